@@ -1,0 +1,109 @@
+"""kube-apiserver, kube-controller-manager and kube-scheduler."""
+
+from . import pki, process, release
+from .client import Api, Json
+from .config import Config
+from .credentials import Credentials
+from .etcd import Etcd
+from .front import API_HOST
+
+_RBAC = "/apis/rbac.authorization.k8s.io/v1"
+
+
+def launch(config: Config, program: str, defaults: dict[str, object]) -> None:
+    flags = config.component(program, defaults)
+    process.launch([release.KUBE / program, f"--version={release.VERSION}", *flags])
+
+
+def start_api(etcd: Etcd, cluster: Json, api: Api, advertised: str) -> None:
+    """Returns once the API is ready."""
+    credentials, pair = etcd.credentials, etcd.credentials.pair
+    serving, client = pair("serving-kube-apiserver"), pair("client-kube-apiserver")
+    issuer = f"https://kubernetes.default.svc.{cluster['cluster-domain']}"
+    launch(
+        etcd.config,
+        "kube-apiserver",
+        {
+            "bind-address": API_HOST,
+            "secure-port": api.address[1],
+            "permit-port-sharing": True,
+            "advertise-address": advertised,
+            "tls-cert-file": serving.crt,
+            "tls-private-key-file": serving.key,
+            "client-ca-file": pair("client-ca").crt,
+            "anonymous-auth": False,
+            "allow-privileged": True,
+            "profiling": False,
+            "authorization-mode": "Node,RBAC",
+            "enable-admission-plugins": "NodeRestriction",
+            "etcd-servers": etcd.local_url,
+            "etcd-cafile": pair("etcd/server-ca").crt,
+            "etcd-certfile": pair("etcd/client").crt,
+            "etcd-keyfile": pair("etcd/client").key,
+            "kubelet-certificate-authority": pair("server-ca").crt,
+            "kubelet-client-certificate": client.crt,
+            "kubelet-client-key": client.key,
+            "kubelet-preferred-address-types": "InternalIP,ExternalIP,Hostname",
+            "requestheader-client-ca-file": pair("request-header-ca").crt,
+            "requestheader-allowed-names": "system:auth-proxy",
+            "requestheader-username-headers": "X-Remote-User",
+            "requestheader-group-headers": "X-Remote-Group",
+            "service-account-issuer": issuer,
+            "api-audiences": f"{issuer},k3s",
+            "service-account-key-file": credentials.service_key,
+            "service-account-signing-key-file": credentials.service_key,
+            "service-cluster-ip-range": ",".join(cluster["service-cidr"]),
+            "service-node-port-range": etcd.config.string("service-node-port-range"),
+            "encryption-provider-config": credentials.encryption
+            if cluster["secrets-encryption"]
+            else None,
+        },
+    )
+    process.retry("Waiting for API server to become available", lambda: api.text("/readyz"))
+    process.retry("Waiting to create RBAC rules", lambda: _let_agents_read(api))
+
+
+def _let_agents_read(api: Api) -> None:
+    name = "system:k3s-controller"
+    rule = {
+        "apiGroups": ["", "discovery.k8s.io"],
+        "resources": ["nodes", "endpointslices"],
+        "verbs": ["get", "list", "watch"],
+    }
+    api.create(f"{_RBAC}/clusterroles", {"metadata": {"name": name}, "rules": [rule]})
+    api.create(
+        f"{_RBAC}/clusterrolebindings",
+        {
+            "metadata": {"name": name},
+            "roleRef": {"kind": "ClusterRole", "name": name},
+            "subjects": [{"kind": "User", "name": name}],
+        },
+    )
+
+
+def start_rest(credentials: Credentials, cluster: Json, api: Api, elect: bool) -> None:
+    config, pair = credentials.config, credentials.pair
+
+    def common(name: str) -> dict[str, object]:
+        path = pki.kubeconfig(
+            credentials.folder / f"cred/{name}.kubeconfig",
+            f"https://{API_HOST}:{api.address[1]}",
+            pair("server-ca").crt,
+            pair(f"client-{name}"),
+        )
+        return {"kubeconfig": path, "secure-port": 0, "leader-elect": elect, "profiling": False}
+
+    launch(
+        config,
+        "kube-controller-manager",
+        common("controller")
+        | {
+            "allocate-node-cidrs": True,
+            "cluster-cidr": ",".join(cluster["cluster-cidr"]),
+            "service-cluster-ip-range": ",".join(cluster["service-cidr"]),
+            "root-ca-file": pair("server-ca").crt,
+            "service-account-private-key-file": credentials.service_key,
+        },
+    )
+    if not config.on("disable-scheduler"):
+        launch(config, "kube-scheduler", common("scheduler"))

@@ -1,0 +1,151 @@
+"""k3s server: founds, joins or resumes a cluster, then runs a node too."""
+
+import ipaddress
+import socket
+
+from . import (
+    controllers,
+    controlplane,
+    log,
+    manifests,
+    pki,
+    process,
+    release,
+    settings,
+    snapshots,
+    tokens,
+)
+from .client import Api, Json, Supervisor, split
+from .config import Config
+from .credentials import Credentials
+from .etcd import Etcd
+from .front import API_HOST, Front
+from .host import Host
+from .log import Fatal, Retry
+from .node import Node
+from .supervisor import Routes
+
+
+def _bootstrap(credentials: Credentials, token: str) -> Supervisor:
+    """Fetches the cluster's shared secrets from the server to join."""
+    config = credentials.config
+    if not token:
+        raise Fatal("K3S_TOKEN is required to join a cluster")
+    try:
+        server = Supervisor(split(config.string("server")), tokens.parse(token), "server")
+        cluster = server.call("GET", "/v1-k3s/config")
+    except (Retry, OSError) as error:
+        raise Fatal(
+            f"starting kubernetes: preparing server: failed to validate token: {error}"
+        ) from error
+    settings.compare(config, cluster)
+    credentials.adopt(server.call("GET", "/v1-k3s/server-bootstrap"))
+    return server
+
+
+def _names(config: Config, host: Host, cluster: Json) -> list[str]:
+    service = "kubernetes.default.svc"
+    return [
+        "kubernetes",
+        "kubernetes.default",
+        service,
+        f"{service}.{cluster['cluster-domain']}",
+        *(str(ipaddress.ip_network(cidr)[1]) for cidr in cluster["service-cidr"]),
+        host.name,
+        socket.gethostname(),
+        *host.external,
+        *config.split("advertise-address"),
+        *config.split("bind-address"),
+        *config.split("tls-san"),
+    ]
+
+
+def _role(etcd: Etcd) -> Json:
+    roles = ["control-plane"] + ["master"] * (release.MINOR < 34) + ["etcd"] * etcd.clustered
+    notes = {controllers.NAME: etcd.name, controllers.ADDRESS: etcd.address}
+    return {
+        "labels": {f"node-role.kubernetes.io/{role}": "true" for role in roles},
+        "annotations": notes if etcd.clustered else {},
+    }
+
+
+def _announce(api: Api, etcd: Etcd) -> None:
+    path = f"/api/v1/nodes/{etcd.node}"
+    node = api.call("PATCH", path, {"metadata": _role(etcd)})
+    conditions = node["status"].get("conditions", [])
+    if etcd.clustered and all(condition["type"] != "EtcdIsVoter" for condition in conditions):
+        voter = {
+            "type": "EtcdIsVoter",
+            "status": "True",
+            "reason": "MemberNotLearner",
+            "message": "Node is a voting member of the etcd cluster",
+        }
+        api.call(
+            "PATCH",
+            f"{path}/status",
+            {
+                "metadata": {"resourceVersion": node["metadata"]["resourceVersion"]},
+                "status": {"conditions": [voter, *conditions]},
+            },
+        )
+
+
+def start(config: Config) -> None:
+    cluster, host, credentials = settings.shared(config), Host(config), Credentials(config)
+    addresses = host.addresses(cluster["cluster-cidr"])
+    port = int(config.string("https-listen-port", "6443"))
+    token = config.secret("token")
+    credentials.folder.mkdir(0o700, parents=True, exist_ok=True)
+    etcd = Etcd(credentials, host.name, addresses[0])
+    if config.on("cluster-reset"):
+        snapshots.reset(etcd)
+        raise SystemExit
+    if config.string("cluster-reset-restore-path"):
+        raise Fatal("invalid flag use; --cluster-reset required with --cluster-reset-restore-path")
+    (etcd.db / "reset-flag").unlink(missing_ok=True)
+    etcd.heed_tombstone()
+    etcd.migrate()
+
+    joining = config.string("server") and not etcd.has_data()
+    seed = _bootstrap(credentials, token) if joining else None
+    credentials.make_shared(
+        cluster["secrets-encryption-provider"] if cluster["secrets-encryption"] else None
+    )
+    credentials.settle_passwords(token, etcd.has_data())
+    credentials.make_own(_names(config, host, cluster), addresses)
+    bind = config.string("bind-address").removeprefix("0.0.0.0")
+    credentials.write_admin_kubeconfig(bind or "127.0.0.1", port)
+
+    ca, identity = credentials.pair("server-ca").crt, credentials.pair("client-supervisor")
+    api = Api((API_HOST, port), ca, identity)
+    routes = Routes(credentials, etcd, api)
+    for address in dict.fromkeys([bind, "127.0.0.1"] if bind else ["::"]):
+        Front((address, port), credentials, routes.answer, routes.ready.is_set)
+    if seed:
+        process.retry("Waiting to join the etcd cluster", lambda: etcd.join(seed), pause=1)
+    etcd.start()
+    process.background(controllers.Controllers(etcd, api).run)
+    advertised = config.string("advertise-address", (host.external + addresses)[0])
+    controlplane.start_api(etcd, cluster, api, advertised)
+    routes.ready.set()
+    log.info("k3s is up and running")
+    process.notify_ready()
+
+    controlplane.start_rest(credentials, cluster, api, elect=etcd.clustered)
+    kubeconfig = pki.kubeconfig(
+        credentials.folder / "cred/supervisor.kubeconfig",
+        f"https://{API_HOST}:{port}",
+        ca,
+        identity,
+    )
+    process.background(lambda: manifests.deploy(config, kubeconfig))
+    if not config.on("disable-agent"):
+        node = Node(config, host, cluster, api.address)
+        node.start(
+            process.retry(
+                "Waiting to retrieve agent configuration",
+                lambda: routes.admit(node.application()),
+                pause=2,
+            )
+        )
+        process.retry("Waiting to set the control-plane role", lambda: _announce(api, etcd))
