@@ -58,7 +58,7 @@ class Credentials:
         for stem, name in _AUTHORITIES.items():
             self.pair(stem).become_authority(name)
         if not self.service_key.exists():
-            files.write(self.service_key, pki.new_key("EC", "ec_paramgen_curve:P-256"))
+            files.write(self.service_key, pki.new_key())
         if provider and not self.encryption.exists():
             key = {"name": f"{provider}key", "secret": base64.b64encode(os.urandom(32)).decode()}
             providers = [{provider: {"keys": [key]}}, {"identity": {}}]

@@ -134,11 +134,11 @@ class Etcd:
         new.rename(self.folder)
 
     def migrate(self) -> None:
-        if self.clustered and self.sqlite.exists() and not self.has_data():
-            if not self.config.string("server"):
-                log.info("Migrating content from sqlite to etcd")
-                self.rebuild(self.db / "kine/member/snap/db", verify=False)
-                self.sqlite.rename(self.db / "state.db.migrated")
+        founding = self.clustered and not self.has_data() and not self.config.string("server")
+        if founding and self.sqlite.exists():
+            log.info("Migrating content from sqlite to etcd")
+            self.rebuild(self.db / "kine/member/snap/db", verify=False)
+            self.sqlite.rename(self.db / "state.db.migrated")
 
     def start(self) -> None:
         """Returns once this member votes and the cluster has a quorum."""

@@ -28,8 +28,8 @@ _REQUEST += ["-pkeyopt", "ec_paramgen_curve:P-256"]
 _BEGIN = "-----BEGIN CERTIFICATE-----"
 
 
-def new_key(algorithm: str, option: str) -> str:
-    return run("openssl", "genpkey", "-algorithm", algorithm, "-pkeyopt", option)
+def new_key() -> str:
+    return run("openssl", "ecparam", "-name", "prime256v1", "-genkey", "-noout")
 
 
 def _alt_name(name: str) -> str:

@@ -23,7 +23,7 @@ _children: list[tuple[subprocess.Popen[bytes], bool]] = []
 
 
 def run(*command: str | Path, stdin: str = "") -> str:
-    done = subprocess.run(command, input=stdin, capture_output=True, text=True)
+    done = subprocess.run(command, input=stdin, capture_output=True, text=True, check=False)
     if done.returncode:
         reason = done.stderr.strip().rpartition("\n")[2]
         raise Retry(f"{Path(command[0]).name}: {reason}")
