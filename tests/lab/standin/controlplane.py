@@ -1,5 +1,7 @@
 """kube-apiserver, kube-controller-manager and kube-scheduler."""
 
+import os
+
 from . import pki, process, release
 from .client import Api, Json
 from .config import Config
@@ -12,7 +14,14 @@ _RBAC = "/apis/rbac.authorization.k8s.io/v1"
 
 def launch(config: Config, program: str, defaults: dict[str, object]) -> None:
     flags = config.component(program, defaults)
-    process.launch([release.KUBE / program, f"--version={release.VERSION}", *flags])
+    command = [str(release.KUBE / program), f"--version={release.VERSION}", *flags]
+    process.launch(command, on_line=_log if program == "kubelet" else None)
+
+
+def _log(line: bytes) -> None:
+    """Drops the kubelet's complaint, every ten seconds, that it cannot measure an overlay."""
+    if b"cannot find filesystem info for device" not in line:
+        os.write(2, line)
 
 
 def start_api(etcd: Etcd, cluster: Json, api: Api, advertised: str) -> None:

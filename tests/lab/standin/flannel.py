@@ -92,7 +92,8 @@ class Flannel:
             "nud",
             "permanent",
         )
-        run("bridge", "fdb", "replace", _mac(node), "dev", device, "dst", public)
+        # By its path, because the CNI plugin of the same name comes first on the PATH.
+        run("/sbin/bridge", "fdb", "replace", _mac(node), "dev", device, "dst", public)
         run("ip", "route", "replace", subnet, "via", gateway, "dev", device, "onlink")
 
     def _set_up(self, subnets: list[str]) -> None:
