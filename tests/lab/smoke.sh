@@ -211,9 +211,10 @@ check_losses() {
   lab cut h1
   wait_for 60 "h4 to find another server" renewed_since "$(date -u -d '2 sec' +%FT%T)"
   on h5 'timeout 60 systemctl restart k3s'
-  lab mend h1
   on h2 'timeout 90 systemctl restart k3s'
-  ok "agents carry on, and restart, without the server that they joined"
+  lab mend h1
+  wait_for 90 "h1 to serve again" on h1 'k3s kubectl get --raw /readyz'
+  ok "agents and servers carry on, and restart, without the server that they joined"
 
   lab wipe h6
   put_k3s h6 "$NEW"
@@ -221,6 +222,11 @@ check_losses() {
   wait_for 60 "h6's deletion" kubectl delete node h6
   join_agent h6
   ok "a reinstalled host joins only once its Node is deleted"
+
+  kubectl annotate node h3 etcd.k3s.cattle.io/remove=true >/dev/null
+  becomes false field node/h3 '.metadata.annotations.etcd\.k3s\.cattle\.io/remove'
+  is 'h1 h2 h3' members h2
+  ok "a removed server that is left running comes back as a new member"
 
   on h3 'systemctl stop k3s'
   kubectl delete node h3 --timeout=60s >/dev/null

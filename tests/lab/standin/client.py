@@ -66,9 +66,8 @@ class Client:
                 response = connection.getresponse()
                 if response.status >= 300:
                     text = response.read().decode().strip()
-                    reason = (
-                        json.loads(text).get("message") if text.startswith("{") else text[-200:]
-                    )
+                    is_json = text.startswith("{")
+                    reason = json.loads(text).get("message") if is_json else text.split("\n")[-1]
                     raise Refused(response.status, f"{path}: {response.status} {reason}")
                 yield response
             except http.client.HTTPException as error:

@@ -117,7 +117,8 @@ class Flannel:
                     "-batch",
                     "-",
                     stdin=(
-                        f"link add {device} address {_mac(self.host.name)} type vxlan id 1 dstport 8472 "
+                        f"link add {device} address {_mac(self.host.name)} "
+                        "type vxlan id 1 dstport 8472 "
                         f"local {self.local[version]} dev {self.host.interface} nolearning\n"
                         f"addr add {_first(subnet)} dev {device}\nlink set {device} up\n"
                     ),

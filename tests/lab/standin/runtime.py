@@ -35,7 +35,8 @@ def unpack(config: Config) -> Path:
             files.write(
                 folder / "aux" / name,
                 (
-                    f"#!/bin/sh\nexport LD_LIBRARY_PATH={libraries} XTABLES_LIBDIR={libraries}/xtables\n"
+                    "#!/bin/sh\n"
+                    f"export LD_LIBRARY_PATH={libraries} XTABLES_LIBDIR={libraries}/xtables\n"
                     f'exec {DEBS}/sbin/{command} "$@"\n'
                 ),
                 0o755,
