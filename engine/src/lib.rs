@@ -1,0 +1,26 @@
+//! Everything that clusterplan decides, with no file, network or terminal I/O.
+//!
+//! This crate is internal: its interface changes without notice.
+
+pub mod check;
+pub mod converged;
+pub mod desired;
+pub mod document;
+pub mod execute;
+pub mod firewall;
+pub mod names;
+pub mod observe;
+pub mod observed;
+pub mod operation;
+pub mod plan;
+pub mod problem;
+pub mod reach;
+pub mod report;
+pub mod resolve;
+pub mod saved;
+pub mod secret;
+pub mod spec;
+pub mod version;
+pub mod words;
+pub mod workflow;
+pub mod world;

@@ -1,0 +1,87 @@
+//! Servers change one at a time, and etcd keeps its majority through each change.
+
+use super::{Facts, Findings, Margin, Rule};
+use crate::names::{KubeName, Role};
+use crate::observed::MemberId;
+use crate::operation::{Action, Disruption, Kind, Operation};
+
+struct Voter<'a> {
+    id: Option<MemberId>,
+    node: Option<&'a KubeName>,
+    up: bool,
+}
+
+fn margin(servers_up: usize, servers: usize) -> Margin {
+    Margin { servers_up, servers, spare: servers_up as i64 - (servers as i64 / 2 + 1) }
+}
+
+fn server_name(operation: &Operation) -> Option<&KubeName> {
+    operation.node.as_ref().filter(|node| node.role == Role::Server).map(|node| &node.kube_name)
+}
+
+pub fn check(facts: &Facts<'_>, found: &mut Findings) -> Option<Margin> {
+    let is_up = |operation: &Operation| operation.node.as_ref().is_some_and(|node| facts.is_up(node));
+    let steps = facts.select(|it| {
+        matches!(it.kind(), Kind::InitServer | Kind::JoinServer | Kind::RemoveMember)
+            || (server_name(it).is_some() && is_up(it) && it.disruption() != Disruption::None)
+    });
+    for pair in steps.windows(2) {
+        facts.require_order(&pair[..1], &pair[1..], Rule::Quorum, "servers change one at a time", found);
+    }
+    let repairs =
+        facts.select(|it| matches!(it.kind(), Kind::Start | Kind::Restart) && server_name(it).is_some() && !is_up(it));
+    let members = facts.view().into_iter().flat_map(|view| &view.members).filter(|member| member.voter);
+    let mut voters: Vec<Voter<'_>> =
+        members.map(|it| Voter { id: Some(it.id), node: it.node.as_ref(), up: it.healthy }).collect();
+
+    let mut least: Option<Margin> = None;
+    for index in steps {
+        let operation = facts.operation(index);
+        let name = server_name(operation);
+        for &repair in repairs.iter().filter(|&&repair| facts.order.precedes(repair, index)) {
+            voters.iter_mut().filter(|it| it.node == server_name(facts.operation(repair))).for_each(|it| it.up = true);
+        }
+        let up = |voters: &[Voter<'_>]| voters.iter().filter(|voter| voter.up).count();
+        let mut refuse = |rule, why: &str| found.add(rule, format!("{} {why}", operation.id));
+        let low_point = match operation.action {
+            Action::InitServer { .. } | Action::JoinServer { .. } => {
+                let is_member = facts.view().zip(name).is_some_and(|(view, name)| {
+                    view.members_of(name).any(|member| !member.voter)
+                        || voters.iter().any(|voter| voter.node == Some(name))
+                });
+                let resumes = is_member && facts.installation(operation).is_some();
+                if !resumes && up(&voters) < voters.len() {
+                    refuse(Rule::RemovalOrder, "joins while etcd still has a dead member");
+                }
+                voters.retain(|voter| voter.node != name);
+                voters.push(Voter { id: None, node: name, up: true });
+                continue;
+            }
+            Action::RemoveMember { member } => {
+                let was_up = voters.iter().any(|voter| voter.id == Some(member) && voter.up);
+                let before = margin(up(&voters), voters.len());
+                voters.retain(|voter| voter.id != Some(member));
+                let after = margin(up(&voters), voters.len());
+                if voters.is_empty() {
+                    refuse(Rule::Protection, "would remove the last server");
+                } else if before.spare < 0 || after.spare < 0 {
+                    refuse(Rule::Quorum, "would leave etcd without a quorum");
+                }
+                if !was_up {
+                    continue;
+                }
+                after
+            }
+            Action::Restart => {
+                let during = margin(voters.iter().filter(|voter| voter.up && voter.node != name).count(), voters.len());
+                if voters.is_empty() || (during.spare < 0 && voters.len() > 2) {
+                    refuse(Rule::Quorum, "could leave etcd without a quorum");
+                }
+                during
+            }
+            _ => continue,
+        };
+        least = least.into_iter().chain([low_point]).min_by_key(|margin| margin.spare);
+    }
+    least
+}

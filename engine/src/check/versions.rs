@@ -1,0 +1,93 @@
+//! Releases only move forward, a minor at a time and servers first. Joiners find servers like themselves.
+
+use std::collections::BTreeMap;
+
+use super::{Facts, Findings, Rule};
+use crate::document::Binding;
+use crate::names::Role;
+use crate::observed::Phase;
+use crate::operation::{Action, Kind, Operation};
+
+fn installs(operation: &Operation) -> bool {
+    matches!(operation.kind(), Kind::InitServer | Kind::JoinServer | Kind::JoinAgent | Kind::Restart)
+}
+
+fn has_role(operation: &Operation, role: Role) -> bool {
+    operation.node.as_ref().is_some_and(|node| node.role == role)
+}
+
+pub fn check(facts: &Facts<'_>, found: &mut Findings) {
+    let wanted = facts.desired.cluster.version;
+    for operation in facts.plan.operations.iter().filter(|it| installs(it)) {
+        let installed = facts.installation(operation).filter(|it| it.phase == Phase::Joined || it.has_etcd_data);
+        let Some(installed) = installed else { continue };
+        if installed.newest_version().is_some_and(|version| version > wanted) {
+            found.add(Rule::Versions, format!("{} is a downgrade", operation.id));
+        }
+        if installed.has_etcd_data && installed.oldest_version().is_some_and(|version| wanted.minors_after(version) > 1)
+        {
+            found.add(Rule::Versions, format!("{} skips a minor version", operation.id));
+        }
+    }
+    servers_first(facts, found);
+    shared_settings(facts, found);
+}
+
+fn servers_first(facts: &Facts<'_>, found: &mut Findings) {
+    let wanted = facts.desired.cluster.version;
+    let agents = facts.select(|it| {
+        let is_there_already =
+            facts.installation(it).and_then(|it| it.oldest_version()).is_some_and(|version| version >= wanted);
+        installs(it) && has_role(it, Role::Agent) && (it.kind() == Kind::JoinAgent || !is_there_already)
+    });
+    let Some(&first) = agents.first() else { return };
+    let Some(view) = facts.view() else {
+        if facts.select(|it| it.kind() == Kind::InitServer).is_empty() {
+            found.add(
+                Rule::Versions,
+                format!("{} could be newer than a server that is unknown", facts.operation(first).id),
+            );
+        }
+        return;
+    };
+    let installations = facts.observed.installations(&facts.desired.cluster.name).map(|(_, it)| it);
+    let seen: BTreeMap<_, _> = installations
+        .filter(|it| it.has_etcd_data && it.cluster_id == view.id)
+        .map(|it| (&it.identity.kube_name, it.oldest_version()))
+        .collect();
+    for member in &view.members {
+        let Some(name) = &member.node else { continue };
+        let version = seen.get(name).copied().unwrap_or(view.nodes.get(name).and_then(|node| node.version));
+        if version.is_none_or(|version| version >= wanted) {
+            continue;
+        }
+        let ends_old_release = facts.select(|it| match it.action {
+            Action::RemoveMember { member: removed } => removed == member.id,
+            _ => installs(it) && it.node.as_ref().is_some_and(|node| node.kube_name == *name),
+        });
+        match ends_old_release.first() {
+            Some(&step) => {
+                facts.require_order(&[step], &agents, Rule::Versions, "no agent may be newer than a server", found)
+            }
+            None => found
+                .add(Rule::Versions, format!("{} would be newer than the server {name}", facts.operation(first).id)),
+        }
+    }
+}
+
+fn shared_settings(facts: &Facts<'_>, found: &mut Findings) {
+    let changes = facts.select(|operation| {
+        let node = operation.node.as_ref().and_then(|node| facts.desired.nodes.get(&node.name));
+        operation.kind() == Kind::Restart
+            && node.zip(facts.installation(operation)).is_some_and(|(node, installed)| {
+                !installed.applied.differing(&node.setup.configuration, Binding::Shared).is_empty()
+            })
+    });
+    let is_member = |operation: &Operation| {
+        let name = operation.node.as_ref().map(|node| &node.kube_name);
+        facts.installation(operation).is_some()
+            && facts.view().zip(name).is_some_and(|(view, name)| view.members_of(name).count() > 0)
+    };
+    let joins = facts.select(|it| it.kind() == Kind::JoinServer && !is_member(it));
+    facts.require_order(&changes, &joins, Rule::Versions, "a joining server's settings must match the others'", found);
+}

@@ -1,0 +1,124 @@
+//! A node's configuration as the planner sees it: masked lines that can be compared and shown.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use similar::{Algorithm, ChangeTag};
+
+use crate::secret::Fingerprint;
+
+/// What stands in a line for a value that is not shown.
+pub const HIDDEN: &str = "(hidden)";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Line {
+    pub shown: String,
+    /// Stands for the part that is not shown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hidden: Option<Fingerprint>,
+}
+
+impl Line {
+    pub fn plain(shown: impl Into<String>) -> Self {
+        Line { shown: shown.into(), hidden: None }
+    }
+}
+
+/// Files by their path on the host. Changing one takes a restart.
+pub type Documents = BTreeMap<Arc<str>, Arc<[Line]>>;
+
+/// How far a setting is tied down once it is in use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Binding {
+    /// Equal on all servers. It can change, but not while a server joins.
+    Shared,
+    /// Equal on all servers, for the cluster's life.
+    FixedForCluster,
+    /// Cannot change while this node is in the cluster.
+    FixedForNode,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BoundSetting {
+    pub binding: Binding,
+    pub value: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Configuration {
+    pub documents: Documents,
+    /// Settings left at their default are absent.
+    pub bound: BTreeMap<String, BoundSetting>,
+}
+
+impl Configuration {
+    /// The settings with this binding that differ between the two.
+    pub fn differing<'a>(&'a self, other: &'a Self, binding: Binding) -> Vec<&'a str> {
+        let changed = self.bound.iter().filter(|(key, setting)| other.bound.get(*key) != Some(setting));
+        let added = other.bound.iter().filter(|(key, _)| !self.bound.contains_key(*key));
+        changed.chain(added).filter(|(_, setting)| setting.binding == binding).map(|(key, _)| key.as_str()).collect()
+    }
+}
+
+/// The changed lines of one file, with a little of what surrounds them.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Diff {
+    /// The file's path on the host.
+    pub file: String,
+    pub lines: Vec<DiffLine>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct DiffLine {
+    pub change: LineChange,
+    /// Secrets read `(hidden)`.
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum LineChange {
+    Same,
+    Added,
+    Removed,
+}
+
+/// One diff for each file that differs.
+pub fn diff(old: &Documents, new: &Documents) -> Vec<Diff> {
+    let gone = old.keys().filter(|path| !new.contains_key(*path));
+    new.keys()
+        .chain(gone)
+        .filter(|path| old.get(*path) != new.get(*path))
+        .map(|path| {
+            let lines = |documents: &Documents| documents.get(path).cloned().unwrap_or_default();
+            Diff { file: path.to_string(), lines: diff_lines(&lines(old), &lines(new)) }
+        })
+        .collect()
+}
+
+/// Context is the rest of the changed entry (a key and what is indented below it), never a
+/// neighbouring one, so that the same edit gives the same diff on every node.
+fn diff_lines(old: &[Line], new: &[Line]) -> Vec<DiffLine> {
+    let steps = similar::capture_diff_slices(Algorithm::Patience, old, new);
+    let all: Vec<DiffLine> = steps
+        .iter()
+        .flat_map(|step| step.iter_changes(old, new))
+        .map(|change| DiffLine {
+            change: match change.tag() {
+                ChangeTag::Equal => LineChange::Same,
+                ChangeTag::Insert => LineChange::Added,
+                ChangeTag::Delete => LineChange::Removed,
+            },
+            text: change.value().shown,
+        })
+        .collect();
+    let is_changed = |line: &DiffLine| line.change != LineChange::Same;
+    all.chunk_by(|_, next| next.text.starts_with(' '))
+        .filter(|entry| entry.iter().any(is_changed))
+        .flatten()
+        .cloned()
+        .collect()
+}

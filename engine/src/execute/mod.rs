@@ -1,0 +1,155 @@
+//! Walks a plan's graph, running each operation as soon as what it waits for is done.
+
+mod gate;
+
+use std::collections::BTreeSet;
+use std::num::NonZeroUsize;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use petgraph::graph::NodeIndex;
+use tokio_util::sync::CancellationToken;
+
+use self::gate::Gate;
+use crate::names::{OperationId, Role};
+use crate::operation::{Disruption, Kind, Operation};
+use crate::plan::{Goal, Plan};
+use crate::world::{Failure, Outcome, Step, Store, StoreError, World};
+
+pub enum Event<'a> {
+    Started(&'a Operation),
+    Note(&'a Operation, String),
+    Ended(&'a Operation, &'a Outcome),
+}
+
+pub struct Executor<'a> {
+    pub world: &'a dyn World,
+    pub store: &'a dyn Store,
+    pub parallelism: NonZeroUsize,
+    pub interrupt: &'a CancellationToken,
+    pub on_event: &'a (dyn Fn(Event<'_>) + Sync),
+}
+
+/// Barriers are in none of these.
+#[derive(Debug, Default)]
+pub struct Run {
+    pub done: Vec<OperationId>,
+    pub failed: Vec<(OperationId, Failure)>,
+    pub not_run: Vec<OperationId>,
+    /// Nothing starts once the journal cannot be written.
+    pub journal_error: Option<StoreError>,
+}
+
+impl Run {
+    pub fn is_complete(&self) -> bool {
+        self.failed.is_empty() && self.not_run.is_empty() && self.journal_error.is_none()
+    }
+}
+
+impl Executor<'_> {
+    pub async fn run(&self, plan: &Plan) -> Run {
+        let (operations, graph, gate) = (&plan.operations, plan.graph(), Gate::default());
+        let disrupts =
+            |it: &Operation| plan.goal == Goal::Converge && !it.repair && it.disruption() != Disruption::None;
+        let mut waiting_for: Vec<usize> = operations.iter().map(|operation| operation.after.len()).collect();
+        let mut ready = Ready::default();
+        (0..operations.len())
+            .filter(|&index| waiting_for[index] == 0)
+            .for_each(|index| ready.add(index, &operations[index]));
+        let mut has_ended = vec![false; operations.len()];
+        let mut running = FuturesUnordered::new();
+        let mut run = Run::default();
+        let mut is_halted = false;
+        loop {
+            while run.journal_error.is_none() && !self.interrupt.is_cancelled() {
+                let Some(index) = ready.take(running.len() < self.parallelism.get()) else { break };
+                let operation = &operations[index];
+                if is_halted && disrupts(operation) {
+                    continue;
+                }
+                if operation.kind() != Kind::Barrier {
+                    if let Err(error) = self.store.operation_started(&operation.id) {
+                        run.journal_error = Some(error);
+                        break;
+                    }
+                    (self.on_event)(Event::Started(operation));
+                }
+                let gate = (plan.goal == Goal::Converge).then_some(&gate);
+                running.push(async move { (index, self.perform(operation, gate).await) });
+            }
+            let Some((index, outcome)) = running.next().await else { break };
+            let operation = &operations[index];
+            has_ended[index] = true;
+            if let Outcome::Done = outcome {
+                for next in graph.neighbors(NodeIndex::new(index)).map(NodeIndex::index) {
+                    waiting_for[next] -= 1;
+                    if waiting_for[next] == 0 {
+                        ready.add(next, &operations[next]);
+                    }
+                }
+            } else if disrupts(operation) {
+                is_halted = true;
+                gate.halt();
+            }
+            self.conclude(operation, outcome, &mut run);
+        }
+        let left = operations.iter().zip(has_ended).filter(|(it, has_ended)| !has_ended && it.kind() != Kind::Barrier);
+        run.not_run = left.map(|(operation, _)| operation.id.clone()).collect();
+        run
+    }
+
+    async fn perform(&self, operation: &Operation, gate: Option<&Gate>) -> Outcome {
+        if operation.kind() == Kind::Barrier {
+            return Outcome::Done;
+        }
+        let step = Step { note: &|note| (self.on_event)(Event::Note(operation, note)), interrupt: self.interrupt };
+        let attempt = async {
+            if let Some(gate) = gate {
+                gate.admit(operation, self.world, &step).await?;
+            }
+            self.world.run(operation, &step).await?;
+            gate.inspect(|gate| gate.note_done(operation));
+            Ok(())
+        };
+        attempt.await.map_or_else(Outcome::Failed, |()| Outcome::Done)
+    }
+
+    fn conclude(&self, operation: &Operation, outcome: Outcome, run: &mut Run) {
+        if operation.kind() == Kind::Barrier {
+            return;
+        }
+        if let Err(error) = self.store.operation_ended(&operation.id, &outcome) {
+            run.journal_error.get_or_insert(error);
+        }
+        (self.on_event)(Event::Ended(operation, &outcome));
+        match outcome {
+            Outcome::Done => run.done.push(operation.id.clone()),
+            Outcome::Failed(failure) => run.failed.push((operation.id.clone(), failure)),
+        }
+    }
+}
+
+/// Operations that wait for nothing more, earliest in the plan first.
+#[derive(Default)]
+struct Ready {
+    ordinary: BTreeSet<usize>,
+    /// Exempt from the limit: a stopped server comes up only once a majority has been started.
+    together: BTreeSet<usize>,
+}
+
+impl Ready {
+    fn add(&mut self, index: usize, operation: &Operation) {
+        let revives_server = operation.repair
+            && matches!(operation.kind(), Kind::Start | Kind::Restart)
+            && operation.node.as_ref().is_some_and(|node| node.role == Role::Server);
+        if revives_server {
+            self.together.insert(index)
+        } else {
+            self.ordinary.insert(index)
+        };
+    }
+
+    fn take(&mut self, has_room: bool) -> Option<usize> {
+        self.together.pop_first().or_else(|| has_room.then(|| self.ordinary.pop_first()).flatten())
+    }
+}

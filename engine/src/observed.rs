@@ -1,0 +1,271 @@
+//! What was found on the machines and in the cluster. It holds no secret.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::desired::{Node, Taint};
+use crate::document::{Configuration, Documents};
+use crate::firewall::Rule;
+use crate::names::{ClusterId, ClusterName, HostKey, Identity, KubeName, MachineId, NodeName, Role, Zone};
+use crate::reach::Destination;
+use crate::version::Version;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Observed {
+    pub hosts: BTreeMap<HostKey, Seen<Machine>>,
+    pub cluster: Seen<ClusterView>,
+}
+
+/// Unknown is not absent: nothing may be concluded from it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Seen<T> {
+    Known(T),
+    Unknown { cause: String },
+}
+
+impl<T> Seen<T> {
+    pub fn known(&self) -> Option<&T> {
+        match self {
+            Seen::Known(value) => Some(value),
+            Seen::Unknown { .. } => None,
+        }
+    }
+}
+
+impl Observed {
+    /// The machine at `host`, or why it is unknown.
+    pub fn machine(&self, host: &HostKey) -> Result<&Machine, &str> {
+        match self.hosts.get(host) {
+            Some(Seen::Known(machine)) => Ok(machine),
+            Some(Seen::Unknown { cause }) => Err(cause),
+            None => Err("it is not in the stored observation; plan without --no-refresh"),
+        }
+    }
+
+    /// Each machine that has begun to be a node of the cluster called `name`.
+    pub fn installations<'a>(&'a self, name: &'a ClusterName) -> impl Iterator<Item = (&'a Machine, &'a Installation)> {
+        let machines = self.hosts.values().filter_map(Seen::known);
+        machines.filter_map(move |machine| Some((machine, machine.installation_of(name)?)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Machine {
+    pub id: MachineId,
+    /// The address at which other nodes reach it.
+    pub address: Option<IpAddr>,
+    pub occupant: Occupant,
+    pub missing_packages: Vec<String>,
+    /// Releases that are on the machine, checked and ready to be switched to.
+    pub staged: BTreeSet<Version>,
+    /// Present if a firewall is on.
+    pub firewall: Option<Firewall>,
+    /// Why it could not become a node.
+    pub obstacles: Vec<String>,
+    /// Files that change the node's settings, and that we did not write.
+    pub foreign_files: Vec<String>,
+}
+
+impl Machine {
+    /// A machine with all that a node needs, and no node.
+    pub fn empty(id: MachineId, address: Option<IpAddr>) -> Self {
+        Machine {
+            id,
+            address,
+            occupant: Occupant::Nobody,
+            missing_packages: Vec::new(),
+            staged: BTreeSet::new(),
+            firewall: None,
+            obstacles: Vec::new(),
+            foreign_files: Vec::new(),
+        }
+    }
+
+    pub fn installation_of(&self, cluster: &ClusterName) -> Option<&Installation> {
+        match &self.occupant {
+            Occupant::Node(installation) if installation.cluster == *cluster => Some(installation),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Occupant {
+    Nobody,
+    /// We have staged files or opened ports for this cluster, and started nothing.
+    Prepared(ClusterName),
+    Node(Box<Installation>),
+    /// Something that we must not touch.
+    Stranger {
+        what: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Installation {
+    pub cluster: ClusterName,
+    pub cluster_id: ClusterId,
+    pub identity: Identity,
+    pub phase: Phase,
+    /// A copy of the record's, for when the cluster does not answer.
+    pub protect: bool,
+    /// What the service was last started with, successfully.
+    pub applied: Configuration,
+    pub applied_version: Option<Version>,
+    /// What it would be started with now.
+    pub on_disk: Documents,
+    pub binary_version: Option<Version>,
+    pub service: Service,
+    pub starts_at_boot: bool,
+    pub has_etcd_data: bool,
+}
+
+impl Installation {
+    /// The oldest release that may be running.
+    pub fn oldest_version(&self) -> Option<Version> {
+        self.applied_version.into_iter().chain(self.binary_version).min()
+    }
+
+    /// The newest release that may have written its data. A patch release that never came up
+    /// does not count, so that a failed upgrade can be taken back.
+    pub fn newest_version(&self) -> Option<Version> {
+        let never_came_up = |binary: &Version| {
+            self.service != Service::Running
+                && self.applied_version.is_some_and(|applied| binary.minors_after(applied) == 0)
+        };
+        self.applied_version.max(self.binary_version.filter(|binary| !never_came_up(binary)))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Phase {
+    Founding,
+    Joining,
+    Joined,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Service {
+    Running,
+    /// Started and not ready, or crashing in a loop.
+    Starting,
+    Stopped,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Firewall {
+    pub open: BTreeSet<Rule>,
+    /// The rules that we added. No other is ever closed.
+    pub ours: BTreeSet<Rule>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClusterView {
+    pub id: ClusterId,
+    pub nodes: BTreeMap<KubeName, KubeNode>,
+    pub members: Vec<Member>,
+    pub records: BTreeMap<NodeName, Record>,
+    pub revision: Option<Revision>,
+}
+
+impl ClusterView {
+    pub fn empty(id: ClusterId) -> Self {
+        ClusterView { id, nodes: BTreeMap::new(), members: Vec::new(), records: BTreeMap::new(), revision: None }
+    }
+
+    pub fn members_of<'a>(&'a self, node: &'a KubeName) -> impl Iterator<Item = &'a Member> {
+        self.members.iter().filter(move |member| member.node.as_ref() == Some(node))
+    }
+
+    /// Whether stopping the node would take something away: a vote, or a place for pods.
+    pub fn is_up(&self, node: &Identity) -> bool {
+        match node.role {
+            Role::Server => self.members_of(&node.kube_name).any(|member| member.healthy),
+            Role::Agent => self.nodes.get(&node.kube_name).is_some_and(|node| node.ready),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct KubeNode {
+    pub ready: bool,
+    pub version: Option<Version>,
+    pub cordoned_by_us: bool,
+    pub labels: BTreeMap<String, String>,
+    pub taints: BTreeSet<Taint>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct MemberId(pub u64);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub id: MemberId,
+    /// Absent until the member has started.
+    pub node: Option<KubeName>,
+    pub healthy: bool,
+    pub voter: bool,
+    pub leader: bool,
+}
+
+/// What the cluster keeps about one node, so that any clone can find and remove it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub identity: Identity,
+    pub destination: Destination,
+    pub machine: MachineId,
+    pub address: Option<IpAddr>,
+    pub zone: Option<Zone>,
+    pub protect: bool,
+    /// The labels and taints that we set. No other is ever taken off.
+    pub labels: BTreeMap<String, String>,
+    pub taints: BTreeSet<Taint>,
+}
+
+impl Record {
+    pub fn new(node: &Node, machine: &Machine) -> Self {
+        Record {
+            identity: node.identity.clone(),
+            destination: node.reach.destination.clone(),
+            machine: machine.id.clone(),
+            address: machine.address,
+            zone: node.zone.clone(),
+            protect: node.protect,
+            labels: node.labels.clone(),
+            taints: node.taints.clone(),
+        }
+    }
+}
+
+/// A git commit of the cluster file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Revision {
+    pub commit: String,
+    /// Seconds since 1970. It orders two commits when a clone lacks one of them.
+    pub committed_at: i64,
+}
+
+/// The little that is looked at again before each disruption.
+#[derive(Clone, Debug)]
+pub struct Health {
+    pub members: Vec<Member>,
+    pub unready: Vec<KubeName>,
+}
+
+/// What draining or wiping a node would do to the workloads on it.
+#[derive(Clone, Debug, Default)]
+pub struct Workloads {
+    pub pods: usize,
+    /// Claims, as `NAMESPACE/NAME`, whose data lives only on this node.
+    pub local_volumes: Vec<String>,
+    /// Pods that nothing would create again.
+    pub unmanaged_pods: Vec<String>,
+    /// Disruption budgets that allow no eviction at present.
+    pub spent_budgets: Vec<String>,
+}

@@ -1,0 +1,158 @@
+//! The steps of a plan. Each is safe to run twice.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::firewall::Rule;
+use crate::names::{HostKey, Identity, MachineId, OperationId};
+use crate::observed::{MemberId, Record};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Operation {
+    pub id: OperationId,
+    pub action: Action,
+    pub node: Option<Identity>,
+    /// The machine that it changes, if any.
+    pub target: Option<Target>,
+    /// Its node is already down, so it spends no budget and its failure halts nothing else.
+    pub repair: bool,
+    /// What it waits for, as positions in the plan.
+    pub after: Vec<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Target {
+    pub host: HostKey,
+    /// Checked on the machine before anything changes there.
+    pub machine: MachineId,
+}
+
+/// The token and the server to join through are not here: they are looked up when it runs.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub enum Action {
+    InstallDeps {
+        packages: Vec<String>,
+    },
+    OpenFirewall {
+        rules: Vec<Rule>,
+    },
+    CloseFirewall {
+        rules: Vec<Rule>,
+    },
+    StageBinary,
+    InitServer {
+        record: Box<Record>,
+    },
+    JoinServer {
+        record: Box<Record>,
+    },
+    JoinAgent {
+        record: Box<Record>,
+    },
+    /// Starts and enables the service, as it is configured. A running one is left running.
+    Start,
+    /// Writes the node's files, switches to the staged release and restarts.
+    Restart,
+    /// Brings the node's record, labels and taints up to date.
+    UpdateNode {
+        record: Box<Record>,
+    },
+    Drain {
+        leaving: bool,
+    },
+    Uncordon,
+    /// Hands over leadership, removes the member and stops its server.
+    RemoveMember {
+        member: MemberId,
+    },
+    /// Stops the node, if there is a target, and deletes it from Kubernetes.
+    DeleteNode {
+        abandons: bool,
+    },
+    Uninstall,
+    DeleteRecord,
+    /// Does nothing. It joins many edges, so that their number stays linear.
+    Barrier,
+}
+
+/// More kinds may be added.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    InstallDeps,
+    OpenFirewall,
+    CloseFirewall,
+    StageBinary,
+    InitServer,
+    JoinServer,
+    JoinAgent,
+    Start,
+    Restart,
+    UpdateNode,
+    Drain,
+    Uncordon,
+    RemoveMember,
+    DeleteNode,
+    Uninstall,
+    DeleteRecord,
+    Barrier,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What an operation takes away, from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Disruption {
+    None,
+    Restart,
+    Drain,
+    Destroy,
+}
+
+impl Action {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Action::InstallDeps { .. } => Kind::InstallDeps,
+            Action::OpenFirewall { .. } => Kind::OpenFirewall,
+            Action::CloseFirewall { .. } => Kind::CloseFirewall,
+            Action::StageBinary => Kind::StageBinary,
+            Action::InitServer { .. } => Kind::InitServer,
+            Action::JoinServer { .. } => Kind::JoinServer,
+            Action::JoinAgent { .. } => Kind::JoinAgent,
+            Action::Start => Kind::Start,
+            Action::Restart => Kind::Restart,
+            Action::UpdateNode { .. } => Kind::UpdateNode,
+            Action::Drain { .. } => Kind::Drain,
+            Action::Uncordon => Kind::Uncordon,
+            Action::RemoveMember { .. } => Kind::RemoveMember,
+            Action::DeleteNode { .. } => Kind::DeleteNode,
+            Action::Uninstall => Kind::Uninstall,
+            Action::DeleteRecord => Kind::DeleteRecord,
+            Action::Barrier => Kind::Barrier,
+        }
+    }
+}
+
+impl Operation {
+    pub fn kind(&self) -> Kind {
+        self.action.kind()
+    }
+
+    pub fn disruption(&self) -> Disruption {
+        match self.action {
+            Action::Restart => Disruption::Restart,
+            Action::Drain { .. } => Disruption::Drain,
+            Action::Uninstall | Action::DeleteNode { abandons: true } => Disruption::Destroy,
+            // With a target these stop a node for good; without one they only tidy up.
+            Action::RemoveMember { .. } | Action::DeleteNode { .. } if self.target.is_some() => Disruption::Drain,
+            _ => Disruption::None,
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Collects a plan's operations. Each may wait only for earlier ones, so there can be no cycle.
+
+use std::collections::HashSet;
+
+use super::{Blocked, Goal, Plan};
+use crate::desired::Desired;
+use crate::names::{Identity, NodeName, OperationId};
+use crate::observed::Machine;
+use crate::operation::{Action, Operation, Target};
+use crate::version::Version;
+
+/// An operation's position in the plan.
+pub type Index = usize;
+
+pub struct Builder {
+    plan: Plan,
+    version: Version,
+    ids: HashSet<OperationId>,
+    /// The last operation of each node that leaves.
+    pub departures: Vec<Index>,
+    /// Nodes that are still there at the end, although the file no longer asks for them.
+    pub lingering: Vec<NodeName>,
+}
+
+impl Builder {
+    pub fn new(goal: Goal, desired: &Desired) -> Self {
+        let warnings = if goal == Goal::Converge { desired.warnings.clone() } else { Vec::new() };
+        Builder {
+            plan: Plan { goal, operations: Vec::new(), drift: Vec::new(), blocked: Vec::new(), warnings },
+            version: desired.cluster.version,
+            ids: HashSet::new(),
+            departures: Vec::new(),
+            lingering: Vec::new(),
+        }
+    }
+
+    pub fn add(
+        &mut self,
+        action: Action,
+        node: &Identity,
+        target: Option<&Target>,
+        after: impl IntoIterator<Item = Index>,
+    ) -> Index {
+        self.push(action, node.name.as_str(), Some(node), target, after)
+    }
+
+    /// For an operation that belongs to no node; `subject` completes its id.
+    pub fn add_loose(&mut self, action: Action, subject: &str, after: impl IntoIterator<Item = Index>) -> Index {
+        self.push(action, subject, None, None, after)
+    }
+
+    fn push(
+        &mut self,
+        action: Action,
+        subject: &str,
+        node: Option<&Identity>,
+        target: Option<&Target>,
+        after: impl IntoIterator<Item = Index>,
+    ) -> Index {
+        let plain = format!("{}/{subject}", action.kind());
+        let mut id = OperationId::new(plain.as_str());
+        let mut suffix = 1;
+        while !self.ids.insert(id.clone()) {
+            suffix += 1;
+            id = OperationId::new(format!("{plain}/{suffix}"));
+        }
+        let mut after: Vec<Index> = after.into_iter().collect();
+        after.sort_unstable();
+        after.dedup();
+        self.plan.operations.push(Operation {
+            id,
+            action,
+            node: node.cloned(),
+            target: target.cloned(),
+            repair: false,
+            after,
+        });
+        self.plan.operations.len() - 1
+    }
+
+    pub fn mark_repair(&mut self, operation: Index, repair: bool) -> Index {
+        self.plan.operations[operation].repair = repair;
+        operation
+    }
+
+    /// One operation to wait for in place of many.
+    pub fn gather(&mut self, name: &str, operations: &[Index]) -> Option<Index> {
+        match operations {
+            [] => None,
+            [only] => Some(*only),
+            many => Some(self.add_loose(Action::Barrier, name, many.iter().copied())),
+        }
+    }
+
+    /// What a machine lacks before it can run the desired release.
+    pub fn prepare(&mut self, node: &Identity, target: &Target, machine: &Machine) -> Vec<Index> {
+        let mut steps = Vec::new();
+        if !machine.missing_packages.is_empty() {
+            steps.push(self.add(
+                Action::InstallDeps { packages: machine.missing_packages.clone() },
+                node,
+                Some(target),
+                [],
+            ));
+        }
+        if !machine.staged.contains(&self.version) {
+            steps.push(self.add(Action::StageBinary, node, Some(target), []));
+        }
+        steps
+    }
+
+    pub fn block(&mut self, node: &NodeName, cause: impl Into<String>) {
+        self.plan.blocked.push(Blocked { node: Some(node.clone()), cause: cause.into() });
+    }
+
+    /// Blocks a node's removal, or its move to another machine.
+    pub fn keep(&mut self, node: &NodeName, cause: impl Into<String>) {
+        self.lingering.push(node.clone());
+        self.block(node, cause);
+    }
+
+    pub fn block_cluster(&mut self, cause: impl Into<String>) {
+        self.plan.blocked.push(Blocked { node: None, cause: cause.into() });
+    }
+
+    pub fn warn(&mut self, warning: impl Into<String>) {
+        self.plan.warnings.push(warning.into());
+    }
+
+    pub fn finish(mut self) -> Plan {
+        self.plan.blocked.sort_by(|a, b| a.node.cmp(&b.node));
+        self.plan
+    }
+}

@@ -1,0 +1,126 @@
+//! A machine's way out of the cluster: because its node left the file, or moved, or was wiped.
+
+use super::builder::{Builder, Index};
+use crate::names::{ClusterName, HostKey, Identity, Zone};
+use crate::observed::{ClusterView, MemberId, Observed, Record};
+use crate::operation::{Action, Target};
+
+pub struct Departure {
+    pub identity: Identity,
+    pub zone: Option<Zone>,
+    pub up: bool,
+    pub fate: Fate,
+    pub members: Vec<MemberId>,
+    has_node: bool,
+}
+
+pub enum Fate {
+    /// The machine is at hand, and is uninstalled.
+    Wipe(Target),
+    /// The machine stays, and joins afresh once the cluster has forgotten it.
+    Reset(Target),
+    /// Nothing is left on the machine.
+    Gone,
+    /// The machine cannot be reached, and keeps whatever is on it.
+    Abandon { host: HostKey, cause: String },
+}
+
+impl Departure {
+    pub fn new(identity: &Identity, fate: Fate, view: &ClusterView) -> Self {
+        let node = view.nodes.get(&identity.kube_name);
+        Departure {
+            identity: identity.clone(),
+            zone: view.records.get(&identity.name).and_then(|record| record.zone.clone()),
+            up: view.is_up(identity),
+            fate,
+            members: view.members_of(&identity.kube_name).map(|member| member.id).collect(),
+            has_node: node.is_some(),
+        }
+    }
+
+    /// Decides the fate of a recorded machine, or says why it cannot leave. `successor` is where
+    /// the file now looks for the node.
+    pub fn of(
+        record: &Record,
+        successor: Option<&HostKey>,
+        cluster: &ClusterName,
+        observed: &Observed,
+        view: &ClusterView,
+    ) -> Result<Self, String> {
+        let host = record.destination.key();
+        let seen = observed.machine(&host);
+        let installation = seen.ok().and_then(|machine| machine.installation_of(cluster));
+        let installation =
+            installation.filter(|it| it.cluster_id == view.id && it.identity.name == record.identity.name);
+        let up = view.is_up(&record.identity);
+        let fate = match seen {
+            Ok(machine) if installation.is_some() => Fate::Wipe(Target { host, machine: machine.id.clone() }),
+            Ok(machine) if !up && (machine.id == record.machine || successor == Some(&host)) => Fate::Gone,
+            Ok(_) if up => {
+                return Err(format!(
+                    "it is still up in the cluster, but the machine at {host} is not the one that runs it; \
+                     correct its `host` or, if it was just reinstalled, wait a minute"
+                ));
+            }
+            Err(cause) if up => {
+                return Err(format!(
+                    "it is still up in the cluster, so it cannot be abandoned, and {host} is out of reach: {cause}"
+                ));
+            }
+            Ok(_) => Fate::Abandon { host, cause: "another machine answers there".into() },
+            Err(cause) => Fate::Abandon { host, cause: cause.into() },
+        };
+        let is_rebuilt = matches!(fate, Fate::Gone) && successor.is_some();
+        if record.protect && !is_rebuilt {
+            return Err(format!(
+                "it is protected; to remove it from {}, apply `protect = false` first",
+                record.destination.key()
+            ));
+        }
+
+        Ok(Departure::new(&record.identity, fate, view))
+    }
+
+    /// Adds the operations, and returns the last that matters to other nodes. A node that stays
+    /// in the file keeps its record.
+    pub fn add_to(&self, builder: &mut Builder, after: Vec<Index>, stays_in_file: bool) -> Vec<Index> {
+        let target = match &self.fate {
+            Fate::Wipe(target) | Fate::Reset(target) => Some(target),
+            Fate::Gone | Fate::Abandon { .. } => None,
+        };
+        let wipes = matches!(self.fate, Fate::Wipe(_));
+        let abandons = matches!(self.fate, Fate::Abandon { .. });
+        let mut steps = Vec::new();
+        if wipes && self.has_node {
+            steps.push((Action::Drain { leaving: true }, None));
+        }
+        steps.extend(self.members.iter().map(|&member| (Action::RemoveMember { member }, target)));
+        if self.has_node || abandons {
+            steps.push((Action::DeleteNode { abandons }, target));
+        }
+        if wipes {
+            steps.push((Action::Uninstall, target));
+        }
+        if let Fate::Abandon { host, cause } = &self.fate {
+            builder.warn(format!(
+                "{} is abandoned ({cause}). Its software, tokens and volumes stay on the machine that was at {host}: \
+                 wipe it before it comes back",
+                self.identity.name
+            ));
+        }
+
+        let mut last = after;
+        let is_idle = steps.is_empty();
+        for (action, target) in steps {
+            let step = builder.add(action, &self.identity, target, last);
+            last = vec![builder.mark_repair(step, !self.up)];
+        }
+        if !is_idle {
+            builder.departures.extend(&last);
+        }
+        if !stays_in_file {
+            builder.add(Action::DeleteRecord, &self.identity, None, last.clone());
+        }
+        last
+    }
+}

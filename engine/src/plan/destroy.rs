@@ -1,0 +1,95 @@
+//! The plan that takes the whole cluster away.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::builder::Builder;
+use super::{Goal, Plan};
+use crate::desired::Desired;
+use crate::names::{Identity, NodeName, Role};
+use crate::observed::{Observed, Occupant, Seen};
+use crate::operation::{Action, Target};
+
+pub fn destroy(desired: &Desired, observed: &Observed) -> Plan {
+    let mut builder = Builder::new(Goal::Destroy, desired);
+    let cluster = &desired.cluster.name;
+    let view = observed.cluster.known();
+    let records = || view.into_iter().flat_map(|view| view.records.values());
+    let declared: BTreeMap<_, _> = desired.nodes.values().map(|node| (&node.host, node)).collect();
+
+    let mut protected: BTreeSet<&NodeName> = records().filter(|it| it.protect).map(|it| &it.identity.name).collect();
+    let ids: BTreeSet<_> =
+        observed.installations(cluster).filter(|(_, it)| it.has_etcd_data).map(|(_, it)| &it.cluster_id).collect();
+    let mut victims: BTreeMap<_, (&Identity, Target)> = BTreeMap::new();
+    for (host, seen) in &observed.hosts {
+        let node = declared.get(host);
+        let Seen::Known(machine) = seen else { continue };
+        let identity = match &machine.occupant {
+            _ if node.is_some_and(|node| node.skip) => continue,
+            Occupant::Node(it) if it.cluster == *cluster && (ids.is_empty() || ids.contains(&it.cluster_id)) => {
+                let is_recorded = view.is_some_and(|view| view.records.contains_key(&it.identity.name));
+                if (it.protect && !is_recorded) || node.is_some_and(|node| node.protect) {
+                    protected.insert(&it.identity.name);
+                }
+                &it.identity
+            }
+            Occupant::Prepared(name) if name == cluster => match node {
+                Some(node) => &node.identity,
+                None => continue,
+            },
+            Occupant::Nobody => continue,
+            _ => {
+                builder.warn(format!("{host} is no part of this cluster, and is left alone"));
+                continue;
+            }
+        };
+        victims.insert(&machine.id, (identity, Target { host: host.clone(), machine: machine.id.clone() }));
+    }
+    if ids.len() > 1 {
+        builder.block_cluster(format!(
+            "the servers belong to different clusters that are all called {cluster}; list the hosts of one"
+        ));
+    }
+    for name in &protected {
+        builder.block(name, "it is protected; apply `protect = false` first");
+    }
+    if ids.len() > 1 || !protected.is_empty() {
+        return builder.finish();
+    }
+
+    for node in desired.nodes.values() {
+        match observed.machine(&node.host) {
+            _ if node.skip => builder.warn(format!("{} is skipped, and keeps whatever is on it", node.identity.name)),
+            Err(cause) => builder.block(&node.identity.name, cause),
+            Ok(_) => {}
+        }
+    }
+    // Only the servers know of a node that has left the file, so they stay while it is up and out of reach.
+    let mut servers_stay = false;
+    for record in records().filter(|record| !desired.nodes.contains_key(&record.identity.name)) {
+        let (name, host) = (&record.identity.name, record.destination.key());
+        let Err(cause) = observed.machine(&host) else { continue };
+        if view.is_some_and(|view| view.is_up(&record.identity)) {
+            builder.block(name, format!("it is still up and {host} is out of reach, so the servers stay too: {cause}"));
+            servers_stay = true;
+        } else {
+            builder.warn(format!("{name} is abandoned ({cause}). Its software, tokens and volumes stay on {host}"));
+        }
+    }
+    if let (Seen::Unknown { cause }, false) = (&observed.cluster, ids.is_empty()) {
+        builder.warn(format!(
+            "nodes that have left the file cannot be found, because the cluster does not answer: {cause}"
+        ));
+    }
+
+    let mut victims: Vec<_> = victims.into_values().collect();
+    victims.sort_by_key(|(identity, _)| &identity.name);
+    let with_role = |role| victims.iter().filter(move |(identity, _)| identity.role == role);
+    let agents: Vec<_> =
+        with_role(Role::Agent).map(|(it, target)| builder.add(Action::Uninstall, it, Some(target), [])).collect();
+    if !servers_stay && with_role(Role::Server).next().is_some() {
+        let agents_gone = builder.gather("agents", &agents);
+        with_role(Role::Server)
+            .for_each(|(it, target)| _ = builder.add(Action::Uninstall, it, Some(target), agents_gone));
+    }
+    builder.finish()
+}

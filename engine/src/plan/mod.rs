@@ -1,0 +1,102 @@
+//! The planner: a pure function from what is desired and what was observed to a graph of operations.
+
+mod agents;
+mod arrival;
+mod builder;
+mod claims;
+mod departure;
+mod destroy;
+mod drift;
+mod firewall;
+mod refusals;
+mod resident;
+mod servers;
+mod standing;
+mod survey;
+
+use petgraph::graph::{DiGraph, NodeIndex};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use self::builder::Builder;
+pub use self::destroy::destroy;
+pub use self::drift::Drift;
+use self::servers::ServerChain;
+use self::standing::Standing;
+use self::survey::Survey;
+use crate::desired::Desired;
+use crate::names::NodeName;
+use crate::observed::Observed;
+use crate::operation::{Action, Operation};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan {
+    pub goal: Goal,
+    pub operations: Vec<Operation>,
+    pub drift: Vec<Drift>,
+    pub blocked: Vec<Blocked>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Goal {
+    Converge,
+    Destroy,
+}
+
+/// Something that the file asks for and that the plan will not do.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Blocked {
+    /// Null if it concerns the whole cluster.
+    pub node: Option<NodeName>,
+    pub cause: String,
+}
+
+impl Plan {
+    /// A vertex's index is its operation's position. An edge leads to what happens after.
+    pub fn graph(&self) -> DiGraph<(), ()> {
+        let mut graph = DiGraph::with_capacity(self.operations.len(), self.operations.len());
+        self.operations.iter().for_each(|_| _ = graph.add_node(()));
+        for (later, operation) in self.operations.iter().enumerate() {
+            for &earlier in &operation.after {
+                graph.add_edge(NodeIndex::new(earlier), NodeIndex::new(later), ());
+            }
+        }
+        graph
+    }
+}
+
+pub fn plan(desired: &Desired, observed: &Observed) -> Plan {
+    let mut builder = Builder::new(Goal::Converge, desired);
+    let refusals = refusals::refusals(desired, observed);
+    if !refusals.is_empty() {
+        refusals.into_iter().for_each(|cause| builder.block_cluster(cause));
+        return builder.finish();
+    }
+
+    let survey = Survey::take(desired, observed, &mut builder);
+    let firewalls = firewall::Firewalls::open(&survey, &mut builder);
+    let mut servers = ServerChain::grow(&survey, &firewalls, &mut builder);
+    // Pods should have the new agents to move to before a server is drained. But no agent may be
+    // newer than a server, so old servers that leave during an upgrade go first.
+    let joined = if servers.leavers_hold_up_agents() {
+        servers.shrink(None, &mut builder);
+        agents::join(&survey, &firewalls, &servers, &mut builder)
+    } else {
+        let joined = agents::join(&survey, &firewalls, &servers, &mut builder);
+        servers.shrink(Some(&joined), &mut builder);
+        joined
+    };
+    agents::roll(&survey, &firewalls, &servers, &joined, &mut builder);
+    for (node, target, record) in &survey.updates {
+        let action = Action::UpdateNode { record: Box::new(record.clone()) };
+        builder.add(action, &node.identity, target.as_ref(), []);
+    }
+    if !matches!(survey.standing, Standing::Silent { .. }) {
+        firewalls.close(&survey, &mut builder);
+    }
+
+    let mut plan = builder.finish();
+    plan.drift = drift::find(&survey);
+    plan
+}

@@ -1,0 +1,76 @@
+//! Edits that no order of operations makes safe. One of these refuses the whole plan.
+
+use std::collections::BTreeSet;
+
+use crate::desired::Desired;
+use crate::document::{Binding, Configuration};
+use crate::names::Role;
+use crate::observed::{Installation, Observed, Phase};
+use crate::words;
+
+pub fn refusals(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
+    let all = || observed.installations(&desired.cluster.name).map(|(_, installation)| installation);
+    let servers = || all().filter(|installation| installation.has_etcd_data);
+    let mut refusals = BTreeSet::new();
+
+    if servers().map(|server| &server.cluster_id).collect::<BTreeSet<_>>().len() > 1 {
+        let names = words::list(servers().map(|server| &server.identity.name), 7);
+        refusals.insert(format!(
+            "the servers {names} belong to different clusters that are all called {}; list the hosts of one",
+            desired.cluster.name
+        ));
+        return refusals;
+    }
+
+    let view = observed.cluster.known();
+    let ours = || {
+        all()
+            .filter(|installation| view.is_none_or(|view| view.id == installation.cluster_id))
+            .filter(|installation| installation.phase == Phase::Joined || installation.has_etcd_data)
+    };
+    let wanted = desired.cluster.version;
+    let members = view
+        .into_iter()
+        .flat_map(|view| view.members.iter().filter_map(|member| view.nodes.get(member.node.as_ref()?)?.version));
+    let reported: Vec<_> = members.collect();
+    let newest = ours().filter_map(Installation::newest_version).chain(reported.iter().copied()).max();
+    let oldest = servers().filter_map(Installation::oldest_version).chain(reported).min();
+    if let Some(newest) = newest.filter(|newest| *newest > wanted) {
+        refusals.insert(format!("{wanted} would be a downgrade from {newest}; set `version` to {newest} or later"));
+    }
+    if let Some(oldest) = oldest.filter(|oldest| wanted.minors_after(*oldest) > 1) {
+        refusals.insert(format!(
+            "going from {oldest} to {wanted} would skip a minor version; apply a {} release first",
+            oldest.next_minor()
+        ));
+    }
+
+    if let Some(model) = desired.with_role(Role::Server).next() {
+        for server in servers() {
+            let changes = changes(&server.applied, &model.setup.configuration, Binding::FixedForCluster);
+            refusals.extend(
+                changes.map(|change| format!("{change} once the cluster exists; put it back, or build a new cluster")),
+            );
+        }
+    }
+    for (machine, installation) in observed.installations(&desired.cluster.name).filter(|(_, it)| it.has_etcd_data) {
+        let name = &installation.identity.name;
+        let Some(node) = desired.nodes.get(name) else { continue };
+        if !node.skip && observed.machine(&node.host).is_ok_and(|declared| declared.id == machine.id) {
+            let changes = changes(&installation.applied, &node.setup.configuration, Binding::FixedForNode);
+            refusals.extend(changes.map(|change| {
+                format!("{change} while {name} is in the cluster; put it back, or remove {name} and add it again")
+            }));
+        }
+    }
+    refusals
+}
+
+fn changes<'a>(old: &'a Configuration, new: &'a Configuration, binding: Binding) -> impl Iterator<Item = String> {
+    old.differing(new, binding).into_iter().map(move |key| {
+        let value = |configuration: &'a Configuration| {
+            configuration.bound.get(key).map_or("its default", |setting| &setting.value)
+        };
+        format!("`{key}` cannot change from {} to {}", value(old), value(new))
+    })
+}

@@ -1,0 +1,335 @@
+//! Puts all that touches etcd into one chain, leaving out any step that would cost the quorum.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::agents::Joined;
+use super::builder::{Builder, Index};
+use super::departure::Departure;
+use super::firewall::Firewalls;
+use super::standing::Standing;
+use super::survey::{Arrival, Resident, Survey};
+use crate::document::Binding;
+use crate::names::{KubeName, NodeName, Role};
+use crate::observed::{ClusterView, Phase, Record};
+use crate::operation::Action;
+use crate::words;
+
+pub struct ServerChain<'a> {
+    survey: &'a Survey<'a>,
+    firewalls: &'a Firewalls,
+    /// The voters as they will be at the chain's present end: each one's node, and whether it is up.
+    voters: Vec<(Option<&'a KubeName>, bool)>,
+    tail: Vec<Index>,
+    /// Servers that run an older release at the chain's present end.
+    older: BTreeSet<&'a KubeName>,
+    unaddable: Option<&'a NodeName>,
+    /// What agents wait for to have an API at all. `Err` says why there will be none.
+    pub api: Result<Vec<Index>, String>,
+    /// The step after which no server is older than the desired release.
+    upgraded: Vec<Index>,
+    /// The last step during which the API is down.
+    pub outage: Vec<Index>,
+}
+
+fn majority(voters: usize) -> usize {
+    voters / 2 + 1
+}
+
+impl<'a> ServerChain<'a> {
+    /// Plans founding, repairs, joins and restarts.
+    pub fn grow(survey: &'a Survey<'a>, firewalls: &'a Firewalls, builder: &mut Builder) -> Self {
+        let mut chain = ServerChain {
+            survey,
+            firewalls,
+            voters: Vec::new(),
+            tail: Vec::new(),
+            older: BTreeSet::new(),
+            unaddable: survey.unaddable.get(&Role::Server).copied(),
+            api: Ok(Vec::new()),
+            upgraded: Vec::new(),
+            outage: Vec::new(),
+        };
+        match &survey.standing {
+            Standing::Unfounded => chain.found(builder),
+            Standing::Silent { cause } => chain.revive(cause, builder),
+            Standing::Answering(view) => chain.change(view, builder),
+        }
+        chain
+    }
+
+    fn arrivals(&self) -> impl Iterator<Item = &'a Arrival<'a>> + use<'a> {
+        self.survey.arrivals.iter().filter(|arrival| arrival.node.identity.role == Role::Server)
+    }
+
+    fn residents(&self) -> impl Iterator<Item = &'a Resident<'a>> + use<'a> {
+        self.survey.residents.iter().filter(|resident| resident.node.identity.role == Role::Server)
+    }
+
+    fn leavers(&self) -> impl Iterator<Item = &'a Departure> + use<'a> {
+        self.survey.leavers.iter().filter(|leaver| leaver.identity.role == Role::Server)
+    }
+
+    fn found(&mut self, builder: &mut Builder) {
+        let has_begun = self.survey.observed.installations(&self.survey.desired.cluster.name).next().is_some();
+        let Some(founder) = self.arrivals().find(|arrival| arrival.begun.is_some() == has_begun) else {
+            let cause = "no server is in a state to found the cluster";
+            self.arrivals().for_each(|arrival| builder.block(&arrival.node.identity.name, cause));
+            if self.survey.desired.with_role(Role::Server).all(|server| server.skip) {
+                builder.block_cluster(cause);
+            }
+            self.api = Err(cause.into());
+            return;
+        };
+        self.enter(founder, |record| Action::InitServer { record }, builder);
+        self.api = Ok(self.tail.clone());
+        for arrival in self.arrivals().filter(|arrival| arrival.target != founder.target) {
+            self.join(arrival, builder);
+        }
+    }
+
+    /// With no answer from the cluster, all that is safe is to start what is stopped, all at once.
+    fn revive(&mut self, cause: &str, builder: &mut Builder) {
+        for server in self.residents() {
+            if !server.up {
+                self.tail.extend(server.add_to(self.survey, builder, &self.firewalls.of(&server.node.identity.name)));
+            } else if server.is_outdated {
+                builder.block(&server.node.identity.name, format!("it cannot restart safely, because {cause}"));
+            }
+        }
+        if self.tail.is_empty() {
+            builder.block_cluster(cause);
+            self.api = Err(cause.into());
+        } else {
+            builder.warn("the cluster is down, so this plan only starts it; plan again afterwards");
+            self.api = Ok(self.tail.clone());
+        }
+    }
+
+    fn change(&mut self, view: &'a ClusterView, builder: &mut Builder) {
+        self.voters = view
+            .members
+            .iter()
+            .filter(|member| member.voter)
+            .map(|member| (member.node.as_ref(), member.healthy))
+            .collect();
+        self.note_older(view);
+        let mut repairs = Vec::new();
+        for server in self.residents().filter(|server| !server.must_be_disrupted()) {
+            let name = &server.node.identity;
+            repairs.extend(server.add_to(self.survey, builder, &self.firewalls.of(&name.name)));
+            if !server.up && (server.is_outdated || server.needs_start()) {
+                self.set_up(&name.kube_name);
+                self.note_upgraded(&name.kube_name, repairs.clone());
+            }
+        }
+        self.remove_dead(view, builder);
+        self.tail.extend(repairs);
+
+        let is_member = |arrival: &Arrival<'_>| {
+            arrival.former.is_none() && view.members_of(&arrival.node.identity.kube_name).next().is_some()
+        };
+        let (resumed, mut new): (Vec<_>, Vec<_>) =
+            self.arrivals().filter(|it| !it.moves()).partition(|it| is_member(it));
+        resumed.into_iter().for_each(|arrival| self.enter(arrival, |record| Action::JoinServer { record }, builder));
+        new.sort_by_key(|arrival| arrival.begun.is_none());
+
+        // A server that already fails goes first, and the leader last, which costs one election.
+        let mut restarts: Vec<_> = self.residents().filter(|server| server.must_be_disrupted()).collect();
+        let leads =
+            |server: &Resident<'_>| view.members_of(&server.node.identity.kube_name).any(|member| member.leader);
+        restarts.sort_by_key(|server| (!server.needs_start(), !server.cordoned_by_us, leads(server)));
+        // Joining first gives the restarts more margin, but a joiner must find its peers like itself.
+        let peers_must_change = restarts.iter().any(|server| {
+            server.upgrades_from.is_some()
+                || !server.installation.applied.differing(&server.node.setup.configuration, Binding::Shared).is_empty()
+        });
+        if peers_must_change {
+            restarts.drain(..).for_each(|server| self.restart(server, builder));
+        }
+        new.into_iter().for_each(|arrival| self.join(arrival, builder));
+        restarts.into_iter().for_each(|server| self.restart(server, builder));
+    }
+
+    fn note_older(&mut self, view: &'a ClusterView) {
+        let installations = self.survey.observed.installations(&self.survey.desired.cluster.name);
+        let mut versions: BTreeMap<_, _> = view
+            .members
+            .iter()
+            .filter_map(|member| member.node.as_ref())
+            .map(|name| (name, view.nodes.get(name).and_then(|node| node.version)))
+            .collect();
+        for (_, server) in installations.filter(|(_, it)| it.has_etcd_data && it.cluster_id == view.id) {
+            versions.entry(&server.identity.kube_name).and_modify(|version| *version = server.oldest_version());
+        }
+        let is_older =
+            |version: Option<_>| version.is_some_and(|version| version < self.survey.desired.cluster.version);
+        self.older = versions.into_iter().filter(|(_, version)| is_older(*version)).map(|(name, _)| name).collect();
+    }
+
+    fn note_upgraded(&mut self, server: &KubeName, by: Vec<Index>) {
+        if self.older.remove(server) {
+            self.upgraded.extend(by);
+        }
+    }
+
+    /// A dead member goes before any other joins: it counts against the quorum and never for it.
+    fn remove_dead(&mut self, view: &'a ClusterView, builder: &mut Builder) {
+        let is_joining = self.arrivals().any(|arrival| arrival.begun.is_some_and(|it| it.phase == Phase::Joining));
+        let is_known = |name: &KubeName| {
+            view.nodes.contains_key(name)
+                || view.records.values().any(|record| record.identity.kube_name == *name)
+                || self.survey.desired.with_role(Role::Server).any(|server| server.identity.kube_name == *name)
+        };
+        for member in view.members.iter().filter(|member| !member.healthy) {
+            if member.node.as_ref().map_or(!is_joining, |name| !is_known(name)) {
+                let subject = member.node.as_ref().map_or(format!("{:x}", member.id.0), KubeName::to_string);
+                let step = builder.add_loose(Action::RemoveMember { member: member.id }, &subject, self.tail.clone());
+                self.tail = vec![builder.mark_repair(step, true)];
+                self.voters.retain(|(node, up)| *up || *node != member.node.as_ref());
+                member.node.iter().for_each(|name| self.note_upgraded(name, vec![step]));
+            }
+        }
+        let formers = self.arrivals().filter_map(|arrival| arrival.former.as_ref().filter(|_| !arrival.moves()));
+        for (departure, stays) in
+            formers.map(|it| (it, true)).chain(self.leavers().filter(|it| !it.up).map(|it| (it, false)))
+        {
+            self.leave(departure, stays, Vec::new(), builder);
+        }
+    }
+
+    fn set_up(&mut self, server: &KubeName) {
+        self.voters.iter_mut().filter(|(node, _)| *node == Some(server)).for_each(|(_, up)| *up = true);
+    }
+
+    fn up(&self) -> usize {
+        self.voters.iter().filter(|(_, up)| *up).count()
+    }
+
+    fn down(&self) -> String {
+        let down = self
+            .voters
+            .iter()
+            .filter(|(_, up)| !up)
+            .map(|(node, _)| node.map_or("an unnamed member", KubeName::as_str));
+        format!("{} down", words::list(down, 5))
+    }
+
+    fn why_no_join(&self, arrival: &Arrival<'_>) -> Option<String> {
+        if self.up() < self.voters.len() {
+            return Some(format!(
+                "etcd takes no new member with {}; mend that, or remove it from the file",
+                self.down()
+            ));
+        }
+        let leaving =
+            self.survey.observed.installations(&self.survey.desired.cluster.name).filter(|(_, it)| it.has_etcd_data);
+        let differing =
+            leaving.flat_map(|(_, it)| it.applied.differing(&arrival.node.setup.configuration, Binding::Shared)).next();
+        let key = differing.filter(|_| self.survey.view().is_some() && self.residents().next().is_none())?;
+        Some(format!("`{key}` must match the running servers; change it in an apply of its own"))
+    }
+
+    fn join(&mut self, arrival: &'a Arrival<'a>, builder: &mut Builder) {
+        match self.why_no_join(arrival) {
+            None => self.enter(arrival, |record| Action::JoinServer { record }, builder),
+            Some(cause) => {
+                builder.block(&arrival.node.identity.name, cause);
+                self.unaddable.get_or_insert(&arrival.node.identity.name);
+            }
+        }
+    }
+
+    fn enter(&mut self, arrival: &'a Arrival<'a>, action: fn(Box<Record>) -> Action, builder: &mut Builder) {
+        let name = &arrival.node.identity.kube_name;
+        self.tail = vec![arrival.add_to(action, self.firewalls, builder, &self.tail)];
+        self.voters.retain(|(node, _)| *node != Some(name));
+        self.voters.push((Some(name), true));
+        self.note_upgraded(name, self.tail.clone());
+    }
+
+    fn restart(&mut self, server: &Resident<'_>, builder: &mut Builder) {
+        let (voters, left) = (self.voters.len(), self.up().saturating_sub(1));
+        let is_outage = left < majority(voters);
+        if is_outage && voters > 2 {
+            let cause =
+                format!("with {}, a restart would leave {left} of {voters} servers, which is no quorum", self.down());
+            builder.block(&server.node.identity.name, cause);
+            return;
+        }
+        self.tail = server.add_to(self.survey, builder, &self.tail).into_iter().collect();
+        self.note_upgraded(&server.node.identity.kube_name, self.tail.clone());
+        if is_outage {
+            self.outage = self.tail.clone();
+        }
+    }
+
+    fn leave(&mut self, departure: &Departure, stays_in_file: bool, also_after: Vec<Index>, builder: &mut Builder) {
+        let name = &departure.identity.kube_name;
+        self.tail = departure.add_to(builder, [self.tail.clone(), also_after].concat(), stays_in_file);
+        self.voters.retain(|(node, _)| *node != Some(name));
+        self.note_upgraded(name, self.tail.clone());
+    }
+
+    fn why_no_removal(&self) -> Option<String> {
+        let (voters, left) = (self.voters.len().saturating_sub(1), self.up().saturating_sub(1));
+        if voters == 0 {
+            Some("it is the last server, which only `clusterplan destroy` removes; add another server first".into())
+        } else if left < majority(voters) {
+            Some(format!(
+                "with {}, removing it would leave {left} of {voters} servers, which is no quorum",
+                self.down()
+            ))
+        } else {
+            None
+        }
+    }
+
+    fn movers(&self) -> impl Iterator<Item = (&'a Arrival<'a>, &'a Departure)> + use<'a> {
+        self.arrivals()
+            .filter(|arrival| arrival.moves())
+            .filter_map(|arrival| Some((arrival, arrival.former.as_ref()?)))
+    }
+
+    /// Whether a server that is about to leave runs an older release than new agents would.
+    pub fn leavers_hold_up_agents(&self) -> bool {
+        let mut leaving = self.leavers().chain(self.movers().map(|(_, former)| former));
+        leaving.any(|leaver| self.older.contains(&leaver.identity.kube_name))
+    }
+
+    /// Plans the moves and removals of servers that are up.
+    pub fn shrink(&mut self, agents: Option<&Joined>, builder: &mut Builder) {
+        let joined: Vec<Index> = agents.and_then(|agents| agents.all).into_iter().collect();
+        for (arrival, former) in self.movers() {
+            match self.why_no_removal().or_else(|| self.why_no_join(arrival)) {
+                Some(cause) => builder.keep(&former.identity.name, cause),
+                None => {
+                    // The old machine goes only once the new one is ready to take its place.
+                    let mut ready = arrival.prepare(self.firewalls, builder);
+                    ready.extend(&joined);
+                    self.leave(former, true, ready, builder);
+                    self.tail =
+                        vec![arrival.add_prepared(|record| Action::JoinServer { record }, builder, self.tail.clone())];
+                    self.voters.push((Some(&former.identity.kube_name), true));
+                }
+            }
+        }
+        for leaver in self.leavers().filter(|leaver| leaver.up) {
+            let waits = self.unaddable.map(|new| format!("it is not removed before {new} has been added"));
+            match waits.or_else(|| self.why_no_removal()) {
+                Some(cause) => builder.keep(&leaver.identity.name, cause),
+                None => self.leave(leaver, false, joined.clone(), builder),
+            }
+        }
+    }
+
+    /// What an agent waits for before it runs the desired release, or why it may not run it.
+    pub fn upgraded(&self) -> Result<&[Index], String> {
+        match (&self.survey.standing, self.older.first()) {
+            (Standing::Silent { cause }, _) => Err(cause.clone()),
+            (_, Some(server)) => {
+                Err(format!("the server {server} stays on an older release, and no agent may be newer"))
+            }
+            (_, None) => Ok(&self.upgraded),
+        }
+    }
+}

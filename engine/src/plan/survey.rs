@@ -1,0 +1,325 @@
+//! Sorts every node by where it stands: arriving, resident, leaving or blocked. It orders nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::builder::Builder;
+use super::claims::Claims;
+use super::departure::{Departure, Fate};
+use super::standing::{Standing, standing};
+use crate::desired::{Desired, Node, TaintEffect};
+use crate::names::{HostKey, NodeName, Role};
+use crate::observed::{ClusterView, Installation, Machine, Observed, Occupant, Phase, Record, Service};
+use crate::operation::Target;
+use crate::version::Version;
+use crate::words;
+
+pub struct Survey<'a> {
+    pub desired: &'a Desired,
+    pub observed: &'a Observed,
+    pub standing: Standing<'a>,
+    pub arrivals: Vec<Arrival<'a>>,
+    pub residents: Vec<Resident<'a>>,
+    pub leavers: Vec<Departure>,
+    /// Records, labels and taints to bring up to date.
+    pub updates: Vec<(&'a Node, Option<Target>, Record)>,
+    /// For each role, a new node that cannot be added. Removals wait for it.
+    pub unaddable: BTreeMap<Role, &'a NodeName>,
+}
+
+/// A node that must join, for the first time or again.
+pub struct Arrival<'a> {
+    pub node: &'a Node,
+    pub machine: &'a Machine,
+    pub target: Target,
+    /// What the machine already has of this node.
+    pub begun: Option<&'a Installation>,
+    /// What must leave before the name is free.
+    pub former: Option<Departure>,
+}
+
+/// A node that is in the cluster, and stays.
+pub struct Resident<'a> {
+    pub node: &'a Node,
+    pub machine: &'a Machine,
+    pub target: Target,
+    pub installation: &'a Installation,
+    pub up: bool,
+    pub cordoned_by_us: bool,
+    pub upgrades_from: Option<Version>,
+    pub is_outdated: bool,
+}
+
+impl Resident<'_> {
+    pub fn needs_start(&self) -> bool {
+        self.installation.service != Service::Running || !self.installation.starts_at_boot
+    }
+}
+
+impl<'a> Survey<'a> {
+    pub fn take(desired: &'a Desired, observed: &'a Observed, builder: &mut Builder) -> Self {
+        let mut survey = Survey {
+            desired,
+            observed,
+            standing: standing(desired, observed),
+            arrivals: Vec::new(),
+            residents: Vec::new(),
+            leavers: Vec::new(),
+            updates: Vec::new(),
+            unaddable: BTreeMap::new(),
+        };
+        let claims = Claims::of(desired, observed, survey.view());
+        for node in desired.nodes.values() {
+            if node.skip {
+                builder.warn(format!("{} is skipped", node.identity.name));
+                continue;
+            }
+            match survey.usable_machine(node, &claims) {
+                Ok(machine) => {
+                    if let Err(cause) = survey.place(node, machine, &claims, builder) {
+                        builder.keep(&node.identity.name, cause);
+                    }
+                }
+                Err(cause) => {
+                    builder.keep(&node.identity.name, cause);
+                    survey.note_unusable(node);
+                }
+            }
+        }
+        survey.find_leavers(&claims, builder);
+        survey
+    }
+
+    pub fn view(&self) -> Option<&'a ClusterView> {
+        match self.standing {
+            Standing::Answering(view) => Some(view),
+            _ => None,
+        }
+    }
+
+    fn record(&self, name: &NodeName) -> Option<&'a Record> {
+        self.view()?.records.get(name)
+    }
+
+    /// The node's machine, if it is known, and either free or this very node's.
+    fn usable_machine(&self, node: &Node, claims: &Claims<'_>) -> Result<&'a Machine, String> {
+        let cluster = &self.desired.cluster.name;
+        let (host, name) = (&node.host, &node.identity.name);
+        let machine = self.observed.machine(host)?;
+        let installation = match &machine.occupant {
+            Occupant::Stranger { what } => return Err(format!("{host} {what}")),
+            Occupant::Prepared(other) if other != cluster => return Err(other_cluster(host, other.as_str())),
+            Occupant::Node(it) if it.cluster != *cluster => return Err(other_cluster(host, it.cluster.as_str())),
+            Occupant::Node(installation) => Some(installation),
+            Occupant::Nobody | Occupant::Prepared(_) => None,
+        };
+        let Some(installation) = installation else {
+            if let Some(twin) = claims.twin_of(node, machine) {
+                return Err(twin);
+            }
+            return match machine.obstacles.is_empty() {
+                true => Ok(machine),
+                false => Err(machine.obstacles.join("; ")),
+            };
+        };
+        let was = &installation.identity;
+        if claims.cluster_id.is_some_and(|id| *id != installation.cluster_id) {
+            Err(format!(
+                "{host} belongs to another cluster that is also called {cluster}; destroy that one, or use another host"
+            ))
+        } else if was.name != *name {
+            Err(format!(
+                "{host} is already the node {0}, and a node cannot be renamed; call it {0} again, \
+                 or remove {0}, apply, and then add {name}",
+                was.name
+            ))
+        } else if *was != node.identity {
+            Err(format!(
+                "it is the {} {} and neither its role nor its `node_name` can change; remove it, apply, and add it again",
+                was.role, was.kube_name
+            ))
+        } else if self.record(name).is_some_and(|record| record.machine != machine.id) {
+            Err(format!(
+                "another machine has become {name} since the one at {host} was; correct `host`, or wipe that machine"
+            ))
+        } else {
+            Ok(machine)
+        }
+    }
+
+    fn note_unusable(&mut self, node: &'a Node) {
+        match self.record(&node.identity.name) {
+            None => _ = self.unaddable.entry(node.identity.role).or_insert(&node.identity.name),
+            // Otherwise a protected node that has died could never be removed.
+            Some(record) if record.protect != node.protect => {
+                self.updates.push((node, None, Record { protect: node.protect, ..record.clone() }));
+            }
+            Some(_) => {}
+        }
+    }
+
+    fn place(
+        &mut self,
+        node: &'a Node,
+        machine: &'a Machine,
+        claims: &Claims<'_>,
+        builder: &mut Builder,
+    ) -> Result<(), String> {
+        let target = Target { host: node.host.clone(), machine: machine.id.clone() };
+        let begun = machine.installation_of(&self.desired.cluster.name);
+        let identity = &node.identity;
+        let is_resident = |it: &Installation| match (&self.standing, identity.role) {
+            (Standing::Unfounded, _) => false,
+            (Standing::Silent { .. }, Role::Server) => it.has_etcd_data,
+            (Standing::Silent { .. }, Role::Agent) => it.phase == Phase::Joined,
+            (Standing::Answering(view), role) => {
+                let is_member = it.has_etcd_data && view.members_of(&identity.kube_name).next().is_some();
+                it.phase == Phase::Joined
+                    && if role == Role::Server { is_member } else { view.nodes.contains_key(&identity.kube_name) }
+            }
+        };
+        if let Some(installation) = begun.filter(|it| is_resident(it)) {
+            self.settle(node, machine, target, installation, builder);
+            return Ok(());
+        }
+        let former = match &self.standing {
+            Standing::Silent { cause } => return Err(format!("it cannot join, because {cause}")),
+            Standing::Unfounded => None,
+            Standing::Answering(view) => {
+                self.former(node, &target, begun, view, claims).inspect_err(|_| self.note_protection(node))?
+            }
+        };
+        self.arrivals.push(Arrival { node, machine, target, begun, former });
+        Ok(())
+    }
+
+    fn note_protection(&mut self, node: &'a Node) {
+        if self.record(&node.identity.name).is_some() {
+            self.note_unusable(node);
+        }
+    }
+
+    fn former(
+        &self,
+        node: &Node,
+        target: &Target,
+        begun: Option<&Installation>,
+        view: &ClusterView,
+        claims: &Claims<'_>,
+    ) -> Result<Option<Departure>, String> {
+        let identity = &node.identity;
+        if let Some(installation) = begun {
+            let must_reset = installation.phase == Phase::Joined && identity.role == Role::Server;
+            return Ok(must_reset.then(|| Departure::new(identity, Fate::Reset(target.clone()), view)));
+        }
+        if let Some(holder) = claims.kube_names.get(&identity.kube_name).filter(|holder| ***holder != identity.name) {
+            return Err(format!(
+                "{holder} still has the Kubernetes name {}; it can join once {holder} has left",
+                identity.kube_name
+            ));
+        }
+        match view.records.get(&identity.name) {
+            Some(record) if record.identity != *identity => {
+                Err("neither its role nor its `node_name` can change; remove it, apply, and add it again".into())
+            }
+            Some(record) => match claims.hosts.get(&record.destination.key()).filter(|other| ***other != identity.name)
+            {
+                Some(other) if !claims.is_free(&record.destination.key()) => {
+                    Err(format!("its machine is now declared as {other}; move one node at a time"))
+                }
+                _ => Departure::of(record, Some(&node.host), &self.desired.cluster.name, self.observed, view).map(Some),
+            },
+            None if view.nodes.contains_key(&identity.kube_name) || view.is_up(identity) => Err(format!(
+                "the cluster has a node called {} that clusterplan did not add; delete that Node, or set `node_name`",
+                identity.kube_name
+            )),
+            None => Ok(Some(Departure::new(identity, Fate::Gone, view))),
+        }
+    }
+
+    fn settle(
+        &mut self,
+        node: &'a Node,
+        machine: &'a Machine,
+        target: Target,
+        installation: &'a Installation,
+        builder: &mut Builder,
+    ) {
+        let name = &node.identity.name;
+        let version = self.desired.cluster.version;
+        let documents = &node.setup.configuration.documents;
+        let kube_node = self.view().and_then(|view| view.nodes.get(&node.identity.kube_name));
+        let resident = Resident {
+            node,
+            machine,
+            installation,
+            up: self.view().map_or(installation.service == Service::Running, |view| view.is_up(&node.identity)),
+            cordoned_by_us: kube_node.is_some_and(|node| node.cordoned_by_us),
+            upgrades_from: installation.oldest_version().filter(|old| *old < version),
+            is_outdated: [installation.applied_version, installation.binary_version] != [Some(version); 2]
+                || installation.applied.documents != *documents
+                || installation.on_disk != *documents
+                // Only a starting kubelet registers its Node.
+                || (self.view().is_some() && kube_node.is_none()),
+            target,
+        };
+        for file in &machine.foreign_files {
+            builder.warn(format!(
+                "{name} has {file}, which clusterplan did not write and which may override its settings"
+            ));
+        }
+        if self.view().is_some() {
+            if !resident.up && !resident.is_outdated && !resident.needs_start() {
+                builder.warn(format!("{name} is running but not healthy, and no change in the file would mend that"));
+            }
+            let (record, recorded) = (Record::new(node, machine), self.record(name));
+            let is_dressed = kube_node.is_none_or(|it| {
+                node.labels.iter().all(|(key, value)| it.labels.get(key) == Some(value))
+                    && node.taints.is_subset(&it.taints)
+            });
+            let new_taints = node.taints.iter().filter(|taint| kube_node.is_some_and(|it| !it.taints.contains(taint)));
+            for taint in new_taints.filter(|taint| taint.effect == TaintEffect::NoExecute) {
+                builder.warn(format!(
+                    "the taint {taint} evicts every pod on {name} that does not tolerate it, whatever its budget"
+                ));
+            }
+            if recorded != Some(&record) || !is_dressed || installation.protect != node.protect {
+                self.updates.push((node, Some(resident.target.clone()), record));
+            }
+        }
+        self.residents.push(resident);
+    }
+
+    fn find_leavers(&mut self, claims: &Claims<'_>, builder: &mut Builder) {
+        let Some(view) = self.view() else { return };
+        for (name, record) in view.records.iter().filter(|(name, _)| !self.desired.nodes.contains_key(*name)) {
+            let host = record.destination.key();
+            let heir = claims.hosts.get(&host).filter(|_| !claims.is_free(&host));
+            if let Some(heir) = heir.or(claims
+                .machines
+                .get(&record.machine)
+                .and_then(|names| names.first())
+                .filter(|_| !claims.is_free(&host)))
+            {
+                builder.keep(name, format!("it is not removed, because the file now calls its machine {heir}"));
+                continue;
+            }
+            match Departure::of(record, None, &self.desired.cluster.name, self.observed, view) {
+                Ok(departure) => self.leavers.push(departure),
+                Err(cause) => builder.keep(name, cause),
+            }
+        }
+        let declared: BTreeSet<_> = self.desired.nodes.values().map(|node| &node.identity.kube_name).collect();
+        let strangers: Vec<_> = view
+            .nodes
+            .keys()
+            .filter(|name| !claims.kube_names.contains_key(name) && !declared.contains(name))
+            .collect();
+        if !strangers.is_empty() {
+            builder.warn(format!("nodes that clusterplan did not add are left alone: {}", words::list(strangers, 5)));
+        }
+    }
+}
+
+fn other_cluster(host: &HostKey, cluster: &str) -> String {
+    format!("{host} belongs to another cluster, {cluster}; remove it from that one first, or use another host")
+}

@@ -1,0 +1,160 @@
+//! A plan as people and policy tools see it. Every output format is drawn from this one value.
+
+mod nodes;
+mod order;
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::{Deserialize, Serialize};
+
+pub use self::nodes::{Change, NodeChange};
+use crate::check::{Cost, Margin};
+use crate::desired::Desired;
+use crate::names::{ClusterName, KubeName, NodeName, OperationId, Role};
+use crate::observed::{Observed, Workloads};
+use crate::operation::{Disruption, Kind};
+use crate::plan::{Blocked, Drift, Goal, Plan};
+
+pub const FORMAT_VERSION: u32 = 1;
+
+/// What `clusterplan plan --format json` prints. Later releases may add fields.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(title = "clusterplan plan")]
+pub struct Report {
+    /// 1.
+    pub format_version: u32,
+    pub cluster: Heading,
+    pub basis: Basis,
+    /// Whether the simulator stood in for the machines.
+    pub simulated: bool,
+    pub summary: Summary,
+    pub impact: Impact,
+    /// The nodes that change.
+    pub nodes: Vec<NodeChange>,
+    /// The rollout's stages, as sentences for people.
+    pub order: Vec<String>,
+    pub operations: Vec<Step>,
+    /// What changed on the machines since the last apply.
+    pub drift: Vec<Drift>,
+    pub blocked: Vec<Blocked>,
+    pub warnings: Vec<String>,
+}
+
+/// The cluster, as the file describes it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Heading {
+    pub name: ClusterName,
+    pub version: String,
+    pub servers: usize,
+    pub agents: usize,
+}
+
+/// What the file was compared with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Basis {
+    /// The machines, as they are.
+    Machines,
+    /// The last stored observation.
+    Stored,
+    /// The cluster file at another revision.
+    Files,
+}
+
+/// How many nodes. One that moves to another machine counts as both added and removed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Summary {
+    pub add: usize,
+    pub change: usize,
+    pub remove: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Impact {
+    /// Whether the plan takes the API down, for a moment or for good.
+    pub api_outage: bool,
+    /// Null if no working server is disrupted.
+    pub least_margin: Option<Margin>,
+    pub agents_out_at_once: usize,
+    /// How many machines are wiped or abandoned.
+    pub destroyed: usize,
+}
+
+/// One operation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Step {
+    pub id: OperationId,
+    pub kind: Kind,
+    pub node: Option<NodeName>,
+    /// The ids of what it waits for.
+    pub after: Vec<OperationId>,
+    pub disruption: Disruption,
+}
+
+pub struct Inputs<'a> {
+    pub desired: &'a Desired,
+    pub observed: &'a Observed,
+    pub workloads: &'a BTreeMap<KubeName, Workloads>,
+    pub basis: Basis,
+    pub simulated: bool,
+}
+
+impl Report {
+    pub fn new(plan: &Plan, cost: Cost, inputs: &Inputs<'_>) -> Self {
+        let desired = inputs.desired;
+        let nodes = nodes::changes(plan, inputs);
+        let count = |changes: &[Change]| nodes.iter().filter(|node| changes.contains(&node.change)).count();
+        let strays = plan.operations.iter().filter(|it| it.node.is_none() && it.kind() == Kind::RemoveMember).count();
+        let steps = plan.operations.iter().map(|operation| Step {
+            id: operation.id.clone(),
+            kind: operation.kind(),
+            node: operation.node.as_ref().map(|node| node.name.clone()),
+            after: operation.after.iter().map(|&index| plan.operations[index].id.clone()).collect(),
+            disruption: operation.disruption(),
+        });
+        let wipes_servers = plan.goal == Goal::Destroy && nodes.iter().any(|node| node.role == Role::Server);
+        Report {
+            format_version: FORMAT_VERSION,
+            cluster: Heading {
+                name: desired.cluster.name.clone(),
+                version: desired.cluster.version.to_string(),
+                servers: desired.with_role(Role::Server).count(),
+                agents: desired.with_role(Role::Agent).count(),
+            },
+            basis: inputs.basis,
+            simulated: inputs.simulated,
+            summary: Summary {
+                add: count(&[Change::Add, Change::Replace]),
+                change: count(&[Change::Change]),
+                remove: count(&[Change::Remove, Change::Replace]) + strays,
+            },
+            impact: Impact {
+                api_outage: wipes_servers || cost.least_margin.is_some_and(|margin| margin.spare < 0),
+                least_margin: cost.least_margin,
+                agents_out_at_once: cost.agents_out_at_once,
+                destroyed: nodes.iter().filter(|node| node.disruption == Disruption::Destroy).count(),
+            },
+            order: order::stages(plan, cost),
+            operations: steps.collect(),
+            drift: plan.drift.clone(),
+            blocked: plan.blocked.clone(),
+            warnings: [plan.warnings.clone(), nodes::workload_warnings(plan, inputs), outage_warning(cost)].concat(),
+            nodes,
+        }
+    }
+
+    pub fn schema() -> serde_json::Value {
+        SchemaSettings::draft07().for_serialize().into_generator().into_root_schema_for::<Report>().to_value()
+    }
+}
+
+fn outage_warning(cost: Cost) -> Vec<String> {
+    let outage = cost.least_margin.filter(|margin| margin.spare < 0);
+    let servers = outage.map(|margin| crate::words::count(margin.servers, "server"));
+    servers
+        .map(|servers| format!("with only {servers}, a restart is an API outage; pods keep running"))
+        .into_iter()
+        .collect()
+}

@@ -1,0 +1,46 @@
+//! The rollout's order, in a few sentences.
+
+use crate::check::Cost;
+use crate::names::Role;
+use crate::operation::{Kind, Operation};
+use crate::plan::{Goal, Plan};
+use crate::words;
+
+/// The verb for one node and for several, if the operation is a milestone.
+fn verbs(operation: &Operation) -> Option<(&'static str, &'static str)> {
+    Some(match operation.kind() {
+        Kind::InitServer => ("founds the cluster", "found the cluster"),
+        Kind::JoinServer | Kind::JoinAgent => ("joins", "join"),
+        Kind::Start => ("starts", "start"),
+        Kind::Restart => ("restarts", "restart"),
+        Kind::DeleteNode => ("leaves", "leave"),
+        _ => return None,
+    })
+}
+
+pub fn stages(plan: &Plan, cost: Cost) -> Vec<String> {
+    let milestones: Vec<_> = plan
+        .operations
+        .iter()
+        .filter_map(|operation| {
+            let verbs = match plan.goal {
+                Goal::Destroy => ("is wiped", "are wiped"),
+                Goal::Converge => verbs(operation)?,
+            };
+            let node = operation.node.as_ref()?;
+            Some(((verbs, node.role, operation.repair), &node.name, operation.kind()))
+        })
+        .collect();
+    // The planner lists operations in the order in which their chains run.
+    let stages = milestones.chunk_by(|a, b| a.0 == b.0).map(|stage| {
+        let (((one, many), role, is_repair), first, kind) = stage[0];
+        let pace = match role {
+            _ if stage.len() == 1 => return format!("{first} {one}"),
+            _ if is_repair || plan.goal == Goal::Destroy || kind == Kind::JoinAgent => "together".into(),
+            Role::Agent if cost.agents_out_at_once > 1 => format!("up to {} at a time", cost.agents_out_at_once),
+            Role::Server | Role::Agent => "one at a time".into(),
+        };
+        format!("{} {many}, {pace}", words::list(stage.iter().map(|(_, name, _)| name), 5))
+    });
+    stages.collect()
+}

@@ -1,0 +1,208 @@
+//! The cluster file's keys. These types give both the JSON Schema and the check of a file's shape.
+//!
+//! Every key is optional here, because an include or `[defaults]` may supply it.
+
+mod load;
+mod shape;
+pub(crate) mod tree;
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::Deserialize;
+
+pub(crate) use load::load;
+pub use load::{LARGEST_FILE, Source};
+
+/// The cluster file's JSON Schema.
+pub fn schema() -> serde_json::Value {
+    SchemaSettings::draft07().into_generator().into_root_schema_for::<File>().to_value()
+}
+
+/// A Kubernetes cluster, for clusterplan.
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(title = "clusterplan cluster file", deny_unknown_fields)]
+pub struct File {
+    /// TOML or JSON files that are merged beneath this one. A later file wins over an earlier one.
+    pub include: Option<Vec<String>>,
+    pub cluster: Option<Cluster>,
+    pub network: Option<Network>,
+    pub rollout: Option<Rollout>,
+    pub artifacts: Option<Artifacts>,
+    pub defaults: Option<Defaults>,
+    /// Nodes by name.
+    pub nodes: Option<BTreeMap<String, Node>>,
+    /// Groups of nodes that are alike.
+    pub pools: Option<BTreeMap<String, Pool>>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Cluster {
+    /// The cluster's name. It cannot change.
+    pub name: Option<String>,
+    /// An exact K3s release, such as "v1.34.3+k3s1".
+    pub version: Option<String>,
+    /// A load balancer or virtual address in front of the servers, as HOST or HOST:PORT.
+    pub endpoint: Option<String>,
+    /// More names and addresses for the API's certificate.
+    pub tls_sans: Option<Vec<String>>,
+    /// Packaged components to leave out, such as "traefik".
+    pub disable: Option<Vec<String>>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Network {
+    /// The pods' network; "10.42.0.0/16" by default. It cannot change.
+    pub pod_cidr: Option<String>,
+    /// The services' network; "10.43.0.0/16" by default. It cannot change.
+    pub service_cidr: Option<String>,
+    /// "flannel" by default, or "none" to bring your own. It cannot change.
+    #[schemars(extend("examples" = ["flannel", "none"]))]
+    pub cni: Option<String>,
+    /// Networks that hold the nodes. Firewalls admit these instead of each node's address.
+    pub node_cidrs: Option<Vec<String>>,
+    /// Networks, besides the nodes, that the servers' firewalls let reach the API.
+    pub api_sources: Option<Vec<String>>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Rollout {
+    /// How many agents may be out at once: a number (1 by default) or a share, such as "25%".
+    pub max_unavailable: Option<Amount>,
+    /// How long a drain may take, such as "90s" or "10m"; "5m" by default.
+    pub drain_timeout: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Amount {
+    Number(i64),
+    Text(String),
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Artifacts {
+    /// A URL that serves K3s releases as VERSION/FILE.
+    pub mirror: Option<String>,
+    /// A local folder that holds K3s releases as VERSION/FILE.
+    pub folder: Option<String>,
+    /// Whether to put the release's image archive on each host. By default, only if `folder` holds one.
+    pub images: Option<bool>,
+}
+
+/// Settings for every node.
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Defaults {
+    #[serde(flatten)]
+    pub all: Node,
+    /// Settings for every server.
+    pub server: Option<Node>,
+    /// Settings for every agent.
+    pub agent: Option<Node>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Pool {
+    #[serde(flatten)]
+    pub shared: Node,
+    /// A list of hosts, each named POOL-HOST, or a table of nodes by name.
+    pub hosts: Option<Hosts>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Hosts {
+    Listed(Vec<String>),
+    Named(BTreeMap<String, Node>),
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Node {
+    /// "server" or "agent".
+    #[schemars(extend("examples" = ["server", "agent"]))]
+    pub role: Option<String>,
+    /// An address, DNS name or ssh_config alias; also USER@HOST:PORT.
+    pub host: Option<String>,
+    /// What makes the machine exist. "native", the default, is a machine that is already there.
+    #[schemars(extend("examples" = ["native"]))]
+    pub provider: Option<String>,
+    /// The name in Kubernetes, if it is not the node's key.
+    pub node_name: Option<String>,
+    /// The failure domain. Agents are taken out one zone at a time.
+    pub zone: Option<String>,
+    /// Never remove or wipe this node.
+    pub protect: Option<bool>,
+    /// Leave this node untouched, without failing the run.
+    pub skip: Option<bool>,
+    pub labels: Option<BTreeMap<String, Scalar>>,
+    /// Each as KEY=VALUE:EFFECT or KEY:EFFECT.
+    pub taints: Option<Vec<String>>,
+    pub ssh: Option<Ssh>,
+    /// Any K3s setting that clusterplan does not own.
+    pub k3s: Option<BTreeMap<String, Setting>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Scalar {
+    Text(String),
+    Integer(i64),
+    Boolean(bool),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Setting {
+    Text(String),
+    Integer(i64),
+    Boolean(bool),
+    // Before `Secret`, because serde would read a list of one as that struct.
+    List(Vec<Entry>),
+    Secret(Secret),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Entry {
+    Text(String),
+    Secret(Secret),
+}
+
+/// Where a secret is kept. Give exactly one key.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Secret {
+    /// An environment variable.
+    pub env: Option<String>,
+    /// A file.
+    pub file: Option<String>,
+    /// A program and its arguments; the secret is what it prints.
+    pub command: Option<Vec<String>>,
+}
+
+/// What is not set here comes from ssh_config.
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Ssh {
+    pub user: Option<String>,
+    pub port: Option<i64>,
+    /// A private key file.
+    pub key: Option<String>,
+    /// An ssh_config file to use instead of ~/.ssh/config.
+    pub config: Option<String>,
+    /// A known_hosts file to use instead of ~/.ssh/known_hosts.
+    pub known_hosts: Option<String>,
+    /// Trust and record the key of a host that known_hosts lacks. A changed key is still refused.
+    pub accept_new_host_keys: Option<bool>,
+    /// The private key's passphrase.
+    pub passphrase: Option<Secret>,
+    pub sudo_password: Option<Secret>,
+}

@@ -1,0 +1,117 @@
+//! Finds every unknown key and wrong type in one pass, where serde would stop at the first.
+
+use std::sync::LazyLock;
+
+use schemars::generate::SchemaSettings;
+use serde_json::Value as Schema;
+
+use super::File;
+use super::tree::{Item, Value};
+use crate::problem::Problems;
+use crate::words;
+
+static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
+    let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+    settings.into_generator().into_root_schema_for::<File>().to_value()
+});
+
+/// Keys of features that this release lacks. They deserve better than a guess at a typo.
+const UNSUPPORTED: [&str; 5] = ["lima", "count", "zones", "stacks", "charts"];
+
+/// Reports what does not fit the schema, and marks it as rejected.
+pub fn check(file: &mut Item, problems: &mut Problems) {
+    visit(file, &SCHEMA, "", problems);
+}
+
+fn visit(item: &mut Item, schema: &Schema, path: &str, problems: &mut Problems) {
+    let (json_type, found) = match item.value {
+        Value::Text(_) => ("string", "a string"),
+        Value::Integer(_) => ("integer", "a whole number"),
+        Value::Boolean(_) => ("boolean", "true or false"),
+        Value::List(_) => ("array", "a list"),
+        Value::Table(_) => ("object", "a table"),
+        Value::Other(name) => ("", name),
+        Value::Rejected => return,
+    };
+    let choices = choices(schema);
+    let Some((_, schema)) = choices.iter().find(|(name, _)| *name == json_type) else {
+        let wanted: Vec<&str> = choices.iter().map(|(name, schema)| describe(name, schema)).collect();
+        let subject = if path.is_empty() { "the file".to_owned() } else { format!("`{path}`") };
+        problems.error(
+            item.at,
+            format!("{subject} has the wrong type: {found}"),
+            format!("write {}", wanted.join(", or ")),
+        );
+        item.value = Value::Rejected;
+        return;
+    };
+    match &mut item.value {
+        Value::List(list) => {
+            list.iter_mut().for_each(|element| visit(element, &schema["items"], &format!("{path}[]"), problems));
+            list.retain(|element| !matches!(element.value, Value::Rejected));
+        }
+        Value::Table(table) => {
+            let mut meant = Vec::new();
+            for (key, entry) in table.iter_mut() {
+                let inner = if path.is_empty() { key.clone() } else { format!("{path}.{key}") };
+                let open = Some(&schema["additionalProperties"]).filter(|schema| schema.is_object());
+                match schema["properties"].get(key).or(open) {
+                    Some(schema) => visit(entry, schema, &inner, problems),
+                    None => {
+                        entry.value = Value::Rejected;
+                        let nearest = report_unknown(entry, key, &inner, schema, problems);
+                        meant.extend(nearest.map(|key| (key.to_owned(), entry.clone())));
+                    }
+                }
+            }
+            for (key, rejected) in meant {
+                table.entry(key).or_insert(rejected);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Returns the key that was probably meant.
+fn report_unknown<'a>(
+    entry: &Item,
+    key: &str,
+    path: &str,
+    table: &'a Schema,
+    problems: &mut Problems,
+) -> Option<&'a str> {
+    if UNSUPPORTED.contains(&key) {
+        problems.error(entry.at, format!("`{path}` is not supported by this release"), "remove it");
+        return None;
+    }
+    let known = || table["properties"].as_object().into_iter().flatten().map(|(key, _)| key.as_str());
+    let nearest = words::nearest(key, known());
+    let hint = match nearest {
+        Some(nearest) => format!("did you mean `{nearest}`?"),
+        None => format!("the keys here are {}", words::list(known(), usize::MAX)),
+    };
+    problems.error(entry.at, format!("unknown key `{path}`"), hint);
+    nearest
+}
+
+/// Each JSON type that `schema` takes, with the schema for it.
+fn choices(schema: &Schema) -> Vec<(&str, &Schema)> {
+    if let Some(alternatives) = schema["anyOf"].as_array().or(schema["allOf"].as_array()) {
+        return alternatives.iter().flat_map(choices).collect();
+    }
+    let names = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
+    names.iter().filter_map(Schema::as_str).filter(|name| *name != "null").map(|name| (name, schema)).collect()
+}
+
+fn describe(json_type: &str, schema: &Schema) -> &'static str {
+    match json_type {
+        "string" => "a string in quotes",
+        "integer" => "a whole number",
+        "boolean" => "true or false, without quotes",
+        "array" => "a list in [brackets]",
+        _ if schema["properties"].get("env").is_some() => {
+            "where a secret is kept: { env = \"NAME\" }, { file = \"PATH\" } or { command = [...] }"
+        }
+        _ => "a table",
+    }
+}

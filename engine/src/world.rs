@@ -1,0 +1,75 @@
+//! What the engine needs from outside. The providers and the store implement it.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use tokio_util::sync::CancellationToken;
+
+use crate::names::{HostKey, KubeName, OperationId};
+use crate::observed::{ClusterView, Health, Machine, Observed, Revision, Seen, Workloads};
+use crate::operation::Operation;
+use crate::reach::Reach;
+
+/// Real machines, or the simulator.
+#[async_trait]
+pub trait World: Sync {
+    /// Looks at one machine, and changes nothing.
+    async fn probe(&self, reach: &Reach) -> Seen<Machine>;
+
+    /// Asks the cluster, through any of these servers. All of them have been probed.
+    async fn view(&self, servers: &[HostKey]) -> Seen<ClusterView>;
+
+    async fn workloads(&self, nodes: &[KubeName]) -> Result<BTreeMap<KubeName, Workloads>, Failure>;
+
+    async fn health(&self) -> Result<Health, Failure>;
+
+    /// Waits a moment for the cluster to recover. False if, after this many waits, it is time to give up.
+    async fn wait_for_recovery(&self, waits: u32) -> bool;
+
+    async fn run(&self, operation: &Operation, step: &Step<'_>) -> Result<(), Failure>;
+
+    async fn record_revision(&self, revision: &Revision) -> Result<(), Failure>;
+}
+
+/// A running operation's link to the person who watches.
+pub struct Step<'a> {
+    /// Says what the operation is doing or waiting for.
+    pub note: &'a (dyn Fn(String) + Sync),
+    /// Set when the user asks to stop. An operation ends early only where that is safe.
+    pub interrupt: &'a CancellationToken,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{cause}")]
+pub struct Failure {
+    /// What went wrong and, where it is known, what to do.
+    pub cause: String,
+    /// What the host printed. It may hold anything, so it goes to the terminal only.
+    pub remote_log: Option<String>,
+}
+
+impl Failure {
+    pub fn new(cause: impl Into<String>) -> Self {
+        Failure { cause: cause.into(), remote_log: None }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Outcome {
+    Done,
+    Failed(Failure),
+}
+
+/// The last observation and the journal. Losing it loses only history.
+pub trait Store: Sync {
+    fn last_observation(&self) -> Result<Option<Observed>, StoreError>;
+    fn save_observation(&self, observed: &Observed) -> Result<(), StoreError>;
+    fn begin_run(&self, command: &str, revision: Option<&Revision>) -> Result<(), StoreError>;
+    fn operation_started(&self, operation: &OperationId) -> Result<(), StoreError>;
+    fn operation_ended(&self, operation: &OperationId, outcome: &Outcome) -> Result<(), StoreError>;
+    fn end_run(&self, complete: bool) -> Result<(), StoreError>;
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct StoreError(pub String);
