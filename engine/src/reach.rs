@@ -10,7 +10,7 @@ use crate::names::HostKey;
 use crate::secret::SecretRef;
 
 /// An address, a DNS name or an ssh_config alias. It can never be read as an option or as shell.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Host(String);
 
@@ -57,7 +57,7 @@ impl TryFrom<String> for Host {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct User(String);
 
@@ -90,7 +90,7 @@ fn is_word(text: &str, punctuation: &str) -> bool {
 }
 
 /// The part of reaching a machine that is safe to keep in the cluster's record.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Destination {
     pub host: Host,
     pub user: Option<User>,
@@ -127,7 +127,7 @@ impl FromStr for Destination {
 }
 
 /// The operator's side of a login. Paths are relative to the cluster file's folder.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Credentials {
     pub key: Option<PathBuf>,
     pub config: Option<PathBuf>,

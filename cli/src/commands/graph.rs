@@ -1,0 +1,33 @@
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::plan::Comparison;
+use super::show::read_saved;
+use crate::error::Outcome;
+use crate::project::Project;
+use crate::render::graph::{self, Notation};
+use crate::{rollout, terminal};
+
+/// Print the plan's operations and what each waits for
+#[derive(clap::Args)]
+pub struct Graph {
+    /// A file from `plan --out`, instead of a new plan
+    #[arg(conflicts_with_all = ["against", "no_refresh"])]
+    saved_plan: Option<PathBuf>,
+    #[arg(long, value_enum, default_value = "dot", ignore_case = true)]
+    format: Notation,
+    #[command(flatten)]
+    comparison: Comparison,
+}
+
+impl Graph {
+    pub async fn run(self, project: &Project) -> Outcome {
+        let report = match &self.saved_plan {
+            Some(path) => read_saved(path)?.plan,
+            None => self.comparison.plan(project, None).await?,
+        };
+        terminal::print(&graph::render(&report, self.format))?;
+        rollout::fail_if_blocked(&report)?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

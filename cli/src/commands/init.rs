@@ -1,0 +1,29 @@
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use crate::error::{Error, Outcome};
+use crate::project::Project;
+use crate::terminal;
+
+/// Write a starter cluster file
+#[derive(clap::Args)]
+pub struct Init;
+
+impl Init {
+    pub fn run(self, project: &Project) -> Outcome {
+        let path = project.display(&project.file_name);
+        let write = || {
+            fs::create_dir_all(&project.folder.0)?;
+            File::create_new(&path)?.write_all(include_bytes!("starter.toml"))
+        };
+        write().map_err(|error| match error.kind() {
+            ErrorKind::AlreadyExists => {
+                Error::plain(format!("{} already exists; name another file with -f", path.display()))
+            }
+            _ => Error::plain(format!("cannot write {}: {error}", path.display())),
+        })?;
+        terminal::print(&format!("Wrote {}. Try it with `clusterplan apply --simulate`.\n", path.display()))?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

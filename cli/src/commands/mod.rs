@@ -1,0 +1,58 @@
+//! One file for each command.
+
+mod apply;
+mod completions;
+mod destroy;
+mod graph;
+mod init;
+mod kubeconfig;
+mod plan;
+mod schema;
+mod show;
+mod sim;
+mod tunnel;
+mod validate;
+
+use clap::Subcommand;
+
+use crate::Options;
+use crate::error::Outcome;
+use crate::project::Project;
+
+#[derive(Subcommand)]
+pub enum Command {
+    Init(init::Init),
+    Validate(validate::Validate),
+    Plan(plan::Plan),
+    Apply(apply::Apply),
+    Show(show::Show),
+    Graph(graph::Graph),
+    Destroy(destroy::Destroy),
+    Kubeconfig(kubeconfig::Kubeconfig),
+    Tunnel(tunnel::Tunnel),
+    #[command(subcommand)]
+    Sim(sim::Sim),
+    Schema(schema::Schema),
+    Completions(completions::Completions),
+}
+
+impl Command {
+    pub async fn run(self, mut options: Options) -> Outcome {
+        options.simulate |= matches!(self, Command::Sim(_));
+        let project = &Project::new(options);
+        match self {
+            Command::Init(command) => command.run(project),
+            Command::Validate(command) => command.run(project),
+            Command::Plan(command) => command.run(project).await,
+            Command::Apply(command) => command.run(project).await,
+            Command::Show(command) => command.run(),
+            Command::Graph(command) => command.run(project).await,
+            Command::Destroy(command) => command.run(project).await,
+            Command::Kubeconfig(command) => command.run(project).await,
+            Command::Tunnel(command) => command.run(project).await,
+            Command::Sim(command) => command.run(project),
+            Command::Schema(command) => command.run(),
+            Command::Completions(command) => command.run(),
+        }
+    }
+}

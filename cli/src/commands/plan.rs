@@ -1,0 +1,102 @@
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clusterplan_engine::converged::converged;
+use clusterplan_engine::plan::Goal;
+use clusterplan_engine::report::{Basis, Report};
+use clusterplan_engine::saved::SavedPlan;
+use clusterplan_engine::workflow::Proposal;
+use clusterplan_engine::world::Store;
+use clusterplan_providers::local::{self, Repository};
+
+use crate::error::{Error, Outcome};
+use crate::project::Project;
+use crate::render::Presentation;
+use crate::{rollout, terminal};
+
+/// Show what would change, and what that disrupts. Changes nothing on any machine
+#[derive(clap::Args)]
+pub struct Plan {
+    #[command(flatten)]
+    presentation: Presentation,
+    /// Save the plan, for `apply FILE` and `show FILE`
+    #[arg(long, value_name = "FILE", conflicts_with = "against")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    comparison: Comparison,
+    /// Exit with 2 if there are changes
+    #[arg(long)]
+    detailed_exitcode: bool,
+}
+
+/// What the cluster file is compared with, if not with the machines.
+#[derive(clap::Args)]
+pub struct Comparison {
+    /// Compare with the cluster file at a git revision. Needs no credential, state or network
+    #[arg(long, value_name = "REV")]
+    against: Option<String>,
+    /// Compare with the last stored observation
+    #[arg(long, conflicts_with = "against")]
+    no_refresh: bool,
+}
+
+impl Plan {
+    pub async fn run(self, project: &Project) -> Outcome {
+        let report = self.comparison.plan(project, self.out.as_deref()).await?;
+        self.presentation.print(&report)?;
+        rollout::fail_if_blocked(&report)?;
+        let has_changes = !report.operations.is_empty() || !report.drift.is_empty();
+        Ok(ExitCode::from(if self.detailed_exitcode && has_changes { 2 } else { 0 }))
+    }
+}
+
+impl Comparison {
+    pub async fn plan(&self, project: &Project, out: Option<&std::path::Path>) -> Result<Report, Error> {
+        if let Some(revision) = &self.against {
+            return against(project, revision);
+        }
+        let session = project.open(None)?;
+        let mut proposal = if self.no_refresh {
+            let observed = session.store.last_observation()?;
+            let observed =
+                observed.ok_or(Error::plain("no observation is stored yet; plan once without --no-refresh"))?;
+            Proposal::new(Goal::Converge, &session.desired, observed, Basis::Stored, project.simulate)?
+        } else {
+            Proposal::live(Goal::Converge, &session.desired, session.world(), &session.store, project.simulate).await?
+        };
+        if !proposal.report.operations.is_empty() && proposal.applied_revision().is_some() {
+            let (_, complaint) = rollout::checkout(project, &proposal);
+            proposal.report.warnings.extend(complaint);
+        }
+        if let Some(path) = out {
+            let salt = local::random_hex(16).map_err(Error::plain)?;
+            let (offline, _) = project.resolve_offline(&project.folder, &salt, "")?;
+            let bytes =
+                serde_json::to_vec(&SavedPlan::new(&proposal.present(), &offline, salt)).map_err(Error::plain)?;
+            local::write_private(path, &bytes)
+                .map_err(|error| Error::plain(format!("cannot write {}: {error}", path.display())))?;
+            terminal::tell(&format!("Saved the plan. Run it with `clusterplan apply {}`.", path.display()));
+        }
+        Ok(proposal.report)
+    }
+}
+
+fn against(project: &Project, revision: &str) -> Result<Report, Error> {
+    let repository = Repository::around(&project.folder.0)
+        .map_err(|cause| Error::plain(format!("--against needs a git repository: {cause}")))?;
+    let then = repository.at(revision).map_err(Error::plain)?;
+    let (new, _) = project.resolve_offline(&repository, "", "")?;
+    let old = then
+        .has(&project.file_name)
+        .then(|| project.resolve_offline(&then, "", &format!("{revision}:")))
+        .transpose()?;
+    let observed = converged(old.as_ref().map(|(old, _)| old), &new);
+    let mut report = Proposal::new(Goal::Converge, &new, observed, Basis::Files, project.simulate)?.report;
+    if report.nodes.iter().any(|node| node.change == clusterplan_engine::report::Change::Replace) {
+        report.warnings.push(
+            "a new `host` is taken for a new machine; if it is the same one, the real plan only notes its address"
+                .into(),
+        );
+    }
+    Ok(report)
+}

@@ -1,0 +1,32 @@
+use std::process::ExitCode;
+
+use clusterplan_engine::report::Report;
+use clusterplan_engine::spec;
+
+use crate::error::Outcome;
+use crate::terminal;
+
+/// Print a JSON Schema, for editors or policy tools
+#[derive(clap::Args)]
+pub struct Schema {
+    #[arg(value_enum, default_value = "cluster", ignore_case = true)]
+    of: Subject,
+}
+
+#[derive(Clone, clap::ValueEnum)]
+enum Subject {
+    /// The cluster file
+    Cluster,
+    /// The output of `plan --format json`
+    Plan,
+}
+
+impl Schema {
+    pub fn run(self) -> Outcome {
+        terminal::print_json(&match self.of {
+            Subject::Cluster => spec::schema(),
+            Subject::Plan => Report::schema(),
+        })?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,108 @@
+use std::process::ExitCode;
+
+use clusterplan_engine::names::{NodeName, OperationId};
+use clusterplan_engine::operation::Kind;
+use clusterplan_providers::sim::{Condition, Overview};
+
+use crate::error::{Error, Outcome};
+use crate::project::Project;
+use crate::terminal;
+
+/// Drive the simulator
+#[derive(clap::Subcommand)]
+pub enum Sim {
+    /// Change the state of a node's machine
+    Set {
+        node: NodeName,
+        #[arg(value_enum, ignore_case = true)]
+        condition: State,
+    },
+    /// Make an operation fail, until `sim set NODE healthy`
+    Fail {
+        /// As in `join-agent/w-1`
+        #[arg(value_parser = operation_id)]
+        operation_id: OperationId,
+    },
+    /// Show the simulated nodes and etcd members
+    Show {
+        #[arg(long)]
+        json: bool,
+    },
+    /// Forget all that was simulated
+    Reset,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum State {
+    Unreachable,
+    Stopped,
+    Wiped,
+    Healthy,
+}
+
+fn operation_id(text: &str) -> Result<OperationId, &'static str> {
+    let is_valid = text
+        .split_once('/')
+        .is_some_and(|(kind, node)| !node.is_empty() && serde_json::from_value::<Kind>(kind.into()).is_ok());
+    is_valid.then(|| OperationId::new(text)).ok_or("write KIND/NODE, as `plan --format json` lists them")
+}
+
+impl Sim {
+    pub fn run(self, project: &Project) -> Outcome {
+        if let Sim::Reset = self {
+            project.reset_simulator()?;
+            terminal::print("The simulated machines are reset.\n")?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let session = project.open((!matches!(self, Sim::Show { .. })).then_some("sim"))?;
+        let simulator = session.simulator().ok_or(Error::plain("`sim` works only on the simulator"))?;
+        let (cluster, nodes) = (&session.desired.cluster.name, &session.desired.nodes);
+        let said = match self {
+            Sim::Set { node, condition } => {
+                let present =
+                    simulator.model().host_of(cluster, &node).or(nodes.get(&node).map(|node| node.host.clone()));
+                let host = present.ok_or(Error::plain(format!(
+                    "neither the cluster file nor the simulated cluster has a node {node}"
+                )))?;
+                let (condition, word) = match condition {
+                    State::Unreachable => (Condition::Unreachable, "unreachable"),
+                    State::Stopped => (Condition::Stopped, "stopped"),
+                    State::Wiped => (Condition::Wiped, "wiped"),
+                    State::Healthy => (Condition::Healthy, "healthy"),
+                };
+                simulator.model().set(&node, &host, condition);
+                session.save_world()?;
+                format!("The simulated machine of {node}, at {host}, is {word}.\n")
+            }
+            Sim::Fail { operation_id } => {
+                simulator.model().fail(operation_id.clone());
+                session.save_world()?;
+                format!("The simulated {operation_id} will fail.\n")
+            }
+            Sim::Show { json } => {
+                let overview = simulator.model().overview(cluster, nodes.keys());
+                if json {
+                    serde_json::to_string_pretty(&overview).map_err(Error::plain)? + "\n"
+                } else {
+                    table(&overview)
+                }
+            }
+            Sim::Reset => String::new(),
+        };
+        terminal::print(&said)?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn table(overview: &Overview) -> String {
+    let width = overview.nodes.keys().map(|name| name.as_str().len()).max().unwrap_or(0);
+    let rows = overview.nodes.iter().map(|(name, node)| match node.version.filter(|_| node.installed) {
+        Some(version) => format!(
+            "  {name:width$}  {:7}  {version}  restarts: {}\n",
+            if node.running { "running" } else { "down" },
+            node.restarts
+        ),
+        None => format!("  {name:width$}  not installed\n"),
+    });
+    format!("Simulated nodes\n{}etcd members: {}\n", rows.collect::<String>(), overview.etcd_members.join(", "))
+}

@@ -1,0 +1,62 @@
+//! The one place where an error becomes a message and an exit code.
+
+use std::fmt::Display;
+use std::process::ExitCode;
+
+use clusterplan_engine::words::printable;
+use clusterplan_engine::workflow;
+use clusterplan_engine::world::{Failure, StoreError};
+
+use crate::render::style::RED;
+use crate::terminal;
+
+pub enum Error {
+    Message {
+        summary: String,
+        details: Vec<String>,
+    },
+    /// Whoever was reading our output has left, and wants no message.
+    ClosedPipe,
+}
+
+pub type Outcome = Result<ExitCode, Error>;
+
+impl Error {
+    pub fn plain(summary: impl Display) -> Self {
+        Self::with_details(summary, Vec::new())
+    }
+
+    pub fn with_details(summary: impl Display, details: Vec<String>) -> Self {
+        Error::Message { summary: summary.to_string(), details }
+    }
+
+    pub fn report(self) -> ExitCode {
+        const MOST_DETAILS: usize = 20;
+        if let Error::Message { summary, details } = self {
+            terminal::tell(&format!("{RED}Error:{RED:#} {}", printable(&summary)));
+            details.iter().take(MOST_DETAILS).for_each(|detail| terminal::tell(&format!("  {}", printable(detail))));
+            if details.len() > MOST_DETAILS {
+                terminal::tell(&format!("  and {} more", details.len() - MOST_DETAILS));
+            }
+        }
+        ExitCode::FAILURE
+    }
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        Error::plain(error)
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Error::plain(failure)
+    }
+}
+
+impl From<workflow::Error> for Error {
+    fn from(error: workflow::Error) -> Self {
+        Error::plain(error)
+    }
+}

@@ -1,0 +1,208 @@
+//! A cluster file, the local files that belong to it, and the world that it is applied to.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use clusterplan_engine::desired::Desired;
+use clusterplan_engine::problem::Problems;
+use clusterplan_engine::resolve::resolve;
+use clusterplan_engine::secret::FingerprintKey;
+use clusterplan_engine::spec::Source;
+use clusterplan_engine::words;
+use clusterplan_engine::world::{Store, World};
+use clusterplan_providers::k3s::{K3s, LiveCluster};
+use clusterplan_providers::local::{self, Folder, Secrets};
+use clusterplan_providers::sim::{Model, Simulator};
+use clusterplan_state::{Database, Lock};
+
+use crate::error::Error;
+use crate::terminal::{self, Terminal};
+use crate::{Options, render};
+
+pub struct Project {
+    pub folder: Folder,
+    pub file_name: PathBuf,
+    pub simulate: bool,
+    state: Option<PathBuf>,
+}
+
+/// A resolved cluster file, with its world and its store.
+pub struct Session {
+    pub desired: Arc<Desired>,
+    pub store: Database,
+    machines: Machines,
+    _lock: Option<Lock>,
+}
+
+enum Machines {
+    Real(Box<LiveCluster>),
+    Simulated(Simulator, PathBuf),
+}
+
+fn cannot(doing: &str, path: &Path, error: impl std::fmt::Display) -> Error {
+    Error::plain(format!("cannot {doing} {}: {error}", path.display()))
+}
+
+impl Project {
+    pub fn new(options: Options) -> Self {
+        let file = local::expand_home(&options.file);
+        let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        Project {
+            folder: Folder(folder.to_owned()),
+            file_name: file.file_name().unwrap_or_default().into(),
+            simulate: options.simulate,
+            state: options.state.as_deref().map(local::expand_home),
+        }
+    }
+
+    /// A file of this folder, as the user would name it.
+    pub fn display(&self, path: &Path) -> PathBuf {
+        if self.folder.0 == Path::new(".") { path.to_owned() } else { self.folder.0.join(path) }
+    }
+
+    /// Prints the problems if any is an error. `origin` says where the files came from, if not from the folder.
+    fn resolve(&self, source: &dyn Source, k3s: &K3s, origin: &str) -> Result<(Desired, Problems), Error> {
+        match resolve(source, &self.file_name, k3s) {
+            (Some(desired), problems) => Ok((desired, problems)),
+            (None, problems) => {
+                terminal::tell(&render::problems::render(&problems, |path| {
+                    format!("{origin}{}", self.display(path).display())
+                }));
+                Err(Error::plain(format!(
+                    "{origin}{} has {}",
+                    self.display(&self.file_name).display(),
+                    words::count(problems.errors(), "error")
+                )))
+            }
+        }
+    }
+
+    /// Resolves without fetching any secret. `key` matters only if fingerprints are kept.
+    pub fn resolve_offline(&self, source: &dyn Source, key: &str, origin: &str) -> Result<(Desired, Problems), Error> {
+        self.resolve(source, &K3s::new(Arc::new(Secrets::offline()), FingerprintKey::new(key.as_bytes())), origin)
+    }
+
+    /// With `--state X` the other local files are `X.NAME`; otherwise they are under `.clusterplan/`.
+    fn local(&self, name: &str) -> PathBuf {
+        self.state
+            .as_ref()
+            .map_or(self.folder.0.join(".clusterplan").join(name), |state| state.with_added_extension(name))
+    }
+
+    fn prepare_folder(&self) -> Result<(), Error> {
+        let ignore = self.local(".gitignore");
+        let folder = ignore.parent().unwrap_or(Path::new(""));
+        fs::create_dir_all(folder).map_err(|error| cannot("create", folder, error))?;
+        if self.state.is_none() && !ignore.exists() {
+            fs::write(&ignore, "*\n").map_err(|error| cannot("write", &ignore, error))?;
+        }
+        Ok(())
+    }
+
+    fn real_state(&self, desired: &Desired) -> PathBuf {
+        self.state.clone().unwrap_or_else(|| self.local(&format!("{}.db", desired.cluster.name)))
+    }
+
+    fn simulator_files(&self) -> [PathBuf; 2] {
+        ["simulator.json", "simulator.sqlite"].map(|name| self.local(name))
+    }
+
+    /// `changing` names a command that must be the only one to change this cluster from here.
+    pub fn open(&self, changing: Option<&str>) -> Result<Session, Error> {
+        let key_file = self.local("fingerprint.key");
+        if !key_file.exists() {
+            // A mistyped -f should leave no folder behind.
+            self.resolve_offline(&self.folder, "", "")?;
+        }
+        self.prepare_folder()?;
+        let key = local::fingerprint_key(&key_file).map_err(|error| cannot("use", &key_file, error))?;
+        let secrets = if self.simulate { Secrets::offline() } else { Secrets::live(self.folder.clone()) };
+        let k3s = K3s::new(Arc::new(secrets), key);
+        let desired = Arc::new(self.resolve(&self.folder, &k3s, "")?.0);
+
+        let [model_file, simulated_state] = self.simulator_files();
+        let state = if self.simulate { simulated_state } else { self.real_state(&desired) };
+        let lock = changing.map(|command| Lock::take(&state.with_added_extension("lock"), command)).transpose()?;
+        let store = Database::open(&state, &desired.cluster.name)?;
+        let machines = match self.simulate {
+            true => Machines::Simulated(
+                Simulator::new(self.model(&model_file, &desired)?, Arc::clone(&desired)),
+                model_file,
+            ),
+            false => {
+                let cluster = LiveCluster::new(
+                    k3s,
+                    Arc::clone(&desired),
+                    self.folder.clone(),
+                    &self.local("cache"),
+                    Arc::new(Terminal),
+                )?;
+                Machines::Real(Box::new(cluster))
+            }
+        };
+        Ok(Session { desired, store, machines, _lock: lock })
+    }
+
+    fn model(&self, file: &Path, desired: &Desired) -> Result<Model, Error> {
+        let real_state = self.real_state(desired);
+        match fs::read(file) {
+            Ok(bytes) => serde_json::from_slice(&bytes)
+                .map_err(|error| cannot("read", file, format!("{error}; run `clusterplan sim reset`"))),
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(cannot("read", file, error)),
+            Err(_) if !real_state.exists() => Ok(Model::default()),
+            Err(_) => {
+                let observed = Database::open(&real_state, &desired.cluster.name)?.last_observation()?;
+                Ok(observed.map(|observed| Model::from_observation(&observed, desired)).unwrap_or_default())
+            }
+        }
+    }
+
+    pub fn reset_simulator(&self) -> Result<(), Error> {
+        let [model, state] = self.simulator_files();
+        if !state.exists() && !model.exists() {
+            return Ok(());
+        }
+        let _lock = Lock::take(&state.with_added_extension("lock"), "sim reset")?;
+        for path in [model, state.with_extension("sqlite-wal"), state.with_extension("sqlite-shm"), state]
+            .iter()
+            .filter(|path| path.exists())
+        {
+            fs::remove_file(path).map_err(|error| cannot("remove", path, error))?;
+        }
+        Ok(())
+    }
+}
+
+impl Session {
+    pub fn world(&self) -> &dyn World {
+        match &self.machines {
+            Machines::Real(cluster) => cluster.as_ref(),
+            Machines::Simulated(simulator, _) => simulator,
+        }
+    }
+
+    pub fn simulator(&self) -> Option<&Simulator> {
+        match &self.machines {
+            Machines::Real(_) => None,
+            Machines::Simulated(simulator, _) => Some(simulator),
+        }
+    }
+
+    pub fn real_cluster(&self) -> Result<&LiveCluster, Error> {
+        match &self.machines {
+            Machines::Real(cluster) => Ok(cluster),
+            Machines::Simulated(..) => {
+                Err(Error::plain("a simulated cluster has no API to connect to; leave out --simulate"))
+            }
+        }
+    }
+
+    /// Keeps the simulated world for the next command. The real one keeps itself.
+    pub fn save_world(&self) -> Result<(), Error> {
+        let Machines::Simulated(simulator, file) = &self.machines else { return Ok(()) };
+        let bytes = serde_json::to_vec(&*simulator.model()).map_err(Error::plain)?;
+        local::write_private(file, &bytes).map_err(|error| cannot("write", file, error))
+    }
+}

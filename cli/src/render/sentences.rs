@@ -1,0 +1,84 @@
+//! What text and Markdown both say about a plan.
+
+use std::collections::HashMap;
+
+use clusterplan_engine::report::{Basis, NodeChange, Report};
+use clusterplan_engine::words::{count, list};
+
+pub fn size(report: &Report) -> String {
+    let cluster = &report.cluster;
+    format!("{}, {}, {}", count(cluster.servers, "server"), count(cluster.agents, "agent"), cluster.version)
+}
+
+pub fn totals(report: &Report) -> String {
+    let summary = report.summary;
+    format!("{} to add, {} to change, {} to remove", summary.add, summary.change, summary.remove)
+}
+
+/// What a reader must know if the plan was not made from real machines, as they are.
+pub fn caveats(report: &Report) -> impl Iterator<Item = &'static str> {
+    let basis = match report.basis {
+        Basis::Machines => None,
+        Basis::Stored => Some("This plan is from the last stored observation; the machines may have changed since."),
+        Basis::Files => {
+            Some("This plan compares files, not machines: it takes the older file as applied, and cannot see drift.")
+        }
+    };
+    report.simulated.then_some("This plan is simulated: no machine was contacted.").into_iter().chain(basis)
+}
+
+pub fn availability(report: &Report) -> String {
+    let impact = report.impact;
+    match impact.least_margin {
+        Some(margin) if impact.api_outage => {
+            format!("API goes down for a moment ({} of {} servers at the least)", margin.servers_up, margin.servers)
+        }
+        None if impact.api_outage => "API goes down for good".into(),
+        Some(margin) => format!(
+            "API stays up ({} of {} servers at the least, {} to spare)",
+            margin.servers_up, margin.servers, margin.spare
+        ),
+        None => "No working server is disrupted".into(),
+    }
+}
+
+pub fn impact(report: &Report) -> String {
+    let impact = report.impact;
+    let mut sentences = vec![availability(report)];
+    sentences.extend(
+        (impact.agents_out_at_once > 0)
+            .then(|| format!("At most {} out at once", count(impact.agents_out_at_once, "agent"))),
+    );
+    sentences.push(match impact.destroyed {
+        0 => "Nothing is wiped".into(),
+        1 => "1 node is wiped or abandoned".into(),
+        many => format!("{many} nodes are wiped or abandoned"),
+    });
+    sentences.join(". ") + "."
+}
+
+/// What happens to a node's pods and volumes, if that is known.
+pub fn losses(node: &NodeChange) -> Option<String> {
+    let evicts = node.evicted_pods.map(|pods| format!("evicts {}", count(pods, "pod")));
+    let volumes = &node.lost_volumes;
+    let loses =
+        (!volumes.is_empty()).then(|| format!("loses {}: {}", count(volumes.len(), "local volume"), list(volumes, 20)));
+    evicts.into_iter().chain(loses).reduce(|first, second| format!("{first}; {second}"))
+}
+
+/// Groups in the order in which each first appears.
+pub fn group_by<T, K: std::hash::Hash + Eq>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<Vec<T>> {
+    let mut places = HashMap::new();
+    let mut groups: Vec<Vec<T>> = Vec::new();
+    for item in items {
+        let place = *places.entry(key(&item)).or_insert(groups.len());
+        groups.resize_with(groups.len().max(place + 1), Vec::new);
+        groups[place].push(item);
+    }
+    groups
+}
+
+/// Nodes to which the same thing happens.
+pub fn alike(nodes: &[NodeChange]) -> Vec<Vec<&NodeChange>> {
+    group_by(nodes, |&node| (node.change, node.role, &node.steps, &node.diffs))
+}

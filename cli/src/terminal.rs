@@ -1,0 +1,52 @@
+//! Results go to standard output; progress, questions and errors to standard error.
+
+use std::io::{ErrorKind, IsTerminal, Write};
+
+use clusterplan_engine::words::printable;
+use clusterplan_providers::Prompter;
+
+use crate::error::Error;
+
+/// Colours are dropped where they are not wanted.
+pub fn print(text: &str) -> Result<(), Error> {
+    let mut stdout = anstream::stdout().lock();
+    stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).map_err(|error| match error.kind() {
+        ErrorKind::BrokenPipe => Error::ClosedPipe,
+        _ => Error::plain(format!("cannot write the output: {error}")),
+    })
+}
+
+pub fn print_json(value: &impl serde::Serialize) -> Result<(), Error> {
+    print(&(serde_json::to_string_pretty(value).map_err(Error::plain)? + "\n"))
+}
+
+/// A line that cannot be written is dropped: that must never stop an apply halfway.
+pub fn tell(line: &str) {
+    drop(anstream::stderr().write_all(format!("{line}\n").as_bytes()));
+}
+
+pub struct Terminal;
+
+impl Terminal {
+    pub fn is_attended() -> bool {
+        std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
+    }
+}
+
+impl Prompter for Terminal {
+    fn confirm(&self, question: &str) -> Option<bool> {
+        Self::is_attended().then_some(())?;
+        write!(std::io::stderr(), "{} Type yes to go on: ", printable(question)).ok()?;
+        Some(
+            std::io::stdin()
+                .lines()
+                .next()
+                .and_then(Result::ok)
+                .is_some_and(|answer| answer.trim().eq_ignore_ascii_case("yes")),
+        )
+    }
+
+    fn secret(&self, question: &str) -> Option<String> {
+        Self::is_attended().then(|| rpassword::prompt_password(format!("{} ", printable(question))).ok())?
+    }
+}

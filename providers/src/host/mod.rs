@@ -1,0 +1,13 @@
+//! A Linux host, apart from what runs on it: its identity, marker, packages and firewall.
+
+pub mod firewall;
+pub mod marker;
+mod report;
+mod script;
+
+pub use self::report::Report;
+pub use self::script::Script;
+
+/// Prints what [`Report`] reads about any host.
+pub const FACTS: &str = include_str!("scripts/facts.sh");
+pub const INSTALL_PACKAGES: &str = include_str!("scripts/install-packages.sh");

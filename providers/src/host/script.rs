@@ -1,0 +1,89 @@
+//! Builds a shell script from fixed text and quoted variables. Nothing is ever spliced into code.
+
+use std::path::Path;
+use std::time::Duration;
+
+use clusterplan_engine::world::Failure;
+
+use crate::ssh::{Input, Link};
+
+const COMMON: &str = include_str!("scripts/common.sh");
+/// Starts the line on which a script says, in words of our own, why it failed.
+const CAUSE: &str = "clusterplan: ";
+
+pub struct Script {
+    variables: String,
+    code: String,
+    time_limit: Duration,
+}
+
+impl Script {
+    pub fn new(time_limit: Duration) -> Self {
+        Script { variables: String::new(), code: COMMON.to_owned(), time_limit }
+    }
+
+    pub fn set(mut self, name: &'static str, value: impl AsRef<str>) -> Self {
+        // No shell variable can hold a NUL, and no file that we write has one.
+        let value = value.as_ref().replace('\0', "");
+        self.variables += &format!("{name}={}\n", shlex::try_quote(&value).unwrap_or_default());
+        self
+    }
+
+    pub fn then(mut self, code: &'static str) -> Self {
+        self.code += code;
+        self.code.push('\n');
+        self
+    }
+
+    pub fn text(&self) -> String {
+        format!("{}{}", self.variables, self.code)
+    }
+
+    pub async fn run(self, link: &Link) -> Result<String, Failure> {
+        self.run_with(link, None).await
+    }
+
+    /// Returns what the script printed.
+    pub async fn run_with(self, link: &Link, upload: Option<&Path>) -> Result<String, Failure> {
+        let output = link.run_as_root(Input { script: &self.text(), upload, time_limit: self.time_limit }).await?;
+        if output.status == 0 {
+            return Ok(output.stdout);
+        }
+        let mut log: Vec<&str> = output.stderr.lines().collect();
+        let cause = match log.last().and_then(|line| line.strip_prefix(CAUSE)) {
+            Some(cause) => log.pop().and(Some(cause.to_owned())),
+            None if output.stderr.contains("No space left on device") => {
+                Some("the host's disk is full; free some space, and apply again".into())
+            }
+            None => None,
+        };
+        let tail = &log[log.len().saturating_sub(30)..];
+        Err(Failure {
+            cause: cause.unwrap_or(format!("a command on the host failed with status {}", output.status)),
+            remote_log: (!tail.is_empty()).then(|| tail.join("\n")),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::process::{Command, Stdio};
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 100, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_value_arrives_in_a_real_shell_as_text(value in r#"([ -~\n\t\x1bé]|\$\(id\)|`id`|'|"|\\|\$1){0,40}"#) {
+            let script = Script::new(Duration::ZERO).set("value", &value).then(r#"printf %s "$value""#);
+            let mut shell = Command::new("sh").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+            shell.stdin.take().unwrap().write_all(script.text().as_bytes()).unwrap();
+            prop_assert_eq!(String::from_utf8(shell.wait_with_output().unwrap().stdout).unwrap(), value);
+        }
+    }
+}

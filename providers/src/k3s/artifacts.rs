@@ -1,0 +1,193 @@
+//! Fetches a release's files once, and checks each against its SHA-256.
+
+use std::collections::HashMap;
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use clusterplan_engine::desired::{self, Origin};
+use clusterplan_engine::version::Version;
+use clusterplan_engine::world::Failure;
+use ring::digest;
+use tokio::sync::OnceCell;
+use url::Url;
+
+use crate::local::{Folder, read_bounded};
+
+const UPSTREAM: &str = "https://github.com/k3s-io/k3s/releases/download";
+const LARGEST_ASSET: u64 = 4 << 30;
+const LARGEST_SUMS: usize = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Architecture {
+    name: &'static str,
+    binary: &'static str,
+}
+
+impl Architecture {
+    /// From what `uname -m` prints.
+    pub fn of(machine: &str) -> Option<Self> {
+        let (name, binary) = match machine {
+            "x86_64" | "amd64" => ("amd64", "k3s"),
+            "aarch64" | "arm64" => ("arm64", "k3s-arm64"),
+            "s390x" => ("s390x", "k3s-s390x"),
+            other if other.starts_with("arm") => ("arm", "k3s-armhf"),
+            _ => return None,
+        };
+        Some(Architecture { name, binary })
+    }
+}
+
+#[derive(Clone)]
+pub struct Asset {
+    /// Its name on the host.
+    pub name: String,
+    pub path: PathBuf,
+    pub sha256: String,
+}
+
+type Fetched = Arc<OnceCell<Result<Vec<Asset>, Failure>>>;
+
+pub struct Artifacts {
+    version: Version,
+    settings: desired::Artifacts,
+    folder: Folder,
+    cache: PathBuf,
+    fetched: std::sync::Mutex<HashMap<Architecture, Fetched>>,
+}
+
+impl Artifacts {
+    pub fn new(version: Version, settings: desired::Artifacts, folder: Folder, cache: &Path) -> Self {
+        Artifacts { version, settings, folder, cache: cache.join(version.to_string()), fetched: Default::default() }
+    }
+
+    /// What a host of this architecture needs, with the binary last.
+    pub async fn assets(&self, architecture: Architecture) -> Result<Vec<Asset>, Failure> {
+        let cell = Arc::clone(crate::lock(&self.fetched).entry(architecture).or_default());
+        cell.get_or_init(|| async { self.gather(architecture).await.map_err(Failure::new) }).await.clone()
+    }
+
+    async fn gather(&self, architecture: Architecture) -> Result<Vec<Asset>, String> {
+        let sums_name = format!("sha256sum-{}.txt", architecture.name);
+        let sums = read_bounded(&self.obtain(&sums_name, None).await?, LARGEST_SUMS)
+            .map_err(|error| format!("cannot read {sums_name}: {error}"))?;
+        let sums = String::from_utf8_lossy(&sums);
+        // Whole names are matched: `k3s` also begins the name of each image archive.
+        let sum_of = |name: &str| {
+            let mut lines = sums.lines().filter_map(|line| line.trim_start_matches('\u{feff}').split_once(' '));
+            lines.find(|(_, file)| file.trim().trim_start_matches('*') == name).map(|(sum, _)| sum.to_lowercase())
+        };
+
+        let archives =
+            ["tar.zst", "tar.gz", "tar"].map(|ending| format!("k3s-airgap-images-{}.{ending}", architecture.name));
+        let archive =
+            archives.iter().find(|name| self.local(name).map_or(sum_of(name).is_some(), |path| path.exists()));
+        let archive = match self.settings.images {
+            Some(true) => Some(archive.ok_or(format!("`images` is set, and the release has no {}", archives[0]))?),
+            Some(false) => None,
+            None => archive.filter(|name| self.local(name).is_some()),
+        };
+        let mut assets = Vec::new();
+        for (file, name) in
+            archive.map(|name| (name.as_str(), name.as_str())).into_iter().chain([(architecture.binary, "k3s")])
+        {
+            let sha256 = sum_of(file).ok_or(format!("{sums_name} does not list {file}; check [artifacts]"))?;
+            let path = self.obtain(file, Some(&sha256)).await?;
+            assets.push(Asset { name: name.to_owned(), path, sha256 });
+        }
+        Ok(assets)
+    }
+
+    /// The file's place, if releases come from a folder.
+    fn local(&self, name: &str) -> Option<PathBuf> {
+        let Origin::Folder(folder) = &self.settings.origin else { return None };
+        Some(self.folder.locate(folder).join(self.version.to_string()).join(name))
+    }
+
+    async fn obtain(&self, name: &str, sha256: Option<&str>) -> Result<PathBuf, String> {
+        let path = match self.local(name) {
+            Some(path) if !path.is_file() => {
+                return Err(format!("{} is missing; copy it there from the K3s release", path.display()));
+            }
+            Some(path) => path,
+            None => {
+                let path = self.cache.join(name);
+                if sha256.is_some() && digest_of(&path).await.ok().as_deref() == sha256 {
+                    return Ok(path);
+                }
+                self.download(name, &path).await?;
+                path
+            }
+        };
+        match sha256 {
+            Some(wanted)
+                if digest_of(&path).await.map_err(|error| format!("cannot read {}: {error}", path.display()))?
+                    != wanted =>
+            {
+                Err(format!(
+                    "{name} does not match its SHA-256, so it is damaged or not from {}; check [artifacts]",
+                    self.version
+                ))
+            }
+            _ => Ok(path),
+        }
+    }
+
+    async fn download(&self, name: &str, path: &Path) -> Result<(), String> {
+        let mut url: Url = match &self.settings.origin {
+            Origin::Mirror(url) => url.clone(),
+            _ => UPSTREAM.parse().map_err(|_| "the release URL is malformed")?,
+        };
+        url.set_path(&format!(
+            "{}/{}/{name}",
+            url.path().trim_end_matches('/'),
+            self.version.to_string().replace('+', "%2B")
+        ));
+        // The rest of the URL may hold a password.
+        let host = url.host_str().unwrap_or_default().to_owned();
+        let transfer = async {
+            drop(crate::tunnel::cryptography().install_default());
+            let client = reqwest::Client::builder()
+                .connect_timeout(Duration::from_secs(20))
+                .read_timeout(Duration::from_secs(60))
+                .build()?;
+            let mut response = client
+                .get(url)
+                .send()
+                .await
+                .and_then(reqwest::Response::error_for_status)
+                .map_err(reqwest::Error::without_url)?;
+            std::fs::create_dir_all(&self.cache)?;
+            let mut file = tempfile::NamedTempFile::new_in(&self.cache)?;
+            let mut size = 0;
+            while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
+                size += chunk.len() as u64;
+                if size > LARGEST_ASSET {
+                    return Err("it is larger than 4 GiB".into());
+                }
+                file.write_all(&chunk)?;
+            }
+            file.persist(path)?;
+            Ok::<(), Box<dyn std::error::Error + Send + Sync>>(())
+        };
+        transfer.await.map_err(|error| {
+            let cause = crate::explain(error.as_ref());
+            format!("cannot download {name} of {} from {host}: {cause}; check `version` and [artifacts]", self.version)
+        })
+    }
+}
+
+async fn digest_of(path: &Path) -> std::io::Result<String> {
+    let mut file = std::fs::File::open(path)?;
+    let hash = move || {
+        let (mut context, mut buffer) = (digest::Context::new(&digest::SHA256), vec![0; 1 << 20]);
+        loop {
+            match file.read(&mut buffer)? {
+                0 => return Ok(hex::encode(context.finish())),
+                length => context.update(&buffer[..length]),
+            }
+        }
+    };
+    tokio::task::spawn_blocking(hash).await?
+}

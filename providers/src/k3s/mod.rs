@@ -1,0 +1,97 @@
+//! The K3s distribution: its settings and files, and the operations that make a machine a node.
+
+mod artifacts;
+mod cluster;
+mod config;
+mod control_plane;
+mod keys;
+mod layout;
+mod mask;
+mod operations;
+mod probe;
+
+use std::sync::Arc;
+
+use clusterplan_engine::desired::{Cluster, Cni, Setting, Settings, Setup};
+use clusterplan_engine::firewall::{Opening, Port, Rule};
+use clusterplan_engine::names::{Identity, Role};
+use clusterplan_engine::resolve::{Distribution, SettingError};
+use clusterplan_engine::secret::FingerprintKey;
+
+pub use self::cluster::{Access, LiveCluster};
+use self::mask::Masker;
+use crate::local::Secrets;
+
+pub const API_PORT: u16 = 6443;
+
+pub struct K3s {
+    secrets: Arc<Secrets>,
+    masker: Masker,
+}
+
+impl K3s {
+    pub fn new(secrets: Arc<Secrets>, key: FingerprintKey) -> Self {
+        K3s { secrets, masker: Masker::new(key) }
+    }
+}
+
+impl Distribution for K3s {
+    fn check(&self, role: Role, settings: &Settings) -> Vec<SettingError> {
+        settings.iter().filter_map(|(key, setting)| keys::check(role, key, setting).err()).collect()
+    }
+
+    fn set_up(
+        &self,
+        cluster: &Cluster,
+        node: &Identity,
+        settings: &Settings,
+        of_server: &Settings,
+    ) -> Result<Setup, SettingError> {
+        let config = config::render(cluster, node, settings, &self.secrets)?;
+        Ok(Setup {
+            configuration: self.masker.desired(node.role, &config),
+            openings: openings(cluster, node.role, of_server),
+        })
+    }
+}
+
+/// The first text given for `key`.
+fn text_of<'a>(settings: &'a Settings, key: &str) -> Option<&'a str> {
+    match settings.get(key)? {
+        Setting::Text(text) => Some(text),
+        Setting::List(entries) => {
+            entries.iter().find_map(|entry| if let Setting::Text(text) = entry { Some(text.as_str()) } else { None })
+        }
+        _ => None,
+    }
+}
+
+fn openings(cluster: &Cluster, role: Role, of_server: &Settings) -> Vec<Opening> {
+    let network = &cluster.network;
+    let mut from_nodes = vec![Port::Tcp(10250)];
+    match (network.cni, text_of(of_server, "flannel-backend").unwrap_or("vxlan")) {
+        (Cni::Flannel, "vxlan") => from_nodes.push(Port::Udp(8472)),
+        (Cni::Flannel, "wireguard-native") => {
+            from_nodes.push(Port::Udp(if network.pod_cidr.addr().is_ipv4() { 51820 } else { 51821 }))
+        }
+        _ => {}
+    }
+    let shares_images = of_server.get("embedded-registry") == Some(&Setting::Boolean(true));
+    from_nodes.extend(shares_images.then_some(Port::Tcp(5001)));
+    from_nodes.extend((shares_images || role == Role::Server).then_some(Port::Tcp(API_PORT)));
+
+    let mut openings: Vec<Opening> =
+        [network.pod_cidr, network.service_cidr].map(|source| Opening::Fixed(Rule { port: None, source })).into();
+    let admit = |port, source: &ipnet::IpNet| Opening::Fixed(Rule { port: Some(port), source: *source });
+    for port in from_nodes {
+        match network.node_cidrs.as_slice() {
+            [] => openings.push(Opening::FromNodes(port)),
+            networks => openings.extend(networks.iter().map(|source| admit(port, source))),
+        }
+    }
+    if role == Role::Server {
+        openings.extend([2379, 2380].map(|port| Opening::FromServers(Port::Tcp(port))));
+        openings.extend(network.api_sources.iter().map(|source| admit(Port::Tcp(API_PORT), source)));
+    }
+    openings
+}

@@ -1,0 +1,141 @@
+//! Carries out one operation on a real K3s cluster.
+
+mod enter;
+mod leave;
+mod prepare;
+mod restart;
+mod wait;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use clusterplan_engine::desired::Node;
+use clusterplan_engine::names::Identity;
+use clusterplan_engine::observed::Record;
+use clusterplan_engine::operation::{Action, Operation, Target};
+use clusterplan_engine::world::{Failure, Step};
+
+use super::probe::Findings;
+use super::{LiveCluster, config, layout};
+use crate::host::Script;
+use crate::host::marker::Marker;
+use crate::ssh::Link;
+
+/// How long a service may take to say that it is ready.
+const START_TIME: Duration = Duration::from_secs(600);
+/// For any one script. It leaves room for a slow package mirror or a long upload.
+const SCRIPT_TIME: Duration = Duration::from_secs(3600);
+
+pub async fn run(cluster: &LiveCluster, operation: &Operation, step: &Step<'_>) -> Result<(), Failure> {
+    let node = || operation.node.as_ref().ok_or_else(|| Failure::new("the operation names no node"));
+    let host = operation
+        .node
+        .as_ref()
+        .zip(operation.target.as_ref())
+        .map(|(node, target)| Host::new(cluster, node, target, step))
+        .transpose()?;
+    let on_host = || host.as_ref().ok_or_else(|| Failure::new("the operation names no machine"));
+    let kubernetes = &cluster.kubernetes;
+    match &operation.action {
+        Action::InstallDeps { packages } => on_host()?.install(packages).await,
+        Action::OpenFirewall { rules } => on_host()?.change_firewall(rules, "claim; open_rules").await,
+        Action::CloseFirewall { rules } => on_host()?.change_firewall(rules, "guard; close_rules").await,
+        Action::StageBinary => on_host()?.stage().await,
+        Action::InitServer { record } => on_host()?.found(record).await,
+        Action::JoinServer { record } | Action::JoinAgent { record } => on_host()?.join(record).await,
+        Action::Start => on_host()?.start().await,
+        Action::Restart => on_host()?.restart().await,
+        Action::UpdateNode { record } => update(cluster, host.as_ref(), record).await,
+        Action::Drain { leaving } => {
+            kubernetes
+                .drain(&node()?.kube_name, *leaving, operation.repair, cluster.desired.rollout.drain_timeout, step)
+                .await
+        }
+        Action::Uncordon => kubernetes.uncordon(&node()?.kube_name).await,
+        Action::RemoveMember { member } => leave::remove_member(cluster, host.as_ref(), *member, step).await,
+        Action::DeleteNode { .. } => leave::delete_node(cluster, host.as_ref(), &node()?.kube_name, step).await,
+        Action::Uninstall => on_host()?.uninstall().await,
+        Action::DeleteRecord => kubernetes.delete_record(&node()?.name).await,
+        Action::Barrier => Ok(()),
+    }
+}
+
+/// The record is written last, so that it lists a label for as long as the Node may have it.
+async fn update(cluster: &LiveCluster, host: Option<&Host<'_>>, record: &Record) -> Result<(), Failure> {
+    if let Some(host) = host {
+        host.run(host.script().set("protect", record.protect.to_string()).then("guard; mark_protection")).await?;
+    }
+    let former = cluster.kubernetes.record(&record.identity.name).await?;
+    cluster.kubernetes.dress(record, former.as_ref()).await?;
+    cluster.kubernetes.write_record(record).await
+}
+
+/// The machine that an operation changes.
+struct Host<'a> {
+    cluster: &'a LiveCluster,
+    node: &'a Identity,
+    target: &'a Target,
+    step: &'a Step<'a>,
+    link: Arc<Link>,
+    findings: Findings,
+}
+
+impl<'a> Host<'a> {
+    fn new(
+        cluster: &'a LiveCluster,
+        node: &'a Identity,
+        target: &'a Target,
+        step: &'a Step<'a>,
+    ) -> Result<Self, Failure> {
+        let (link, findings) = cluster.visited(&target.host)?;
+        Ok(Host { cluster, node, target, step, link, findings })
+    }
+
+    fn declared(&self) -> Result<&'a Node, Failure> {
+        self.cluster
+            .desired
+            .nodes
+            .get(&self.node.name)
+            .ok_or_else(|| Failure::new("the node is not in the cluster file"))
+    }
+
+    fn note(&self, note: &str) {
+        (self.step.note)(note.to_owned());
+    }
+
+    /// A script that knows what the guard needs. Whatever follows must call `guard` or `claim` first.
+    fn script(&self) -> Script {
+        let cluster = &self.cluster.desired.cluster;
+        self.cluster
+            .script(&self.target.host, SCRIPT_TIME)
+            .set("machine", self.target.machine.as_str())
+            .set("cluster", cluster.name.as_str())
+            .set("node", self.node.name.as_str())
+            .set("prepared_marker", Marker::new(&cluster.name, &self.target.machine, None).text())
+            .set("service", layout::service(self.node.role))
+            .set("version", cluster.version.to_string())
+            .set("patience", START_TIME.as_secs().to_string())
+            .then(include_str!("../scripts/service.sh"))
+    }
+
+    fn script_with_uninstaller(&self) -> Script {
+        self.script()
+            .set("killall", include_str!("../scripts/killall.sh"))
+            .set("uninstall", include_str!("../scripts/uninstall.sh"))
+    }
+
+    fn script_with_files(&self) -> Result<Script, Failure> {
+        let config = config::render(
+            &self.cluster.desired.cluster,
+            self.node,
+            &self.declared()?.settings,
+            &self.cluster.k3s.secrets,
+        );
+        let config = config.map_err(|error| Failure::new(error.message))?;
+        Ok(self.script_with_uninstaller().set("config", config).set("unit", layout::unit(self.node.role)))
+    }
+
+    async fn run(&self, script: Script) -> Result<String, Failure> {
+        script.run(&self.link).await
+    }
+}

@@ -1,0 +1,75 @@
+//! Starting and restarting a node, and seeing it healthy again.
+
+use std::sync::Arc;
+
+use clusterplan_engine::names::Role;
+use clusterplan_engine::world::Failure;
+
+use super::{Host, leave, wait};
+use crate::host::{Report, Script};
+use crate::k3s::config::join_file;
+use crate::k3s::control_plane::url_at;
+
+impl Host<'_> {
+    pub async fn start(&self) -> Result<(), Failure> {
+        let script = self.with_join_target(self.script()).await;
+        let started = self.run(script.then("guard; repoint; start_service")).await?;
+        self.until_healthy(&started).await
+    }
+
+    pub async fn restart(&self) -> Result<(), Failure> {
+        if self.node.role == Role::Server {
+            // It saves an election, but the restart is safe without it.
+            drop(
+                leave::hand_over_leadership(self.cluster, |member| member.node.as_ref() == Some(&self.node.kube_name))
+                    .await,
+            );
+        }
+        let script = self.with_join_target(self.script_with_files()?).await;
+        let started = self.run(script.then("guard; repoint; write_files; stop_service; start_service")).await?;
+        self.until_healthy(&started).await?;
+        self.run(self.script_with_files()?.then("guard; mark_applied")).await.map(drop)
+    }
+
+    /// An agent remembers the other servers only while its `server` stays the same, so that is
+    /// changed only if its server has left, and only just before a start.
+    async fn with_join_target(&self, script: Script) -> Script {
+        let peer = self.healthy_peer().await.ok().flatten();
+        let servers = self.cluster.control_plane.servers();
+        script.set("join", peer.map(|(_, url)| join_file(Some(&url), std::iter::empty())).unwrap_or_default()).set(
+            "servers",
+            servers.iter().filter_map(|server| Some(url_at(server.address?) + "\n")).collect::<String>(),
+        )
+    }
+
+    /// `started` is what `start_service` printed.
+    pub(super) async fn until_healthy(&self, started: &str) -> Result<(), Failure> {
+        let (cluster, name) = (self.cluster, &self.node.kube_name);
+        if self.node.role == Role::Server {
+            cluster.inspect(&self.target.host, Arc::clone(&self.link)).await?;
+            cluster.enlist(&self.target.host)?;
+            let has_vote = || async {
+                let (members, _) = cluster.control_plane.members().await?;
+                Ok(members.iter().any(|it| it.node.as_ref() == Some(name) && it.healthy && it.voter).then_some(()))
+            };
+            wait::until(self.step, "etcd to count the server as a healthy voter", has_vote).await?;
+        }
+        let since: Option<jiff::Timestamp> = Report::parse(started).one("since").and_then(|time| time.parse().ok());
+        let is_ready = || async {
+            let (node, heartbeat) =
+                futures::try_join!(cluster.kubernetes_now.node(name), cluster.kubernetes_now.last_heartbeat(name))?;
+            let is_current = |node: &clusterplan_engine::observed::KubeNode| {
+                node.version.is_none_or(|it| it == cluster.desired.cluster.version)
+            };
+            Ok(node.filter(|node| node.ready && is_current(node) && heartbeat >= since).map(drop))
+        };
+        match wait::until(self.step, "the Node to be Ready", is_ready).await {
+            Err(mut failure) if !self.step.interrupt.is_cancelled() => {
+                let journal = self.script().then(r#"journalctl --unit "$service" --lines 25 --no-pager --output cat"#);
+                failure.remote_log = self.run(journal).await.ok();
+                Err(failure)
+            }
+            outcome => outcome,
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Makes an observation out of a host's report.
+
+use std::net::IpAddr;
+
+use clusterplan_engine::names::{ClusterId, MachineId, Role};
+use clusterplan_engine::observed::{Installation, Machine, Occupant, Service};
+use clusterplan_engine::words::printable;
+
+use super::artifacts::Architecture;
+use super::layout;
+use super::mask::{self, Masker};
+use crate::host::marker::{self, Marker, Membership};
+use crate::host::{Report, firewall};
+use crate::kubernetes::kubeconfig;
+use crate::tunnel::ClientIdentity;
+
+pub const SCRIPT: &str = include_str!("scripts/probe.sh");
+
+/// All that was learnt about a host. Only `machine` leaves this crate.
+#[derive(Clone)]
+pub struct Findings {
+    pub machine: Machine,
+    pub architecture: Option<Architecture>,
+    pub keys: Option<ServerKeys>,
+}
+
+/// A server's credentials. They stay in memory, and have no `Debug`.
+#[derive(Clone)]
+pub struct ServerKeys {
+    pub cluster_id: ClusterId,
+    pub admin: ClientIdentity,
+    pub etcd: ClientIdentity,
+    pub token: String,
+    pub agent_token: String,
+}
+
+pub fn read(text: &str, masker: &Masker) -> Result<Findings, String> {
+    let report = Report::parse(text);
+    let id = report
+        .one("end")
+        .and(report.one("machine"))
+        .filter(|id| id.len() == 32 && id.bytes().all(|b| b.is_ascii_hexdigit()));
+    let id = MachineId::new(id.ok_or("its report is incomplete; check that it has sha256sum, and try again")?);
+    let address: Option<IpAddr> = report.one("address").and_then(|line| line.split_once(' ')?.1.parse().ok());
+    let architecture = report.one("architecture").and_then(Architecture::of);
+    let texts = |key| report.all(key).iter().map(|text| printable(text)).collect::<Vec<_>>();
+
+    let mut machine = Machine {
+        occupant: occupant(&report, &id, masker),
+        missing_packages: texts("package"),
+        staged: report
+            .all("staged")
+            .iter()
+            .chain(report.all("binary"))
+            .filter_map(|version| version.parse().ok())
+            .collect(),
+        firewall: firewall::read(&report),
+        obstacles: texts("obstacle"),
+        foreign_files: texts("foreign"),
+        ..Machine::empty(id, address)
+    };
+    if address.is_none() {
+        machine.obstacles.push(
+            "it has no default route, or no address of the pod network's kind (IPv4 or IPv6) on that interface".into(),
+        );
+    }
+    if architecture.is_none() {
+        machine.obstacles.push(format!("K3s has no build for {}", texts("architecture").concat()));
+    }
+    let keys = match &machine.occupant {
+        Occupant::Node(installation) if installation.has_etcd_data => server_keys(&report, &installation.cluster_id),
+        _ => None,
+    };
+    Ok(Findings { machine, architecture, keys })
+}
+
+fn occupant(report: &Report<'_>, id: &MachineId, masker: &Masker) -> Occupant {
+    let stranger = |what| Occupant::Stranger { what };
+    match (report.file(marker::PATH).map(|text| Marker::parse(&text)), report.one("occupant")) {
+        (Some(Err(what)), _) => stranger(what),
+        (Some(Ok(marker)), _) if marker.machine != *id && marker.node.is_some() => stranger(format!(
+            "has the marker of another machine, so it is probably a clone; uninstall K3s from it or, \
+             if only its hardware changed, set \"machine\" in {} to {id}",
+            marker::PATH
+        )),
+        (Some(Ok(Marker { cluster, node: Some(membership), .. })), _) => {
+            Occupant::Node(Box::new(installation(report, cluster, membership, masker)))
+        }
+        (_, Some(sign)) => stranger(format!(
+            "has a K3s or another Kubernetes that clusterplan did not install ({}); uninstall that, or use another host",
+            printable(sign)
+        )),
+        (Some(Ok(marker)), None) => Occupant::Prepared(marker.cluster),
+        (None, None) => Occupant::Nobody,
+    }
+}
+
+fn installation(
+    report: &Report<'_>,
+    cluster: clusterplan_engine::names::ClusterName,
+    membership: Membership,
+    masker: &Masker,
+) -> Installation {
+    let role = membership.identity.role;
+    let unit = layout::unit_path(role);
+    let copy = |path: &str| report.file(&layout::applied_copy(path));
+    let is_intact = |path: &str| copy(path).is_none_or(|original| report.file(path) == Some(original));
+    let on_disk =
+        masker.documents(role, report.file(layout::CONFIG).as_deref(), report.file(&unit).as_deref(), is_intact);
+    // Until a node's first start has succeeded, what is on disk is all that it can have run with.
+    let applied = match copy(layout::CONFIG) {
+        Some(config) => masker.documents(role, Some(&config), copy(&unit).as_deref(), |_| true),
+        None => on_disk.clone(),
+    };
+    let has_property = |property| report.all("service").contains(&property);
+    Installation {
+        cluster,
+        cluster_id: membership.cluster_id,
+        identity: membership.identity,
+        phase: membership.phase,
+        protect: report.one(&format!("{}/protect", marker::FOLDER)) == Some("true"),
+        applied: mask::configuration(role, applied),
+        applied_version: report
+            .one(&layout::applied_copy("binary"))
+            .and_then(|line| line.split_once(' ')?.1.parse().ok()),
+        on_disk,
+        binary_version: report.one("binary").and_then(|version| version.parse().ok()),
+        service: match (has_property("ActiveState=active"), has_property("ActiveState=activating")) {
+            (true, _) => Service::Running,
+            (_, true) => Service::Starting,
+            _ => Service::Stopped,
+        },
+        starts_at_boot: has_property("UnitFileState=enabled"),
+        has_etcd_data: role == Role::Server && report.one("etcd-data").is_some(),
+    }
+}
+
+fn server_keys(report: &Report<'_>, cluster_id: &ClusterId) -> Option<ServerKeys> {
+    let file = |name| report.file(&format!("/var/lib/rancher/k3s/server/{name}"));
+    Some(ServerKeys {
+        cluster_id: cluster_id.clone(),
+        admin: kubeconfig::identity_in(&report.file("/etc/rancher/k3s/k3s.yaml")?)?,
+        etcd: ClientIdentity {
+            authority: file("tls/etcd/server-ca.crt")?.into(),
+            certificate: file("tls/etcd/client.crt")?.into(),
+            key: file("tls/etcd/client.key")?.into(),
+        },
+        token: file("token")?,
+        agent_token: file("agent-token")?,
+    })
+}

@@ -1,0 +1,19 @@
+# shellcheck shell=sh disable=SC2154
+# Founds or joins the cluster, or goes on where an earlier attempt stopped.
+claim
+changed=
+if grep -qF '"phase":"joined"' "$ours/marker.json" || [ -e "$data/server/db/etcd/tombstone" ]; then
+    # The cluster has forgotten this node. A server's old database holds snapshots, so it is kept.
+    stop_service
+    [ ! -d "$data/server/db" ] || mv "$data/server/db" "$data/server/db-left-$(date +%s)"
+fi
+put "$ours/marker.json" 600 "$entering_marker"
+# A database is encrypted with the token that it was started with.
+if ! systemctl is-active --quiet "$service" && [ ! -d "$data/server/db/etcd/member/wal" ]; then
+    [ "$founds" = true ] && [ -e "$applied/token" ] || keep "$etc/token" "$token"
+    [ -z "$agent_token" ] || { [ "$founds" = true ] && [ -e "$applied/agent-token" ]; } || keep "$etc/agent-token" "$agent_token"
+    keep "$join_file" "$first_join"
+fi
+write_files
+[ -z "$changed" ] || stop_service
+start_service

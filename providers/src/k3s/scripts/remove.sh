@@ -1,0 +1,14 @@
+# shellcheck shell=sh disable=SC2154
+# A host that is already clean passes the guard, and has nothing of ours.
+guard
+[ -e "$ours/marker.json" ] || exit 0
+stop_service
+rules=$(cat "$ours/firewall" 2>/dev/null) || true
+[ -z "$rules" ] || close_rules
+if grep -qF '"node":null' "$ours/marker.json"; then
+    rm -rf "${ours:?}"
+    exit 0
+fi
+put /usr/local/bin/k3s-killall.sh 755 "$killall"
+put "$ours/uninstall.sh" 700 "$uninstall"
+sh "$ours/uninstall.sh" >&2 </dev/null || fail "K3s could not be removed whole"

@@ -1,0 +1,16 @@
+# shellcheck shell=sh disable=SC2154
+# Receives one file of a release on standard input. The binary comes last, and completes the release.
+claim
+partial=$ours/releases/partial-$version
+mkdir -p "$partial"
+cat >"$partial/$name" || { rm -rf "$partial" && fail "cannot store $name; is the host's disk full?"; }
+sum=$(sha256sum <"$partial/$name")
+[ "${sum%% *}" = "$sha256" ] || { rm -f "$partial/$name" && fail "$name was damaged on its way to the host; apply again"; }
+sync "$partial/$name"
+if [ "$name" = k3s ]; then
+    chmod 755 "$partial/k3s"
+    found=$(version_of "$partial/k3s")
+    [ "$found" = "$version" ] || fail "the binary calls itself ${found:-nothing}, not $version; check [artifacts]"
+    rm -rf "${ours:?}/releases/$version"
+    mv "$partial" "$ours/releases/$version"
+fi

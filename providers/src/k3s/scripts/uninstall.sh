@@ -1,0 +1,37 @@
+#!/bin/sh
+# Removes K3s from this host with all its data, local volumes and etcd snapshots included.
+[ "$(id -u)" = 0 ] || exec sudo "$0" "$@"
+
+[ ! -x /usr/local/bin/k3s-killall.sh ] || /usr/local/bin/k3s-killall.sh
+for service in k3s k3s-agent; do
+    systemctl disable --quiet $service 2>/dev/null
+    systemctl reset-failed $service 2>/dev/null
+    rm -f /etc/systemd/system/$service.service /etc/systemd/system/$service.service.env
+    rm -rf /run/systemd/system/$service.service.d
+done
+systemctl daemon-reload
+
+# Empties a folder, which may be a disk of its own, but never a filesystem mounted further down.
+erase() {
+    [ -d "$1" ] || return 0
+    find "$1/" -mindepth 1 -xdev -depth -delete 2>/dev/null
+    rmdir "$1" 2>/dev/null
+}
+
+for folder in /var/lib/rancher/k3s /var/lib/kubelet /run/k3s /run/flannel /etc/rancher/k3s /etc/rancher/node; do
+    erase $folder
+done
+rmdir /var/lib/rancher /etc/rancher 2>/dev/null
+for tool in kubectl crictl ctr; do
+    [ "$(readlink /usr/local/bin/$tool)" != k3s ] || rm -f /usr/local/bin/$tool
+done
+rm -f /usr/local/bin/k3s /usr/local/bin/k3s-killall.sh /usr/local/bin/k3s-uninstall.sh /usr/local/bin/k3s-agent-uninstall.sh
+
+if [ -e /var/lib/rancher/k3s/server/db ] || [ -e /usr/local/bin/k3s ]; then
+    echo "Some of K3s's files could not be removed." >&2
+    exit 1
+fi
+# The marker goes last, so that an interrupted removal is taken up again. Firewall rules stay on record until they are closed.
+rm -rf /var/lib/clusterplan/applied /var/lib/clusterplan/releases /var/lib/clusterplan/protect /var/lib/clusterplan/firewalld-listing
+rm -f /var/lib/clusterplan/marker.json
+grep -qs . /var/lib/clusterplan/firewall || rm -rf /var/lib/clusterplan

@@ -1,0 +1,115 @@
+//! Empties a node through the eviction API, so that disruption budgets hold.
+
+use std::time::Duration;
+
+use clusterplan_engine::names::KubeName;
+use clusterplan_engine::words;
+use clusterplan_engine::world::{Failure, Step};
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::api::{Api, ListParams};
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::{Kubernetes, failure, list_all};
+
+pub(super) fn full_name(resource: &impl ResourceExt) -> String {
+    format!("{}/{}", resource.namespace().unwrap_or_default(), resource.name_any())
+}
+
+/// The kind of what would create the pod again.
+pub(super) fn controller(pod: &Pod) -> Option<&str> {
+    pod.owner_references().iter().find(|owner| owner.controller == Some(true)).map(|owner| owner.kind.as_str())
+}
+
+impl Kubernetes {
+    /// The pods that a drain concerns: not those that belong to the node itself, nor finished ones.
+    pub(super) async fn movable_pods(&self, node: Option<&KubeName>) -> Result<Vec<Pod>, Failure> {
+        let on_node = node.map(|node| format!(",spec.nodeName={node}")).unwrap_or_default();
+        let selector = ListParams::default().fields(&format!("status.phase!=Succeeded,status.phase!=Failed{on_node}"));
+        let mut pods =
+            list_all(&Api::<Pod>::all(self.client.clone()), selector).await.map_err(failure("list the pods"))?;
+        pods.retain(|pod| {
+            controller(pod) != Some("DaemonSet") && !pod.annotations().contains_key("kubernetes.io/config.mirror")
+        });
+        Ok(pods)
+    }
+
+    /// A pod without a controller is evicted only if the node is `leaving`; a restart does it no harm.
+    pub async fn drain(
+        &self,
+        name: &KubeName,
+        leaving: bool,
+        is_down: bool,
+        limit: Duration,
+        step: &Step<'_>,
+    ) -> Result<(), Failure> {
+        self.cordon(name).await?;
+        let deadline = Instant::now() + limit;
+        loop {
+            let mut pods = self.movable_pods(Some(name)).await?;
+            pods.retain(|pod| leaving || controller(pod).is_some());
+            let evictions: Vec<_> = pods.iter().map(|pod| self.evict(pod)).collect();
+            let waits: Vec<_> = futures::stream::iter(evictions).buffered(8).collect().await;
+            // With no kubelet to confirm it, an evicted pod never goes away.
+            if pods.is_empty() || is_down {
+                return Ok(());
+            }
+            let mut waits = waits.into_iter().collect::<Result<Vec<_>, _>>()?;
+            waits.sort_by_key(|wait| !wait.contains("budget"));
+            let waits = words::list(waits, 3);
+            if step.interrupt.is_cancelled() {
+                return Err(Failure::new(format!(
+                    "interrupted while waiting for {waits}; {name} stays cordoned until the next apply"
+                )));
+            }
+            if Instant::now() >= deadline {
+                return Err(Failure::new(format!(
+                    "timed out after {} s waiting for {waits}; make room for the pods or raise `rollout.drain_timeout`, and apply again",
+                    limit.as_secs()
+                )));
+            }
+            (step.note)(format!("waiting for {waits}"));
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    /// Says why the pod is still there.
+    async fn evict(&self, pod: &Pod) -> Result<String, Failure> {
+        let (name, namespace) = (pod.name_any(), pod.namespace().unwrap_or_default());
+        let stopping = Ok(format!("pod {} to stop", full_name(pod)));
+        if pod.metadata.deletion_timestamp.is_some() {
+            return stopping;
+        }
+        // The precondition spares a replacement of the same name, as a StatefulSet makes.
+        let eviction = json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": { "name": name, "namespace": namespace },
+            "deleteOptions": { "preconditions": { "uid": pod.uid() } },
+        });
+        let request = http::Request::post(format!("/api/v1/namespaces/{namespace}/pods/{name}/eviction"))
+            .header("content-type", "application/json")
+            .body(eviction.to_string().into_bytes())
+            .map_err(|error| Failure::new(error.to_string()))?;
+        match self.client.request_text(request).await {
+            Ok(_) => stopping,
+            Err(kube::Error::Api(status)) if status.code == 429 => {
+                let cause = status
+                    .details
+                    .iter()
+                    .flat_map(|details| &details.causes)
+                    .map(|cause| cause.message.as_str())
+                    .next();
+                Ok(format!("pod {} ({})", full_name(pod), cause.unwrap_or(&status.message)))
+            }
+            Err(kube::Error::Api(status))
+                if matches!(status.code, 404 | 409) || status.message.contains("being terminated") =>
+            {
+                stopping
+            }
+            Err(error) => Err(failure(&format!("evict pod {}", full_name(pod)))(error)),
+        }
+    }
+}

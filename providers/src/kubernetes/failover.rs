@@ -1,0 +1,81 @@
+//! A Kubernetes client that turns to the next server when one fails. Every request that we send is
+//! safe to repeat.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Request, Response, StatusCode};
+use http_body_util::{BodyExt, Full, Limited};
+use kube::client::Body;
+use tokio::time::Instant;
+
+use crate::tunnel::HttpClient;
+
+const ATTEMPT: Duration = Duration::from_secs(15);
+const LARGEST_REPLY: usize = 256 << 20;
+type Error = Box<dyn std::error::Error + Send + Sync>;
+
+pub trait Servers: Send + Sync + 'static {
+    /// Where the API listens, as each server sees it.
+    const URL: &str;
+
+    /// Best first.
+    fn clients(&self) -> Vec<(usize, HttpClient)>;
+
+    /// Tells that the client with this number failed.
+    fn demote(&self, number: usize);
+}
+
+/// Keeps trying all servers until `patience` is over.
+pub fn client<S: Servers>(servers: Arc<S>, patience: Duration) -> kube::Client {
+    let service = tower::service_fn(move |request: Request<Body>| send(Arc::clone(&servers), request, patience));
+    kube::Client::new(service, "default")
+}
+
+async fn send<S: Servers>(
+    servers: Arc<S>,
+    request: Request<Body>,
+    patience: Duration,
+) -> Result<Response<Full<Bytes>>, Error> {
+    let (mut head, body) = request.into_parts();
+    head.uri = format!("{}{}", S::URL, head.uri).parse()?;
+    let request = Request::from_parts(head, Full::new(body.collect_bytes().await?));
+    let deadline = Instant::now() + patience;
+    let mut cause = String::from("no server is known");
+    loop {
+        for (number, client) in servers.clients() {
+            cause = match tokio::time::timeout(ATTEMPT, attempt(&client, request.clone())).await {
+                Ok(Ok(response)) if !is_unwell(&response) => return Ok(response.map(Full::new)),
+                Ok(Ok(response)) => format!("the API answers {}", response.status()),
+                Ok(Err(error)) => crate::explain(error.source().unwrap_or(error.as_ref())),
+                Err(_) => "the API does not answer".into(),
+            };
+            tracing::debug!("{} {} failed: {cause}", request.method(), request.uri().path());
+            servers.demote(number);
+        }
+        if Instant::now() >= deadline {
+            return Err(cause.into());
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+}
+
+async fn attempt(client: &HttpClient, request: Request<Full<Bytes>>) -> Result<Response<Bytes>, Error> {
+    let (head, body) = client.request(request).await?.into_parts();
+    Ok(Response::from_parts(head, Limited::new(body, LARGEST_REPLY).collect().await?.to_bytes()))
+}
+
+/// Whether the server is at fault, and not the request. A 429 for an eviction is a real answer.
+fn is_unwell(response: &Response<Bytes>) -> bool {
+    let says = |words: &[&str]| {
+        let body = String::from_utf8_lossy(response.body());
+        words.iter().any(|word| body.contains(word))
+    };
+    match response.status() {
+        StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE | StatusCode::GATEWAY_TIMEOUT => true,
+        StatusCode::INTERNAL_SERVER_ERROR => !says(&["PodDisruptionBudget"]),
+        StatusCode::TOO_MANY_REQUESTS => !says(&["disruption budget", "DisruptionBudget"]),
+        _ => false,
+    }
+}

@@ -1,0 +1,130 @@
+//! Node objects: their health, labels, taints and cordons.
+
+use std::collections::BTreeMap;
+
+use clusterplan_engine::desired::Taint;
+use clusterplan_engine::names::KubeName;
+use clusterplan_engine::observed::{KubeNode, Record};
+use clusterplan_engine::world::Failure;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Node, Secret};
+use kube::ResourceExt;
+use kube::api::{Api, DeleteParams, ListParams, Patch, PatchParams};
+use serde_json::{Value, json};
+
+use super::{Kubernetes, failure, has_code, list_all, unless_gone};
+
+/// Set in the same patch as the cordon, so that ours is never mistaken for the user's.
+const CORDON_MARK: &str = "clusterplan/cordoned";
+
+fn taints(node: &Node) -> impl Iterator<Item = (Value, Option<Taint>)> {
+    let written = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).map(|taint| json!(taint));
+    written.map(|taint| (taint.clone(), serde_json::from_value(taint).ok()))
+}
+
+impl Kubernetes {
+    fn api(&self) -> Api<Node> {
+        Api::all(self.client.clone())
+    }
+
+    fn summarise(&self, node: &Node) -> KubeNode {
+        let status = node.status.as_ref();
+        let condition =
+            status.and_then(|it| it.conditions.as_ref()?.iter().find(|condition| condition.type_ == "Ready"));
+        let lacks_only_network = |message: &String| !self.has_pod_network && message.contains("NetworkPluginNotReady");
+        KubeNode {
+            ready: condition.is_some_and(|it| {
+                it.status == "True" || (it.status == "False" && it.message.as_ref().is_some_and(lacks_only_network))
+            }),
+            version: status.and_then(|it| it.node_info.as_ref()?.kubelet_version.parse().ok()),
+            cordoned_by_us: node.annotations().contains_key(CORDON_MARK),
+            labels: node.labels().clone(),
+            taints: taints(node).filter_map(|(_, taint)| taint).collect(),
+        }
+    }
+
+    pub async fn nodes(&self) -> Result<BTreeMap<KubeName, KubeNode>, Failure> {
+        let nodes = list_all(&self.api(), ListParams::default()).await.map_err(failure("list the nodes"))?;
+        Ok(nodes.iter().filter_map(|node| Some((node.name_any().parse().ok()?, self.summarise(node)))).collect())
+    }
+
+    pub async fn node(&self, name: &KubeName) -> Result<Option<KubeNode>, Failure> {
+        let node = self.api().get_opt(name.as_str()).await.map_err(failure("read the Node"))?;
+        Ok(node.map(|node| self.summarise(&node)))
+    }
+
+    /// By the node's own clock. A Node stays Ready across a restart, so only this shows that it is back.
+    pub async fn last_heartbeat(&self, name: &KubeName) -> Result<Option<jiff::Timestamp>, Failure> {
+        let leases: Api<Lease> = Api::namespaced(self.client.clone(), "kube-node-lease");
+        let lease = leases.get_opt(name.as_str()).await.map_err(failure("read the node's heartbeat"))?;
+        Ok(lease.and_then(|lease| Some(lease.spec?.renew_time?.0)))
+    }
+
+    /// Applies the merge patch that `change` makes, to the very version of the Node that it saw.
+    async fn amend(
+        &self,
+        name: &KubeName,
+        doing: &str,
+        change: impl Fn(&Node) -> Option<Value>,
+    ) -> Result<(), Failure> {
+        let mut conflicts = 0;
+        loop {
+            let Some(node) = self.api().get_opt(name.as_str()).await.map_err(failure(doing))? else { return Ok(()) };
+            let Some(mut patch) = change(&node) else { return Ok(()) };
+            patch["metadata"]["resourceVersion"] = json!(node.resource_version());
+            match self.api().patch(name.as_str(), &PatchParams::default(), &Patch::Merge(patch)).await {
+                Err(error) if has_code(&error, 409) && conflicts < 20 => conflicts += 1,
+                result => return unless_gone(result).map_err(failure(doing)),
+            }
+        }
+    }
+
+    /// Sets the record's labels and taints, and takes off only those that `former` lists.
+    pub async fn dress(&self, record: &Record, former: Option<&Record>) -> Result<(), Failure> {
+        self.amend(&record.identity.kube_name, "label the Node", |node| {
+            let mut labels: BTreeMap<_, _> =
+                former.iter().flat_map(|it| it.labels.keys()).map(|key| (key, None)).collect();
+            labels.extend(record.labels.iter().map(|(key, value)| (key, Some(value))));
+            let is_ours = |taint: &Taint| {
+                let mut ours = record.taints.iter().chain(former.iter().flat_map(|it| &it.taints));
+                ours.any(|it| it.key == taint.key && it.effect == taint.effect)
+            };
+            let others =
+                taints(node).filter(|(_, taint)| !taint.as_ref().is_some_and(is_ours)).map(|(written, _)| written);
+            let taints: Vec<Value> = others.chain(record.taints.iter().map(|taint| json!(taint))).collect();
+            Some(json!({ "metadata": { "labels": labels }, "spec": { "taints": taints } }))
+        })
+        .await
+    }
+
+    /// A node that the user has cordoned is not marked, and so stays cordoned afterwards.
+    pub async fn cordon(&self, name: &KubeName) -> Result<(), Failure> {
+        self.amend(name, "cordon the Node", |node| {
+            let is_cordoned = node.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true);
+            (!is_cordoned).then(
+                || json!({ "metadata": { "annotations": { CORDON_MARK: "true" } }, "spec": { "unschedulable": true } }),
+            )
+        })
+        .await
+    }
+
+    pub async fn uncordon(&self, name: &KubeName) -> Result<(), Failure> {
+        self.amend(name, "uncordon the Node", |node| {
+            let is_ours = node.annotations().contains_key(CORDON_MARK);
+            is_ours.then(
+                || json!({ "metadata": { "annotations": { CORDON_MARK: null } }, "spec": { "unschedulable": null } }),
+            )
+        })
+        .await
+    }
+
+    pub async fn delete_node(&self, name: &KubeName) -> Result<(), Failure> {
+        unless_gone(self.api().delete(name.as_str(), &DeleteParams::default()).await)
+            .map_err(failure("delete the Node"))
+    }
+
+    pub async fn delete_system_secret(&self, name: &str) -> Result<(), Failure> {
+        let secrets: Api<Secret> = Api::namespaced(self.client.clone(), "kube-system");
+        unless_gone(secrets.delete(name, &DeleteParams::default()).await).map_err(failure("delete the node's password"))
+    }
+}

@@ -1,0 +1,95 @@
+//! The cluster's record: a ConfigMap in `kube-system` for each node, and one for the last commit.
+
+use std::collections::BTreeMap;
+
+use clusterplan_engine::names::NodeName;
+use clusterplan_engine::observed::{Record, Revision};
+use clusterplan_engine::world::Failure;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{Api, DeleteParams, ListParams, Patch, PatchParams};
+use serde::Serialize;
+use serde_json::json;
+
+use super::{Kubernetes, failure, list_all, unless_gone};
+
+const FORMAT: &str = "1";
+const LABEL: &str = "clusterplan/record";
+
+#[derive(Debug, Default)]
+pub struct Records {
+    pub nodes: BTreeMap<NodeName, Record>,
+    pub revision: Option<Revision>,
+}
+
+fn name_for(node: &NodeName) -> String {
+    format!("clusterplan-node-{node}")
+}
+
+impl Records {
+    /// One record that cannot be read fails them all, or its node would look absent.
+    fn read(maps: Vec<ConfigMap>) -> Result<Self, Failure> {
+        let mut records = Records::default();
+        for map in maps {
+            let (name, data) = (map.metadata.name.unwrap_or_default(), map.data.unwrap_or_default());
+            if data.get("format").is_none_or(|format| format != FORMAT) {
+                return Err(Failure::new(format!(
+                    "a newer clusterplan wrote the ConfigMap kube-system/{name}; upgrade this one"
+                )));
+            }
+            let damaged = |_| {
+                Failure::new(format!(
+                    "the ConfigMap kube-system/{name} is damaged; delete it, and apply to write it again"
+                ))
+            };
+            if let Some(text) = data.get("node") {
+                let record: Record = serde_json::from_str(text).map_err(damaged)?;
+                records.nodes.insert(record.identity.name.clone(), record);
+            }
+            if let Some(text) = data.get("revision") {
+                records.revision = Some(serde_json::from_str(text).map_err(damaged)?);
+            }
+        }
+        Ok(records)
+    }
+}
+
+impl Kubernetes {
+    fn config_maps(&self) -> Api<ConfigMap> {
+        Api::namespaced(self.client.clone(), "kube-system")
+    }
+
+    pub async fn records(&self) -> Result<Records, Failure> {
+        let maps = list_all(&self.config_maps(), ListParams::default().labels(LABEL)).await;
+        Records::read(maps.map_err(failure("read the cluster's record"))?)
+    }
+
+    pub async fn record(&self, node: &NodeName) -> Result<Option<Record>, Failure> {
+        let map = self.config_maps().get_opt(&name_for(node)).await.map_err(failure("read the node's record"))?;
+        Ok(Records::read(map.into_iter().collect())?.nodes.remove(node))
+    }
+
+    async fn write(&self, name: &str, kind: &str, content: &impl Serialize) -> Result<(), Failure> {
+        let map = json!({
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": { "name": name, "labels": { LABEL: kind } },
+            "data": { "format": FORMAT, kind: json!(content).to_string() },
+        });
+        let written =
+            self.config_maps().patch(name, &PatchParams::apply("clusterplan").force(), &Patch::Apply(map)).await;
+        written.map(drop).map_err(failure("write the cluster's record"))
+    }
+
+    pub async fn write_record(&self, record: &Record) -> Result<(), Failure> {
+        self.write(&name_for(&record.identity.name), "node", record).await
+    }
+
+    pub async fn write_revision(&self, revision: &Revision) -> Result<(), Failure> {
+        self.write("clusterplan-revision", "revision", revision).await
+    }
+
+    pub async fn delete_record(&self, node: &NodeName) -> Result<(), Failure> {
+        unless_gone(self.config_maps().delete(&name_for(node), &DeleteParams::default()).await)
+            .map_err(failure("delete the node's record"))
+    }
+}

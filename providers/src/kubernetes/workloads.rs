@@ -1,0 +1,69 @@
+//! Foresees what emptying or wiping nodes does to their pods and volumes.
+
+use std::collections::BTreeMap;
+
+use clusterplan_engine::names::KubeName;
+use clusterplan_engine::observed::Workloads;
+use clusterplan_engine::world::Failure;
+use futures::TryFutureExt;
+use k8s_openapi::api::core::v1::{PersistentVolume, Pod};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use kube::ResourceExt;
+use kube::api::{Api, ListParams};
+use kube::core::{Selector, SelectorExt};
+
+use super::drain::{controller, full_name};
+use super::{Kubernetes, failure, list_all};
+
+impl Kubernetes {
+    pub async fn workloads(&self, nodes: &[KubeName]) -> Result<BTreeMap<KubeName, Workloads>, Failure> {
+        let (budgets, volumes) =
+            (Api::<PodDisruptionBudget>::all(self.client.clone()), Api::<PersistentVolume>::all(self.client.clone()));
+        let only = nodes.first().filter(|first| nodes.iter().all(|node| node == *first));
+        let (pods, budgets, volumes) = futures::try_join!(
+            self.movable_pods(only),
+            list_all(&budgets, ListParams::default()).map_err(failure("list the disruption budgets")),
+            list_all(&volumes, ListParams::default()).map_err(failure("list the volumes")),
+        )?;
+        let spent: Vec<_> =
+            budgets.iter().filter(|it| it.status.as_ref().is_some_and(|it| it.disruptions_allowed == 0)).collect();
+        let mut found: BTreeMap<KubeName, Workloads> =
+            nodes.iter().map(|node| (node.clone(), Workloads::default())).collect();
+        for pod in &pods {
+            let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref()?.parse::<KubeName>().ok());
+            let Some(workloads) = node.and_then(|node| found.get_mut(&node)) else { continue };
+            workloads.pods += 1;
+            workloads.unmanaged_pods.extend(controller(pod).is_none().then(|| full_name(pod)));
+            for budget in spent.iter().filter(|budget| covers(budget, pod)).map(|budget| full_name(*budget)) {
+                if !workloads.spent_budgets.contains(&budget) {
+                    workloads.spent_budgets.push(budget);
+                }
+            }
+        }
+        for volume in &volumes {
+            let claim = volume.spec.as_ref().and_then(|spec| spec.claim_ref.as_ref());
+            let claim = claim.and_then(|claim| Some(format!("{}/{}", claim.namespace.as_ref()?, claim.name.as_ref()?)));
+            if let Some(workloads) = sole_node(volume).and_then(|node| found.get_mut(&node)) {
+                workloads.local_volumes.extend(claim);
+            }
+        }
+        Ok(found)
+    }
+}
+
+fn covers(budget: &PodDisruptionBudget, pod: &Pod) -> bool {
+    let selector = budget.spec.as_ref().and_then(|spec| Selector::try_from(spec.selector.clone()?).ok());
+    budget.namespace() == pod.namespace() && selector.is_some_and(|selector| selector.matches(pod.labels()))
+}
+
+/// The one node to which a volume is pinned, as local-path and `local` volumes are.
+fn sole_node(volume: &PersistentVolume) -> Option<KubeName> {
+    let [term] = &volume.spec.as_ref()?.node_affinity.as_ref()?.required.as_ref()?.node_selector_terms[..] else {
+        return None;
+    };
+    let mut requirements = term.match_expressions.iter().chain(&term.match_fields).flatten();
+    let pin = requirements
+        .find(|it| it.operator == "In" && matches!(it.key.as_str(), "kubernetes.io/hostname" | "metadata.name"))?;
+    let [node] = &pin.values.as_ref()?[..] else { return None };
+    node.parse().ok()
+}

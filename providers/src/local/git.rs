@@ -1,0 +1,166 @@
+//! The git repository around the cluster file.
+
+use std::ffi::OsStr;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::path::{Component, Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use clusterplan_engine::observed::Revision;
+use clusterplan_engine::spec::{LARGEST_FILE, Source};
+
+use super::read_bounded;
+
+const OUTSIDE: &str = "it is outside the git repository, and --against reads nothing there";
+
+pub struct Repository {
+    root: PathBuf,
+    /// The cluster file's folder, from `root`.
+    prefix: PathBuf,
+}
+
+fn git(folder: &Path) -> Command {
+    let mut command = Command::new("git");
+    // A partial clone would otherwise go to the network for what it lacks.
+    command.arg("-C").arg(folder).env("GIT_NO_LAZY_FETCH", "1").stdin(Stdio::null());
+    command
+}
+
+fn ask<A: AsRef<OsStr>>(folder: &Path, arguments: impl IntoIterator<Item = A>) -> Result<String, String> {
+    let output = git(folder).args(arguments).output().map_err(|error| format!("cannot run git: {error}"))?;
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end_matches('\n').to_owned();
+    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
+}
+
+impl Repository {
+    /// The repository that holds `folder`. The folder itself may be a link that leads out of it.
+    pub fn around(folder: &Path) -> Result<Self, String> {
+        let folder = std::path::absolute(folder).map_err(|error| error.to_string())?;
+        let outermost_first = folder.ancestors().collect::<Vec<_>>().into_iter().rev();
+        let mut anchor = Path::new("/");
+        let mut is_inside = false;
+        for ancestor in outermost_first {
+            if is_inside && ancestor.is_symlink() {
+                break;
+            }
+            is_inside |= ancestor.join(".git").exists();
+            anchor = ancestor;
+        }
+        let root = ask(anchor, ["rev-parse", "--show-toplevel"])?;
+        let prefix = Path::new(&ask(anchor, ["rev-parse", "--show-prefix"])?)
+            .join(folder.strip_prefix(anchor).unwrap_or(Path::new("")));
+        Ok(Repository { root: Path::new(&root).canonicalize().map_err(|error| error.to_string())?, prefix })
+    }
+
+    /// Absent before the first commit.
+    pub fn head(&self) -> Option<Revision> {
+        let line = ask(&self.root, ["log", "-1", "--no-show-signature", "--format=%H %ct"]).ok()?;
+        let (commit, time) = line.split_once(' ')?;
+        Some(Revision { commit: commit.to_owned(), committed_at: time.parse().ok()? })
+    }
+
+    /// Whether `this` is older than `other`: by descent or, where that cannot tell, by date.
+    pub fn is_older(&self, this: &Revision, other: &Revision) -> bool {
+        let leads_to = |from: &Revision, to: &Revision| {
+            ask(&self.root, ["merge-base", "--is-ancestor", "--end-of-options", &from.commit, &to.commit]).is_ok()
+        };
+        this.commit != other.commit
+            && !leads_to(other, this)
+            && (leads_to(this, other) || this.committed_at < other.committed_at)
+    }
+
+    pub fn at(&self, revision: &str) -> Result<Snapshot<'_>, String> {
+        match ask(
+            &self.root,
+            ["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{revision}^{{commit}}")],
+        ) {
+            Ok(commit) => Ok(Snapshot { repository: self, commit }),
+            Err(_)
+                if ask(&self.root, ["rev-parse", "--is-shallow-repository"]).is_ok_and(|answer| answer == "true") =>
+            {
+                Err(format!(
+                    "this shallow clone lacks the revision {revision}; run `git fetch --unshallow`, \
+                 or check out with `fetch-depth: 0` (GitHub) or `GIT_DEPTH: 0` (GitLab)"
+                ))
+            }
+            Err(_) => Err(format!("git knows no revision {revision}; check its spelling, or fetch it")),
+        }
+    }
+
+    /// `path` from the root, with its `..` worked out.
+    fn within(&self, path: &Path) -> Result<PathBuf, String> {
+        let mut inside = PathBuf::new();
+        for part in self.prefix.join(path).components() {
+            match part {
+                Component::Normal(name) => inside.push(name),
+                Component::CurDir => {}
+                Component::ParentDir if inside.pop() => {}
+                _ => return Err(OUTSIDE.into()),
+            }
+        }
+        Ok(inside)
+    }
+}
+
+/// The working tree, and nothing beyond it.
+impl Source for Repository {
+    fn read(&self, path: &Path) -> Result<Vec<u8>, String> {
+        let real = self.root.join(self.within(path)?).canonicalize().map_err(|error| error.to_string())?;
+        // A CI checkout keeps its token in .git.
+        match real
+            .strip_prefix(&self.root)
+            .is_ok_and(|inside| !inside.iter().any(|part| part.eq_ignore_ascii_case(".git")))
+        {
+            true => read_bounded(&real, LARGEST_FILE).map_err(|error| error.to_string()),
+            false => Err(OUTSIDE.into()),
+        }
+    }
+}
+
+/// The repository at one commit.
+pub struct Snapshot<'a> {
+    repository: &'a Repository,
+    commit: String,
+}
+
+impl Snapshot<'_> {
+    pub fn has(&self, path: &Path) -> bool {
+        self.blob(path) != Ok(None)
+    }
+
+    fn blob(&self, path: &Path) -> Result<Option<Vec<u8>>, String> {
+        let inside = self.repository.within(path)?;
+        let name =
+            inside.to_str().filter(|name| !name.contains(['\n', '\r'])).ok_or("git cannot look up such a name")?;
+        let mut command = git(&self.repository.root);
+        command.args(["cat-file", "--batch=%(objecttype) %(objectsize)", "--follow-symlinks"]);
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .map_err(|error| format!("cannot run git: {error}"))?;
+        let exchange = || -> std::io::Result<(String, Vec<u8>)> {
+            writeln!(child.stdin.take().ok_or(std::io::ErrorKind::BrokenPipe)?, "{}:{name}", self.commit)?;
+            let mut output = BufReader::new(child.stdout.take().ok_or(std::io::ErrorKind::BrokenPipe)?);
+            let (mut header, mut content) = (String::new(), Vec::new());
+            output.read_line(&mut header)?;
+            output.take(LARGEST_FILE as u64 + 2).read_to_end(&mut content)?;
+            content.pop();
+            Ok((header, content))
+        };
+        let answer = { exchange }();
+        drop(child.wait());
+        let (header, content) = answer.map_err(|error| format!("git failed: {error}"))?;
+        match header.split(' ').next() {
+            _ if header.ends_with(" missing\n") => Ok(None),
+            Some("blob") => Ok(Some(content)),
+            Some("symlink") => Err(OUTSIDE.into()),
+            _ => Err("it is not a file at that revision".into()),
+        }
+    }
+}
+
+impl Source for Snapshot<'_> {
+    fn read(&self, path: &Path) -> Result<Vec<u8>, String> {
+        self.blob(path)?.ok_or("it does not exist at that revision".into())
+    }
+}

@@ -1,0 +1,79 @@
+//! The operator's own machine: files, git and secrets.
+
+mod git;
+mod secrets;
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use clusterplan_engine::secret::FingerprintKey;
+use clusterplan_engine::spec::{LARGEST_FILE, Source};
+
+pub use self::git::{Repository, Snapshot};
+pub use self::secrets::Secrets;
+
+/// The cluster file's folder, from which relative paths start.
+#[derive(Clone, Debug)]
+pub struct Folder(pub PathBuf);
+
+impl Folder {
+    pub fn locate(&self, path: &Path) -> PathBuf {
+        self.0.join(expand_home(path))
+    }
+}
+
+impl Source for Folder {
+    fn read(&self, path: &Path) -> Result<Vec<u8>, String> {
+        read_bounded(&self.0.join(path), LARGEST_FILE).map_err(|error| error.to_string())
+    }
+}
+
+pub fn expand_home(path: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path.to_owned(),
+    }
+}
+
+/// Reads at most one byte more than `limit`, so that the caller can refuse an endless file.
+pub fn read_bounded(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn temporary_beside(path: &Path, content: &[u8]) -> io::Result<tempfile::NamedTempFile> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    fs::create_dir_all(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(content)?;
+    file.as_file().sync_all()?;
+    Ok(file)
+}
+
+/// Replaces a file whole or not at all, through a symbolic link, readable by its owner alone.
+pub fn write_private(path: &Path, content: &[u8]) -> io::Result<()> {
+    let path = path.canonicalize().unwrap_or(path.to_owned());
+    if path.exists() && !path.is_file() {
+        return fs::write(path, content);
+    }
+    temporary_beside(&path, content)?.persist(path)?;
+    Ok(())
+}
+
+pub fn random_hex(bytes: usize) -> io::Result<String> {
+    let mut random = vec![0; bytes];
+    getrandom::fill(&mut random).map_err(|error| io::Error::other(error.to_string()))?;
+    Ok(hex::encode(random))
+}
+
+/// The key in this file, which is made if it is missing. It is kept apart from the state
+/// database, so that the database alone cannot be used to test guesses at a secret.
+pub fn fingerprint_key(path: &Path) -> io::Result<FingerprintKey> {
+    if !path.exists() {
+        // If another process wins the race, its key is read below.
+        drop(temporary_beside(path, random_hex(32)?.as_bytes())?.persist_noclobber(path));
+    }
+    Ok(FingerprintKey::new(&fs::read(path)?))
+}

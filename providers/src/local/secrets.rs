@@ -1,0 +1,71 @@
+//! Fetches the secrets that the cluster file refers to, each at most once.
+
+use std::collections::BTreeMap;
+use std::process::{Command, Stdio};
+use std::sync::Mutex;
+
+use clusterplan_engine::secret::SecretRef;
+
+use super::{Folder, read_bounded};
+
+const LARGEST_SECRET: usize = 1 << 20;
+
+pub struct Secrets {
+    /// Absent offline.
+    folder: Option<Folder>,
+    fetched: Mutex<BTreeMap<SecretRef, Result<String, String>>>,
+}
+
+impl Secrets {
+    pub fn live(folder: Folder) -> Self {
+        Secrets { folder: Some(folder), fetched: Mutex::default() }
+    }
+
+    /// Reads and runs nothing: each secret stands for itself by where it is kept.
+    pub fn offline() -> Self {
+        Secrets { folder: None, fetched: Mutex::default() }
+    }
+
+    pub fn reveal(&self, secret: &SecretRef) -> Result<String, String> {
+        let Some(folder) = &self.folder else { return Ok(serde_json::json!(secret).to_string()) };
+        crate::lock(&self.fetched).entry(secret.clone()).or_insert_with(|| fetch(secret, folder)).clone()
+    }
+}
+
+fn fetch(secret: &SecretRef, folder: &Folder) -> Result<String, String> {
+    let (source, bytes) = match secret {
+        SecretRef::Env(name) => {
+            let source = format!("the environment variable {name}");
+            let value = std::env::var_os(name).ok_or(format!("{source} is not set"))?;
+            (source, value.into_encoded_bytes())
+        }
+        SecretRef::File(path) => {
+            let source = format!("the file {}", path.display());
+            let bytes = read_bounded(&folder.locate(path), LARGEST_SECRET)
+                .map_err(|error| format!("cannot read {source}: {error}"))?;
+            (source, bytes)
+        }
+        SecretRef::Command { words, folder: place } => {
+            let program = words.first().map_or("", String::as_str);
+            let output = Command::new(program)
+                .args(words.iter().skip(1))
+                .current_dir(folder.locate(place))
+                .stdin(Stdio::null())
+                .stderr(Stdio::inherit())
+                .output()
+                .map_err(|error| format!("cannot run `{program}`: {error}"))?;
+            if !output.status.success() {
+                return Err(format!("`{program}` failed ({})", output.status));
+            }
+            (format!("the output of `{program}`"), output.stdout)
+        }
+    };
+    if bytes.len() > LARGEST_SECRET {
+        return Err(format!("{source} is larger than 1 MiB"));
+    }
+    let text = String::from_utf8(bytes).map_err(|_| format!("{source} is not UTF-8"))?;
+    match text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']) {
+        "" => Err(format!("{source} is empty")),
+        value => Ok(value.to_owned()),
+    }
+}

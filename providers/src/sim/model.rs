@@ -1,0 +1,265 @@
+//! The simulated world's state, and what can be seen of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use clusterplan_engine::names::{ClusterId, ClusterName, HostKey, KubeName, MachineId, NodeName, OperationId};
+use clusterplan_engine::observed::{
+    ClusterView, Health, Installation, KubeNode, Machine, Member, MemberId, Occupant, Record, Revision, Seen, Service,
+};
+use clusterplan_engine::version::Version;
+use clusterplan_engine::world::Failure;
+use serde::{Deserialize, Serialize};
+
+/// A host that is not listed is reachable and empty.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Model {
+    pub(super) hosts: BTreeMap<HostKey, Host>,
+    pub(super) clusters: BTreeMap<ClusterId, Cluster>,
+    pub(super) failing: BTreeSet<OperationId>,
+    /// The source of new ids.
+    pub(super) counter: u64,
+    /// The cluster that this run talks to: the one that it last asked about, or founded.
+    #[serde(skip)]
+    pub(super) current: Option<ClusterId>,
+    /// The hosts that are down. It saves a search of all hosts before each disruption.
+    #[serde(default)]
+    pub(super) down: BTreeSet<HostKey>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Host {
+    pub machine: Machine,
+    pub reachable: bool,
+    pub restarts: u32,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Cluster {
+    pub members: Vec<Seat>,
+    pub nodes: BTreeMap<KubeName, (Runner, KubeNode)>,
+    pub records: BTreeMap<NodeName, Record>,
+    pub revision: Option<Revision>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Seat {
+    pub id: MemberId,
+    pub node: Option<KubeName>,
+    pub runner: Runner,
+}
+
+/// What keeps a member or a Node alive.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Runner {
+    Machine(HostKey, MachineId),
+    /// A machine of which the model knows only whether it was up.
+    Unseen {
+        up: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Condition {
+    Unreachable,
+    Stopped,
+    Wiped,
+    Healthy,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Overview {
+    pub simulated: bool,
+    pub etcd_members: Vec<String>,
+    pub nodes: BTreeMap<NodeName, NodeOverview>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct NodeOverview {
+    pub installed: bool,
+    pub running: bool,
+    pub version: Option<Version>,
+    pub restarts: u32,
+}
+
+impl Host {
+    fn new(id: MachineId) -> Self {
+        Host { machine: Machine::empty(id, None), reachable: true, restarts: 0 }
+    }
+
+    pub fn installation(&self) -> Option<&Installation> {
+        if let Occupant::Node(installation) = &self.machine.occupant { Some(installation) } else { None }
+    }
+
+    pub fn installation_mut(&mut self) -> Option<&mut Installation> {
+        if let Occupant::Node(installation) = &mut self.machine.occupant { Some(installation) } else { None }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.reachable && self.installation().is_some_and(|installation| installation.service == Service::Running)
+    }
+}
+
+fn first_machine_at(host: &HostKey) -> Host {
+    Host::new(MachineId::new(format!("simulated-{host}")))
+}
+
+impl Model {
+    pub(super) fn host_mut(&mut self, host: &HostKey) -> &mut Host {
+        self.hosts.entry(host.clone()).or_insert_with(|| first_machine_at(host))
+    }
+
+    pub(super) fn next_id(&mut self) -> u64 {
+        self.counter += 1;
+        self.counter
+    }
+
+    /// Call it after any change to a host.
+    pub(super) fn note_state(&mut self, host: &HostKey) {
+        let is_down = self.hosts.get(host).is_some_and(|it| it.installation().is_some() && !it.is_running());
+        if is_down {
+            self.down.insert(host.clone())
+        } else {
+            self.down.remove(host)
+        };
+    }
+
+    pub(super) fn is_up(&self, runner: &Runner) -> bool {
+        match runner {
+            Runner::Machine(host, id) => {
+                self.hosts.get(host).is_some_and(|host| host.machine.id == *id && host.is_running())
+            }
+            Runner::Unseen { up } => *up,
+        }
+    }
+
+    pub(super) fn probe(&self, host: &HostKey) -> Seen<Machine> {
+        match self.hosts.get(host) {
+            Some(known) if known.reachable => Seen::Known(known.machine.clone()),
+            Some(_) => Seen::Unknown {
+                cause: format!("{host} is unreachable (simulated); `sim set NODE healthy` brings it back"),
+            },
+            None => Seen::Known(first_machine_at(host).machine),
+        }
+    }
+
+    /// Like etcd, it neither reads nor writes without a quorum.
+    pub(super) fn readable(&self) -> Result<&Cluster, Failure> {
+        let cluster = self
+            .current
+            .as_ref()
+            .and_then(|id| self.clusters.get(id))
+            .ok_or_else(|| Failure::new("there is no cluster"))?;
+        let (up, all) = (cluster.members.iter().filter(|seat| self.is_up(&seat.runner)).count(), cluster.members.len());
+        if up > all / 2 {
+            Ok(cluster)
+        } else {
+            Err(Failure::new(format!("etcd has no quorum, with {up} of {all} members up")))
+        }
+    }
+
+    pub(super) fn writable(&mut self) -> Result<&mut Cluster, Failure> {
+        self.readable()?;
+        self.current
+            .as_ref()
+            .and_then(|id| self.clusters.get_mut(id))
+            .ok_or_else(|| Failure::new("there is no cluster"))
+    }
+
+    fn members(&self, cluster: &Cluster) -> Vec<Member> {
+        let leader = cluster.members.iter().find(|seat| self.is_up(&seat.runner)).map(|seat| seat.id);
+        let member = |seat: &Seat| Member {
+            id: seat.id,
+            node: seat.node.clone(),
+            healthy: self.is_up(&seat.runner),
+            voter: true,
+            leader: Some(seat.id) == leader,
+        };
+        cluster.members.iter().map(member).collect()
+    }
+
+    pub(super) fn view(&mut self, servers: &[HostKey]) -> Result<ClusterView, Failure> {
+        let hosts = || servers.iter().filter_map(|host| self.hosts.get(host));
+        let id = hosts().find_map(Host::installation).map(|installation| installation.cluster_id.clone());
+        let has_way_in = hosts().any(Host::is_running);
+        self.current = id.clone();
+        let cluster = self.readable()?;
+        let id = id.filter(|_| has_way_in).ok_or_else(|| Failure::new("none of the servers in the file is running"))?;
+        let nodes = cluster
+            .nodes
+            .iter()
+            .map(|(name, (runner, node))| (name.clone(), KubeNode { ready: self.is_up(runner), ..node.clone() }));
+        Ok(ClusterView {
+            id,
+            nodes: nodes.collect(),
+            members: self.members(cluster),
+            records: cluster.records.clone(),
+            revision: cluster.revision.clone(),
+        })
+    }
+
+    pub(super) fn health(&self) -> Result<Health, Failure> {
+        let down = self.down.iter().filter_map(|host| self.hosts.get(host)?.installation());
+        let unready =
+            down.filter(|it| Some(&it.cluster_id) == self.current.as_ref()).map(|it| it.identity.kube_name.clone());
+        Ok(Health { members: self.members(self.readable()?), unready: unready.collect() })
+    }
+
+    /// The host on which the cluster has this node, if any.
+    pub fn host_of(&self, cluster: &ClusterName, node: &NodeName) -> Option<HostKey> {
+        let holders = self.hosts.iter().filter_map(|(host, it)| Some((host, it, it.machine.installation_of(cluster)?)));
+        let holders = holders.filter(|(_, _, installation)| installation.identity.name == *node);
+        let is_recorded = |host: &Host, installation: &Installation| {
+            let record = self.clusters.get(&installation.cluster_id).and_then(|cluster| cluster.records.get(node));
+            record.is_some_and(|record| record.machine == host.machine.id)
+        };
+        holders.max_by_key(|(_, host, installation)| is_recorded(host, installation)).map(|(host, ..)| host.clone())
+    }
+
+    pub fn set(&mut self, node: &NodeName, host: &HostKey, condition: Condition) {
+        let fresh = MachineId::new(format!("simulated-{}", self.next_id()));
+        let state = self.host_mut(host);
+        state.reachable = condition != Condition::Unreachable;
+        match (condition, state.installation_mut()) {
+            (Condition::Stopped, Some(installation)) => installation.service = Service::Stopped,
+            (Condition::Healthy, Some(installation)) => installation.service = Service::Running,
+            (Condition::Wiped, _) => *state = Host::new(fresh),
+            _ => {}
+        }
+        self.note_state(host);
+        if condition == Condition::Healthy {
+            self.failing.retain(|id| id.as_str().split('/').nth(1) != Some(node.as_str()));
+        }
+    }
+
+    pub fn fail(&mut self, operation: OperationId) {
+        self.failing.insert(operation);
+    }
+
+    /// `declared` nodes are listed even if they are not installed.
+    pub fn overview<'a>(&self, cluster: &ClusterName, declared: impl Iterator<Item = &'a NodeName>) -> Overview {
+        let mut nodes: BTreeMap<_, _> = declared.map(|name| (name.clone(), NodeOverview::default())).collect();
+        let mut ids = BTreeSet::new();
+        for (host, installation) in
+            self.hosts.values().filter_map(|host| Some((host, host.machine.installation_of(cluster)?)))
+        {
+            let name = &installation.identity.name;
+            let record = self.clusters.get(&installation.cluster_id).and_then(|cluster| cluster.records.get(name));
+            ids.extend(installation.has_etcd_data.then_some(&installation.cluster_id));
+            // An abandoned machine is no longer the node's.
+            if record.is_some_and(|record| record.machine == host.machine.id) {
+                let overview = NodeOverview {
+                    installed: true,
+                    running: host.is_running(),
+                    version: installation.applied_version,
+                    restarts: host.restarts,
+                };
+                nodes.insert(name.clone(), overview);
+            }
+        }
+        let seats = ids.into_iter().filter_map(|id| self.clusters.get(id)).flat_map(|cluster| &cluster.members);
+        let mut etcd_members: Vec<String> =
+            seats.map(|seat| seat.node.as_ref().map(ToString::to_string).unwrap_or_default()).collect();
+        etcd_members.sort();
+        Overview { simulated: true, etcd_members, nodes }
+    }
+}

@@ -1,0 +1,214 @@
+//! What each operation does to the model. The world's rules are enforced here, whatever the plan says.
+
+use clusterplan_engine::converged;
+use clusterplan_engine::desired::{Desired, Node};
+use clusterplan_engine::document::Binding;
+use clusterplan_engine::names::{ClusterId, HostKey, Role};
+use clusterplan_engine::observed::{Installation, KubeNode, MemberId, Occupant, Record, Service};
+use clusterplan_engine::operation::{Action, Operation};
+use clusterplan_engine::world::Failure;
+
+use super::model::{Cluster, Host, Model, Runner, Seat};
+
+fn require(condition: bool, otherwise: &str) -> Result<(), Failure> {
+    if condition { Ok(()) } else { Err(Failure::new(otherwise)) }
+}
+
+impl Model {
+    pub(super) fn run(&mut self, operation: &Operation, desired: &Desired) -> Result<(), Failure> {
+        require(!self.failing.contains(&operation.id), "simulated failure; `sim set NODE healthy` clears it")?;
+        let Some(target) = &operation.target else { return self.change_cluster(operation) };
+        let host = self.host_mut(&target.host);
+        require(host.reachable, "the host is unreachable")?;
+        require(host.machine.id == target.machine, "another machine answers at this address than was planned for")?;
+        let result = self.change_cluster(operation).and_then(|()| self.change_host(operation, &target.host, desired));
+        self.note_state(&target.host);
+        result
+    }
+
+    fn change_cluster(&mut self, operation: &Operation) -> Result<(), Failure> {
+        let (name, kube_name) = operation.node.as_ref().map(|node| (&node.name, &node.kube_name)).unzip();
+        match &operation.action {
+            Action::Drain { .. } | Action::Uncordon => {
+                let cluster = self.writable()?;
+                if let Some((_, node)) = kube_name.and_then(|name| cluster.nodes.get_mut(name)) {
+                    node.cordoned_by_us = operation.action != Action::Uncordon;
+                }
+            }
+            Action::UpdateNode { record } => self.writable()?.update(record),
+            Action::RemoveMember { member } => self.remove_member(*member)?,
+            Action::DeleteNode { .. } => {
+                let cluster = self.writable()?;
+                require(
+                    cluster.members.iter().all(|seat| seat.node.as_ref() != kube_name),
+                    "the Node's etcd member is still there",
+                )?;
+                kube_name.and_then(|name| cluster.nodes.remove(name));
+            }
+            Action::DeleteRecord => {
+                let cluster = self.writable()?;
+                name.and_then(|name| cluster.records.remove(name));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn remove_member(&mut self, member: MemberId) -> Result<(), Failure> {
+        let rest: Vec<&Seat> = self.readable()?.members.iter().filter(|seat| seat.id != member).collect();
+        let up = rest.iter().filter(|seat| self.is_up(&seat.runner)).count();
+        require(up > rest.len() / 2, "etcd refuses, because the other members would have no quorum")?;
+        self.writable()?.members.retain(|seat| seat.id != member);
+        Ok(())
+    }
+
+    fn change_host(&mut self, operation: &Operation, key: &HostKey, desired: &Desired) -> Result<(), Failure> {
+        let declared = operation.node.as_ref().and_then(|node| desired.nodes.get(&node.name));
+        let declared = || declared.ok_or_else(|| Failure::new("the node is not in the cluster file"));
+        let host = self.host_mut(key);
+        let machine = &mut host.machine;
+        if machine.occupant == Occupant::Nobody
+            && matches!(
+                operation.action,
+                Action::InstallDeps { .. } | Action::OpenFirewall { .. } | Action::StageBinary
+            )
+        {
+            machine.occupant = Occupant::Prepared(desired.cluster.name.clone());
+        }
+        match &operation.action {
+            Action::InstallDeps { packages } => machine.missing_packages.retain(|package| !packages.contains(package)),
+            Action::OpenFirewall { rules } => machine
+                .firewall
+                .iter_mut()
+                .flat_map(|it| [&mut it.open, &mut it.ours])
+                .for_each(|set| set.extend(rules)),
+            Action::CloseFirewall { rules } => {
+                machine
+                    .firewall
+                    .iter_mut()
+                    .flat_map(|it| [&mut it.open, &mut it.ours])
+                    .for_each(|set| set.retain(|rule| !rules.contains(rule)));
+            }
+            Action::StageBinary => _ = machine.staged.insert(desired.cluster.version),
+            Action::InitServer { record } => {
+                let begun = host.installation().map(|installation| installation.cluster_id.clone());
+                let id = begun.unwrap_or_else(|| ClusterId::new(format!("simulated-{}", self.next_id())));
+                self.enter(declared()?, record, id, desired)?;
+            }
+            Action::JoinServer { record } | Action::JoinAgent { record } => {
+                let id = self.admit(declared()?, record, desired)?;
+                self.enter(declared()?, record, id, desired)?;
+            }
+            Action::Start => host.change(|it| (it.service, it.starts_at_boot) = (Service::Running, true))?,
+            Action::Restart => self.restart(declared()?, desired)?,
+            Action::UpdateNode { record } => host.change(|it| it.protect = record.protect)?,
+            Action::RemoveMember { .. } | Action::DeleteNode { .. } => {
+                host.change(|it| (it.service, it.starts_at_boot) = (Service::Stopped, false))?
+            }
+            Action::Uninstall => {
+                machine.occupant = Occupant::Nobody;
+                machine.staged.clear();
+                machine.firewall.iter_mut().for_each(|it| it.open = &it.open - &std::mem::take(&mut it.ours));
+                host.restarts = 0;
+            }
+            Action::Drain { .. } | Action::Uncordon | Action::DeleteRecord | Action::Barrier => {}
+        }
+        Ok(())
+    }
+
+    fn running_servers<'a>(&'a self, cluster: &'a Cluster) -> impl Iterator<Item = &'a Installation> {
+        cluster.members.iter().filter(|seat| self.is_up(&seat.runner)).filter_map(|seat| match &seat.runner {
+            Runner::Machine(host, _) => self.hosts.get(host)?.installation(),
+            Runner::Unseen { .. } => None,
+        })
+    }
+
+    fn require_no_older_server(&self, node: &Node, desired: &Desired) -> Result<(), Failure> {
+        let Some(cluster) = self.current.as_ref().and_then(|id| self.clusters.get(id)) else { return Ok(()) };
+        let is_newer =
+            self.running_servers(cluster).any(|server| server.applied_version < Some(desired.cluster.version));
+        require(node.identity.role == Role::Server || !is_newer, "the agent would be newer than a server")
+    }
+
+    fn admit(&self, node: &Node, record: &Record, desired: &Desired) -> Result<ClusterId, Failure> {
+        let (cluster, name) = (self.readable()?, &node.identity.kube_name);
+        let own = Runner::Machine(node.host.clone(), record.machine.clone());
+        require(
+            cluster.nodes.get(name).is_none_or(|(runner, _)| *runner == own),
+            "the node's password is another machine's",
+        )?;
+        self.require_no_older_server(node, desired)?;
+        if node.identity.role == Role::Server {
+            let others = || cluster.members.iter().filter(|seat| seat.runner != own);
+            require(others().all(|seat| seat.node.as_ref() != Some(name)), "etcd already has a member of this name")?;
+            require(others().all(|seat| self.is_up(&seat.runner)), "etcd takes no new member while one is down")?;
+            let matches = |server: &Installation| {
+                [Binding::Shared, Binding::FixedForCluster]
+                    .iter()
+                    .all(|it| server.applied.differing(&node.setup.configuration, *it).is_empty())
+            };
+            require(self.running_servers(cluster).any(matches), "its settings match no running server's")?;
+        }
+        self.current.clone().ok_or_else(|| Failure::new("there is no cluster"))
+    }
+
+    fn enter(&mut self, node: &Node, record: &Record, id: ClusterId, desired: &Desired) -> Result<(), Failure> {
+        self.host_mut(&node.host).install(node, id.clone(), desired)?;
+        let (name, runner) = (&node.identity.kube_name, Runner::Machine(node.host.clone(), record.machine.clone()));
+        let seat = Seat { id: MemberId(self.next_id()), node: Some(name.clone()), runner: runner.clone() };
+        let cluster = self.clusters.entry(id.clone()).or_default();
+        if node.identity.role == Role::Server && cluster.members.iter().all(|it| it.runner != runner) {
+            cluster.members.push(seat);
+        }
+        cluster.nodes.entry(name.clone()).or_insert((runner, KubeNode::default())).1.version =
+            Some(desired.cluster.version);
+        cluster.update(record);
+        self.current = Some(id);
+        Ok(())
+    }
+
+    fn restart(&mut self, node: &Node, desired: &Desired) -> Result<(), Failure> {
+        let host = self.host_mut(&node.host);
+        let installed = host.installation().cloned().ok_or_else(|| Failure::new("nothing is installed"))?;
+        let runner = Runner::Machine(node.host.clone(), host.machine.id.clone());
+        if installed.applied_version != Some(desired.cluster.version) {
+            self.require_no_older_server(node, desired)?;
+        }
+        let host = self.host_mut(&node.host);
+        host.install(node, installed.cluster_id.clone(), desired)?;
+        host.change(|it| (it.protect, it.phase) = (installed.protect, installed.phase))?;
+        host.restarts += 1;
+        let cluster = self.clusters.entry(installed.cluster_id).or_default();
+        cluster.nodes.entry(node.identity.kube_name.clone()).or_insert((runner, KubeNode::default())).1.version =
+            Some(desired.cluster.version);
+        Ok(())
+    }
+}
+
+impl Host {
+    fn change(&mut self, change: impl FnOnce(&mut Installation)) -> Result<(), Failure> {
+        self.installation_mut().map(change).ok_or_else(|| Failure::new("nothing is installed"))
+    }
+
+    fn install(&mut self, node: &Node, cluster_id: ClusterId, desired: &Desired) -> Result<(), Failure> {
+        let version = desired.cluster.version;
+        require(self.machine.staged.contains(&version), "the release is not staged")?;
+        require(self.machine.missing_packages.is_empty(), "packages are missing")?;
+        self.machine.staged = [version].into();
+        self.machine.occupant = Occupant::Node(Box::new(converged::installation(desired, node, cluster_id)));
+        Ok(())
+    }
+}
+
+impl Cluster {
+    fn update(&mut self, record: &Record) {
+        let former = self.records.insert(record.identity.name.clone(), record.clone());
+        let Some((_, node)) = self.nodes.get_mut(&record.identity.kube_name) else { return };
+        if let Some(former) = former {
+            node.labels.retain(|key, _| !former.labels.contains_key(key));
+            node.taints.retain(|taint| !former.taints.contains(taint));
+        }
+        node.labels.extend(record.labels.clone());
+        node.taints.extend(record.taints.clone());
+    }
+}

@@ -1,0 +1,150 @@
+//! SSH as OpenSSH has it configured, with one connection to each host.
+
+mod connect;
+mod host_keys;
+mod login;
+mod root_shell;
+mod settings;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use clusterplan_engine::reach::{Credentials, Reach};
+use russh::ChannelStream;
+use russh::client::Msg;
+use tokio::sync::Semaphore;
+
+use self::connect::Session;
+pub use self::root_shell::{Input, Output};
+use self::settings::{Route, Settings};
+use crate::Prompter;
+use crate::local::{Folder, Secrets};
+
+/// What went wrong and what to do, for a message that already names the node.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SshError(String);
+
+impl From<SshError> for clusterplan_engine::world::Failure {
+    fn from(error: SshError) -> Self {
+        Self::new(error.0)
+    }
+}
+
+/// What all connections share.
+pub struct Ssh {
+    folder: Folder,
+    secrets: Arc<Secrets>,
+    prompter: Arc<dyn Prompter>,
+    links: Mutex<HashMap<Route, Arc<Link>>>,
+    keys: login::Keyring,
+    /// A sudo password that was typed at the prompt. It is asked for once, and offered to each host that wants one.
+    typed_sudo_password: tokio::sync::OnceCell<Option<String>>,
+    /// Keeps helper processes within a small limit on open files.
+    processes: Semaphore,
+    handshakes: Semaphore,
+    /// Held while a question is on the terminal.
+    terminal: tokio::sync::Mutex<()>,
+}
+
+impl Ssh {
+    pub fn new(folder: Folder, secrets: Arc<Secrets>, prompter: Arc<dyn Prompter>) -> Arc<Self> {
+        Arc::new(Ssh {
+            folder,
+            secrets,
+            prompter,
+            links: Mutex::default(),
+            keys: login::Keyring::default(),
+            typed_sudo_password: tokio::sync::OnceCell::new(),
+            processes: Semaphore::new(8),
+            handshakes: Semaphore::new(64),
+            terminal: tokio::sync::Mutex::new(()),
+        })
+    }
+
+    /// The key and config files that are named and do not exist, each once.
+    pub fn missing_files<'a>(&self, all: impl Iterator<Item = &'a Credentials>) -> Vec<(&'static str, PathBuf)> {
+        let named = all.flat_map(|it| [("ssh.key", &it.key), ("ssh.config", &it.config)]);
+        let named: std::collections::BTreeSet<_> =
+            named.filter_map(|(key, path)| Some((key, path.as_ref()?))).collect();
+        named
+            .into_iter()
+            .map(|(key, path)| (key, self.folder.locate(path)))
+            .filter(|(_, path)| !path.exists())
+            .collect()
+    }
+
+    /// The link to a host. It connects when it is first used.
+    pub fn link(self: &Arc<Self>, reach: &Reach) -> Arc<Link> {
+        self.link_by(Route {
+            destination: reach.destination.clone(),
+            credentials: reach.credentials.clone(),
+            role: settings::Hop::Target,
+        })
+    }
+
+    fn link_by(self: &Arc<Self>, route: Route) -> Arc<Link> {
+        let mut links = crate::lock(&self.links);
+        let new = |route: &Route| Link {
+            ssh: Arc::clone(self),
+            route: route.clone(),
+            settings: tokio::sync::OnceCell::new(),
+            session: tokio::sync::Mutex::default(),
+            commands: Semaphore::new(4),
+            sudo_refusal: Mutex::default(),
+        };
+        Arc::clone(links.entry(route).or_insert_with_key(|route| Arc::new(new(route))))
+    }
+
+    async fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&dyn Prompter) -> Option<T> + Send + 'static,
+    ) -> Option<T> {
+        let _turn = self.terminal.lock().await;
+        let prompter = Arc::clone(&self.prompter);
+        tokio::task::spawn_blocking(move || question(prompter.as_ref())).await.ok().flatten()
+    }
+}
+
+/// The way to one host. It connects again if the connection has died.
+pub struct Link {
+    ssh: Arc<Ssh>,
+    route: Route,
+    settings: tokio::sync::OnceCell<Settings>,
+    session: tokio::sync::Mutex<connect::Attempt>,
+    /// Stays below sshd's MaxSessions.
+    commands: Semaphore,
+    /// Kept so that a wrong password is tried once, and locks no account.
+    sudo_refusal: Mutex<Option<SshError>>,
+}
+
+impl Link {
+    async fn settings(&self) -> Result<&Settings, SshError> {
+        self.settings.get_or_try_init(|| Settings::resolve(&self.ssh, &self.route)).await
+    }
+
+    /// The name or address that the host's alias stands for.
+    pub async fn hostname(&self) -> Result<&str, SshError> {
+        Ok(&self.settings().await?.hostname)
+    }
+
+    /// A TCP connection that the host makes on our behalf.
+    pub async fn forward(&self, host: &str, port: u16) -> Result<ChannelStream<Msg>, SshError> {
+        let session: Arc<Session> = self.session().await?;
+        let name = self.route.destination.host.as_str();
+        let opening = session.channel_open_direct_tcpip(host, port.into(), "127.0.0.1", 0);
+        match tokio::time::timeout(self.settings().await?.connect_timeout, opening).await {
+            Ok(Ok(channel)) => Ok(channel.into_stream()),
+            Ok(Err(russh::Error::ChannelOpenFailure(russh::ChannelOpenFailure::AdministrativelyProhibited))) => {
+                Err(SshError(format!(
+                    "sshd on {name} forbids forwarding; set `AllowTcpForwarding local` in its sshd_config"
+                )))
+            }
+            Ok(Err(russh::Error::ChannelOpenFailure(_))) | Err(_) => {
+                Err(SshError(format!("from {name}, nothing answers at {host} port {port}")))
+            }
+            Ok(Err(error)) => Err(SshError(format!("the connection to {name} was lost: {error}"))),
+        }
+    }
+}

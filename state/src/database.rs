@@ -1,0 +1,122 @@
+//! The SQLite store.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use clusterplan_engine::names::{ClusterName, OperationId};
+use clusterplan_engine::observed::{Observed, Revision};
+use clusterplan_engine::world::{Outcome, Store, StoreError};
+use rusqlite::{Connection, OptionalExtension, Params, params};
+use rusqlite_migration::{M, Migrations};
+
+use crate::{now, operator};
+
+/// Only ever appended to: a released step is in users' databases.
+const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("migrations/1.sql"))];
+
+pub struct Database {
+    connection: Mutex<Connection>,
+    path: PathBuf,
+    cluster: ClusterName,
+    run: AtomicI64,
+}
+
+fn unusable(path: &Path, cause: impl std::fmt::Display) -> StoreError {
+    StoreError(format!(
+        "cannot use the state file {}: {cause}; if the disk has room and the file is damaged, move it away: only history is lost",
+        path.display()
+    ))
+}
+
+impl Database {
+    pub fn open(path: &Path, cluster: &ClusterName) -> Result<Self, StoreError> {
+        let failed = |error: rusqlite::Error| unusable(path, error);
+        let mut connection = Connection::open(path).map_err(failed)?;
+        connection.busy_timeout(Duration::from_secs(10)).map_err(failed)?;
+        let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(failed)?;
+        if version as usize > MIGRATIONS.len() {
+            return Err(StoreError(format!(
+                "a newer clusterplan wrote the state file {}; upgrade this one",
+                path.display()
+            )));
+        }
+        if (version as usize) < MIGRATIONS.len() {
+            // Two first runs would otherwise race to create the tables.
+            let turn = std::fs::File::create(path.with_added_extension("migration"))
+                .and_then(|file| file.lock().map(|()| file));
+            let _turn = turn.map_err(|error| unusable(path, error))?;
+            connection.pragma_update(None, "journal_mode", "WAL").map_err(failed)?;
+            Migrations::from_slice(MIGRATIONS).to_latest(&mut connection).map_err(|error| unusable(path, error))?;
+            drop(std::fs::remove_file(path.with_added_extension("migration")));
+        }
+        // Survives a crash of this process. A power cut may lose the last entries, and recovery needs none.
+        connection.pragma_update(None, "synchronous", "NORMAL").map_err(failed)?;
+        Ok(Database {
+            connection: Mutex::new(connection),
+            path: path.to_owned(),
+            cluster: cluster.clone(),
+            run: AtomicI64::new(0),
+        })
+    }
+
+    fn with<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T, StoreError> {
+        work(&self.connection.lock().unwrap_or_else(PoisonError::into_inner))
+            .map_err(|error| unusable(&self.path, error))
+    }
+
+    fn execute(&self, statement: &str, parameters: impl Params) -> Result<(), StoreError> {
+        self.with(|connection| connection.prepare_cached(statement)?.execute(parameters)).map(drop)
+    }
+
+    fn run(&self) -> i64 {
+        self.run.load(Ordering::Relaxed)
+    }
+}
+
+impl Store for Database {
+    fn last_observation(&self) -> Result<Option<Observed>, StoreError> {
+        let query = "SELECT observation FROM observations WHERE cluster = ?";
+        let text: Option<String> =
+            self.with(|it| it.query_row(query, [self.cluster.as_str()], |row| row.get(0)).optional())?;
+        text.map(|text| serde_json::from_str(&text)).transpose().map_err(|error| unusable(&self.path, error))
+    }
+
+    fn save_observation(&self, observed: &Observed) -> Result<(), StoreError> {
+        let text = serde_json::to_string(observed).map_err(|error| unusable(&self.path, error))?;
+        self.execute("REPLACE INTO observations VALUES (?, ?, ?)", params![self.cluster.as_str(), now(), text])
+    }
+
+    fn begin_run(&self, command: &str, revision: Option<&Revision>) -> Result<(), StoreError> {
+        let statement =
+            "INSERT INTO runs (cluster, command, operator, git_commit, started_at) VALUES (?, ?, ?, ?, ?) RETURNING id";
+        let values =
+            params![self.cluster.as_str(), command, operator(), revision.map(|revision| &revision.commit), now()];
+        self.run.store(
+            self.with(|connection| connection.query_one(statement, values, |row| row.get(0)))?,
+            Ordering::Relaxed,
+        );
+        Ok(())
+    }
+
+    fn operation_started(&self, operation: &OperationId) -> Result<(), StoreError> {
+        self.execute(
+            "INSERT INTO journal (run, operation, started_at) VALUES (?, ?, ?)",
+            params![self.run(), operation.as_str(), now()],
+        )
+    }
+
+    fn operation_ended(&self, operation: &OperationId, outcome: &Outcome) -> Result<(), StoreError> {
+        let failure = match outcome {
+            Outcome::Done => None,
+            Outcome::Failed(failure) => Some(&failure.cause),
+        };
+        let statement = "UPDATE journal SET ended_at = ?, failure = ? WHERE run = ? AND operation = ?";
+        self.execute(statement, params![now(), failure, self.run(), operation.as_str()])
+    }
+
+    fn end_run(&self, complete: bool) -> Result<(), StoreError> {
+        self.execute("UPDATE runs SET ended_at = ?, complete = ? WHERE id = ?", params![now(), complete, self.run()])
+    }
+}
