@@ -30,7 +30,7 @@ fn diagnose(problem: &Problem, file: &str, source: &str) -> miette::Report {
     let (before, rest) = source.split_at(source.floor_char_boundary(problem.at.start));
     let start = before.rfind('\n').map_or(0, |newline| newline + 1);
     let line = source[start..before.len() + rest.find('\n').unwrap_or(rest.len())].trim_end();
-    let (number, column) = (before.matches('\n').count() + 1, before.len() - start);
+    let number = before.matches('\n').count() + 1;
     let has_place = problem.at.end > 0;
 
     let message = printable(&problem.message);
@@ -52,8 +52,7 @@ fn diagnose(problem: &Problem, file: &str, source: &str) -> miette::Report {
     {
         return diagnostic.into();
     }
-    let end = line.floor_char_boundary(problem.at.end.saturating_sub(start));
-    let span = LabeledSpan::underline(number - 1 + column.min(end)..number - 1 + end);
+    let span = LabeledSpan::underline(number - 1..number - 1 + line.len());
     miette::Report::new(diagnostic.with_label(span))
         .with_source_code(NamedSource::new(file, "\n".repeat(number - 1) + line))
 }

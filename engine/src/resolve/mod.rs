@@ -7,7 +7,6 @@ mod reader;
 mod roster;
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::path::Path;
 
 use self::reader::Reader;
@@ -21,8 +20,8 @@ use crate::spec::{self, Source};
 
 /// The half of a distribution that needs no machine: it makes files and ports out of settings.
 pub trait Distribution {
-    /// What is wrong with these settings for a node of this role.
-    fn check(&self, role: Role, settings: &Settings) -> Vec<SettingError>;
+    /// What is wrong with these settings for a node of this role, or of any if the role is itself a mistake.
+    fn check(&self, role: Option<Role>, settings: &Settings) -> Vec<SettingError>;
 
     /// Is given only settings that passed [`check`](Self::check). `of_server` are any server's,
     /// some of which bear on every node.
@@ -56,6 +55,8 @@ fn resolve_tree(root: &Item, distribution: &dyn Distribution, reader: &mut Reade
     let mut nodes: Vec<(Node, Declared)> = Vec::new();
     let (mut servers, mut without_role) = (0, 0);
     let mut declared: Vec<Declared> = roster.declared().collect();
+    declared.sort_by_key(|declared| declared.item.at);
+    check_unique(&declared, reader);
     declared.sort_by_key(|declared| declared.role != Some(Role::Server));
     for declared in declared {
         match declared.role {
@@ -67,7 +68,6 @@ fn resolve_tree(root: &Item, distribution: &dyn Distribution, reader: &mut Reade
         let node = node::node(&declared, cluster.as_ref(), first_server, distribution, reader);
         nodes.extend(node.map(|node| (node, declared)));
     }
-    check_unique(&nodes, reader);
     check_servers_match(&nodes, reader);
 
     let at = root.get("nodes").or(root.get("pools")).unwrap_or(root).at;
@@ -95,26 +95,21 @@ fn resolve_tree(root: &Item, distribution: &dyn Distribution, reader: &mut Reade
     })
 }
 
-fn check_unique(nodes: &[(Node, Declared)], reader: &mut Reader<'_>) {
+/// Works on what is written, so that a clash is reported even for a node with other mistakes.
+fn check_unique(nodes: &[Declared], reader: &mut Reader<'_>) {
     let mut taken = BTreeMap::new();
-    for (node, declared) in nodes {
-        let Identity { name, kube_name, .. } = &node.identity;
-        for (what, key, value) in [
-            ("name", "", name.as_str()),
-            ("host", "host", node.host.as_str()),
-            ("Kubernetes name", "node_name", kube_name.as_str()),
-        ] {
-            match taken.entry((what, value)) {
-                Entry::Vacant(free) => drop(free.insert(name)),
-                Entry::Occupied(first) => {
-                    let message = format!("{} and {name} have the same {what}, {value}", first.get());
-                    reader.problems.error(
-                        declared.item.near(key).at,
-                        message,
-                        format!("each node needs a {what} of its own"),
-                    );
-                    break;
-                }
+    for Declared { name, item, .. } in nodes {
+        let kube_name = item.get("node_name").and_then(Item::text).unwrap_or(name);
+        let claims = [
+            ("host", "host", node::host_key(item).map(|host| host.to_string())),
+            ("name", "", Some(name.trim().to_owned())),
+            ("Kubernetes name", "node_name", Some(kube_name.trim().to_owned())),
+        ];
+        for (what, key, value) in claims.into_iter().filter_map(|(what, key, value)| Some((what, key, value?))) {
+            if let Some(first) = taken.insert((what, value.clone()), name) {
+                let message = format!("{first} and {name} have the same {what}, {value}");
+                reader.problems.error(item.near(key).at, message, format!("each node needs a {what} of its own"));
+                break;
             }
         }
     }

@@ -8,9 +8,9 @@ use super::labels::{self, ZONE_LABEL};
 use super::reader::Reader;
 use super::roster::Declared;
 use crate::desired::{Cluster, Node, Setting, Settings, Setup, Taint};
-use crate::names::{Identity, KubeName, NodeName, Zone};
+use crate::names::{HostKey, Identity, KubeName, NodeName, Zone};
 use crate::reach::{Credentials, Destination, Reach};
-use crate::spec::tree::Item;
+use crate::spec::tree::{Item, Value};
 use crate::spec::{self, Entry, Scalar};
 
 pub fn node(
@@ -44,9 +44,8 @@ pub fn node(
     let settings_item = item.near("k3s");
     let settings = settings(settings_item, spec.k3s.unwrap_or_default(), reader);
 
-    let role = role?;
     let mut errors = distribution.check(role, &settings);
-    let identity = name.map(|name| Identity { kube_name: kube_name.unwrap_or((&name).into()), name, role });
+    let identity = name.zip(role).map(|(name, role)| Identity { kube_name: kube_name.unwrap_or((&name).into()), name, role });
     let mut setup = Setup::default();
     if let (Some(cluster), Some(identity), true) = (cluster, &identity, errors.is_empty()) {
         match distribution.set_up(cluster, identity, &settings, first_server.unwrap_or(&settings)) {
@@ -70,6 +69,15 @@ pub fn node(
         settings,
         setup,
     })
+}
+
+/// Where the node is looked for, if that much of it is valid.
+pub fn host_key(item: &Item) -> Option<HostKey> {
+    let mut destination: Destination = item.get("host")?.text()?.trim().parse().ok()?;
+    if let Some(Value::Integer(port)) = item.get("ssh").and_then(|ssh| ssh.get("port")).map(|port| &port.value) {
+        destination.port = destination.port.or(u16::try_from(*port).ok());
+    }
+    Some(destination.key())
 }
 
 fn destination(

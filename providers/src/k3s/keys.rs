@@ -99,7 +99,7 @@ pub fn binding(name: &str) -> Option<(Binding, &'static str)> {
     })
 }
 
-pub fn check(role: Role, name: &str, setting: &Setting) -> Result<(), SettingError> {
+pub fn check(role: Option<Role>, name: &str, setting: &Setting) -> Result<(), SettingError> {
     let refuse = |message: &str, hint: &str| {
         Err(SettingError { key: name.into(), message: format!("`k3s.{name}` {message}"), hint: hint.into() })
     };
@@ -112,7 +112,7 @@ pub fn check(role: Role, name: &str, setting: &Setting) -> Result<(), SettingErr
             .map_or("`k3s server --help` lists its settings".into(), |nearest| format!("did you mean `{nearest}`?"));
         return refuse("is an unknown key to K3s", &hint);
     };
-    if let Some(only) = key.only_for.filter(|only| *only != role) {
+    if let Some(only) = key.only_for.filter(|only| role.is_some_and(|role| role != *only)) {
         return refuse(
             &format!("is for {only}s only, and reaches a node that is not one"),
             &format!("move it to [defaults.{only}]"),

@@ -36,7 +36,7 @@ impl K3s {
 }
 
 impl Distribution for K3s {
-    fn check(&self, role: Role, settings: &Settings) -> Vec<SettingError> {
+    fn check(&self, role: Option<Role>, settings: &Settings) -> Vec<SettingError> {
         settings.iter().filter_map(|(key, setting)| keys::check(role, key, setting).err()).collect()
     }
 

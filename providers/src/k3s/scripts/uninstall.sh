@@ -11,15 +11,26 @@ for service in k3s k3s-agent; do
 done
 systemctl daemon-reload
 
-# Empties a folder, which may be a disk of its own, but never a filesystem mounted further down.
-erase() {
-    [ -d "$1" ] || return 0
-    find "$1/" -mindepth 1 -xdev -depth -delete 2>/dev/null
-    rmdir "$1" 2>/dev/null
+mounts=$(while read -r _ point _; do printf '\n%b/' "$point"; done </proc/self/mounts)
+newline='
+'
+
+# Empties a folder, which may be a disk of its own, but spares whatever is mounted further down.
+# A bind mount can be on the same filesystem, so rm's and find's own options are not enough.
+empty() {
+    for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+        case $mounts$newline in
+        *"$newline$entry/$newline"*) ;;
+        *"$newline$entry/"*) empty "$entry" ;;
+        *) rm -rf "$entry" ;;
+        esac
+    done
 }
 
 for folder in /var/lib/rancher/k3s /var/lib/kubelet /run/k3s /run/flannel /etc/rancher/k3s /etc/rancher/node; do
-    erase $folder
+    [ ! -L $folder ] || rm -f $folder
+    [ ! -d $folder ] || empty "$(cd -P $folder && pwd || echo $folder)"
+    rmdir $folder 2>/dev/null
 done
 rmdir /var/lib/rancher /etc/rancher 2>/dev/null
 for tool in kubectl crictl ctr; do

@@ -1,0 +1,165 @@
+//! A lab of its own for each test.
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+
+use crate::support::{Project, Ran, VERSION, repository};
+
+pub struct Lab {
+    folder: TempDir,
+}
+
+/// The address of `h1`, `h2`…
+pub fn address(host: usize) -> String {
+    format!("10.77.0.{}", 10 + host)
+}
+
+/// Polls, and fails only if the state never comes.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(240);
+    while !holds() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(300));
+    }
+}
+
+impl Lab {
+    pub fn up(hosts: usize) -> Self {
+        let lab = Lab { folder: tempfile::Builder::new().prefix("lab").tempdir().unwrap() };
+        lab.run(&["up", &hosts.to_string()]).exits(0);
+        lab
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn script(&self) -> [String; 3] {
+        ["env".into(), format!("LAB_DIR={}", self.folder.path().display()), repository().join("tests/lab/lab.sh").display().to_string()]
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> Ran {
+        let [program, rest @ ..] = self.script();
+        Command::new(program).args(rest).args(arguments).stdin(Stdio::null()).output().unwrap().into()
+    }
+
+    /// Runs a script as root, without SSH, and returns what it printed.
+    #[track_caller]
+    pub fn on(&self, host: usize, script: &str) -> String {
+        self.run(&["root", &format!("h{host}"), "sh", "-ec", script]).exits(0).stdout.trim().to_owned()
+    }
+
+    #[track_caller]
+    pub fn power(&self, verb: &str, host: usize) {
+        self.run(&[verb, &format!("h{host}")]).exits(0);
+    }
+
+    /// The cluster file ends in its `[nodes]` table, which holds `nodes`.
+    pub fn project(&self, nodes: &str) -> Project {
+        let config = self.path("ssh_config");
+        let mut project = Project::new(&format!(
+            "[cluster]\nname = \"lab\"\nversion = \"{VERSION}\"\n\n[artifacts]\nmirror = \"http://10.77.0.1:8000\"\n\n\
+             [defaults]\nssh.config = {config:?}\n\n[nodes]\n{nodes}"
+        ));
+        project.wrapper = [&self.script()[..], &["exec".into()]].concat();
+        project
+    }
+
+    /// The real kubectl, with the kubeconfig that clusterplan gives.
+    #[track_caller]
+    pub fn kubectl<'a>(&'a self, project: &Project) -> Kubectl<'a> {
+        let config = self.path("admin.kubeconfig");
+        std::fs::write(&config, project.ok("kubeconfig").stdout).unwrap();
+        Kubectl { lab: self, config }
+    }
+
+    /// Changes whenever the host's K3s is started.
+    pub fn invocation(&self, host: usize) -> String {
+        let id = self.on(host, "systemctl show k3s k3s-agent -p InvocationID --value");
+        assert!(!id.is_empty());
+        id
+    }
+
+    pub fn etcd_members(&self, host: usize) -> Vec<String> {
+        let host = format!("h{host}");
+        self.run(&["etcdctl", &host, "endpoint", "health", "--cluster"]).exits(0);
+        let list = self.run(&["etcdctl", &host, "member", "list", "-w", "json"]).exits(0).json();
+        let names = list["members"].as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap().rsplit_once('-').unwrap().0.to_owned());
+        let mut names: Vec<_> = names.collect();
+        names.sort();
+        names
+    }
+
+    pub fn enable_ufw(&self, host: usize) {
+        self.on(host, "apt-get install -qy ufw; ufw allow 22/tcp; ufw --force enable");
+    }
+
+    pub fn enable_firewalld(&self, host: usize) {
+        self.on(host, "apt-get install -qy firewalld; systemctl restart firewalld; firewall-cmd --state");
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        self.run(&["down"]);
+    }
+}
+
+pub struct Kubectl<'a> {
+    lab: &'a Lab,
+    pub config: PathBuf,
+}
+
+impl Kubectl<'_> {
+    pub fn run(&self, arguments: &str) -> Ran {
+        let start = ["kubectl", "--kubeconfig", self.config.to_str().unwrap(), "--request-timeout=20s"];
+        self.lab.run(&start.into_iter().chain(arguments.split_whitespace()).collect::<Vec<_>>())
+    }
+
+    #[track_caller]
+    pub fn ok(&self, arguments: &str) -> String {
+        self.run(arguments).exits(0).stdout
+    }
+
+    #[track_caller]
+    pub fn apply(&self, manifest: &serde_json::Value) {
+        let file = self.lab.path("manifest.json");
+        std::fs::write(&file, manifest.to_string()).unwrap();
+        self.ok(&format!("apply -f {}", file.display()));
+    }
+
+    /// The nodes that are Ready and not cordoned.
+    pub fn ready_nodes(&self) -> Vec<String> {
+        let table = self.ok("get nodes --no-headers");
+        let rows = table.lines().map(|row| row.split_whitespace().collect::<Vec<_>>());
+        rows.filter(|row| row[1] == "Ready").map(|row| row[0].to_owned()).collect()
+    }
+
+    /// A Deployment on the nodes labelled `tier=web`, under a disruption budget. Each pod takes a
+    /// moment to be ready, so that evicting two at once would show.
+    pub fn deploy(&self, replicas: u32, min_available: u32) {
+        let labels = serde_json::json!({ "app": "web" });
+        self.apply(&serde_json::json!({ "apiVersion": "v1", "kind": "List", "items": [
+            { "apiVersion": "apps/v1", "kind": "Deployment", "metadata": { "name": "web" }, "spec": {
+                "replicas": replicas, "selector": { "matchLabels": labels },
+                "template": { "metadata": { "labels": labels }, "spec": {
+                    "nodeSelector": { "tier": "web" }, "terminationGracePeriodSeconds": 1,
+                    "containers": [{ "name": "web", "image": "lab.invalid/busybox:1", "command": ["sleep", "9999"],
+                        "readinessProbe": { "exec": { "command": ["true"] }, "initialDelaySeconds": 2, "periodSeconds": 2, "timeoutSeconds": 20 } }] } } } },
+            { "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": { "name": "web-budget" },
+              "spec": { "minAvailable": min_available, "selector": { "matchLabels": labels } } },
+        ] }));
+        eventually("the pods are ready", || self.ready_pods() == Some(replicas as usize));
+    }
+
+    /// Counts pods that are ready and not being deleted. `None` if the API did not answer.
+    pub fn ready_pods(&self) -> Option<usize> {
+        let list: serde_json::Value = serde_json::from_str(&self.run("get pods -l app=web -o json").stdout).ok()?;
+        let is_ready = |pod: &&serde_json::Value| pod["metadata"]["deletionTimestamp"].is_null() && pod["status"]["containerStatuses"][0]["ready"] == true;
+        Some(list["items"].as_array()?.iter().filter(is_ready).count())
+    }
+}

@@ -1,0 +1,10 @@
+//! The built binary against lab hosts: real sshd, sudo, systemd, firewalls, etcd and Kubernetes.
+
+mod lab;
+mod lifecycle;
+mod logins;
+mod parity;
+mod recovery;
+mod rollouts;
+#[path = "../support/mod.rs"]
+mod support;

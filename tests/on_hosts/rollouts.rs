@@ -1,0 +1,137 @@
+//! Changes that roll through a running cluster.
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use crate::lab::{Lab, address, eventually};
+use crate::support::{VERSION, node};
+
+#[test]
+fn a_minor_upgrade_rolls_and_a_bad_setting_stops_at_one_server() {
+    let lab = Lab::up(5);
+    let web = "labels.tier = \"web\"";
+    let nodes = [("cp-1", ""), ("cp-2", ""), ("cp-3", ""), ("w-1", web), ("w-2", web)];
+    let project = lab.project(&nodes.iter().zip(1..).map(|((name, more), host)| node(name, &address(host), more)).collect::<String>());
+    project.edit(VERSION, "v1.33.4+k3s1");
+    project.apply();
+    let kubectl = lab.kubectl(&project);
+    kubectl.deploy(2, 1);
+    kubectl.ok("cordon cp-2");
+
+    project.edit("v1.33.4+k3s1", VERSION);
+    let log = project.ok("apply --yes --parallelism 100").stderr;
+    let restarts: Vec<_> = log.lines().map(|line| line.split_whitespace().collect::<Vec<_>>()).filter(|it| it.len() > 2 && it[2].starts_with("restart/")).collect();
+    let sequence: Vec<_> = restarts.iter().map(|words| format!("{} {}", words[1], &words[2][8..9])).collect();
+    assert_eq!(sequence.join(" "), "start c done c start c done c start c done c start w done w start w done w", "{log}");
+    assert_eq!(kubectl.ok("get nodes").matches(VERSION).count(), 5);
+    assert_eq!(kubectl.ready_nodes(), ["cp-1", "cp-3", "w-1", "w-2"], "only the user's cordon stays");
+    project.ok("plan --detailed-exitcode");
+    project.edit(VERSION, "v1.33.4+k3s1");
+    project.run("apply --yes").exits(1).says("downgrade");
+    project.edit("v1.33.4+k3s1", VERSION);
+
+    let invocations = || [1, 2, 3].map(|host| lab.invocation(host));
+    let before = invocations();
+    let bad = "server.k3s.kube-apiserver-arg = [\"no-such-flag=1\"]\n";
+    project.edit("[nodes]", &format!("{bad}[nodes]"));
+    project.run("apply --yes").exits(1).says("keeps exiting").says("unknown flag: --no-such-flag").says("left to do: restart/cp-");
+    project.edit(bad, "");
+    project.apply();
+    assert_eq!(invocations().iter().zip(before).filter(|(now, before)| *now != before).count(), 1);
+    assert_eq!(lab.etcd_members(1), ["cp-1", "cp-2", "cp-3"]);
+}
+
+#[test]
+fn a_drain_that_a_budget_blocks_times_out_and_is_resumed() {
+    let lab = Lab::up(2);
+    let project = lab.project(&[node("cp-1", &address(1), ""), node("w-1", &address(2), "labels.tier = \"web\"")].concat());
+    project.edit("[artifacts]", "[rollout]\ndrain_timeout = \"3s\"\n[artifacts]");
+    project.apply();
+    let kubectl = lab.kubectl(&project);
+    kubectl.deploy(1, 1);
+    kubectl.apply(&serde_json::json!({ "apiVersion": "v1", "kind": "PersistentVolume", "metadata": { "name": "data" }, "spec": {
+        "capacity": { "storage": "1Gi" }, "accessModes": ["ReadWriteOnce"], "local": { "path": "/srv" },
+        "claimRef": { "namespace": "shop", "name": "data-db-0" },
+        "nodeAffinity": { "required": { "nodeSelectorTerms": [
+            { "matchExpressions": [{ "key": "kubernetes.io/hostname", "operator": "In", "values": ["w-1"] }] }] } } } }));
+
+    let whole = project.read("cluster.toml");
+    project.remove("w-1");
+    project.ok("plan").says("default/web-budget allows no eviction").says("shop/data-db-0");
+    project.run("apply --yes --allow-destroy").exits(1).says("timed out").says("pod default/web-").says("budget web-budget");
+    assert_eq!((kubectl.ready_pods(), kubectl.ready_nodes()), (Some(1), vec!["cp-1".into()]));
+
+    // A change of mind gives the node back.
+    project.set(&whole);
+    assert_eq!(project.plan().ids(), ["uncordon/w-1"]);
+    project.apply();
+
+    project.remove("w-1");
+    project.edit("\"3s\"", "\"5m\"");
+    let mut apply = project.command("apply --yes --allow-destroy").stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut log = BufReader::new(apply.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(log.any(|line| line.contains("waiting for pod")));
+    project.run("apply --yes").exits(1).says(&format!("locked by `apply` (pid {})", apply.id()));
+    project.shell(&format!("kill -INT {}", apply.id())).exits(0);
+    assert!(log.collect::<String>().contains("interrupted while waiting"));
+    assert_eq!(apply.wait().unwrap().code(), Some(1));
+
+    // A volume that is mounted inside K3s's folder is not K3s's to delete.
+    lab.on(2, "mkdir -p /srv/disk /var/lib/rancher/k3s/storage; mount -t tmpfs disk /srv/disk; touch /srv/disk/precious");
+    lab.on(2, "mount --bind /srv/disk /var/lib/rancher/k3s/storage");
+    lab.on(2, "mkdir /srv/shared /var/lib/kubelet/bound; touch /srv/shared/precious; mount --bind /srv/shared /var/lib/kubelet/bound");
+    kubectl.ok("delete pdb web-budget");
+    project.apply();
+    lab.on(2, "test -e /srv/disk/precious; test -e /srv/shared/precious");
+}
+
+#[test]
+fn an_air_gapped_server_with_secrets_is_reached_through_a_tunnel() {
+    let lab = Lab::up(1);
+    lab.enable_ufw(1);
+    let awkward = "*MARKER: \"$1\" ] #'é";
+    let settings = "k3s = { etcd-s3-secret-key = { env = \"KEY\" }, etcd-s3-proxy = \"http://me:MARKER@proxy\", write-kubeconfig-mode = \"0640\" }";
+    let mut project = lab.project(&node("cp-1", &address(1), settings));
+    project.environment.insert("KEY".into(), awkward.into());
+    project.edit("mirror = \"http://10.77.0.1:8000\"", "folder = \"releases\"");
+    project.run("apply --yes").exits(1).says("sha256sum-amd64.txt is missing");
+    let fetch = format!(
+        "mkdir -p releases/{VERSION}; cd releases/{VERSION}; for file in k3s sha256sum-amd64.txt k3s-airgap-images-amd64.tar; do
+         python3 -c 'import sys, urllib.request as it; it.urlretrieve(*sys.argv[1:])' http://10.77.0.1:8000/{VERSION}/$file $file; done"
+    );
+    project.shell(&format!("{fetch}; truncate -s -1 k3s")).exits(0);
+    project.run("apply --yes").exits(1).says("does not match its SHA-256");
+    project.shell(&fetch).exits(0);
+    project.apply().never_says("MARKER");
+    assert!(lab.on(1, "k3s crictl images").contains("lab.invalid/airgap"));
+    assert_eq!(lab.on(1, "stat -c %a /etc/rancher/k3s/k3s.yaml /etc/rancher/k3s/config.yaml"), "640\n600");
+    let read_back = "PYTHONPATH=/opt/lab/debs/usr/lib/python3/dist-packages python3 -c 'import yaml; print(yaml.safe_load(open(\"/etc/rancher/k3s/config.yaml\"))[\"etcd-s3-secret-key\"])'";
+    assert_eq!(lab.on(1, read_back), awkward);
+
+    project.environment.insert("KEY".into(), "another MARKER".into());
+    for format in ["text", "json", "markdown"] {
+        project.ok(&format!("plan -vv --out saved --format {format}")).says("etcd-s3-secret-key: (hidden)").never_says("MARKER");
+    }
+    project.ok("apply saved -vv").says("outage").never_says("MARKER");
+    assert!(!(project.all_files(".clusterplan") + &project.read("saved")).contains("MARKER"));
+
+    // The same machine under another name is only noted.
+    let before = lab.invocation(1);
+    project.edit(&address(1), "h1");
+    assert_eq!(project.plan().ids(), ["update-node/cp-1"]);
+    project.apply();
+    assert_eq!(lab.invocation(1), before);
+
+    project.ok("kubeconfig").says("firewall admits only nodes");
+    let kubectl = lab.kubectl(&project);
+    std::fs::write(&kubectl.config, project.ok("kubeconfig --tunnel").stdout).unwrap();
+    let mut tunnel = project.command("tunnel").stdout(Stdio::null()).spawn().unwrap();
+    eventually("kubectl gets through", || kubectl.run("get nodes").stdout.contains("cp-1"));
+    tunnel.kill().unwrap();
+    tunnel.wait().unwrap();
+
+    // The simulator rehearses on what was last seen.
+    project.append(&node("w-1", "192.0.2.1", ""));
+    project.edit(settings, "k3s.debug = true");
+    project.ok("apply --yes --simulate").says("restart/cp-1").says("join-agent/w-1").never_says("init-server");
+}
