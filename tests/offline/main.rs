@@ -1,1 +1,15 @@
+//! All that needs no host: the cluster file, the simulator, reviews, and the planner's properties.
 
+mod against;
+mod broken_plans;
+mod cluster_file;
+mod docs;
+mod formats;
+mod harness;
+mod markdown;
+mod outputs;
+mod properties;
+mod saved_plans;
+mod simulator;
+#[path = "../support/mod.rs"]
+mod support;

@@ -10,8 +10,10 @@ fi
 put "$ours/marker.json" 600 "$entering_marker"
 # A database is encrypted with the token that it was started with.
 if ! systemctl is-active --quiet "$service" && [ ! -d "$data/server/db/etcd/member/wal" ]; then
-    [ "$founds" = true ] && [ -e "$applied/token" ] || keep "$etc/token" "$token"
-    [ -z "$agent_token" ] || { [ "$founds" = true ] && [ -e "$applied/agent-token" ]; } || keep "$etc/agent-token" "$agent_token"
+    if [ "$founds" != true ] || [ ! -e "$applied/token" ]; then
+        [ -z "$agent_token" ] || keep "$etc/agent-token" "$agent_token"
+        keep "$etc/token" "$token"
+    fi
     keep "$join_file" "$first_join"
 fi
 write_files

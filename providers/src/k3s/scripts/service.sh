@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2154
+# shellcheck shell=sh disable=SC2154,SC2034
 unit_path=/etc/systemd/system/$service.service
 no_restart=/run/systemd/system/$service.service.d/clusterplan-leaving.conf
 

@@ -1,0 +1,54 @@
+# Set these CI/CD variables:
+#   CLUSTERPLAN_REPOSITORY   the git URL to install clusterplan from
+#   CLUSTER_SSH_KEY          a file: the private key
+#   CLUSTER_KNOWN_HOSTS      a file: the hosts' keys
+#   REVIEW_TOKEN             masked: a project access token with the scope `api`
+variables:
+  GIT_DEPTH: 0
+  PROJECT_API: $CI_API_V4_URL/projects/$CI_PROJECT_ID
+
+default:
+  image: rust:1.95
+  before_script:
+    - apt-get update -q && apt-get install -qy jq openssh-client
+    - cargo install --locked --git "$CLUSTERPLAN_REPOSITORY" clusterplan
+    - |
+      if [ -n "$CLUSTER_SSH_KEY" ]; then
+        install -Dm600 "$CLUSTER_SSH_KEY" ~/.ssh/id_ed25519
+        install -Dm600 "$CLUSTER_KNOWN_HOSTS" ~/.ssh/known_hosts
+      fi
+    - |
+      api() { curl -fsSL --header @<(echo "PRIVATE-TOKEN: $REVIEW_TOKEN") "${@:2}" "$PROJECT_API/$1"; }
+
+compare:
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event" && $CI_MERGE_REQUEST_SOURCE_PROJECT_ID != $CI_MERGE_REQUEST_PROJECT_ID
+  script:
+    - clusterplan plan --against "$CI_MERGE_REQUEST_DIFF_BASE_SHA"
+
+plan:
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event" && $CI_MERGE_REQUEST_SOURCE_PROJECT_ID == $CI_MERGE_REQUEST_PROJECT_ID
+  script:
+    - status=0; clusterplan plan --format markdown --out saved-plan.json >plan.md || status=$?
+    - api "merge_requests/$CI_MERGE_REQUEST_IID/notes" --data-urlencode body@plan.md >/dev/null
+    - exit $status
+  artifacts:
+    paths: [saved-plan.json]
+
+apply:
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "push" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+  resource_group: cluster
+  script:
+    - number=$(api "repository/commits/$CI_COMMIT_SHA/merge_requests" | jq -e 'map(select(.state == "merged"))[0].iid')
+    - api "merge_requests/$number" >request.json
+    - job=$(api "pipelines/$(jq -e .head_pipeline.id request.json)/jobs?per_page=100" | jq -e 'map(select(.name == "plan"))[0].id')
+    - api "jobs/$job/artifacts/saved-plan.json" >saved-plan.json
+    - clusterplan apply saved-plan.json $(jq -r '.labels[] | select(. == "allow-destroy") | "--allow-destroy"' request.json)
+
+drift:
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "schedule"
+  script:
+    - clusterplan plan --detailed-exitcode

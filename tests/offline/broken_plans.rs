@@ -1,0 +1,168 @@
+//! Plans broken by hand, one safety rule at a time. The checker must catch each.
+
+use clusterplan_engine::check::{Rule, check};
+use clusterplan_engine::names::{MachineId, OperationId};
+use clusterplan_engine::observed::{Observed, Occupant, Seen};
+use clusterplan_engine::operation::{Action, Operation};
+use clusterplan_engine::plan::Plan;
+use clusterplan_providers::sim::Model;
+
+use crate::harness::Harness;
+use crate::support::{VERSION, cluster, node};
+
+struct Case {
+    harness: Harness,
+    plan: Plan,
+    observed: Observed,
+}
+
+impl Case {
+    fn of(harness: Harness) -> Self {
+        let (plan, observed) = harness.plan();
+        check(&plan, &harness.desired, &observed).unwrap();
+        Case { harness, plan, observed }
+    }
+
+    fn edit(before: &str, after: &str) -> Self {
+        Case::of(Harness::applied(before).edited(after))
+    }
+
+    fn position(&self, id: &str) -> usize {
+        self.plan.operations.iter().position(|it| it.id.as_str() == id).unwrap_or_else(|| panic!("no {id}"))
+    }
+
+    fn change(mut self, id: &str, change: impl FnOnce(&mut Operation)) -> Self {
+        let position = self.position(id);
+        change(&mut self.plan.operations[position]);
+        self
+    }
+
+    fn unchain(self, id: &str) -> Self {
+        self.change(id, |operation| operation.after.clear())
+    }
+
+    fn omit(self, id: &str) -> Self {
+        self.change(id, |operation| (operation.action, operation.node, operation.target) = (Action::Barrier, None, None))
+    }
+
+    /// The plan stays, and the world turns out to be another.
+    fn given(mut self, change: impl FnOnce(&mut Observed)) -> Self {
+        change(&mut self.observed);
+        self
+    }
+
+    fn with_down(self, server: &str) -> Self {
+        self.given(|observed| {
+            let Seen::Known(view) = &mut observed.cluster else { panic!("no cluster") };
+            view.members.iter_mut().find(|it| it.node.as_ref().unwrap().as_str() == server).unwrap().healthy = false;
+        })
+    }
+
+    fn for_file(self, cluster_file: &str) -> Self {
+        Case { harness: self.harness.edited(cluster_file), ..self }
+    }
+
+    #[track_caller]
+    fn breaks(self, rule: Rule, words: &str) {
+        let violations = check(&self.plan, &self.harness.desired, &self.observed).expect_err("the checker let it pass");
+        assert!(violations.iter().any(|it| it.rule == rule && it.message.contains(words)), "{violations:#?}");
+    }
+}
+
+fn tuned(file: &str) -> String {
+    file.replace("[defaults]", "[defaults]\nk3s.debug = true")
+}
+
+fn restart(servers: usize, agents: usize) -> Case {
+    Case::edit(&cluster(servers, agents), &tuned(&cluster(servers, agents)))
+}
+
+fn upgrade() -> Case {
+    Case::edit(&cluster(3, 2), &cluster(3, 2).replace(VERSION, "v1.35.0+k3s1"))
+}
+
+#[test]
+fn a_malformed_graph() {
+    restart(3, 0).change("restart/cp-2", |it| it.after = vec![2]).breaks(Rule::WellFormed, "waits for itself");
+    restart(3, 0).change("restart/cp-2", |it| it.after = vec![9]).breaks(Rule::WellFormed, "not in the plan");
+    restart(3, 0).change("restart/cp-2", |it| it.id = OperationId::new("restart/cp-3")).breaks(Rule::WellFormed, "twice");
+    upgrade().unchain("uncordon/w-2").breaks(Rule::WellFormed, "in order");
+}
+
+#[test]
+fn rule_1_quorum() {
+    restart(3, 0).unchain("restart/cp-3").breaks(Rule::Quorum, "one at a time");
+    Case::edit(&cluster(1, 0), &cluster(3, 0)).unchain("join-server/cp-3").breaks(Rule::Quorum, "one at a time");
+    restart(3, 0).omit("restart/cp-3").with_down("cp-3").breaks(Rule::Quorum, "without a quorum");
+    Case::edit(&cluster(3, 0), &cluster(2, 0)).with_down("cp-2").breaks(Rule::Quorum, "without a quorum");
+}
+
+#[test]
+fn rule_2_agent_budget() {
+    restart(1, 3).unchain("restart/w-3").breaks(Rule::AgentBudget, "2 agents could be out at once");
+    // Waiting for the restart is not enough: the agent is out until it is uncordoned.
+    let case = upgrade();
+    let early = case.position("restart/w-1");
+    case.change("drain/w-2", |it| it.after = vec![early]).breaks(Rule::AgentBudget, "2 agents");
+
+    let wide = format!("rollout.max_unavailable = 2\n{}", cluster(1, 2));
+    let zoned = tuned(&wide).replace("w-2.example.com\"", "w-2.example.com\", zone = \"b\"");
+    Case::edit(&wide, &tuned(&wide)).for_file(&zoned).breaks(Rule::AgentBudget, "one zone at a time");
+}
+
+#[test]
+fn rule_3_versions() {
+    upgrade().unchain("drain/w-1").breaks(Rule::Versions, "no agent may be newer");
+    upgrade().omit("restart/cp-3").breaks(Rule::Versions, "newer than the server cp-3");
+    upgrade().for_file(&cluster(3, 2).replace(VERSION, "v1.34.2+k3s9")).breaks(Rule::Versions, "downgrade");
+    upgrade().for_file(&cluster(3, 2).replace(VERSION, "v1.36.0+k3s1")).breaks(Rule::Versions, "skips a minor");
+    let shared = cluster(2, 0).replace("[defaults]", "[defaults]\nk3s.embedded-registry = true");
+    Case::edit(&cluster(1, 0), &shared).unchain("join-server/cp-2").breaks(Rule::Versions, "must match");
+}
+
+#[test]
+fn rule_4_removal_order() {
+    let swap = || Case::edit(&cluster(1, 1), &(cluster(1, 0) + &node("w-2", "new", "")));
+    swap().unchain("drain/w-1").breaks(Rule::RemovalOrder, "added before");
+    swap().omit("drain/w-1").breaks(Rule::RemovalOrder, "without being drained");
+    swap().omit("delete-node/w-1").breaks(Rule::RemovalOrder, "Node stays");
+    swap().unchain("delete-record/w-1").breaks(Rule::RemovalOrder, "step by step");
+    let shrink = || Case::edit(&cluster(3, 0), &cluster(2, 0));
+    shrink().omit("remove-member/cp-3").breaks(Rule::RemovalOrder, "etcd member stays");
+    shrink().unchain("uninstall/cp-3").breaks(Rule::RemovalOrder, "step by step");
+    Case::edit(&cluster(3, 0), &cluster(4, 0)).with_down("cp-2").breaks(Rule::RemovalOrder, "dead member");
+}
+
+#[test]
+fn rule_5_founding() {
+    let new = || Case::of(Harness::new(&cluster(2, 1), Model::default()));
+    let existing = Harness::applied(&cluster(2, 1)).plan().1;
+    let at = |name: &str| clusterplan_engine::names::HostKey::new(format!("{name}.example.com"));
+    new().given(|it| drop(it.hosts.insert(at("cp-2"), Seen::Unknown { cause: String::new() }))).breaks(Rule::Founding, "cp-2 is unknown");
+    new().given(|it| drop(it.hosts.insert(at("w-1"), existing.hosts[&at("w-1")].clone()))).breaks(Rule::Founding, "w-1 already belongs");
+    new().unchain("join-agent/w-1").breaks(Rule::Founding, "no cluster to join");
+    new().omit("init-server/cp-1").breaks(Rule::Founding, "no cluster to join");
+}
+
+#[test]
+fn rule_6_ownership() {
+    let each_machine = |change: fn(&mut clusterplan_engine::observed::Machine)| {
+        restart(1, 0).given(|it| it.hosts.values_mut().for_each(|seen| if let Seen::Known(machine) = seen { change(machine) }))
+    };
+    each_machine(|it| it.id = MachineId::new("clone")).breaks(Rule::Ownership, "another machine");
+    each_machine(|it| it.occupant = Occupant::Stranger { what: String::new() }).breaks(Rule::Ownership, "not this node's");
+    each_machine(|it| it.occupant = Occupant::Prepared("other".parse().unwrap())).breaks(Rule::Ownership, "not this node's");
+    restart(1, 0).given(|it| it.hosts.clear()).breaks(Rule::Ownership, "unknown");
+    restart(1, 0).for_file(&cluster(1, 0).replace("[defaults]", "[defaults]\nskip = true")).breaks(Rule::Ownership, "skipped");
+    Case::edit(&cluster(1, 1), &cluster(1, 0)).for_file(&cluster(1, 1)).breaks(Rule::Ownership, "still names");
+}
+
+#[test]
+fn rule_7_protection() {
+    let with_view = |case: Case, change: fn(&mut clusterplan_engine::observed::ClusterView)| {
+        case.given(|it| if let Seen::Known(view) = &mut it.cluster { change(view) })
+    };
+    let shrink = || Case::edit(&cluster(2, 0), &cluster(1, 0));
+    with_view(shrink(), |view| view.records.values_mut().for_each(|it| it.protect = true)).breaks(Rule::Protection, "protected");
+    with_view(shrink(), |view| drop(view.members.remove(0))).breaks(Rule::Protection, "last server");
+}

@@ -1,0 +1,135 @@
+//! Reading the cluster file: its mistakes, its merging, and the ways people save it.
+
+use crate::support::{Project, VERSION, cluster};
+
+#[test]
+fn all_mistakes_are_reported_in_one_run() {
+    let project = Project::new(
+        r#"[cluster]
+name = "shop"
+version = "v1.34"
+tls_san = ["a"]
+
+[network]
+pod_cidr = "10.0.0.0/8"
+
+[nodes.Big_One]
+role = "agent"
+host = "192.0.2.1"
+protect = "yes"
+
+[nodes.b]
+role = "agent"
+host = "192.0.2.1"
+k3s = { node-name = "b", kubelet-args = ["v=1"], etcd-s3 = true }
+taints = ["dedicated"]
+
+[stacks.monitoring]
+path = "manifests"
+"#,
+    );
+    insta::assert_snapshot!(project.run("validate").exits(1).all());
+    project.run("plan").exits(1);
+    assert!(!project.path(".clusterplan").exists());
+}
+
+#[test]
+fn each_mistake_names_its_cure() {
+    for (from, to, words) in [
+        ("[defaults]", "[defaults]\nlabels = { \"a b\" = \"c\" }", "not a valid label"),
+        ("[defaults]", "[defaults]\nlabels.a = 1.5", "a decimal number"),
+        ("[defaults]", "[defaults]\nssh.port = 70000", "1 to 65535"),
+        ("[defaults]", "[defaults]\nssh.sudo_password = \"MARKER\"", "{ env = \"NAME\" }"),
+        ("[defaults]", "[defaults]\nssh.sudo_password = \"MARKER", "not valid TOML"),
+        ("[defaults]", "[defaults]\nssh.passphrase = { env = \"A\", file = \"b\" }", "exactly one source"),
+        ("[defaults]", "[defaults]\nk3s.token = \"K10MARKER\"", "owned by clusterplan"),
+        ("[defaults]", "[defaults]\nserver.k3s.write-kubeconfig-mode = 0o640", "such as \"0640\""),
+        ("[defaults]", "[defaults]\nprovider = \"lima\"", "only \"native\""),
+        ("[defaults]", "[defaults]\nnode_name = \"same\"", "same Kubernetes name"),
+        ("[defaults]", "[defaults]\nzone = “a”", "curly quotes"),
+        ("[defaults]", "[network]\ncni = \"cilium\"", "does not install Cilium"),
+        ("[defaults]", "[network]\npod_cidr = \"10.42.1.0/16\"", "starts at \"10.42.0.0/16\""),
+        ("[defaults]", "[rollout]\nmax_unavailable = 0", "from 1 up"),
+        ("[defaults]", "[artifacts]\nmirror = \"ftp://me:MARKER@host\"", "http or https"),
+        ("[defaults]", "[pools.p]\nrole = \"agent\"", "has no `hosts`"),
+        ("[cluster]", "include = [\"cluster.toml\"]\n[cluster]", "includes itself"),
+        ("[cluster]", "include = [\"nowhere.toml\"]\n[cluster]", "cluster.toml:1: cannot read nowhere.toml"),
+        ("[cluster]", "include = [\"/dev/zero\"]\n[cluster]", "larger than 16 MiB"),
+        ("cp-2 = { ", "cp-2 = { k3s.embedded-registry = true, ", "same on all servers"),
+        ("\"w-1.example.com\"", "\"10.42.0.9\"", "overlaps `pod_cidr`"),
+        ("\"w-1.example.com\"", "\"-oProxyCommand=x\"", "not a valid `host`"),
+        ("\"w-1.example.com\"", "\"CP-1.example.com:22\"", "same host"),
+        ("\"server\"", "\"agent\"", "no server"),
+    ] {
+        let project = Project::new(&cluster(3, 1));
+        project.edit(from, to);
+        project.run("validate").exits(1).says(words).never_says("MARKER");
+    }
+    Project::new("").run("validate").exits(1).says("has no `name`").says("no server");
+    Project::new(&format!("a = {}", "[".repeat(100_000))).run("validate").exits(1).says("not valid TOML");
+    Project::new(&cluster(2, 0)).ok("validate").says("odd number");
+    let utf16 = Project::new("");
+    utf16.write("cluster.toml", "\u{feff}[cluster]".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    utf16.run("validate").exits(1).says("UTF-16");
+}
+
+#[test]
+fn a_file_as_people_type_it_means_the_same() {
+    let clean = cluster(1, 1).replace("w-1.example.com\"", "2001:db8::1\", ssh = { user = \"ops\", port = 2222 }, labels = { a = \"1\", b = \"true\" }");
+    let project = Project::applied(&clean);
+    let typed = cluster(1, 1)
+        .replace("w-1.example.com\"", " ops@[2001:DB8::1]:2222 \", labels = { a = 1, b = true }")
+        .replace("\"server\"", "\"Control-Plane\"")
+        .replace("\"agent\"", "\" worker\"")
+        .replace(VERSION, "1.34.3+K3s1 ")
+        .replace('\n', " \r\n");
+    project.set(&format!("\u{feff}{typed}"));
+    project.ok("plan --detailed-exitcode");
+}
+
+#[test]
+fn the_most_specific_setting_wins_and_arguments_merge_by_flag() {
+    let head = format!("[cluster]\nname = \"shop\"\nversion = \"{VERSION}\"\n[nodes.cp-1]\nrole = \"server\"\nhost = \"cp\"\n");
+    let project = Project::applied(&format!(
+        r#"{head}k3s.kubelet-arg = ["a=1", "b=1", "c=1"]
+labels.all = "x"
+taints = ["old:NoSchedule"]
+[nodes.big-192-0-2-1]
+role = "agent"
+host = "192.0.2.1"
+[nodes.w-1]
+role = "agent"
+host = "192.0.2.2"
+k3s.kubelet-arg = ["a=1", "b=2", "c=3"]
+labels = {{ all = "x", pool = "y" }}
+taints = ["new:NoSchedule"]
+"#
+    ));
+    project.edit("host = \"192.0.2.1\"", "host = \"192.0.2.1\"\nk3s.kubelet-arg = [\"a=1\", \"c=1\", \"b=2\"]\nlabels.all = \"x\"\ntaints = [\"old:NoSchedule\"]");
+    project.apply();
+
+    project.set(&format!("include = [\"shared/base.toml\"]\n{head}[defaults.agent]\nk3s.kubelet-arg = [\"b=2\"]\n"));
+    project.write(
+        "shared/base.toml",
+        "include = [\"hosts.json\"]\ncluster.name = \"overridden\"\n[defaults]\nk3s.kubelet-arg = [\"a=1\", \"b=1\", \"c=1\"]\nlabels.all = \"x\"\ntaints = [\"old:NoSchedule\"]",
+    );
+    let hosts = r#"{"pools": {
+      "big": {"role": "agent", "zone": null, "hosts": ["192.0.2.1"]},
+      "named": {"role": "agent", "labels": {"pool": "y"}, "taints": ["new:NoSchedule"],
+        "hosts": {"w-1": {"host": "192.0.2.2", "k3s": {"kubelet-arg": "c=3"}}}}}}"#;
+    project.write("shared/hosts.json", hosts);
+    project.ok("plan --detailed-exitcode");
+
+    project.write("shared/hosts.json", hosts.replace("\"taints\"", "\"taint\""));
+    project.run("validate").exits(1).says("shared/hosts.json:3: unknown key `pools.named.taint`");
+}
+
+#[test]
+fn a_secret_file_is_relative_to_the_file_that_names_it() {
+    let project = Project::new(&format!("include = [\"shared/secret.toml\"]\n{}", cluster(1, 0)));
+    project.write("shared/secret.toml", "defaults.k3s.vpn-auth = { file = \"key\" }");
+    project.ok("validate");
+    project.run("plan --no-refresh").exits(1).says("cannot read the file shared/key");
+    project.write("shared/key", "value\n");
+    project.run("plan --no-refresh").exits(1).says("no observation is stored");
+}

@@ -1,0 +1,107 @@
+//! The engine on the simulator, in this process, for tests that run thousands of plans.
+
+use std::num::NonZeroUsize;
+use std::path::Path;
+use std::sync::Arc;
+
+use clusterplan_engine::desired::Desired;
+use clusterplan_engine::execute::{Executor, Run};
+use clusterplan_engine::names::OperationId;
+use clusterplan_engine::observe::observe;
+use clusterplan_engine::observed::{Observed, Revision};
+use clusterplan_engine::plan::Plan;
+use clusterplan_engine::resolve::resolve;
+use clusterplan_engine::secret::FingerprintKey;
+use clusterplan_engine::spec::Source;
+use clusterplan_engine::world::{Outcome, Store, StoreError};
+use clusterplan_providers::k3s::K3s;
+use clusterplan_providers::local::Secrets;
+use clusterplan_providers::sim::{Model, Simulator};
+use futures::executor::block_on;
+use tokio_util::sync::CancellationToken;
+
+struct Text<'a>(&'a str);
+
+impl Source for Text<'_> {
+    fn read(&self, _: &Path) -> Result<Vec<u8>, String> {
+        Ok(self.0.into())
+    }
+}
+
+/// Keeps nothing, so each plan is made as a fresh clone would make it.
+pub struct NoState;
+
+impl Store for NoState {
+    fn last_observation(&self) -> Result<Option<Observed>, StoreError> {
+        Ok(None)
+    }
+
+    fn save_observation(&self, _: &Observed) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    fn begin_run(&self, _: &str, _: Option<&Revision>) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    fn operation_started(&self, _: &OperationId) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    fn operation_ended(&self, _: &OperationId, _: &Outcome) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    fn end_run(&self, _: bool) -> Result<(), StoreError> {
+        Ok(())
+    }
+}
+
+pub struct Harness {
+    pub desired: Arc<Desired>,
+    pub world: Simulator,
+}
+
+impl Harness {
+    pub fn new(cluster_file: &str, model: Model) -> Self {
+        let k3s = K3s::new(Arc::new(Secrets::offline()), FingerprintKey::new(b"key"));
+        let (desired, problems) = resolve(&Text(cluster_file), Path::new("cluster.toml"), &k3s);
+        let desired = Arc::new(desired.unwrap_or_else(|| panic!("{problems:#?}")));
+        Harness { world: Simulator::new(model, Arc::clone(&desired)), desired }
+    }
+
+    pub fn applied(cluster_file: &str) -> Self {
+        let harness = Harness::new(cluster_file, Model::default());
+        assert!(harness.execute(&harness.plan().0, 8, None).is_complete());
+        harness
+    }
+
+    /// The same machines under another cluster file.
+    pub fn edited(&self, cluster_file: &str) -> Self {
+        Harness::new(cluster_file, self.world.model().clone())
+    }
+
+    pub fn plan(&self) -> (Plan, Observed) {
+        let observed = block_on(observe(&self.world, &self.desired, || None));
+        (clusterplan_engine::plan::plan(&self.desired, &observed), observed)
+    }
+
+    /// With `stop_after`, it is interrupted once that many operations have ended.
+    pub fn execute(&self, plan: &Plan, parallelism: usize, stop_after: Option<usize>) -> Run {
+        let interrupt = CancellationToken::new();
+        let ended = std::sync::atomic::AtomicUsize::new(1);
+        let executor = Executor {
+            world: &self.world,
+            store: &NoState,
+            parallelism: NonZeroUsize::new(parallelism).unwrap(),
+            interrupt: &interrupt,
+            on_event: &|event| {
+                let has_ended = matches!(event, clusterplan_engine::execute::Event::Ended(..));
+                if has_ended && Some(ended.fetch_add(1, std::sync::atomic::Ordering::Relaxed)) == stop_after {
+                    interrupt.cancel();
+                }
+            },
+        };
+        block_on(executor.run(plan))
+    }
+}

@@ -1,0 +1,221 @@
+//! Random clusters, edits and failures. No valid edit is refused, every plan passes the checker, and
+//! repeated applies converge.
+
+use std::collections::BTreeMap;
+
+use clusterplan_engine::check::check;
+use clusterplan_engine::names::{NodeName, Role};
+use clusterplan_engine::operation::Kind;
+use clusterplan_engine::plan::Plan;
+use clusterplan_providers::sim::Condition;
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::RngSeed;
+
+use crate::harness::Harness;
+
+#[derive(Clone, Debug)]
+enum Edit {
+    AddServer,
+    AddAgent,
+    Remove(Index),
+    Move(Index),
+    Tune(Index),
+    Label(Index),
+    Rezone(Index, u8),
+    Certificate,
+    SharedSetting,
+    Patch,
+    Minor,
+    Budget(usize),
+}
+
+#[derive(Clone, Debug)]
+enum Fault {
+    Machine(Index, Condition),
+    Operation(Index),
+    Interrupt(usize),
+}
+
+#[derive(Clone, Debug, Default)]
+struct Node {
+    host: usize,
+    zone: u8,
+    tuning: usize,
+    label: usize,
+}
+
+#[derive(Clone, Debug, Default)]
+struct File {
+    nodes: BTreeMap<String, Node>,
+    counter: usize,
+    certificate: usize,
+    shared: bool,
+    version: (usize, usize),
+    budget: usize,
+}
+
+impl File {
+    fn text(&self) -> String {
+        let nodes = self.nodes.iter().map(|(name, it)| {
+            let more = format!("zone = \"z{}\", labels.n = {}, k3s.kubelet-arg = [\"v={}\"]", it.zone, it.label, it.tuning);
+            crate::support::node(name, &format!("host-{}", it.host), &more)
+        });
+        format!(
+            "cluster = {{ name = \"c\", version = \"v1.{}.{}+k3s1\", tls_sans = [\"n{}\"] }}\nrollout.max_unavailable = {}\n\
+             defaults.server.k3s.disable-helm-controller = {}\n[nodes]\n{}",
+            self.version.0, self.version.1, self.certificate, self.budget + 1, self.shared, nodes.collect::<String>()
+        )
+    }
+
+    fn pick(&self, index: &Index) -> String {
+        self.nodes.keys().nth(index.index(self.nodes.len())).unwrap().clone()
+    }
+
+    /// A valid edit keeps one of the running servers where it is, since a clone has no other way to
+    /// find the cluster, and goes at most one minor version beyond `before`.
+    fn change(&mut self, edit: &Edit, before: &File) {
+        self.counter += 1;
+        let counter = self.counter;
+        let mut next = self.clone();
+        let mut with = |index, change: &dyn Fn(&mut Node)| change(next.nodes.get_mut(&self.pick(index)).unwrap());
+        match edit {
+            Edit::Move(index) => with(index, &|node| node.host = counter),
+            Edit::Tune(index) => with(index, &|node| node.tuning = counter),
+            Edit::Label(index) => with(index, &|node| node.label = counter),
+            Edit::Rezone(index, zone) => with(index, &|node| node.zone = *zone),
+            Edit::AddServer => _ = next.nodes.insert(format!("cp-{counter}"), Node { host: counter, ..Node::default() }),
+            Edit::AddAgent => _ = next.nodes.insert(format!("w-{counter}"), Node { host: counter, zone: counter as u8 % 3, ..Node::default() }),
+            Edit::Remove(index) => _ = next.nodes.remove(&self.pick(index)),
+            Edit::Certificate => next.certificate = counter,
+            Edit::SharedSetting => next.shared ^= true,
+            Edit::Patch => next.version.1 += 1,
+            Edit::Minor => next.version.0 = before.version.0 + 1,
+            Edit::Budget(budget) => next.budget = *budget,
+        }
+        let stays = |(name, node): (&String, &Node)| name.starts_with("cp") && next.nodes.get(name).is_some_and(|it| it.host == node.host);
+        if before.nodes.is_empty() || before.nodes.iter().any(stays) {
+            *self = next;
+        }
+    }
+}
+
+fn edits() -> impl Strategy<Value = Edit> {
+    let node = any::<Index>;
+    prop_oneof![
+        2 => Just(Edit::AddServer),
+        2 => Just(Edit::AddAgent),
+        4 => node().prop_map(Edit::Remove),
+        2 => node().prop_map(Edit::Move),
+        2 => node().prop_map(Edit::Tune),
+        1 => node().prop_map(Edit::Label),
+        1 => (node(), 0..3u8).prop_map(|(node, zone)| Edit::Rezone(node, zone)),
+        4 => prop::sample::select(vec![Edit::Certificate, Edit::SharedSetting, Edit::Patch, Edit::Minor]),
+        1 => (0..3usize).prop_map(Edit::Budget),
+    ]
+}
+
+fn faults() -> impl Strategy<Value = Fault> {
+    let conditions = prop::sample::select(vec![Condition::Unreachable, Condition::Stopped, Condition::Wiped]);
+    prop_oneof![
+        2 => (any::<Index>(), conditions).prop_map(|(node, condition)| Fault::Machine(node, condition)),
+        1 => any::<Index>().prop_map(Fault::Operation),
+        1 => (1..12usize).prop_map(Fault::Interrupt),
+    ]
+}
+
+fn checked_plan(harness: &Harness) -> Result<Plan, TestCaseError> {
+    let (plan, observed) = harness.plan();
+    let verdict = check(&plan, &harness.desired, &observed);
+    prop_assert!(verdict.is_ok(), "{verdict:?}\n{}", outline(&plan));
+    prop_assert!(plan.operations.iter().all(|it| it.kind() != Kind::InitServer), "{}", outline(&plan));
+    Ok(plan)
+}
+
+fn outline(plan: &Plan) -> String {
+    let steps = plan.operations.iter().enumerate().map(|(index, it)| format!("{index} {} after {:?}\n", it.id, it.after));
+    format!("{}{:#?}", steps.collect::<String>(), plan.blocked)
+}
+
+/// Wiping is left out where it would lose the cluster, or the file's only way to it.
+fn may_wipe(harness: &Harness, name: &NodeName) -> bool {
+    let (_, observed) = harness.plan();
+    let Some(view) = observed.cluster.known() else { return false };
+    let others = view.members.iter().filter(|it| it.healthy && it.node.as_ref().is_some_and(|it| it.as_str() != name.as_str()));
+    let others: Vec<_> = others.filter_map(|it| view.records.get(&it.node.as_ref()?.as_str().parse().ok()?)).collect();
+    let is_declared = |record: &&clusterplan_engine::observed::Record| {
+        harness.desired.nodes.get(&record.identity.name).is_some_and(|node| node.host == record.destination.key())
+    };
+    others.len() > view.members.len() / 2 && others.iter().any(is_declared)
+}
+
+fn round(harness: &Harness, names: &[NodeName], faults: &[Fault], parallelism: usize) -> Result<(), TestCaseError> {
+    let cluster = &harness.desired.cluster.name;
+    prop_assert!(checked_plan(harness)?.blocked.is_empty(), "a valid edit is refused:\n{}", outline(&harness.plan().0));
+    let mut hit = Vec::new();
+    for fault in faults {
+        let mut stop_after = None;
+        match fault {
+            Fault::Machine(index, condition) => {
+                let name = index.get(names);
+                let host = harness.world.model().host_of(cluster, name).or(harness.desired.nodes.get(name).map(|node| node.host.clone()));
+                if let Some(host) = host.filter(|_| *condition != Condition::Wiped || may_wipe(harness, name)) {
+                    harness.world.model().set(name, &host, *condition);
+                    hit.push((name.clone(), host));
+                }
+            }
+            Fault::Operation(index) => {
+                let plan = checked_plan(harness)?;
+                let failing = (!plan.operations.is_empty()).then(|| index.get(&plan.operations));
+                if let Some((operation, node)) = failing.and_then(|it| Some((it, it.node.as_ref()?))) {
+                    harness.world.model().fail(operation.id.clone());
+                    hit.push((node.name.clone(), clusterplan_engine::names::HostKey::new("elsewhere")));
+                }
+            }
+            Fault::Interrupt(count) => stop_after = Some(*count),
+        }
+        let (plan, had_quorum) = (checked_plan(harness)?, harness.plan().1.cluster.known().is_some());
+        let run = harness.execute(&plan, parallelism, stop_after);
+        let is_injected = |cause: &str| cause.contains("simulated failure") || cause.contains("not begun") || !had_quorum;
+        prop_assert!(run.failed.iter().all(|(_, failure)| is_injected(&failure.cause)), "{:?}\n{}", run.failed, outline(&plan));
+        prop_assert!(!had_quorum || harness.plan().1.cluster.known().is_some(), "the quorum was lost:\n{}", outline(&plan));
+    }
+
+    for (name, host) in hit {
+        harness.world.model().set(&name, &host, Condition::Healthy);
+    }
+    let plan = checked_plan(harness)?;
+    let run = harness.execute(&plan, parallelism, None);
+    prop_assert!(run.is_complete() && plan.blocked.is_empty(), "{run:?}\n{}", outline(&plan));
+    let rest = checked_plan(harness)?;
+    prop_assert!(rest.operations.is_empty() && rest.blocked.is_empty() && rest.drift.is_empty(), "{}\nafter\n{}", outline(&rest), outline(&plan));
+
+    let overview = harness.world.model().overview(cluster, harness.desired.nodes.keys());
+    prop_assert!(overview.nodes.keys().eq(harness.desired.nodes.keys()));
+    prop_assert!(overview.nodes.values().all(|node| node.running && node.version == Some(harness.desired.cluster.version)));
+    prop_assert!(overview.etcd_members.iter().eq(harness.desired.with_role(Role::Server).map(|it| it.identity.name.as_str())));
+    Ok(())
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn applies_converge_safely(
+        (servers, agents, parallelism) in (1..=5usize, 0..=6usize, 1..=8usize),
+        rounds in prop::collection::vec((prop::collection::vec(edits(), 0..6), prop::collection::vec(faults(), 0..4)), 1..4),
+    ) {
+        let mut file = File { version: (30, 0), ..File::default() };
+        for edit in std::iter::repeat_n(Edit::AddServer, servers).chain(std::iter::repeat_n(Edit::AddAgent, agents)) {
+            file.change(&edit, &File::default());
+        }
+        let mut harness = Harness::applied(&file.text());
+        for (edits, faults) in rounds {
+            let before = file.clone();
+            edits.iter().for_each(|edit| file.change(edit, &before));
+            harness = harness.edited(&file.text());
+            let names: Vec<NodeName> = before.nodes.keys().chain(file.nodes.keys()).map(|name| name.parse().unwrap()).collect();
+            round(&harness, &names, &faults, parallelism)?;
+        }
+    }
+}

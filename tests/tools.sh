@@ -1,0 +1,25 @@
+# shellcheck shell=bash
+# Finds or installs the programs that the checks need, and puts them on PATH.
+
+TOOLS=${XDG_CACHE_HOME:-$HOME/.cache}/clusterplan-tools
+PATH=$PATH:$TOOLS/bin
+
+# from_debian PROGRAM[:PACKAGE]...: fails if one is missing and cannot be installed.
+from_debian() {
+  local wanted missing=''
+  for wanted in "$@"; do
+    command -v "${wanted%:*}" >/dev/null || missing="$missing ${wanted#*:}"
+  done
+  [ -n "$missing" ] || return 0
+  [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null || return 1
+  # shellcheck disable=SC2086
+  apt-get -qq update && DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends $missing
+}
+
+# from_conda PACKAGE...
+from_conda() {
+  local verb=create
+  command -v micromamba >/dev/null || return 1
+  [ ! -d "$TOOLS/conda-meta" ] || verb=install
+  micromamba $verb --quiet --yes --prefix "$TOOLS" --override-channels --channel conda-forge "$@"
+}
