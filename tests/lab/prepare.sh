@@ -10,6 +10,7 @@ INSTALLED=systemd,systemd-sysv,dbus,openssh-server,sudo,python3,curl,ca-certific
 INSTALLED+=,iptables,iproute2,iputils-ping,procps,kmod,fish
 IPTABLES="iptables libip6tc2 libnetfilter-conntrack3 libnfnetlink0 libnftnl11"
 INSTALLABLE="firewalld ufw nftables conntrack socat open-iscsi nfs-common python3-apt"
+INSTALLABLE+=" docker.io dnf zypper rpm createrepo-c"
 INSTALLABLE+=" policycoreutils acl netbase $IPTABLES ${LAB_EXTRA_DEBS:-}"
 
 # recipe FUNCTION ARG...  A hash of the function's text and of its arguments.
@@ -119,6 +120,12 @@ END
   rm -r layer
 )
 
+# make_tools DIR HASH  HASH is there only to be part of the recipe.
+make_tools() {
+  mkdir "$1"
+  find "$HERE/tools" -maxdepth 1 -type f -exec install -t "$1" {} +
+}
+
 # make_release DIR VERSION HASH [EXECUTABLE]  HASH is there only to be part of the recipe.
 make_release() (
   mkdir "$1" && cd "$1"
@@ -158,6 +165,7 @@ cached "$SHARE/debs" from_debian bookworm containerd busybox-static python3-yaml
 cached "$SHARE/etcd" from_debian trixie etcd-server etcd-client # Debian 12 has only 3.4
 cached "$SHARE/busybox" make_image lab.invalid/busybox:1
 cached "$SHARE/airgap" make_image lab.invalid/airgap:1
+cached "$SHARE/tools" make_tools "$(grep -hs -d skip '' "$HERE"/tools/* | sha256sum)"
 
 real=
 if [[ ${K3S_BINARY:-} ]]; then

@@ -105,7 +105,6 @@ SECRET = {"token", "agent-token", "datastore-endpoint", "etcd-s3-access-key", "e
 
 # Ignoring these would let a test pass without the behaviour that it asked for.
 UNSUPPORTED = [
-    "docker",
     "rootless",
     "vpn-auth",
     "vpn-auth-file",

@@ -123,6 +123,7 @@ class Flannel:
                         f"addr add {_first(subnet)} dev {device}\nlink set {device} up\n"
                     ),
                 )
+        mtu = int(Path(f"/sys/class/net/{self.host.interface}/mtu").read_text())
         files.write(
             self.conflist,
             json.dumps(
@@ -136,7 +137,7 @@ class Flannel:
                             "isDefaultGateway": True,
                             "hairpinMode": True,
                             "forceAddress": True,
-                            "mtu": 1430,
+                            "mtu": min(1430, mtu - 50 * self.vxlan),
                             "ipam": {
                                 "type": "host-local",
                                 "ranges": [[{"subnet": s}] for s in subnets],

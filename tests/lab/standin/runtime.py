@@ -8,7 +8,7 @@ from pathlib import Path
 
 from . import files, log, process, release
 from .config import Config, read_yaml
-from .log import Retry
+from .log import Fatal, Retry
 from .release import DEBS, RUNTIME
 
 _CTR = (DEBS / "bin/ctr", "--address", release.CONTAINERD_SOCKET, "--namespace", "k8s.io")
@@ -51,8 +51,21 @@ def unpack(config: Config) -> Path:
     return folder
 
 
+def _require_docker() -> None:
+    """Only checks that Docker answers: pods run in containerd all the same."""
+    try:
+        process.run("docker", "info")
+    except (Retry, OSError) as error:
+        raise Fatal(
+            "cri-dockerd exited: failed to get docker version from dockerd: Cannot connect to the "
+            "Docker daemon at unix:///var/run/docker.sock. Is the docker daemon running?"
+        ) from error
+
+
 def start(config: Config, programs: Path, flannel: bool) -> None:
     """Returns once containerd runs and holds the images."""
+    if config.on("docker"):
+        _require_docker()
     agent = config.data / "agent"
     registries = Path(config.string("private-registry", "/etc/rancher/k3s/registries.yaml"))
     if registries.exists():

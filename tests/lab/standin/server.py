@@ -138,7 +138,7 @@ def start(config: Config) -> None:
         ca,
         identity,
     )
-    process.background(lambda: manifests.deploy(config, kubeconfig))
+    process.background(lambda: manifests.deploy(config, api, kubeconfig))
     if not config.on("disable-agent"):
         node = Node(config, host, cluster, api.address)
         node.start(
