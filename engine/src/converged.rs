@@ -9,7 +9,11 @@ use crate::observed::{
 /// What planning `next` would observe if `applied` had been applied and every other host were empty.
 pub fn converged(applied: Option<&Desired>, next: &Desired) -> Observed {
     let hosts = next.nodes.values().map(|node| (node.host.clone(), Seen::Known(empty_machine(&node.host))));
-    let mut observed = Observed { hosts: hosts.collect(), cluster: Seen::Unknown { cause: "it is new".into() } };
+    let mut observed = Observed {
+        hosts: hosts.collect(),
+        cluster: Seen::Unknown { cause: "it is new".into() },
+        former_servers: Vec::new(),
+    };
     let Some(applied) = applied else { return observed };
 
     let mut view = ClusterView::empty(ClusterId::new("converged"));

@@ -13,16 +13,15 @@ use crate::world::World;
 type Hosts = BTreeMap<HostKey, Seen<Machine>>;
 
 /// `last` only suggests where to find the cluster if the file no longer names any of its servers.
-pub async fn observe(world: &dyn World, desired: &Desired, last: impl FnOnce() -> Option<Observed>) -> Observed {
+pub async fn observe(world: &dyn World, desired: &Desired, last: Option<Observed>) -> Observed {
+    let mut former_servers = last.map(servers_of).unwrap_or_default();
     let declared =
         |role, skip| desired.with_role(role).filter(move |node| node.skip == skip).map(|node| node.reach.clone());
     let control_plane = async {
         let mut hosts = probe(world, declared(Role::Server, false)).await;
         if servers_among(&hosts, desired).is_empty() {
             // Before a cluster is founded, look at every host that could be a server of an existing one.
-            let records = last().and_then(|last| Some(last.cluster.known()?.records.clone())).unwrap_or_default();
-            let former = records.values().filter(|record| record.identity.role == Role::Server);
-            let former = former.filter(|record| !hosts.contains_key(&record.destination.key()));
+            let former = former_servers.iter().filter(|record| !hosts.contains_key(&record.destination.key()));
             let former: Vec<Reach> = former.map(|record| recorded_reach(desired, record)).collect();
             hosts.extend(probe(world, declared(Role::Server, true).chain(former)).await);
         }
@@ -41,7 +40,19 @@ pub async fn observe(world: &dyn World, desired: &Desired, last: impl FnOnce() -
         hosts.extend(probe(world, elsewhere).await);
         discount_stopped_nodes(view, &hosts, desired);
     }
-    Observed { hosts, cluster }
+    former_servers.retain(|record| {
+        let machine = hosts.get(&record.destination.key()).and_then(Seen::known);
+        cluster.known().is_none()
+            && machine.is_none_or(|machine| machine.installation_of(&desired.cluster.name).is_some())
+    });
+    Observed { hosts, cluster, former_servers }
+}
+
+fn servers_of(last: Observed) -> Vec<Record> {
+    match last.cluster {
+        Seen::Known(view) => view.records.into_values().filter(|record| record.identity.role == Role::Server).collect(),
+        Seen::Unknown { .. } => last.former_servers,
+    }
 }
 
 async fn probe(world: &dyn World, reaches: impl IntoIterator<Item = Reach>) -> Hosts {

@@ -16,6 +16,8 @@ use crate::version::Version;
 pub struct Observed {
     pub hosts: BTreeMap<HostKey, Seen<Machine>>,
     pub cluster: Seen<ClusterView>,
+    /// While the cluster is not seen: its last known servers, but for those since found empty.
+    pub former_servers: Vec<Record>,
 }
 
 /// Unknown is not absent: nothing may be concluded from it.
@@ -102,6 +104,8 @@ pub enum Occupant {
     /// Something that we must not touch.
     Stranger {
         what: String,
+        /// It has a marker that cannot be trusted, and so may belong to this cluster.
+        is_marked: bool,
     },
 }
 
@@ -256,6 +260,8 @@ pub struct Revision {
 pub struct Health {
     pub members: Vec<Member>,
     pub unready: Vec<KubeName>,
+    /// Whether the node that was asked about is Ready.
+    pub subject_is_ready: bool,
 }
 
 /// What draining or wiping a node would do to the workloads on it.

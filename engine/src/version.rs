@@ -29,6 +29,13 @@ impl Version {
         index(self) - index(older)
     }
 
+    /// What to know before going from this release to `next`.
+    pub fn caution(self, next: Version) -> Option<&'static str> {
+        let safe = Version { major: 1, minor: 33, patch: 7, stage: Stage::Release, revision: 3 };
+        (self < safe && next.minors_after(safe) > 0)
+        .then_some("v1.34 brings etcd 3.6, which can fail on the data of an etcd before 3.5.26; K3s advises passing through v1.33.7+k3s3 or later")
+    }
+
     /// The minor release after this one, as in `v1.35`.
     pub fn next_minor(self) -> String {
         format!("v{}.{}", self.major, u32::from(self.minor) + 1)

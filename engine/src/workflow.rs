@@ -35,7 +35,7 @@ pub enum Error {
 /// Observes, and stores what it found.
 pub async fn refresh(world: &dyn World, store: &dyn Store, desired: &Desired) -> Result<Observed, StoreError> {
     // An observation that cannot be read only costs a hint, and is about to be replaced.
-    let observed = observe(world, desired, || store.last_observation().ok().flatten()).await;
+    let observed = observe(world, desired, store.last_observation().ok().flatten()).await;
     store.save_observation(&observed)?;
     Ok(observed)
 }

@@ -21,7 +21,7 @@ pub trait World: Sync {
 
     async fn workloads(&self, nodes: &[KubeName]) -> Result<BTreeMap<KubeName, Workloads>, Failure>;
 
-    async fn health(&self) -> Result<Health, Failure>;
+    async fn health(&self, subject: Option<&KubeName>) -> Result<Health, Failure>;
 
     /// Waits a moment for the cluster to recover. False if, after this many waits, it is time to give up.
     async fn wait_for_recovery(&self, waits: u32) -> bool;

@@ -11,7 +11,6 @@ use prost::Message;
 
 use crate::tunnel::HttpClient;
 
-const LOCAL: &str = "https://127.0.0.1:2379";
 const PROMPTLY: Duration = Duration::from_secs(4);
 const WITH_AN_ELECTION: Duration = Duration::from_secs(20);
 
@@ -65,7 +64,11 @@ struct Subject {
 
 /// Reaches every member from one server, so a member's health does not depend on its own sshd.
 #[derive(Clone)]
-pub struct Etcd(pub HttpClient);
+pub struct Etcd {
+    pub client: HttpClient,
+    /// The member on the server that the client goes through.
+    pub url: String,
+}
 
 impl Etcd {
     async fn call<Reply: Message + Default>(
@@ -83,7 +86,7 @@ impl Etcd {
                 .header("content-type", "application/grpc")
                 .header("te", "trailers")
                 .body(Full::new(Bytes::from(frame)))?;
-            let (head, body) = self.0.request(request).await?.into_parts();
+            let (head, body) = self.client.request(request).await?.into_parts();
             let body = Limited::new(body, 1 << 20).collect().await?;
             let outcome = body.trailers().unwrap_or(&head.headers);
             if outcome.get("grpc-status").is_none_or(|status| status != "0") {
@@ -105,7 +108,7 @@ impl Etcd {
 
     async fn list(&self) -> Result<Vec<Listed>, Failure> {
         let request = MemberListRequest { linearizable: true };
-        Ok(self.call::<MemberListResponse>(LOCAL, "Cluster/MemberList", request, PROMPTLY).await?.members)
+        Ok(self.call::<MemberListResponse>(&self.url, "Cluster/MemberList", request, PROMPTLY).await?.members)
     }
 
     async fn status(&self, member: &Listed) -> Option<StatusResponse> {
@@ -122,16 +125,31 @@ impl Etcd {
     ) -> Result<Vec<Member>, Failure> {
         let listed = self.list().await?;
         let statuses = join_all(listed.iter().map(|member| self.status(member))).await;
+        // Every member reports every alarm, so an alarm says nothing of which one is up.
+        if let Some(alarm) =
+            statuses.iter().flatten().flat_map(|status| &status.errors).find(|error| error.contains("alarm"))
+        {
+            return Err(Failure::new(format!(
+                "etcd has raised an alarm ({}); clear it with etcdctl first",
+                alarm.trim()
+            )));
+        }
         let members = listed.iter().zip(statuses).map(|(member, status)| Member {
             id: MemberId(member.id),
             node: node_of(&member.name),
-            healthy: status.as_ref().is_some_and(|status| status.leader != 0 && status.errors.is_empty()),
+            healthy: status.as_ref().is_some_and(|status| status.leader != 0),
             voter: !member.is_learner,
             leader: status.is_some_and(|status| status.leader == member.id),
         });
         let mut members: Vec<Member> = members.collect();
         members.sort_by(|a, b| (&a.node, a.id).cmp(&(&b.node, b.id)));
-        Ok(members)
+        let voters = || members.iter().filter(|member| member.voter);
+        match voters().filter(|member| member.healthy).count() > voters().count() / 2 {
+            true => Ok(members),
+            false => Err(Failure::new(
+                "etcd has a quorum, but most members do not answer; check port 2379 between the servers",
+            )),
+        }
     }
 
     /// Only the leader itself takes this call.
@@ -145,6 +163,6 @@ impl Etcd {
     }
 
     pub async fn remove(&self, member: MemberId) -> Result<(), Failure> {
-        self.call(LOCAL, "Cluster/MemberRemove", Subject { id: member.0 }, WITH_AN_ELECTION).await
+        self.call(&self.url, "Cluster/MemberRemove", Subject { id: member.0 }, WITH_AN_ELECTION).await
     }
 }

@@ -30,7 +30,9 @@ fn each_edit_gives_the_plan_that_the_simulator_gives() {
         assert_eq!(plan.disruptive().join(" "), expected);
         assert_eq!(plan.0["summary"], simulated.plan().0["summary"]);
         assert_eq!(plan.disruptive(), simulated.plan().disruptive());
-        against(&project, "HEAD --detailed-exitcode").exits(if expected.is_empty() { 0 } else { 2 }).says("files, not machines");
+        against(&project, "HEAD --detailed-exitcode")
+            .exits(if expected.is_empty() { 0 } else { 2 })
+            .says("files, not machines");
         assert!(!project.path(".clusterplan").exists());
     }
 }
@@ -38,7 +40,11 @@ fn each_edit_gives_the_plan_that_the_simulator_gives() {
 #[test]
 fn unsafe_edits_are_refused() {
     let before = cluster(1, 1).replace("w-1 = { ", "w-1 = { protect = true, ");
-    for (after, words) in [(cluster(1, 0), "protected"), (before.replace(VERSION, "v1.33.0+k3s1"), "downgrade"), (before.replace("w-1 =", "w-2 ="), "renamed")] {
+    for (after, words) in [
+        (cluster(1, 0), "protected"),
+        (before.replace(VERSION, "v1.33.0+k3s1"), "downgrade"),
+        (before.replace("w-1 =", "w-2 ="), "renamed"),
+    ] {
         let project = committed(&before);
         project.set(&after);
         against(&project, "HEAD --format markdown").exits(1).says(words).says("blocked");
@@ -72,7 +78,8 @@ fn a_strangers_file_runs_nothing_and_reads_nothing_outside() {
     let target = outside.path("cluster.toml").display().to_string();
     let project = committed(&cluster(1, 0));
     project.write("config", "Match exec \"touch ran\"");
-    project.edit("[defaults]", "[defaults]\nssh.config = \"config\"\nk3s.vpn-auth = { command = [\"touch\", \"ran\"] }");
+    project
+        .edit("[defaults]", "[defaults]\nssh.config = \"config\"\nk3s.vpn-auth = { command = [\"touch\", \"ran\"] }");
     against(&project, "HEAD").exits(0).says("vpn-auth: (hidden)");
     assert!(!project.path("ran").exists());
 

@@ -42,7 +42,9 @@ impl Case {
     }
 
     fn omit(self, id: &str) -> Self {
-        self.change(id, |operation| (operation.action, operation.node, operation.target) = (Action::Barrier, None, None))
+        self.change(id, |operation| {
+            (operation.action, operation.node, operation.target) = (Action::Barrier, None, None)
+        })
     }
 
     /// The plan stays, and the world turns out to be another.
@@ -85,7 +87,9 @@ fn upgrade() -> Case {
 fn a_malformed_graph() {
     restart(3, 0).change("restart/cp-2", |it| it.after = vec![2]).breaks(Rule::WellFormed, "waits for itself");
     restart(3, 0).change("restart/cp-2", |it| it.after = vec![9]).breaks(Rule::WellFormed, "not in the plan");
-    restart(3, 0).change("restart/cp-2", |it| it.id = OperationId::new("restart/cp-3")).breaks(Rule::WellFormed, "twice");
+    restart(3, 0)
+        .change("restart/cp-2", |it| it.id = OperationId::new("restart/cp-3"))
+        .breaks(Rule::WellFormed, "twice");
     upgrade().unchain("uncordon/w-2").breaks(Rule::WellFormed, "in order");
 }
 
@@ -138,8 +142,17 @@ fn rule_5_founding() {
     let new = || Case::of(Harness::new(&cluster(2, 1), Model::default()));
     let existing = Harness::applied(&cluster(2, 1)).plan().1;
     let at = |name: &str| clusterplan_engine::names::HostKey::new(format!("{name}.example.com"));
-    new().given(|it| drop(it.hosts.insert(at("cp-2"), Seen::Unknown { cause: String::new() }))).breaks(Rule::Founding, "cp-2 is unknown");
-    new().given(|it| drop(it.hosts.insert(at("w-1"), existing.hosts[&at("w-1")].clone()))).breaks(Rule::Founding, "w-1 already belongs");
+    new()
+        .given(|it| drop(it.hosts.insert(at("cp-2"), Seen::Unknown { cause: String::new() })))
+        .breaks(Rule::Founding, "cp-2 is unknown");
+    new()
+        .given(|it| drop(it.hosts.insert(at("w-1"), existing.hosts[&at("w-1")].clone())))
+        .breaks(Rule::Founding, "w-1 already belongs");
+    let mut clone = existing.machine(&at("w-1")).unwrap().clone();
+    clone.occupant = Occupant::Stranger { what: String::new(), is_marked: true };
+    new()
+        .given(|it| drop(it.hosts.insert(at("w-1"), Seen::Known(clone))))
+        .breaks(Rule::Founding, "w-1.example.com may");
     new().unchain("join-agent/w-1").breaks(Rule::Founding, "no cluster to join");
     new().omit("init-server/cp-1").breaks(Rule::Founding, "no cluster to join");
 }
@@ -147,22 +160,37 @@ fn rule_5_founding() {
 #[test]
 fn rule_6_ownership() {
     let each_machine = |change: fn(&mut clusterplan_engine::observed::Machine)| {
-        restart(1, 0).given(|it| it.hosts.values_mut().for_each(|seen| if let Seen::Known(machine) = seen { change(machine) }))
+        restart(1, 0).given(|it| {
+            it.hosts.values_mut().for_each(|seen| {
+                if let Seen::Known(machine) = seen {
+                    change(machine)
+                }
+            })
+        })
     };
     each_machine(|it| it.id = MachineId::new("clone")).breaks(Rule::Ownership, "another machine");
-    each_machine(|it| it.occupant = Occupant::Stranger { what: String::new() }).breaks(Rule::Ownership, "not this node's");
-    each_machine(|it| it.occupant = Occupant::Prepared("other".parse().unwrap())).breaks(Rule::Ownership, "not this node's");
+    each_machine(|it| it.occupant = Occupant::Stranger { what: String::new(), is_marked: false })
+        .breaks(Rule::Ownership, "not this node's");
+    each_machine(|it| it.occupant = Occupant::Prepared("other".parse().unwrap()))
+        .breaks(Rule::Ownership, "not this node's");
     restart(1, 0).given(|it| it.hosts.clear()).breaks(Rule::Ownership, "unknown");
-    restart(1, 0).for_file(&cluster(1, 0).replace("[defaults]", "[defaults]\nskip = true")).breaks(Rule::Ownership, "skipped");
+    restart(1, 0)
+        .for_file(&cluster(1, 0).replace("[defaults]", "[defaults]\nskip = true"))
+        .breaks(Rule::Ownership, "skipped");
     Case::edit(&cluster(1, 1), &cluster(1, 0)).for_file(&cluster(1, 1)).breaks(Rule::Ownership, "still names");
 }
 
 #[test]
 fn rule_7_protection() {
     let with_view = |case: Case, change: fn(&mut clusterplan_engine::observed::ClusterView)| {
-        case.given(|it| if let Seen::Known(view) = &mut it.cluster { change(view) })
+        case.given(|it| {
+            if let Seen::Known(view) = &mut it.cluster {
+                change(view)
+            }
+        })
     };
     let shrink = || Case::edit(&cluster(2, 0), &cluster(1, 0));
-    with_view(shrink(), |view| view.records.values_mut().for_each(|it| it.protect = true)).breaks(Rule::Protection, "protected");
+    with_view(shrink(), |view| view.records.values_mut().for_each(|it| it.protect = true))
+        .breaks(Rule::Protection, "protected");
     with_view(shrink(), |view| drop(view.members.remove(0))).breaks(Rule::Protection, "last server");
 }

@@ -75,7 +75,10 @@ fn each_mistake_names_its_cure() {
 
 #[test]
 fn a_file_as_people_type_it_means_the_same() {
-    let clean = cluster(1, 1).replace("w-1.example.com\"", "2001:db8::1\", ssh = { user = \"ops\", port = 2222 }, labels = { a = \"1\", b = \"true\" }");
+    let clean = cluster(1, 1).replace(
+        "w-1.example.com\"",
+        "2001:db8::1\", ssh = { user = \"ops\", port = 2222 }, labels = { a = \"1\", b = \"true\" }",
+    );
     let project = Project::applied(&clean);
     let typed = cluster(1, 1)
         .replace("w-1.example.com\"", " ops@[2001:DB8::1]:2222 \", labels = { a = 1, b = true }")
@@ -89,7 +92,9 @@ fn a_file_as_people_type_it_means_the_same() {
 
 #[test]
 fn the_most_specific_setting_wins_and_arguments_merge_by_flag() {
-    let head = format!("[cluster]\nname = \"shop\"\nversion = \"{VERSION}\"\n[nodes.cp-1]\nrole = \"server\"\nhost = \"cp\"\n");
+    let head = format!(
+        "[cluster]\nname = \"shop\"\nversion = \"{VERSION}\"\n[nodes.cp-1]\nrole = \"server\"\nhost = \"cp\"\n"
+    );
     let project = Project::applied(&format!(
         r#"{head}k3s.kubelet-arg = ["a=1", "b=1", "c=1"]
 labels.all = "x"

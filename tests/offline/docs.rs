@@ -6,13 +6,19 @@ use crate::support::{Project, cluster, repository};
 
 fn read_all(folder: &str, extension: &str) -> Vec<String> {
     let paths = fs::read_dir(repository().join(folder)).unwrap().map(|entry| entry.unwrap().path());
-    paths.filter(|path| path.extension().is_some_and(|it| it == extension)).map(|path| fs::read_to_string(path).unwrap()).collect()
+    paths
+        .filter(|path| path.extension().is_some_and(|it| it == extension))
+        .map(|path| fs::read_to_string(path).unwrap())
+        .collect()
 }
 
 #[test]
 fn every_example_is_valid() {
     let pages = [read_all(".", "md"), read_all("docs", "md")].concat();
-    let blocks = pages.iter().flat_map(|page| page.split("```toml\n").skip(1)).map(|rest| rest.split("```").next().unwrap().to_owned());
+    let blocks = pages
+        .iter()
+        .flat_map(|page| page.split("```toml\n").skip(1))
+        .map(|rest| rest.split("```").next().unwrap().to_owned());
     let examples: Vec<String> = blocks.chain(read_all("fixtures/clusters", "toml")).collect();
     assert!(examples.len() > 4);
     let schema = jsonschema::validator_for(&Project::new("").ok("schema").json()).unwrap();
@@ -20,7 +26,11 @@ fn every_example_is_valid() {
     for example in examples {
         schema.validate(&toml::from_str(&example).unwrap()).unwrap();
         // A fragment is laid over a whole file.
-        let project = Project::new(&if example.contains("[cluster]") { example } else { format!("include = [\"base.toml\"]\n{example}") });
+        let project = Project::new(&if example.contains("[cluster]") {
+            example
+        } else {
+            format!("include = [\"base.toml\"]\n{example}")
+        });
         project.write("base.toml", cluster(1, 0));
         project.ok("validate");
     }

@@ -82,7 +82,7 @@ impl Harness {
     }
 
     pub fn plan(&self) -> (Plan, Observed) {
-        let observed = block_on(observe(&self.world, &self.desired, || None));
+        let observed = block_on(observe(&self.world, &self.desired, None));
         (clusterplan_engine::plan::plan(&self.desired, &observed), observed)
     }
 

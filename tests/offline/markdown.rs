@@ -19,7 +19,9 @@ fn outside_code(markdown: &str) -> (String, Vec<String>) {
             NodeValue::HtmlInline(html) => markup.push(html.clone()),
             NodeValue::HtmlBlock(html) => markup.push(html.literal.trim().to_owned()),
             NodeValue::CodeBlock(block) => markup.push(format!("```{}", block.info)),
-            NodeValue::Link(_) | NodeValue::Image(_) | NodeValue::Strikethrough | NodeValue::BlockQuote => markup.push("foreign".into()),
+            NodeValue::Link(_) | NodeValue::Image(_) | NodeValue::Strikethrough(_) | NodeValue::BlockQuote => {
+                markup.push("foreign".into())
+            }
             NodeValue::Heading(_) | NodeValue::TableCell | NodeValue::Item(_) => markup.push("block".into()),
             _ => {}
         }
@@ -31,7 +33,9 @@ fn outside_code(markdown: &str) -> (String, Vec<String>) {
 fn a_large_plan_fits_any_budget_with_its_folds_closed() {
     let project = Project::new(&cluster(3, 2000));
     project.commit();
-    let agents = (1..=1500).map(|n| node(&format!("w-{n}"), &format!("w-{n}.example.com"), &format!("k3s.kubelet-arg = [\"max-pods={n}\"]")));
+    let agents = (1..=1500).map(|n| {
+        node(&format!("w-{n}"), &format!("w-{n}.example.com"), &format!("k3s.kubelet-arg = [\"max-pods={n}\"]"))
+    });
     project.set(&(cluster(3, 0) + &agents.collect::<String>()));
     for (flag, budget) in [("", 60_000), ("--max-bytes 8000", 8000), ("--max-bytes 1000", 1000)] {
         let markdown = project.ok(&format!("plan --against HEAD --format markdown {flag}")).stdout;
@@ -50,11 +54,14 @@ fn a_large_plan_fits_any_budget_with_its_folds_closed() {
 fn with_text(saved: &Value, text: &str) -> String {
     let mut saved = saved.clone();
     let (plan, sentence) = (&mut saved["plan"], format!("so {text} it is"));
-    let diff = json!({ "file": text, "lines": [{ "change": "same", "text": text }, { "change": "added", "text": text }] });
+    let diff =
+        json!({ "file": text, "lines": [{ "change": "same", "text": text }, { "change": "added", "text": text }] });
     plan["warnings"] = json!([sentence]);
     plan["blocked"] = json!([{ "node": null, "cause": text }]);
     plan["drift"] = json!([{ "node": "w-1", "what": sentence, "diff": diff }]);
-    for (key, value) in [("host", json!(text)), ("steps", json!([text])), ("diffs", json!([diff])), ("lost_volumes", json!([text]))] {
+    for (key, value) in
+        [("host", json!(text)), ("steps", json!([text])), ("diffs", json!([diff])), ("lost_volumes", json!([text]))]
+    {
         plan["nodes"][0][key] = value;
     }
     saved.to_string()
@@ -72,7 +79,12 @@ fn no_text_becomes_markup_a_mention_or_an_escape_code() {
     };
     let (_, expected) = outside_code(&show("plain", "markdown"));
     let pieces = r"(@team|#12|```|`|\||\\|</details>|<img src=x>|\[a\]\(b\)|www\.example\.com|~~x~~|\n|\r|\n# |\x1b\[2J|:smile:|\$x\$|&#64;| |a|\(|\)|\.){1,8}";
-    let config = ProptestConfig { cases: 150, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() };
+    let config = ProptestConfig {
+        cases: 150,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    };
     proptest!(config, |(text in pieces)| {
         let markdown = show(&text, "markdown");
         let (words, markup) = outside_code(&markdown);

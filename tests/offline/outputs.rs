@@ -10,7 +10,8 @@ fn snapshot(name: &str, project: &Project) {
 }
 
 fn edited(edit: impl Fn(&Project)) -> Project {
-    let project = Project::applied(&cluster(3, 2).replace("[defaults]", "tls_sans = [\"k8s.example.com\"]\n[defaults]"));
+    let project =
+        Project::applied(&cluster(3, 2).replace("[defaults]", "tls_sans = [\"k8s.example.com\"]\n[defaults]"));
     edit(&project);
     project
 }
@@ -32,7 +33,10 @@ fn removing() {
 
 #[test]
 fn a_server_setting() {
-    snapshot("server_setting", &edited(|it| it.edit("\"k8s.example.com\"", "\"k8s.example.com\", \"kube.example.com\"")));
+    snapshot(
+        "server_setting",
+        &edited(|it| it.edit("\"k8s.example.com\"", "\"k8s.example.com\", \"kube.example.com\"")),
+    );
 }
 
 #[test]
@@ -91,7 +95,10 @@ server.k3s = {{ etcd-s3-secret-key = "{mark}", etcd-s3-proxy = "http://me:{mark}
     project.set(&secrets("MARKER2"));
     for format in ["text", "json", "markdown"] {
         for command in ["plan --out out/saved", "plan --against HEAD", "plan --no-refresh", "show out/saved"] {
-            project.ok(&format!("{command} --format {format} -vvv")).says("etcd-s3-proxy: (hidden)").never_says("MARKER");
+            project
+                .ok(&format!("{command} --format {format} -vvv"))
+                .says("etcd-s3-proxy: (hidden)")
+                .never_says("MARKER");
         }
     }
     project.ok("apply out/saved -vvv").never_says("MARKER");

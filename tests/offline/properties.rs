@@ -58,13 +58,19 @@ struct File {
 impl File {
     fn text(&self) -> String {
         let nodes = self.nodes.iter().map(|(name, it)| {
-            let more = format!("zone = \"z{}\", labels.n = {}, k3s.kubelet-arg = [\"v={}\"]", it.zone, it.label, it.tuning);
+            let more =
+                format!("zone = \"z{}\", labels.n = {}, k3s.kubelet-arg = [\"v={}\"]", it.zone, it.label, it.tuning);
             crate::support::node(name, &format!("host-{}", it.host), &more)
         });
         format!(
             "cluster = {{ name = \"c\", version = \"v1.{}.{}+k3s1\", tls_sans = [\"n{}\"] }}\nrollout.max_unavailable = {}\n\
              defaults.server.k3s.disable-helm-controller = {}\n[nodes]\n{}",
-            self.version.0, self.version.1, self.certificate, self.budget + 1, self.shared, nodes.collect::<String>()
+            self.version.0,
+            self.version.1,
+            self.certificate,
+            self.budget + 1,
+            self.shared,
+            nodes.collect::<String>()
         )
     }
 
@@ -84,8 +90,14 @@ impl File {
             Edit::Tune(index) => with(index, &|node| node.tuning = counter),
             Edit::Label(index) => with(index, &|node| node.label = counter),
             Edit::Rezone(index, zone) => with(index, &|node| node.zone = *zone),
-            Edit::AddServer => _ = next.nodes.insert(format!("cp-{counter}"), Node { host: counter, ..Node::default() }),
-            Edit::AddAgent => _ = next.nodes.insert(format!("w-{counter}"), Node { host: counter, zone: counter as u8 % 3, ..Node::default() }),
+            Edit::AddServer => {
+                _ = next.nodes.insert(format!("cp-{counter}"), Node { host: counter, ..Node::default() })
+            }
+            Edit::AddAgent => {
+                _ = next
+                    .nodes
+                    .insert(format!("w-{counter}"), Node { host: counter, zone: counter as u8 % 3, ..Node::default() })
+            }
             Edit::Remove(index) => _ = next.nodes.remove(&self.pick(index)),
             Edit::Certificate => next.certificate = counter,
             Edit::SharedSetting => next.shared ^= true,
@@ -93,7 +105,9 @@ impl File {
             Edit::Minor => next.version.0 = before.version.0 + 1,
             Edit::Budget(budget) => next.budget = *budget,
         }
-        let stays = |(name, node): (&String, &Node)| name.starts_with("cp") && next.nodes.get(name).is_some_and(|it| it.host == node.host);
+        let stays = |(name, node): (&String, &Node)| {
+            name.starts_with("cp") && next.nodes.get(name).is_some_and(|it| it.host == node.host)
+        };
         if before.nodes.is_empty() || before.nodes.iter().any(stays) {
             *self = next;
         }
@@ -133,7 +147,8 @@ fn checked_plan(harness: &Harness) -> Result<Plan, TestCaseError> {
 }
 
 fn outline(plan: &Plan) -> String {
-    let steps = plan.operations.iter().enumerate().map(|(index, it)| format!("{index} {} after {:?}\n", it.id, it.after));
+    let steps =
+        plan.operations.iter().enumerate().map(|(index, it)| format!("{index} {} after {:?}\n", it.id, it.after));
     format!("{}{:#?}", steps.collect::<String>(), plan.blocked)
 }
 
@@ -141,7 +156,8 @@ fn outline(plan: &Plan) -> String {
 fn may_wipe(harness: &Harness, name: &NodeName) -> bool {
     let (_, observed) = harness.plan();
     let Some(view) = observed.cluster.known() else { return false };
-    let others = view.members.iter().filter(|it| it.healthy && it.node.as_ref().is_some_and(|it| it.as_str() != name.as_str()));
+    let others =
+        view.members.iter().filter(|it| it.healthy && it.node.as_ref().is_some_and(|it| it.as_str() != name.as_str()));
     let others: Vec<_> = others.filter_map(|it| view.records.get(&it.node.as_ref()?.as_str().parse().ok()?)).collect();
     let is_declared = |record: &&clusterplan_engine::observed::Record| {
         harness.desired.nodes.get(&record.identity.name).is_some_and(|node| node.host == record.destination.key())
@@ -158,7 +174,11 @@ fn round(harness: &Harness, names: &[NodeName], faults: &[Fault], parallelism: u
         match fault {
             Fault::Machine(index, condition) => {
                 let name = index.get(names);
-                let host = harness.world.model().host_of(cluster, name).or(harness.desired.nodes.get(name).map(|node| node.host.clone()));
+                let host = harness.world.model().host_of(cluster, name).or(harness
+                    .desired
+                    .nodes
+                    .get(name)
+                    .map(|node| node.host.clone()));
                 if let Some(host) = host.filter(|_| *condition != Condition::Wiped || may_wipe(harness, name)) {
                     harness.world.model().set(name, &host, *condition);
                     hit.push((name.clone(), host));
@@ -176,9 +196,19 @@ fn round(harness: &Harness, names: &[NodeName], faults: &[Fault], parallelism: u
         }
         let (plan, had_quorum) = (checked_plan(harness)?, harness.plan().1.cluster.known().is_some());
         let run = harness.execute(&plan, parallelism, stop_after);
-        let is_injected = |cause: &str| cause.contains("simulated failure") || cause.contains("not begun") || !had_quorum;
-        prop_assert!(run.failed.iter().all(|(_, failure)| is_injected(&failure.cause)), "{:?}\n{}", run.failed, outline(&plan));
-        prop_assert!(!had_quorum || harness.plan().1.cluster.known().is_some(), "the quorum was lost:\n{}", outline(&plan));
+        let is_injected =
+            |cause: &str| cause.contains("simulated failure") || cause.contains("not begun") || !had_quorum;
+        prop_assert!(
+            run.failed.iter().all(|(_, failure)| is_injected(&failure.cause)),
+            "{:?}\n{}",
+            run.failed,
+            outline(&plan)
+        );
+        prop_assert!(
+            !had_quorum || harness.plan().1.cluster.known().is_some(),
+            "the quorum was lost:\n{}",
+            outline(&plan)
+        );
     }
 
     for (name, host) in hit {
@@ -188,12 +218,21 @@ fn round(harness: &Harness, names: &[NodeName], faults: &[Fault], parallelism: u
     let run = harness.execute(&plan, parallelism, None);
     prop_assert!(run.is_complete() && plan.blocked.is_empty(), "{run:?}\n{}", outline(&plan));
     let rest = checked_plan(harness)?;
-    prop_assert!(rest.operations.is_empty() && rest.blocked.is_empty() && rest.drift.is_empty(), "{}\nafter\n{}", outline(&rest), outline(&plan));
+    prop_assert!(
+        rest.operations.is_empty() && rest.blocked.is_empty() && rest.drift.is_empty(),
+        "{}\nafter\n{}",
+        outline(&rest),
+        outline(&plan)
+    );
 
     let overview = harness.world.model().overview(cluster, harness.desired.nodes.keys());
     prop_assert!(overview.nodes.keys().eq(harness.desired.nodes.keys()));
-    prop_assert!(overview.nodes.values().all(|node| node.running && node.version == Some(harness.desired.cluster.version)));
-    prop_assert!(overview.etcd_members.iter().eq(harness.desired.with_role(Role::Server).map(|it| it.identity.name.as_str())));
+    prop_assert!(
+        overview.nodes.values().all(|node| node.running && node.version == Some(harness.desired.cluster.version))
+    );
+    prop_assert!(
+        overview.etcd_members.iter().eq(harness.desired.with_role(Role::Server).map(|it| it.identity.name.as_str()))
+    );
     Ok(())
 }
 

@@ -7,7 +7,8 @@ use crate::support::{Project, cluster, node};
 /// A saved plan that restarts three servers, adds an agent and removes another.
 fn reviewed() -> Project {
     let project = Project::applied(&cluster(3, 2));
-    project.set(&(cluster(3, 1).replace("[defaults]", "disable = [\"traefik\"]\n[defaults]") + &node("w-3", "w-3", "")));
+    project
+        .set(&(cluster(3, 1).replace("[defaults]", "disable = [\"traefik\"]\n[defaults]") + &node("w-3", "w-3", "")));
     project.ok("plan --out saved");
     project
 }
@@ -29,7 +30,10 @@ fn tamper(project: &Project, change: impl FnOnce(&mut Vec<Value>)) {
 fn it_shows_as_it_was_planned_and_runs_once() {
     let project = reviewed();
     for format in ["text", "json", "markdown"] {
-        assert_eq!(project.ok(&format!("show saved --format {format}")).stdout, project.ok(&format!("plan --format {format}")).stdout);
+        assert_eq!(
+            project.ok(&format!("show saved --format {format}")).stdout,
+            project.ok(&format!("plan --format {format}")).stdout
+        );
     }
     project.run("apply saved").exits(1).says("--allow-destroy");
     project.shell("rm .clusterplan/simulator.sqlite*").exits(0);
@@ -65,7 +69,11 @@ fn it_resumes_after_a_failure_of_any_operation() {
 fn a_new_leader_does_not_make_it_stale() {
     let project = reviewed();
     let mut model: Value = serde_json::from_str(&project.read(".clusterplan/simulator.json")).unwrap();
-    model["clusters"].as_object_mut().unwrap().values_mut().for_each(|it| it["members"].as_array_mut().unwrap().rotate_left(1));
+    model["clusters"]
+        .as_object_mut()
+        .unwrap()
+        .values_mut()
+        .for_each(|it| it["members"].as_array_mut().unwrap().rotate_left(1));
     project.write(".clusterplan/simulator.json", model.to_string());
     assert!(project.plan().orders("restart/cp-1", "restart/cp-2"));
     project.ok("apply saved --allow-destroy").says("cp-2, cp-3, cp-1 restart");
@@ -85,7 +93,11 @@ fn it_says_what_differs() {
         project.ok(command);
         refuses(&project, words);
     }
-    for (from, to, words) in [("traefik", "servicelb", "cluster file has changed"), ("w-3\" }", "w-3\", zone = \"a\" }", "changed, for w-3"), ("\"shop\"", "\"other\"", "another cluster")] {
+    for (from, to, words) in [
+        ("traefik", "servicelb", "cluster file has changed"),
+        ("w-3\" }", "w-3\", zone = \"a\" }", "changed, for w-3"),
+        ("\"shop\"", "\"other\"", "another cluster"),
+    ] {
         let project = reviewed();
         project.edit(from, to);
         refuses(&project, words);

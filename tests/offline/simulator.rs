@@ -21,10 +21,16 @@ fn the_starter_applies_as_it_is() {
     let project = Project::new("");
     project.run("init").exits(1).says("already exists");
     project.ok("init -f new/cluster.toml");
-    project.ok("--simulate -f new/cluster.toml apply --yes").says("simulated").says("Plan: 5 to add, 0 to change, 0 to remove.");
+    project
+        .ok("--simulate -f new/cluster.toml apply --yes")
+        .says("simulated")
+        .says("Plan: 5 to add, 0 to change, 0 to remove.");
     let shown = project.ok("sim show --json -f new/cluster.toml").json();
     assert_eq!(shown["etcd_members"], json!(["cp-1", "cp-2", "cp-3"]));
-    assert_eq!(shown["nodes"]["workers-192-0-2-21"], json!({ "installed": true, "running": true, "version": VERSION, "restarts": 0 }));
+    assert_eq!(
+        shown["nodes"]["workers-192-0-2-21"],
+        json!({ "installed": true, "running": true, "version": VERSION, "restarts": 0 })
+    );
     assert_eq!(project.read("new/.clusterplan/.gitignore"), "*\n");
     assert!(!project.path("new/.clusterplan/homelab.db").exists(), "real state is kept apart");
     project.ok("sim reset -f new/cluster.toml");
@@ -39,7 +45,8 @@ fn exit_codes_and_consent() {
     project.run("plan --no-refresh").exits(1).says("no observation");
     project.run("apply").exits(1).says("--yes");
     project.run("plan --detailed-exitcode").exits(2);
-    let at_terminal = |answer| project.shell(&format!("echo {answer} | script -qec \"'$CLUSTERPLAN' apply --simulate\" /dev/null"));
+    let at_terminal =
+        |answer| project.shell(&format!("echo {answer} | script -qec \"'$CLUSTERPLAN' apply --simulate\" /dev/null"));
     at_terminal("no").exits(1).says("nothing was done");
     at_terminal("yes").exits(0);
     project.ok("apply");
@@ -57,12 +64,16 @@ fn a_setting_restarts_only_the_nodes_that_it_affects() {
     let project = Project::applied(&cluster(3, 2));
     project.edit("[defaults]", "tls_sans = [\"k8s.example.com\"]\n[defaults]");
     let plan = project.plan();
-    assert!(plan.orders("restart/cp-2", "restart/cp-3") && plan.orders("restart/cp-3", "restart/cp-1"), "the leader is last");
+    assert!(
+        plan.orders("restart/cp-2", "restart/cp-3") && plan.orders("restart/cp-3", "restart/cp-1"),
+        "the leader is last"
+    );
     project.apply();
     assert_eq!(restarts(&project), [1, 1, 1, 0, 0]);
 
     project.edit("w-2.example.com\"", "w-2.example.com\", k3s.debug = true");
-    project.edit("w-1.example.com\"", "w-1.example.com\", zone = \"a\", taints = [\"a=b:NoExecute\"], ssh.user = \"ops\"");
+    project
+        .edit("w-1.example.com\"", "w-1.example.com\", zone = \"a\", taints = [\"a=b:NoExecute\"], ssh.user = \"ops\"");
     project.append(&node("w-3", "w-3", ""));
     project.apply().says("evicts every pod");
     assert_eq!(restarts(&project), [1, 1, 1, 0, 1, 0]);
@@ -70,11 +81,18 @@ fn a_setting_restarts_only_the_nodes_that_it_affects() {
 
 #[test]
 fn a_new_version_rolls_servers_and_then_agents_zone_by_zone() {
-    let file = cluster(3, 0) + &(1..=8).map(|n| node(&format!("w-{n}"), &format!("w{n}"), &format!("zone = \"z{}\"", n / 5))).collect::<String>();
+    let file = cluster(3, 0)
+        + &(1..=8)
+            .map(|n| node(&format!("w-{n}"), &format!("w{n}"), &format!("zone = \"z{}\"", n / 5)))
+            .collect::<String>();
     let project = Project::applied(&format!("rollout.max_unavailable = \"25%\"\n{file}"));
     project.edit(VERSION, "v1.34.3+k3s10");
     let plan = project.plan();
-    assert!(plan.orders("restart/cp-1", "restart/w-1") && plan.orders("restart/w-1", "restart/w-3") && plan.orders("restart/w-4", "restart/w-5"));
+    assert!(
+        plan.orders("restart/cp-1", "restart/w-1")
+            && plan.orders("restart/w-1", "restart/w-3")
+            && plan.orders("restart/w-4", "restart/w-5")
+    );
     assert!(!plan.orders("restart/w-1", "restart/w-2") && !plan.ids().contains(&"drain/w-1"));
     project.apply();
 
@@ -131,7 +149,10 @@ fn unknown_is_not_absent() {
     project.edit("[defaults]", "[defaults]\nk3s.debug = true");
     project.append(&(node("cp-4", "cp-4", "") + &node("w-2", "w-2", "")));
     let plan = project.plan();
-    assert_eq!((plan.disruptive(), plan.blocked()), (vec!["join-agent/w-2", "restart/w-1"], vec!["cp-1", "cp-2", "cp-3", "cp-4"]));
+    assert_eq!(
+        (plan.disruptive(), plan.blocked()),
+        (vec!["join-agent/w-2", "restart/w-1"], vec!["cp-1", "cp-2", "cp-3", "cp-4"])
+    );
     project.run("apply --yes").exits(1).says("no quorum");
     assert_eq!(show(&project)["nodes"]["w-2"]["running"], true);
 }
@@ -162,7 +183,11 @@ fn a_dead_node_is_abandoned_only_with_consent() {
     project.edit("cp-1.example.com", "spare");
     forget_state(&project);
     assert!(project.plan().orders("remove-member/cp-1", "join-server/cp-1"));
-    project.run("apply --yes").exits(1).says("stay on the machine that was at cp-1.example.com").says("--allow-destroy");
+    project
+        .run("apply --yes")
+        .exits(1)
+        .says("stay on the machine that was at cp-1.example.com")
+        .says("--allow-destroy");
     project.apply();
 
     project.ok("sim set w-1 wiped");
@@ -256,10 +281,40 @@ fn the_journal_holds_each_operation_and_its_outcome() {
     let text = |query: &str| database.query_one(query, [], |row| row.get::<_, String>(0)).unwrap();
     assert_eq!(text("PRAGMA journal_mode"), "wal");
     assert_eq!(text("SELECT operator || ' ' || command || ' ' || complete FROM runs"), "tester apply 0");
-    assert_eq!(text("SELECT count(ended_at) || ' ' || group_concat(iif(failure IS NULL, NULL, operation)) FROM journal"), "4 join-agent/w-1");
+    assert_eq!(
+        text("SELECT count(ended_at) || ' ' || group_concat(iif(failure IS NULL, NULL, operation)) FROM journal"),
+        "4 join-agent/w-1"
+    );
 
     database.pragma_update(None, "user_version", 99).unwrap();
     project.run("plan").exits(1).says("a newer clusterplan");
     project.write("kept/state.simulator.sqlite", "rubbish, and long enough to be read as a header".repeat(9));
     project.run("plan --state kept/state").exits(1).says("only history is lost");
+}
+
+#[test]
+fn servers_that_left_the_file_unseen_prevent_a_second_cluster() {
+    let project = Project::applied(&cluster(1, 0));
+    project.ok("sim set cp-1 unreachable");
+    project.edit("cp-1", "cp-2");
+    for _ in 0..2 {
+        project.run("apply --yes").exits(1).says("the former server cp-1 is unknown").says("0 to add");
+    }
+    project.ok("sim set cp-1 healthy");
+    assert!(project.plan().orders("join-server/cp-2", "remove-member/cp-1"));
+}
+
+#[test]
+fn a_node_that_recovers_after_the_plan_is_not_treated_as_down() {
+    use clusterplan_engine::names::HostKey;
+    use clusterplan_providers::sim::Condition;
+
+    let harness = crate::harness::Harness::applied(&cluster(1, 1)).edited(&cluster(1, 0));
+    let set =
+        |condition| harness.world.model().set(&"w-1".parse().unwrap(), &HostKey::new("w-1.example.com"), condition);
+    set(Condition::Unreachable);
+    let (plan, _) = harness.plan();
+    set(Condition::Healthy);
+    let run = harness.execute(&plan, 1, None);
+    assert!(run.done.is_empty() && run.failed[0].1.cause.contains("is up now"), "{run:?}");
 }

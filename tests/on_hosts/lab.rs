@@ -39,7 +39,11 @@ impl Lab {
     }
 
     fn script(&self) -> [String; 3] {
-        ["env".into(), format!("LAB_DIR={}", self.folder.path().display()), repository().join("tests/lab/lab.sh").display().to_string()]
+        [
+            "env".into(),
+            format!("LAB_DIR={}", self.folder.path().display()),
+            repository().join("tests/lab/lab.sh").display().to_string(),
+        ]
     }
 
     pub fn run(&self, arguments: &[&str]) -> Ran {
@@ -88,7 +92,11 @@ impl Lab {
         let host = format!("h{host}");
         self.run(&["etcdctl", &host, "endpoint", "health", "--cluster"]).exits(0);
         let list = self.run(&["etcdctl", &host, "member", "list", "-w", "json"]).exits(0).json();
-        let names = list["members"].as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap().rsplit_once('-').unwrap().0.to_owned());
+        let names = list["members"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| it["name"].as_str().unwrap().rsplit_once('-').unwrap().0.to_owned());
         let mut names: Vec<_> = names.collect();
         names.sort();
         names
@@ -159,7 +167,9 @@ impl Kubectl<'_> {
     /// Counts pods that are ready and not being deleted. `None` if the API did not answer.
     pub fn ready_pods(&self) -> Option<usize> {
         let list: serde_json::Value = serde_json::from_str(&self.run("get pods -l app=web -o json").stdout).ok()?;
-        let is_ready = |pod: &&serde_json::Value| pod["metadata"]["deletionTimestamp"].is_null() && pod["status"]["containerStatuses"][0]["ready"] == true;
+        let is_ready = |pod: &&serde_json::Value| {
+            pod["metadata"]["deletionTimestamp"].is_null() && pod["status"]["containerStatuses"][0]["ready"] == true
+        };
         Some(list["items"].as_array()?.iter().filter(is_ready).count())
     }
 }

@@ -36,7 +36,8 @@ fn unlike_hosts(lab: &Lab) -> Project {
     lab.on(5, "echo 'DenyUsers *@10.77.0.1' >/etc/ssh/sshd_config.d/only-jump.conf; systemctl restart ssh");
     lab.on(6, "apt-get purge -qy iptables; hostname Worker-A");
     let config = std::fs::read_to_string(lab.path("ssh_config")).unwrap();
-    std::fs::write(lab.path("ssh_config"), format!("Host inner\n  HostName {}\n  ProxyJump h7\n{config}", address(5))).unwrap();
+    std::fs::write(lab.path("ssh_config"), format!("Host inner\n  HostName {}\n  ProxyJump h7\n{config}", address(5)))
+        .unwrap();
 
     let mut project = lab.project(
         &[
@@ -49,14 +50,21 @@ fn unlike_hosts(lab: &Lab) -> Project {
         ]
         .concat(),
     );
-    project.edit("[artifacts]", "tls_sans = [\"kube.example.com\"]\n[network]\napi_sources = [\"10.77.0.1\"]\n[artifacts]");
+    project.edit(
+        "[artifacts]",
+        "tls_sans = [\"kube.example.com\"]\n[network]\napi_sources = [\"10.77.0.1\"]\n[artifacts]",
+    );
     project.environment.insert("SUDO".into(), SUDO_PASSWORD.into());
     project
 }
 
 fn builds(lab: &Lab, project: &Project) {
     let plan = project.plan();
-    assert!(["install-deps/w-3", "open-firewall/cp-2", "open-firewall/cp-3"].iter().all(|id| plan.ids().contains(id)), "{:?}", plan.0);
+    assert!(
+        ["install-deps/w-3", "open-firewall/cp-2", "open-firewall/cp-3"].iter().all(|id| plan.ids().contains(id)),
+        "{:?}",
+        plan.0
+    );
     assert_eq!(lab.on(1, "ls -d /var/lib/clusterplan 2>/dev/null || true"), "", "planning changes nothing");
     project.ok("apply --yes -v").never_says("MARKER");
 
@@ -68,17 +76,25 @@ fn builds(lab: &Lab, project: &Project) {
     let downloads = std::fs::read_to_string(lab.path("mirror.log")).unwrap();
     assert_eq!(downloads.lines().filter(|line| line.contains("k3s1/k3s")).count(), 1, "{downloads}");
 
-    let (server_token, agent_token) = (lab.on(2, "cat /etc/rancher/k3s/token"), lab.on(4, "cat /etc/rancher/k3s/token"));
+    let (server_token, agent_token) =
+        (lab.on(2, "cat /etc/rancher/k3s/token"), lab.on(4, "cat /etc/rancher/k3s/token"));
     assert!(server_token.contains("::server:") && agent_token.contains("::node:"));
     let password = server_token.rsplit(':').next().unwrap();
     for host in [1, 2, 4] {
-        let exposed = format!("find /etc /var/lib/clusterplan /usr/local/bin -type f -perm /044 | xargs grep -l {password} || true");
+        let exposed = format!(
+            "find /etc /var/lib/clusterplan /usr/local/bin -type f -perm /044 | xargs grep -l {password} || true"
+        );
         assert_eq!(lab.on(host, &exposed), "");
         assert_eq!(lab.on(host, "grep -rl cluster-init /etc/rancher /var/lib/clusterplan || true"), "");
     }
-    assert!(!project.all_files(".clusterplan").contains(password) && !project.all_files(".clusterplan").contains("MARKER"));
+    assert!(
+        !project.all_files(".clusterplan").contains(password) && !project.all_files(".clusterplan").contains("MARKER")
+    );
     let rules = lab.on(3, "ufw status");
-    assert!(rules.contains("2380/tcp") && !rules.lines().any(|rule| rule.contains("2380") && rule.contains(&address(4))), "{rules}");
+    assert!(
+        rules.contains("2380/tcp") && !rules.lines().any(|rule| rule.contains("2380") && rule.contains(&address(4))),
+        "{rules}"
+    );
 }
 
 fn invocations(lab: &Lab) -> Vec<String> {
@@ -95,7 +111,9 @@ fn rests(lab: &Lab, project: &Project) {
     }
     assert_eq!(invocations(lab), before);
 
-    let count = |pattern: &str| lab.on(2, &format!("journalctl --sync; journalctl -q | grep -c '{pattern}'")).parse::<u32>().unwrap();
+    let count = |pattern: &str| {
+        lab.on(2, &format!("journalctl --sync; journalctl -q | grep -c '{pattern}'")).parse::<u32>().unwrap()
+    };
     let (logins, commands) = (count("Accepted publickey"), count("COMMAND="));
     project.ok("plan");
     assert_eq!((count("Accepted publickey") - logins, count("COMMAND=") - commands), (1, 1));
@@ -150,7 +168,12 @@ fn removes_an_agent_within_its_budget(lab: &Lab, project: &Project) {
     clone.run("apply --yes").exits(1).says("evicts 3 pods").says("--allow-destroy");
     let is_over = AtomicBool::new(false);
     let (ran, fewest) = std::thread::scope(|scope| {
-        let watcher = scope.spawn(|| std::iter::repeat_with(|| kubectl.ready_pods()).take_while(|_| !is_over.load(Ordering::Relaxed)).flatten().min());
+        let watcher = scope.spawn(|| {
+            std::iter::repeat_with(|| kubectl.ready_pods())
+                .take_while(|_| !is_over.load(Ordering::Relaxed))
+                .flatten()
+                .min()
+        });
         let ran = clone.run("apply --yes --allow-destroy");
         is_over.store(true, Ordering::Relaxed);
         (ran, watcher.join().unwrap())
@@ -186,7 +209,10 @@ fn removes_the_first_server(lab: &Lab, project: &Project) {
 }
 
 fn destroys_and_rebuilds(lab: &Lab, project: &Project) {
-    project.write(".kube/config", "kind: Config\ncurrent-context: work\ncontexts:\n- name: work\n  context: {cluster: work, user: work}\n");
+    project.write(
+        ".kube/config",
+        "kind: Config\ncurrent-context: work\ncontexts:\n- name: work\n  context: {cluster: work, user: work}\n",
+    );
     project.ok("kubeconfig --merge");
     project.ok("destroy --yes --allow-destroy");
     (1..=7).for_each(|host| assert_clean(lab, host));

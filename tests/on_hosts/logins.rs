@@ -7,7 +7,8 @@ use crate::support::{Project, node};
 fn with_config(lab: &Lab, host: &str, lines: &str) -> Project {
     let project = lab.project(&node("cp-1", host, ""));
     project.edit(&format!("{:?}", lab.path("ssh_config")), "\"config\"\nssh.known_hosts = \"~/known\"");
-    project.write("config", format!("{lines}\nHost *\n  User lab\n  IdentityFile {}\n", lab.path("id_ed25519").display()));
+    project
+        .write("config", format!("{lines}\nHost *\n  User lab\n  IdentityFile {}\n", lab.path("id_ed25519").display()));
     project.write("known", std::fs::read(lab.path("known_hosts")).unwrap());
     project
 }
@@ -53,7 +54,10 @@ fn keys_come_from_files_and_agents() {
     let lab = Lab::up(1);
     let mut project = with_config(&lab, &address(1), "");
     project.shell("ssh-keygen -qN 'open sesame' -t rsa -f locked; ssh-keygen -qN '' -t ecdsa -f in-agent; ssh-keygen -qN '' -f stranger").exits(0);
-    lab.on(1, &format!("echo '{}{}' >/etc/ssh/lab_authorized_keys", project.read("locked.pub"), project.read("in-agent.pub")));
+    lab.on(
+        1,
+        &format!("echo '{}{}' >/etc/ssh/lab_authorized_keys", project.read("locked.pub"), project.read("in-agent.pub")),
+    );
     project.run("plan").exits(1).says("refused the login as lab").says("id_ed25519");
     project.shell("ssh-agent -a agent.socket sh -c \"ssh-add -q stranger in-agent && '$CLUSTERPLAN' plan\"").exits(0);
 
@@ -74,7 +78,10 @@ fn keys_come_from_files_and_agents() {
 #[test]
 fn every_route_and_way_to_root_works() {
     let lab = Lab::up(3);
-    lab.on(1, "printf 'Port 22\\nPort 2222\\nBanner /etc/issue\\n' >/etc/ssh/sshd_config.d/port.conf; systemctl restart ssh");
+    lab.on(
+        1,
+        "printf 'Port 22\\nPort 2222\\nBanner /etc/issue\\n' >/etc/ssh/sshd_config.d/port.conf; systemctl restart ssh",
+    );
     let other_port = with_config(&lab, "lab@[fd77::11]:2222", "StrictHostKeyChecking accept-new");
     other_port.ok("plan");
     assert!(other_port.read("known").contains("[fd77::11]:2222"));
@@ -85,7 +92,10 @@ fn every_route_and_way_to_root_works() {
     jumps.ok("plan");
     assert!(lab.on(3, "journalctl -qu ssh | grep Accepted | tail -1").contains("from 10.77.0.12"));
     with_config(&lab, "a", "Host a\n  ProxyJump b\nHost b\n  ProxyJump a").run("plan").exits(1).says("circle");
-    let command = format!("Host deep\n  HostName 10.77.0.13\n  ProxyCommand ssh -F {} -W %h:%p h1", lab.path("ssh_config").display());
+    let command = format!(
+        "Host deep\n  HostName 10.77.0.13\n  ProxyCommand ssh -F {} -W %h:%p h1",
+        lab.path("ssh_config").display()
+    );
     with_config(&lab, "deep", &command).ok("plan");
 
     lab.on(2, "echo lab:right | chpasswd; rm /etc/sudoers.d/*; echo 'lab ALL=(ALL) ALL' >/etc/sudoers.d/lab");

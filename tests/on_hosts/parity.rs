@@ -20,8 +20,14 @@ const SCENARIOS: &[(&[Event], &str)] = &[
     (&[Edit("[artifacts]", "tls_sans = [\"a.example.com\"]\n[artifacts]")], "restart/cp-1"),
     (&[Add("cp-2", 2), Add("cp-3", 3)], "join-server/cp-2 join-server/cp-3"),
     (&[Edit("[nodes]", "agent.k3s.debug = true\n[nodes]")], "restart/w-1"),
-    (&[Stop("cp-1", 1), Stop("cp-2", 2), Stop("cp-3", 3), Stop("w-1", 4)], "start/cp-1 start/cp-2 start/cp-3 start/w-1"),
-    (&[Wipe("cp-1", 1), Wipe("w-1", 4)], "delete-node/cp-1 delete-node/w-1 join-agent/w-1 join-server/cp-1 remove-member/cp-1"),
+    (
+        &[Stop("cp-1", 1), Stop("cp-2", 2), Stop("cp-3", 3), Stop("w-1", 4)],
+        "start/cp-1 start/cp-2 start/cp-3 start/w-1",
+    ),
+    (
+        &[Wipe("cp-1", 1), Wipe("w-1", 4)],
+        "delete-node/cp-1 delete-node/w-1 join-agent/w-1 join-server/cp-1 remove-member/cp-1",
+    ),
     (&[PowerOff("cp-3", 3), Edit("10.77.0.13", "10.77.0.15")], "delete-node/cp-3 join-server/cp-3 remove-member/cp-3"),
     (&[Edit("10.77.0.14", "10.77.0.16")], "delete-node/w-1 drain/w-1 join-agent/w-1 uninstall/w-1"),
     (

@@ -8,7 +8,8 @@ use crate::support::{Project, node};
 
 /// Starts an apply, and returns once it has logged `words`, with the rest of its log.
 fn apply_until(project: &Project, words: &str) -> (Child, impl Iterator<Item = String> + use<>) {
-    let mut apply = project.command("apply --yes --allow-destroy").stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut apply =
+        project.command("apply --yes --allow-destroy").stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
     let mut log = BufReader::new(apply.stderr.take().unwrap()).lines().map(Result::unwrap);
     let before: Vec<String> = log.by_ref().take_while(|line| !line.contains(words)).collect();
     assert!(apply.try_wait().unwrap().is_none() && !before.concat().contains("Error"), "no {words:?} in {before:#?}");
@@ -26,7 +27,8 @@ fn kill_at(project: &Project, words: &str, milliseconds: u64) {
 fn killed_applies_converge() {
     let lab = Lab::up(4);
     let names = ["cp-1", "cp-2", "cp-3", "w-1"];
-    let project = lab.project(&names.iter().zip(1..).map(|(name, host)| node(name, &address(host), "")).collect::<String>());
+    let project =
+        lab.project(&names.iter().zip(1..).map(|(name, host)| node(name, &address(host), "")).collect::<String>());
     kill_at(&project, "init-server/cp-1: starting", 1500);
     // An unfinished init resumes on its own host, although another now sorts first.
     let reordered = project.fresh_clone();
@@ -55,7 +57,9 @@ fn killed_applies_converge() {
     // A member whose node is gone for good leaves before a new server joins.
     lab.power("wipe", 3);
     let kubectl = lab.kubectl(&project);
-    crate::lab::eventually("the record is gone", || kubectl.run("-n kube-system delete configmap clusterplan-node-cp-3").code == 0);
+    crate::lab::eventually("the record is gone", || {
+        kubectl.run("-n kube-system delete configmap clusterplan-node-cp-3").code == 0
+    });
     kubectl.ok("annotate node cp-3 etcd.k3s.cattle.io/node-name- etcd.k3s.cattle.io/node-address-");
     kubectl.ok("label node cp-3 node-role.kubernetes.io/etcd-");
     kubectl.ok("delete node cp-3");

@@ -11,7 +11,9 @@ fn a_minor_upgrade_rolls_and_a_bad_setting_stops_at_one_server() {
     let lab = Lab::up(5);
     let web = "labels.tier = \"web\"";
     let nodes = [("cp-1", ""), ("cp-2", ""), ("cp-3", ""), ("w-1", web), ("w-2", web)];
-    let project = lab.project(&nodes.iter().zip(1..).map(|((name, more), host)| node(name, &address(host), more)).collect::<String>());
+    let project = lab.project(
+        &nodes.iter().zip(1..).map(|((name, more), host)| node(name, &address(host), more)).collect::<String>(),
+    );
     project.edit(VERSION, "v1.33.4+k3s1");
     project.apply();
     let kubectl = lab.kubectl(&project);
@@ -20,9 +22,17 @@ fn a_minor_upgrade_rolls_and_a_bad_setting_stops_at_one_server() {
 
     project.edit("v1.33.4+k3s1", VERSION);
     let log = project.ok("apply --yes --parallelism 100").stderr;
-    let restarts: Vec<_> = log.lines().map(|line| line.split_whitespace().collect::<Vec<_>>()).filter(|it| it.len() > 2 && it[2].starts_with("restart/")).collect();
+    let restarts: Vec<_> = log
+        .lines()
+        .map(|line| line.split_whitespace().collect::<Vec<_>>())
+        .filter(|it| it.len() > 2 && it[2].starts_with("restart/"))
+        .collect();
     let sequence: Vec<_> = restarts.iter().map(|words| format!("{} {}", words[1], &words[2][8..9])).collect();
-    assert_eq!(sequence.join(" "), "start c done c start c done c start c done c start w done w start w done w", "{log}");
+    assert_eq!(
+        sequence.join(" "),
+        "start c done c start c done c start c done c start w done w start w done w",
+        "{log}"
+    );
     assert_eq!(kubectl.ok("get nodes").matches(VERSION).count(), 5);
     assert_eq!(kubectl.ready_nodes(), ["cp-1", "cp-3", "w-1", "w-2"], "only the user's cordon stays");
     project.ok("plan --detailed-exitcode");
@@ -34,7 +44,12 @@ fn a_minor_upgrade_rolls_and_a_bad_setting_stops_at_one_server() {
     let before = invocations();
     let bad = "server.k3s.kube-apiserver-arg = [\"no-such-flag=1\"]\n";
     project.edit("[nodes]", &format!("{bad}[nodes]"));
-    project.run("apply --yes").exits(1).says("keeps exiting").says("unknown flag: --no-such-flag").says("left to do: restart/cp-");
+    project
+        .run("apply --yes")
+        .exits(1)
+        .says("keeps exiting")
+        .says("unknown flag: --no-such-flag")
+        .says("left to do: restart/cp-");
     project.edit(bad, "");
     project.apply();
     assert_eq!(invocations().iter().zip(before).filter(|(now, before)| *now != before).count(), 1);
@@ -44,7 +59,8 @@ fn a_minor_upgrade_rolls_and_a_bad_setting_stops_at_one_server() {
 #[test]
 fn a_drain_that_a_budget_blocks_times_out_and_is_resumed() {
     let lab = Lab::up(2);
-    let project = lab.project(&[node("cp-1", &address(1), ""), node("w-1", &address(2), "labels.tier = \"web\"")].concat());
+    let project =
+        lab.project(&[node("cp-1", &address(1), ""), node("w-1", &address(2), "labels.tier = \"web\"")].concat());
     project.edit("[artifacts]", "[rollout]\ndrain_timeout = \"3s\"\n[artifacts]");
     project.apply();
     let kubectl = lab.kubectl(&project);
@@ -58,7 +74,12 @@ fn a_drain_that_a_budget_blocks_times_out_and_is_resumed() {
     let whole = project.read("cluster.toml");
     project.remove("w-1");
     project.ok("plan").says("default/web-budget allows no eviction").says("shop/data-db-0");
-    project.run("apply --yes --allow-destroy").exits(1).says("timed out").says("pod default/web-").says("budget web-budget");
+    project
+        .run("apply --yes --allow-destroy")
+        .exits(1)
+        .says("timed out")
+        .says("pod default/web-")
+        .says("budget web-budget");
     assert_eq!((kubectl.ready_pods(), kubectl.ready_nodes()), (Some(1), vec!["cp-1".into()]));
 
     // A change of mind gives the node back.
@@ -68,7 +89,8 @@ fn a_drain_that_a_budget_blocks_times_out_and_is_resumed() {
 
     project.remove("w-1");
     project.edit("\"3s\"", "\"5m\"");
-    let mut apply = project.command("apply --yes --allow-destroy").stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut apply =
+        project.command("apply --yes --allow-destroy").stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
     let mut log = BufReader::new(apply.stderr.take().unwrap()).lines().map(Result::unwrap);
     assert!(log.any(|line| line.contains("waiting for pod")));
     project.run("apply --yes").exits(1).says(&format!("locked by `apply` (pid {})", apply.id()));
@@ -77,9 +99,12 @@ fn a_drain_that_a_budget_blocks_times_out_and_is_resumed() {
     assert_eq!(apply.wait().unwrap().code(), Some(1));
 
     // A volume that is mounted inside K3s's folder is not K3s's to delete.
-    lab.on(2, "mkdir -p /srv/disk /var/lib/rancher/k3s/storage; mount -t tmpfs disk /srv/disk; touch /srv/disk/precious");
+    lab.on(
+        2,
+        "mkdir -p /srv/disk /var/lib/rancher/k3s/storage; mount -t tmpfs disk /srv/disk; touch /srv/disk/precious",
+    );
     lab.on(2, "mount --bind /srv/disk /var/lib/rancher/k3s/storage");
-    lab.on(2, "mkdir /srv/shared /var/lib/kubelet/bound; touch /srv/shared/precious; mount --bind /srv/shared /var/lib/kubelet/bound");
+    lab.on(2, "mkdir /srv/shared '/var/lib/kubelet/disk 1'; touch /srv/shared/precious; mount --bind /srv/shared /var/lib/kubelet/disk?1");
     kubectl.ok("delete pdb web-budget");
     project.apply();
     lab.on(2, "test -e /srv/disk/precious; test -e /srv/shared/precious");
@@ -110,7 +135,10 @@ fn an_air_gapped_server_with_secrets_is_reached_through_a_tunnel() {
 
     project.environment.insert("KEY".into(), "another MARKER".into());
     for format in ["text", "json", "markdown"] {
-        project.ok(&format!("plan -vv --out saved --format {format}")).says("etcd-s3-secret-key: (hidden)").never_says("MARKER");
+        project
+            .ok(&format!("plan -vv --out saved --format {format}"))
+            .says("etcd-s3-secret-key: (hidden)")
+            .never_says("MARKER");
     }
     project.ok("apply saved -vv").says("outage").never_says("MARKER");
     assert!(!(project.all_files(".clusterplan") + &project.read("saved")).contains("MARKER"));

@@ -196,7 +196,10 @@ impl Plan {
     /// Sorted, and with the operations that change who is in the cluster.
     pub fn disruptive(&self) -> Vec<&str> {
         let counts = |it: &&Value| {
-            it["disruption"] != "none" || ["init", "join", "remove", "delete-node", "start"].iter().any(|kind| it["kind"].as_str().unwrap().starts_with(kind))
+            it["disruption"] != "none"
+                || ["init", "join", "remove", "delete-node", "start"]
+                    .iter()
+                    .any(|kind| it["kind"].as_str().unwrap().starts_with(kind))
         };
         let mut ids: Vec<_> = self.operations().filter(counts).map(|it| it["id"].as_str().unwrap()).collect();
         ids.sort_unstable();
@@ -205,7 +208,8 @@ impl Plan {
 
     /// Whether `later` waits for `earlier`, directly or not.
     pub fn orders(&self, earlier: &str, later: &str) -> bool {
-        let step = self.operations().find(|it| it["id"] == later).unwrap_or_else(|| panic!("no {later} in {:?}", self.ids()));
+        let step =
+            self.operations().find(|it| it["id"] == later).unwrap_or_else(|| panic!("no {later} in {:?}", self.ids()));
         step["after"].as_array().unwrap().iter().any(|id| id == earlier || self.orders(earlier, id.as_str().unwrap()))
     }
 
@@ -222,7 +226,8 @@ pub fn node(name: &str, host: &str, more: &str) -> String {
 
 /// Servers `cp-1`… and agents `w-1`…, each on a host of its own name. It ends in the `[nodes]` table.
 pub fn cluster(servers: usize, agents: usize) -> String {
-    let names = (1..=servers).map(|number| format!("cp-{number}")).chain((1..=agents).map(|number| format!("w-{number}")));
+    let names =
+        (1..=servers).map(|number| format!("cp-{number}")).chain((1..=agents).map(|number| format!("w-{number}")));
     let nodes: String = names.map(|name| node(&name, &format!("{name}.example.com"), "")).collect();
     format!("[cluster]\nname = \"shop\"\nversion = \"{VERSION}\"\n\n[defaults]\n\n[nodes]\n{nodes}")
 }

@@ -42,13 +42,11 @@ fn absences<'a>(facts: &Facts<'a>, found: &mut Findings) -> BTreeMap<Option<&'a 
                 && operation.node.as_ref().is_some_and(|node| node.role == Role::Agent && facts.is_up(node))
         };
         let brings_back = |&index: &usize| matches!(facts.operation(index).kind(), Kind::Uncordon | Kind::JoinAgent);
-        let span: Vec<usize> = steps
-            .iter()
-            .copied()
-            .skip_while(|it| !takes_out(it))
-            .filter(|it| takes_out(it) || brings_back(it))
-            .collect();
-        let (Some(&start), Some(&end)) = (span.first(), span.last()) else { continue };
+        let span: Vec<usize> = steps.iter().copied().filter(|it| takes_out(it) || brings_back(it)).collect();
+        let (Some(start), Some(&end)) = (span.iter().copied().find(takes_out), span.last()) else { continue };
+        if takes_out(&end) && span.iter().any(brings_back) {
+            found.add(Rule::WellFormed, format!("{name} would be left out: a node's steps happen in order"));
+        }
         for pair in span.windows(2) {
             facts.require_order(&pair[..1], &pair[1..], Rule::WellFormed, "a node's steps happen in order", found);
         }

@@ -91,5 +91,14 @@ fn founding(facts: &Facts<'_>, found: &mut Findings) {
             refuse(format!("{} already belongs to one", installation.identity.name));
         }
     }
+    let former: Vec<_> = facts.observed.former_servers.iter().map(|record| record.destination.key()).collect();
+    for (host, seen) in &facts.observed.hosts {
+        if seen
+            .known()
+            .map_or(former.contains(host), |it| matches!(it.occupant, Occupant::Stranger { is_marked: true, .. }))
+        {
+            refuse(format!("{host} may belong to one"));
+        }
+    }
     facts.require_order(&inits, &joins, Rule::Founding, "there is no cluster to join before that", found);
 }

@@ -53,6 +53,10 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) -> Option<Margin> {
                 if !resumes && up(&voters) < voters.len() {
                     refuse(Rule::RemovalOrder, "joins while etcd still has a dead member");
                 }
+                let votes = voters.iter().any(|voter| voter.node == name && voter.up);
+                if votes && voters.len() > 2 && margin(up(&voters) - 1, voters.len()).spare < 0 {
+                    refuse(Rule::Quorum, "could restart a server that the quorum needs");
+                }
                 voters.retain(|voter| voter.node != name);
                 voters.push(Voter { id: None, node: name, up: true });
                 continue;

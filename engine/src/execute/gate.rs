@@ -32,15 +32,20 @@ impl Gate {
     pub async fn admit(&self, operation: &Operation, world: &dyn World, step: &Step<'_>) -> Result<(), Failure> {
         let changes_etcd = matches!(operation.kind(), Kind::JoinServer | Kind::RemoveMember);
         let takes_out = !operation.repair && matches!(operation.kind(), Kind::Drain | Kind::Restart);
-        if !changes_etcd && !takes_out {
+        if !changes_etcd && !takes_out && !presumes_down(operation) {
             return Ok(());
         }
         let mut waits = 0;
         loop {
-            let objection = match world.health().await {
+            let objection = match world.health(operation.node.as_ref().map(|node| &node.kube_name)).await {
                 _ if takes_out && self.is_halted.load(Ordering::Relaxed) => {
                     return Err(Failure::new("not begun, because another disruption failed"));
                 }
+                Ok(health) if presumes_down(operation) && is_back(operation, &health) => {
+                    Some("it was down when this was planned, and is up now".into())
+                }
+                // A repair must not wait for the cluster that it is to mend.
+                _ if !changes_etcd && !takes_out => None,
                 Ok(health) => {
                     self.relapse(&health).filter(|_| takes_out).or_else(|| quorum_objection(operation, &health.members))
                 }
@@ -62,20 +67,40 @@ impl Gate {
     }
 }
 
-fn quorum_objection(operation: &Operation, members: &[Member]) -> Option<String> {
-    let is_subject = |member: &Member| match (&operation.action, &operation.node) {
+/// Whether it was planned outside the limits, and would do harm if its node had recovered since.
+fn presumes_down(operation: &Operation) -> bool {
+    let is_server = operation.node.as_ref().is_some_and(|node| node.role == Role::Server);
+    operation.repair
+        && match operation.action {
+            Action::Restart => is_server,
+            Action::Drain { .. } | Action::RemoveMember { .. } | Action::DeleteNode { abandons: true } => true,
+            _ => false,
+        }
+}
+
+fn is_back(operation: &Operation, health: &Health) -> bool {
+    match &operation.node {
+        Some(Identity { role: Role::Agent, .. }) => health.subject_is_ready,
+        _ => health.members.iter().any(|member| member.healthy && concerns(operation, member)),
+    }
+}
+
+fn concerns(operation: &Operation, member: &Member) -> bool {
+    match (&operation.action, &operation.node) {
         (Action::RemoveMember { member: id }, _) => member.id == *id,
         (_, Some(Identity { role: Role::Server, kube_name, .. })) => member.node.as_ref() == Some(kube_name),
         _ => false,
-    };
+    }
+}
+
+fn quorum_objection(operation: &Operation, members: &[Member]) -> Option<String> {
     let voters = members.iter().filter(|member| member.voter);
-    let (subject, others): (Vec<&Member>, Vec<&Member>) = voters.partition(|member| is_subject(member));
+    let (subject, others): (Vec<&Member>, Vec<&Member>) = voters.partition(|member| concerns(operation, member));
     let down: Vec<_> = others.iter().filter(|member| !member.healthy).collect();
     let (up, all) = (others.len() - down.len(), others.len() + subject.len());
     let is_safe = match operation.action {
-        Action::JoinServer { .. } => down.is_empty() || !subject.is_empty(),
-        Action::RemoveMember { .. } if operation.repair && subject.iter().any(|member| member.healthy) => {
-            return Some("the member was dead when this was planned, and has come back".into());
+        Action::JoinServer { .. } if subject.iter().all(|member| !member.healthy) => {
+            down.is_empty() || !subject.is_empty()
         }
         Action::RemoveMember { .. } | Action::Drain { leaving: true } => up > others.len() / 2,
         _ => up > all / 2 || (all <= 2 && down.is_empty()),

@@ -113,6 +113,11 @@ impl<'a> ServerChain<'a> {
             .map(|member| (member.node.as_ref(), member.healthy))
             .collect();
         self.note_older(view);
+        if let Some(caution) =
+            self.residents().find_map(|server| server.upgrades_from?.caution(self.survey.desired.cluster.version))
+        {
+            builder.warn(caution);
+        }
         let mut repairs = Vec::new();
         for server in self.residents().filter(|server| !server.must_be_disrupted()) {
             let name = &server.node.identity;
@@ -130,7 +135,13 @@ impl<'a> ServerChain<'a> {
         };
         let (resumed, mut new): (Vec<_>, Vec<_>) =
             self.arrivals().filter(|it| !it.moves()).partition(|it| is_member(it));
-        resumed.into_iter().for_each(|arrival| self.enter(arrival, |record| Action::JoinServer { record }, builder));
+        for arrival in resumed {
+            // Finishing its join may restart a server that already votes.
+            match self.why_no_restart().filter(|_| view.is_up(&arrival.node.identity)) {
+                Some(cause) => builder.block(&arrival.node.identity.name, cause),
+                None => self.enter(arrival, |record| Action::JoinServer { record }, builder),
+            }
+        }
         new.sort_by_key(|arrival| arrival.begun.is_none());
 
         // A server that already fails goes first, and the leader last, which costs one election.
@@ -247,18 +258,20 @@ impl<'a> ServerChain<'a> {
         self.note_upgraded(name, self.tail.clone());
     }
 
-    fn restart(&mut self, server: &Resident<'_>, builder: &mut Builder) {
+    fn why_no_restart(&self) -> Option<String> {
         let (voters, left) = (self.voters.len(), self.up().saturating_sub(1));
-        let is_outage = left < majority(voters);
-        if is_outage && voters > 2 {
-            let cause =
-                format!("with {}, a restart would leave {left} of {voters} servers, which is no quorum", self.down());
-            builder.block(&server.node.identity.name, cause);
-            return;
+        (left < majority(voters) && voters > 2).then(|| {
+            format!("with {}, a restart would leave {left} of {voters} servers, which is no quorum", self.down())
+        })
+    }
+
+    fn restart(&mut self, server: &Resident<'_>, builder: &mut Builder) {
+        if let Some(cause) = self.why_no_restart() {
+            return builder.block(&server.node.identity.name, cause);
         }
         self.tail = server.add_to(self.survey, builder, &self.tail).into_iter().collect();
         self.note_upgraded(&server.node.identity.kube_name, self.tail.clone());
-        if is_outage {
+        if self.voters.len() <= 2 {
             self.outage = self.tail.clone();
         }
     }

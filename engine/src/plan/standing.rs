@@ -2,7 +2,7 @@
 
 use crate::desired::Desired;
 use crate::names::Role;
-use crate::observed::{ClusterView, Installation, Observed, Phase, Seen};
+use crate::observed::{ClusterView, Installation, Observed, Occupant, Phase, Seen};
 use crate::words;
 
 pub enum Standing<'a> {
@@ -17,15 +17,14 @@ pub enum Standing<'a> {
 
 pub fn standing<'a>(desired: &Desired, observed: &'a Observed) -> Standing<'a> {
     let installations: Vec<&Installation> = observed.installations(&desired.cluster.name).map(|(_, it)| it).collect();
-    let unknown_server = desired.with_role(Role::Server).find(|server| observed.machine(&server.host).is_err());
     let is_unfinished = matches!(installations[..], [only] if only.phase == Phase::Founding);
-    let cause = match (&observed.cluster, unknown_server) {
+    let cause = match (&observed.cluster, doubt(desired, observed)) {
         (Seen::Known(view), _) if !is_unfinished => return Standing::Answering(view),
         (_, None) if installations.is_empty() || is_unfinished => return Standing::Unfounded,
         (Seen::Unknown { cause }, _) if !is_unfinished && installations.iter().any(|it| it.has_etcd_data) => {
             format!("the cluster does not answer: {cause}")
         }
-        (_, Some(server)) => format!("the server {} is unknown, and may hold the cluster", server.identity.name),
+        (_, Some(doubt)) => doubt,
         (_, None) => format!(
             "no server in the file holds the cluster to which {} still belong; keep one of its servers in the file \
              or, if all are lost, run `clusterplan destroy`",
@@ -33,4 +32,30 @@ pub fn standing<'a>(desired: &Desired, observed: &'a Observed) -> Standing<'a> {
         ),
     };
     Standing::Silent { cause }
+}
+
+/// Why there could be a cluster although none was found.
+fn doubt(desired: &Desired, observed: &Observed) -> Option<String> {
+    let is_opaque =
+        |host| observed.machine(host).map_or(true, |machine| matches!(machine.occupant, Occupant::Stranger { .. }));
+    if let Some(server) = desired.with_role(Role::Server).find(|server| is_opaque(&server.host)) {
+        return Some(format!("the server {} is unknown, and may hold the cluster", server.identity.name));
+    }
+    if let Some(former) = observed.former_servers.iter().find(|it| observed.machine(&it.destination.key()).is_err()) {
+        return Some(format!(
+            "the former server {} is unknown, and may hold the cluster; if it is gone for good, delete the state file",
+            former.identity.name
+        ));
+    }
+    let is_marked = |seen: &Seen<_>| {
+        matches!(
+            seen,
+            Seen::Known(crate::observed::Machine { occupant: Occupant::Stranger { is_marked: true, .. }, .. })
+        )
+    };
+    observed
+        .hosts
+        .iter()
+        .find(|(_, seen)| is_marked(seen))
+        .map(|(host, _)| format!("{host} has a marker that may be this cluster's"))
 }

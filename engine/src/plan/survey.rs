@@ -106,7 +106,7 @@ impl<'a> Survey<'a> {
         let (host, name) = (&node.host, &node.identity.name);
         let machine = self.observed.machine(host)?;
         let installation = match &machine.occupant {
-            Occupant::Stranger { what } => return Err(format!("{host} {what}")),
+            Occupant::Stranger { what, .. } => return Err(format!("{host} {what}")),
             Occupant::Prepared(other) if other != cluster => return Err(other_cluster(host, other.as_str())),
             Occupant::Node(it) if it.cluster != *cluster => return Err(other_cluster(host, it.cluster.as_str())),
             Occupant::Node(installation) => Some(installation),
@@ -178,6 +178,17 @@ impl<'a> Survey<'a> {
             }
         };
         if let Some(installation) = begun.filter(|it| is_resident(it)) {
+            let was = self
+                .record(&identity.name)
+                .and_then(|record| record.address)
+                .filter(|was| Some(*was) != machine.address);
+            if let (Some(was), Role::Server, Some(false)) =
+                (was, identity.role, self.view().map(|view| view.is_up(identity)))
+            {
+                return Err(format!(
+                    "its address is no longer {was}, by which etcd knows it; give it that address again, or remove it and add it anew"
+                ));
+            }
             self.settle(node, machine, target, installation, builder);
             return Ok(());
         }

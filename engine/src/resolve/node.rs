@@ -45,7 +45,8 @@ pub fn node(
     let settings = settings(settings_item, spec.k3s.unwrap_or_default(), reader);
 
     let mut errors = distribution.check(role, &settings);
-    let identity = name.zip(role).map(|(name, role)| Identity { kube_name: kube_name.unwrap_or((&name).into()), name, role });
+    let identity =
+        name.zip(role).map(|(name, role)| Identity { kube_name: kube_name.unwrap_or((&name).into()), name, role });
     let mut setup = Setup::default();
     if let (Some(cluster), Some(identity), true) = (cluster, &identity, errors.is_empty()) {
         match distribution.set_up(cluster, identity, &settings, first_server.unwrap_or(&settings)) {

@@ -220,10 +220,11 @@ impl World for LiveCluster {
         self.kubernetes_now.workloads(nodes).await
     }
 
-    async fn health(&self) -> Result<Health, Failure> {
+    async fn health(&self, subject: Option<&KubeName>) -> Result<Health, Failure> {
         let ((members, _), nodes) = futures::try_join!(self.control_plane.members(), self.kubernetes_now.nodes())?;
         Ok(Health {
             members,
+            subject_is_ready: subject.and_then(|name| nodes.get(name)).is_some_and(|node| node.ready),
             unready: nodes.into_iter().filter(|(_, node)| !node.ready).map(|(name, _)| name).collect(),
         })
     }

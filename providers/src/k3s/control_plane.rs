@@ -54,7 +54,13 @@ impl ControlPlane {
             tunnel::client(Arc::clone(&link), identity, protocol)
                 .map_err(|error| Failure::new(format!("the certificates on {name} are unusable: {error}")))
         };
-        let (api, etcd) = (client(&keys.admin, Protocol::Http1)?, Etcd(client(&keys.etcd, Protocol::Http2)?));
+        // In an IPv6 cluster etcd does not listen at 127.0.0.1.
+        let local = address.filter(IpAddr::is_ipv6).unwrap_or(std::net::Ipv4Addr::LOCALHOST.into());
+        let etcd = Etcd {
+            client: client(&keys.etcd, Protocol::Http2)?,
+            url: format!("https://{}:2379", Host::from(local).bracketed()),
+        };
+        let api = client(&keys.admin, Protocol::Http1)?;
         self.forget(&name);
         let number = self.added.fetch_add(1, Ordering::Relaxed);
         crate::lock(&self.servers).push(Arc::new(Server { number, name, address, link, keys, etcd, api }));

@@ -75,7 +75,7 @@ pub fn read(text: &str, masker: &Masker) -> Result<Findings, String> {
 }
 
 fn occupant(report: &Report<'_>, id: &MachineId, masker: &Masker) -> Occupant {
-    let stranger = |what| Occupant::Stranger { what };
+    let stranger = |what| Occupant::Stranger { what, is_marked: report.file(marker::PATH).is_some() };
     match (report.file(marker::PATH).map(|text| Marker::parse(&text)), report.one("occupant")) {
         (Some(Err(what)), _) => stranger(what),
         (Some(Ok(marker)), _) if marker.machine != *id && marker.node.is_some() => stranger(format!(

@@ -47,8 +47,8 @@ impl World for Simulator {
         Ok(BTreeMap::new())
     }
 
-    async fn health(&self) -> Result<Health, Failure> {
-        self.model().health()
+    async fn health(&self, subject: Option<&KubeName>) -> Result<Health, Failure> {
+        self.model().health(subject)
     }
 
     /// Nothing in the model mends itself.

@@ -197,11 +197,14 @@ impl Model {
         })
     }
 
-    pub(super) fn health(&self) -> Result<Health, Failure> {
+    pub(super) fn health(&self, subject: Option<&KubeName>) -> Result<Health, Failure> {
         let down = self.down.iter().filter_map(|host| self.hosts.get(host)?.installation());
         let unready =
             down.filter(|it| Some(&it.cluster_id) == self.current.as_ref()).map(|it| it.identity.kube_name.clone());
-        Ok(Health { members: self.members(self.readable()?), unready: unready.collect() })
+        let cluster = self.readable()?;
+        let subject_is_ready =
+            subject.and_then(|name| cluster.nodes.get(name)).is_some_and(|(runner, _)| self.is_up(runner));
+        Ok(Health { members: self.members(cluster), subject_is_ready, unready: unready.collect() })
     }
 
     /// The host on which the cluster has this node, if any.

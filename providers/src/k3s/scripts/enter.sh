@@ -3,9 +3,12 @@
 claim
 changed=
 if grep -qF '"phase":"joined"' "$ours/marker.json" || [ -e "$data/server/db/etcd/tombstone" ]; then
-    # The cluster has forgotten this node. A server's old database holds snapshots, so it is kept.
+    # The cluster has forgotten this node. A server's old database is kept, out of the way.
     stop_service
-    [ ! -d "$data/server/db" ] || mv "$data/server/db" "$data/server/db-left-$(date +%s)"
+    aside=$data/server/db/etcd-left-$(date +%s)
+    for file in "$data"/server/db/etcd/*; do
+        [ ! -e "$file" ] || { mkdir -p "$aside" && mv "$file" "$aside/"; }
+    done
 fi
 put "$ours/marker.json" 600 "$entering_marker"
 # A database is encrypted with the token that it was started with.

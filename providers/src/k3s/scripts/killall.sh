@@ -30,7 +30,7 @@ while read -r _ point _; do
     case $point in
     /run/k3s/* | /var/lib/kubelet/pods/* | /var/lib/kubelet/plugins/* | /run/netns/cni-*) echo "$point" ;;
     esac
-done </proc/self/mounts | sort -r | while read -r point; do
+done </proc/self/mounts | sed 's/\\/\\0/g' | sort -r | while read -r point; do
     point=$(printf %b "$point")
     { umount "$point" || umount -l "$point"; } && { rmdir "$point" || rm -f "$point"; } 2>/dev/null
 done

@@ -11,7 +11,8 @@ for service in k3s k3s-agent; do
 done
 systemctl daemon-reload
 
-mounts=$(while read -r _ point _; do printf '\n%b/' "$point"; done </proc/self/mounts)
+# The kernel writes a space as \040, and printf wants \0040.
+mounts=$(sed 's/\\/\\0/g' /proc/self/mounts | while read -r _ point _; do printf '\n%b/' "$point"; done)
 newline='
 '
 
@@ -27,7 +28,9 @@ empty() {
     done
 }
 
-for folder in /var/lib/rancher/k3s /var/lib/kubelet /run/k3s /run/flannel /etc/rancher/k3s /etc/rancher/node; do
+# The first four are K3s's own, and are often given a disk each.
+data=/var/lib/rancher/k3s
+for folder in $data/server/db/etcd $data/server/db $data/server $data/agent $data /var/lib/kubelet /run/k3s /run/flannel /etc/rancher/k3s /etc/rancher/node; do
     [ ! -L $folder ] || rm -f $folder
     [ ! -d $folder ] || empty "$(cd -P $folder && pwd || echo $folder)"
     rmdir $folder 2>/dev/null
@@ -38,7 +41,7 @@ for tool in kubectl crictl ctr; do
 done
 rm -f /usr/local/bin/k3s /usr/local/bin/k3s-killall.sh /usr/local/bin/k3s-uninstall.sh /usr/local/bin/k3s-agent-uninstall.sh
 
-if [ -e /var/lib/rancher/k3s/server/db ] || [ -e /usr/local/bin/k3s ]; then
+if [ -e $data/server/db/etcd/member ] || [ -e /usr/local/bin/k3s ]; then
     echo "Some of K3s's files could not be removed." >&2
     exit 1
 fi
