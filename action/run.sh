@@ -38,9 +38,9 @@ plan() {
   local number status=0 notes='' destroys='' comment
   number=$(event .pull_request.number)
   [ -n "$number" ] || fail "plan runs on pull_request events"
-  if [ "$(event .pull_request.head.repo.full_name)" != "$GITHUB_REPOSITORY" ]; then
-    # A stranger's file can name commands to run, so it is only compared.
-    show_plan --against "$(event .pull_request.base.sha)"
+  if [ "$(event .pull_request.head.repo.full_name)" != "$GITHUB_REPOSITORY" ] || [ "${GITHUB_ACTOR:-}" = 'dependabot[bot]' ]; then
+    # These runs get no secrets, and a stranger's file can name commands. The checkout is a trial merge.
+    show_plan --against 'HEAD^1'
     return
   fi
 
@@ -68,7 +68,9 @@ plan() {
 }
 
 has_consent() {
-  list "issues/$1/labels" | jq -es --arg name "$CONSENT_LABEL" 'any(.name == $name)' >/dev/null
+  local labels
+  labels=$(list "issues/$1/labels") || fail "The pull request's labels could not be read."
+  jq -es --arg name "$CONSENT_LABEL" 'any(.name == $name)' <<<"$labels" >/dev/null
 }
 
 apply() {

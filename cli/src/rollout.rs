@@ -34,21 +34,35 @@ pub struct Rollout {
     parallelism: NonZeroUsize,
 }
 
-/// The checkout's commit, and a complaint if a later one has already been applied.
-pub fn checkout(project: &Project, proposal: &Proposal<'_>) -> (Option<Revision>, Option<String>) {
-    let Some((repository, head)) =
-        Repository::around(&project.folder.0).ok().and_then(|it| it.head().map(|head| (it, head)))
-    else {
-        return (None, None);
-    };
-    let later = proposal.applied_revision().filter(|applied| repository.is_older(&head, applied));
-    let complaint = later.map(|applied| {
-        format!(
-            "this checkout ({:.12}) is older than the commit last applied ({:.12}); pull, or apply with --supersede",
-            head.commit, applied.commit
-        )
-    });
-    (Some(head), complaint)
+#[derive(Default)]
+pub struct Checkout {
+    pub head: Option<Revision>,
+    /// Set if a later commit has already been applied.
+    pub is_older: bool,
+    pub warning: Option<String>,
+}
+
+impl Checkout {
+    pub fn of(project: &Project, proposal: &Proposal<'_>) -> Self {
+        let repository =
+            (!proposal.report.operations.is_empty()).then(|| Repository::around(&project.folder.0).ok()).flatten();
+        let Some((head, repository)) = repository.and_then(|it| Some((it.head()?, it))) else {
+            return Checkout::default();
+        };
+        let applied = proposal.applied_revision();
+        let is_older = applied.is_some_and(|applied| repository.is_older(&head, applied));
+        let warning = applied.filter(|applied| is_older || repository.lacks(&head, applied)).map(|applied| {
+            let (relation, cure) = match is_older {
+                true => ("is older than", "pull, or apply with --supersede"),
+                false => ("does not descend from", "check that the plan undoes nothing"),
+            };
+            format!(
+                "this checkout ({:.12}) {relation} the commit last applied ({:.12}); {cure}",
+                head.commit, applied.commit
+            )
+        });
+        Checkout { head: Some(head), is_older, warning }
+    }
 }
 
 pub fn fail_if_blocked(report: &Report) -> Result<(), Error> {

@@ -30,7 +30,10 @@ pub fn converged(applied: Option<&Desired>, next: &Desired) -> Observed {
         };
         view.nodes.insert(node.identity.kube_name.clone(), kube_node);
         view.records.insert(node.identity.name.clone(), Record::new(node, &machine));
-        observed.hosts.insert(node.host.clone(), Seen::Known(machine));
+        // Another SSH port on the same host is taken for the same machine.
+        let successor =
+            next.nodes.get(&node.identity.name).filter(|it| it.reach.destination.host == node.reach.destination.host);
+        observed.hosts.insert(successor.unwrap_or(node).host.clone(), Seen::Known(machine));
     }
     let members = applied.with_role(Role::Server).zip(1..).map(|(server, id)| Member {
         id: MemberId(id),
@@ -42,6 +45,33 @@ pub fn converged(applied: Option<&Desired>, next: &Desired) -> Observed {
     view.members = members.collect();
     observed.cluster = Seen::Known(view);
     observed
+}
+
+/// Edits whose effect only the machines can tell.
+pub fn blind_spots(applied: &Desired, next: &Desired) -> Vec<String> {
+    let (old, new) = (&applied.cluster.network, &next.cluster.network);
+    let moves = |node: &Node| {
+        applied
+            .nodes
+            .get(&node.identity.name)
+            .is_some_and(|it| it.reach.destination.host != node.reach.destination.host)
+    };
+    let spots = [
+        (
+            next.nodes.values().any(moves),
+            "a new `host` is taken for a new machine; if it is the same one, the real plan only notes its address",
+        ),
+        (
+            old.api_sources != new.api_sources,
+            "`api_sources` changes who may reach the API through the servers' firewalls",
+        ),
+        (old.node_cidrs != new.node_cidrs, "`node_cidrs` changes whom the firewalls admit"),
+        (
+            applied.artifacts.origin != next.artifacts.origin,
+            "`artifacts` changes where the binary that runs as root comes from",
+        ),
+    ];
+    spots.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning.into()).collect()
 }
 
 fn empty_machine(host: &HostKey) -> Machine {

@@ -80,7 +80,7 @@ pub struct Artifacts {
     pub images: Option<bool>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub enum Origin {
     Upstream,
     Mirror(#[serde(serialize_with = "as_text")] Url),

@@ -72,7 +72,7 @@ impl FileDigest {
                 serde_json::json!([it.identity, it.host, it.zone, it.protect, it.skip, it.labels, it.taints, it.setup]);
             (name.clone(), key.fingerprint(meaning.to_string()))
         });
-        let meaning = serde_json::json!([desired.cluster, desired.rollout, desired.artifacts.images]);
+        let meaning = serde_json::json!([desired.cluster, desired.rollout, desired.artifacts]);
         FileDigest { cluster: key.fingerprint(meaning.to_string()), nodes: nodes.collect() }
     }
 }

@@ -36,8 +36,21 @@ impl FingerprintKey {
 
 /// Whether a key, a flag or a line of text looks as if it held a credential.
 pub fn looks_sensitive(text: &str) -> bool {
-    const SIGNS: [&str; 10] =
-        ["secret", "pass", "token", "credential", "access-key", "api-key", "apikey", "joinkey", "vpn-auth", "header"];
+    const SIGNS: [&str; 13] = [
+        "secret",
+        "pass",
+        "token",
+        "credential",
+        "access-key",
+        "api-key",
+        "apikey",
+        "joinkey",
+        "vpn-auth",
+        "header",
+        "pwd",
+        "bearer",
+        "hook",
+    ];
     let text = text.to_lowercase().replace('_', "-");
     SIGNS.iter().any(|sign| text.contains(sign)) || may_embed_credentials(&text)
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::check::{Violation, check};
+use crate::converged;
 use crate::desired::Desired;
 use crate::execute::{Executor, Run};
 use crate::names::KubeName;
@@ -51,6 +52,17 @@ impl<'a> Proposal<'a> {
     ) -> Result<Self, Error> {
         let plan = make(goal, desired, &observed);
         Self::checked(plan, desired, observed, BTreeMap::new(), basis, simulated)
+    }
+
+    /// Plans from one cluster file to another, as if the former were applied.
+    pub fn between(applied: Option<&Desired>, desired: &'a Desired, simulated: bool) -> Result<Self, Error> {
+        let mut proposal =
+            Self::new(Goal::Converge, desired, converged::converged(applied, desired), Basis::Files, simulated)?;
+        proposal
+            .report
+            .warnings
+            .extend(applied.into_iter().flat_map(|applied| converged::blind_spots(applied, desired)));
+        Ok(proposal)
     }
 
     /// Plans from the machines as they are.

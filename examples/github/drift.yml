@@ -17,9 +17,11 @@ jobs:
           SSH_KEY: ${{ secrets.CLUSTER_SSH_KEY }}
           KNOWN_HOSTS: ${{ vars.CLUSTER_KNOWN_HOSTS }}
         run: |
-          umask 077 && mkdir -p ~/.ssh
-          printenv SSH_KEY >~/.ssh/id_ed25519
-          printenv KNOWN_HOSTS >~/.ssh/known_hosts
+          [ -n "$SSH_KEY" ] || exit 0
+          eval "$(ssh-agent -s -t 6h)"
+          printenv SSH_KEY | ssh-add -
+          echo "SSH_AUTH_SOCK=$SSH_AUTH_SOCK" >>"$GITHUB_ENV"
+          mkdir -p ~/.ssh && printenv KNOWN_HOSTS >>~/.ssh/known_hosts
       - uses: OWNER/clusterplan@main
         with:
           command: drift

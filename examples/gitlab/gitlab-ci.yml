@@ -1,4 +1,5 @@
-# Set these CI/CD variables:
+# Use the merge method "semi-linear history" or "fast-forward", so that what is planned is what is merged.
+# Set these CI/CD variables, not protected, because merge requests need them:
 #   CLUSTERPLAN_REPOSITORY   the git URL to install clusterplan from
 #   CLUSTER_SSH_KEY          a file: the private key
 #   CLUSTER_KNOWN_HOSTS      a file: the hosts' keys
@@ -31,6 +32,7 @@ plan:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event" && $CI_MERGE_REQUEST_SOURCE_PROJECT_ID == $CI_MERGE_REQUEST_PROJECT_ID
   script:
     - status=0; clusterplan plan --format markdown --out saved-plan.json >plan.md || status=$?
+    - test -s plan.md
     - api "merge_requests/$CI_MERGE_REQUEST_IID/notes" --data-urlencode body@plan.md >/dev/null
     - exit $status
   artifacts:

@@ -53,7 +53,7 @@ class GitHub(BaseHTTPRequestHandler):
             state.comments[int(found[1])]["body"] = sent["body"]
             return 200, {}
         if request == "GET issues/7/labels":
-            return 200, [{"name": name} for name in state.labels][page]
+            return (502, {}) if state.labels is None else (200, [{"name": name} for name in state.labels][page])
         if request == "DELETE issues/7/labels/allow-destroy":
             state.labels.remove("allow-destroy")
             return 200, []
@@ -103,7 +103,7 @@ class Action(unittest.TestCase):
     def act(self, command, status=0, file="cluster.toml", head="team/infra", commit="merged"):
         """Runs the script and then, as action.yml does, uploads the saved plan."""
         event, output, summary = (self.folder / name for name in ("event", "output", "summary"))
-        event.write_text(json.dumps({"pull_request": {"number": 7, "head": {"repo": {"full_name": head}}, "base": {"sha": "HEAD"}}}))
+        event.write_text(json.dumps({"pull_request": {"number": 7, "head": {"repo": {"full_name": head}}}}))
         output.write_text("")
         summary.write_text("")
         environment = {
@@ -145,6 +145,7 @@ class Action(unittest.TestCase):
 
     def test_a_fork_is_only_compared(self):
         self.edit(', "192.0.2.22"', "")
+        self.shell("git -c user.name=tests -c user.email=tests@example.com commit -qam merge")
         said = self.act("plan", head="stranger/infra")
         self.assertIn("compares files, not machines", said)
         self.assertIn("destroys 1 node", said)
@@ -181,6 +182,9 @@ class Action(unittest.TestCase):
         self.act("plan")
         self.assertEqual(self.labels, ["allow-destroy"])
         self.edit('"192.0.2.21"', "")
+        self.labels = None
+        self.act("plan", 1)
+        self.labels = ["allow-destroy"]
         self.act("plan")
         self.assertEqual(self.labels, [])
         self.labels.append("allow-destroy")

@@ -108,3 +108,26 @@ fn a_missing_revision_gets_a_hint() {
     project.shell("git clone -q --depth 1 \"file://$PWD\" shallow").exits(0);
     against(&project, "HEAD~1 -f shallow/cluster.toml").exits(1).says("fetch-depth: 0");
 }
+
+#[test]
+fn a_parent_folder_is_found_through_a_link() {
+    let project = Project::new("");
+    project.write("envs/prod/cluster.toml", format!("include = [\"../shared.toml\"]\n{}", cluster(1, 0)));
+    project.shell("ln -s envs/prod prod; touch shared.toml envs/shared.toml").exits(0);
+    project.commit();
+    project.write("envs/shared.toml", "defaults.k3s.kubelet-arg = ['a=1', 'b=2']");
+    against(&project, "HEAD -f prod/cluster.toml").exits(0).says("1 to change");
+    project.commit();
+    project.write("envs/shared.toml", "defaults.k3s.kubelet-arg = ['b=2', 'a=1']");
+    against(&project, "HEAD -f prod/cluster.toml --detailed-exitcode").exits(0);
+}
+
+#[test]
+fn what_files_cannot_show_is_named() {
+    let project = committed(&cluster(1, 0));
+    project.edit(
+        "[defaults]",
+        "[network]\napi_sources = ['0.0.0.0/0']\n[artifacts]\nfolder = 'x'\n[defaults]\nssh.port = 2222",
+    );
+    against(&project, "HEAD").exits(0).says("`api_sources`").says("`artifacts`").says("1 to change, 0 to remove");
+}

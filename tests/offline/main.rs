@@ -4,7 +4,6 @@ mod against;
 mod broken_plans;
 mod cluster_file;
 mod docs;
-mod formats;
 mod harness;
 mod markdown;
 mod outputs;

@@ -180,7 +180,7 @@ fn round(harness: &Harness, names: &[NodeName], faults: &[Fault], parallelism: u
                     .get(name)
                     .map(|node| node.host.clone()));
                 if let Some(host) = host.filter(|_| *condition != Condition::Wiped || may_wipe(harness, name)) {
-                    harness.world.model().set(name, &host, *condition);
+                    harness.world.model().set(&host, *condition);
                     hit.push((name.clone(), host));
                 }
             }
@@ -212,7 +212,8 @@ fn round(harness: &Harness, names: &[NodeName], faults: &[Fault], parallelism: u
     }
 
     for (name, host) in hit {
-        harness.world.model().set(&name, &host, Condition::Healthy);
+        harness.world.model().set(&host, Condition::Healthy);
+        harness.world.model().forgive(&name);
     }
     let plan = checked_plan(harness)?;
     let run = harness.execute(&plan, parallelism, None);

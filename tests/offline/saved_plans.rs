@@ -57,9 +57,7 @@ fn it_resumes_after_a_failure_of_any_operation() {
         let project = reviewed();
         project.ok(&format!("sim fail {id}"));
         project.run("apply saved --allow-destroy").exits(1).says(&format!("failed: {id}"));
-        let mut model: Value = serde_json::from_str(&project.read(".clusterplan/simulator.json")).unwrap();
-        model["failing"] = json!([]);
-        project.write(".clusterplan/simulator.json", model.to_string());
+        project.ok(&format!("sim set {} healthy", id.split_once('/').unwrap().1));
         project.ok("apply saved --allow-destroy");
         project.ok("plan --detailed-exitcode");
     }
@@ -95,6 +93,7 @@ fn it_says_what_differs() {
     }
     for (from, to, words) in [
         ("traefik", "servicelb", "cluster file has changed"),
+        ("[defaults]", "[artifacts]\nmirror = \"http://example.com\"\n[defaults]", "cluster file has changed"),
         ("w-3\" }", "w-3\", zone = \"a\" }", "changed, for w-3"),
         ("\"shop\"", "\"other\"", "another cluster"),
     ] {
@@ -122,4 +121,23 @@ fn a_simulated_plan_never_runs_on_real_machines() {
     let mut project = reviewed();
     project.flags.clear();
     refuses(&project, "only with --simulate");
+}
+
+#[test]
+fn a_plan_that_only_starts_the_cluster_does_not_pass_for_the_whole_edit() {
+    let project = Project::applied(&cluster(1, 1));
+    project.remove("w-1");
+    project.ok("sim set cp-1 stopped");
+    project.ok("plan --out saved --format markdown").says("**incomplete**");
+    project.run("apply saved").exits(1).says("plan and review again");
+    project.ok("sim set cp-1 stopped");
+    project.run("apply --yes").exits(1).says("done   start/cp-1").says("--allow-destroy");
+}
+
+#[test]
+fn saving_overwrites_only_a_saved_plan() {
+    let project = reviewed();
+    project.ok("plan --out saved");
+    project.run("plan --out cluster.toml").exits(1).says("not a saved plan");
+    project.ok("validate");
 }

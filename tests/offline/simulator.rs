@@ -269,6 +269,13 @@ fn an_older_checkout_is_refused() {
     project.ok("plan").says("older than the commit last applied");
     project.run("apply --yes --allow-destroy").exits(1).says("--supersede");
     project.ok("apply --yes --allow-destroy --supersede");
+
+    project.append(&node("w-3", "w-3", ""));
+    project.commit();
+    project.apply();
+    project.shell("git checkout -q HEAD~").exits(0);
+    project.commit();
+    project.ok("plan").says("does not descend from");
 }
 
 #[test]
@@ -310,8 +317,7 @@ fn a_node_that_recovers_after_the_plan_is_not_treated_as_down() {
     use clusterplan_providers::sim::Condition;
 
     let harness = crate::harness::Harness::applied(&cluster(1, 1)).edited(&cluster(1, 0));
-    let set =
-        |condition| harness.world.model().set(&"w-1".parse().unwrap(), &HostKey::new("w-1.example.com"), condition);
+    let set = |condition| harness.world.model().set(&HostKey::new("w-1.example.com"), condition);
     set(Condition::Unreachable);
     let (plan, _) = harness.plan();
     set(Condition::Healthy);

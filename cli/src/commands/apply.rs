@@ -6,8 +6,8 @@ use clusterplan_engine::workflow::Proposal;
 
 use super::show::read_saved;
 use crate::error::{Error, Outcome};
-use crate::project::Project;
-use crate::rollout::{self, Rollout};
+use crate::project::{Project, Session};
+use crate::rollout::{Checkout, Rollout};
 
 /// Show the plan, ask, and run it
 #[derive(clap::Args)]
@@ -29,16 +29,35 @@ impl Apply {
             self.rollout.yes = true;
         }
         let session = project.open(Some("apply"))?;
-        let mut proposal =
-            Proposal::live(Goal::Converge, &session.desired, session.world(), &session.store, project.simulate).await?;
+        let plan =
+            || Proposal::live(Goal::Converge, &session.desired, session.world(), &session.store, project.simulate);
+        let mut proposal = plan().await?;
         if let Some(saved) = &saved {
             proposal = proposal.as_reviewed(saved).map_err(refusal)?;
         }
-        let (revision, complaint) = rollout::checkout(project, &proposal);
-        if let Some(complaint) = complaint.filter(|_| !self.supersede && !proposal.report.operations.is_empty()) {
-            return Err(Error::plain(complaint));
+        let is_provisional = proposal.report.provisional;
+        let outcome = self.carry_out(project, &session, proposal).await?;
+        if !is_provisional {
+            return Ok(outcome);
         }
-        self.rollout.run(&session, &proposal, revision.as_ref()).await
+        // What was down is up, so now the rest can be seen.
+        let rest = plan().await?;
+        match (rest.report.operations.is_empty() && rest.report.blocked.is_empty(), &saved) {
+            (true, _) => Ok(outcome),
+            (false, Some(_)) => Err(Error::plain(
+                "the saved plan has run, but it could not see all that the file asks for; plan and review again",
+            )),
+            (false, None) => self.carry_out(project, &session, rest).await,
+        }
+    }
+
+    async fn carry_out(&self, project: &Project, session: &Session, mut proposal: Proposal<'_>) -> Outcome {
+        let checkout = Checkout::of(project, &proposal);
+        match checkout.warning {
+            Some(complaint) if checkout.is_older && !self.supersede => return Err(Error::plain(complaint)),
+            warning => proposal.report.warnings.extend(warning),
+        }
+        self.rollout.run(session, &proposal, checkout.head.as_ref()).await
     }
 }
 

@@ -3,7 +3,7 @@ use clusterplan_engine::workflow::Proposal;
 
 use crate::error::Outcome;
 use crate::project::Project;
-use crate::rollout::{self, Rollout};
+use crate::rollout::{Checkout, Rollout};
 
 /// Remove the cluster, with all its data, from every machine
 #[derive(clap::Args)]
@@ -17,7 +17,6 @@ impl Destroy {
         let session = project.open(Some("destroy"))?;
         let proposal =
             Proposal::live(Goal::Destroy, &session.desired, session.world(), &session.store, project.simulate).await?;
-        let (revision, _) = rollout::checkout(project, &proposal);
-        self.rollout.run(&session, &proposal, revision.as_ref()).await
+        self.rollout.run(&session, &proposal, Checkout::of(project, &proposal).head.as_ref()).await
     }
 }

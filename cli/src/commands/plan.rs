@@ -1,7 +1,6 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clusterplan_engine::converged::converged;
 use clusterplan_engine::plan::Goal;
 use clusterplan_engine::report::{Basis, Report};
 use clusterplan_engine::saved::SavedPlan;
@@ -64,11 +63,14 @@ impl Comparison {
         } else {
             Proposal::live(Goal::Converge, &session.desired, session.world(), &session.store, project.simulate).await?
         };
-        if !proposal.report.operations.is_empty() && proposal.applied_revision().is_some() {
-            let (_, complaint) = rollout::checkout(project, &proposal);
-            proposal.report.warnings.extend(complaint);
-        }
+        proposal.report.warnings.extend(rollout::Checkout::of(project, &proposal).warning);
         if let Some(path) = out {
+            if path.metadata().is_ok_and(|it| it.is_file() && it.len() > 0) && super::show::read_saved(path).is_err() {
+                return Err(Error::plain(format!(
+                    "{} exists and is not a saved plan; name another file with --out",
+                    path.display()
+                )));
+            }
             let salt = local::random_hex(16).map_err(Error::plain)?;
             let (offline, _) = project.resolve_offline(&project.folder, &salt, "")?;
             let bytes =
@@ -86,17 +88,10 @@ fn against(project: &Project, revision: &str) -> Result<Report, Error> {
         .map_err(|cause| Error::plain(format!("--against needs a git repository: {cause}")))?;
     let then = repository.at(revision).map_err(Error::plain)?;
     let (new, _) = project.resolve_offline(&repository, "", "")?;
-    let old = then
-        .has(&project.file_name)
-        .then(|| project.resolve_offline(&then, "", &format!("{revision}:")))
-        .transpose()?;
-    let observed = converged(old.as_ref().map(|(old, _)| old), &new);
-    let mut report = Proposal::new(Goal::Converge, &new, observed, Basis::Files, project.simulate)?.report;
-    if report.nodes.iter().any(|node| node.change == clusterplan_engine::report::Change::Replace) {
-        report.warnings.push(
-            "a new `host` is taken for a new machine; if it is the same one, the real plan only notes its address"
-                .into(),
-        );
-    }
-    Ok(report)
+    let old =
+        then.has(&project.file_name).then(|| project.resolve_offline(&then, "", &format!("{revision}:"))).transpose();
+    let old = old.map_err(|_| {
+        Error::plain(format!("the cluster file is valid now, but was not at {revision}, so the two cannot be compared"))
+    })?;
+    Ok(Proposal::between(old.as_ref().map(|(old, _)| old), &new, project.simulate)?.report)
 }

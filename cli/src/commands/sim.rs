@@ -61,18 +61,21 @@ impl Sim {
             Sim::Set { node, condition } => {
                 let present =
                     simulator.model().host_of(cluster, &node).or(nodes.get(&node).map(|node| node.host.clone()));
-                let host = present.ok_or(Error::plain(format!(
-                    "neither the cluster file nor the simulated cluster has a node {node}"
-                )))?;
+                let forgave = matches!(condition, State::Healthy) && simulator.model().forgive(&node);
+                if present.is_none() && !forgave {
+                    return Err(Error::plain(format!(
+                        "neither the cluster file nor the simulated cluster has a node {node}"
+                    )));
+                }
                 let (condition, word) = match condition {
                     State::Unreachable => (Condition::Unreachable, "unreachable"),
                     State::Stopped => (Condition::Stopped, "stopped"),
                     State::Wiped => (Condition::Wiped, "wiped"),
                     State::Healthy => (Condition::Healthy, "healthy"),
                 };
-                simulator.model().set(&node, &host, condition);
+                present.iter().for_each(|host| simulator.model().set(host, condition));
                 session.save_world()?;
-                format!("The simulated machine of {node}, at {host}, is {word}.\n")
+                format!("The simulated machine of {node} is {word}.\n")
             }
             Sim::Fail { operation_id } => {
                 simulator.model().fail(operation_id.clone());

@@ -115,6 +115,7 @@ impl Page<'_> {
         let report = self.report;
         let mut parts = Vec::new();
         parts.extend((!report.blocked.is_empty()).then(|| format!("**{} blocked**", report.blocked.len())));
+        parts.extend(report.provisional.then(|| "**incomplete**".into()));
         if report.operations.is_empty() {
             parts.push(if parts.is_empty() { "no changes" } else { "nothing can run" }.into());
         } else {

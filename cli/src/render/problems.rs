@@ -43,8 +43,10 @@ fn diagnose(problem: &Problem, file: &str, source: &str) -> miette::Report {
     };
     let diagnostic = diagnostic.with_help(printable(&problem.hint));
     // Errors end up in CI logs, so a line that may hold a secret is named and not quoted.
-    let may_be_secret =
-        looks_sensitive(line) || looks_sensitive(&problem.message) || line.to_lowercase().contains("key");
+    let may_be_secret = problem.message.starts_with("not valid")
+        || looks_sensitive(line)
+        || looks_sensitive(&problem.message)
+        || line.to_lowercase().contains("key");
     if !has_place
         || may_be_secret
         || line.len() > LONGEST_LINE_SHOWN

@@ -26,7 +26,14 @@ impl Builder {
     pub fn new(goal: Goal, desired: &Desired) -> Self {
         let warnings = if goal == Goal::Converge { desired.warnings.clone() } else { Vec::new() };
         Builder {
-            plan: Plan { goal, operations: Vec::new(), drift: Vec::new(), blocked: Vec::new(), warnings },
+            plan: Plan {
+                goal,
+                provisional: false,
+                operations: Vec::new(),
+                drift: Vec::new(),
+                blocked: Vec::new(),
+                warnings,
+            },
             version: desired.cluster.version,
             ids: HashSet::new(),
             departures: Vec::new(),
@@ -125,6 +132,11 @@ impl Builder {
 
     pub fn warn(&mut self, warning: impl Into<String>) {
         self.plan.warnings.push(warning.into());
+    }
+
+    pub fn provisional(&mut self, why: impl Into<String>) {
+        self.plan.provisional = true;
+        self.warn(why);
     }
 
     pub fn finish(mut self) -> Plan {

@@ -32,6 +32,8 @@ use crate::operation::{Action, Operation};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Plan {
     pub goal: Goal,
+    /// It starts what is down, and cannot see what else is needed until that is up.
+    pub provisional: bool,
     pub operations: Vec<Operation>,
     pub drift: Vec<Drift>,
     pub blocked: Vec<Blocked>,

@@ -100,7 +100,9 @@ impl<'a> ServerChain<'a> {
             builder.block_cluster(cause);
             self.api = Err(cause.into());
         } else {
-            builder.warn("the cluster is down, so this plan only starts it; plan again afterwards");
+            builder.provisional(
+                "the cluster is down, so this plan only starts it, and cannot see nodes that have left the file",
+            );
             self.api = Ok(self.tail.clone());
         }
     }

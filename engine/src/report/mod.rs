@@ -29,6 +29,8 @@ pub struct Report {
     pub basis: Basis,
     /// Whether the simulator stood in for the machines.
     pub simulated: bool,
+    /// Whether it only starts what is down, and cannot yet see what else the file needs.
+    pub provisional: bool,
     pub summary: Summary,
     pub impact: Impact,
     /// The nodes that change.
@@ -125,6 +127,7 @@ impl Report {
             },
             basis: inputs.basis,
             simulated: inputs.simulated,
+            provisional: plan.provisional,
             summary: Summary {
                 add: count(&[Change::Add, Change::Replace]),
                 change: count(&[Change::Change]),

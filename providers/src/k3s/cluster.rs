@@ -167,7 +167,7 @@ impl LiveCluster {
         for server in self.control_plane.servers() {
             match server.link.forward("127.0.0.1", API_PORT).await {
                 // Either side may hang up at any time, and that is no fault.
-                Ok(mut api) => return Ok(drop(tokio::io::copy_bidirectional(&mut client, &mut api).await)),
+                Ok(mut api) => return tokio::io::copy_bidirectional(&mut client, &mut api).await.map(drop).or(Ok(())),
                 Err(error) => failure = error.into(),
             }
         }

@@ -33,6 +33,13 @@ pub fn render(
     let mut text = format!("{HEADER}\n");
     for (key, setting) in all {
         let entries = if let Setting::List(entries) = setting { entries } else { std::slice::from_ref(setting) };
+        let mut entries: Vec<&Setting> = entries.iter().collect();
+        if key.ends_with("-arg") {
+            // Only the order within one flag means anything.
+            entries.sort_by_key(|entry| {
+                if let Setting::Text(text) = entry { text.trim_start_matches('-').split('=').next() } else { None }
+            });
+        }
         let values =
             entries.iter().map(|entry| scalar(entry, secrets)).collect::<Result<Vec<_>, _>>().map_err(|cause| {
                 SettingError {

@@ -58,14 +58,18 @@ impl Repository {
         Some(Revision { commit: commit.to_owned(), committed_at: time.parse().ok()? })
     }
 
+    fn leads_to(&self, from: &Revision, to: &Revision) -> bool {
+        ask(&self.root, ["merge-base", "--is-ancestor", "--end-of-options", &from.commit, &to.commit]).is_ok()
+    }
+
     /// Whether `this` is older than `other`: by descent or, where that cannot tell, by date.
     pub fn is_older(&self, this: &Revision, other: &Revision) -> bool {
-        let leads_to = |from: &Revision, to: &Revision| {
-            ask(&self.root, ["merge-base", "--is-ancestor", "--end-of-options", &from.commit, &to.commit]).is_ok()
-        };
-        this.commit != other.commit
-            && !leads_to(other, this)
-            && (leads_to(this, other) || this.committed_at < other.committed_at)
+        !self.leads_to(other, this) && (self.leads_to(this, other) || this.committed_at < other.committed_at)
+    }
+
+    /// Whether `other` is in this clone and not in the history of `this`, as after a squash, or on a stale branch.
+    pub fn lacks(&self, this: &Revision, other: &Revision) -> bool {
+        self.leads_to(other, other) && !self.leads_to(other, this)
     }
 
     pub fn at(&self, revision: &str) -> Result<Snapshot<'_>, String> {
@@ -86,18 +90,15 @@ impl Repository {
         }
     }
 
-    /// `path` from the root, with its `..` worked out.
+    /// `path` from the root. Its `..` are kept, because a folder before one may be a link.
     fn within(&self, path: &Path) -> Result<PathBuf, String> {
-        let mut inside = PathBuf::new();
-        for part in self.prefix.join(path).components() {
-            match part {
-                Component::Normal(name) => inside.push(name),
-                Component::CurDir => {}
-                Component::ParentDir if inside.pop() => {}
-                _ => return Err(OUTSIDE.into()),
-            }
-        }
-        Ok(inside)
+        let inside: PathBuf = self.prefix.join(path).components().filter(|part| *part != Component::CurDir).collect();
+        let depth = inside.components().try_fold(0usize, |depth, part| match part {
+            Component::Normal(_) => Some(depth + 1),
+            Component::ParentDir => depth.checked_sub(1),
+            _ => None,
+        });
+        depth.map(|_| inside).ok_or(OUTSIDE.into())
     }
 }
 
@@ -161,6 +162,6 @@ impl Snapshot<'_> {
 
 impl Source for Snapshot<'_> {
     fn read(&self, path: &Path) -> Result<Vec<u8>, String> {
-        self.blob(path)?.ok_or("it does not exist at that revision".into())
+        self.blob(path)?.ok_or("it does not exist at that revision, or is in a submodule".into())
     }
 }

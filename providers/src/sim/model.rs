@@ -218,7 +218,7 @@ impl Model {
         holders.max_by_key(|(_, host, installation)| is_recorded(host, installation)).map(|(host, ..)| host.clone())
     }
 
-    pub fn set(&mut self, node: &NodeName, host: &HostKey, condition: Condition) {
+    pub fn set(&mut self, host: &HostKey, condition: Condition) {
         let fresh = MachineId::new(format!("simulated-{}", self.next_id()));
         let state = self.host_mut(host);
         state.reachable = condition != Condition::Unreachable;
@@ -229,9 +229,11 @@ impl Model {
             _ => {}
         }
         self.note_state(host);
-        if condition == Condition::Healthy {
-            self.failing.retain(|id| id.as_str().split('/').nth(1) != Some(node.as_str()));
-        }
+    }
+
+    /// Lets the node's operations succeed again. False if none was to fail.
+    pub fn forgive(&mut self, node: &NodeName) -> bool {
+        self.failing.extract_if(.., |id| id.as_str().split('/').nth(1) == Some(node.as_str())).count() > 0
     }
 
     pub fn fail(&mut self, operation: OperationId) {
