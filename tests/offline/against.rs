@@ -30,7 +30,9 @@ fn each_edit_gives_the_plan_that_the_simulator_gives() {
         assert_eq!(plan.disruptive().join(" "), expected);
         assert_eq!(plan.0["summary"], simulated.plan().0["summary"]);
         assert_eq!(plan.disruptive(), simulated.plan().disruptive());
-        against(&project, "HEAD --detailed-exitcode").exits(if expected.is_empty() { 0 } else { 2 }).says("files, not machines");
+        against(&project, "HEAD --detailed-exitcode")
+            .exits(if expected.is_empty() { 0 } else { 2 })
+            .says("files, not machines");
         assert!(!project.path(".clusterplan").exists());
     }
 }
@@ -38,7 +40,11 @@ fn each_edit_gives_the_plan_that_the_simulator_gives() {
 #[test]
 fn unsafe_edits_are_refused() {
     let before = cluster(1, 1).replace("w-1 = { ", "w-1 = { protect = true, ");
-    for (after, words) in [(cluster(1, 0), "protected"), (before.replace(VERSION, "v1.33.0+k3s1"), "downgrade"), (before.replace("w-1 =", "w-2 ="), "renamed")] {
+    for (after, words) in [
+        (cluster(1, 0), "protected"),
+        (before.replace(VERSION, "v1.33.0+k3s1"), "downgrade"),
+        (before.replace("w-1 =", "w-2 ="), "renamed"),
+    ] {
         let project = committed(&before);
         project.set(&after);
         against(&project, "HEAD --format markdown").exits(1).says(words).says("blocked");
@@ -72,7 +78,8 @@ fn a_strangers_file_runs_nothing_and_reads_nothing_outside() {
     let target = outside.path("cluster.toml").display().to_string();
     let project = committed(&cluster(1, 0));
     project.write("config", "Match exec \"touch ran\"");
-    project.edit("[defaults]", "[defaults]\nssh.config = \"config\"\nk3s.vpn-auth = { command = [\"touch\", \"ran\"] }");
+    project
+        .edit("[defaults]", "[defaults]\nssh.config = \"config\"\nk3s.vpn-auth = { command = [\"touch\", \"ran\"] }");
     against(&project, "HEAD").exits(0).says("vpn-auth: (hidden)");
     assert!(!project.path("ran").exists());
 
@@ -100,4 +107,27 @@ fn a_missing_revision_gets_a_hint() {
     against(&project, "nonesuch").exits(1).says("knows no revision nonesuch");
     project.shell("git clone -q --depth 1 \"file://$PWD\" shallow").exits(0);
     against(&project, "HEAD~1 -f shallow/cluster.toml").exits(1).says("fetch-depth: 0");
+}
+
+#[test]
+fn a_parent_folder_is_found_through_a_link() {
+    let project = Project::new("");
+    project.write("envs/prod/cluster.toml", format!("include = [\"../shared.toml\"]\n{}", cluster(1, 0)));
+    project.shell("ln -s envs/prod prod; touch shared.toml envs/shared.toml").exits(0);
+    project.commit();
+    project.write("envs/shared.toml", "defaults.k3s.kubelet-arg = ['a=1', 'b=2']");
+    against(&project, "HEAD -f prod/cluster.toml").exits(0).says("1 to change");
+    project.commit();
+    project.write("envs/shared.toml", "defaults.k3s.kubelet-arg = ['b=2', 'a=1']");
+    against(&project, "HEAD -f prod/cluster.toml --detailed-exitcode").exits(0);
+}
+
+#[test]
+fn what_files_cannot_show_is_named() {
+    let project = committed(&cluster(1, 0));
+    project.edit(
+        "[defaults]",
+        "[network]\napi_sources = ['0.0.0.0/0']\n[artifacts]\nfolder = 'x'\n[defaults]\nssh.port = 2222",
+    );
+    against(&project, "HEAD").exits(0).says("`api_sources`").says("`artifacts`").says("1 to change, 0 to remove");
 }

@@ -7,7 +7,8 @@ use crate::support::{Project, cluster, node};
 /// A saved plan that restarts three servers, adds an agent and removes another.
 fn reviewed() -> Project {
     let project = Project::applied(&cluster(3, 2));
-    project.set(&(cluster(3, 1).replace("[defaults]", "disable = [\"traefik\"]\n[defaults]") + &node("w-3", "w-3", "")));
+    project
+        .set(&(cluster(3, 1).replace("[defaults]", "disable = [\"traefik\"]\n[defaults]") + &node("w-3", "w-3", "")));
     project.ok("plan --out saved");
     project
 }
@@ -29,7 +30,10 @@ fn tamper(project: &Project, change: impl FnOnce(&mut Vec<Value>)) {
 fn it_shows_as_it_was_planned_and_runs_once() {
     let project = reviewed();
     for format in ["text", "json", "markdown"] {
-        assert_eq!(project.ok(&format!("show saved --format {format}")).stdout, project.ok(&format!("plan --format {format}")).stdout);
+        assert_eq!(
+            project.ok(&format!("show saved --format {format}")).stdout,
+            project.ok(&format!("plan --format {format}")).stdout
+        );
     }
     project.run("apply saved").exits(1).says("--allow-destroy");
     project.shell("rm .clusterplan/simulator.sqlite*").exits(0);
@@ -53,9 +57,7 @@ fn it_resumes_after_a_failure_of_any_operation() {
         let project = reviewed();
         project.ok(&format!("sim fail {id}"));
         project.run("apply saved --allow-destroy").exits(1).says(&format!("failed: {id}"));
-        let mut model: Value = serde_json::from_str(&project.read(".clusterplan/simulator.json")).unwrap();
-        model["failing"] = json!([]);
-        project.write(".clusterplan/simulator.json", model.to_string());
+        project.ok(&format!("sim set {} healthy", id.split_once('/').unwrap().1));
         project.ok("apply saved --allow-destroy");
         project.ok("plan --detailed-exitcode");
     }
@@ -65,7 +67,11 @@ fn it_resumes_after_a_failure_of_any_operation() {
 fn a_new_leader_does_not_make_it_stale() {
     let project = reviewed();
     let mut model: Value = serde_json::from_str(&project.read(".clusterplan/simulator.json")).unwrap();
-    model["clusters"].as_object_mut().unwrap().values_mut().for_each(|it| it["members"].as_array_mut().unwrap().rotate_left(1));
+    model["clusters"]
+        .as_object_mut()
+        .unwrap()
+        .values_mut()
+        .for_each(|it| it["members"].as_array_mut().unwrap().rotate_left(1));
     project.write(".clusterplan/simulator.json", model.to_string());
     assert!(project.plan().orders("restart/cp-1", "restart/cp-2"));
     project.ok("apply saved --allow-destroy").says("cp-2, cp-3, cp-1 restart");
@@ -85,7 +91,12 @@ fn it_says_what_differs() {
         project.ok(command);
         refuses(&project, words);
     }
-    for (from, to, words) in [("traefik", "servicelb", "cluster file has changed"), ("w-3\" }", "w-3\", zone = \"a\" }", "changed, for w-3"), ("\"shop\"", "\"other\"", "another cluster")] {
+    for (from, to, words) in [
+        ("traefik", "servicelb", "cluster file has changed"),
+        ("[defaults]", "[artifacts]\nmirror = \"http://example.com\"\n[defaults]", "cluster file has changed"),
+        ("w-3\" }", "w-3\", zone = \"a\" }", "changed, for w-3"),
+        ("\"shop\"", "\"other\"", "another cluster"),
+    ] {
         let project = reviewed();
         project.edit(from, to);
         refuses(&project, words);
@@ -110,4 +121,23 @@ fn a_simulated_plan_never_runs_on_real_machines() {
     let mut project = reviewed();
     project.flags.clear();
     refuses(&project, "only with --simulate");
+}
+
+#[test]
+fn a_plan_that_only_starts_the_cluster_does_not_pass_for_the_whole_edit() {
+    let project = Project::applied(&cluster(1, 1));
+    project.remove("w-1");
+    project.ok("sim set cp-1 stopped");
+    project.ok("plan --out saved --format markdown").says("**incomplete**");
+    project.run("apply saved").exits(1).says("plan and review again");
+    project.ok("sim set cp-1 stopped");
+    project.run("apply --yes").exits(1).says("done   start/cp-1").says("--allow-destroy");
+}
+
+#[test]
+fn saving_overwrites_only_a_saved_plan() {
+    let project = reviewed();
+    project.ok("plan --out saved");
+    project.run("plan --out cluster.toml").exits(1).says("not a saved plan");
+    project.ok("validate");
 }

@@ -167,7 +167,7 @@ impl LiveCluster {
         for server in self.control_plane.servers() {
             match server.link.forward("127.0.0.1", API_PORT).await {
                 // Either side may hang up at any time, and that is no fault.
-                Ok(mut api) => return Ok(drop(tokio::io::copy_bidirectional(&mut client, &mut api).await)),
+                Ok(mut api) => return tokio::io::copy_bidirectional(&mut client, &mut api).await.map(drop).or(Ok(())),
                 Err(error) => failure = error.into(),
             }
         }
@@ -220,10 +220,11 @@ impl World for LiveCluster {
         self.kubernetes_now.workloads(nodes).await
     }
 
-    async fn health(&self) -> Result<Health, Failure> {
+    async fn health(&self, subject: Option<&KubeName>) -> Result<Health, Failure> {
         let ((members, _), nodes) = futures::try_join!(self.control_plane.members(), self.kubernetes_now.nodes())?;
         Ok(Health {
             members,
+            subject_is_ready: subject.and_then(|name| nodes.get(name)).is_some_and(|node| node.ready),
             unready: nodes.into_iter().filter(|(_, node)| !node.ready).map(|(name, _)| name).collect(),
         })
     }

@@ -197,11 +197,14 @@ impl Model {
         })
     }
 
-    pub(super) fn health(&self) -> Result<Health, Failure> {
+    pub(super) fn health(&self, subject: Option<&KubeName>) -> Result<Health, Failure> {
         let down = self.down.iter().filter_map(|host| self.hosts.get(host)?.installation());
         let unready =
             down.filter(|it| Some(&it.cluster_id) == self.current.as_ref()).map(|it| it.identity.kube_name.clone());
-        Ok(Health { members: self.members(self.readable()?), unready: unready.collect() })
+        let cluster = self.readable()?;
+        let subject_is_ready =
+            subject.and_then(|name| cluster.nodes.get(name)).is_some_and(|(runner, _)| self.is_up(runner));
+        Ok(Health { members: self.members(cluster), subject_is_ready, unready: unready.collect() })
     }
 
     /// The host on which the cluster has this node, if any.
@@ -215,7 +218,7 @@ impl Model {
         holders.max_by_key(|(_, host, installation)| is_recorded(host, installation)).map(|(host, ..)| host.clone())
     }
 
-    pub fn set(&mut self, node: &NodeName, host: &HostKey, condition: Condition) {
+    pub fn set(&mut self, host: &HostKey, condition: Condition) {
         let fresh = MachineId::new(format!("simulated-{}", self.next_id()));
         let state = self.host_mut(host);
         state.reachable = condition != Condition::Unreachable;
@@ -226,9 +229,11 @@ impl Model {
             _ => {}
         }
         self.note_state(host);
-        if condition == Condition::Healthy {
-            self.failing.retain(|id| id.as_str().split('/').nth(1) != Some(node.as_str()));
-        }
+    }
+
+    /// Lets the node's operations succeed again. False if none was to fail.
+    pub fn forgive(&mut self, node: &NodeName) -> bool {
+        self.failing.extract_if(.., |id| id.as_str().split('/').nth(1) == Some(node.as_str())).count() > 0
     }
 
     pub fn fail(&mut self, operation: OperationId) {
