@@ -1,0 +1,1 @@
+"""A stand-in for limactl, whose VMs are lab hosts."""
