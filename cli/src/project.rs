@@ -14,6 +14,7 @@ use clusterplan_engine::words;
 use clusterplan_engine::world::{Store, World};
 use clusterplan_providers::k3s::{K3s, LiveCluster};
 use clusterplan_providers::local::{self, Folder, Secrets};
+use clusterplan_providers::machine::Registry;
 use clusterplan_providers::sim::{Model, Simulator};
 use clusterplan_state::{Database, Lock};
 
@@ -63,8 +64,14 @@ impl Project {
     }
 
     /// Prints the problems if any is an error. `origin` says where the files came from, if not from the folder.
-    fn resolve(&self, source: &dyn Source, k3s: &K3s, origin: &str) -> Result<(Desired, Problems), Error> {
-        match resolve(source, &self.file_name, k3s) {
+    fn resolve(
+        &self,
+        source: &dyn Source,
+        k3s: Arc<K3s>,
+        providers: &Registry,
+        origin: &str,
+    ) -> Result<(Desired, Problems), Error> {
+        match resolve(source, &self.file_name, k3s, providers) {
             (Some(desired), problems) => Ok((desired, problems)),
             (None, problems) => {
                 terminal::tell(&render::problems::render(&problems, |path| {
@@ -81,7 +88,12 @@ impl Project {
 
     /// Resolves without fetching any secret. `key` matters only if fingerprints are kept.
     pub fn resolve_offline(&self, source: &dyn Source, key: &str, origin: &str) -> Result<(Desired, Problems), Error> {
-        self.resolve(source, &K3s::new(Arc::new(Secrets::offline()), FingerprintKey::new(key.as_bytes())), origin)
+        self.resolve(
+            source,
+            Arc::new(K3s::new(Arc::new(Secrets::offline()), FingerprintKey::new(key.as_bytes()))),
+            &Registry::new(false),
+            origin,
+        )
     }
 
     /// With `--state X` the other local files are `X.NAME`; otherwise they are under `.clusterplan/`.
@@ -119,21 +131,19 @@ impl Project {
         self.prepare_folder()?;
         let key = local::fingerprint_key(&key_file).map_err(|error| cannot("use", &key_file, error))?;
         let secrets = if self.simulate { Secrets::offline() } else { Secrets::live(self.folder.clone()) };
-        let k3s = K3s::new(Arc::new(secrets), key);
-        let desired = Arc::new(self.resolve(&self.folder, &k3s, "")?.0);
+        let (k3s, providers) = (Arc::new(K3s::new(Arc::new(secrets), key)), Registry::new(!self.simulate));
+        let desired = Arc::new(self.resolve(&self.folder, Arc::clone(&k3s), &providers, "")?.0);
 
         let [model_file, simulated_state] = self.simulator_files();
         let state = if self.simulate { simulated_state } else { self.real_state(&desired) };
         let lock = changing.map(|command| Lock::take(&state.with_added_extension("lock"), command)).transpose()?;
         let store = Database::open(&state, &desired.cluster.name)?;
         let machines = match self.simulate {
-            true => Machines::Simulated(
-                Simulator::new(self.model(&model_file, &desired)?, Arc::clone(&desired)),
-                model_file,
-            ),
+            true => Machines::Simulated(Simulator::new(self.model(&model_file, &desired)?), model_file),
             false => {
                 let cluster = LiveCluster::new(
                     k3s,
+                    providers,
                     Arc::clone(&desired),
                     self.folder.clone(),
                     &self.local("cache"),

@@ -1,65 +1,81 @@
 //! The observation that applying a cluster file would end in. It lets two files be compared offline.
 
 use crate::desired::{Desired, Node};
-use crate::names::{ClusterId, HostKey, MachineId, Role};
+use crate::names::{ClusterId, MachineId, Role};
 use crate::observed::{
     ClusterView, Installation, KubeNode, Machine, Member, MemberId, Observed, Occupant, Phase, Record, Seen, Service,
 };
+use crate::provision::{Existing, State};
 
 /// What planning `next` would observe if `applied` had been applied and every other host were empty.
 pub fn converged(applied: Option<&Desired>, next: &Desired) -> Observed {
-    let hosts = next.nodes.values().map(|node| (node.host.clone(), Seen::Known(empty_machine(&node.host))));
-    let mut observed = Observed {
-        hosts: hosts.collect(),
-        cluster: Seen::Unknown { cause: "it is new".into() },
-        former_servers: Vec::new(),
-    };
-    let Some(applied) = applied else { return observed };
-
-    let mut view = ClusterView::empty(ClusterId::new("converged"));
-    for node in applied.nodes.values() {
-        let mut machine = empty_machine(&node.host);
-        machine.occupant = Occupant::Node(Box::new(installation(applied, node, view.id.clone())));
-        machine.staged.insert(applied.cluster.version);
-        let kube_node = KubeNode {
-            ready: true,
-            version: Some(applied.cluster.version),
-            cordoned_by_us: false,
-            labels: node.labels.clone(),
-            taints: node.taints.clone(),
-        };
-        view.nodes.insert(node.identity.kube_name.clone(), kube_node);
-        view.records.insert(node.identity.name.clone(), Record::new(node, &machine));
-        // Another SSH port on the same host is taken for the same machine.
-        let successor =
-            next.nodes.get(&node.identity.name).filter(|it| it.reach.destination.host == node.reach.destination.host);
-        observed.hosts.insert(successor.unwrap_or(node).host.clone(), Seen::Known(machine));
+    let mut observed = Observed::nothing();
+    if let Some(applied) = applied.map(|applied| applied.with_pools_filled(&Observed::nothing())) {
+        let mut view = ClusterView::empty(ClusterId::new("converged"));
+        applied.nodes.values().for_each(|node| add_node(node, &applied, next, &mut view, &mut observed));
+        let members = applied.with_role(Role::Server).zip(1..).map(|(server, id)| Member {
+            id: MemberId(id),
+            node: Some(server.identity.kube_name.clone()),
+            healthy: true,
+            voter: true,
+            leader: false,
+        });
+        view.members = members.collect();
+        observed.cluster = Seen::Known(view);
     }
-    let members = applied.with_role(Role::Server).zip(1..).map(|(server, id)| Member {
-        id: MemberId(id),
-        node: Some(server.identity.kube_name.clone()),
-        healthy: true,
-        voter: true,
-        leader: false,
-    });
-    view.members = members.collect();
-    observed.cluster = Seen::Known(view);
+    for node in next.with_candidates(&observed.instances, observed.cluster.known()).nodes.values() {
+        let machine = || if node.provision.is_some() { Machine::unmade(&node.host) } else { empty_machine(node) };
+        observed.hosts.entry(node.host.clone()).or_insert_with(|| Seen::Known(machine()));
+    }
     observed
+}
+
+fn add_node(node: &Node, applied: &Desired, next: &Desired, view: &mut ClusterView, observed: &mut Observed) {
+    let mut machine = empty_machine(node);
+    machine.occupant = Occupant::Node(Box::new(installation(applied, node, view.id.clone())));
+    machine.staged.insert(applied.cluster.version);
+    machine.meet(node.needs.iter().cloned());
+    let kube_node = KubeNode {
+        ready: true,
+        version: Some(applied.cluster.version),
+        cordoned_by_us: false,
+        labels: node.labels.clone(),
+        taints: node.taints.clone(),
+    };
+    view.nodes.insert(node.identity.kube_name.clone(), kube_node);
+    view.records.insert(node.identity.name.clone(), Record::new(node, &machine));
+    if let Some((instance, provision)) = node.reach.place.instance().zip(node.provision.as_ref()) {
+        let existing =
+            Existing { instance: instance.clone(), state: State::Running, settings: provision.settings.clone() };
+        observed.instances.insert(node.host.clone(), existing);
+    }
+    let successor = next.nodes.get(&node.identity.name).filter(|it| is_same_host(it, node));
+    observed.hosts.insert(successor.unwrap_or(node).host.clone(), Seen::Known(machine));
+}
+
+/// Another SSH port on the same host is taken for the same machine.
+fn is_same_host(a: &Node, b: &Node) -> bool {
+    a.host == b.host || a.reach.place.native().zip(b.reach.place.native()).is_some_and(|(a, b)| a.host == b.host)
 }
 
 /// Edits whose effect only the machines can tell.
 pub fn blind_spots(applied: &Desired, next: &Desired) -> Vec<String> {
     let (old, new) = (&applied.cluster.network, &next.cluster.network);
-    let moves = |node: &Node| {
-        applied
-            .nodes
-            .get(&node.identity.name)
-            .is_some_and(|it| it.reach.destination.host != node.reach.destination.host)
+    let (applied, next) =
+        (applied.with_pools_filled(&Observed::nothing()), next.with_pools_filled(&Observed::nothing()));
+    let any_node = |differs: fn(&Node, &Node) -> bool| {
+        next.nodes.iter().any(|(name, new)| applied.nodes.get(name).is_some_and(|old| differs(old, new)))
     };
     let spots = [
         (
-            next.nodes.values().any(moves),
+            any_node(|old, new| !is_same_host(old, new)),
             "a new `host` is taken for a new machine; if it is the same one, the real plan only notes its address",
+        ),
+        (
+            any_node(|old, new| {
+                old.provision != new.provision && new.provision.as_ref().is_some_and(|it| it.replace.is_empty())
+            }),
+            "a plugin's settings change, and only the plugin can tell whether that replaces the machine",
         ),
         (
             old.api_sources != new.api_sources,
@@ -74,8 +90,8 @@ pub fn blind_spots(applied: &Desired, next: &Desired) -> Vec<String> {
     spots.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning.into()).collect()
 }
 
-fn empty_machine(host: &HostKey) -> Machine {
-    Machine::empty(MachineId::new(host.as_str()), None)
+fn empty_machine(node: &Node) -> Machine {
+    Machine::empty(MachineId::new(node.host.as_str()), None)
 }
 
 /// A node that runs as `desired` describes it.

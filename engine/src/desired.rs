@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -12,11 +13,17 @@ use url::Url;
 use crate::document::Configuration;
 use crate::firewall::Opening;
 use crate::names::{ClusterName, HostKey, Identity, NodeName, Role, Zone};
+use crate::need::Need;
+use crate::provision::Provision;
 use crate::reach::{Credentials, Host, Reach};
+use crate::resolve::Distribution;
 use crate::secret::SecretRef;
 use crate::version::Version;
 
-#[derive(Clone, Debug)]
+pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+pub const POOL_LABEL: &str = "clusterplan/pool";
+
+#[derive(Clone)]
 pub struct Desired {
     pub cluster: Cluster,
     pub rollout: Rollout,
@@ -25,6 +32,18 @@ pub struct Desired {
     /// For logging in to a node that has left the file.
     pub default_credentials: BTreeMap<Role, Credentials>,
     pub warnings: Vec<String>,
+    /// Pools with a `count`. Their members are among `nodes` only once it is known which exist.
+    pub pools: Vec<Pool>,
+    pub(crate) distribution: Arc<dyn Distribution>,
+    pub(crate) server_settings: Settings,
+}
+
+#[derive(Clone, Debug)]
+pub struct Pool {
+    pub name: String,
+    pub count: usize,
+    pub zones: Vec<Zone>,
+    pub template: Node,
 }
 
 impl Desired {
@@ -41,6 +60,23 @@ pub struct Cluster {
     pub tls_sans: BTreeSet<String>,
     pub disable: BTreeSet<String>,
     pub network: Network,
+    pub registries: BTreeMap<String, Registry>,
+}
+
+impl Cluster {
+    /// What a provider calls a node's machine.
+    pub fn machine_name(&self, node: &NodeName) -> String {
+        format!("{}-{node}", self.name)
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Registry {
+    pub mirrors: Vec<String>,
+    pub login: Option<(String, SecretRef)>,
+    /// A path on the nodes.
+    pub ca_file: Option<String>,
+    pub insecure: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -51,17 +87,29 @@ pub struct Endpoint {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Network {
-    pub pod_cidr: IpNet,
-    pub service_cidr: IpNet,
+    /// One network, or one of each family. The first is the primary.
+    pub pod_cidrs: Vec<IpNet>,
+    pub service_cidrs: Vec<IpNet>,
     pub cni: Cni,
     /// If there are any, firewalls admit these instead of each node's own address.
     pub node_cidrs: Vec<IpNet>,
     pub api_sources: Vec<IpNet>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+impl Network {
+    /// The pods' and the services' networks, each with its key in the file.
+    pub fn internal(&self) -> impl Iterator<Item = (&'static str, IpNet)> {
+        self.pod_cidrs
+            .iter()
+            .map(|&it| ("pod_cidr", it))
+            .chain(self.service_cidrs.iter().map(|&it| ("service_cidr", it)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub enum Cni {
     Flannel,
+    Cilium { version: Option<String> },
     None,
 }
 
@@ -102,8 +150,22 @@ pub struct Node {
     pub skip: bool,
     pub labels: BTreeMap<String, String>,
     pub taints: BTreeSet<Taint>,
+    /// Present if a provider makes the machine.
+    pub provision: Option<Provision>,
+    pub needs: BTreeSet<Need>,
+    pub tailnet_key: Option<SecretRef>,
     pub settings: Settings,
     pub setup: Setup,
+}
+
+impl Node {
+    /// The interface on which it reaches other nodes, if its tailnet or its provider decides that.
+    pub fn interface(&self) -> Option<&str> {
+        self.needs
+            .contains(&Need::Tailnet)
+            .then_some("tailscale0")
+            .or_else(|| self.provision.as_ref()?.interface.as_deref())
+    }
 }
 
 /// A node's settings for its distribution, as the file gives them.

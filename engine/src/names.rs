@@ -75,8 +75,12 @@ checked_name!(
     /// A node's name in Kubernetes.
     KubeName
 );
+checked_name!(
+/// What makes a machine exist: `lima`, or a plugin.
+ProviderName
+);
 opaque_id!(
-    /// Tells apart two clusters of one name. Chosen at random when a cluster is founded.
+/// Tells apart two clusters of one name. Chosen at random when a cluster is founded.
     ClusterId
 );
 opaque_id!(
@@ -95,6 +99,17 @@ opaque_id!(
     /// `KIND/NODE`, with a suffix only on a clash.
     OperationId
 );
+
+impl MachineId {
+    /// Stands for the id of the machine that is to be made at `host`.
+    pub fn unmade(host: &HostKey) -> Self {
+        Self::new(format!("unmade {host}"))
+    }
+
+    pub fn is_unmade(&self) -> bool {
+        self.0.starts_with("unmade ")
+    }
+}
 
 impl From<&NodeName> for KubeName {
     fn from(name: &NodeName) -> Self {

@@ -1,29 +1,34 @@
 //! Visits the declared hosts, then the cluster, then the hosts that only the cluster remembers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use futures::future::{join, join_all};
 
-use crate::desired::Desired;
+use crate::desired::{Desired, Node};
 use crate::names::{HostKey, Role};
-use crate::observed::{ClusterView, Machine, Observed, Record, Seen, Service};
-use crate::reach::Reach;
+use crate::observed::{ClusterView, Machine, Observed, Occupant, Record, Seen, Service};
+use crate::provision::{Existing, Site, State};
+use crate::reach::{Place, Reach};
 use crate::world::World;
 
 type Hosts = BTreeMap<HostKey, Seen<Machine>>;
+/// A way to a machine, and the node that the file wants there.
+type Visit<'a> = (Reach, Option<&'a Node>);
 
 /// `last` only suggests where to find the cluster if the file no longer names any of its servers.
 pub async fn observe(world: &dyn World, desired: &Desired, last: Option<Observed>) -> Observed {
     let mut former_servers = last.map(servers_of).unwrap_or_default();
-    let declared =
-        |role, skip| desired.with_role(role).filter(move |node| node.skip == skip).map(|node| node.reach.clone());
+    let mut observer = Observer::new(world, desired).await;
+    let former: Vec<Visit<'_>> = former_servers.iter().map(|record| recorded(desired, record)).collect();
+    observer.list(former.iter().map(|(reach, _)| reach)).await;
+
+    let candidates = desired.with_candidates(&observer.instances, None);
+    let declared = |role, skip| candidates.with_role(role).filter(move |node| node.skip == skip).map(visit);
     let control_plane = async {
-        let mut hosts = probe(world, declared(Role::Server, false)).await;
+        let mut hosts = observer.probe(declared(Role::Server, false), &Hosts::new()).await;
         if servers_among(&hosts, desired).is_empty() {
             // Before a cluster is founded, look at every host that could be a server of an existing one.
-            let former = former_servers.iter().filter(|record| !hosts.contains_key(&record.destination.key()));
-            let former: Vec<Reach> = former.map(|record| recorded_reach(desired, record)).collect();
-            hosts.extend(probe(world, declared(Role::Server, true).chain(former)).await);
+            hosts.extend(observer.probe(declared(Role::Server, true).chain(former), &hosts).await);
         }
         let cluster = match servers_among(&hosts, desired).as_slice() {
             [] => Seen::Unknown { cause: "none of its servers was found".into() },
@@ -31,21 +36,124 @@ pub async fn observe(world: &dyn World, desired: &Desired, last: Option<Observed
         };
         (hosts, cluster)
     };
-    let ((mut hosts, mut cluster), agents) = join(control_plane, probe(world, declared(Role::Agent, false))).await;
+    let ((mut hosts, mut cluster), agents) =
+        join(control_plane, observer.probe(declared(Role::Agent, false), &Hosts::new())).await;
     hosts.extend(agents);
 
+    let candidates = desired.with_candidates(&observer.instances, cluster.known());
+    hosts.extend(observer.probe(candidates.nodes.values().filter(|node| !node.skip).map(visit), &hosts).await);
+    let records = cluster.known().into_iter().flat_map(|view| view.records.values());
+    let mut rest: Vec<_> = records
+        .filter(|record| !is_accounted_for(record, &candidates, &hosts))
+        .map(|record| recorded(desired, record))
+        .collect();
+    observer.list(rest.iter().map(|(reach, _)| reach)).await;
+    let skipped: Vec<_> = candidates.nodes.values().filter(|node| node.skip).map(|node| &node.host).collect();
+    let unclaimed = observer
+        .instances
+        .iter()
+        .filter(|(key, _)| !skipped.contains(key))
+        .map(|(_, it)| Place::Provided(it.instance.clone()));
+    rest.extend(
+        unclaimed.map(|place| (Reach { place, credentials: desired.default_credentials[&Role::Agent].clone() }, None)),
+    );
+    hosts.extend(observer.probe(rest, &hosts).await);
+
     if let Seen::Known(view) = &mut cluster {
-        let elsewhere = view.records.values().filter(|record| needs_a_visit(record, desired, &hosts));
-        let elsewhere: Vec<Reach> = elsewhere.map(|record| recorded_reach(desired, record)).collect();
-        hosts.extend(probe(world, elsewhere).await);
-        discount_stopped_nodes(view, &hosts, desired);
+        discount_stopped_nodes(view, &hosts, &observer.instances, desired);
     }
     former_servers.retain(|record| {
-        let machine = hosts.get(&record.destination.key()).and_then(Seen::known);
+        let machine = hosts.get(&record.place.key()).and_then(Seen::known);
         cluster.known().is_none()
             && machine.is_none_or(|machine| machine.installation_of(&desired.cluster.name).is_some())
     });
-    Observed { hosts, cluster, former_servers }
+    Observed { hosts, instances: observer.instances, cluster, former_servers }
+}
+
+/// Looks at the servers alone, and asks the cluster nothing.
+pub async fn observe_servers(world: &dyn World, desired: &Desired) -> BTreeMap<HostKey, Seen<Machine>> {
+    let observer = Observer::new(world, desired).await;
+    let candidates = desired.with_candidates(&observer.instances, None);
+    observer.probe(candidates.with_role(Role::Server).filter(|server| !server.skip).map(visit), &Hosts::new()).await
+}
+
+struct Observer<'a> {
+    world: &'a dyn World,
+    /// For each site, its machines that are not ours, or why it could not be asked.
+    sites: HashMap<Site, Result<Vec<String>, String>>,
+    instances: BTreeMap<HostKey, Existing>,
+}
+
+impl<'a> Observer<'a> {
+    async fn new(world: &'a dyn World, desired: &Desired) -> Self {
+        let mut observer = Observer { world, sites: HashMap::new(), instances: BTreeMap::new() };
+        observer
+            .list(desired.nodes.values().chain(desired.pools.iter().map(|pool| &pool.template)).map(|node| &node.reach))
+            .await;
+        observer
+    }
+
+    /// Asks each site once which machines it has.
+    async fn list(&mut self, reaches: impl Iterator<Item = &Reach>) {
+        let sites: HashMap<_, _> =
+            reaches.filter_map(|it| Some((&it.place.instance()?.site, &it.credentials))).collect();
+        let world = self.world;
+        let new = sites.into_iter().filter(|(site, _)| !self.sites.contains_key(site));
+        for (site, listing) in
+            join_all(new.map(async |(site, credentials)| (site, world.instances(site, credentials).await))).await
+        {
+            let foreign = listing.map_err(|failure| failure.cause).map(|listing| {
+                let (foreign, ours): (Vec<_>, Vec<_>) = listing.into_iter().partition(|it| it.state == State::Foreign);
+                self.instances.extend(ours.into_iter().map(|it| (it.instance.key(), it)));
+                foreign.into_iter().map(|it| it.instance.name).collect()
+            });
+            self.sites.insert(site.clone(), foreign);
+        }
+    }
+
+    async fn probe(&self, visits: impl IntoIterator<Item = Visit<'_>>, seen: &Hosts) -> Hosts {
+        let mut unique = BTreeMap::new();
+        for (host, visit) in
+            visits.into_iter().map(|visit| (visit.0.place.key(), visit)).filter(|(host, _)| !seen.contains_key(host))
+        {
+            unique.entry(host).or_insert(visit);
+        }
+        let probes =
+            unique.into_iter().map(async |(host, (reach, node))| match self.without_logging_in(&host, &reach.place) {
+                Some(seen) => (host, seen),
+                None => (host, self.world.probe(&reach, node).await),
+            });
+        join_all(probes).await.into_iter().collect()
+    }
+
+    fn without_logging_in(&self, host: &HostKey, place: &Place) -> Option<Seen<Machine>> {
+        let instance = place.instance()?;
+        Some(match (self.sites.get(&instance.site)?, self.instances.get(host)) {
+            (Err(cause), _) => Seen::Unknown { cause: cause.clone() },
+            (_, Some(existing)) if existing.state == State::Running => return None,
+            (_, Some(_)) => Seen::Unknown { cause: "its machine is stopped".into() },
+            (Ok(foreign), None) if foreign.contains(&instance.name) => {
+                let what =
+                    "exists without this cluster's mark, so it is never touched; delete it, or rename the node".into();
+                Seen::Known(Machine {
+                    occupant: Occupant::Stranger { what, is_marked: false },
+                    ..Machine::unmade(host)
+                })
+            }
+            (Ok(_), None) => Seen::Known(Machine::unmade(host)),
+        })
+    }
+}
+
+fn visit(node: &Node) -> Visit<'_> {
+    (node.reach.clone(), Some(node))
+}
+
+/// The record says where a node is. Keys and passwords come from the file alone.
+fn recorded<'a>(desired: &Desired, record: &Record) -> Visit<'a> {
+    let own = desired.nodes.get(&record.identity.name).map(|node| &node.reach.credentials);
+    let credentials = own.or(desired.default_credentials.get(&record.identity.role)).cloned().unwrap_or_default();
+    (Reach { place: record.place.clone(), credentials }, None)
 }
 
 fn servers_of(last: Observed) -> Vec<Record> {
@@ -55,45 +163,36 @@ fn servers_of(last: Observed) -> Vec<Record> {
     }
 }
 
-async fn probe(world: &dyn World, reaches: impl IntoIterator<Item = Reach>) -> Hosts {
-    let unique: BTreeMap<HostKey, Reach> = reaches.into_iter().map(|reach| (reach.destination.key(), reach)).collect();
-    let probes = unique.into_iter().map(|(host, reach)| async move { (host, world.probe(&reach).await) });
-    join_all(probes).await.into_iter().collect()
-}
-
 fn servers_among(hosts: &Hosts, desired: &Desired) -> Vec<HostKey> {
-    let is_server = |machine: &Machine| {
-        machine.installation_of(&desired.cluster.name).is_some_and(|installation| installation.has_etcd_data)
-    };
+    let is_server =
+        |machine: &Machine| machine.installation_of(&desired.cluster.name).is_some_and(|it| it.has_etcd_data);
     hosts.iter().filter(|(_, seen)| seen.known().is_some_and(is_server)).map(|(host, _)| host.clone()).collect()
 }
 
-fn needs_a_visit(record: &Record, desired: &Desired, hosts: &Hosts) -> bool {
-    let is_accounted_for = desired.nodes.get(&record.identity.name).is_some_and(|node| {
+fn is_accounted_for(record: &Record, desired: &Desired, hosts: &Hosts) -> bool {
+    let node = desired.nodes.get(&record.identity.name);
+    node.is_some_and(|node| {
         hosts.get(&node.host).and_then(Seen::known).is_none_or(|machine| machine.id == record.machine)
-    });
-    !is_accounted_for && !hosts.contains_key(&record.destination.key())
-}
-
-/// The record says where a node is. Keys and passwords come from the file alone.
-fn recorded_reach(desired: &Desired, record: &Record) -> Reach {
-    let own = desired.nodes.get(&record.identity.name).map(|node| &node.reach.credentials);
-    let credentials = own.or(desired.default_credentials.get(&record.identity.role)).cloned().unwrap_or_default();
-    Reach { destination: record.destination.clone(), credentials }
+    })
 }
 
 /// Kubernetes calls a node Ready for a while after it has stopped. Its machine knows better.
-fn discount_stopped_nodes(view: &mut ClusterView, hosts: &Hosts, desired: &Desired) {
+fn discount_stopped_nodes(
+    view: &mut ClusterView,
+    hosts: &Hosts,
+    instances: &BTreeMap<HostKey, Existing>,
+    desired: &Desired,
+) {
     let machines: BTreeMap<_, _> =
         hosts.values().filter_map(Seen::known).map(|machine| (&machine.id, machine)).collect();
+    let is_idle = |machine: &&Machine| {
+        machine.installation_of(&desired.cluster.name).is_none_or(|it| it.service == Service::Stopped)
+    };
     for record in view.records.values() {
-        let is_stopped = machines.get(&record.machine).is_some_and(|machine| {
-            machine
-                .installation_of(&desired.cluster.name)
-                .is_none_or(|installation| installation.service == Service::Stopped)
-        });
-        if let Some(node) = view.nodes.get_mut(&record.identity.kube_name).filter(|_| is_stopped) {
-            node.ready = false;
+        let is_off =
+            !instances.is_empty() && instances.get(&record.place.key()).is_some_and(|it| it.state == State::Stopped);
+        if let Some(node) = view.nodes.get_mut(&record.identity.kube_name) {
+            node.ready &= !is_off && !machines.get(&record.machine).is_some_and(is_idle);
         }
     }
 }

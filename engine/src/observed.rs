@@ -9,12 +9,17 @@ use crate::desired::{Node, Taint};
 use crate::document::{Configuration, Documents};
 use crate::firewall::Rule;
 use crate::names::{ClusterId, ClusterName, HostKey, Identity, KubeName, MachineId, NodeName, Role, Zone};
-use crate::reach::Destination;
+use crate::need::Need;
+use crate::operation::Operation;
+use crate::provision::Existing;
+use crate::reach::Place;
 use crate::version::Version;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Observed {
     pub hosts: BTreeMap<HostKey, Seen<Machine>>,
+    /// The machines that providers have for this cluster.
+    pub instances: BTreeMap<HostKey, Existing>,
     pub cluster: Seen<ClusterView>,
     /// While the cluster is not seen: its last known servers, but for those since found empty.
     pub former_servers: Vec<Record>,
@@ -38,6 +43,20 @@ impl<T> Seen<T> {
 }
 
 impl Observed {
+    pub fn nothing() -> Self {
+        Observed {
+            hosts: BTreeMap::new(),
+            instances: BTreeMap::new(),
+            cluster: Seen::Unknown { cause: "it is new".into() },
+            former_servers: Vec::new(),
+        }
+    }
+
+    /// What the cluster called `name` has on the machine that `operation` changes.
+    pub fn installation_under(&self, operation: &Operation, name: &ClusterName) -> Option<&Installation> {
+        let target = operation.target.as_ref().filter(|target| !target.machine.is_unmade())?;
+        self.machine(&target.host).ok()?.installation_of(name)
+    }
     /// The machine at `host`, or why it is unknown.
     pub fn machine(&self, host: &HostKey) -> Result<&Machine, &str> {
         match self.hosts.get(host) {
@@ -57,10 +76,17 @@ impl Observed {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Machine {
     pub id: MachineId,
-    /// The address at which other nodes reach it.
-    pub address: Option<IpAddr>,
+    /// False if its provider has yet to make it.
+    pub exists: bool,
+    /// Where other nodes reach it: one address for each family of the pod network, once it has them.
+    pub addresses: Vec<IpAddr>,
     pub occupant: Occupant,
-    pub missing_packages: Vec<String>,
+    /// What any node would need on this host, whatever the file says.
+    pub own_needs: BTreeSet<Need>,
+    pub met: BTreeSet<Need>,
+    /// The settings that we made. No other is ever undone.
+    pub ours: BTreeSet<Need>,
+    pub packaging: Packaging,
     /// Releases that are on the machine, checked and ready to be switched to.
     pub staged: BTreeSet<Version>,
     /// Present if a firewall is on.
@@ -76,13 +102,29 @@ impl Machine {
     pub fn empty(id: MachineId, address: Option<IpAddr>) -> Self {
         Machine {
             id,
-            address,
+            exists: true,
+            addresses: address.into_iter().collect(),
             occupant: Occupant::Nobody,
-            missing_packages: Vec::new(),
+            own_needs: BTreeSet::new(),
+            met: BTreeSet::new(),
+            ours: BTreeSet::new(),
+            packaging: Packaging::Live,
             staged: BTreeSet::new(),
             firewall: None,
             obstacles: Vec::new(),
             foreign_files: Vec::new(),
+        }
+    }
+
+    pub fn unmade(host: &HostKey) -> Self {
+        Machine { exists: false, ..Machine::empty(MachineId::unmade(host), None) }
+    }
+
+    /// Notes that we have seen to these needs.
+    pub fn meet(&mut self, needs: impl Iterator<Item = Need>) {
+        for need in needs {
+            self.ours.extend(need.is_undone_when_dropped().then(|| need.clone()));
+            self.met.insert(need);
         }
     }
 
@@ -92,6 +134,17 @@ impl Machine {
             _ => None,
         }
     }
+}
+
+/// How a package comes to be there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Packaging {
+    Live,
+    /// Onto an image, where some take a reboot.
+    Layered,
+    /// We have layered one that does.
+    AwaitsReboot,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -222,9 +275,9 @@ pub struct Member {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     pub identity: Identity,
-    pub destination: Destination,
+    pub place: Place,
     pub machine: MachineId,
-    pub address: Option<IpAddr>,
+    pub addresses: Vec<IpAddr>,
     pub zone: Option<Zone>,
     pub protect: bool,
     /// The labels and taints that we set. No other is ever taken off.
@@ -236,9 +289,9 @@ impl Record {
     pub fn new(node: &Node, machine: &Machine) -> Self {
         Record {
             identity: node.identity.clone(),
-            destination: node.reach.destination.clone(),
+            place: node.reach.place.clone(),
             machine: machine.id.clone(),
-            address: machine.address,
+            addresses: machine.addresses.clone(),
             zone: node.zone.clone(),
             protect: node.protect,
             labels: node.labels.clone(),

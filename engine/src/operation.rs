@@ -5,9 +5,11 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::firewall::Rule;
+use crate::firewall::{Port, Rule};
 use crate::names::{HostKey, Identity, MachineId, OperationId};
+use crate::need::Need;
 use crate::observed::{MemberId, Record};
+use crate::provision::{Instance, MachineSettings};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Operation {
@@ -32,14 +34,38 @@ pub struct Target {
 /// The token and the server to join through are not here: they are looked up when it runs.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub enum Action {
-    InstallDeps {
-        packages: Vec<String>,
+    CreateMachine {
+        settings: MachineSettings,
     },
+    StartMachine {
+        settings: MachineSettings,
+    },
+    /// Stops the machine, changes it and starts it.
+    UpdateMachine {
+        settings: MachineSettings,
+    },
+    DeleteMachine {
+        instance: Instance,
+    },
+    /// On a machine that is yet to be made, also whatever else it turns out to lack.
+    InstallDeps {
+        packages: Vec<Need>,
+        may_reboot: bool,
+    },
+    ConfigureHost {
+        meet: Vec<Need>,
+        undo: Vec<Need>,
+    },
+    Reboot,
+    /// The newcomer's addresses are looked up when it runs.
     OpenFirewall {
         rules: Vec<Rule>,
+        newcomer: Option<(HostKey, Vec<Port>)>,
     },
+    /// One of the machines that it is `sparing` may have been given a former peer's address.
     CloseFirewall {
         rules: Vec<Rule>,
+        sparing: Vec<HostKey>,
     },
     StageBinary,
     InitServer {
@@ -81,7 +107,13 @@ pub enum Action {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
+    CreateMachine,
+    StartMachine,
+    UpdateMachine,
+    DeleteMachine,
     InstallDeps,
+    ConfigureHost,
+    Reboot,
     OpenFirewall,
     CloseFirewall,
     StageBinary,
@@ -119,7 +151,13 @@ pub enum Disruption {
 impl Action {
     pub fn kind(&self) -> Kind {
         match self {
+            Action::CreateMachine { .. } => Kind::CreateMachine,
+            Action::StartMachine { .. } => Kind::StartMachine,
+            Action::UpdateMachine { .. } => Kind::UpdateMachine,
+            Action::DeleteMachine { .. } => Kind::DeleteMachine,
             Action::InstallDeps { .. } => Kind::InstallDeps,
+            Action::ConfigureHost { .. } => Kind::ConfigureHost,
+            Action::Reboot => Kind::Reboot,
             Action::OpenFirewall { .. } => Kind::OpenFirewall,
             Action::CloseFirewall { .. } => Kind::CloseFirewall,
             Action::StageBinary => Kind::StageBinary,
@@ -147,9 +185,11 @@ impl Operation {
 
     pub fn disruption(&self) -> Disruption {
         match self.action {
-            Action::Restart => Disruption::Restart,
+            Action::Restart | Action::UpdateMachine { .. } | Action::Reboot => Disruption::Restart,
             Action::Drain { .. } => Disruption::Drain,
-            Action::Uninstall | Action::DeleteNode { abandons: true } => Disruption::Destroy,
+            Action::Uninstall | Action::DeleteMachine { .. } | Action::DeleteNode { abandons: true } => {
+                Disruption::Destroy
+            }
             // With a target these stop a node for good; without one they only tidy up.
             Action::RemoveMember { .. } | Action::DeleteNode { .. } if self.target.is_some() => Disruption::Drain,
             _ => Disruption::None,

@@ -7,6 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::names::HostKey;
+use crate::provision::Instance;
 use crate::secret::SecretRef;
 
 /// An address, a DNS name or an ssh_config alias. It can never be read as an option or as shell.
@@ -126,6 +127,31 @@ impl FromStr for Destination {
     }
 }
 
+/// Where a machine is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Place {
+    Native(Destination),
+    Provided(Instance),
+}
+
+impl Place {
+    pub fn key(&self) -> HostKey {
+        match self {
+            Place::Native(destination) => destination.key(),
+            Place::Provided(instance) => instance.key(),
+        }
+    }
+
+    pub fn native(&self) -> Option<&Destination> {
+        if let Place::Native(destination) = self { Some(destination) } else { None }
+    }
+
+    pub fn instance(&self) -> Option<&Instance> {
+        if let Place::Provided(instance) = self { Some(instance) } else { None }
+    }
+}
+
 /// The operator's side of a login. Paths are relative to the cluster file's folder.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Credentials {
@@ -139,7 +165,7 @@ pub struct Credentials {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reach {
-    pub destination: Destination,
+    pub place: Place,
     pub credentials: Credentials,
 }
 

@@ -7,11 +7,11 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use crate::desired::Desired;
+use crate::desired::{Desired, Node};
 use crate::document::Diff;
 use crate::names::{ClusterId, MachineId, NodeName, OperationId};
 use crate::observed::Observed;
-use crate::operation::{Action, Operation};
+use crate::operation::{Action, Disruption, Operation};
 use crate::plan::Plan;
 use crate::report::{NodeChange, Report};
 use crate::secret::{Fingerprint, FingerprintKey};
@@ -41,6 +41,8 @@ pub struct FileDigest {
 struct Scope {
     machine: Option<MachineId>,
     was_down: bool,
+    /// It concerns a machine that did not exist yet.
+    is_open_ended: bool,
     /// The packages, firewall rules or etcd member concerned.
     items: Vec<String>,
 }
@@ -48,8 +50,9 @@ struct Scope {
 impl Scope {
     fn of(operation: &Operation) -> Self {
         let items = match &operation.action {
-            Action::InstallDeps { packages } => packages.clone(),
-            Action::OpenFirewall { rules } | Action::CloseFirewall { rules } => {
+            Action::InstallDeps { packages, .. } => packages.iter().map(ToString::to_string).collect(),
+            Action::ConfigureHost { meet, undo } => meet.iter().chain(undo).map(ToString::to_string).collect(),
+            Action::OpenFirewall { rules, .. } | Action::CloseFirewall { rules, .. } => {
                 rules.iter().map(ToString::to_string).collect()
             }
             Action::RemoveMember { member } => vec![format!("{:x}", member.0)],
@@ -58,6 +61,8 @@ impl Scope {
         Scope {
             machine: operation.target.as_ref().map(|target| target.machine.clone()),
             was_down: operation.repair,
+            is_open_ended: operation.target.as_ref().is_some_and(|it| it.machine.is_unmade())
+                || matches!(operation.action, Action::OpenFirewall { newcomer: Some(_), .. }),
             items,
         }
     }
@@ -67,11 +72,26 @@ impl FileDigest {
     /// `desired` must have been resolved offline, under the key that `salt` gives.
     fn of(desired: &Desired, salt: &str) -> Self {
         let key = FingerprintKey::new(salt.as_bytes());
-        let nodes = desired.nodes.iter().map(|(name, it)| {
-            let meaning =
-                serde_json::json!([it.identity, it.host, it.zone, it.protect, it.skip, it.labels, it.taints, it.setup]);
-            (name.clone(), key.fingerprint(meaning.to_string()))
-        });
+        let meaning = |it: &Node| {
+            serde_json::json!([
+                it.identity,
+                it.host,
+                it.zone,
+                it.protect,
+                it.skip,
+                it.labels,
+                it.taints,
+                it.setup,
+                it.provision,
+                it.needs
+            ])
+        };
+        let pools = desired
+            .pools
+            .iter()
+            .map(|it| (&it.template, serde_json::json!([it.count, it.zones, meaning(&it.template)])));
+        let nodes = desired.nodes.values().map(|node| (node, meaning(node))).chain(pools);
+        let nodes = nodes.map(|(node, meaning)| (node.identity.name.clone(), key.fingerprint(meaning.to_string())));
         let meaning = serde_json::json!([desired.cluster, desired.rollout, desired.artifacts]);
         FileDigest { cluster: key.fingerprint(meaning.to_string()), nodes: nodes.collect() }
     }
@@ -212,14 +232,14 @@ impl SavedPlan {
             let now = Scope::of(operation);
             let what = match steps.get(&operation.id).zip(self.scopes.get(&operation.id)) {
                 None => "is needed now, and was not reviewed",
+                // What was to be known only at apply is known now.
+                Some((_, reviewed)) if reviewed.is_open_ended && operation.disruption() == Disruption::None => continue,
                 Some((_, reviewed)) if reviewed.machine != now.machine => {
                     "would run on another machine than was reviewed"
                 }
                 Some((step, reviewed))
                     if step.disruption < operation.disruption()
-                        || (reviewed.was_down
-                            && !now.was_down
-                            && operation.disruption() > crate::operation::Disruption::None)
+                        || (reviewed.was_down && !now.was_down && operation.disruption() > Disruption::None)
                         || !now.items.iter().all(|item| reviewed.items.contains(item)) =>
                 {
                     "would do more than was reviewed"

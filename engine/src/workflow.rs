@@ -1,5 +1,6 @@
 //! Observe, plan, check, execute: the sequence that every command shares.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use crate::check::{Violation, check};
@@ -18,7 +19,7 @@ use crate::world::{Store, StoreError, World};
 
 /// A plan that has passed the checker, with all that it was made from. Nothing else is executed.
 pub struct Proposal<'a> {
-    desired: &'a Desired,
+    desired: Cow<'a, Desired>,
     observed: Observed,
     workloads: BTreeMap<KubeName, Workloads>,
     plan: Plan,
@@ -50,7 +51,7 @@ impl<'a> Proposal<'a> {
         basis: Basis,
         simulated: bool,
     ) -> Result<Self, Error> {
-        let plan = make(goal, desired, &observed);
+        let (desired, plan) = make(goal, desired, &observed);
         Self::checked(plan, desired, observed, BTreeMap::new(), basis, simulated)
     }
 
@@ -74,7 +75,7 @@ impl<'a> Proposal<'a> {
         simulated: bool,
     ) -> Result<Self, Error> {
         let observed = refresh(world, store, desired).await?;
-        let mut plan = make(goal, desired, &observed);
+        let (desired, mut plan) = make(goal, desired, &observed);
         let emptied = plan.operations.iter().filter(|it| it.disruption() >= Disruption::Drain);
         let emptied: Vec<KubeName> = emptied.filter_map(|it| Some(it.node.as_ref()?.kube_name.clone())).collect();
         let mut workloads = BTreeMap::new();
@@ -91,20 +92,23 @@ impl<'a> Proposal<'a> {
 
     fn checked(
         plan: Plan,
-        desired: &'a Desired,
+        desired: Cow<'a, Desired>,
         observed: Observed,
         workloads: BTreeMap<KubeName, Workloads>,
         basis: Basis,
         simulated: bool,
     ) -> Result<Self, Error> {
-        let cost = check(&plan, desired, &observed).map_err(Error::Unsafe)?;
-        let report =
-            Report::new(&plan, cost, &Inputs { desired, observed: &observed, workloads: &workloads, basis, simulated });
+        let cost = check(&plan, &desired, &observed).map_err(Error::Unsafe)?;
+        let report = Report::new(
+            &plan,
+            cost,
+            &Inputs { desired: &desired, observed: &observed, workloads: &workloads, basis, simulated },
+        );
         Ok(Proposal { desired, observed, workloads, plan, report })
     }
 
     pub fn present(&self) -> Present<'_> {
-        Present { desired: self.desired, observed: &self.observed, plan: &self.plan, report: &self.report }
+        Present { desired: &self.desired, observed: &self.observed, plan: &self.plan, report: &self.report }
     }
 
     /// The commit that the cluster says was applied last.
@@ -130,7 +134,7 @@ impl<'a> Proposal<'a> {
         if let (Some(revision), Some(_)) = (unrecorded, self.observed.cluster.known()) {
             unrecorded = world.record_revision(revision).await.is_err().then_some(revision);
         }
-        let mut run = executor.run(&self.plan).await;
+        let mut run = executor.run(&self.plan, &self.desired).await;
         let has_api = run.is_complete()
             || self.plan.operations.iter().any(|it| it.kind() == Kind::InitServer && run.done.contains(&it.id));
         if let (Some(revision), true) = (unrecorded, has_api)
@@ -140,16 +144,18 @@ impl<'a> Proposal<'a> {
         }
         let mut stored = store.end_run(run.is_complete());
         if !executor.interrupt.is_cancelled() {
-            stored = stored.and(refresh(world, store, self.desired).await.map(drop));
+            stored = stored.and(refresh(world, store, &self.desired).await.map(drop));
         }
         run.journal_error = run.journal_error.or(stored.err());
         Ok(run)
     }
 }
 
-fn make(goal: Goal, desired: &Desired, observed: &Observed) -> Plan {
-    match goal {
-        Goal::Converge => plan::plan(desired, observed),
-        Goal::Destroy => plan::destroy(desired, observed),
-    }
+fn make<'a>(goal: Goal, desired: &'a Desired, observed: &Observed) -> (Cow<'a, Desired>, Plan) {
+    let desired = desired.with_pools_filled(observed);
+    let plan = match goal {
+        Goal::Converge => plan::plan(&desired, observed),
+        Goal::Destroy => plan::destroy(&desired, observed),
+    };
+    (desired, plan)
 }

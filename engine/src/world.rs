@@ -5,16 +5,21 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use tokio_util::sync::CancellationToken;
 
+use crate::desired::{Desired, Node};
 use crate::names::{HostKey, KubeName, OperationId};
 use crate::observed::{ClusterView, Health, Machine, Observed, Revision, Seen, Workloads};
 use crate::operation::Operation;
-use crate::reach::Reach;
+use crate::provision::{Existing, Site};
+use crate::reach::{Credentials, Reach};
 
 /// Real machines, or the simulator.
 #[async_trait]
 pub trait World: Sync {
-    /// Looks at one machine, and changes nothing.
-    async fn probe(&self, reach: &Reach) -> Seen<Machine>;
+    /// The machines that a provider has. `credentials` are for logging in to the site's host.
+    async fn instances(&self, site: &Site, credentials: &Credentials) -> Result<Vec<Existing>, Failure>;
+
+    /// Looks at one machine, for what `node` needs of it, and changes nothing. A provider's machine has been listed.
+    async fn probe(&self, reach: &Reach, node: Option<&Node>) -> Seen<Machine>;
 
     /// Asks the cluster, through any of these servers. All of them have been probed.
     async fn view(&self, servers: &[HostKey]) -> Seen<ClusterView>;
@@ -33,6 +38,8 @@ pub trait World: Sync {
 
 /// A running operation's link to the person who watches.
 pub struct Step<'a> {
+    /// With its pools filled.
+    pub desired: &'a Desired,
     /// Says what the operation is doing or waiting for.
     pub note: &'a (dyn Fn(String) + Sync),
     /// Set when the user asks to stop. An operation ends early only where that is safe.

@@ -7,6 +7,7 @@ mod host;
 pub mod k3s;
 pub mod kubernetes;
 pub mod local;
+pub mod machine;
 pub mod sim;
 pub mod ssh;
 mod tunnel;

@@ -194,3 +194,20 @@ fn rule_7_protection() {
         .breaks(Rule::Protection, "protected");
     with_view(shrink(), |view| drop(view.members.remove(0))).breaks(Rule::Protection, "last server");
 }
+
+#[test]
+fn a_providers_machines() {
+    let vms = |more: &str| {
+        cluster(3, 1).replace(
+            "[defaults]",
+            &format!("[defaults]\nprovider = \"lima\"\nlima = {{ network = \"bridged\"{more} }}"),
+        )
+    };
+    let replace = || Case::edit(&vms(""), &vms(", image = \"debian-13\""));
+    replace().unchain("create-machine/w-1").breaks(Rule::Ownership, "makes a machine that exists");
+    replace().unchain("install-deps/w-1").breaks(Rule::Ownership, "before it is made");
+    replace().omit("create-machine/w-1").breaks(Rule::Ownership, "still names");
+    replace().given(|it| it.instances.clear()).breaks(Rule::Ownership, "not this cluster's");
+    replace().omit("drain/w-1").breaks(Rule::RemovalOrder, "without being drained");
+    Case::edit(&vms(""), &vms(", cpus = 9")).unchain("drain/cp-3").breaks(Rule::Quorum, "one at a time");
+}

@@ -44,10 +44,18 @@ fn each_mistake_names_its_cure() {
         ("[defaults]", "[defaults]\nssh.passphrase = { env = \"A\", file = \"b\" }", "exactly one source"),
         ("[defaults]", "[defaults]\nk3s.token = \"K10MARKER\"", "owned by clusterplan"),
         ("[defaults]", "[defaults]\nserver.k3s.write-kubeconfig-mode = 0o640", "such as \"0640\""),
-        ("[defaults]", "[defaults]\nprovider = \"lima\"", "only \"native\""),
+        ("[defaults]", "[defaults]\nlima.cpus = 2", "set `provider = \"lima\"`"),
+        ("[defaults]", "[defaults]\nlables.a = \"b\"", "did you mean `labels`?"),
+        ("[defaults]", "[defaults]\nprovider = \"lima\"\nlima.memory = \"8\"", "with its unit"),
+        ("[defaults]", "[defaults]\nprovider = \"lima\"\nlima.cpu = 2", "did you mean `cpus`?"),
+        ("[defaults]", "[defaults]\npackages = [\"a; reboot\"]", "not a valid entry of `packages`"),
+        ("[defaults]", "[defaults]\nsysctls.vm.swappiness = 1", "wrong type: a table"),
+        ("[defaults]", "[pools.p]\nrole = \"agent\"\ncount = 2", "needs a provider"),
+        ("[defaults]", "[pools.p]\nrole = \"agent\"\nprovider = \"lima\"\ncount = 999999999", "more than 20000 nodes"),
+        ("[defaults]", "[registries.a]\nmirrors = [\"https://me:MARKER@b\"]", "its login goes under"),
         ("[defaults]", "[defaults]\nnode_name = \"same\"", "same Kubernetes name"),
         ("[defaults]", "[defaults]\nzone = “a”", "curly quotes"),
-        ("[defaults]", "[network]\ncni = \"cilium\"", "does not install Cilium"),
+        ("[defaults]", "[network]\npod_cidr = \"10.42.0.0/16,fd42::/56\"", "same families"),
         ("[defaults]", "[network]\npod_cidr = \"10.42.1.0/16\"", "starts at \"10.42.0.0/16\""),
         ("[defaults]", "[rollout]\nmax_unavailable = 0", "from 1 up"),
         ("[defaults]", "[artifacts]\nmirror = \"ftp://me:MARKER@host\"", "http or https"),
@@ -106,11 +114,11 @@ host = "192.0.2.1"
 role = "agent"
 host = "192.0.2.2"
 k3s.kubelet-arg = ["a=1", "b=2", "c=3"]
-labels = {{ all = "x", pool = "y" }}
+labels = {{ all = "x", pool = "y", "clusterplan/pool" = "named" }}
 taints = ["new:NoSchedule"]
 "#
     ));
-    project.edit("host = \"192.0.2.1\"", "host = \"192.0.2.1\"\nk3s.kubelet-arg = [\"a=1\", \"c=1\", \"b=2\"]\nlabels.all = \"x\"\ntaints = [\"old:NoSchedule\"]");
+    project.edit("host = \"192.0.2.1\"", "host = \"192.0.2.1\"\nk3s.kubelet-arg = [\"a=1\", \"c=1\", \"b=2\"]\nlabels = { all = \"x\", \"clusterplan/pool\" = \"big\" }\ntaints = [\"old:NoSchedule\"]");
     project.apply();
 
     project.set(&format!("include = [\"shared/base.toml\"]\n{head}[defaults.agent]\nk3s.kubelet-arg = [\"b=2\"]\n"));

@@ -58,16 +58,21 @@ impl Store for NoState {
 }
 
 pub struct Harness {
-    pub desired: Arc<Desired>,
+    pub desired: Desired,
     pub world: Simulator,
 }
 
 impl Harness {
     pub fn new(cluster_file: &str, model: Model) -> Self {
         let k3s = K3s::new(Arc::new(Secrets::offline()), FingerprintKey::new(b"key"));
-        let (desired, problems) = resolve(&Text(cluster_file), Path::new("cluster.toml"), &k3s);
-        let desired = Arc::new(desired.unwrap_or_else(|| panic!("{problems:#?}")));
-        Harness { world: Simulator::new(model, Arc::clone(&desired)), desired }
+        let (desired, problems) = resolve(
+            &Text(cluster_file),
+            Path::new("cluster.toml"),
+            Arc::new(k3s),
+            &clusterplan_providers::machine::Registry::new(false),
+        );
+        let desired = desired.unwrap_or_else(|| panic!("{problems:#?}"));
+        Harness { world: Simulator::new(model), desired }
     }
 
     pub fn applied(cluster_file: &str) -> Self {
@@ -102,6 +107,6 @@ impl Harness {
                 }
             },
         };
-        block_on(executor.run(plan))
+        block_on(executor.run(plan, &self.desired))
     }
 }

@@ -22,6 +22,9 @@ enum Edit {
     Move(Index),
     Tune(Index),
     Label(Index),
+    /// These two change a VM, and a host setting of any other node.
+    Resize(Index),
+    Reimage(Index),
     Rezone(Index, u8),
     Certificate,
     SharedSetting,
@@ -43,6 +46,8 @@ struct Node {
     zone: u8,
     tuning: usize,
     label: usize,
+    size: usize,
+    image: usize,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -60,7 +65,15 @@ impl File {
         let nodes = self.nodes.iter().map(|(name, it)| {
             let more =
                 format!("zone = \"z{}\", labels.n = {}, k3s.kubelet-arg = [\"v={}\"]", it.zone, it.label, it.tuning);
-            crate::support::node(name, &format!("host-{}", it.host), &more)
+            let machine = match it.host % 3 {
+                0 => format!(
+                    "provider = \"lima\", lima = {{ network = \"bridged\", cpus = {}, image = \"i{}\" }}",
+                    it.size + 1,
+                    it.image
+                ),
+                _ => format!("packages = [\"p{}\"], sysctls.a = {}", it.image, it.size),
+            };
+            crate::support::node(name, &format!("host-{}", it.host), &format!("{more}, {machine}"))
         });
         format!(
             "cluster = {{ name = \"c\", version = \"v1.{}.{}+k3s1\", tls_sans = [\"n{}\"] }}\nrollout.max_unavailable = {}\n\
@@ -88,6 +101,8 @@ impl File {
         match edit {
             Edit::Move(index) => with(index, &|node| node.host = counter),
             Edit::Tune(index) => with(index, &|node| node.tuning = counter),
+            Edit::Resize(index) => with(index, &|node| node.size = counter),
+            Edit::Reimage(index) => with(index, &|node| node.image = counter),
             Edit::Label(index) => with(index, &|node| node.label = counter),
             Edit::Rezone(index, zone) => with(index, &|node| node.zone = *zone),
             Edit::AddServer => {
@@ -106,7 +121,8 @@ impl File {
             Edit::Budget(budget) => next.budget = *budget,
         }
         let stays = |(name, node): (&String, &Node)| {
-            name.starts_with("cp") && next.nodes.get(name).is_some_and(|it| it.host == node.host)
+            name.starts_with("cp")
+                && next.nodes.get(name).is_some_and(|it| (it.host, it.image) == (node.host, node.image))
         };
         if before.nodes.is_empty() || before.nodes.iter().any(stays) {
             *self = next;
@@ -123,6 +139,7 @@ fn edits() -> impl Strategy<Value = Edit> {
         2 => node().prop_map(Edit::Move),
         2 => node().prop_map(Edit::Tune),
         1 => node().prop_map(Edit::Label),
+        3 => (node(), any::<bool>()).prop_map(|(node, anew)| if anew { Edit::Reimage(node) } else { Edit::Resize(node) }),
         1 => (node(), 0..3u8).prop_map(|(node, zone)| Edit::Rezone(node, zone)),
         4 => prop::sample::select(vec![Edit::Certificate, Edit::SharedSetting, Edit::Patch, Edit::Minor]),
         1 => (0..3usize).prop_map(Edit::Budget),
@@ -160,7 +177,7 @@ fn may_wipe(harness: &Harness, name: &NodeName) -> bool {
         view.members.iter().filter(|it| it.healthy && it.node.as_ref().is_some_and(|it| it.as_str() != name.as_str()));
     let others: Vec<_> = others.filter_map(|it| view.records.get(&it.node.as_ref()?.as_str().parse().ok()?)).collect();
     let is_declared = |record: &&clusterplan_engine::observed::Record| {
-        harness.desired.nodes.get(&record.identity.name).is_some_and(|node| node.host == record.destination.key())
+        harness.desired.nodes.get(&record.identity.name).is_some_and(|node| node.host == record.place.key())
     };
     others.len() > view.members.len() / 2 && others.iter().any(is_declared)
 }

@@ -3,8 +3,10 @@
 mod lab;
 mod lifecycle;
 mod logins;
+mod machines;
 mod parity;
 mod recovery;
 mod rollouts;
 #[path = "../support/mod.rs"]
 mod support;
+mod systems;

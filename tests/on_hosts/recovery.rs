@@ -16,7 +16,7 @@ fn apply_until(project: &Project, words: &str) -> (Child, impl Iterator<Item = S
     (apply, log)
 }
 
-fn kill_at(project: &Project, words: &str, milliseconds: u64) {
+pub fn kill_at(project: &Project, words: &str, milliseconds: u64) {
     let (mut apply, _log) = apply_until(project, words);
     std::thread::sleep(std::time::Duration::from_millis(milliseconds));
     apply.kill().unwrap();

@@ -8,14 +8,22 @@ use crate::terminal;
 
 /// Write a starter cluster file
 #[derive(clap::Args)]
-pub struct Init;
+pub struct Init {
+    /// Describe Lima VMs on this machine, instead of hosts to fill in
+    #[arg(long)]
+    lima: bool,
+}
 
 impl Init {
     pub fn run(self, project: &Project) -> Outcome {
         let path = project.display(&project.file_name);
         let write = || {
             fs::create_dir_all(&project.folder.0)?;
-            File::create_new(&path)?.write_all(include_bytes!("starter.toml"))
+            File::create_new(&path)?.write_all(if self.lima {
+                include_bytes!("starter-lima.toml")
+            } else {
+                include_bytes!("starter.toml")
+            })
         };
         write().map_err(|error| match error.kind() {
             ErrorKind::AlreadyExists => {

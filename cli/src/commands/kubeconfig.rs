@@ -26,10 +26,8 @@ impl Kubeconfig {
         if let Some(port) = self.tunnel {
             access.kubeconfig.url = format!("https://127.0.0.1:{port}");
             access.kubeconfig.is_certified = true;
-        } else if access.is_behind_firewall {
-            terminal::tell(
-                "The server's firewall admits only nodes to the API. Set `network.api_sources`, or use --tunnel.",
-            );
+        } else if let Some(caveat) = access.caveat {
+            terminal::tell(caveat);
         }
         let Some(path) = self.merge.map(|path| local::expand_home(&path.unwrap_or_else(default_file))) else {
             terminal::print(&access.kubeconfig.merged_into("").map_err(Error::plain)?)?;

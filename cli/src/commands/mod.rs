@@ -50,7 +50,7 @@ impl Command {
             Command::Destroy(command) => command.run(project).await,
             Command::Kubeconfig(command) => command.run(project).await,
             Command::Tunnel(command) => command.run(project).await,
-            Command::Sim(command) => command.run(project),
+            Command::Sim(command) => command.run(project).await,
             Command::Schema(command) => command.run(),
             Command::Completions(command) => command.run(),
         }

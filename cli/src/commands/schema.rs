@@ -24,7 +24,7 @@ enum Subject {
 impl Schema {
     pub fn run(self) -> Outcome {
         terminal::print_json(&match self.of {
-            Subject::Cluster => spec::schema(),
+            Subject::Cluster => spec::schema(&clusterplan_providers::machine::Registry::built_in_schemas()),
             Subject::Plan => Report::schema(),
         })?;
         Ok(ExitCode::SUCCESS)

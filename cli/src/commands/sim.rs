@@ -1,6 +1,7 @@
 use std::process::ExitCode;
 
 use clusterplan_engine::names::{NodeName, OperationId};
+use clusterplan_engine::observe::observe;
 use clusterplan_engine::operation::Kind;
 use clusterplan_providers::sim::{Condition, Overview};
 
@@ -48,7 +49,7 @@ fn operation_id(text: &str) -> Result<OperationId, &'static str> {
 }
 
 impl Sim {
-    pub fn run(self, project: &Project) -> Outcome {
+    pub async fn run(self, project: &Project) -> Outcome {
         if let Sim::Reset = self {
             project.reset_simulator()?;
             terminal::print("The simulated machines are reset.\n")?;
@@ -56,7 +57,8 @@ impl Sim {
         }
         let session = project.open((!matches!(self, Sim::Show { .. })).then_some("sim"))?;
         let simulator = session.simulator().ok_or(Error::plain("`sim` works only on the simulator"))?;
-        let (cluster, nodes) = (&session.desired.cluster.name, &session.desired.nodes);
+        let desired = session.desired.with_pools_filled(&observe(simulator, &session.desired, None).await);
+        let (cluster, nodes) = (&desired.cluster.name, &desired.nodes);
         let said = match self {
             Sim::Set { node, condition } => {
                 let present =

@@ -141,7 +141,13 @@ impl Page<'_> {
             self.report.nodes.iter().filter(|node| node.disruption == Disruption::Destroy).collect();
         victims.sort_by_key(|node| (node.lost_volumes.is_empty(), node.role));
         let entries = victims.iter().map(|node| {
-            let fate = if node.steps.iter().any(|step| step == "abandon") { "is abandoned" } else { "is wiped" };
+            let fate = if node.steps.iter().any(|step| step == "abandon") {
+                "is abandoned"
+            } else if node.steps.iter().any(|step| step == "delete the machine") {
+                "is deleted"
+            } else {
+                "is wiped"
+            };
             let place =
                 if node.change == Change::Replace { "its former machine".into() } else { code(&self.clip(&node.host)) };
             let losses = sentences::losses(node).map(|losses| format!("; {}", self.say(&losses))).unwrap_or_default();

@@ -50,7 +50,8 @@ fn absences<'a>(facts: &Facts<'a>, found: &mut Findings) -> BTreeMap<Option<&'a 
         for pair in span.windows(2) {
             facts.require_order(&pair[..1], &pair[1..], Rule::WellFormed, "a node's steps happen in order", found);
         }
-        let leaves_machine = span.iter().any(|&index| facts.operation(index).kind() == Kind::Uninstall);
+        let leaves_machine =
+            span.iter().any(|&index| matches!(facts.operation(index).kind(), Kind::Uninstall | Kind::DeleteMachine));
         let declared = facts.desired.nodes.get(*name).filter(|_| !leaves_machine).map(|node| node.zone.as_ref());
         let zone = declared.unwrap_or_else(|| facts.view()?.records.get(*name)?.zone.as_ref());
         zones.entry(zone).or_default().push(Absence { start, end });

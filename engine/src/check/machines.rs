@@ -23,6 +23,9 @@ fn trespass(facts: &Facts<'_>, operation: &Operation) -> Option<&'static str> {
     if declared.is_some_and(|node| node.skip) {
         return Some("touches a skipped node");
     }
+    if let Some(verdict) = provided(facts, operation) {
+        return verdict.err();
+    }
     let Some(target) = &operation.target else {
         let needs_none = matches!(
             operation.kind(),
@@ -59,9 +62,45 @@ fn trespass(facts: &Facts<'_>, operation: &Operation) -> Option<&'static str> {
     }
 }
 
+/// Judges an operation that a provider carries out, or whose machine a provider has yet to make.
+fn provided(facts: &Facts<'_>, operation: &Operation) -> Option<Result<(), &'static str>> {
+    let name = &operation.node.as_ref()?.name;
+    let declared = facts.desired.nodes.get(name);
+    let own = |kind| facts.steps[name].iter().copied().find(|&index| facts.operation(index).kind() == kind);
+    let itself = facts.steps[name].iter().copied().find(|&index| facts.operation(index).id == operation.id)?;
+    let follows = |kind| own(kind).is_some_and(|earlier| facts.order.precedes(earlier, itself));
+    let exists = declared.is_some_and(|node| facts.observed.instances.contains_key(&node.host));
+    let (holds, otherwise) = match &operation.action {
+        Action::CreateMachine { .. } if exists => (follows(Kind::DeleteMachine), "makes a machine that exists"),
+        Action::CreateMachine { .. } => {
+            let machine = declared.and_then(|node| facts.observed.machine(&node.host).ok());
+            (
+                machine.is_some_and(|it| !it.exists && it.occupant == Occupant::Nobody),
+                "makes a machine that is not known to be absent",
+            )
+        }
+        Action::StartMachine { .. } => (exists, "starts a machine that is not this cluster's"),
+        Action::DeleteMachine { instance } if !facts.observed.instances.contains_key(&instance.key()) => {
+            (false, "deletes a machine that is not this cluster's")
+        }
+        Action::DeleteMachine { instance } => {
+            let is_wanted =
+                facts.plan.goal == Goal::Converge && declared.is_some_and(|node| node.host == instance.key());
+            (!is_wanted || own(Kind::CreateMachine).is_some(), "deletes a machine that the file still names")
+        }
+        _ if operation.target.as_ref()?.machine.is_unmade() => {
+            (follows(Kind::CreateMachine), "changes a machine before it is made")
+        }
+        _ => return None,
+    };
+    Some(holds.then_some(()).ok_or(otherwise))
+}
+
 fn is_protected(facts: &Facts<'_>, operation: &Operation) -> bool {
-    let removes =
-        matches!(operation.action, Action::Uninstall | Action::DeleteNode { abandons: true } | Action::DeleteRecord);
+    let removes = matches!(
+        operation.action,
+        Action::Uninstall | Action::DeleteMachine { .. } | Action::DeleteNode { abandons: true } | Action::DeleteRecord
+    );
     let record = operation.node.as_ref().and_then(|node| facts.view()?.records.get(&node.name));
     removes && record.map(|it| it.protect).or(facts.installation(operation).map(|it| it.protect)).unwrap_or(false)
 }
@@ -91,7 +130,7 @@ fn founding(facts: &Facts<'_>, found: &mut Findings) {
             refuse(format!("{} already belongs to one", installation.identity.name));
         }
     }
-    let former: Vec<_> = facts.observed.former_servers.iter().map(|record| record.destination.key()).collect();
+    let former: Vec<_> = facts.observed.former_servers.iter().map(|record| record.place.key()).collect();
     for (host, seen) in &facts.observed.hosts {
         if seen
             .known()

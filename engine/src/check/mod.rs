@@ -117,7 +117,7 @@ impl<'a> Facts<'a> {
 
     /// What this cluster has on the machine that `operation` changes.
     fn installation(&self, operation: &Operation) -> Option<&'a Installation> {
-        self.observed.machine(&operation.target.as_ref()?.host).ok()?.installation_of(&self.desired.cluster.name)
+        self.observed.installation_under(operation, &self.desired.cluster.name)
     }
 
     /// Where the cluster is silent, only a service that is seen not to run counts as down.

@@ -28,8 +28,11 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) -> Option<Margin> {
     for pair in steps.windows(2) {
         facts.require_order(&pair[..1], &pair[1..], Rule::Quorum, "servers change one at a time", found);
     }
-    let repairs =
-        facts.select(|it| matches!(it.kind(), Kind::Start | Kind::Restart) && server_name(it).is_some() && !is_up(it));
+    let repairs = facts.select(|it| {
+        matches!(it.kind(), Kind::Start | Kind::Restart | Kind::UpdateMachine | Kind::Reboot)
+            && server_name(it).is_some()
+            && !is_up(it)
+    });
     let members = facts.view().into_iter().flat_map(|view| &view.members).filter(|member| member.voter);
     let mut voters: Vec<Voter<'_>> =
         members.map(|it| Voter { id: Some(it.id), node: it.node.as_ref(), up: it.healthy }).collect();
@@ -76,7 +79,7 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) -> Option<Margin> {
                 }
                 after
             }
-            Action::Restart => {
+            Action::Restart | Action::UpdateMachine { .. } | Action::Reboot => {
                 let during = margin(voters.iter().filter(|voter| voter.up && voter.node != name).count(), voters.len());
                 if voters.is_empty() || (during.spare < 0 && voters.len() > 2) {
                     refuse(Rule::Quorum, "could leave etcd without a quorum");

@@ -33,14 +33,22 @@ fn one_node(facts: &Facts<'_>, steps: &[usize], found: &mut Findings) -> Option<
     let of_kind = |kinds: &[Kind]| {
         steps.iter().copied().filter(|&it| kinds.contains(&facts.operation(it).kind())).collect::<Vec<_>>()
     };
-    let [drain, members, delete, uninstall, forget] =
-        [Kind::Drain, Kind::RemoveMember, Kind::DeleteNode, Kind::Uninstall, Kind::DeleteRecord]
-            .map(|kind| of_kind(&[kind]));
+    let [drain, members, delete, forget] =
+        [Kind::Drain, Kind::RemoveMember, Kind::DeleteNode, Kind::DeleteRecord].map(|kind| of_kind(&[kind]));
+    let uninstall = of_kind(&[Kind::Uninstall, Kind::DeleteMachine]);
     let operation = facts.operation(*[&members, &delete, &uninstall, &forget].into_iter().flatten().next()?);
     let node = operation.node.as_ref()?;
     let mut refuse = |why: &str| found.add(Rule::RemovalOrder, format!("{} is removed {why}", node.name));
     let Some(view) = facts.view() else {
-        refuse("while the cluster does not answer");
+        let is_empty = |instance: &crate::provision::Instance| {
+            facts
+                .observed
+                .machine(&instance.key())
+                .is_ok_and(|it| it.installation_of(&facts.desired.cluster.name).is_none())
+        };
+        if !matches!(&operation.action, Action::DeleteMachine { instance } if is_empty(instance)) {
+            refuse("while the cluster does not answer");
+        }
         return None;
     };
 

@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use crate::names::{Identity, KubeName, Role};
 use crate::observed::{Health, Member};
-use crate::operation::{Action, Kind, Operation};
+use crate::operation::{Action, Disruption, Kind, Operation};
 use crate::words;
 use crate::world::{Failure, Step, World};
 
@@ -23,7 +23,7 @@ impl Gate {
     }
 
     pub fn note_done(&self, operation: &Operation) {
-        if let (Kind::Restart, Some(node), false) = (operation.kind(), &operation.node, operation.repair) {
+        if let (Disruption::Restart, Some(node), false) = (operation.disruption(), &operation.node, operation.repair) {
             self.restarted.lock().unwrap_or_else(PoisonError::into_inner).insert(node.kube_name.clone());
         }
     }
@@ -31,7 +31,8 @@ impl Gate {
     /// Waits until the operation is safe, or fails.
     pub async fn admit(&self, operation: &Operation, world: &dyn World, step: &Step<'_>) -> Result<(), Failure> {
         let changes_etcd = matches!(operation.kind(), Kind::JoinServer | Kind::RemoveMember);
-        let takes_out = !operation.repair && matches!(operation.kind(), Kind::Drain | Kind::Restart);
+        let takes_out =
+            !operation.repair && (operation.kind() == Kind::Drain || operation.disruption() == Disruption::Restart);
         if !changes_etcd && !takes_out && !presumes_down(operation) {
             return Ok(());
         }

@@ -11,6 +11,7 @@ use petgraph::graph::NodeIndex;
 use tokio_util::sync::CancellationToken;
 
 use self::gate::Gate;
+use crate::desired::Desired;
 use crate::names::{OperationId, Role};
 use crate::operation::{Disruption, Kind, Operation};
 use crate::plan::{Goal, Plan};
@@ -47,7 +48,7 @@ impl Run {
 }
 
 impl Executor<'_> {
-    pub async fn run(&self, plan: &Plan) -> Run {
+    pub async fn run(&self, plan: &Plan, desired: &Desired) -> Run {
         let (operations, graph, gate) = (&plan.operations, plan.graph(), Gate::default());
         let disrupts =
             |it: &Operation| plan.goal == Goal::Converge && !it.repair && it.disruption() != Disruption::None;
@@ -75,7 +76,7 @@ impl Executor<'_> {
                     (self.on_event)(Event::Started(operation));
                 }
                 let gate = (plan.goal == Goal::Converge).then_some(&gate);
-                running.push(async move { (index, self.perform(operation, gate).await) });
+                running.push(async move { (index, self.perform(operation, desired, gate).await) });
             }
             let Some((index, outcome)) = running.next().await else { break };
             let operation = &operations[index];
@@ -98,11 +99,12 @@ impl Executor<'_> {
         run
     }
 
-    async fn perform(&self, operation: &Operation, gate: Option<&Gate>) -> Outcome {
+    async fn perform(&self, operation: &Operation, desired: &Desired, gate: Option<&Gate>) -> Outcome {
         if operation.kind() == Kind::Barrier {
             return Outcome::Done;
         }
-        let step = Step { note: &|note| (self.on_event)(Event::Note(operation, note)), interrupt: self.interrupt };
+        let step =
+            Step { desired, note: &|note| (self.on_event)(Event::Note(operation, note)), interrupt: self.interrupt };
         let attempt = async {
             if let Some(gate) = gate {
                 gate.admit(operation, self.world, &step).await?;
@@ -140,7 +142,7 @@ struct Ready {
 impl Ready {
     fn add(&mut self, index: usize, operation: &Operation) {
         let revives_server = operation.repair
-            && matches!(operation.kind(), Kind::Start | Kind::Restart)
+            && matches!(operation.kind(), Kind::Start | Kind::Restart | Kind::StartMachine)
             && operation.node.as_ref().is_some_and(|node| node.role == Role::Server);
         if revives_server {
             self.together.insert(index)

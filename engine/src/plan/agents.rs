@@ -26,7 +26,12 @@ fn arrivals<'a>(survey: &'a Survey<'_>) -> impl Iterator<Item = &'a Arrival<'a>>
     survey.arrivals.iter().filter(|arrival| arrival.node.identity.role == Role::Agent)
 }
 
-pub fn join(survey: &Survey<'_>, firewalls: &Firewalls, servers: &ServerChain<'_>, builder: &mut Builder) -> Joined {
+pub fn join(
+    survey: &Survey<'_>,
+    firewalls: &Firewalls<'_>,
+    servers: &ServerChain<'_>,
+    builder: &mut Builder,
+) -> Joined {
     let mut unaddable = survey.unaddable.get(&Role::Agent).copied();
     let mut new = Vec::new();
     let gate = gate(servers);
@@ -51,13 +56,13 @@ pub fn join(survey: &Survey<'_>, firewalls: &Firewalls, servers: &ServerChain<'_
 /// One agent's time out of service.
 enum Turn<'a> {
     Stay(&'a Resident<'a>, Vec<Index>),
-    Move(&'a Arrival<'a>, &'a Departure, Vec<Index>),
+    Move(&'a Arrival<'a>, Vec<Index>),
     Leave(&'a Departure),
 }
 
 pub fn roll(
     survey: &Survey<'_>,
-    firewalls: &Firewalls,
+    firewalls: &Firewalls<'_>,
     servers: &ServerChain<'_>,
     joined: &Joined,
     builder: &mut Builder,
@@ -73,10 +78,9 @@ pub fn roll(
             let mut after = std::mem::take(&mut lanes[lane]);
             lanes[lane] = match turn {
                 Turn::Stay(agent, gate) => agent.add_to(survey, builder, &[after, gate].concat()).into_iter().collect(),
-                Turn::Move(arrival, former, gate) => {
-                    after.extend(gate.into_iter().chain(joined.all).chain(arrival.prepare(firewalls, builder)));
-                    let left = former.add_to(builder, after, true);
-                    vec![arrival.add_prepared(|record| Action::JoinAgent { record }, builder, left)]
+                Turn::Move(arrival, gate) => {
+                    after.extend(gate.into_iter().chain(joined.all));
+                    vec![arrival.add_move(|record| Action::JoinAgent { record }, firewalls, builder, &after)]
                 }
                 Turn::Leave(leaver) => {
                     after.extend(joined.all);
@@ -94,7 +98,7 @@ pub fn roll(
 /// Plans at once whatever takes nothing away, and returns the rest by zone.
 fn turns<'a>(
     survey: &'a Survey<'a>,
-    firewalls: &Firewalls,
+    firewalls: &Firewalls<'_>,
     servers: &ServerChain<'_>,
     joined: &Joined,
     builder: &mut Builder,
@@ -103,7 +107,7 @@ fn turns<'a>(
     let is_silent = matches!(survey.standing, Standing::Silent { .. });
     for agent in survey.residents.iter().filter(|resident| resident.node.identity.role == Role::Agent) {
         let name = &agent.node.identity.name;
-        let has_work = agent.is_outdated || agent.needs_start() || agent.cordoned_by_us;
+        let has_work = agent.must_restart() || agent.needs_start() || agent.cordoned_by_us;
         let gate = match has_work {
             false => Ok(Vec::new()),
             true if agent.upgrades_from.is_some() || (is_silent && agent.must_be_disrupted()) => gate(servers),
@@ -120,7 +124,7 @@ fn turns<'a>(
     for arrival in arrivals(survey) {
         let Some(former) = arrival.former.as_ref().filter(|former| former.up) else { continue };
         match gate(servers) {
-            Ok(gate) => zones.entry(former.zone.as_ref()).or_default().push(Turn::Move(arrival, former, gate)),
+            Ok(gate) => zones.entry(former.zone.as_ref()).or_default().push(Turn::Move(arrival, gate)),
             Err(cause) => builder.keep(&former.identity.name, format!("it cannot move, because {cause}")),
         }
     }

@@ -2,6 +2,7 @@
 
 use super::builder::{Builder, Index};
 use super::firewall::Firewalls;
+use super::host::Preparation;
 use super::survey::Arrival;
 use crate::observed::Record;
 use crate::operation::Action;
@@ -15,22 +16,57 @@ impl Arrival<'_> {
         self.former.as_ref().is_some_and(|former| former.up)
     }
 
-    /// Readies the machine, and returns all that must be done before it joins.
-    pub fn prepare(&self, firewalls: &Firewalls, builder: &mut Builder) -> Vec<Index> {
-        let mut steps = builder.prepare(&self.node.identity, &self.target, self.machine);
-        steps.extend(firewalls.of(&self.node.identity.name));
-        steps.extend(&firewalls.of_servers);
+    fn preparation(&self) -> Preparation<'_> {
+        Preparation { node: self.node, machine: &self.machine, target: &self.target }
+    }
+
+    /// Readies the machine, and returns all that must be done before it joins. `gone` follows the
+    /// node's former machine, whose name a replacement takes.
+    fn prepare(&self, firewalls: &Firewalls<'_>, builder: &mut Builder, gone: &[Index]) -> Vec<Index> {
+        let node = &self.node.identity;
+        let mut made = Vec::new();
+        if let Some(provision) = &self.node.provision {
+            let settings = provision.settings.clone();
+            if !self.machine.exists {
+                let after = gone.iter().copied().filter(|_| self.replaces);
+                made.push(builder.add(Action::CreateMachine { settings }, node, None, after));
+            } else if self.is_resized {
+                let step =
+                    builder.add(Action::UpdateMachine { settings }, node, Some(&self.target), gone.iter().copied());
+                made.push(builder.mark_repair(step, true));
+            }
+        }
+        let mut steps = self.preparation().add_to(builder, &made, self.begun.is_none());
+        steps.extend(firewalls.admit(self, builder, &steps));
         steps
     }
 
-    pub fn add_prepared(&self, entry: Entry, builder: &mut Builder, after: Vec<Index>) -> Index {
-        let action = entry(Box::new(Record::new(self.node, self.machine)));
-        builder.add(action, &self.node.identity, Some(&self.target), after)
+    fn enter(&self, entry: Entry, builder: &mut Builder, after: Vec<Index>) -> Index {
+        let step = builder.add(
+            entry(Box::new(Record::new(self.node, &self.machine))),
+            &self.node.identity,
+            Some(&self.target),
+            after,
+        );
+        self.preparation().finish(builder, &[step]);
+        step
     }
 
-    pub fn add_to(&self, entry: Entry, firewalls: &Firewalls, builder: &mut Builder, after: &[Index]) -> Index {
-        let mut ready = self.prepare(firewalls, builder);
-        ready.extend(after);
-        self.add_prepared(entry, builder, ready)
+    /// `after` includes the departure of a former machine that is down.
+    pub fn add_to(&self, entry: Entry, firewalls: &Firewalls<'_>, builder: &mut Builder, after: &[Index]) -> Index {
+        let ready = self.prepare(firewalls, builder, after);
+        self.enter(entry, builder, [&ready, after].concat())
+    }
+
+    /// Takes the former machine out and this one in. The old one goes only once the new one is
+    /// ready to take its place, unless the new one needs its name.
+    pub fn add_move(&self, entry: Entry, firewalls: &Firewalls<'_>, builder: &mut Builder, after: &[Index]) -> Index {
+        let ready = if self.replaces { Vec::new() } else { self.prepare(firewalls, builder, &[]) };
+        let left = self
+            .former
+            .as_ref()
+            .map(|former| former.add_to(builder, [&ready, after].concat(), true))
+            .unwrap_or_default();
+        if self.replaces { self.add_to(entry, firewalls, builder, &left) } else { self.enter(entry, builder, left) }
     }
 }

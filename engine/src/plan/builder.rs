@@ -5,7 +5,6 @@ use std::collections::HashSet;
 use super::{Blocked, Goal, Plan};
 use crate::desired::Desired;
 use crate::names::{Identity, NodeName, OperationId};
-use crate::observed::Machine;
 use crate::operation::{Action, Operation, Target};
 use crate::version::Version;
 
@@ -14,7 +13,7 @@ pub type Index = usize;
 
 pub struct Builder {
     plan: Plan,
-    version: Version,
+    pub version: Version,
     ids: HashSet<OperationId>,
     /// The last operation of each node that leaves.
     pub departures: Vec<Index>,
@@ -99,21 +98,8 @@ impl Builder {
         }
     }
 
-    /// What a machine lacks before it can run the desired release.
-    pub fn prepare(&mut self, node: &Identity, target: &Target, machine: &Machine) -> Vec<Index> {
-        let mut steps = Vec::new();
-        if !machine.missing_packages.is_empty() {
-            steps.push(self.add(
-                Action::InstallDeps { packages: machine.missing_packages.clone() },
-                node,
-                Some(target),
-                [],
-            ));
-        }
-        if !machine.staged.contains(&self.version) {
-            steps.push(self.add(Action::StageBinary, node, Some(target), []));
-        }
-        steps
+    pub fn note_drift(&mut self, drift: super::Drift) {
+        self.plan.drift.push(drift);
     }
 
     pub fn block(&mut self, node: &NodeName, cause: impl Into<String>) {
@@ -140,6 +126,7 @@ impl Builder {
     }
 
     pub fn finish(mut self) -> Plan {
+        self.plan.drift.sort_by(|a, b| a.node.cmp(&b.node));
         self.plan.blocked.sort_by(|a, b| a.node.cmp(&b.node));
         self.plan
     }

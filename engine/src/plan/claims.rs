@@ -32,7 +32,7 @@ impl<'a> Claims<'a> {
         for node in desired.nodes.values() {
             let Ok(machine) = observed.machine(&node.host) else { continue };
             claims.machines.entry(&machine.id).or_default().push(&node.identity.name);
-            if let Some(address) = machine.address {
+            if let Some(&address) = machine.addresses.first() {
                 claims.addresses.entry(address).or_default().push(&node.identity.name);
             }
         }
@@ -51,7 +51,7 @@ impl<'a> Claims<'a> {
                 "it is the same machine as {twin}, or a clone of it; correct `host`, or give the clone a new /etc/machine-id"
             ));
         }
-        let address = machine.address?;
+        let address = *machine.addresses.first()?;
         let twin = self.addresses.get(&address).and_then(other)?;
         Some(format!(
             "it has the same address as {twin}, {address}; choose another with `k3s.flannel-iface` or `k3s.node-ip`"

@@ -2,8 +2,9 @@
 
 use super::builder::{Builder, Index};
 use crate::names::{ClusterName, HostKey, Identity, Zone};
-use crate::observed::{ClusterView, MemberId, Observed, Record};
+use crate::observed::{ClusterView, MemberId, Observed, Occupant, Record};
 use crate::operation::{Action, Target};
+use crate::provision::Instance;
 
 pub struct Departure {
     pub identity: Identity,
@@ -17,6 +18,8 @@ pub struct Departure {
 pub enum Fate {
     /// The machine is at hand, and is uninstalled.
     Wipe(Target),
+    /// Its provider deletes the machine, which need not be at hand.
+    Delete(Instance, Option<Target>),
     /// The machine stays, and joins afresh once the cluster has forgotten it.
     Reset(Target),
     /// Nothing is left on the machine.
@@ -38,6 +41,18 @@ impl Departure {
         }
     }
 
+    /// For a machine that never became the node.
+    pub fn unused(identity: &Identity, instance: &Instance) -> Self {
+        Departure {
+            identity: identity.clone(),
+            zone: None,
+            up: false,
+            fate: Fate::Delete(instance.clone(), None),
+            members: Vec::new(),
+            has_node: false,
+        }
+    }
+
     /// Decides the fate of a recorded machine, or says why it cannot leave. `successor` is where
     /// the file now looks for the node.
     pub fn of(
@@ -47,15 +62,25 @@ impl Departure {
         observed: &Observed,
         view: &ClusterView,
     ) -> Result<Self, String> {
-        let host = record.destination.key();
+        let host = record.place.key();
         let seen = observed.machine(&host);
         let installation = seen.ok().and_then(|machine| machine.installation_of(cluster));
         let installation =
             installation.filter(|it| it.cluster_id == view.id && it.identity.name == record.identity.name);
         let up = view.is_up(&record.identity);
+        let target = seen
+            .ok()
+            .filter(|_| installation.is_some())
+            .map(|machine| Target { host: host.clone(), machine: machine.id.clone() });
+        let holds_nothing_else =
+            seen.map_or(true, |machine| matches!(machine.occupant, Occupant::Nobody | Occupant::Prepared(_)));
+        let made = observed.instances.get(&host).filter(|_| target.is_some() || (!up && holds_nothing_else));
         let fate = match seen {
-            Ok(machine) if installation.is_some() => Fate::Wipe(Target { host, machine: machine.id.clone() }),
-            Ok(machine) if !up && (machine.id == record.machine || successor == Some(&host)) => Fate::Gone,
+            _ if let Some(existing) = made => Fate::Delete(existing.instance.clone(), target),
+            _ if let Some(target) = target => Fate::Wipe(target),
+            Ok(machine) if !up && (machine.id == record.machine || !machine.exists || successor == Some(&host)) => {
+                Fate::Gone
+            }
             Ok(_) if up => {
                 return Err(format!(
                     "it is still up in the cluster, but the machine at {host} is not the one that runs it; \
@@ -74,7 +99,7 @@ impl Departure {
         if record.protect && !is_rebuilt {
             return Err(format!(
                 "it is protected; to remove it from {}, apply `protect = false` first",
-                record.destination.key()
+                record.place.key()
             ));
         }
 
@@ -86,12 +111,13 @@ impl Departure {
     pub fn add_to(&self, builder: &mut Builder, after: Vec<Index>, stays_in_file: bool) -> Vec<Index> {
         let target = match &self.fate {
             Fate::Wipe(target) | Fate::Reset(target) => Some(target),
+            Fate::Delete(_, target) => target.as_ref(),
             Fate::Gone | Fate::Abandon { .. } => None,
         };
         let wipes = matches!(self.fate, Fate::Wipe(_));
         let abandons = matches!(self.fate, Fate::Abandon { .. });
         let mut steps = Vec::new();
-        if wipes && self.has_node {
+        if (wipes || matches!(self.fate, Fate::Delete(..))) && self.has_node {
             steps.push((Action::Drain { leaving: true }, None));
         }
         steps.extend(self.members.iter().map(|&member| (Action::RemoveMember { member }, target)));
@@ -100,6 +126,9 @@ impl Departure {
         }
         if wipes {
             steps.push((Action::Uninstall, target));
+        }
+        if let Fate::Delete(instance, _) = &self.fate {
+            steps.push((Action::DeleteMachine { instance: instance.clone() }, None));
         }
         if let Fate::Abandon { host, cause } = &self.fate {
             builder.warn(format!(

@@ -20,6 +20,7 @@ pub fn destroy(desired: &Desired, observed: &Observed) -> Plan {
     let ids: BTreeSet<_> =
         observed.installations(cluster).filter(|(_, it)| it.has_etcd_data).map(|(_, it)| &it.cluster_id).collect();
     let mut victims: BTreeMap<_, (&Identity, Target)> = BTreeMap::new();
+    let mut made = observed.instances.clone();
     for (host, seen) in &observed.hosts {
         let node = declared.get(host);
         let Seen::Known(machine) = seen else { continue };
@@ -38,12 +39,17 @@ pub fn destroy(desired: &Desired, observed: &Observed) -> Plan {
             },
             Occupant::Nobody => continue,
             _ => {
+                made.remove(host);
                 builder.warn(format!("{host} is no part of this cluster, and is left alone"));
                 continue;
             }
         };
         victims.insert(&machine.id, (identity, Target { host: host.clone(), machine: machine.id.clone() }));
     }
+    made.retain(|host, _| declared.get(host).is_none_or(|node| !node.skip));
+    protected.extend(
+        made.keys().filter_map(|host| declared.get(host)).filter(|node| node.protect).map(|node| &node.identity.name),
+    );
     if ids.len() > 1 {
         builder.block_cluster(format!(
             "the servers belong to different clusters that are all called {cluster}; list the hosts of one"
@@ -59,15 +65,15 @@ pub fn destroy(desired: &Desired, observed: &Observed) -> Plan {
     for node in desired.nodes.values() {
         match observed.machine(&node.host) {
             _ if node.skip => builder.warn(format!("{} is skipped, and keeps whatever is on it", node.identity.name)),
-            Err(cause) => builder.block(&node.identity.name, cause),
-            Ok(_) => {}
+            Err(cause) if !made.contains_key(&node.host) => builder.block(&node.identity.name, cause),
+            _ => {}
         }
     }
     // Only the servers know of a node that has left the file, so they stay while it is up and out of reach.
     let mut servers_stay = false;
     for record in records().filter(|record| !desired.nodes.contains_key(&record.identity.name)) {
-        let (name, host) = (&record.identity.name, record.destination.key());
-        let Err(cause) = observed.machine(&host) else { continue };
+        let (name, host) = (&record.identity.name, record.place.key());
+        let (Err(cause), false) = (observed.machine(&host), made.contains_key(&host)) else { continue };
         if view.is_some_and(|view| view.is_up(&record.identity)) {
             builder.block(name, format!("it is still up and {host} is out of reach, so the servers stay too: {cause}"));
             servers_stay = true;
@@ -81,15 +87,25 @@ pub fn destroy(desired: &Desired, observed: &Observed) -> Plan {
         ));
     }
 
-    let mut victims: Vec<_> = victims.into_values().collect();
-    victims.sort_by_key(|(identity, _)| &identity.name);
-    let with_role = |role| victims.iter().filter(move |(identity, _)| identity.role == role);
+    let installed = victims.into_values().filter(|(_, target)| !made.contains_key(&target.host));
+    let mut steps: Vec<_> = installed.map(|(node, target)| (node.clone(), Action::Uninstall, Some(target))).collect();
+    for (host, existing) in &made {
+        let installed = observed.machine(host).ok().and_then(|it| it.installation_of(cluster)).map(|it| &it.identity);
+        let node = installed
+            .or(declared.get(host).map(|node| &node.identity))
+            .cloned()
+            .or(super::machines::intended_node(existing, desired));
+        steps.extend(node.map(|node| (node, Action::DeleteMachine { instance: existing.instance.clone() }, None)));
+    }
+    steps.sort_by_key(|(node, ..)| node.name.clone());
+    let (servers, agents): (Vec<_>, Vec<_>) = steps.into_iter().partition(|(node, ..)| node.role == Role::Server);
     let agents: Vec<_> =
-        with_role(Role::Agent).map(|(it, target)| builder.add(Action::Uninstall, it, Some(target), [])).collect();
-    if !servers_stay && with_role(Role::Server).next().is_some() {
+        agents.into_iter().map(|(node, action, target)| builder.add(action, &node, target.as_ref(), [])).collect();
+    if !servers_stay && !servers.is_empty() {
         let agents_gone = builder.gather("agents", &agents);
-        with_role(Role::Server)
-            .for_each(|(it, target)| _ = builder.add(Action::Uninstall, it, Some(target), agents_gone));
+        servers
+            .into_iter()
+            .for_each(|(node, action, target)| _ = builder.add(action, &node, target.as_ref(), agents_gone));
     }
     builder.finish()
 }

@@ -32,7 +32,7 @@ pub fn find(survey: &Survey<'_>) -> Vec<Drift> {
         };
         drift.push(Drift { node: node.name.clone(), what: what.into(), diff: None });
     }
-    drift.sort_by(|a, b| a.node.cmp(&b.node));
+
     drift
 }
 
@@ -63,6 +63,9 @@ fn of_resident(resident: &Resident<'_>, survey: &Survey<'_>) -> Vec<Drift> {
     }
     if let Some(firewall) = resident.machine.firewall.as_ref().filter(|it| !it.ours.is_subset(&it.open)) {
         note(format!("firewall rules are gone: {}", words::list(firewall.ours.difference(&firewall.open), 3)), None);
+    }
+    for need in resident.machine.ours.difference(&resident.machine.met).filter(|need| node.needs.contains(need)) {
+        note(format!("its host no longer has `{need}`"), None);
     }
     let recorded = survey
         .view()

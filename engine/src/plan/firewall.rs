@@ -1,21 +1,25 @@
 //! Opens each firewall to the node's peers before they come, and closes it after they have gone.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::builder::{Builder, Index};
-use super::survey::Survey;
+use super::survey::{Arrival, Survey};
 use crate::desired::Node;
-use crate::firewall::{Opening, Rule};
+use crate::firewall::{Opening, Port, Rule};
 use crate::names::{NodeName, Role};
 use crate::observed::{Firewall, Machine};
 use crate::operation::{Action, Target};
 use crate::words;
 
-pub struct Firewalls {
-    opened: BTreeMap<NodeName, Index>,
+pub struct Firewalls<'a> {
+    survey: &'a Survey<'a>,
+    guarded: Vec<Guarded<'a>>,
+    /// The latest opening on each node. One host's changes run one at a time.
+    opened: RefCell<BTreeMap<&'a NodeName, Index>>,
     /// The openings on servers that are already in the cluster. Every join waits for them.
-    pub of_servers: Vec<Index>,
+    of_servers: Vec<Index>,
     peers: Vec<(IpAddr, Role)>,
 }
 
@@ -27,84 +31,118 @@ struct Guarded<'a> {
     is_resident: bool,
 }
 
-fn guarded<'a>(survey: &'a Survey<'_>) -> impl Iterator<Item = Guarded<'a>> {
-    let residents = survey.residents.iter().map(|it| (it.node, it.machine, &it.target, true));
-    let arrivals = survey.arrivals.iter().map(|it| (it.node, it.machine, &it.target, false));
-    residents.chain(arrivals).filter_map(|(node, machine, target, is_resident)| {
-        Some(Guarded { node, machine, target, firewall: machine.firewall.as_ref()?, is_resident })
-    })
-}
-
 impl Guarded<'_> {
+    fn ports_for(&self, role: Role) -> impl Iterator<Item = Port> {
+        self.node.setup.openings.iter().filter_map(move |opening| match *opening {
+            Opening::FromNodes(port) => Some(port),
+            Opening::FromServers(port) => (role == Role::Server).then_some(port),
+            Opening::Fixed(_) => None,
+        })
+    }
+
     fn rules_for(&self, peers: &[(IpAddr, Role)]) -> BTreeSet<Rule> {
-        let others = || peers.iter().filter(|(address, _)| Some(*address) != self.machine.address);
-        let rule = |port, address: &IpAddr| Rule { port: Some(port), source: (*address).into() };
-        let mut rules = BTreeSet::new();
-        for opening in &self.node.setup.openings {
-            match *opening {
-                Opening::Fixed(rule) => _ = rules.insert(rule),
-                Opening::FromNodes(port) => rules.extend(others().map(|(address, _)| rule(port, address))),
-                Opening::FromServers(port) => {
-                    rules.extend(
-                        others().filter(|(_, role)| *role == Role::Server).map(|(address, _)| rule(port, address)),
-                    );
-                }
-            }
-        }
-        rules
+        let others = peers.iter().filter(|(address, _)| !self.machine.addresses.contains(address));
+        let to_peers = others.flat_map(|&(address, role)| {
+            self.ports_for(role).map(move |port| Rule { port: Some(port), source: address.into() })
+        });
+        let fixed = self
+            .node
+            .setup
+            .openings
+            .iter()
+            .filter_map(|opening| if let Opening::Fixed(rule) = opening { Some(*rule) } else { None });
+        fixed.chain(to_peers).collect()
     }
 }
 
 /// Where the cluster last knew these nodes to be.
 fn recorded<'a>(survey: &Survey<'_>, names: impl Iterator<Item = &'a NodeName>) -> Vec<(IpAddr, Role)> {
     let records = names.filter_map(|name| survey.view()?.records.get(name));
-    records.filter_map(|record| Some((record.address?, record.identity.role))).collect()
+    records.flat_map(|record| record.addresses.iter().map(|&address| (address, record.identity.role))).collect()
 }
 
-impl Firewalls {
-    pub fn open(survey: &Survey<'_>, builder: &mut Builder) -> Self {
-        let residents = survey.residents.iter().map(|it| (it.node, it.machine));
-        let seen = residents.chain(survey.arrivals.iter().map(|it| (it.node, it.machine)));
-        let mut peers: Vec<_> =
-            seen.filter_map(|(node, machine)| Some((machine.address?, node.identity.role))).collect();
+impl<'a> Firewalls<'a> {
+    pub fn open(survey: &'a Survey<'a>, builder: &mut Builder) -> Self {
+        let residents = survey.residents.iter().map(|it| (it.node, it.machine, &it.target, true));
+        let hosts = residents.chain(survey.arrivals.iter().map(|it| (it.node, it.machine.as_ref(), &it.target, false)));
+        let mut peers: Vec<_> = hosts
+            .clone()
+            .flat_map(|(node, machine, ..)| machine.addresses.iter().map(|&it| (it, node.identity.role)))
+            .collect();
         let skipped = survey.desired.nodes.values().filter(|node| node.skip).map(|node| &node.identity.name);
         peers.extend(recorded(survey, skipped.chain(&builder.lingering)));
+        let guarded = hosts.filter_map(|(node, machine, target, is_resident)| {
+            Some(Guarded { node, machine, target, firewall: machine.firewall.as_ref()?, is_resident })
+        });
 
-        let mut firewalls = Firewalls { opened: BTreeMap::new(), of_servers: Vec::new(), peers };
-        let mut closed_servers = Vec::new();
-        for host in guarded(survey) {
+        let mut firewalls =
+            Firewalls { survey, guarded: guarded.collect(), opened: RefCell::default(), of_servers: Vec::new(), peers };
+        for host in &firewalls.guarded {
             let identity = &host.node.identity;
             let rules: Vec<Rule> = host.rules_for(&firewalls.peers).difference(&host.firewall.open).copied().collect();
             if !rules.is_empty() {
-                let step = builder.add(Action::OpenFirewall { rules }, identity, Some(host.target), []);
-                firewalls.opened.insert(identity.name.clone(), step);
+                let step = builder.add(Action::OpenFirewall { rules, newcomer: None }, identity, Some(host.target), []);
+                firewalls.opened.borrow_mut().insert(&identity.name, step);
                 firewalls.of_servers.extend((host.is_resident && identity.role == Role::Server).then_some(step));
             }
-            closed_servers.extend((identity.role == Role::Server).then_some(&identity.name));
         }
         let cluster = &survey.desired.cluster;
-        if cluster.endpoint.is_some() && cluster.network.api_sources.is_empty() && !closed_servers.is_empty() {
+        let servers: Vec<_> = firewalls
+            .guarded
+            .iter()
+            .map(|it| &it.node.identity)
+            .filter(|it| it.role == Role::Server)
+            .map(|it| &it.name)
+            .collect();
+        if cluster.endpoint.is_some() && cluster.network.api_sources.is_empty() && !servers.is_empty() {
             builder.warn(format!(
                 "the firewall on {} admits only nodes to the API; if `endpoint` needs more, set `network.api_sources`",
-                words::list(closed_servers, 5)
+                words::list(servers, 5)
             ));
         }
         firewalls
     }
 
     pub fn of(&self, node: &NodeName) -> Vec<Index> {
-        self.opened.get(node).copied().into_iter().collect()
+        self.opened.borrow().get(node).copied().into_iter().collect()
     }
 
-    pub fn close(mut self, survey: &Survey<'_>, builder: &mut Builder) {
-        self.peers.extend(recorded(survey, builder.lingering.iter()));
+    /// The openings that an arrival waits for. If it has no address until it is `ready`, they follow that.
+    pub fn admit(&self, arrival: &Arrival<'_>, builder: &mut Builder, ready: &[Index]) -> Vec<Index> {
+        let newcomer = &arrival.node.identity;
+        let mut steps = [self.of(&newcomer.name), self.of_servers.clone()].concat();
+        for host in
+            self.guarded.iter().filter(|host| arrival.machine.addresses.is_empty() && host.node.identity != *newcomer)
+        {
+            let (identity, ports) = (&host.node.identity, host.ports_for(newcomer.role).collect::<Vec<_>>());
+            if !ports.is_empty() {
+                let action =
+                    Action::OpenFirewall { rules: Vec::new(), newcomer: Some((arrival.node.host.clone(), ports)) };
+                let step = builder.add(action, identity, Some(host.target), [&self.of(&identity.name), ready].concat());
+                self.opened.borrow_mut().insert(&identity.name, step);
+                steps.push(step);
+            }
+        }
+        steps
+    }
+
+    pub fn close(&self, builder: &mut Builder) {
+        let peers = [self.peers.clone(), recorded(self.survey, builder.lingering.iter())].concat();
+        let newcomers =
+            self.survey.arrivals.iter().filter(|it| it.machine.addresses.is_empty()).map(|it| it.node.host.clone());
+        let newcomers: Vec<_> = newcomers.collect();
         let mut departed = None;
-        for host in guarded(survey) {
-            let rules: Vec<Rule> = host.firewall.ours.difference(&host.rules_for(&self.peers)).copied().collect();
+        for host in &self.guarded {
+            let rules: Vec<Rule> = host.firewall.ours.difference(&host.rules_for(&peers)).copied().collect();
             if !rules.is_empty() {
                 let departed = *departed.get_or_insert_with(|| builder.gather("left", &builder.departures.clone()));
                 let after = departed.into_iter().chain(self.of(&host.node.identity.name));
-                builder.add(Action::CloseFirewall { rules }, &host.node.identity, Some(host.target), after);
+                builder.add(
+                    Action::CloseFirewall { rules, sparing: newcomers.clone() },
+                    &host.node.identity,
+                    Some(host.target),
+                    after,
+                );
             }
         }
     }

@@ -8,6 +8,8 @@ mod departure;
 mod destroy;
 mod drift;
 mod firewall;
+mod host;
+mod machines;
 mod refusals;
 mod resident;
 mod servers;
@@ -76,6 +78,11 @@ pub fn plan(desired: &Desired, observed: &Observed) -> Plan {
         return builder.finish();
     }
 
+    crate::resolve::availability_warnings(desired.nodes.values()).into_iter().for_each(|warning| builder.warn(warning));
+    if !machines::wake(desired, observed, &mut builder) {
+        return builder.finish();
+    }
+
     let survey = Survey::take(desired, observed, &mut builder);
     let firewalls = firewall::Firewalls::open(&survey, &mut builder);
     let mut servers = ServerChain::grow(&survey, &firewalls, &mut builder);
@@ -95,10 +102,10 @@ pub fn plan(desired: &Desired, observed: &Observed) -> Plan {
         builder.add(action, &node.identity, target.as_ref(), []);
     }
     if !matches!(survey.standing, Standing::Silent { .. }) {
-        firewalls.close(&survey, &mut builder);
+        firewalls.close(&mut builder);
     }
+    machines::delete_orphans(&survey, &mut builder);
 
-    let mut plan = builder.finish();
-    plan.drift = drift::find(&survey);
-    plan
+    drift::find(&survey).into_iter().for_each(|drift| builder.note_drift(drift));
+    builder.finish()
 }

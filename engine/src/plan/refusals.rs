@@ -53,14 +53,32 @@ pub fn refusals(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
             );
         }
     }
-    for (machine, installation) in observed.installations(&desired.cluster.name).filter(|(_, it)| it.has_etcd_data) {
+    for (machine, installation) in
+        observed.installations(&desired.cluster.name).filter(|(_, it)| it.has_etcd_data || it.phase == Phase::Joined)
+    {
         let name = &installation.identity.name;
         let Some(node) = desired.nodes.get(name) else { continue };
-        if !node.skip && observed.machine(&node.host).is_ok_and(|declared| declared.id == machine.id) {
+        let is_replaced = node
+            .provision
+            .as_ref()
+            .zip(observed.instances.get(&node.host))
+            .is_some_and(|(it, existing)| it.forces_replacement(&existing.settings).is_some());
+        if !node.skip && !is_replaced && observed.machine(&node.host).is_ok_and(|declared| declared.id == machine.id) {
             let changes = changes(&installation.applied, &node.setup.configuration, Binding::FixedForNode);
             refusals.extend(changes.map(|change| {
                 format!("{change} while {name} is in the cluster; put it back, or remove {name} and add it again")
             }));
+        }
+    }
+    for (node, existing) in desired.nodes.values().filter_map(|node| Some((node, observed.instances.get(&node.host)?)))
+    {
+        let kept =
+            node.provision.as_ref().filter(|it| !node.skip && it.forces_replacement(&existing.settings).is_none());
+        if let Some(key) = kept.and_then(|it| it.shrinks(&existing.settings)) {
+            let (name, present) = (&node.identity.name, &existing.settings[key]);
+            refusals.insert(format!(
+                "`{key}` of {name} is {present} and cannot get smaller; put it back, or remove {name} and add it again"
+            ));
         }
     }
     refusals

@@ -16,7 +16,7 @@ use crate::words;
 
 pub struct ServerChain<'a> {
     survey: &'a Survey<'a>,
-    firewalls: &'a Firewalls,
+    firewalls: &'a Firewalls<'a>,
     /// The voters as they will be at the chain's present end: each one's node, and whether it is up.
     voters: Vec<(Option<&'a KubeName>, bool)>,
     tail: Vec<Index>,
@@ -37,7 +37,7 @@ fn majority(voters: usize) -> usize {
 
 impl<'a> ServerChain<'a> {
     /// Plans founding, repairs, joins and restarts.
-    pub fn grow(survey: &'a Survey<'a>, firewalls: &'a Firewalls, builder: &mut Builder) -> Self {
+    pub fn grow(survey: &'a Survey<'a>, firewalls: &'a Firewalls<'a>, builder: &mut Builder) -> Self {
         let mut chain = ServerChain {
             survey,
             firewalls,
@@ -80,6 +80,9 @@ impl<'a> ServerChain<'a> {
             self.api = Err(cause.into());
             return;
         };
+        for former in self.arrivals().filter_map(|arrival| arrival.former.as_ref()) {
+            self.tail = former.add_to(builder, self.tail.clone(), true);
+        }
         self.enter(founder, |record| Action::InitServer { record }, builder);
         self.api = Ok(self.tail.clone());
         for arrival in self.arrivals().filter(|arrival| arrival.target != founder.target) {
@@ -92,7 +95,7 @@ impl<'a> ServerChain<'a> {
         for server in self.residents() {
             if !server.up {
                 self.tail.extend(server.add_to(self.survey, builder, &self.firewalls.of(&server.node.identity.name)));
-            } else if server.is_outdated {
+            } else if server.must_restart() {
                 builder.block(&server.node.identity.name, format!("it cannot restart safely, because {cause}"));
             }
         }
@@ -124,7 +127,7 @@ impl<'a> ServerChain<'a> {
         for server in self.residents().filter(|server| !server.must_be_disrupted()) {
             let name = &server.node.identity;
             repairs.extend(server.add_to(self.survey, builder, &self.firewalls.of(&name.name)));
-            if !server.up && (server.is_outdated || server.needs_start()) {
+            if !server.up && (server.must_restart() || server.needs_start()) {
                 self.set_up(&name.kube_name);
                 self.note_upgraded(&name.kube_name, repairs.clone());
             }
@@ -318,13 +321,10 @@ impl<'a> ServerChain<'a> {
             match self.why_no_removal().or_else(|| self.why_no_join(arrival)) {
                 Some(cause) => builder.keep(&former.identity.name, cause),
                 None => {
-                    // The old machine goes only once the new one is ready to take its place.
-                    let mut ready = arrival.prepare(self.firewalls, builder);
-                    ready.extend(&joined);
-                    self.leave(former, true, ready, builder);
+                    let after = [self.tail.clone(), joined.clone()].concat();
                     self.tail =
-                        vec![arrival.add_prepared(|record| Action::JoinServer { record }, builder, self.tail.clone())];
-                    self.voters.push((Some(&former.identity.kube_name), true));
+                        vec![arrival.add_move(|record| Action::JoinServer { record }, self.firewalls, builder, &after)];
+                    self.note_upgraded(&former.identity.kube_name, self.tail.clone());
                 }
             }
         }

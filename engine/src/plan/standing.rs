@@ -41,7 +41,7 @@ fn doubt(desired: &Desired, observed: &Observed) -> Option<String> {
     if let Some(server) = desired.with_role(Role::Server).find(|server| is_opaque(&server.host)) {
         return Some(format!("the server {} is unknown, and may hold the cluster", server.identity.name));
     }
-    if let Some(former) = observed.former_servers.iter().find(|it| observed.machine(&it.destination.key()).is_err()) {
+    if let Some(former) = observed.former_servers.iter().find(|it| observed.machine(&it.place.key()).is_err()) {
         return Some(format!(
             "the former server {} is unknown, and may hold the cluster; if it is gone for good, delete the state file",
             former.identity.name

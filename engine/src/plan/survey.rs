@@ -1,10 +1,12 @@
 //! Sorts every node by where it stands: arriving, resident, leaving or blocked. It orders nothing.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::builder::Builder;
 use super::claims::Claims;
 use super::departure::{Departure, Fate};
+use super::machines;
 use super::standing::{Standing, standing};
 use crate::desired::{Desired, Node, TaintEffect};
 use crate::names::{HostKey, NodeName, Role};
@@ -29,12 +31,15 @@ pub struct Survey<'a> {
 /// A node that must join, for the first time or again.
 pub struct Arrival<'a> {
     pub node: &'a Node,
-    pub machine: &'a Machine,
+    pub machine: Cow<'a, Machine>,
     pub target: Target,
     /// What the machine already has of this node.
     pub begun: Option<&'a Installation>,
     /// What must leave before the name is free.
     pub former: Option<Departure>,
+    /// Its machine is deleted, and made anew under the same name.
+    pub replaces: bool,
+    pub is_resized: bool,
 }
 
 /// A node that is in the cluster, and stays.
@@ -47,12 +52,7 @@ pub struct Resident<'a> {
     pub cordoned_by_us: bool,
     pub upgrades_from: Option<Version>,
     pub is_outdated: bool,
-}
-
-impl Resident<'_> {
-    pub fn needs_start(&self) -> bool {
-        self.installation.service != Service::Running || !self.installation.starts_at_boot
-    }
+    pub is_resized: bool,
 }
 
 impl<'a> Survey<'a> {
@@ -71,6 +71,17 @@ impl<'a> Survey<'a> {
         for node in desired.nodes.values() {
             if node.skip {
                 builder.warn(format!("{} is skipped", node.identity.name));
+                continue;
+            }
+            if machines::asleep(node, observed).is_some() {
+                builder.lingering.push(node.identity.name.clone());
+                continue;
+            }
+            if let Some(outcome) = survey.replacement(node, &claims) {
+                outcome.map(|arrival| survey.arrivals.push(arrival)).unwrap_or_else(|cause| {
+                    builder.keep(&node.identity.name, cause);
+                    survey.note_protection(node);
+                });
                 continue;
             }
             match survey.usable_machine(node, &claims) {
@@ -98,6 +109,44 @@ impl<'a> Survey<'a> {
 
     fn record(&self, name: &NodeName) -> Option<&'a Record> {
         self.view()?.records.get(name)
+    }
+
+    fn is_resized(&self, node: &Node) -> bool {
+        node.provision
+            .as_ref()
+            .zip(self.observed.instances.get(&node.host))
+            .is_some_and(|(wanted, existing)| wanted.settings != existing.settings)
+    }
+
+    /// Present if the node's settings need another machine than it has.
+    fn replacement(&self, node: &'a Node, claims: &Claims<'_>) -> Option<Result<Arrival<'a>, String>> {
+        let existing = self.observed.instances.get(&node.host)?;
+        let key = node.provision.as_ref()?.forces_replacement(&existing.settings)?;
+        let former = || {
+            let machine =
+                self.observed.machine(&node.host).is_ok().then(|| self.usable_machine(node, claims)).transpose()?;
+            let is_free = machine.is_some_and(|it| it.installation_of(&self.desired.cluster.name).is_none());
+            match (self.view(), self.record(&node.identity.name)) {
+                (Some(view), Some(record)) => {
+                    Departure::of(record, Some(&node.host), &self.desired.cluster.name, self.observed, view)
+                }
+                (None, _) if !is_free || !matches!(self.standing, Standing::Unfounded) => {
+                    Err(format!("`{key}` needs a new machine, and the cluster cannot be asked to let this one go"))
+                }
+                _ => Ok(Departure::unused(&node.identity, &existing.instance)),
+            }
+        };
+        let machine = Machine::unmade(&node.host);
+        let target = Target { host: node.host.clone(), machine: machine.id.clone() };
+        Some(former().map(|former| Arrival {
+            node,
+            machine: Cow::Owned(machine),
+            target,
+            begun: None,
+            former: Some(former),
+            replaces: true,
+            is_resized: false,
+        }))
     }
 
     /// The node's machine, if it is known, and either free or this very node's.
@@ -180,8 +229,8 @@ impl<'a> Survey<'a> {
         if let Some(installation) = begun.filter(|it| is_resident(it)) {
             let was = self
                 .record(&identity.name)
-                .and_then(|record| record.address)
-                .filter(|was| Some(*was) != machine.address);
+                .and_then(|record| record.addresses.first())
+                .filter(|was| Some(*was) != machine.addresses.first());
             if let (Some(was), Role::Server, Some(false)) =
                 (was, identity.role, self.view().map(|view| view.is_up(identity)))
             {
@@ -199,7 +248,15 @@ impl<'a> Survey<'a> {
                 self.former(node, &target, begun, view, claims).inspect_err(|_| self.note_protection(node))?
             }
         };
-        self.arrivals.push(Arrival { node, machine, target, begun, former });
+        self.arrivals.push(Arrival {
+            node,
+            machine: Cow::Borrowed(machine),
+            target,
+            begun,
+            former,
+            replaces: false,
+            is_resized: self.is_resized(node),
+        });
         Ok(())
     }
 
@@ -232,10 +289,12 @@ impl<'a> Survey<'a> {
             Some(record) if record.identity != *identity => {
                 Err("neither its role nor its `node_name` can change; remove it, apply, and add it again".into())
             }
-            Some(record) => match claims.hosts.get(&record.destination.key()).filter(|other| ***other != identity.name)
-            {
-                Some(other) if !claims.is_free(&record.destination.key()) => {
+            Some(record) => match claims.hosts.get(&record.place.key()).filter(|other| ***other != identity.name) {
+                Some(other) if !claims.is_free(&record.place.key()) => {
                     Err(format!("its machine is now declared as {other}; move one node at a time"))
+                }
+                _ if record.place.key() == node.host && node.provision.is_some() && !view.is_up(identity) => {
+                    Ok(Some(Departure::new(identity, Fate::Gone, view)))
                 }
                 _ => Departure::of(record, Some(&node.host), &self.desired.cluster.name, self.observed, view).map(Some),
             },
@@ -271,6 +330,7 @@ impl<'a> Survey<'a> {
                 || installation.on_disk != *documents
                 // Only a starting kubelet registers its Node.
                 || (self.view().is_some() && kube_node.is_none()),
+            is_resized: self.is_resized(node),
             target,
         };
         for file in &machine.foreign_files {
@@ -279,7 +339,7 @@ impl<'a> Survey<'a> {
             ));
         }
         if self.view().is_some() {
-            if !resident.up && !resident.is_outdated && !resident.needs_start() {
+            if !resident.up && !resident.must_restart() && !resident.needs_start() {
                 builder.warn(format!("{name} is running but not healthy, and no change in the file would mend that"));
             }
             let (record, recorded) = (Record::new(node, machine), self.record(name));
@@ -303,7 +363,7 @@ impl<'a> Survey<'a> {
     fn find_leavers(&mut self, claims: &Claims<'_>, builder: &mut Builder) {
         let Some(view) = self.view() else { return };
         for (name, record) in view.records.iter().filter(|(name, _)| !self.desired.nodes.contains_key(*name)) {
-            let host = record.destination.key();
+            let host = record.place.key();
             let heir = claims.hosts.get(&host).filter(|_| !claims.is_free(&host));
             if let Some(heir) = heir.or(claims
                 .machines

@@ -25,7 +25,8 @@ pub struct NodeChange {
     pub disruption: Disruption,
     /// What is done, as phrases for people.
     pub steps: Vec<String>,
-    /// What the edit changes. The diff of its labels, taints and record has the file name `node`.
+    /// What the edit changes. The diff of its labels, taints and record has the file name `node`,
+    /// and that of its provider's settings `machine`.
     pub diffs: Vec<Diff>,
     /// How many pods its drain evicts. Null without a drain, or without a cluster to ask.
     pub evicted_pods: Option<usize>,
@@ -62,7 +63,7 @@ fn change(node: &Identity, operations: &[&Operation], inputs: &Inputs<'_>) -> No
     let change = match has(&[Kind::InitServer, Kind::JoinServer, Kind::JoinAgent]) {
         true if disruption == Disruption::Destroy => Change::Replace,
         true => Change::Add,
-        false if has(&[Kind::Uninstall, Kind::DeleteRecord]) => Change::Remove,
+        false if has(&[Kind::Uninstall, Kind::DeleteMachine, Kind::DeleteRecord]) => Change::Remove,
         false => Change::Change,
     };
     let declared = inputs.desired.nodes.get(&node.name);
@@ -72,6 +73,17 @@ fn change(node: &Identity, operations: &[&Operation], inputs: &Inputs<'_>) -> No
         match (&operation.action, installation(operation, inputs), declared) {
             (Action::Restart, Some(installed), Some(declared)) => {
                 diffs.extend(document::diff(&installed.applied.documents, &declared.setup.configuration.documents));
+            }
+            (
+                Action::CreateMachine { settings }
+                | Action::StartMachine { settings }
+                | Action::UpdateMachine { settings },
+                _,
+                Some(declared),
+            ) => {
+                let present =
+                    inputs.observed.instances.get(&declared.host).map(|existing| describe_machine(&existing.settings));
+                diffs.extend(document::diff(&present.unwrap_or_default(), &describe_machine(settings)));
             }
             (Action::UpdateNode { record }, ..) => {
                 diffs.extend(document::diff(&describe(recorded), &describe(Some(record))))
@@ -85,7 +97,11 @@ fn change(node: &Identity, operations: &[&Operation], inputs: &Inputs<'_>) -> No
         node: node.name.clone(),
         role: node.role,
         host: targeted
-            .or(recorded.map(|record| record.destination.key()))
+            .or(declared.map(|node| node.host.clone()))
+            .or(operations.iter().find_map(|it| {
+                if let Action::DeleteMachine { instance } = &it.action { Some(instance.key()) } else { None }
+            }))
+            .or(recorded.map(|record| record.place.key()))
             .map(|host| host.to_string())
             .unwrap_or_default(),
         change,
@@ -101,15 +117,45 @@ fn change(node: &Identity, operations: &[&Operation], inputs: &Inputs<'_>) -> No
 }
 
 fn installation<'a>(operation: &Operation, inputs: &Inputs<'a>) -> Option<&'a Installation> {
-    inputs.observed.machine(&operation.target.as_ref()?.host).ok()?.installation_of(&inputs.desired.cluster.name)
+    inputs.observed.installation_under(operation, &inputs.desired.cluster.name)
 }
 
 fn phrase(operation: &Operation, change: Change, inputs: &Inputs<'_>) -> Option<String> {
     let version = inputs.desired.cluster.version;
     Some(match &operation.action {
-        Action::InstallDeps { packages } => format!("install {}", packages.join(" and ")),
-        Action::OpenFirewall { rules } => format!("open {}", ports(rules)),
-        Action::CloseFirewall { rules } => format!("close {}", ports(rules)),
+        Action::CreateMachine { .. } => {
+            let node = inputs.desired.nodes.get(&operation.node.as_ref()?.name)?;
+            let forced = inputs
+                .observed
+                .instances
+                .get(&node.host)
+                .and_then(|it| node.provision.as_ref()?.forces_replacement(&it.settings));
+            forced.map_or("create the machine".into(), |key| format!("create it anew (forced by `{key}`)"))
+        }
+        Action::StartMachine { .. } => "start the machine".into(),
+        Action::UpdateMachine { .. } => "stop, change and start the machine".into(),
+        Action::DeleteMachine { .. } => "delete the machine".into(),
+        Action::Reboot => "reboot".into(),
+        Action::InstallDeps { packages, .. } if packages.is_empty() => return None,
+        Action::InstallDeps { packages, may_reboot } => {
+            let names = packages.iter().map(|need| need.to_string().rsplit(' ').next().unwrap_or_default().to_owned());
+            let is_layered = *may_reboot && !operation.target.as_ref()?.machine.is_unmade();
+            format!(
+                "install {}{}",
+                names.collect::<Vec<_>>().join(" and "),
+                if is_layered { " (may reboot)" } else { "" }
+            )
+        }
+        Action::ConfigureHost { meet, undo } => {
+            let changes =
+                undo.iter().map(|need| format!("undo `{need}`")).chain(meet.iter().map(|need| format!("set `{need}`")));
+            changes.collect::<Vec<_>>().join(", ")
+        }
+        Action::OpenFirewall { newcomer: Some((host, ports)), .. } => {
+            format!("open {} to {host}", words::count(ports.len(), "port"))
+        }
+        Action::OpenFirewall { rules, .. } => format!("open {}", ports(rules)),
+        Action::CloseFirewall { rules, .. } => format!("close {}", ports(rules)),
         Action::InitServer { .. } => "found the cluster".into(),
         Action::JoinServer { .. } | Action::JoinAgent { .. } => "join".into(),
         Action::Start => "start".into(),
@@ -145,12 +191,26 @@ fn ports(rules: &[Rule]) -> String {
 
 fn describe(record: Option<&Record>) -> Documents {
     let Some(record) = record else { return Documents::new() };
-    let mut lines = vec![format!("host: {}", record.destination.key()), format!("protect: {}", record.protect)];
-    lines.extend(record.destination.user.as_ref().map(|user| format!("user: {}", user.as_str())));
-    lines.extend(record.address.map(|address| format!("address: {address}")));
+    let mut lines = vec![format!("host: {}", record.place.key()), format!("protect: {}", record.protect)];
+    lines.extend(record.place.native().and_then(|it| it.user.as_ref()).map(|user| format!("user: {}", user.as_str())));
+    lines.extend(record.addresses.iter().map(|address| format!("address: {address}")));
     lines.extend(record.labels.iter().map(|(key, value)| format!("label {key}={value}")));
     lines.extend(record.taints.iter().map(|taint| format!("taint {taint}")));
     Documents::from([(Arc::from("node"), lines.into_iter().map(Line::plain).collect())])
+}
+
+fn describe_machine(settings: &crate::provision::MachineSettings) -> Documents {
+    let line = |(key, value): (&String, &serde_json::Value)| match format!(
+        "{key}: {}",
+        value.as_str().map_or(value.to_string(), str::to_owned)
+    ) {
+        text if crate::secret::looks_sensitive(&text) => {
+            let hidden = Some(crate::secret::FingerprintKey::new(b"").fingerprint(text));
+            Line { shown: format!("{key}: {}", document::HIDDEN), hidden }
+        }
+        text => Line::plain(text),
+    };
+    Documents::from([(Arc::from("machine"), settings.iter().map(line).collect())])
 }
 
 pub fn workload_warnings(plan: &Plan, inputs: &Inputs<'_>) -> Vec<String> {

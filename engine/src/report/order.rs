@@ -11,7 +11,8 @@ fn verbs(operation: &Operation) -> Option<(&'static str, &'static str)> {
     Some(match operation.kind() {
         Kind::InitServer => ("founds the cluster", "found the cluster"),
         Kind::JoinServer | Kind::JoinAgent => ("joins", "join"),
-        Kind::Start => ("starts", "start"),
+        Kind::Start | Kind::StartMachine => ("starts", "start"),
+        Kind::UpdateMachine | Kind::Reboot => ("reboots", "reboot"),
         Kind::Restart => ("restarts", "restart"),
         Kind::DeleteNode => ("leaves", "leave"),
         _ => return None,

@@ -1,5 +1,6 @@
 //! The tables that concern the whole cluster.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use ipnet::IpNet;
 use url::Url;
 
 use super::reader::Reader;
-use crate::desired::{Artifacts, Cluster, Cni, Endpoint, Network, Origin, Rollout};
+use crate::desired::{Artifacts, Cluster, Cni, Endpoint, Network, Origin, Registry, Rollout};
 use crate::names::is_dns_name;
 use crate::reach::{Destination, Host};
 use crate::spec::tree::Item;
@@ -31,7 +32,8 @@ pub fn cluster(root: &Item, reader: &mut Reader<'_>) -> Option<Cluster> {
         is_dns_name(&name, 253).then_some(name).ok_or("name one packaged component, such as \"traefik\"")
     });
     let network = network(&table(root, "network"), reader);
-    Some(Cluster { name: name?, version: version?, endpoint, tls_sans, disable, network: network? })
+    let registries = registries(&table(root, "registries"), reader);
+    Some(Cluster { registries, name: name?, version: version?, endpoint, tls_sans, disable, network: network? })
 }
 
 fn endpoint(text: &str) -> Result<Endpoint, &'static str> {
@@ -63,28 +65,102 @@ fn source(text: &str) -> Result<IpNet, String> {
     text.parse::<IpAddr>().map(IpNet::from).or_else(|_| cidr(text))
 }
 
+fn networks(
+    item: &Item,
+    key: &str,
+    written: Option<spec::Networks>,
+    default: &str,
+    reader: &mut Reader<'_>,
+) -> Option<Vec<IpNet>> {
+    let text = match written {
+        Some(spec::Networks::One(text)) => text,
+        Some(spec::Networks::Many(texts)) => texts.join(","),
+        None => default.into(),
+    };
+    reader.optional(item, key, Some(text), |text| {
+        match text.split(',').map(|it| cidr(it.trim())).collect::<Result<Vec<_>, _>>()?[..] {
+            [one] => Ok(vec![one]),
+            [first, second] if first.addr().is_ipv4() != second.addr().is_ipv4() => Ok(vec![first, second]),
+            _ => Err("write one network or, for dual stack, one of IPv4 and one of IPv6".to_owned()),
+        }
+    })
+}
+
 fn network(item: &Item, reader: &mut Reader<'_>) -> Option<Network> {
     let spec: spec::Network = item.read();
-    let pods = reader.optional(item, "pod_cidr", spec.pod_cidr.or(Some("10.42.0.0/16".into())), cidr);
-    let services = reader.optional(item, "service_cidr", spec.service_cidr.or(Some("10.43.0.0/16".into())), cidr);
-    let cni = reader.optional(item, "cni", spec.cni, |text| match text.to_lowercase().as_str() {
-        "flannel" => Ok(Cni::Flannel),
-        "none" => Ok(Cni::None),
-        "cilium" => Err("this release does not install Cilium: write \"none\", and install it yourself"),
-        _ => Err("write \"flannel\" or \"none\""),
+    let pods = networks(item, "pod_cidr", spec.pod_cidr, "10.42.0.0/16", reader);
+    let services = networks(item, "service_cidr", spec.service_cidr, "10.43.0.0/16", reader);
+    let version = reader.optional(item, "cilium_version", spec.cilium_version, |text| {
+        let version = text.trim_start_matches('v');
+        let is_exact = version.split('.').count() == 3 && version.split('.').all(|part| part.parse::<u16>().is_ok());
+        is_exact.then(|| version.to_owned()).ok_or("name one exact release, such as \"1.18.2\"")
     });
+    let cni = match reader.choice(item, "cni", spec.cni, ["flannel", "cilium", "none"]) {
+        Some("cilium") => Cni::Cilium { version: version.clone() },
+        Some("none") => Cni::None,
+        _ => Cni::Flannel,
+    };
+    if version.is_some() && !matches!(cni, Cni::Cilium { .. }) {
+        reader.problems.error(
+            item.near("cilium_version").at,
+            "`cilium_version` has no effect",
+            "set `cni = \"cilium\"`, or remove it",
+        );
+    }
     let node_cidrs: Vec<IpNet> = reader.each(item, "node_cidrs", spec.node_cidrs, source);
     let api_sources = reader.each(item, "api_sources", spec.api_sources, source);
-    let (pod_cidr, service_cidr) = (pods?, services?);
+    let (pod_cidrs, service_cidrs) = (pods?, services?);
 
     let at = item.get("service_cidr").unwrap_or(item.near("pod_cidr")).at;
-    if pod_cidr.contains(&service_cidr) || service_cidr.contains(&pod_cidr) {
-        let message = format!("`pod_cidr` {pod_cidr} and `service_cidr` {service_cidr} overlap");
-        reader.problems.error(at, message, "choose networks that share no address");
-    } else if pod_cidr.addr().is_ipv4() != service_cidr.addr().is_ipv4() {
-        reader.problems.error(at, "`pod_cidr` and `service_cidr` mix IPv4 and IPv6", "use one kind for both");
+    if !pod_cidrs.iter().map(|it| it.addr().is_ipv4()).eq(service_cidrs.iter().map(|it| it.addr().is_ipv4())) {
+        reader.problems.error(
+            at,
+            "`pod_cidr` and `service_cidr` differ in IPv4 and IPv6",
+            "give both the same families, in the same order",
+        );
     }
-    Some(Network { pod_cidr, service_cidr, cni: cni.unwrap_or(Cni::Flannel), node_cidrs, api_sources })
+    for (pods, services) in pod_cidrs.iter().zip(&service_cidrs).filter(|(a, b)| a.contains(*b) || b.contains(*a)) {
+        reader.problems.error(
+            at,
+            format!("`pod_cidr` {pods} and `service_cidr` {services} overlap"),
+            "choose networks that share no address",
+        );
+    }
+    Some(Network { pod_cidrs, service_cidrs, cni, node_cidrs, api_sources })
+}
+
+fn registries(all: &Item, reader: &mut Reader<'_>) -> BTreeMap<String, Registry> {
+    let mut registries = BTreeMap::new();
+    for (name, item) in all.entries() {
+        let spec: spec::Registry = item.read();
+        let name = reader.parse(item, "registry", name, |name| match name.parse::<Destination>() {
+            Ok(Destination { user: None, .. }) => Ok(name.to_lowercase()),
+            _ if name == "*" => Ok(name.to_owned()),
+            _ => Err("write HOST or HOST:PORT, or \"*\" for all"),
+        });
+        let mirrors = reader.each(item, "mirrors", spec.mirrors, |text| {
+            let is_plain = |url: &Url| {
+                matches!(url.scheme(), "http" | "https") && url.username().is_empty() && url.query().is_none()
+            };
+            Url::parse(text)
+                .ok()
+                .filter(is_plain)
+                .map(|_| text.to_owned())
+                .ok_or("write an http or https URL; its login goes under its own [registries.\"HOST\"]")
+        });
+        if item.get("username").is_some() != item.get("password").is_some() {
+            reader.problems.error(item.at, "`username` and `password` go together", "set both, or neither");
+        }
+        let password = spec.password.and_then(|secret| reader.secret(item.near("password"), secret));
+        let registry = Registry {
+            mirrors,
+            login: spec.username.zip(password),
+            ca_file: spec.ca_file,
+            insecure: spec.insecure == Some(true),
+        };
+        registries.extend(name.map(|name| (name, registry)));
+    }
+    registries
 }
 
 pub fn rollout(root: &Item, agents: usize, reader: &mut Reader<'_>) -> Rollout {

@@ -3,8 +3,6 @@
 use crate::desired::{Taint, TaintEffect};
 use crate::names::is_dns_name;
 
-pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
-
 fn is_name(text: &str) -> bool {
     let is_end = |c: char| c.is_ascii_alphanumeric();
     text.len() <= 63

@@ -1,37 +1,58 @@
 //! Turns the cluster file into [`Desired`], reporting every mistake on the way.
 
 mod cluster;
+mod host;
 mod labels;
+mod machine;
 mod node;
 mod reader;
 mod roster;
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
+pub(crate) use self::machine::availability_warnings;
 use self::reader::Reader;
 use self::roster::{Declared, Roster};
 use crate::desired::{Cluster, Desired, Node, Settings, Setup};
 use crate::document::Binding;
-use crate::names::{Identity, Role};
+use crate::names::{ProviderName, Role};
 use crate::problem::{Problems, Severity};
+use crate::provision::{MachineSettings, Provision};
 use crate::spec::tree::Item;
 use crate::spec::{self, Source};
 
 /// The half of a distribution that needs no machine: it makes files and ports out of settings.
-pub trait Distribution {
+pub trait Distribution: Send + Sync {
     /// What is wrong with these settings for a node of this role, or of any if the role is itself a mistake.
     fn check(&self, role: Option<Role>, settings: &Settings) -> Vec<SettingError>;
 
     /// Is given only settings that passed [`check`](Self::check). `of_server` are any server's,
     /// some of which bear on every node.
-    fn set_up(
+    fn set_up(&self, cluster: &Cluster, node: &Node, of_server: &Settings) -> Result<Setup, SettingError>;
+}
+
+/// The half of the machine providers that needs no machine.
+pub trait Providers {
+    /// The JSON Schema of a provider's settings. Absent if it cannot be asked.
+    fn schema(&self, provider: &ProviderName) -> Option<serde_json::Value>;
+
+    /// Is given settings that fit the schema.
+    fn provision(
         &self,
-        cluster: &Cluster,
-        node: &Identity,
-        settings: &Settings,
-        of_server: &Settings,
-    ) -> Result<Setup, SettingError>;
+        provider: &ProviderName,
+        settings: MachineSettings,
+        circumstances: Circumstances,
+    ) -> Result<Provision, Vec<SettingError>>;
+}
+
+/// What a provider may base its defaults on.
+#[derive(Clone, Copy, Debug)]
+pub struct Circumstances {
+    /// The cluster also has machines that this provider does not make.
+    pub is_mixed: bool,
+    pub on_tailnet: bool,
 }
 
 #[derive(Debug)]
@@ -42,44 +63,52 @@ pub struct SettingError {
 }
 
 /// Reads and resolves a cluster file. There is no result if any problem is an error.
-pub fn resolve(source: &dyn Source, file_name: &Path, distribution: &dyn Distribution) -> (Option<Desired>, Problems) {
+pub fn resolve(
+    source: &dyn Source,
+    file_name: &Path,
+    distribution: Arc<dyn Distribution>,
+    providers: &dyn Providers,
+) -> (Option<Desired>, Problems) {
     let mut problems = Problems::default();
     let desired = spec::load(source, file_name, &mut problems)
-        .and_then(|root| resolve_tree(&root, distribution, &mut Reader { problems: &mut problems }));
+        .and_then(|root| resolve_tree(&root, distribution, providers, &mut Reader { problems: &mut problems }));
     (desired.filter(|_| problems.errors() == 0), problems)
 }
 
-fn resolve_tree(root: &Item, distribution: &dyn Distribution, reader: &mut Reader<'_>) -> Option<Desired> {
+fn resolve_tree(
+    root: &Item,
+    distribution: Arc<dyn Distribution>,
+    providers: &dyn Providers,
+    reader: &mut Reader<'_>,
+) -> Option<Desired> {
     let cluster = cluster::cluster(root, reader);
     let roster = Roster::of(root, reader);
-    let mut nodes: Vec<(Node, Declared)> = Vec::new();
-    let (mut servers, mut without_role) = (0, 0);
     let mut declared: Vec<Declared> = roster.declared().collect();
     declared.sort_by_key(|declared| declared.item.at);
     check_unique(&declared, reader);
+    let number_of = |role| declared.iter().filter(|it| it.role == role).map(|it| it.count.unwrap_or(1)).sum::<usize>();
+    if number_of(None) == 0 {
+        check_server_count(root, number_of(Some(Role::Server)), reader);
+    }
+    let rollout = cluster::rollout(root, number_of(Some(Role::Agent)), reader);
+
     declared.sort_by_key(|declared| declared.role != Some(Role::Server));
+    let context = node::Context {
+        cluster: cluster.as_ref(),
+        fleet: machine::Fleet::new(providers, &declared),
+        distribution: distribution.as_ref(),
+    };
+    let mut nodes: Vec<(Node, Declared)> = Vec::new();
     for declared in declared {
-        match declared.role {
-            Some(Role::Server) => servers += 1,
-            Some(Role::Agent) => {}
-            None => without_role += 1,
-        }
-        let first_server = nodes.first().map(|(node, _)| &node.settings);
-        let node = node::node(&declared, cluster.as_ref(), first_server, distribution, reader);
+        let node = node::node(&declared, &context, nodes.first().map(|(node, _)| &node.settings), reader);
         nodes.extend(node.map(|node| (node, declared)));
     }
     check_servers_match(&nodes, reader);
+    machine::check_networks(&nodes, reader);
+    let server_settings = nodes.first().map(|(node, _)| node.settings.clone()).unwrap_or_default();
+    let (pools, nodes): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|(_, declared)| declared.count.is_some());
+    let pools = pools.into_iter().map(|(template, declared)| node::pool(template, &declared, reader)).collect();
 
-    let at = root.get("nodes").or(root.get("pools")).unwrap_or(root).at;
-    if servers == 0 && without_role == 0 {
-        reader.problems.error(at, "the cluster has no server", "give one node, or three, `role = \"server\"`");
-    } else if servers % 2 == 0 && without_role == 0 {
-        let message = format!("{servers} servers survive no more failures than {} would", servers - 1);
-        reader.problems.warning(at, message, "use an odd number of servers, not an even one");
-    }
-
-    let agents = nodes.iter().filter(|(node, _)| node.identity.role == Role::Agent).count();
-    let rollout = cluster::rollout(root, agents, reader);
     let artifacts = cluster::artifacts(root, reader);
     let default_credentials = [Role::Server, Role::Agent]
         .map(|role| (role, node::credentials(roster.defaults(role).get("ssh"), reader)))
@@ -92,7 +121,20 @@ fn resolve_tree(root: &Item, distribution: &dyn Distribution, reader: &mut Reade
         nodes: nodes.into_iter().map(|(node, _)| (node.identity.name.clone(), node)).collect(),
         default_credentials,
         warnings: warnings.map(|problem| format!("{}; {}", problem.message, problem.hint)).collect(),
+        pools,
+        distribution,
+        server_settings,
     })
+}
+
+fn check_server_count(root: &Item, servers: usize, reader: &mut Reader<'_>) {
+    let at = root.get("nodes").or(root.get("pools")).unwrap_or(root).at;
+    if servers == 0 {
+        reader.problems.error(at, "the cluster has no server", "give one node, or three, `role = \"server\"`");
+    } else if servers.is_multiple_of(2) {
+        let message = format!("{servers} servers survive no more failures than {} would", servers - 1);
+        reader.problems.warning(at, message, "use an odd number of servers, not an even one");
+    }
 }
 
 /// Works on what is written, so that a clash is reported even for a node with other mistakes.

@@ -3,21 +3,30 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use super::Distribution;
-use super::labels::{self, ZONE_LABEL};
+use super::labels;
+use super::machine::{self, Fleet};
 use super::reader::Reader;
 use super::roster::Declared;
-use crate::desired::{Cluster, Node, Setting, Settings, Setup, Taint};
-use crate::names::{HostKey, Identity, KubeName, NodeName, Zone};
-use crate::reach::{Credentials, Destination, Reach};
+use super::{Distribution, SettingError};
+use crate::desired::{Cluster, Node, Pool, Setting, Settings, Setup, Taint, ZONE_LABEL};
+use crate::names::{HostKey, Identity, KubeName, NodeName, ProviderName, Zone};
+use crate::need::Need;
+use crate::provision::{Instance, Site};
+use crate::reach::{Credentials, Destination, Place, Reach};
 use crate::spec::tree::{Item, Value};
 use crate::spec::{self, Entry, Scalar};
 
+/// What every node is resolved against.
+pub struct Context<'a> {
+    pub cluster: Option<&'a Cluster>,
+    pub fleet: Fleet<'a>,
+    pub distribution: &'a dyn Distribution,
+}
+
 pub fn node(
     declared: &Declared,
-    cluster: Option<&Cluster>,
+    context: &Context<'_>,
     first_server: Option<&Settings>,
-    distribution: &dyn Distribution,
     reader: &mut Reader<'_>,
 ) -> Option<Node> {
     let item = &declared.item;
@@ -27,54 +36,87 @@ pub fn node(
     let name: Option<NodeName> = reader.parse(item, "node name", &declared.name, str::parse);
     let kube_name: Option<KubeName> = reader.optional(item, "node_name", spec.node_name, str::parse);
     let role = reader.optional(item, "role", spec.role, str::parse);
-    let is_native = spec.provider.is_none()
-        || reader
-            .optional(item, "provider", spec.provider, |text| {
-                text.eq_ignore_ascii_case("native").then_some(()).ok_or("this release supports only \"native\"")
-            })
-            .is_some();
-    if is_native {
+    reader.optional(item, "provider", spec.provider, |text| text.to_lowercase().parse::<ProviderName>());
+    let provider = machine::provider_of(item);
+    if provider.is_none() && declared.count.is_none() {
         reader.require(item, &owner, "host", "192.0.2.11");
     }
-    let destination = destination(item, spec.host, spec.ssh.unwrap_or_default(), cluster, reader);
+    let destination = destination(item, spec.host, spec.ssh.unwrap_or_default(), context.cluster, reader);
     let credentials = credentials(item.get("ssh"), reader);
     let zone = reader.optional(item, "zone", spec.zone, labels::value).filter(|zone| !zone.is_empty());
     let labels = labels(item.near("labels"), spec.labels.unwrap_or_default(), zone.as_deref(), reader);
     let taints = taints(item, spec.taints, reader);
+    let (needs, tailnet_key) = super::host::needs(item, spec.system, reader);
+    context.fleet.check_tables(declared, reader);
+    let provision =
+        provider.as_ref().map(|it| context.fleet.provision(it, item, needs.contains(&Need::Tailnet), reader));
     let settings_item = item.near("k3s");
     let settings = settings(settings_item, spec.k3s.unwrap_or_default(), reader);
+    let mut report =
+        |error: SettingError| reader.problems.error(settings_item.near(&error.key).at, error.message, error.hint);
+    let is_sound = context.distribution.check(role, &settings).into_iter().map(&mut report).count() == 0;
 
-    let mut errors = distribution.check(role, &settings);
-    let identity =
-        name.zip(role).map(|(name, role)| Identity { kube_name: kube_name.unwrap_or((&name).into()), name, role });
-    let mut setup = Setup::default();
-    if let (Some(cluster), Some(identity), true) = (cluster, &identity, errors.is_empty()) {
-        match distribution.set_up(cluster, identity, &settings, first_server.unwrap_or(&settings)) {
-            Ok(made) => setup = made,
-            Err(error) => errors.push(error),
+    let (name, role) = name.zip(role)?;
+    let place = match provider {
+        Some(provider) => {
+            let name = context.cluster.map_or(name.to_string(), |cluster| cluster.machine_name(&name));
+            Place::Provided(Instance { site: Site { provider, host: destination }, name })
         }
-    }
-    for error in errors {
-        reader.problems.error(settings_item.near(&error.key).at, error.message, error.hint);
-    }
-    let destination = destination?;
-    Some(Node {
-        identity: identity?,
-        host: destination.key(),
-        reach: Reach { destination, credentials },
+        None if declared.count.is_some() => {
+            reader.problems.error(
+                item.near("count").at,
+                "`count` needs a provider that makes machines",
+                "set `provider`, or list `hosts`",
+            );
+            return None;
+        }
+        None => Place::Native(destination?),
+    };
+    let mut node = Node {
+        identity: Identity { kube_name: kube_name.unwrap_or((&name).into()), name, role },
+        host: place.key(),
+        reach: Reach { place, credentials },
         zone: zone.map(Zone::new),
         protect: spec.protect.unwrap_or(false),
         skip: spec.skip.unwrap_or(false),
         labels,
         taints,
+        provision,
+        needs,
+        tailnet_key,
         settings,
-        setup,
-    })
+        setup: Setup::default(),
+    };
+    if let Some(cluster) = context.cluster.filter(|_| is_sound) {
+        node.setup = context
+            .distribution
+            .set_up(cluster, &node, first_server.unwrap_or(&node.settings))
+            .map_err(report)
+            .unwrap_or_default();
+    }
+    Some(node)
+}
+
+/// `template` is what each member is like, but for its name and zone.
+pub fn pool(template: Node, declared: &Declared, reader: &mut Reader<'_>) -> Pool {
+    let (item, count) = (&declared.item, declared.count.unwrap_or(0));
+    let zones: Vec<String> = reader.each(item, "zones", item.read::<spec::Pool>().zones, labels::value);
+    reader.parse::<NodeName, _>(item, "node name", &format!("{}-{}", declared.name, count.max(10_000)), str::parse);
+    if let Some(name) = item.get("node_name") {
+        reader.problems.error(name.at, "the members of this pool cannot share a `node_name`", "remove it");
+    }
+    Pool {
+        name: template.identity.name.to_string(),
+        count,
+        zones: zones.into_iter().map(Zone::new).collect(),
+        template,
+    }
 }
 
 /// Where the node is looked for, if that much of it is valid.
 pub fn host_key(item: &Item) -> Option<HostKey> {
-    let mut destination: Destination = item.get("host")?.text()?.trim().parse().ok()?;
+    let mut destination: Destination =
+        item.get("host").filter(|_| machine::provider_of(item).is_none())?.text()?.trim().parse().ok()?;
     if let Some(Value::Integer(port)) = item.get("ssh").and_then(|ssh| ssh.get("port")).map(|port| &port.value) {
         destination.port = destination.port.or(u16::try_from(*port).ok());
     }
@@ -94,7 +136,7 @@ fn destination(
     });
     let written: Destination = reader.optional(item, "host", host, str::parse)?;
     if let (Some(cluster), Ok(address)) = (cluster, written.host.as_str().parse::<IpAddr>()) {
-        for (key, network) in [("pod_cidr", cluster.network.pod_cidr), ("service_cidr", cluster.network.service_cidr)] {
+        for (key, network) in cluster.network.internal() {
             if network.contains(&address) {
                 let message = format!("host {address} overlaps `{key}` {network}");
                 reader.problems.error(item.near("host").at, message, format!("choose another `{key}` under [network]"));
@@ -125,11 +167,7 @@ fn labels(
 ) -> BTreeMap<String, String> {
     let mut labels = BTreeMap::new();
     for (key, value) in written {
-        let text = match value {
-            Scalar::Text(text) => text,
-            Scalar::Integer(number) => number.to_string(),
-            Scalar::Boolean(flag) => flag.to_string(),
-        };
+        let text = value.into_text();
         let at = item.near(&key);
         let value = reader.parse(at, "label value", &text, labels::value);
         labels.extend(reader.parse(at, "label", &key, labels::key).zip(value));

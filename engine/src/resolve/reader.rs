@@ -43,6 +43,22 @@ impl Reader<'_> {
         self.parse(table.near(key), &format!("`{key}`"), &text?, parser)
     }
 
+    /// One of a few words, in any letter case.
+    pub fn choice<const N: usize>(
+        &mut self,
+        table: &Item,
+        key: &str,
+        text: Option<String>,
+        words: [&'static str; N],
+    ) -> Option<&'static str> {
+        self.optional(table, key, text, |text| {
+            words
+                .into_iter()
+                .find(|word| word.eq_ignore_ascii_case(text))
+                .ok_or_else(|| format!("write one of {words:?}"))
+        })
+    }
+
     /// Parses each element of the list at `key`.
     pub fn each<T, E: Display, C: FromIterator<T>>(
         &mut self,

@@ -1,6 +1,7 @@
 //! Lists the nodes that `[nodes]` and `[pools]` declare, each with its defaults merged in.
 
 use super::reader::Reader;
+use crate::desired::POOL_LABEL;
 use crate::names::Role;
 use crate::reach::Destination;
 use crate::spec::tree::{Item, Value};
@@ -12,6 +13,10 @@ pub struct Declared {
     pub name: String,
     pub role: Option<Role>,
     pub item: Item,
+    /// The keys that it or its pool sets, as opposed to the defaults.
+    pub own_keys: Vec<String>,
+    /// Present if it stands for all the members of a pool with a `count`.
+    pub count: Option<usize>,
 }
 
 pub struct Roster {
@@ -39,7 +44,10 @@ impl Roster {
 
         let entries = |key| root.get(key).into_iter().flat_map(Item::entries).filter(|(_, item)| is_table(item));
         let mut own: Vec<_> = entries("nodes").map(|(name, item)| (name.clone(), item.clone())).collect();
-        let size = |pool: &Item| pool.get("hosts").map_or(0, |hosts| hosts.elements().len() + hosts.entries().count());
+        let size = |pool: &Item| {
+            pool.get("hosts").map_or(0, |hosts| hosts.elements().len() + hosts.entries().count())
+                + pool.get("count").and_then(count_in).unwrap_or(0).min(MOST_NODES + 1)
+        };
         if own.len() + entries("pools").map(|(_, pool)| size(pool)).sum::<usize>() > MOST_NODES {
             reader.problems.error(root.at, format!("the file has more than {MOST_NODES} nodes"), "split the cluster");
             own.truncate(1);
@@ -62,9 +70,20 @@ impl Roster {
             let role = role.and_then(|text| text.trim().parse().ok());
             let mut item = role.map_or(&self.common, |role| self.defaults(role)).clone();
             item.overlay(own.clone());
-            Declared { name: name.clone(), role, item }
+            let count = own.get("count").and_then(count_in);
+            Declared {
+                name: name.clone(),
+                role,
+                item,
+                own_keys: own.entries().map(|(key, _)| key.clone()).collect(),
+                count,
+            }
         })
     }
+}
+
+fn count_in(item: &Item) -> Option<usize> {
+    if let Value::Integer(count) = item.value { count.try_into().ok() } else { None }
 }
 
 fn is_table(item: &Item) -> bool {
@@ -72,12 +91,40 @@ fn is_table(item: &Item) -> bool {
 }
 
 fn members(pool_name: &str, pool: &Item, reader: &mut Reader<'_>) -> Vec<(String, Item)> {
+    let label = Item {
+        at: pool.at,
+        value: Value::Table(
+            [(POOL_LABEL.to_owned(), Item { at: pool.at, value: Value::Text(pool_name.trim().into()) })].into(),
+        ),
+    };
+    let mut shared = Item { at: pool.at, value: Value::Table([("labels".to_owned(), label)].into()) };
+    shared.overlay(pool.without(&["hosts"]));
+    match (pool.get("count"), pool.get("hosts"), pool.get("zones")) {
+        (Some(count), None, _) if count_in(count).is_some() => return vec![(pool_name.to_owned(), shared)],
+        (Some(count), hosts, _) => {
+            let (message, hint) = if hosts.is_some() {
+                ("a pool has `count` or `hosts`, not both", "remove one")
+            } else {
+                ("`count` is not a number from 0 up", "write one")
+            };
+            reader.problems.error(count.at, message, hint);
+            return Vec::new();
+        }
+        (None, _, Some(zones)) => {
+            reader.problems.error(zones.at, "`zones` needs `count`", "give each host a `zone` instead")
+        }
+        (None, _, None) => {}
+    }
     if let Some(host) = pool.get("host") {
         reader.problems.error(host.at, "a pool has `hosts`, not `host`", "write `hosts = [\"192.0.2.21\"]`");
         return Vec::new();
     }
     let Some(hosts) = pool.get("hosts") else {
-        reader.problems.error(pool.at, format!("pool {pool_name} has no `hosts`"), "add `hosts = [\"192.0.2.21\"]`");
+        reader.problems.error(
+            pool.at,
+            format!("pool {pool_name} has no `hosts`"),
+            "add `hosts = [\"192.0.2.21\"]`, or a `provider` and a `count`",
+        );
         return Vec::new();
     };
     let listed = hosts.elements().iter().filter_map(|host| {
@@ -86,7 +133,7 @@ fn members(pool_name: &str, pool: &Item, reader: &mut Reader<'_>) -> Vec<(String
         Some((name_by_host(pool_name, &destination), own))
     });
     let named = hosts.entries().filter(|(_, own)| is_table(own)).map(|(name, own)| (name.clone(), own.clone()));
-    let shared = pool.without(&["hosts"]);
+
     listed
         .chain(named)
         .map(|(name, own)| {

@@ -14,10 +14,18 @@ use serde::Deserialize;
 
 pub(crate) use load::load;
 pub use load::{LARGEST_FILE, Source};
+pub(crate) use shape::{any_table, nearest_node_key, provider_tables, visit as check_shape};
 
-/// The cluster file's JSON Schema.
-pub fn schema() -> serde_json::Value {
-    SchemaSettings::draft07().into_generator().into_root_schema_for::<File>().to_value()
+/// The cluster file's JSON Schema. `providers` are the built-in ones, each with the schema of its table.
+pub fn schema(providers: &[(&str, serde_json::Value)]) -> serde_json::Value {
+    let mut schema = SchemaSettings::draft07().into_generator().into_root_schema_for::<File>().to_value();
+    for name in ["Node", "Pool", "Defaults"] {
+        let table = &mut schema["definitions"][name];
+        table["additionalProperties"] =
+            serde_json::json!({ "type": "object", "description": "A plugin's settings, under its name." });
+        providers.iter().for_each(|(name, settings)| table["properties"][name] = settings.clone());
+    }
+    schema
 }
 
 /// A Kubernetes cluster, for clusterplan.
@@ -30,6 +38,8 @@ pub struct File {
     pub network: Option<Network>,
     pub rollout: Option<Rollout>,
     pub artifacts: Option<Artifacts>,
+    /// Container registries by name, such as "docker.io".
+    pub registries: Option<BTreeMap<String, Registry>>,
     pub defaults: Option<Defaults>,
     /// Nodes by name.
     pub nodes: Option<BTreeMap<String, Node>>,
@@ -56,12 +66,14 @@ pub struct Cluster {
 #[schemars(deny_unknown_fields)]
 pub struct Network {
     /// The pods' network; "10.42.0.0/16" by default. It cannot change.
-    pub pod_cidr: Option<String>,
+    pub pod_cidr: Option<Networks>,
     /// The services' network; "10.43.0.0/16" by default. It cannot change.
-    pub service_cidr: Option<String>,
-    /// "flannel" by default, or "none" to bring your own. It cannot change.
-    #[schemars(extend("examples" = ["flannel", "none"]))]
+    pub service_cidr: Option<Networks>,
+    /// "flannel" by default, "cilium", or "none" to bring your own. It cannot change.
+    #[schemars(extend("examples" = ["flannel", "cilium", "none"]))]
     pub cni: Option<String>,
+    /// The version of Cilium's chart.
+    pub cilium_version: Option<String>,
     /// Networks that hold the nodes. Firewalls admit these instead of each node's address.
     pub node_cidrs: Option<Vec<String>>,
     /// Networks, besides the nodes, that the servers' firewalls let reach the API.
@@ -114,6 +126,10 @@ pub struct Pool {
     pub shared: Node,
     /// A list of hosts, each named POOL-HOST, or a table of nodes by name.
     pub hosts: Option<Hosts>,
+    /// How many machines the provider makes, each named POOL-NUMBER.
+    pub count: Option<i64>,
+    /// The zones over which those machines are spread.
+    pub zones: Option<Vec<String>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -131,8 +147,8 @@ pub struct Node {
     pub role: Option<String>,
     /// An address, DNS name or ssh_config alias; also USER@HOST:PORT.
     pub host: Option<String>,
-    /// What makes the machine exist. "native", the default, is a machine that is already there.
-    #[schemars(extend("examples" = ["native"]))]
+    /// What makes the machine exist. "native", the default, is one that is already there; or "lima", or a plugin.
+    #[schemars(extend("examples" = ["native", "lima"]))]
     pub provider: Option<String>,
     /// The name in Kubernetes, if it is not the node's key.
     pub node_name: Option<String>,
@@ -148,6 +164,68 @@ pub struct Node {
     pub ssh: Option<Ssh>,
     /// Any K3s setting that clusterplan does not own.
     pub k3s: Option<BTreeMap<String, Setting>>,
+    #[serde(flatten)]
+    pub system: Host,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+pub struct Host {
+    /// Packages to install, by the names that the host's package manager knows.
+    pub packages: Option<Vec<String>>,
+    /// Install and start iSCSI and NFS, as Longhorn needs them.
+    pub longhorn: Option<bool>,
+    /// Never suspend, even with the lid closed.
+    pub keep_awake: Option<bool>,
+    /// Where SELinux is on: "policy", the default, installs K3s's policy; "permissive" stops enforcing.
+    pub selinux: Option<String>,
+    /// Loaded now and at each boot.
+    pub kernel_modules: Option<Vec<String>>,
+    /// Set now and at each boot. Write each name in quotes.
+    pub sysctls: Option<BTreeMap<String, Scalar>>,
+    /// "containerd" by default, or "docker". It cannot change while the node is in the cluster.
+    pub runtime: Option<String>,
+    /// Put the node's address and its pods' traffic on a tailnet.
+    pub tailscale: Option<Tailscale>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Tailscale {
+    /// Used only if the host is not on the tailnet yet.
+    pub auth_key: Option<Secret>,
+    /// Advertise the node's pod network, and accept the routes of others.
+    pub advertise_routes: Option<bool>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Registry {
+    /// URLs to pull from instead.
+    pub mirrors: Option<Vec<String>>,
+    pub username: Option<String>,
+    pub password: Option<Secret>,
+    /// The path, on the nodes, of the certificate authority to trust.
+    pub ca_file: Option<String>,
+    /// Do not check the registry's certificate.
+    pub insecure: Option<bool>,
+}
+
+/// One network or, for dual stack, one of each family.
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Networks {
+    One(String),
+    Many(Vec<String>),
+}
+
+impl Scalar {
+    pub fn into_text(self) -> String {
+        match self {
+            Scalar::Text(text) => text,
+            Scalar::Integer(number) => number.to_string(),
+            Scalar::Boolean(flag) => flag.to_string(),
+        }
+    }
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -16,14 +16,36 @@ static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
 });
 
 /// Keys of features that this release lacks. They deserve better than a guess at a typo.
-const UNSUPPORTED: [&str; 5] = ["lima", "count", "zones", "stacks", "charts"];
+const UNSUPPORTED: [&str; 2] = ["stacks", "charts"];
 
 /// Reports what does not fit the schema, and marks it as rejected.
 pub fn check(file: &mut Item, problems: &mut Problems) {
     visit(file, &SCHEMA, "", problems);
 }
 
-fn visit(item: &mut Item, schema: &Schema, path: &str, problems: &mut Problems) {
+fn node_keys() -> impl Iterator<Item = &'static str> {
+    SCHEMA["properties"]["nodes"]["additionalProperties"]["properties"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(key, _)| key.as_str())
+}
+
+pub fn nearest_node_key(typed: &str) -> Option<&'static str> {
+    words::nearest(typed, node_keys())
+}
+
+/// The tables of a node that only a provider could know.
+pub fn provider_tables(node: &Item) -> impl Iterator<Item = (&String, &Item)> {
+    node.entries().filter(|(key, item)| matches!(item.value, Value::Table(_)) && node_keys().all(|known| known != *key))
+}
+
+/// For the settings of a plugin that cannot be asked.
+pub fn any_table() -> Schema {
+    serde_json::json!({ "type": "object", "additionalProperties": {} })
+}
+
+pub fn visit(item: &mut Item, schema: &Schema, path: &str, problems: &mut Problems) {
     let (json_type, found) = match item.value {
         Value::Text(_) => ("string", "a string"),
         Value::Integer(_) => ("integer", "a whole number"),
@@ -33,8 +55,14 @@ fn visit(item: &mut Item, schema: &Schema, path: &str, problems: &mut Problems) 
         Value::Other(name) => ("", name),
         Value::Rejected => return,
     };
-    let choices = choices(schema);
-    let Some((_, schema)) = choices.iter().find(|(name, _)| *name == json_type) else {
+    let mut choices = choices(schema);
+    if choices.is_empty() {
+        // A schema that names no type takes any that we can pass on.
+        choices = ["string", "integer", "boolean", "array", "object"].map(|name| (name, schema)).into();
+    }
+    let Some((_, schema)) =
+        choices.iter().find(|(name, _)| *name == json_type || (*name, json_type) == ("number", "integer"))
+    else {
         let wanted: Vec<&str> = choices.iter().map(|(name, schema)| describe(name, schema)).collect();
         let subject = if path.is_empty() { "the file".to_owned() } else { format!("`{path}`") };
         problems.error(
@@ -54,9 +82,13 @@ fn visit(item: &mut Item, schema: &Schema, path: &str, problems: &mut Problems) 
             let mut meant = Vec::new();
             for (key, entry) in table.iter_mut() {
                 let inner = if path.is_empty() { key.clone() } else { format!("{path}.{key}") };
-                let open = Some(&schema["additionalProperties"]).filter(|schema| schema.is_object());
+                let rest = &schema["additionalProperties"];
+                let open = Some(rest).filter(|_| rest.is_object() || *rest == true || schema["properties"].is_null());
                 match schema["properties"].get(key).or(open) {
                     Some(schema) => visit(entry, schema, &inner, problems),
+                    // Which providers are in use is known only once all files are merged.
+                    None if schema["properties"].get("provider").is_some()
+                        && matches!(entry.value, Value::Table(_)) => {}
                     None => {
                         entry.value = Value::Rejected;
                         let nearest = report_unknown(entry, key, &inner, schema, problems);
@@ -106,7 +138,7 @@ fn choices(schema: &Schema) -> Vec<(&str, &Schema)> {
 fn describe(json_type: &str, schema: &Schema) -> &'static str {
     match json_type {
         "string" => "a string in quotes",
-        "integer" => "a whole number",
+        "integer" | "number" => "a whole number",
         "boolean" => "true or false, without quotes",
         "array" => "a list in [brackets]",
         _ if schema["properties"].get("env").is_some() => {

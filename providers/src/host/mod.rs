@@ -1,5 +1,6 @@
 //! A Linux host, apart from what runs on it: its identity, marker, packages and firewall.
 
+pub mod facts;
 pub mod firewall;
 pub mod marker;
 mod report;
@@ -11,3 +12,5 @@ pub use self::script::Script;
 /// Prints what [`Report`] reads about any host.
 pub const FACTS: &str = include_str!("scripts/facts.sh");
 pub const INSTALL_PACKAGES: &str = include_str!("scripts/install-packages.sh");
+pub const NEEDS: &str = include_str!("scripts/needs.sh");
+pub const CONFIGURE: &str = include_str!("scripts/configure.sh");

@@ -5,21 +5,26 @@ use std::time::Duration;
 
 use clusterplan_engine::world::Failure;
 
-use crate::ssh::{Input, Link};
+use crate::ssh::{Input, Link, Output};
 
 const COMMON: &str = include_str!("scripts/common.sh");
 /// Starts the line on which a script says, in words of our own, why it failed.
-const CAUSE: &str = "clusterplan: ";
+const CAUSE: &str = "\nclusterplan: ";
 
 pub struct Script {
     variables: String,
     code: String,
-    time_limit: Duration,
+    pub time_limit: Duration,
 }
 
 impl Script {
     pub fn new(time_limit: Duration) -> Self {
-        Script { variables: String::new(), code: COMMON.to_owned(), time_limit }
+        Self::with_prelude(COMMON, time_limit)
+    }
+
+    /// For a script that does not run as root on a node.
+    pub fn with_prelude(prelude: &'static str, time_limit: Duration) -> Self {
+        Script { variables: String::new(), code: prelude.to_owned(), time_limit }
     }
 
     pub fn set(mut self, name: &'static str, value: impl AsRef<str>) -> Self {
@@ -45,23 +50,23 @@ impl Script {
 
     /// Returns what the script printed.
     pub async fn run_with(self, link: &Link, upload: Option<&Path>) -> Result<String, Failure> {
-        let output = link.run_as_root(Input { script: &self.text(), upload, time_limit: self.time_limit }).await?;
-        if output.status == 0 {
-            return Ok(output.stdout);
-        }
-        let mut log: Vec<&str> = output.stderr.lines().collect();
-        let cause = match log.last().and_then(|line| line.strip_prefix(CAUSE)) {
-            Some(cause) => log.pop().and(Some(cause.to_owned())),
-            None if output.stderr.contains("No space left on device") => {
-                Some("the host's disk is full; free some space, and apply again".into())
+        Self::conclude(link.run_as_root(Input { script: &self.text(), upload, time_limit: self.time_limit }).await?)
+    }
+
+    pub fn conclude(mut output: Output) -> Result<String, Failure> {
+        let cause = match output.stderr.trim_end().rsplit_once(CAUSE).filter(|(_, cause)| !cause.contains('\n')) {
+            _ if output.status == 0 => return Ok(output.stdout),
+            Some((log, cause)) => {
+                let (length, cause) = (log.len(), cause.to_owned());
+                output.stderr.truncate(length);
+                cause
             }
-            None => None,
+            None if output.stderr.contains("No space left on device") => {
+                "the host's disk is full; free some space, and apply again".into()
+            }
+            None => format!("a command on the host failed with status {}", output.status),
         };
-        let tail = &log[log.len().saturating_sub(30)..];
-        Err(Failure {
-            cause: cause.unwrap_or(format!("a command on the host failed with status {}", output.status)),
-            remote_log: (!tail.is_empty()).then(|| tail.join("\n")),
-        })
+        Err(Failure { cause, remote_log: output.log() })
     }
 }
 

@@ -6,8 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use clusterplan_engine::desired::{Cluster, Cni, Setting, Settings};
-use clusterplan_engine::names::{Identity, Role};
+use clusterplan_engine::desired::{Cluster, Cni, Node, Setting};
+use clusterplan_engine::names::Role;
+use clusterplan_engine::need::{Need, Software};
 use clusterplan_engine::resolve::SettingError;
 
 use super::keys::{self, Type};
@@ -16,17 +17,13 @@ use crate::local::Secrets;
 
 pub const HEADER: &str = "# Written by clusterplan. The next apply undoes edits.";
 
-pub fn render(
-    cluster: &Cluster,
-    node: &Identity,
-    settings: &Settings,
-    secrets: &Secrets,
-) -> Result<String, SettingError> {
+pub fn render(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Result<String, SettingError> {
     let owned = owned_settings(cluster, node);
-    let mut all: BTreeMap<&str, &Setting> = settings.iter().map(|(key, setting)| (key.as_str(), setting)).collect();
+    let mut all: BTreeMap<&str, &Setting> =
+        node.settings.iter().map(|(key, setting)| (key.as_str(), setting)).collect();
     for (key, setting) in &owned {
         if all.insert(key, setting).is_some_and(|given| given != setting) {
-            let message = format!("`k3s.{key}` contradicts `cni = \"none\"`");
+            let message = format!("`k3s.{key}` contradicts the cluster's `cni`, or the node's provider or `tailscale`");
             return Err(SettingError { key: key.to_string(), message, hint: "remove it".into() });
         }
     }
@@ -62,20 +59,23 @@ fn entry(key: &str, values: &[String]) -> String {
     }
 }
 
-fn owned_settings(cluster: &Cluster, node: &Identity) -> Vec<(&'static str, Setting)> {
+fn owned_settings(cluster: &Cluster, node: &Node) -> Vec<(&'static str, Setting)> {
     let text = |value: &dyn ToString| Setting::Text(value.to_string());
-    let mut owned = vec![("node-name", text(&node.kube_name)), ("token-file", text(&layout::TOKEN))];
-    if node.role == Role::Server {
+    let mut owned = vec![("node-name", text(&node.identity.kube_name)), ("token-file", text(&layout::TOKEN))];
+    owned.extend(node.interface().map(|interface| ("flannel-iface", text(&interface))));
+    owned.extend(node.needs.contains(&Need::Software(Software::Docker)).then_some(("docker", Setting::Boolean(true))));
+    let networks = |networks: &[ipnet::IpNet]| Setting::List(networks.iter().map(|network| text(network)).collect());
+    if node.identity.role == Role::Server {
         let mut names: BTreeSet<&str> = cluster.tls_sans.iter().map(String::as_str).collect();
         names.extend(cluster.endpoint.as_ref().map(|endpoint| endpoint.host.as_str()));
         owned.extend([
             ("agent-token-file", text(&layout::AGENT_TOKEN)),
-            ("cluster-cidr", text(&cluster.network.pod_cidr)),
-            ("service-cidr", text(&cluster.network.service_cidr)),
+            ("cluster-cidr", networks(&cluster.network.pod_cidrs)),
+            ("service-cidr", networks(&cluster.network.service_cidrs)),
             ("disable", Setting::List(cluster.disable.iter().map(|name| text(name)).collect())),
             ("tls-san", Setting::List(names.iter().map(|name| text(name)).collect())),
         ]);
-        if cluster.network.cni == Cni::None {
+        if cluster.network.cni != Cni::Flannel {
             owned.extend([("flannel-backend", text(&"none")), ("disable-network-policy", Setting::Boolean(true))]);
         }
     }

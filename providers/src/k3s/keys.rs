@@ -50,6 +50,7 @@ fn owned(name: &str) -> Option<&'static str> {
             "remove it: clusterplan makes the tokens, and keeps them on the hosts"
         }
         "node-name" | "with-node-id" => "set the node's `node_name`",
+        "docker" => "set the node's `runtime`",
         "node-label" => "set the node's `labels`",
         "node-taint" => "set the node's `taints`",
         "tls-san" => "set `tls_sans` under [cluster]",
@@ -75,9 +76,12 @@ fn owned(name: &str) -> Option<&'static str> {
     })
 }
 
-/// How a server's setting is tied down, and the value that is the same as leaving it out.
-pub fn binding(name: &str) -> Option<(Binding, &'static str)> {
+/// How a setting is tied down, and the value that is the same as leaving it out.
+pub fn binding(role: Role, name: &str) -> Option<(Binding, &'static str)> {
     Some(match name {
+        // The other runtime's containers would go on running.
+        "docker" => (Binding::FixedForNode, "false"),
+        _ if role == Role::Agent => return None,
         "cluster-cidr" | "service-cidr" | "cluster-dns" => (Binding::FixedForCluster, ""),
         "cluster-domain" => (Binding::FixedForCluster, "cluster.local"),
         "flannel-backend" => (Binding::FixedForCluster, "vxlan"),

@@ -9,7 +9,7 @@ use clusterplan_engine::names::Role;
 use clusterplan_engine::secret::{FingerprintKey, looks_sensitive, may_embed_credentials};
 
 use super::keys::{self, Type};
-use super::{config, layout};
+use super::{config, extras, layout};
 
 pub struct Masker {
     key: FingerprintKey,
@@ -22,15 +22,17 @@ impl Masker {
         let mut masker = Masker { key, common: BTreeMap::new() };
         for role in [Role::Server, Role::Agent] {
             let unit = layout::unit(role);
-            let documents = masker.documents(role, None, Some(&unit), |_| true);
+            let documents =
+                masker.documents(role, |path| (path == layout::unit_path(role)).then(|| unit.clone()), |_| true);
             masker.common.insert(role, documents);
         }
         masker
     }
 
-    pub fn desired(&self, role: Role, config: &str) -> Configuration {
+    pub fn desired(&self, role: Role, config: &str, extras: &[(&str, Option<String>)]) -> Configuration {
         let mut documents = self.common.get(&role).cloned().unwrap_or_default();
         documents.insert(layout::CONFIG.into(), self.config(config));
+        documents.extend(extras.iter().filter_map(|(path, text)| Some(((*path).into(), self.json(text.as_ref()?)))));
         configuration(role, documents)
     }
 
@@ -38,13 +40,18 @@ impl Masker {
     pub fn documents(
         &self,
         role: Role,
-        config: Option<&str>,
-        unit: Option<&str>,
+        read: impl Fn(&str) -> Option<String>,
         is_intact: impl Fn(&str) -> bool,
     ) -> Documents {
+        let unit = layout::unit_path(role);
         let mut documents = Documents::new();
-        documents.extend(config.map(|text| (layout::CONFIG.into(), self.config(text))));
-        documents.extend(unit.map(|text| (layout::unit_path(role).into(), self.unit(role, text))));
+        documents.extend(read(layout::CONFIG).map(|text| (layout::CONFIG.into(), self.config(&text))));
+        documents.extend(read(&unit).map(|text| (unit.into(), self.unit(role, &text))));
+        documents.extend(
+            [extras::REGISTRIES, extras::CILIUM]
+                .into_iter()
+                .filter_map(|path| Some((path.into(), self.json(&read(path)?)))),
+        );
         for &path in layout::private_files(role) {
             let line = if is_intact(path) { Line::plain(HIDDEN) } else { self.hide("", "not the original") };
             documents.insert(path.into(), Arc::new([line]));
@@ -66,6 +73,24 @@ impl Masker {
                 self.hide(&format!("{key}="), line)
             }
             _ => self.hide("", line),
+        };
+        text.split_terminator('\n').map(mask).collect()
+    }
+
+    fn json(&self, text: &str) -> Arc<[Line]> {
+        const HARMLESS: [&str; 6] = ["ca_file", "insecure_skip_verify", "username", "chart", "version", "repo"];
+        let mask = |line: &str| {
+            let content = line.trim().trim_end_matches(',');
+            let (key, value) = content.strip_prefix('"').and_then(|it| it.split_once("\": ")).unwrap_or(("", content));
+            let is_name = key.chars().all(|c| c.is_ascii_alphanumeric() || "*-_.:".contains(c));
+            let is_shown = ["{", "}", "{}", "[", "]"].contains(&value)
+                || HARMLESS.contains(&key)
+                || (key.is_empty() && value.starts_with("\"http"));
+            match (is_name, is_shown && !may_embed_credentials(value) && !value.contains(' ')) {
+                (true, true) => Line::plain(line),
+                (true, false) if !key.is_empty() => self.hide(&line[..line.find("\": ").unwrap_or(0) + 3], line),
+                _ => self.hide("", line),
+            }
         };
         text.split_terminator('\n').map(mask).collect()
     }
@@ -136,13 +161,13 @@ fn shown_part<'a>(key: &str, value: &'a str) -> &'a str {
     }
 }
 
-/// Adds the settings that are tied down, which only servers have.
+/// Adds the settings that are tied down.
 pub fn configuration(role: Role, documents: Documents) -> Configuration {
-    let lines = documents.get(layout::CONFIG).filter(|_| role == Role::Server).map_or(&[][..], |lines| lines);
+    let lines = documents.get(layout::CONFIG).map_or(&[][..], |lines| lines);
     let mut bound = BTreeMap::new();
     for entry in lines.chunk_by(|_, next| split_item(&next.shown).is_some()) {
         let Some((key, (_, first))) = split_entry(&entry[0].shown) else { continue };
-        let Some((binding, default)) = keys::binding(key) else { continue };
+        let Some((binding, default)) = keys::binding(role, key) else { continue };
         let items = entry[1..].iter().filter_map(|line| Some(split_item(&line.shown)?.1));
         let values: Vec<&str> = std::iter::once(first)
             .chain(items)
@@ -155,7 +180,15 @@ pub fn configuration(role: Role, documents: Documents) -> Configuration {
             ("cluster-cidr", _) => "pod_cidr",
             ("service-cidr", _) => "service_cidr",
             ("flannel-backend", "none") => "cni",
+            ("docker", _) => "runtime",
             _ => key,
+        };
+        let value = if name == "cni" && documents.contains_key(extras::CILIUM) {
+            "cilium".into()
+        } else if key == "docker" && value == "true" {
+            "docker".into()
+        } else {
+            value
         };
         if value != default {
             bound.insert(name.to_owned(), BoundSetting { binding, value });

@@ -1,9 +1,11 @@
 //! The K3s distribution: its settings and files, and the operations that make a machine a node.
 
+mod access;
 mod artifacts;
 mod cluster;
 mod config;
 mod control_plane;
+mod extras;
 mod keys;
 mod layout;
 mod mask;
@@ -12,13 +14,14 @@ mod probe;
 
 use std::sync::Arc;
 
-use clusterplan_engine::desired::{Cluster, Cni, Setting, Settings, Setup};
+use clusterplan_engine::desired::{Cluster, Cni, Node, Setting, Settings, Setup};
 use clusterplan_engine::firewall::{Opening, Port, Rule};
-use clusterplan_engine::names::{Identity, Role};
+use clusterplan_engine::names::Role;
 use clusterplan_engine::resolve::{Distribution, SettingError};
 use clusterplan_engine::secret::FingerprintKey;
 
-pub use self::cluster::{Access, LiveCluster};
+pub use self::access::Access;
+pub use self::cluster::LiveCluster;
 use self::mask::Masker;
 use crate::local::Secrets;
 
@@ -40,40 +43,41 @@ impl Distribution for K3s {
         settings.iter().filter_map(|(key, setting)| keys::check(role, key, setting).err()).collect()
     }
 
-    fn set_up(
-        &self,
-        cluster: &Cluster,
-        node: &Identity,
-        settings: &Settings,
-        of_server: &Settings,
-    ) -> Result<Setup, SettingError> {
-        let config = config::render(cluster, node, settings, &self.secrets)?;
+    fn set_up(&self, cluster: &Cluster, node: &Node, of_server: &Settings) -> Result<Setup, SettingError> {
+        let role = node.identity.role;
+        let config = config::render(cluster, node, &self.secrets)?;
+        let extras = extras::render(cluster, role, &self.secrets).map_err(|cause| SettingError {
+            key: String::new(),
+            message: format!("a registry's password is not to be had: {cause}"),
+            hint: "provide it, or work offline with --simulate or --against".into(),
+        })?;
         Ok(Setup {
-            configuration: self.masker.desired(node.role, &config),
-            openings: openings(cluster, node.role, of_server),
+            configuration: self.masker.desired(role, &config, &extras),
+            openings: openings(cluster, role, of_server),
         })
     }
 }
 
-/// The first text given for `key`.
-fn text_of<'a>(settings: &'a Settings, key: &str) -> Option<&'a str> {
-    match settings.get(key)? {
-        Setting::Text(text) => Some(text),
-        Setting::List(entries) => {
-            entries.iter().find_map(|entry| if let Setting::Text(text) = entry { Some(text.as_str()) } else { None })
-        }
-        _ => None,
-    }
+fn texts_of<'a>(settings: &'a Settings, key: &str) -> Vec<&'a str> {
+    let entries = settings
+        .get(key)
+        .map_or(&[][..], |it| if let Setting::List(entries) = it { entries } else { std::slice::from_ref(it) });
+    entries
+        .iter()
+        .filter_map(|entry| if let Setting::Text(text) = entry { Some(text.as_str()) } else { None })
+        .collect()
 }
 
 fn openings(cluster: &Cluster, role: Role, of_server: &Settings) -> Vec<Opening> {
     let network = &cluster.network;
     let mut from_nodes = vec![Port::Tcp(10250)];
-    match (network.cni, text_of(of_server, "flannel-backend").unwrap_or("vxlan")) {
+    match (&network.cni, texts_of(of_server, "flannel-backend").pop().unwrap_or("vxlan")) {
         (Cni::Flannel, "vxlan") => from_nodes.push(Port::Udp(8472)),
         (Cni::Flannel, "wireguard-native") => {
-            from_nodes.push(Port::Udp(if network.pod_cidr.addr().is_ipv4() { 51820 } else { 51821 }))
+            from_nodes
+                .extend(network.pod_cidrs.iter().map(|it| Port::Udp(if it.addr().is_ipv4() { 51820 } else { 51821 })));
         }
+        (Cni::Cilium { .. }, _) => from_nodes.extend([Port::Udp(8472), Port::Tcp(4240)]),
         _ => {}
     }
     let shares_images = of_server.get("embedded-registry") == Some(&Setting::Boolean(true));
@@ -81,7 +85,7 @@ fn openings(cluster: &Cluster, role: Role, of_server: &Settings) -> Vec<Opening>
     from_nodes.extend((shares_images || role == Role::Server).then_some(Port::Tcp(API_PORT)));
 
     let mut openings: Vec<Opening> =
-        [network.pod_cidr, network.service_cidr].map(|source| Opening::Fixed(Rule { port: None, source })).into();
+        network.internal().map(|(_, source)| Opening::Fixed(Rule { port: None, source })).collect();
     let admit = |port, source: &ipnet::IpNet| Opening::Fixed(Rule { port: Some(port), source: *source });
     for port in from_nodes {
         match network.node_cidrs.as_slice() {

@@ -1,7 +1,6 @@
 //! Makes an observation out of a host's report.
 
-use std::net::IpAddr;
-
+use clusterplan_engine::desired::{Network, Node};
 use clusterplan_engine::names::{ClusterId, MachineId, Role};
 use clusterplan_engine::observed::{Installation, Machine, Occupant, Service};
 use clusterplan_engine::words::printable;
@@ -10,7 +9,7 @@ use super::artifacts::Architecture;
 use super::layout;
 use super::mask::{self, Masker};
 use crate::host::marker::{self, Marker, Membership};
-use crate::host::{Report, firewall};
+use crate::host::{Report, facts};
 use crate::kubernetes::kubeconfig;
 use crate::tunnel::ClientIdentity;
 
@@ -22,6 +21,9 @@ pub struct Findings {
     pub machine: Machine,
     pub architecture: Option<Architecture>,
     pub keys: Option<ServerKeys>,
+    /// Differs after each boot.
+    pub boot: Option<String>,
+    pub clock: Option<jiff::Timestamp>,
 }
 
 /// A server's credentials. They stay in memory, and have no `Debug`.
@@ -34,36 +36,17 @@ pub struct ServerKeys {
     pub agent_token: String,
 }
 
-pub fn read(text: &str, masker: &Masker) -> Result<Findings, String> {
+pub fn read(text: &str, masker: &Masker, node: Option<&Node>, network: &Network) -> Result<Findings, String> {
     let report = Report::parse(text);
-    let id = report
-        .one("end")
-        .and(report.one("machine"))
-        .filter(|id| id.len() == 32 && id.bytes().all(|b| b.is_ascii_hexdigit()));
-    let id = MachineId::new(id.ok_or("its report is incomplete; check that it has sha256sum, and try again")?);
-    let address: Option<IpAddr> = report.one("address").and_then(|line| line.split_once(' ')?.1.parse().ok());
+    let is_server = node.is_some_and(|node| node.identity.role == Role::Server);
+    let ports: &[u16] = if is_server { &[super::API_PORT, 6444, 10250, 2379, 2380] } else { &[6444, 10250] };
+    let mut machine = facts::read(&report, &facts::Demands { node, network, ports })?;
     let architecture = report.one("architecture").and_then(Architecture::of);
     let texts = |key| report.all(key).iter().map(|text| printable(text)).collect::<Vec<_>>();
-
-    let mut machine = Machine {
-        occupant: occupant(&report, &id, masker),
-        missing_packages: texts("package"),
-        staged: report
-            .all("staged")
-            .iter()
-            .chain(report.all("binary"))
-            .filter_map(|version| version.parse().ok())
-            .collect(),
-        firewall: firewall::read(&report),
-        obstacles: texts("obstacle"),
-        foreign_files: texts("foreign"),
-        ..Machine::empty(id, address)
-    };
-    if address.is_none() {
-        machine.obstacles.push(
-            "it has no default route, or no address of the pod network's kind (IPv4 or IPv6) on that interface".into(),
-        );
-    }
+    machine.occupant = occupant(&report, &machine.id, masker);
+    machine.staged =
+        report.all("staged").iter().chain(report.all("binary")).filter_map(|version| version.parse().ok()).collect();
+    machine.foreign_files = texts("foreign");
     if architecture.is_none() {
         machine.obstacles.push(format!("K3s has no build for {}", texts("architecture").concat()));
     }
@@ -71,7 +54,13 @@ pub fn read(text: &str, masker: &Masker) -> Result<Findings, String> {
         Occupant::Node(installation) if installation.has_etcd_data => server_keys(&report, &installation.cluster_id),
         _ => None,
     };
-    Ok(Findings { machine, architecture, keys })
+    Ok(Findings {
+        machine,
+        architecture,
+        keys,
+        boot: report.file("/proc/sys/kernel/random/boot_id"),
+        clock: facts::clock(&report),
+    })
 }
 
 fn occupant(report: &Report<'_>, id: &MachineId, masker: &Masker) -> Occupant {
@@ -105,12 +94,13 @@ fn installation(
     let unit = layout::unit_path(role);
     let copy = |path: &str| report.file(&layout::applied_copy(path));
     let is_intact = |path: &str| copy(path).is_none_or(|original| report.file(path) == Some(original));
-    let on_disk =
-        masker.documents(role, report.file(layout::CONFIG).as_deref(), report.file(&unit).as_deref(), is_intact);
+    // A registries.yaml that we did not write is the user's own.
+    let is_ours = |path: &str| path == layout::CONFIG || path == unit || copy(path).is_some();
+    let on_disk = masker.documents(role, |path| report.file(path).filter(|_| is_ours(path)), is_intact);
     // Until a node's first start has succeeded, what is on disk is all that it can have run with.
     let applied = match copy(layout::CONFIG) {
-        Some(config) => masker.documents(role, Some(&config), copy(&unit).as_deref(), |_| true),
-        None => on_disk.clone(),
+        Some(_) => masker.documents(role, copy, |_| true),
+        None => masker.documents(role, |path| report.file(path), is_intact),
     };
     let has_property = |property| report.all("service").contains(&property);
     Installation {

@@ -53,6 +53,12 @@ impl Kubernetes {
         Ok(node.map(|node| self.summarise(&node)))
     }
 
+    /// Joined by commas. Absent until the node has been given any.
+    pub async fn pod_networks(&self, name: &KubeName) -> Result<Option<String>, Failure> {
+        let node = self.api().get_opt(name.as_str()).await.map_err(failure("read the Node"))?;
+        Ok(node.and_then(|node| Some(node.spec?.pod_cidrs?.join(","))))
+    }
+
     /// By the node's own clock. A Node stays Ready across a restart, so only this shows that it is back.
     pub async fn last_heartbeat(&self, name: &KubeName) -> Result<Option<jiff::Timestamp>, Failure> {
         let leases: Api<Lease> = Api::namespaced(self.client.clone(), "kube-node-lease");

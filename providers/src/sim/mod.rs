@@ -1,30 +1,31 @@
 //! The simulator: a model of machines, etcd and Kubernetes that stands in for real ones.
 
+mod machines;
 mod model;
 mod operations;
 mod seed;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use async_trait::async_trait;
-use clusterplan_engine::desired::Desired;
+use clusterplan_engine::desired::Node;
 use clusterplan_engine::names::{HostKey, KubeName};
 use clusterplan_engine::observed::{ClusterView, Health, Machine, Revision, Seen, Workloads};
 use clusterplan_engine::operation::Operation;
-use clusterplan_engine::reach::Reach;
+use clusterplan_engine::provision::{Existing, Site};
+use clusterplan_engine::reach::{Credentials, Reach};
 use clusterplan_engine::world::{Failure, Step, World};
 
 pub use self::model::{Condition, Model, Overview};
 
 pub struct Simulator {
     model: Mutex<Model>,
-    desired: Arc<Desired>,
 }
 
 impl Simulator {
-    pub fn new(model: Model, desired: Arc<Desired>) -> Self {
-        Simulator { model: Mutex::new(model), desired }
+    pub fn new(model: Model) -> Self {
+        Simulator { model: Mutex::new(model) }
     }
 
     pub fn model(&self) -> std::sync::MutexGuard<'_, Model> {
@@ -34,8 +35,12 @@ impl Simulator {
 
 #[async_trait]
 impl World for Simulator {
-    async fn probe(&self, reach: &Reach) -> Seen<Machine> {
-        self.model().probe(&reach.destination.key())
+    async fn instances(&self, site: &Site, _: &Credentials) -> Result<Vec<Existing>, Failure> {
+        Ok(self.model().instances_at(site))
+    }
+
+    async fn probe(&self, reach: &Reach, _: Option<&Node>) -> Seen<Machine> {
+        self.model().probe(&reach.place.key())
     }
 
     async fn view(&self, servers: &[HostKey]) -> Seen<ClusterView> {
@@ -56,8 +61,8 @@ impl World for Simulator {
         false
     }
 
-    async fn run(&self, operation: &Operation, _: &Step<'_>) -> Result<(), Failure> {
-        self.model().run(operation, &self.desired)
+    async fn run(&self, operation: &Operation, step: &Step<'_>) -> Result<(), Failure> {
+        self.model().run(operation, step.desired)
     }
 
     async fn record_revision(&self, revision: &Revision) -> Result<(), Failure> {

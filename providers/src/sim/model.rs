@@ -6,6 +6,7 @@ use clusterplan_engine::names::{ClusterId, ClusterName, HostKey, KubeName, Machi
 use clusterplan_engine::observed::{
     ClusterView, Health, Installation, KubeNode, Machine, Member, MemberId, Occupant, Record, Revision, Seen, Service,
 };
+use clusterplan_engine::provision::{Existing, State};
 use clusterplan_engine::version::Version;
 use clusterplan_engine::world::Failure;
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 pub struct Model {
     pub(super) hosts: BTreeMap<HostKey, Host>,
     pub(super) clusters: BTreeMap<ClusterId, Cluster>,
+    pub(super) instances: BTreeMap<HostKey, Existing>,
     pub(super) failing: BTreeSet<OperationId>,
     /// The source of new ids.
     pub(super) counter: u64,
@@ -82,7 +84,7 @@ pub struct NodeOverview {
 }
 
 impl Host {
-    fn new(id: MachineId) -> Self {
+    pub fn new(id: MachineId) -> Self {
         Host { machine: Machine::empty(id, None), reachable: true, restarts: 0 }
     }
 
@@ -219,6 +221,13 @@ impl Model {
     }
 
     pub fn set(&mut self, host: &HostKey, condition: Condition) {
+        match (self.instances.get_mut(host), condition) {
+            (Some(_), Condition::Wiped) => return self.delete_instance(host),
+            (Some(existing), _) => {
+                existing.state = if condition == Condition::Stopped { State::Stopped } else { State::Running }
+            }
+            (None, _) => {}
+        }
         let fresh = MachineId::new(format!("simulated-{}", self.next_id()));
         let state = self.host_mut(host);
         state.reachable = condition != Condition::Unreachable;

@@ -17,10 +17,23 @@ fn require(condition: bool, otherwise: &str) -> Result<(), Failure> {
 impl Model {
     pub(super) fn run(&mut self, operation: &Operation, desired: &Desired) -> Result<(), Failure> {
         require(!self.failing.contains(&operation.id), "simulated failure; `sim set NODE healthy` clears it")?;
+        match (&operation.action, operation.node.as_ref().and_then(|node| desired.nodes.get(&node.name))) {
+            (Action::CreateMachine { settings }, Some(node)) => return self.provide(node, settings, true),
+            (Action::StartMachine { settings }, Some(node)) => return self.provide(node, settings, false),
+            (Action::DeleteMachine { instance }, _) => self.delete_instance(&instance.key()),
+            _ => {}
+        }
         let Some(target) = &operation.target else { return self.change_cluster(operation) };
+        require(
+            !target.machine.is_unmade() || self.instances.contains_key(&target.host),
+            "the machine has not been made",
+        )?;
         let host = self.host_mut(&target.host);
         require(host.reachable, "the host is unreachable")?;
-        require(host.machine.id == target.machine, "another machine answers at this address than was planned for")?;
+        require(
+            host.machine.id == target.machine || target.machine.is_unmade(),
+            "another machine answers at this address than was planned for",
+        )?;
         let result = self.change_cluster(operation).and_then(|()| self.change_host(operation, &target.host, desired));
         self.note_state(&target.host);
         result
@@ -70,19 +83,37 @@ impl Model {
         if machine.occupant == Occupant::Nobody
             && matches!(
                 operation.action,
-                Action::InstallDeps { .. } | Action::OpenFirewall { .. } | Action::StageBinary
+                Action::InstallDeps { .. }
+                    | Action::ConfigureHost { .. }
+                    | Action::OpenFirewall { .. }
+                    | Action::StageBinary
             )
         {
             machine.occupant = Occupant::Prepared(desired.cluster.name.clone());
         }
         match &operation.action {
-            Action::InstallDeps { packages } => machine.missing_packages.retain(|package| !packages.contains(package)),
-            Action::OpenFirewall { rules } => machine
+            Action::InstallDeps { packages, .. } => machine.meet(packages.iter().cloned()),
+            Action::ConfigureHost { meet, undo } => {
+                [&mut machine.met, &mut machine.ours]
+                    .into_iter()
+                    .for_each(|set| set.retain(|need| !undo.contains(need)));
+                machine.meet(meet.iter().cloned());
+            }
+            Action::UpdateMachine { settings } => {
+                host.restarts += 1;
+                self.provide(declared()?, settings, false)?;
+            }
+            Action::Reboot => {
+                host.restarts += 1;
+                host.machine.meet(declared()?.needs.iter().filter(|need| need.is_installed()).cloned());
+                self.boot(key);
+            }
+            Action::OpenFirewall { rules, .. } => machine
                 .firewall
                 .iter_mut()
                 .flat_map(|it| [&mut it.open, &mut it.ours])
                 .for_each(|set| set.extend(rules)),
-            Action::CloseFirewall { rules } => {
+            Action::CloseFirewall { rules, .. } => {
                 machine
                     .firewall
                     .iter_mut()
@@ -91,11 +122,13 @@ impl Model {
             }
             Action::StageBinary => _ = machine.staged.insert(desired.cluster.version),
             Action::InitServer { record } => {
+                let record = &Record { machine: machine.id.clone(), ..*record.clone() };
                 let begun = host.installation().map(|installation| installation.cluster_id.clone());
                 let id = begun.unwrap_or_else(|| ClusterId::new(format!("simulated-{}", self.next_id())));
                 self.enter(declared()?, record, id, desired)?;
             }
             Action::JoinServer { record } | Action::JoinAgent { record } => {
+                let record = &Record { machine: machine.id.clone(), ..*record.clone() };
                 let id = self.admit(declared()?, record, desired)?;
                 self.enter(declared()?, record, id, desired)?;
             }
@@ -108,10 +141,11 @@ impl Model {
             Action::Uninstall => {
                 machine.occupant = Occupant::Nobody;
                 machine.staged.clear();
+                machine.met = &machine.met - &std::mem::take(&mut machine.ours);
                 machine.firewall.iter_mut().for_each(|it| it.open = &it.open - &std::mem::take(&mut it.ours));
                 host.restarts = 0;
             }
-            Action::Drain { .. } | Action::Uncordon | Action::DeleteRecord | Action::Barrier => {}
+            _ => {}
         }
         Ok(())
     }
@@ -193,7 +227,7 @@ impl Host {
     fn install(&mut self, node: &Node, cluster_id: ClusterId, desired: &Desired) -> Result<(), Failure> {
         let version = desired.cluster.version;
         require(self.machine.staged.contains(&version), "the release is not staged")?;
-        require(self.machine.missing_packages.is_empty(), "packages are missing")?;
+        require(self.machine.own_needs.is_subset(&self.machine.met), "packages are missing")?;
         self.machine.staged = [version].into();
         self.machine.occupant = Occupant::Node(Box::new(converged::installation(desired, node, cluster_id)));
         Ok(())

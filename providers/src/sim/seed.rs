@@ -11,7 +11,8 @@ use super::model::{Cluster, Model, Runner, Seat};
 
 impl Model {
     pub fn from_observation(observed: &Observed, desired: &Desired) -> Self {
-        let mut model = Model::default();
+        let desired = &desired.with_pools_filled(observed);
+        let mut model = Model { instances: observed.instances.clone(), ..Model::default() };
         for (host, seen) in &observed.hosts {
             match seen {
                 Seen::Known(machine) => model.host_mut(host).machine = machine.clone(),
@@ -25,10 +26,11 @@ impl Model {
             .into_iter()
             .flat_map(|view| view.records.values().map(move |record| (view, record)));
         for (view, record) in records {
-            let (key, node) = (record.destination.key(), desired.nodes.get(&record.identity.name));
+            let (key, node) = (record.place.key(), desired.nodes.get(&record.identity.name));
             // Behind an unreachable host is, as far as anyone knows, the node that the record names.
             if let Some((host, node)) = model.hosts.get_mut(&key).filter(|host| !host.reachable).zip(node) {
                 host.machine.id = record.machine.clone();
+                host.machine.meet(node.needs.iter().cloned());
                 host.machine.staged.insert(desired.cluster.version);
                 host.machine.occupant =
                     Occupant::Node(Box::new(converged::installation(desired, node, view.id.clone())));

@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout};
 
 use super::host_keys::{self, KnownKeys, Verdict};
-use super::settings::{Hop, Proxy, Route, Settings, UnknownKeys};
+use super::settings::{Guest, Hop, HostKeyRule, Proxy, Route, Settings, UnknownKeys};
 use super::{Link, SshError};
 
 const MOST_JUMPS: usize = 8;
@@ -70,6 +70,12 @@ impl Link {
     async fn open(&self) -> Result<Session, SshError> {
         let settings = self.settings().await?;
         let mut known = KnownKeys::look_up(&self.ssh, settings).await?;
+        if let Some(Guest { host_key: HostKeyRule::Pinned(text), .. }) = &self.route.guest {
+            known.trust(
+                PublicKey::from_openssh(text.trim())
+                    .map_err(|_| SshError("its provider gives a malformed host key".into()))?,
+            );
+        }
         tracing::debug!("connecting to {}@{} port {}", settings.user, settings.hostname, settings.port);
         let mut session = loop {
             match self.handshake(settings, &known).await? {
@@ -161,6 +167,9 @@ impl Link {
                 drop(stream.set_nodelay(true));
                 Ok(Box::new(stream))
             }
+            Some(Proxy::Through(site)) => {
+                Ok(Box::new(self.ssh.link(site, &self.route.credentials, None).forward(host, port).await?))
+            }
             Some(Proxy::Jump(hops)) => {
                 let stream = self.ssh.link_by(self.last_hop(hops)?).forward(host, port).await;
                 Ok(Box::new(
@@ -197,6 +206,6 @@ impl Link {
         // Hosts that differ only in their sudo password share one connection to the jump host.
         let credentials =
             clusterplan_engine::reach::Credentials { sudo_password: None, ..self.route.credentials.clone() };
-        Ok(Route { destination, credentials, role: Hop::Jump { through, depth } })
+        Ok(Route { guest: None, destination, credentials, role: Hop::Jump { through, depth } })
     }
 }

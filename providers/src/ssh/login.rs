@@ -14,7 +14,7 @@ use tokio::net::UnixStream;
 use tokio::time::timeout;
 
 use super::connect::Session;
-use super::settings::Settings;
+use super::settings::{Guest, GuestKey, Settings};
 use super::{Link, SshError};
 
 /// Long enough to touch a hardware key.
@@ -66,6 +66,12 @@ impl Link {
         let (named, others): (Vec<_>, Vec<_>) = identities.iter().partition(|identity| is_named(identity));
         let mut login = Login { session, settings, tried: Vec::new() };
 
+        if let Some(Guest { key: Some(GuestKey::Text(text)), .. }) = &self.route.guest
+            && let Ok(key) = keys::decode_secret_key(text, None)
+            && login.with_file(Path::new("its provider's key"), Arc::new(key)).await
+        {
+            return Ok(());
+        }
         // Named keys go first: sshd hangs up after a few refusals.
         if login.with_agent(agent.as_mut(), &named).await {
             return Ok(());

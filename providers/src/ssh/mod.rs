@@ -10,13 +10,14 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use clusterplan_engine::reach::{Credentials, Reach};
+use clusterplan_engine::reach::{Credentials, Destination};
 use russh::ChannelStream;
 use russh::client::Msg;
 use tokio::sync::Semaphore;
 
 use self::connect::Session;
 pub use self::root_shell::{Input, Output};
+pub use self::settings::{Guest, GuestKey, HostKeyRule};
 use self::settings::{Route, Settings};
 use crate::Prompter;
 use crate::local::{Folder, Secrets};
@@ -76,11 +77,17 @@ impl Ssh {
     }
 
     /// The link to a host. It connects when it is first used.
-    pub fn link(self: &Arc<Self>, reach: &Reach) -> Arc<Link> {
+    pub fn link(
+        self: &Arc<Self>,
+        destination: &Destination,
+        credentials: &Credentials,
+        guest: Option<Guest>,
+    ) -> Arc<Link> {
         self.link_by(Route {
-            destination: reach.destination.clone(),
-            credentials: reach.credentials.clone(),
+            destination: destination.clone(),
+            credentials: credentials.clone(),
             role: settings::Hop::Target,
+            guest,
         })
     }
 
@@ -127,6 +134,16 @@ impl Link {
     /// The name or address that the host's alias stands for.
     pub async fn hostname(&self) -> Result<&str, SshError> {
         Ok(&self.settings().await?.hostname)
+    }
+
+    /// Whether it leads to a port on some machine's loopback, which says nothing of the host's own address.
+    pub fn is_tunnelled(&self) -> bool {
+        self.route.destination.host.as_str() == "127.0.0.1"
+    }
+
+    /// Lets go of a connection that a reboot has left dead, without waiting to be told.
+    pub async fn disconnect(&self) {
+        *self.session.lock().await = connect::Attempt::None;
     }
 
     /// A TCP connection that the host makes on our behalf.

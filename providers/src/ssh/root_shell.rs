@@ -13,11 +13,11 @@ use super::{Link, SshError};
 
 const READY: &str = "clusterplan-shell-is-ready\n";
 const PROMPT: &str = "clusterplan-sudo-asks:";
-/// Has no backslash, `!` or newline, so that fish and csh read it as sh does.
-const COMMAND: &str = concat!(
-    r#"sh -c 'if [ "$(id -u)" = 0 ]; then exec sh -c "$1"; fi; exec sudo -S -p clusterplan-sudo-asks: sh -c "$1"' sh "#,
-    r#"'echo clusterplan-shell-is-ready; IFS= read -r line; eval "$line"'"#,
-);
+// These have no backslash, `!` or newline, so that fish and csh read them as sh does.
+const AS_ROOT: &str =
+    r#"sh -c 'if [ "$(id -u)" = 0 ]; then exec sh -c "$1"; fi; exec sudo -S -p clusterplan-sudo-asks: sh -c "$1"' sh"#;
+const AS_USER: &str = "sh -c";
+const READER: &str = r#"'echo clusterplan-shell-is-ready; IFS= read -r line; eval "$line"'"#;
 const LARGEST_OUTPUT: usize = 16 << 20;
 const LOGIN_TIME: Duration = Duration::from_secs(60);
 
@@ -33,6 +33,14 @@ pub struct Output {
     pub status: u32,
     pub stdout: String,
     pub stderr: String,
+}
+
+impl Output {
+    /// The end of its standard error.
+    pub fn log(&self) -> Option<String> {
+        let lines: Vec<&str> = self.stderr.trim_end().lines().collect();
+        (!lines.is_empty()).then(|| lines[lines.len().saturating_sub(30)..].join("\n"))
+    }
 }
 
 #[derive(Default)]
@@ -79,9 +87,17 @@ impl Link {
         if let Some(refusal) = crate::lock(&self.sudo_refusal).clone() {
             return Err(refusal);
         }
+        self.run(AS_ROOT, input).await
+    }
+
+    pub async fn run_as_user(&self, input: Input<'_>) -> Result<Output, SshError> {
+        self.run(AS_USER, input).await
+    }
+
+    async fn run(&self, launcher: &str, input: Input<'_>) -> Result<Output, SshError> {
         let _slot = self.commands.acquire().await;
         let mut channel = self.session().await?.channel_open_session().await.map_err(lost)?;
-        channel.exec(true, COMMAND).await.map_err(lost)?;
+        channel.exec(true, format!("{launcher} {READER}")).await.map_err(lost)?;
         let mut received = self.become_root(&mut channel).await?;
 
         // The braces make a script that was cut short a syntax error, instead of half a change.

@@ -11,8 +11,31 @@ use tokio::process::Command;
 use super::{Ssh, SshError};
 use crate::local::expand_home;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+/// What a provider says about logging in to a machine that it made. It can hold a key, so it has no `Debug`.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Guest {
+    /// The host from which its address is meant, if not this machine.
+    pub through: Option<Destination>,
+    pub key: Option<GuestKey>,
+    pub host_key: HostKeyRule,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum GuestKey {
+    File(PathBuf),
+    Text(String),
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum HostKeyRule {
+    KnownHosts,
+    Pinned(String),
+    Any,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Route {
+    pub guest: Option<Guest>,
     pub destination: Destination,
     pub credentials: Credentials,
     pub role: Hop,
@@ -38,6 +61,7 @@ pub enum UnknownKeys {
 #[derive(Debug)]
 pub enum Proxy {
     Jump(String),
+    Through(Destination),
     Command(String),
 }
 
@@ -79,7 +103,19 @@ impl Ssh {
 
 impl Settings {
     pub async fn resolve(ssh: &Ssh, route: &Route) -> Result<Self, SshError> {
-        let Route { destination, credentials, role } = route;
+        let Route { destination, credentials, role, guest } = route;
+        if let Some(Guest { through, host_key: HostKeyRule::Any, .. }) = guest {
+            // The user's ssh_config has nothing to say about a port on loopback.
+            let user = destination.user.as_ref().map_or("root", |user| user.as_str());
+            let facts = format!(
+                "user {user}\nport {}\nidentityagent none\nstricthostkeychecking no",
+                destination.port.unwrap_or(22)
+            );
+            return Ok(Settings {
+                proxy: through.clone().map(Proxy::Through),
+                ..Settings::parse(&facts, destination.host.as_str())
+            });
+        }
         let mut arguments: Vec<OsString> = vec!["-G".into(), "-T".into()];
         arguments.extend(credentials.config.iter().flat_map(|path| ["-F".into(), ssh.folder.locate(path).into()]));
         arguments.extend(destination.user.iter().flat_map(|user| ["-l".into(), user.as_str().into()]));
@@ -98,7 +134,10 @@ impl Settings {
         if let Hop::Jump { through: Some(earlier), .. } = role {
             settings.proxy = Some(Proxy::Jump(earlier.clone()));
         }
-        if let Some(key) = &credentials.key {
+        let provided = guest
+            .as_ref()
+            .and_then(|guest| if let Some(GuestKey::File(path)) = &guest.key { Some(path) } else { None });
+        if let Some(key) = provided.or(credentials.key.as_ref()) {
             if *role == Hop::Target {
                 settings.identity_files.clear();
                 settings.identities_only = true;
@@ -108,7 +147,9 @@ impl Settings {
         if let Some(path) = &credentials.known_hosts {
             settings.known_hosts = vec![ssh.folder.locate(path)];
         }
-        if credentials.accept_new_host_keys {
+        if let Some(Guest { host_key: HostKeyRule::Pinned(_), .. }) = guest {
+            (settings.known_hosts, settings.unknown_keys) = (Vec::new(), UnknownKeys::Refuse);
+        } else if credentials.accept_new_host_keys {
             settings.unknown_keys = UnknownKeys::Accept;
         }
         Ok(settings)

@@ -2,20 +2,43 @@
 # Reports on the host, and changes nothing.
 echo "machine:$(machine_id)"
 echo "architecture:$(uname -m)"
-echo "address:$(node_address)"
+date -u +now:%Y-%m-%dT%H:%M:%SZ
+for family in $families; do
+    echo "address:$(node_address "$family")"
+done
 [ -s /etc/machine-id ] || echo "obstacle:it has no /etc/machine-id; run systemd-machine-id-setup"
 [ -d /run/systemd/system ] || echo "obstacle:it does not run systemd, which clusterplan needs"
 has ip || echo "obstacle:it has no ip command; install iproute2"
 
-if has apt-get; then
-    has iptables || echo package:iptables
+if [ "$manager" = apt-get ]; then
+    has iptables || echo "need:package iptables"
     # containerd starts no pod where AppArmor is on and its parser is missing.
     if { read -r apparmor </sys/module/apparmor/parameters/enabled; } 2>/dev/null && [ "$apparmor" = Y ]; then
-        has apparmor_parser || echo package:apparmor
+        has apparmor_parser || echo "need:package apparmor"
     fi
+elif [ -n "$manager" ] && selinux_is_on; then
+    case $needs in *permissive-selinux*) ;; *) is_installed k3s-selinux || echo "need:package k3s-selinux" ;; esac
 fi
+each_need "$needs" report_if_met
+echo "manager:$manager"
+[ ! -e "$reboot_flag" ] || echo reboot:needed
 
-show "$ours/marker.json" "$ours/firewall"
+show "$ours/marker.json" "$ours/firewall" "$settings" /proc/sys/kernel/random/boot_id
 kind=$(firewall_kind)
 echo "firewall:$kind"
 [ -z "$kind" ] || list_rules "$kind" | tag rule
+
+# What would make a new node fail later.
+if ! grep -qs '"identity"' "$ours/marker.json"; then
+    if [ -e /sys/fs/cgroup/cgroup.controllers ]; then
+        grep -qw memory /sys/fs/cgroup/cgroup.controllers
+    else
+        grep -qs '^memory[[:space:]].*1$' /proc/cgroups
+    fi || echo "obstacle:its memory cgroup is off; on a Raspberry Pi add \`cgroup_memory=1 cgroup_enable=memory\` to /boot/firmware/cmdline.txt, and reboot"
+    ! systemctl is-enabled --quiet nm-cloud-setup.service 2>/dev/null ||
+        echo "obstacle:nm-cloud-setup breaks the pods' routes; disable nm-cloud-setup.service and its timer, and reboot"
+    [ -d /var/lib/rancher ] && place=/var/lib/rancher || place=/var/lib
+    df -Pk $place | tag disk
+    grep -hs ' 0A ' /proc/net/tcp /proc/net/tcp6 | tag listener
+    case $needs in *"package tailscale"*) ;; *tailnet*) has tailscale || echo "obstacle:it has no Tailscale; install it, or add it to \`packages\`" ;; esac
+fi

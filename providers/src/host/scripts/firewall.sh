@@ -10,7 +10,7 @@ firewall_kind() {
 }
 
 firewalld_zone() {
-    link=$(node_address)
+    link=$(node_address "${families%% *}")
     firewall-cmd "--get-zone-of-interface=${link%% *}" 2>/dev/null || firewall-cmd --get-default-zone
 }
 

@@ -1,9 +1,74 @@
 # shellcheck shell=sh disable=SC2154,SC2086
 claim
-export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
 umask 022
-install_them() {
-    apt-get -q -y -o DPkg::Lock::Timeout=300 --no-install-recommends --no-remove install $packages >&2
+
+note_if_missing() {
+    is_met "$@" || packages="$packages $(package_name "$1" "$2")"
 }
-# The package lists are refreshed only if they turn out to be too old.
-install_them || { apt-get -q update >&2 || true; install_them; } || fail "apt cannot install $packages"
+
+find_missing() {
+    packages=
+    each_need "$wanted" note_if_missing
+}
+
+# Each of them waits for a lock that another process holds.
+install_them() {
+    case $manager in
+    apt-get)
+        DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
+            apt-get -q -y -o DPkg::Lock::Timeout=300 --no-install-recommends --no-remove install $packages
+        ;;
+    dnf) dnf -y install $packages ;;
+    zypper) ZYPP_LOCK_TIMEOUT=300 zypper --non-interactive --gpg-auto-import-keys install $packages ;;
+    rpm-ostree)
+        waited=0
+        while rpm-ostree status | grep -q '^State: busy' && [ $((waited += 2)) -lt 300 ]; do sleep 2; done
+        rpm-ostree install -y --idempotent --allow-inactive --apply-live $packages
+        ;;
+    *) fail "the host has none of apt, dnf, zypper and rpm-ostree; install$packages by hand" ;;
+    esac >&2 </dev/null || true
+    find_missing
+}
+
+# The one that K3s's install script would add.
+add_policy_repository() {
+    # shellcheck disable=SC1091
+    flavour=$(. /etc/os-release && case $manager,$ID,${VERSION_ID:-} in
+        zypper,sle-micro,*) echo slemicro ;;
+        zypper,*) echo microos ;;
+        rpm-ostree,*) echo coreos ;;
+        *,8* | *,fedora,*) echo centos/8 ;;
+        *) echo centos/9 ;;
+        esac)
+    [ "$manager" = zypper ] && folder=/etc/zypp/repos.d || folder=/etc/yum.repos.d
+    [ -e $folder/rancher-k3s-common.repo ] || put $folder/rancher-k3s-common.repo 644 "[rancher-k3s-common-stable]
+name=Rancher K3s Common (stable)
+baseurl=https://rpm.rancher.io/k3s/stable/common/$flavour/noarch
+enabled=1
+gpgcheck=1
+repo_gpgcheck=0
+gpgkey=https://rpm.rancher.io/public.key
+"
+}
+
+is_layered() {
+    [ "$manager" = rpm-ostree ] || return 1
+    deployments=$(rpm-ostree status --json)
+    for package in $packages; do
+        case $deployments in *"\"$package\""*) ;; *) return 1 ;; esac
+    done
+}
+
+# Success is judged by what is there afterwards, and sources are touched only if that is too little.
+find_missing
+[ -z "$packages" ] || install_them
+if [ -n "$packages" ] && ! is_layered; then
+    [ "$manager" != apt-get ] || apt-get -q update >&2 </dev/null || true
+    case "$packages " in *" k3s-selinux "*) add_policy_repository ;; esac
+    install_them
+fi
+if [ -n "$packages" ]; then
+    is_layered || fail "$manager cannot install$packages"
+    touch "$reboot_flag"
+    echo reboot:needed
+fi

@@ -32,7 +32,7 @@ impl Host<'_> {
             phase: Phase::Founding,
             token: random(32)? + "\n",
             agent_token: random(32)? + "\n",
-            url: url_at(record.address.ok_or_else(|| Failure::new("the host has no address"))?),
+            url: url_at(*record.addresses.first().ok_or_else(|| Failure::new("the host has no address"))?),
         };
         self.enter(&ticket, record).await
     }
@@ -61,7 +61,7 @@ impl Host<'_> {
                 && members.iter().any(|it| it.healthy && it.voter && it.node.as_ref() == Some(&peer.name))
         });
         peers.sort_by_key(|peer| {
-            !self.cluster.desired.with_role(Role::Server).any(|it| it.identity.kube_name == peer.name)
+            !self.step.desired.with_role(Role::Server).any(|it| it.identity.kube_name == peer.name)
         });
         Ok(peers.into_iter().find_map(|peer| peer.address.map(url_at).map(|url| (peer, url))))
     }
@@ -69,7 +69,7 @@ impl Host<'_> {
     async fn enter(&self, ticket: &Ticket, record: &Record) -> Result<(), Failure> {
         let marker = |phase| {
             let membership = Membership { cluster_id: ticket.cluster_id.clone(), identity: self.node.clone(), phase };
-            Marker::new(&self.cluster.desired.cluster.name, &self.target.machine, Some(membership)).text()
+            Marker::new(&self.cluster.desired.cluster.name, self.machine(), Some(membership)).text()
         };
         let founds = ticket.phase == Phase::Founding;
         let first_join = join_file((!founds).then_some(&ticket.url), record.taints.iter().map(ToString::to_string));
@@ -83,7 +83,7 @@ impl Host<'_> {
             .set("first_join", first_join)
             .then(include_str!("../scripts/enter.sh"));
         let started = self.run(script).await?;
-        self.until_healthy(&started).await?;
+        self.until_healthy(super::restart::start_time(&started)).await?;
 
         self.cluster.kubernetes.dress(record, None).await?;
         self.cluster.kubernetes.write_record(record).await?;

@@ -8,11 +8,15 @@ use super::{Host, wait};
 use crate::k3s::LiveCluster;
 
 /// Moves etcd's leadership away, if `is_leaving` picks the leader and another can take over.
-pub async fn hand_over_leadership(cluster: &LiveCluster, is_leaving: impl Fn(&Member) -> bool) -> Result<(), Failure> {
+pub async fn hand_over_leadership(
+    cluster: &LiveCluster,
+    step: &Step<'_>,
+    is_leaving: impl Fn(&Member) -> bool,
+) -> Result<(), Failure> {
     let (members, server) = cluster.control_plane.members().await?;
     let Some(leader) = members.iter().find(|member| member.leader && is_leaving(member)) else { return Ok(()) };
     let stays = |member: &Member| {
-        cluster.desired.nodes.values().any(|node| member.node.as_ref() == Some(&node.identity.kube_name))
+        step.desired.nodes.values().any(|node| member.node.as_ref() == Some(&node.identity.kube_name))
     };
     let heirs = members.iter().filter(|member| member.id != leader.id && member.healthy && member.voter);
     match heirs.min_by_key(|member| !stays(member)) {
@@ -34,7 +38,7 @@ pub async fn remove_member(
     }
     // etcd refuses for some seconds after any member has reconnected.
     let remove = || async {
-        hand_over_leadership(cluster, |member| member.id == id).await?;
+        hand_over_leadership(cluster, step, |member| member.id == id).await?;
         let (members, server) = cluster.control_plane.members().await?;
         if members.iter().any(|member| member.id == id) {
             return server.etcd.remove(id).await.map(|()| None);
@@ -67,6 +71,8 @@ pub async fn delete_node(
 
 impl Host<'_> {
     pub async fn uninstall(&self) -> Result<(), Failure> {
-        self.run(self.script_with_uninstaller().then(include_str!("../scripts/remove.sh"))).await.map(drop)
+        self.run(self.script_with_uninstaller().then(crate::host::CONFIGURE).then(include_str!("../scripts/remove.sh")))
+            .await
+            .map(drop)
     }
 }

@@ -2,6 +2,7 @@
 
 mod enter;
 mod leave;
+mod machine;
 mod prepare;
 mod restart;
 mod wait;
@@ -10,13 +11,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clusterplan_engine::desired::Node;
-use clusterplan_engine::names::Identity;
+use clusterplan_engine::names::{Identity, MachineId};
 use clusterplan_engine::observed::Record;
 use clusterplan_engine::operation::{Action, Operation, Target};
 use clusterplan_engine::world::{Failure, Step};
 
+use self::machine::Change;
+use super::cluster::Visited;
 use super::probe::Findings;
-use super::{LiveCluster, config, layout};
+use super::{LiveCluster, config, extras, layout};
 use crate::host::Script;
 use crate::host::marker::Marker;
 use crate::ssh::Link;
@@ -37,12 +40,30 @@ pub async fn run(cluster: &LiveCluster, operation: &Operation, step: &Step<'_>) 
     let on_host = || host.as_ref().ok_or_else(|| Failure::new("the operation names no machine"));
     let kubernetes = &cluster.kubernetes;
     match &operation.action {
-        Action::InstallDeps { packages } => on_host()?.install(packages).await,
-        Action::OpenFirewall { rules } => on_host()?.change_firewall(rules, "claim; open_rules").await,
-        Action::CloseFirewall { rules } => on_host()?.change_firewall(rules, "guard; close_rules").await,
+        Action::CreateMachine { settings } => {
+            machine::change(cluster, declared(node()?, step)?, settings, Change::Create, step).await
+        }
+        Action::StartMachine { settings } | Action::UpdateMachine { settings } => {
+            if let Some(host) = &host {
+                host.run(host.script().then("guard")).await?;
+                host.step_down().await;
+            }
+            machine::change(cluster, declared(node()?, step)?, settings, Change::Update, step).await
+        }
+        Action::DeleteMachine { instance } => machine::delete(cluster, instance).await,
+        Action::Reboot => {
+            on_host()?.step_down().await;
+            on_host()?.reboot().await
+        }
+        Action::InstallDeps { packages, may_reboot } => on_host()?.install(packages, *may_reboot).await,
+        Action::ConfigureHost { meet, undo } => on_host()?.configure(meet, undo).await,
+        Action::OpenFirewall { rules, newcomer } => on_host()?.open_firewall(rules, newcomer.as_ref()).await,
+        Action::CloseFirewall { rules, sparing } => on_host()?.close_firewall(rules, sparing).await,
         Action::StageBinary => on_host()?.stage().await,
-        Action::InitServer { record } => on_host()?.found(record).await,
-        Action::JoinServer { record } | Action::JoinAgent { record } => on_host()?.join(record).await,
+        Action::InitServer { record } => on_host()?.found(&on_host()?.complete(record)).await,
+        Action::JoinServer { record } | Action::JoinAgent { record } => {
+            on_host()?.join(&on_host()?.complete(record)).await
+        }
         Action::Start => on_host()?.start().await,
         Action::Restart => on_host()?.restart().await,
         Action::UpdateNode { record } => update(cluster, host.as_ref(), record).await,
@@ -58,6 +79,10 @@ pub async fn run(cluster: &LiveCluster, operation: &Operation, step: &Step<'_>) 
         Action::DeleteRecord => kubernetes.delete_record(&node()?.name).await,
         Action::Barrier => Ok(()),
     }
+}
+
+fn declared<'a>(node: &Identity, step: &Step<'a>) -> Result<&'a Node, Failure> {
+    step.desired.nodes.get(&node.name).ok_or_else(|| Failure::new("the node is not in the cluster file"))
 }
 
 /// The record is written last, so that it lists a label for as long as the Node may have it.
@@ -87,16 +112,22 @@ impl<'a> Host<'a> {
         target: &'a Target,
         step: &'a Step<'a>,
     ) -> Result<Self, Failure> {
-        let (link, findings) = cluster.visited(&target.host)?;
+        let Visited { link, findings, .. } = cluster.visited(&target.host)?;
         Ok(Host { cluster, node, target, step, link, findings })
     }
 
     fn declared(&self) -> Result<&'a Node, Failure> {
-        self.cluster
-            .desired
-            .nodes
-            .get(&self.node.name)
-            .ok_or_else(|| Failure::new("the node is not in the cluster file"))
+        declared(self.node, self.step)
+    }
+
+    /// The planned machine or, if that was yet to be made, the one that has been.
+    fn machine(&self) -> &MachineId {
+        if self.target.machine.is_unmade() { &self.findings.machine.id } else { &self.target.machine }
+    }
+
+    /// With what a new machine, or one new to its tailnet, could not tell the planner.
+    fn complete(&self, record: &Record) -> Record {
+        Record { machine: self.machine().clone(), addresses: self.findings.machine.addresses.clone(), ..record.clone() }
     }
 
     fn note(&self, note: &str) {
@@ -107,11 +138,11 @@ impl<'a> Host<'a> {
     fn script(&self) -> Script {
         let cluster = &self.cluster.desired.cluster;
         self.cluster
-            .script(&self.target.host, SCRIPT_TIME)
-            .set("machine", self.target.machine.as_str())
+            .script(self.declared().ok().filter(|node| node.host == self.target.host), SCRIPT_TIME)
+            .set("machine", self.machine().as_str())
             .set("cluster", cluster.name.as_str())
             .set("node", self.node.name.as_str())
-            .set("prepared_marker", Marker::new(&cluster.name, &self.target.machine, None).text())
+            .set("prepared_marker", Marker::new(&cluster.name, self.machine(), None).text())
             .set("service", layout::service(self.node.role))
             .set("version", cluster.version.to_string())
             .set("patience", START_TIME.as_secs().to_string())
@@ -125,14 +156,13 @@ impl<'a> Host<'a> {
     }
 
     fn script_with_files(&self) -> Result<Script, Failure> {
-        let config = config::render(
-            &self.cluster.desired.cluster,
-            self.node,
-            &self.declared()?.settings,
-            &self.cluster.k3s.secrets,
-        );
-        let config = config.map_err(|error| Failure::new(error.message))?;
-        Ok(self.script_with_uninstaller().set("config", config).set("unit", layout::unit(self.node.role)))
+        let (cluster, secrets) = (&self.step.desired.cluster, &self.cluster.k3s.secrets);
+        let config = config::render(cluster, self.declared()?, secrets).map_err(|error| Failure::new(error.message))?;
+        let [registries, cilium] = extras::render(cluster, self.node.role, secrets)
+            .map_err(Failure::new)?
+            .map(|(_, text)| text.unwrap_or_default());
+        let script = self.script_with_uninstaller().set("config", config).set("unit", layout::unit(self.node.role));
+        Ok(script.set("registries", registries).set("cilium", cilium))
     }
 
     async fn run(&self, script: Script) -> Result<String, Failure> {

@@ -10,24 +10,32 @@ use crate::host::{Report, Script};
 use crate::k3s::config::join_file;
 use crate::k3s::control_plane::url_at;
 
+/// From what `start_service` printed.
+pub fn start_time(printed: &str) -> Option<jiff::Timestamp> {
+    Report::parse(printed).one("since")?.parse().ok()
+}
+
 impl Host<'_> {
     pub async fn start(&self) -> Result<(), Failure> {
         let script = self.with_join_target(self.script()).await;
         let started = self.run(script.then("guard; repoint; start_service")).await?;
-        self.until_healthy(&started).await
+        self.until_healthy(start_time(&started)).await
+    }
+
+    /// It saves etcd an election, but going down is safe without it.
+    pub async fn step_down(&self) {
+        if self.node.role == Role::Server {
+            let is_this =
+                |member: &clusterplan_engine::observed::Member| member.node.as_ref() == Some(&self.node.kube_name);
+            drop(leave::hand_over_leadership(self.cluster, self.step, is_this).await);
+        }
     }
 
     pub async fn restart(&self) -> Result<(), Failure> {
-        if self.node.role == Role::Server {
-            // It saves an election, but the restart is safe without it.
-            drop(
-                leave::hand_over_leadership(self.cluster, |member| member.node.as_ref() == Some(&self.node.kube_name))
-                    .await,
-            );
-        }
+        self.step_down().await;
         let script = self.with_join_target(self.script_with_files()?).await;
         let started = self.run(script.then("guard; repoint; write_files; stop_service; start_service")).await?;
-        self.until_healthy(&started).await?;
+        self.until_healthy(start_time(&started)).await?;
         self.run(self.script_with_files()?.then("guard; mark_applied")).await.map(drop)
     }
 
@@ -42,11 +50,11 @@ impl Host<'_> {
         )
     }
 
-    /// `started` is what `start_service` printed.
-    pub(super) async fn until_healthy(&self, started: &str) -> Result<(), Failure> {
+    /// Only a heartbeat after `since`, by the host's clock, counts.
+    pub(super) async fn until_healthy(&self, since: Option<jiff::Timestamp>) -> Result<(), Failure> {
         let (cluster, name) = (self.cluster, &self.node.kube_name);
         if self.node.role == Role::Server {
-            cluster.inspect(&self.target.host, Arc::clone(&self.link)).await?;
+            cluster.inspect(&self.target.host, Arc::clone(&self.link), self.declared().ok()).await?;
             cluster.enlist(&self.target.host)?;
             let has_vote = || async {
                 let (members, _) = cluster.control_plane.members().await?;
@@ -54,14 +62,10 @@ impl Host<'_> {
             };
             wait::until(self.step, "etcd to count the server as a healthy voter", has_vote).await?;
         }
-        let since: Option<jiff::Timestamp> = Report::parse(started).one("since").and_then(|time| time.parse().ok());
         let is_ready = || async {
             let (node, heartbeat) =
                 futures::try_join!(cluster.kubernetes_now.node(name), cluster.kubernetes_now.last_heartbeat(name))?;
-            let is_current = |node: &clusterplan_engine::observed::KubeNode| {
-                node.version.is_none_or(|it| it == cluster.desired.cluster.version)
-            };
-            Ok(node.filter(|node| node.ready && is_current(node) && heartbeat >= since).map(drop))
+            Ok(node.filter(|node| node.ready && heartbeat >= since).map(drop))
         };
         match wait::until(self.step, "the Node to be Ready", is_ready).await {
             Err(mut failure) if !self.step.interrupt.is_cancelled() => {

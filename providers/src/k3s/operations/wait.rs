@@ -5,7 +5,7 @@ use std::time::Duration;
 use clusterplan_engine::world::{Failure, Step};
 use tokio::time::Instant;
 
-const LIMIT: Duration = Duration::from_secs(300);
+const LIMIT: Duration = Duration::from_secs(600);
 
 /// Asks until there is an answer. Errors count as "not yet", and the last one explains a timeout.
 pub async fn until<T, Answer>(step: &Step<'_>, what: &str, ask: impl Fn() -> Answer) -> Result<T, Failure>

@@ -10,6 +10,10 @@ for unit in /etc/systemd/system/k3s*.service; do
     [ ! -e "$unit" ] || systemctl stop "${unit##*/}"
 done
 
+if grep -qs '^docker: true' /etc/rancher/k3s/config.yaml; then
+    docker ps --all --quiet --filter label=io.kubernetes.pod.name | xargs -r docker rm --force >/dev/null
+fi
+
 family() {
     for pid in "$@"; do
         echo "$pid"

@@ -11,7 +11,8 @@ if grep -qs '"identity"' "$ours/marker.json"; then
     echo "binary:$(installed_version)"
     [ ! -d "$data/server/db/etcd/member/wal" ] || echo etcd-data:yes
     show "$applied"/* "$ours/protect" "$etc/config.yaml" "$etc/token" "$etc/agent-token" "$join_file" \
-        "/etc/systemd/system/$service.service" "$etc/k3s.yaml" "$data/server/token" "$data/server/agent-token" \
+        "/etc/systemd/system/$service.service" "$etc/registries.yaml" "$cilium_file" "$etc/k3s.yaml" \
+        "$data/server/token" "$data/server/agent-token" \
         "$data/server/tls/etcd/server-ca.crt" "$data/server/tls/etcd/client.crt" "$data/server/tls/etcd/client.key"
     for file in "$etc"/config.yaml.d/*.yaml "$etc"/config.yaml.d/*.yml; do
         [ ! -e "$file" ] || [ "$file" = "$join_file" ] || echo "foreign:$file"

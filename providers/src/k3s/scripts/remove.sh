@@ -5,6 +5,9 @@ guard
 stop_service
 rules=$(cat "$ours/firewall" 2>/dev/null) || true
 [ -z "$rules" ] || close_rules
+# shellcheck disable=SC2034
+meet='' noted='' undo=$(cat "$settings" 2>/dev/null) || true
+[ -z "$undo" ] || configure
 if grep -qF '"node":null' "$ours/marker.json"; then
     rm -rf "${ours:?}"
     exit 0

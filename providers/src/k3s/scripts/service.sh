@@ -17,6 +17,7 @@ switch_release() {
         chmod 755 "$binary.draft"
         sync "$binary.draft"
         mv -f "$binary.draft" "$binary"
+        ! selinux_is_on || chcon -u system_u -r object_r -t container_runtime_exec_t "$binary" 2>/dev/null || true
         changed=yes
     fi
     for tool in kubectl crictl ctr; do
@@ -31,7 +32,19 @@ keep() {
     put "$1" 600 "$2"
 }
 
+# write_extra FILE TEXT: no text means no file, unless it is the user's own. One that we replace is kept aside.
+write_extra() {
+    if [ -n "$2" ]; then
+        [ -e "$applied/${1##*/}" ] || [ ! -e "$1" ] || printf %s "$2" | cmp -s - "$1" || cp -pn "$1" "$1.before-clusterplan"
+        put "$1" 600 "$2"
+    elif [ -e "$applied/${1##*/}" ]; then
+        rm -f "$1"
+    fi
+}
+
 write_files() {
+    write_extra "$etc/registries.yaml" "$registries"
+    write_extra "$cilium_file" "$cilium"
     switch_release
     put "$etc/config.yaml" 600 "$config"
     put "$unit_path" 644 "$unit"
@@ -90,6 +103,8 @@ fail_with_journal() {
 # Notes what the service now runs with.
 mark_applied() {
     mkdir -p "$applied"
+    if [ -z "$registries" ]; then rm -f "$applied/registries.yaml"; else put "$applied/registries.yaml" 600 "$registries"; fi
+    [ -z "$cilium" ] || put "$applied/${cilium_file##*/}" 600 "$cilium"
     put "$applied/config.yaml" 600 "$config"
     put "$applied/$service.service" 600 "$unit"
     put "$applied/binary" 600 "$(binary_stamp) $version

@@ -45,7 +45,7 @@ if [ -e $data/server/db/etcd/member ] || [ -e /usr/local/bin/k3s ]; then
     echo "Some of K3s's files could not be removed." >&2
     exit 1
 fi
-# The marker goes last, so that an interrupted removal is taken up again. Firewall rules stay on record until they are closed.
+# The marker goes last, so that an interrupted removal is taken up again. Firewall rules and settings stay on record until they are undone.
 rm -rf /var/lib/clusterplan/applied /var/lib/clusterplan/releases /var/lib/clusterplan/protect /var/lib/clusterplan/firewalld-listing
 rm -f /var/lib/clusterplan/marker.json
-grep -qs . /var/lib/clusterplan/firewall || rm -rf /var/lib/clusterplan
+grep -qs . /var/lib/clusterplan/firewall /var/lib/clusterplan/settings || rm -rf /var/lib/clusterplan

@@ -1,0 +1,73 @@
+//! Machines that a provider has, and that are no node's at present: stopped ones, and orphans.
+
+use super::builder::Builder;
+use super::drift::Drift;
+use super::standing::Standing;
+use super::survey::Survey;
+use crate::desired::{Desired, Node};
+use crate::names::{Identity, NodeName, Role};
+use crate::observed::{Observed, Occupant};
+use crate::operation::Action;
+use crate::provision::{Existing, State};
+
+/// The node's machine, if it is to be started. One that is to be replaced is not, if the cluster can do without it.
+pub fn asleep<'a>(node: &Node, observed: &'a Observed) -> Option<&'a Existing> {
+    let existing = observed.instances.get(&node.host).filter(|it| it.state == State::Stopped && !node.skip)?;
+    (observed.cluster.known().is_none() || node.provision.as_ref()?.forces_replacement(&existing.settings).is_none())
+        .then_some(existing)
+}
+
+/// Starts every stopped machine. Returns whether anything else can be planned before they are up.
+pub fn wake(desired: &Desired, observed: &Observed, builder: &mut Builder) -> bool {
+    let mut can_go_on = true;
+    let mut is_first = true;
+    for (node, existing) in desired.nodes.values().filter_map(|node| Some((node, asleep(node, observed)?))) {
+        let wanted = node.provision.as_ref().filter(|it| it.forces_replacement(&existing.settings).is_none());
+        let settings = wanted.map_or(&existing.settings, |it| &it.settings).clone();
+        let step = builder.add(Action::StartMachine { settings }, &node.identity, None, []);
+        builder.mark_repair(step, true);
+        builder.note_drift(Drift {
+            node: node.identity.name.clone(),
+            what: "its machine is stopped".into(),
+            diff: None,
+        });
+        can_go_on &= node.identity.role == Role::Agent
+            && observed.cluster.known().is_some_and(|view| view.records.contains_key(&node.identity.name));
+        if std::mem::take(&mut is_first) {
+            builder
+                .provisional("a stopped machine cannot be looked into, so what else it needs is planned once it runs");
+        }
+    }
+    can_go_on
+}
+
+/// The node that a machine was made for, by its name. Its role is not known.
+pub fn intended_node(existing: &Existing, desired: &Desired) -> Option<Identity> {
+    let name: NodeName =
+        existing.instance.name.strip_prefix(desired.cluster.name.as_str())?.strip_prefix('-')?.parse().ok()?;
+    Some(Identity { kube_name: (&name).into(), name, role: Role::Agent })
+}
+
+/// Deletes machines that were made for a node which never joined, and which has left the file.
+pub fn delete_orphans(survey: &Survey<'_>, builder: &mut Builder) {
+    let (desired, observed) = (survey.desired, survey.observed);
+    for (host, existing) in &observed.instances {
+        let Some(node) = intended_node(existing, desired) else { continue };
+        let is_declared = desired.nodes.get(&node.name).is_some_and(|it| it.host == *host);
+        let is_recorded =
+            survey.view().and_then(|view| view.records.get(&node.name)).is_some_and(|it| it.place.key() == *host);
+        if is_declared || is_recorded || matches!(survey.standing, Standing::Silent { .. }) {
+            continue;
+        }
+        let is_unused = match observed.machine(host) {
+            Ok(machine) => matches!(machine.occupant, Occupant::Nobody | Occupant::Prepared(_)),
+            Err(_) => existing.state == State::Stopped && survey.view().is_some(),
+        };
+        if is_unused && !desired.nodes.contains_key(&node.name) {
+            let step = builder.add(Action::DeleteMachine { instance: existing.instance.clone() }, &node, None, []);
+            builder.mark_repair(step, true);
+        } else {
+            builder.warn(format!("{host} is marked as this cluster's but is none of its nodes, and is left alone"));
+        }
+    }
+}

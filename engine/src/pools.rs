@@ -1,0 +1,149 @@
+//! Decides which machines make up each pool that has a `count`. That depends on which already exist.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use crate::desired::{Desired, Node, POOL_LABEL, Pool, ZONE_LABEL};
+use crate::names::{HostKey, NodeName, Zone};
+use crate::observed::{ClusterView, Observed};
+use crate::provision::{Existing, Instance};
+use crate::reach::Place;
+
+/// Each member's number, and its zone if it has one already.
+type Members = BTreeMap<usize, Option<Zone>>;
+
+impl Pool {
+    fn name_of(&self, number: usize) -> Option<NodeName> {
+        format!("{}-{number}", self.name).parse().ok()
+    }
+
+    fn number_in(&self, name: &str) -> Option<usize> {
+        let digits = name.strip_prefix(&self.name)?.strip_prefix('-')?;
+        digits.parse().ok().filter(|number: &usize| number.to_string() == digits)
+    }
+
+    fn member(&self, number: usize, zone: Option<&Zone>, desired: &Desired) -> Option<Node> {
+        let mut node = self.template.clone();
+        node.identity.name = self.name_of(number)?;
+        node.identity.kube_name = (&node.identity.name).into();
+        let site = node.reach.place.instance()?.site.clone();
+        node.reach.place = Place::Provided(Instance { site, name: desired.cluster.machine_name(&node.identity.name) });
+        node.host = node.reach.place.key();
+        if let Some(zone) = zone {
+            node.labels.insert(ZONE_LABEL.into(), zone.to_string());
+            node.zone = Some(zone.clone());
+        }
+        // The template was set up without fault, and a member differs only in its name.
+        node.setup = desired.distribution.set_up(&desired.cluster, &node, &desired.server_settings).ok()?;
+        Some(node)
+    }
+
+    fn existing(
+        &self,
+        desired: &Desired,
+        instances: &BTreeMap<HostKey, Existing>,
+        view: Option<&ClusterView>,
+    ) -> Members {
+        let site = self.template.reach.place.instance().map(|instance| &instance.site);
+        let prefix = format!("{}-", desired.cluster.name);
+        let made = instances.values().filter(|it| Some(&it.instance.site) == site);
+        let mut members: Members =
+            made.filter_map(|it| Some((self.number_in(it.instance.name.strip_prefix(&prefix)?)?, None))).collect();
+        for record in view
+            .into_iter()
+            .flat_map(|view| view.records.values())
+            .filter(|it| it.labels.get(POOL_LABEL) == Some(&self.name))
+        {
+            let zone = record.zone.clone().filter(|zone| self.zones.contains(zone));
+            members.extend(self.number_in(record.identity.name.as_str()).map(|number| (number, zone)));
+        }
+        members.retain(|&number, _| self.name_of(number).is_some_and(|name| !desired.nodes.contains_key(&name)));
+        members
+    }
+
+    /// One that is half removed goes first, then the unhealthy, the outdated, and one from the fullest zone.
+    fn shrink(&self, members: &mut Members, desired: &Desired, observed: &Observed, view: &ClusterView) {
+        let standing = |number| {
+            let node = self.member(number, None, desired)?;
+            let record = view.records.get(&node.identity.name)?;
+            let installed =
+                observed.machine(&node.host).ok().and_then(|machine| machine.installation_of(&desired.cluster.name));
+            let is_current = installed.is_some_and(|it| {
+                it.applied == node.setup.configuration && it.applied_version == Some(desired.cluster.version)
+            }) && observed.instances.get(&node.host).map(|it| &it.settings)
+                == node.provision.as_ref().map(|it| &it.settings);
+            let is_whole = view.nodes.get(&node.identity.kube_name).is_some_and(|it| !it.cordoned_by_us);
+            Some((record.protect, is_whole, view.is_up(&node.identity), is_current))
+        };
+        let standings: BTreeMap<usize, _> = members.keys().map(|&number| (number, standing(number))).collect();
+        let mut sizes = sizes(members);
+        while members.len() > self.count {
+            let weakest = members
+                .iter()
+                .min_by_key(|(number, zone)| (standings[number], Reverse(sizes[zone]), Reverse(**number)));
+            let Some(zone) = weakest.map(|(number, _)| *number).and_then(|number| members.remove(&number)) else {
+                break;
+            };
+            sizes.entry(zone).and_modify(|size| *size -= 1);
+        }
+    }
+
+    /// New members take the lowest free numbers, and the zone that has the fewest.
+    fn grow(&self, members: &mut Members, desired: &Desired) {
+        let is_free = |number: &usize| {
+            !members.contains_key(number) && self.name_of(*number).is_none_or(|name| !desired.nodes.contains_key(&name))
+        };
+        let new: Vec<usize> = (1..).filter(is_free).take(self.count.saturating_sub(members.len())).collect();
+        members.extend(new.into_iter().map(|number| (number, None)));
+        let mut sizes = sizes(members);
+        for zone in members.values_mut().filter(|zone| zone.is_none()) {
+            *zone =
+                self.zones.iter().cloned().map(Some).min_by_key(|zone| sizes.get(zone).copied().unwrap_or(0)).flatten();
+            *sizes.entry(zone.clone()).or_default() += 1;
+        }
+    }
+}
+
+fn sizes(members: &Members) -> BTreeMap<Option<Zone>, usize> {
+    let mut sizes = BTreeMap::new();
+    members.values().for_each(|zone| *sizes.entry(zone.clone()).or_default() += 1);
+    sizes
+}
+
+impl Desired {
+    fn with_members(&self, choose: impl Fn(&Pool) -> Members) -> Cow<'_, Desired> {
+        let mut filled = Cow::Borrowed(self);
+        for pool in &self.pools {
+            let members =
+                choose(pool).into_iter().filter_map(|(number, zone)| pool.member(number, zone.as_ref(), self));
+            filled.to_mut().pools.clear();
+            filled.to_mut().nodes.extend(members.map(|node| (node.identity.name.clone(), node)));
+        }
+        filled
+    }
+
+    /// With all that could be a member, for looking at. `instances` are the machines that exist.
+    pub fn with_candidates(
+        &self,
+        instances: &BTreeMap<HostKey, Existing>,
+        view: Option<&ClusterView>,
+    ) -> Cow<'_, Desired> {
+        self.with_members(|pool| {
+            let mut members = pool.existing(self, instances, view);
+            pool.grow(&mut members, self);
+            members
+        })
+    }
+
+    /// With each pool at its count. None shrinks while the cluster cannot say which members are well.
+    pub fn with_pools_filled(&self, observed: &Observed) -> Cow<'_, Desired> {
+        let view = observed.cluster.known();
+        self.with_members(|pool| {
+            let mut members = pool.existing(self, &observed.instances, view);
+            view.inspect(|view| pool.shrink(&mut members, self, observed, view));
+            pool.grow(&mut members, self);
+            members
+        })
+    }
+}

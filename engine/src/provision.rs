@@ -1,0 +1,89 @@
+//! Machines that a provider makes, as far as the planner knows of them. It never asks which provider.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::names::{HostKey, ProviderName};
+use crate::reach::Destination;
+
+/// A provider, on one physical machine.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Site {
+    pub provider: ProviderName,
+    /// Absent for the operator's own machine.
+    pub host: Option<Destination>,
+}
+
+impl Site {
+    pub fn key(&self) -> String {
+        self.host.as_ref().map_or("this machine".into(), |host| host.key().to_string())
+    }
+}
+
+/// One machine at a site.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Instance {
+    pub site: Site,
+    pub name: String,
+}
+
+impl Instance {
+    pub fn key(&self) -> HostKey {
+        let place = self.site.host.as_ref().map(|host| format!("@{}", host.key())).unwrap_or_default();
+        HostKey::new(format!("{}:{}{place}", self.site.provider, self.name))
+    }
+}
+
+/// They hold no secret: they are shown in plans.
+pub type MachineSettings = Map<String, Value>;
+
+/// The machine that a node asks its provider for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Provision {
+    pub settings: MachineSettings,
+    /// Keys that only a new machine can change.
+    pub replace: Vec<String>,
+    /// Keys whose number may only rise.
+    pub grow: Vec<String>,
+    /// The interface on which machines reach each other, if not that of the default route.
+    pub interface: Option<String>,
+    /// Set if only machines on this network of this site can reach it.
+    pub private_network: Option<String>,
+    /// Whether all the machines of a site run on one physical machine.
+    pub shares_hardware: bool,
+}
+
+impl Provision {
+    /// The first key that would take a new machine to change.
+    pub fn forces_replacement(&self, present: &MachineSettings) -> Option<&str> {
+        self.replace.iter().map(String::as_str).find(|key| self.settings.get(*key) != present.get(*key))
+    }
+
+    /// The first key that would fall and may not. A provider gives each such key in one unit.
+    pub fn shrinks(&self, present: &MachineSettings) -> Option<&str> {
+        let number = |settings: &MachineSettings, key: &str| {
+            let value = settings.get(key)?;
+            value.as_u64().or_else(|| value.as_str()?.trim_end_matches(char::is_alphabetic).parse().ok())
+        };
+        let falls =
+            |key: &&str| number(&self.settings, key).zip(number(present, key)).is_some_and(|(new, old)| new < old);
+        self.grow.iter().map(String::as_str).find(falls)
+    }
+}
+
+/// A machine that a provider has.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Existing {
+    pub instance: Instance,
+    pub state: State,
+    pub settings: MachineSettings,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    Running,
+    Stopped,
+    /// It lacks this cluster's mark, and is never touched.
+    Foreign,
+}

@@ -1,0 +1,147 @@
+//! Lima VMs, on this machine or on another over SSH.
+
+mod settings;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use clusterplan_engine::provision::{MachineSettings, Provision, State};
+use clusterplan_engine::reach::Destination;
+use clusterplan_engine::resolve::{Circumstances, SettingError};
+use clusterplan_engine::world::Failure;
+use schemars::generate::SchemaSettings;
+use serde_json::Value;
+
+use self::settings::{OWNER, Settings, Written};
+use super::{Listed, Order, Provider, Venue, process};
+use crate::host::{Report, Script};
+use crate::k3s::API_PORT;
+use crate::ssh::{Guest, GuestKey, HostKeyRule, Input};
+
+/// Long enough to download an image.
+const TIME_LIMIT: Duration = Duration::from_secs(3600);
+
+pub struct Lima;
+
+fn script(time_limit: Duration) -> Script {
+    Script::with_prelude(include_str!("limactl.sh"), time_limit)
+}
+
+async fn run(at: &Venue, script: Script) -> Result<String, Failure> {
+    // The braces make the shell read all of the script before any command can read its input.
+    let (text, time_limit) = (format!("{{\n{}\n}} </dev/null\n", script.text()), script.time_limit);
+    let output = match &at.host {
+        Some((_, link)) => link.run_as_user(Input { script: &text, upload: None, time_limit }).await?,
+        None => {
+            process::run("sh", &text, time_limit).await.map_err(|cause| Failure::new(format!("limactl {cause}")))?
+        }
+    };
+    Script::conclude(output)
+}
+
+fn listed(instance: &Value, key: &str, at: &Venue) -> Option<Listed> {
+    let state = match instance["status"].as_str() {
+        _ if instance["param"][OWNER] != at.cluster.as_str() => State::Foreign,
+        Some("Running") => State::Running,
+        _ => State::Stopped,
+    };
+    let port = |number: &Value| u16::try_from(number.as_u64()?).ok();
+    let login = || {
+        let user = instance["config"]["user"]["name"].as_str()?.parse().ok();
+        let destination =
+            Destination { host: "127.0.0.1".parse().ok()?, user, port: Some(port(&instance["sshLocalPort"])?) };
+        // Each start makes new host keys. The port is on the loopback of a host that has been checked.
+        let guest = Guest {
+            through: at.host.as_ref().map(|(host, _)| host.clone()),
+            key: Some(GuestKey::Text(key.into())),
+            host_key: HostKeyRule::Any,
+        };
+        Some((destination, guest))
+    };
+    let mut forwards = instance["config"]["portForwards"].as_array().into_iter().flatten();
+    Some(Listed {
+        name: instance["name"].as_str()?.to_owned(),
+        state,
+        settings: Settings::of_instance(instance),
+        login: login().filter(|_| state == State::Running),
+        api_port: forwards.find(|it| it["guestPort"] == API_PORT).and_then(|it| port(&it["hostPort"])),
+    })
+}
+
+impl Lima {
+    /// The VM as it is now. One that is not ours is an error.
+    async fn find(&self, at: &Venue, name: &str) -> Result<Option<Listed>, Failure> {
+        match self.observe(at).await?.into_iter().find(|it| it.name == name) {
+            Some(found) if found.state == State::Foreign => {
+                Err(Failure::new(format!("the VM {name} lacks this cluster's mark, so it is not touched")))
+            }
+            found => Ok(found),
+        }
+    }
+
+    async fn bring_about(&self, at: &Venue, order: &Order<'_>, may_create: bool) -> Result<(), Failure> {
+        let settings: Settings = serde_json::from_value(order.settings.clone().into())
+            .map_err(|_| Failure::new(format!("the settings noted in the VM {} are damaged; delete it", order.name)))?;
+        let steps = match self.find(at, order.name).await? {
+            None if may_create => "create_vm; start_vm",
+            None => return Err(Failure::new(format!("the VM {} is gone; plan again", order.name))),
+            Some(found) if found.settings != *order.settings => "stop_vm; edit_vm; start_vm",
+            Some(found) if found.state == State::Stopped => "stop_vm; start_vm",
+            Some(_) => return Ok(()),
+        };
+        let script = script(TIME_LIMIT)
+            .set("name", order.name)
+            .set("file", settings.instance_file(&at.cluster, order.name, order.role).to_string())
+            .set("edit", settings.edit())
+            .set("autostart", if settings.autostart { "enable" } else { "disable" });
+        run(at, script.then(steps)).await?;
+        match self.find(at, order.name).await? {
+            Some(found) if found.settings == *order.settings => Ok(()),
+            _ => Err(Failure::new(
+                "Lima gave the VM other sizes than were asked for; look at ~/.lima/_config/override.yaml",
+            )),
+        }
+    }
+}
+
+#[async_trait]
+impl Provider for Lima {
+    fn schema(&self) -> Option<Value> {
+        let generator =
+            SchemaSettings::draft07().with(|it| (it.inline_subschemas, it.meta_schema) = (true, None)).into_generator();
+        Some(generator.into_root_schema_for::<Written>().to_value())
+    }
+
+    fn provision(
+        &self,
+        settings: MachineSettings,
+        circumstances: Circumstances,
+    ) -> Result<Provision, Vec<SettingError>> {
+        serde_json::from_value::<Written>(settings.into()).unwrap_or_default().provision(circumstances)
+    }
+
+    async fn observe(&self, at: &Venue) -> Result<Vec<Listed>, Failure> {
+        let text = run(at, script(Duration::from_secs(60)).then("list_vms")).await?;
+        let report = Report::parse(&text);
+        let key = report.file("key").unwrap_or_default();
+        let instances = report.all("vm").iter().map(|line| listed(&serde_json::from_str(line).ok()?, &key, at));
+        instances
+            .collect::<Option<_>>()
+            .ok_or_else(|| Failure::new("`limactl list --json` printed something else than instances"))
+    }
+
+    async fn create(&self, at: &Venue, order: &Order<'_>) -> Result<(), Failure> {
+        self.bring_about(at, order, true).await
+    }
+
+    async fn update(&self, at: &Venue, order: &Order<'_>) -> Result<(), Failure> {
+        self.bring_about(at, order, false).await
+    }
+
+    async fn delete(&self, at: &Venue, name: &str) -> Result<(), Failure> {
+        match self.find(at, name).await? {
+            Some(_) => run(at, script(TIME_LIMIT).set("name", name).then("delete_vm")).await.map(drop),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! The `lima` table of a node, and the instance that it describes.
+
+use clusterplan_engine::names::{ClusterName, Role};
+use clusterplan_engine::provision::{MachineSettings, Provision};
+use clusterplan_engine::resolve::{Circumstances, SettingError};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::k3s::API_PORT;
+
+/// A Lima VM.
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Written {
+    /// 2 by default.
+    cpus: Option<i64>,
+    /// "4GiB" by default.
+    memory: Option<String>,
+    /// "30GiB" by default. It can only grow.
+    disk: Option<String>,
+    /// One of Lima's images, "ubuntu-24.04" by default; or a URL, or a path on the VM's host. Changing it replaces the VM.
+    image: Option<String>,
+    /// Folders of the host. None by default.
+    mounts: Option<Vec<Mount>>,
+    /// "user-v2", "shared" or "bridged". Changing it replaces the VM.
+    network: Option<String>,
+    /// Whether the VM starts when its host's user logs in; true by default.
+    autostart: Option<bool>,
+}
+
+#[derive(Clone, Deserialize, Serialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+struct Mount {
+    /// An absolute path on the host, or one that starts with `~`.
+    location: Option<String>,
+    /// The same as `location` by default.
+    mount_point: Option<String>,
+    writable: Option<bool>,
+}
+
+/// Sizes are always in MiB, so that equal sizes are equal text.
+#[derive(Deserialize, Serialize)]
+pub struct Settings {
+    cpus: i64,
+    memory: String,
+    disk: String,
+    image: String,
+    /// As Lima spells them.
+    mounts: Vec<Value>,
+    network: Network,
+    pub autostart: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum Network {
+    UserV2,
+    Shared,
+    Bridged,
+}
+
+pub const OWNER: &str = "clusterplanCluster";
+const NOTED: &str = "clusterplanSettings";
+
+/// As in Lima, "8G", "8GB" and "8GiB" are the same.
+fn mebibytes(text: &str) -> Option<String> {
+    let text = text.trim().to_lowercase();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic)?);
+    let power = ["m", "g", "t"]
+        .iter()
+        .position(|prefix| ["", "b", "i", "ib"].iter().any(|rest| unit == format!("{prefix}{rest}")))?;
+    let size = number.trim().parse::<f64>().ok()? * 1024f64.powi(power as i32);
+    (256.0..=1e9).contains(&size).then(|| format!("{size:.0}MiB"))
+}
+
+/// Lima would read `{{` as a template, and its editor does not decode every escape.
+fn is_plain(text: &str) -> bool {
+    !text.is_empty() && !text.contains("{{") && !text.contains(char::is_control)
+}
+
+impl Written {
+    pub fn provision(self, circumstances: Circumstances) -> Result<Provision, Vec<SettingError>> {
+        let mut errors = Vec::new();
+        let mut require = |holds: bool, key: &str, hint: &str| {
+            errors.extend((!holds).then(|| SettingError {
+                key: key.into(),
+                message: format!("`lima.{key}` is not valid"),
+                hint: hint.into(),
+            }));
+        };
+        let cpus = self.cpus.unwrap_or(2);
+        require((1..=1024).contains(&cpus), "cpus", "write a number from 1 up");
+        let [memory, disk] =
+            [("memory", self.memory, "4GiB"), ("disk", self.disk, "30GiB")].map(|(key, written, default)| {
+                let size = mebibytes(written.as_deref().unwrap_or(default));
+                require(size.is_some(), key, "write a size of at least 256MiB with its unit, such as \"8GiB\"");
+                size.unwrap_or_default()
+            });
+        let image = self.image.as_deref().unwrap_or("ubuntu-24.04").trim().to_owned();
+        let is_public = !clusterplan_engine::secret::may_embed_credentials(&image);
+        require(
+            is_plain(&image) && is_public,
+            "image",
+            "name one of Lima's images, a path, or a URL without a password or query",
+        );
+        let mounts = self.mounts.unwrap_or_default().into_iter().map(|mount| {
+            let location = mount.location.unwrap_or_default();
+            let are_paths = [Some(&location), mount.mount_point.as_ref()]
+                .into_iter()
+                .flatten()
+                .all(|it| is_plain(it) && it.starts_with(['/', '~']));
+            require(are_paths, "mounts", "give each an absolute `location`");
+            let mut spelled = json!({ "location": location, "writable": mount.writable == Some(true) });
+            mount.mount_point.into_iter().for_each(|point| spelled["mountPoint"] = point.into());
+            spelled
+        });
+        let mounts = mounts.collect();
+        // Other machines can reach a VM only on a bridged network, which needs a Mac and root's help.
+        let usual =
+            if circumstances.is_mixed && !circumstances.on_tailnet { Network::Bridged } else { Network::UserV2 };
+        let network =
+            self.network.map_or(Some(usual), |text| serde_json::from_value(text.trim().to_lowercase().into()).ok());
+        require(network.is_some(), "network", "write \"user-v2\", \"shared\" or \"bridged\"");
+        let (Some(network), true) = (network, errors.is_empty()) else { return Err(errors) };
+
+        let settings =
+            Settings { cpus, memory, disk, image, mounts, network, autostart: self.autostart != Some(false) };
+        Ok(Provision {
+            settings: json!(settings).as_object().cloned().unwrap_or_default(),
+            replace: vec!["image".into(), "network".into()],
+            grow: vec!["disk".into()],
+            // user-v2 takes the place of the first interface; the others add a second.
+            interface: Some(if network == Network::UserV2 { "eth0" } else { "lima0" }.into()),
+            private_network: (network != Network::Bridged).then(|| format!("Lima's network {}", json!(network))),
+            shares_hardware: true,
+        })
+    }
+}
+
+impl Settings {
+    /// Hex keeps the note out of the way of Lima's templates.
+    fn note(&self) -> String {
+        hex::encode(json!(self).to_string())
+    }
+
+    /// An instance's settings: the sizes that Lima reports, and the rest as we noted it.
+    pub fn of_instance(instance: &Value) -> MachineSettings {
+        let noted = instance["param"][NOTED].as_str().and_then(|note| hex::decode(note).ok());
+        let mut settings: MachineSettings =
+            noted.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
+        settings.insert("cpus".into(), instance["cpus"].clone());
+        for key in ["memory", "disk"] {
+            settings.insert(key.into(), format!("{}MiB", instance[key].as_u64().unwrap_or(0) >> 20).into());
+        }
+        settings
+    }
+
+    /// The instance's file, in JSON, which is YAML too.
+    pub fn instance_file(&self, cluster: &ClusterName, name: &str, role: Role) -> Value {
+        let mut forwards = vec![json!({ "guestIP": "0.0.0.0", "proto": "any", "ignore": true })];
+        if role == Role::Server && self.network == Network::UserV2 {
+            // The host has no other way to this network. A port of its own keeps servers from contending for one.
+            let digest = ring::digest::digest(&ring::digest::SHA256, name.as_bytes());
+            let port = 20_000 + u16::from_be_bytes([digest.as_ref()[0], digest.as_ref()[1]]) % 10_000;
+            forwards.insert(0, json!({ "guestPort": API_PORT, "hostPort": port }));
+        }
+        let mut file = json!({
+            "minimumLimaVersion": "2.0.0",
+            "cpus": self.cpus,
+            "memory": self.memory,
+            "disk": self.disk,
+            "mounts": self.mounts,
+            "containerd": { "system": false, "user": false },
+            "networks": [{ "lima": self.network }],
+            "portForwards": forwards,
+            "param": { OWNER: cluster, NOTED: self.note() },
+            // Lima refuses a parameter that no script mentions.
+            "provision": [{ "mode": "system", "script": format!("#!/bin/sh\n: \"$PARAM_{OWNER}\" \"$PARAM_{NOTED}\"\n") }],
+        });
+        match self.image.contains('/') {
+            true => file["images"] = json!([{ "location": self.image }]),
+            false => file["base"] = json!([format!("template:_images/{}", self.image)]),
+        }
+        file
+    }
+
+    /// For `limactl edit --set`.
+    pub fn edit(&self) -> String {
+        let values = [
+            ("cpus", json!(self.cpus)),
+            ("memory", json!(self.memory)),
+            ("disk", json!(self.disk)),
+            ("mounts", json!(self.mounts)),
+        ];
+        values.iter().map(|(key, value)| format!(".{key} = {value} | ")).collect::<String>()
+            + &format!(".param.{NOTED} = \"{}\"", self.note())
+    }
+}

@@ -1,0 +1,167 @@
+//! A provider that is a program: one process for each call, with JSON on standard input and output.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use clusterplan_engine::names::ProviderName;
+use clusterplan_engine::provision::{MachineSettings, Provision, State};
+use clusterplan_engine::reach::{Destination, Host, User};
+use clusterplan_engine::resolve::{Circumstances, SettingError};
+use clusterplan_engine::world::Failure;
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
+
+use super::{Listed, Order, Provider, Venue, process};
+use crate::ssh::{Guest, GuestKey, HostKeyRule};
+
+const PROTOCOL: u32 = 1;
+const TO_DESCRIBE: Duration = Duration::from_secs(10);
+const TO_OBSERVE: Duration = Duration::from_secs(60);
+const TO_CHANGE: Duration = Duration::from_secs(1800);
+
+pub struct Plugin {
+    program: String,
+    description: Result<Description, Failure>,
+}
+
+#[derive(Deserialize)]
+struct Description {
+    protocol: u32,
+    schema: Option<Value>,
+    #[serde(default)]
+    replace: Vec<String>,
+    #[serde(default)]
+    grow: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Listing {
+    machines: Vec<Machine>,
+}
+
+#[derive(Deserialize)]
+struct Machine {
+    name: String,
+    state: State,
+    settings: MachineSettings,
+    ssh: Option<Login>,
+}
+
+#[derive(Deserialize)]
+struct Login {
+    host: Host,
+    port: Option<u16>,
+    user: Option<User>,
+    key: Option<PathBuf>,
+    host_key: Option<String>,
+}
+
+async fn call<Reply: DeserializeOwned>(program: &str, mut request: Value, limit: Duration) -> Result<Reply, Failure> {
+    request["protocol"] = PROTOCOL.into();
+    let method = request["method"].as_str().unwrap_or_default().to_owned();
+    let output = process::run(program, &format!("{request}\n"), limit)
+        .await
+        .map_err(|cause| Failure::new(format!("{program} {cause}")))?;
+    let reply: Value = serde_json::from_str(&output.stdout).unwrap_or_default();
+    let cause = match reply["error"].as_str() {
+        Some(error) => format!("could not {method}: {error:.500}"),
+        None if output.status != 0 => {
+            format!("failed to {method}, with status {}; -v shows what it printed", output.status)
+        }
+        None if !reply.is_object() => format!("did not answer `{method}` with one JSON object"),
+        None => match serde_json::from_value(reply) {
+            Ok(reply) => return Ok(reply),
+            Err(error) => format!("gave a malformed answer to `{method}`: {:.200}", error.to_string()),
+        },
+    };
+    tracing::debug!("{program} printed: {}", clusterplan_engine::words::printable(&output.stderr));
+    Err(Failure { cause: format!("{program} {cause}"), remote_log: output.log() })
+}
+
+/// Resolving a cluster file is synchronous, so this one call brings its own runtime.
+fn describe(program: &str) -> Result<Description, Failure> {
+    let ask = || {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .map_err(|error| Failure::new(error.to_string()))?;
+        runtime.block_on(call::<Description>(program, json!({ "method": "describe" }), TO_DESCRIBE))
+    };
+    let description =
+        std::thread::scope(|scope| scope.spawn(ask).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+    match description.protocol {
+        PROTOCOL => Ok(description),
+        other => {
+            Err(Failure::new(format!("{program} speaks protocol {other}, and this clusterplan speaks {PROTOCOL}")))
+        }
+    }
+}
+
+impl Plugin {
+    pub fn new(name: &ProviderName, may_run: bool) -> Self {
+        let program = format!("clusterplan-provider-{name}");
+        Plugin {
+            description: if may_run { describe(&program) } else { Err(Failure::new("plugins do not run offline")) },
+            program,
+        }
+    }
+
+    async fn ask<Reply: DeserializeOwned>(
+        &self,
+        method: &str,
+        at: &Venue,
+        mut request: Value,
+        limit: Duration,
+    ) -> Result<Reply, Failure> {
+        self.description.as_ref().map_err(Failure::clone)?;
+        request["method"] = method.into();
+        request["cluster"] = json!(at.cluster);
+        request["host"] = json!(at.host.as_ref().map(|(host, _)| host.key()));
+        call(&self.program, request, limit).await
+    }
+
+    async fn order(&self, method: &str, at: &Venue, order: &Order<'_>) -> Result<(), Failure> {
+        let request = json!({ "name": order.name, "role": order.role, "zone": order.zone, "settings": order.settings });
+        self.ask::<IgnoredAny>(method, at, request, TO_CHANGE).await.map(drop)
+    }
+}
+
+#[async_trait]
+impl Provider for Plugin {
+    fn schema(&self) -> Option<Value> {
+        self.description.as_ref().ok()?.schema.clone()
+    }
+
+    /// A plugin that cannot describe itself cannot observe either, so its machines are unknown.
+    fn provision(&self, settings: MachineSettings, _: Circumstances) -> Result<Provision, Vec<SettingError>> {
+        let (replace, grow) =
+            self.description.as_ref().map(|it| (it.replace.clone(), it.grow.clone())).unwrap_or_default();
+        Ok(Provision { settings, replace, grow, ..Provision::default() })
+    }
+
+    async fn observe(&self, at: &Venue) -> Result<Vec<Listed>, Failure> {
+        let listing: Listing = self.ask("observe", at, json!({}), TO_OBSERVE).await?;
+        let listed = listing.machines.into_iter().map(|machine| {
+            let login = machine.ssh.map(|Login { host, port, user, key, host_key }| {
+                let host_key = host_key.map_or(HostKeyRule::KnownHosts, HostKeyRule::Pinned);
+                (Destination { host, user, port }, Guest { through: None, key: key.map(GuestKey::File), host_key })
+            });
+            Listed { name: machine.name, state: machine.state, settings: machine.settings, login, api_port: None }
+        });
+        Ok(listed.collect())
+    }
+
+    async fn create(&self, at: &Venue, order: &Order<'_>) -> Result<(), Failure> {
+        self.order("create", at, order).await
+    }
+
+    async fn update(&self, at: &Venue, order: &Order<'_>) -> Result<(), Failure> {
+        self.order("update", at, order).await
+    }
+
+    async fn delete(&self, at: &Venue, name: &str) -> Result<(), Failure> {
+        self.ask::<IgnoredAny>("delete", at, json!({ "name": name }), TO_CHANGE).await.map(drop)
+    }
+}

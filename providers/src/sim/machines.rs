@@ -1,0 +1,53 @@
+//! What a provider does to the model.
+
+use clusterplan_engine::desired::Node;
+use clusterplan_engine::names::{HostKey, MachineId};
+use clusterplan_engine::observed::{Packaging, Service};
+use clusterplan_engine::provision::{Existing, MachineSettings, Site, State};
+use clusterplan_engine::world::Failure;
+
+use super::model::{Host, Model};
+
+impl Model {
+    pub(super) fn instances_at(&self, site: &Site) -> Vec<Existing> {
+        self.instances.values().filter(|it| it.instance.site == *site).cloned().collect()
+    }
+
+    /// Makes the machine if it `may_create`, and leaves it running with these settings.
+    pub(super) fn provide(&mut self, node: &Node, settings: &MachineSettings, may_create: bool) -> Result<(), Failure> {
+        let instance = node.reach.place.instance().ok_or_else(|| Failure::new("the node has no provider"))?.clone();
+        match self.instances.get(&node.host).zip(node.provision.as_ref()) {
+            Some((existing, wanted))
+                if existing.settings != *settings && wanted.forces_replacement(&existing.settings).is_some() =>
+            {
+                return Err(Failure::new("the provider cannot change that in place"));
+            }
+            None if !may_create => return Err(Failure::new("the machine is gone")),
+            None => {
+                let id = MachineId::new(format!("simulated-{}", self.next_id()));
+                self.hosts.insert(node.host.clone(), Host::new(id));
+            }
+            Some(_) => {}
+        }
+        self.instances
+            .insert(node.host.clone(), Existing { instance, state: State::Running, settings: settings.clone() });
+        self.boot(&node.host);
+        Ok(())
+    }
+
+    pub(super) fn boot(&mut self, key: &HostKey) {
+        let host = self.host_mut(key);
+        host.reachable = true;
+        if host.machine.packaging == Packaging::AwaitsReboot {
+            host.machine.packaging = Packaging::Layered;
+        }
+        host.installation_mut().into_iter().filter(|it| it.starts_at_boot).for_each(|it| it.service = Service::Running);
+        self.note_state(key);
+    }
+
+    pub(super) fn delete_instance(&mut self, key: &HostKey) {
+        self.instances.remove(key);
+        self.hosts.remove(key);
+        self.note_state(key);
+    }
+}

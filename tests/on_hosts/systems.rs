@@ -1,0 +1,127 @@
+//! Package managers, host settings, networks and runtimes.
+
+use crate::lab::{Lab, address};
+use crate::support::node;
+
+/// The lab's kernel loads no modules, so this one is passed off as built in.
+const BUILT_IN: &str = "mkdir -p /lib/modules/$(uname -r); echo kernel/drivers/scsi/iscsi_tcp.ko >/lib/modules/$(uname -r)/modules.builtin";
+
+#[test]
+fn every_package_manager_and_setting_converges() {
+    let lab = Lab::up(4);
+    lab.on(2, &format!("/opt/lab/tools/become dnf selinux; {BUILT_IN}"));
+    lab.on(3, &format!("/opt/lab/tools/become zypper selinux; {BUILT_IN}"));
+    lab.on(4, "/opt/lab/tools/become rpm-ostree");
+    let settings = "keep_awake = true, sysctls.\"net.ipv4.ip_local_port_range\" = \"20000  60000\", ";
+    let project = lab.project(
+        &[
+            node("cp-1", &address(1), &format!("{settings}runtime = \"docker\", packages = [\"socat\"]")),
+            node("w-dnf", &address(2), "longhorn = true"),
+            node("w-suse", &address(3), "longhorn = true, selinux = \"permissive\""),
+            node("w-image", &address(4), "packages = [\"hello\"]"),
+        ]
+        .concat(),
+    );
+    project.append("[registries.\"docker.io\"]\nmirrors = [\"https://cache.example.com\"]\nusername = \"me\"\npassword = { command = [\"echo\", \"MARKER\"] }\n");
+    lab.on(1, "systemd-run python3 -c 'import fcntl, time; lock = open(\"/var/lib/dpkg/lock-frontend\", \"w\"); fcntl.lockf(lock, fcntl.LOCK_EX); time.sleep(8)'");
+    project.apply().never_says("MARKER");
+    assert_eq!(lab.kubectl(&project).ready_nodes(), ["cp-1", "w-dnf", "w-image", "w-suse"]);
+    lab.on(1, "command -v socat; docker info; grep -x 'docker: true' /etc/rancher/k3s/config.yaml; grep MARKER /etc/rancher/k3s/registries.yaml");
+    assert_eq!(
+        lab.on(1, "cat /proc/sys/net/ipv4/ip_local_port_range; systemctl is-enabled sleep.target || true"),
+        "20000\t60000\nmasked"
+    );
+    assert_eq!(
+        lab.on(2, "rpm -q iscsi-initiator-utils nfs-utils k3s-selinux >&2; systemctl is-active iscsid; getenforce"),
+        "active\nEnforcing"
+    );
+    assert_eq!(lab.on(3, "rpm -q open-iscsi nfs-client >&2; getenforce"), "Permissive");
+
+    // A package that cannot be applied live takes one reboot, after a drain.
+    let boot = || lab.on(4, "cat /proc/sys/kernel/random/boot_id");
+    let before = boot();
+    project.edit("\"hello\"", "\"hello\", \"kernel-modules-extra\"");
+    project.apply().says("drain, reboot, uncordon");
+    assert_ne!(boot(), before);
+
+    lab.on(1, "echo 30000 60000 >/proc/sys/net/ipv4/ip_local_port_range");
+    project.apply().says("no longer has `sysctl");
+    project.edit(settings, "");
+    project.apply();
+    assert_eq!(lab.on(1, "ls /etc/sysctl.d/*clusterplan* /etc/systemd/system/sleep.target 2>/dev/null || true"), "");
+    project.ok("destroy --yes --allow-destroy");
+    assert_eq!(
+        lab.on(3, "getenforce; ls -d /etc/modules-load.d/clusterplan.conf /var/lib/clusterplan 2>/dev/null || true"),
+        "Enforcing"
+    );
+}
+
+#[test]
+fn a_tailnet_carries_a_dual_stack_cluster() {
+    let lab = Lab::up(2);
+    lab.enable_ufw(1);
+    lab.on(1, "ufw allow 41641/udp; /opt/lab/tools/become tailscale");
+    let mut project =
+        lab.project(&(node("cp-1", &address(1), "") + &node("w-1", &address(2), "tailscale.advertise_routes = true")));
+    project.edit("[nodes]", "tailscale.auth_key = { env = \"KEY\" }\n[nodes]");
+    project.append(
+        "[network]\npod_cidr = [\"10.42.0.0/16\", \"fd42::/56\"]\nservice_cidr = \"10.43.0.0/16, fd43::/112\"\n",
+    );
+    project.run("plan").exits(1).says("w-1: it has no Tailscale");
+    lab.on(2, "/opt/lab/tools/become tailscale");
+    project.environment.insert("KEY".into(), "tskey-auth-wrong".into());
+    project.run("apply --yes").exits(1).says("check `tailscale.auth_key`").never_says("tskey-auth-wrong");
+    project.environment.insert("KEY".into(), "tskey-auth-lab".into());
+    project.apply().never_says("tskey");
+
+    let node = lab.on(1, "k3s kubectl get node w-1 -o jsonpath='{.status.addresses[0].address} {.spec.podCIDRs}'");
+    assert!(node.starts_with("100.64.0.12 ") && node.contains("fd42:"), "{node}");
+    assert!(lab.on(2, "tailscale debug prefs").contains("10.42.1.0/24"));
+    let rules = lab.on(1, "ufw status");
+    assert!(
+        rules.contains("100.64.0.12") && rules.contains("fd7a:115c:a1e0::12") && !rules.contains(&address(2)),
+        "{rules}"
+    );
+    assert!(!lab.on(2, "cat /var/log/lab-tailscale.log; journalctl -q").contains("tskey"));
+}
+
+#[test]
+fn cilium_is_handed_to_k3s_without_waiting_for_a_pod_network() {
+    let lab = Lab::up(2);
+    lab.enable_ufw(2);
+    let project =
+        lab.project(&(node("cp-1", &address(1), "") + &node("w-1", &address(2), "") + "[network]\ncni = \"cilium\"\n"));
+    project.apply();
+    let kubectl = lab.kubectl(&project);
+    crate::lab::eventually("the chart is there", || {
+        kubectl.run("-n kube-system get helmchart cilium -o yaml").stdout.contains("10.42.0.0/16")
+    });
+    lab.on(1, "grep -x 'flannel-backend: none' /etc/rancher/k3s/config.yaml");
+    assert!(lab.on(2, "ufw status").contains("4240/tcp"));
+    project.edit("cilium", "none");
+    project.run("plan").exits(1).says("`cni` cannot change from cilium to none");
+}
+
+#[test]
+fn preflight_names_what_would_fail_later() {
+    let lab = Lab::up(1);
+    let project = lab.project(&node("cp-1", "h1", ""));
+    project.ok("plan");
+    lab.on(
+        1,
+        "systemd-run python3 -m http.server 6443
+         mkdir /var/lib/rancher; mount -t tmpfs -o size=100m small /var/lib/rancher
+         touch /run/none; for file in /proc/cgroups /sys/fs/cgroup/cgroup.controllers; do [ ! -e $file ] || mount --bind /run/none $file; done
+         printf '[Service]\\nExecStart=/bin/true\\n[Install]\\nWantedBy=multi-user.target\\n' >/etc/systemd/system/nm-cloud-setup.service
+         systemctl enable nm-cloud-setup
+         printf '#!/bin/sh\\nexec /bin/date -d \"+3 hours\" \"$@\"\\n' >/usr/local/bin/date; chmod +x /usr/local/bin/date",
+    );
+    project.append("[network]\npod_cidr = \"10.77.0.0/16\"\n");
+    crate::lab::eventually("the port is taken", || project.run("plan").all().contains("port 6443 is in use"));
+    let ran = project.run("apply --yes").exits(1).says("0 to add");
+    ran.says("cgroup_enable=memory")
+        .says("less than 2 GiB")
+        .says("its clock is 1")
+        .says("nm-cloud-setup")
+        .says("inside `pod_cidr`");
+}
