@@ -29,7 +29,7 @@ pub struct Report {
     pub basis: Basis,
     /// Whether the simulator stood in for the machines.
     pub simulated: bool,
-    /// Whether it only starts what is down, and cannot yet see what else the file needs.
+    /// Whether more may be needed that it cannot see yet, such as inside a stopped VM.
     pub provisional: bool,
     pub summary: Summary,
     pub impact: Impact,
