@@ -87,6 +87,10 @@ impl Rollout {
             let run = self.execute(session, proposal, revision).await;
             session.save_world()?;
             conclude(run?, began, report.simulated)?;
+            if report.provisional {
+                // The plan that follows decides whether anything is still blocked.
+                return Ok(ExitCode::SUCCESS);
+            }
         }
         fail_if_blocked(report)?;
         Ok(ExitCode::SUCCESS)

@@ -45,8 +45,12 @@ fn add_node(node: &Node, applied: &Desired, next: &Desired, view: &mut ClusterVi
     view.nodes.insert(node.identity.kube_name.clone(), kube_node);
     view.records.insert(node.identity.name.clone(), Record::new(node, &machine));
     if let Some((instance, provision)) = node.reach.place.instance().zip(node.provision.as_ref()) {
-        let existing =
-            Existing { instance: instance.clone(), state: State::Running, settings: provision.settings.clone() };
+        let existing = Existing {
+            instance: instance.clone(),
+            id: None,
+            state: State::Running,
+            settings: provision.settings.clone(),
+        };
         observed.instances.insert(node.host.clone(), existing);
     }
     let successor = next.nodes.get(&node.identity.name).filter(|it| is_same_host(it, node));

@@ -52,6 +52,14 @@ impl Observed {
         }
     }
 
+    /// Whether the cluster's record says that the provider's machine at `host` is one of its nodes.
+    pub fn vouches_for(&self, host: &HostKey) -> bool {
+        let Some((view, existing)) = self.cluster.known().zip(self.instances.get(host)) else { return false };
+        view.records
+            .values()
+            .any(|record| record.place.instance() == Some(&existing.instance) && record.instance_id == existing.id)
+    }
+
     /// What the cluster called `name` has on the machine that `operation` changes.
     pub fn installation_under(&self, operation: &Operation, name: &ClusterName) -> Option<&Installation> {
         let target = operation.target.as_ref().filter(|target| !target.machine.is_unmade())?;
@@ -78,6 +86,7 @@ pub struct Machine {
     pub id: MachineId,
     /// False if its provider has yet to make it.
     pub exists: bool,
+    pub instance_id: Option<String>,
     /// Where other nodes reach it: one address for each family of the pod network, once it has them.
     pub addresses: Vec<IpAddr>,
     pub occupant: Occupant,
@@ -103,6 +112,7 @@ impl Machine {
         Machine {
             id,
             exists: true,
+            instance_id: None,
             addresses: address.into_iter().collect(),
             occupant: Occupant::Nobody,
             own_needs: BTreeSet::new(),
@@ -277,6 +287,8 @@ pub struct Record {
     pub identity: Identity,
     pub place: Place,
     pub machine: MachineId,
+    /// Its provider's id for the machine, which can be read while that is stopped.
+    pub instance_id: Option<String>,
     pub addresses: Vec<IpAddr>,
     pub zone: Option<Zone>,
     pub protect: bool,
@@ -291,6 +303,7 @@ impl Record {
             identity: node.identity.clone(),
             place: node.reach.place.clone(),
             machine: machine.id.clone(),
+            instance_id: machine.instance_id.clone(),
             addresses: machine.addresses.clone(),
             zone: node.zone.clone(),
             protect: node.protect,

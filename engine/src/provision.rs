@@ -43,6 +43,8 @@ pub struct Provision {
     pub settings: MachineSettings,
     /// Keys that only a new machine can change.
     pub replace: Vec<String>,
+    /// Keys that not even a new machine can change, because it could not reach the others.
+    pub fixed: Vec<String>,
     /// Keys whose number may only rise.
     pub grow: Vec<String>,
     /// The interface on which machines reach each other, if not that of the default route.
@@ -75,6 +77,8 @@ impl Provision {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Existing {
     pub instance: Instance,
+    /// Tells it from another of the same name, if its provider can.
+    pub id: Option<String>,
     pub state: State,
     pub settings: MachineSettings,
 }

@@ -57,6 +57,11 @@ fn each_mistake_names_its_cure() {
         ("[defaults]", "[defaults]\nzone = “a”", "curly quotes"),
         ("[defaults]", "[network]\npod_cidr = \"10.42.0.0/16,fd42::/56\"", "same families"),
         ("[defaults]", "[network]\npod_cidr = \"10.42.1.0/16\"", "starts at \"10.42.0.0/16\""),
+        (
+            "[defaults]",
+            "[network]\npod_cidr = \"fd42::/56\"\nservice_cidr = \"fd43::/112\"\n[defaults]\ntailscale = {}",
+            "do not fit a tailnet",
+        ),
         ("[defaults]", "[rollout]\nmax_unavailable = 0", "from 1 up"),
         ("[defaults]", "[artifacts]\nmirror = \"ftp://me:MARKER@host\"", "http or https"),
         ("[defaults]", "[pools.p]\nrole = \"agent\"", "has no `hosts`"),

@@ -178,3 +178,53 @@ fn a_registrys_password_shows_only_as_changed() {
         .says("2 to change")
         .never_says("MARKER");
 }
+
+fn edit_model(project: &Project, edit: impl FnOnce(&mut serde_json::Value)) {
+    let mut model = serde_json::from_str(&project.read(".clusterplan/simulator.json")).unwrap();
+    edit(&mut model);
+    project.write(".clusterplan/simulator.json", model.to_string());
+}
+
+#[test]
+fn a_stopped_machine_is_deleted_only_if_it_is_known_to_be_ours_and_unprotected() {
+    let project = Project::applied(&(pool(1) + "protect = true\n"));
+    for name in ["cp-1", "cp-2", "cp-3", "vm-1"] {
+        project.ok(&format!("sim set {name} stopped"));
+    }
+    project.set(&pool(1));
+    project.run("destroy --yes --allow-destroy").exits(1).says("vm-1: it is protected").never_says("delete-machine");
+
+    project.apply();
+    project.ok("sim set vm-1 stopped");
+    edit_model(&project, |model| model["instances"]["lima:shop-vm-1"]["id"] = "another cluster's".into());
+    project.set(&pool(0));
+    assert_eq!(project.plan().ids(), ["delete-node/vm-1", "delete-record/vm-1"]);
+}
+
+#[test]
+fn a_machine_that_is_not_here_is_not_made_again_without_consent() {
+    let project = Project::applied(&pool(1));
+    edit_model(&project, |model| {
+        ["instances", "hosts"]
+            .into_iter()
+            .for_each(|key| drop(model[key].as_object_mut().unwrap().remove("lima:shop-vm-1")))
+    });
+    project.run("apply --yes").exits(1).says("on another computer").says("--allow-destroy");
+    project.apply();
+}
+
+#[test]
+fn a_new_kind_of_machine_never_changes_the_network_of_those_that_exist() {
+    let project = Project::applied(&pool(1));
+    project.append("[nodes.metal]\nrole = \"agent\"\nprovider = \"native\"\nhost = \"metal\"\n");
+    project.run("apply --yes --allow-destroy").exits(1).says("`network` is \"user-v2\"").says("0 to remove");
+}
+
+#[test]
+fn a_machine_that_will_not_start_holds_up_nothing_else() {
+    let project = Project::applied(&pool(1));
+    project.ok("sim set cp-3 stopped");
+    project.ok("sim fail start-machine/cp-3");
+    project.set(&pool(2));
+    project.run("apply --yes").exits(1).says("done   join-agent/vm-2");
+}

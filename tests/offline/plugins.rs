@@ -80,7 +80,7 @@ fn the_example_plugin_drives_multipass() {
     project.run("apply --yes").exits(1).says("multipass launch: no boot");
     project.append("multipass.cpus = 4\n");
     project.run("apply --yes").exits(1).says("start-machine/cp-1");
-    project.ok("destroy --yes --allow-destroy");
+    project.shell(r#"echo '{"method": "delete", "cluster": "shop", "host": null, "name": "shop-cp-1"}' | clusterplan-provider-multipass"#).exits(0);
     let calls = project.read("calls").replace("list --format json\n", "");
     let launch = "launch --name=shop-cp-1 --cpus=2 --memory=4G --disk=30G --cloud-init=- -- 24.04";
     assert_eq!(

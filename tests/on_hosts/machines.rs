@@ -62,6 +62,10 @@ fn a_mixed_cluster_comes_up_scales_and_leaves_no_machine() {
     lab.run(&["ssh", "h2", "limactl", "list", "--json"]).says("6442450944").says("/srv/a b");
     assert_eq!(kubectl.ready_nodes(), ["box", "cp-1", "far", "vm-1", "vm-2"]);
 
+    project.edit("memory = ", "image = \"ubunut-24.04\", memory = ");
+    project.run("apply --yes --allow-destroy").exits(1).says("Lima rejects the VM that would replace lab-far");
+    assert!(kubectl.ready_nodes().contains(&"far".into()));
+
     project.shell("limactl stop lab-vm-1").exits(0);
     project.edit("count = 2", "count = 1");
     project.remove("far");
@@ -86,7 +90,7 @@ fn the_lima_starter_gives_a_cluster_that_kubectl_reaches() {
     project.shell("rm cluster.toml; \"$CLUSTERPLAN\" init --lima").exits(0);
     project.edit("count = 2", "count = 0\n[artifacts]\nmirror = \"http://10.77.0.1:8000\"");
     project
-        .shell(r#"echo '{"images": [{"location": "/image"}]}' | limactl --tty=false create --name=local-cp-1 -"#)
+        .shell(r#"echo '{"base": ["template:_images/debian-13"]}' | limactl --tty=false create --name=local-cp-1 -"#)
         .exits(0);
     project.run("apply --yes").exits(1).says("without this cluster's mark");
     project.ok("destroy --yes --allow-destroy");

@@ -57,31 +57,25 @@ fn every_package_manager_and_setting_converges() {
 }
 
 #[test]
-fn a_tailnet_carries_a_dual_stack_cluster() {
+fn a_tailnet_carries_the_cluster() {
     let lab = Lab::up(2);
     lab.enable_ufw(1);
     lab.on(1, "ufw allow 41641/udp; /opt/lab/tools/become tailscale");
     let mut project =
         lab.project(&(node("cp-1", &address(1), "") + &node("w-1", &address(2), "tailscale.advertise_routes = true")));
     project.edit("[nodes]", "tailscale.auth_key = { env = \"KEY\" }\n[nodes]");
-    project.append(
-        "[network]\npod_cidr = [\"10.42.0.0/16\", \"fd42::/56\"]\nservice_cidr = \"10.43.0.0/16, fd43::/112\"\n",
-    );
     project.run("plan").exits(1).says("w-1: it has no Tailscale");
-    lab.on(2, "/opt/lab/tools/become tailscale");
+    lab.on(2, "/opt/lab/tools/become tailscale; tailscale set --advertise-routes=192.0.2.0/24");
     project.environment.insert("KEY".into(), "tskey-auth-wrong".into());
     project.run("apply --yes").exits(1).says("check `tailscale.auth_key`").never_says("tskey-auth-wrong");
     project.environment.insert("KEY".into(), "tskey-auth-lab".into());
     project.apply().never_says("tskey");
 
-    let node = lab.on(1, "k3s kubectl get node w-1 -o jsonpath='{.status.addresses[0].address} {.spec.podCIDRs}'");
-    assert!(node.starts_with("100.64.0.12 ") && node.contains("fd42:"), "{node}");
-    assert!(lab.on(2, "tailscale debug prefs").contains("10.42.1.0/24"));
+    let node = lab.on(1, "k3s kubectl get node w-1 -o jsonpath='{.status.addresses[0].address} .'");
+    assert!(node.starts_with("100.64.0.12 "), "{node}");
+    assert!(["10.42.1.0/24", "192.0.2.0/24"].iter().all(|route| lab.on(2, "tailscale debug prefs").contains(route)));
     let rules = lab.on(1, "ufw status");
-    assert!(
-        rules.contains("100.64.0.12") && rules.contains("fd7a:115c:a1e0::12") && !rules.contains(&address(2)),
-        "{rules}"
-    );
+    assert!(rules.contains("100.64.0.12") && !rules.contains(&address(2)), "{rules}");
     assert!(!lab.on(2, "cat /var/log/lab-tailscale.log; journalctl -q").contains("tskey"));
 }
 
@@ -94,7 +88,7 @@ fn cilium_is_handed_to_k3s_without_waiting_for_a_pod_network() {
     project.apply();
     let kubectl = lab.kubectl(&project);
     crate::lab::eventually("the chart is there", || {
-        kubectl.run("-n kube-system get helmchart cilium -o yaml").stdout.contains("10.42.0.0/16")
+        kubectl.run("-n kube-system get helmchart cilium -o yaml").stdout.contains("kubernetes\"}")
     });
     lab.on(1, "grep -x 'flannel-backend: none' /etc/rancher/k3s/config.yaml");
     assert!(lab.on(2, "ufw status").contains("4240/tcp"));
@@ -124,4 +118,16 @@ fn preflight_names_what_would_fail_later() {
         .says("its clock is 1")
         .says("nm-cloud-setup")
         .says("inside `pod_cidr`");
+}
+
+#[test]
+fn dual_stack_opens_both_families() {
+    let lab = Lab::up(2);
+    lab.enable_firewalld(1);
+    let networks =
+        "[network]\npod_cidr = [\"10.42.0.0/16\", \"fd42::/56\"]\nservice_cidr = \"10.43.0.0/16, fd43::/112\"\n";
+    lab.project(&(node("cp-1", &address(1), "") + &node("w-1", &address(2), "") + networks)).apply();
+    assert!(lab.on(1, "k3s kubectl get node w-1 -o jsonpath={.spec.podCIDRs}").contains("fd42:"));
+    let rules = lab.on(1, "firewall-cmd --list-rich-rules; firewall-cmd --zone=trusted --list-sources");
+    assert!(["10.77.0.12", "fd77::12", "fd42::/56"].iter().all(|source| rules.contains(source)), "{rules}");
 }

@@ -7,7 +7,7 @@ use clusterplan_engine::workflow::Proposal;
 use super::show::read_saved;
 use crate::error::{Error, Outcome};
 use crate::project::{Project, Session};
-use crate::rollout::{Checkout, Rollout};
+use crate::rollout::{self, Checkout, Rollout};
 
 /// Show the plan, ask, and run it
 #[derive(clap::Args)]
@@ -47,7 +47,11 @@ impl Apply {
             (false, Some(_)) => Err(Error::plain(
                 "the saved plan has run, but it could not see all that the file asks for; plan and review again",
             )),
-            (false, None) => self.carry_out(project, &session, rest).await,
+            (false, None) => {
+                let report = rest.report.clone();
+                self.carry_out(project, &session, rest).await?;
+                rollout::fail_if_blocked(&report).map(|()| outcome)
+            }
         }
     }
 

@@ -83,6 +83,11 @@ fn provided(facts: &Facts<'_>, operation: &Operation) -> Option<Result<(), &'sta
         Action::DeleteMachine { instance } if !facts.observed.instances.contains_key(&instance.key()) => {
             (false, "deletes a machine that is not this cluster's")
         }
+        Action::DeleteMachine { instance }
+            if facts.observed.machine(&instance.key()).is_err() && !facts.observed.vouches_for(&instance.key()) =>
+        {
+            (false, "deletes a machine that is neither seen nor recorded")
+        }
         Action::DeleteMachine { instance } => {
             let is_wanted =
                 facts.plan.goal == Goal::Converge && declared.is_some_and(|node| node.host == instance.key());

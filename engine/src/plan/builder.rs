@@ -121,8 +121,13 @@ impl Builder {
     }
 
     pub fn provisional(&mut self, why: impl Into<String>) {
-        self.plan.provisional = true;
-        self.warn(why);
+        if !std::mem::replace(&mut self.plan.provisional, true) {
+            self.warn(why);
+        }
+    }
+
+    pub fn is_provisional(&self) -> bool {
+        self.plan.provisional
     }
 
     pub fn finish(mut self) -> Plan {

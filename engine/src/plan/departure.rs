@@ -72,15 +72,22 @@ impl Departure {
             .ok()
             .filter(|_| installation.is_some())
             .map(|machine| Target { host: host.clone(), machine: machine.id.clone() });
-        let holds_nothing_else =
-            seen.map_or(true, |machine| matches!(machine.occupant, Occupant::Nobody | Occupant::Prepared(_)));
+        let holds_nothing_else = seen.map_or(observed.vouches_for(&host), |machine| {
+            matches!(machine.occupant, Occupant::Nobody | Occupant::Prepared(_))
+        });
         let made = observed.instances.get(&host).filter(|_| target.is_some() || (!up && holds_nothing_else));
         let fate = match seen {
             _ if let Some(existing) = made => Fate::Delete(existing.instance.clone(), target),
             _ if let Some(target) = target => Fate::Wipe(target),
-            Ok(machine) if !up && (machine.id == record.machine || !machine.exists || successor == Some(&host)) => {
-                Fate::Gone
-            }
+            // Only a removal that was cut short proves that it is gone. It may be on a colleague's laptop.
+            Ok(machine) if !up && !machine.exists => match view.nodes.contains_key(&record.identity.kube_name) {
+                true => Fate::Abandon {
+                    host,
+                    cause: "its provider has no such machine here: it was deleted, or is on another computer".into(),
+                },
+                false => Fate::Gone,
+            },
+            Ok(machine) if !up && (machine.id == record.machine || successor == Some(&host)) => Fate::Gone,
             Ok(_) if up => {
                 return Err(format!(
                     "it is still up in the cluster, but the machine at {host} is not the one that runs it; \

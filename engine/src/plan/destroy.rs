@@ -8,6 +8,7 @@ use crate::desired::Desired;
 use crate::names::{Identity, NodeName, Role};
 use crate::observed::{Observed, Occupant, Seen};
 use crate::operation::{Action, Target};
+use crate::provision::State;
 
 pub fn destroy(desired: &Desired, observed: &Observed) -> Plan {
     let mut builder = Builder::new(Goal::Destroy, desired);
@@ -62,6 +63,21 @@ pub fn destroy(desired: &Desired, observed: &Observed) -> Plan {
         return builder.finish();
     }
 
+    // A machine that cannot be looked into may be protected, or another cluster's of the same name.
+    for (host, existing) in
+        made.extract_if(.., |host, _| observed.machine(host).is_err() && !observed.vouches_for(host))
+    {
+        match declared.get(&host) {
+            Some(node) if existing.state == State::Stopped => {
+                super::machines::start(node, &existing.settings, &mut builder)
+            }
+            Some(_) => {}
+            None => builder.warn(format!("{host} cannot be looked into and is not in the file, so it is left alone")),
+        }
+    }
+    if builder.is_provisional() {
+        return builder.finish();
+    }
     for node in desired.nodes.values() {
         match observed.machine(&node.host) {
             _ if node.skip => builder.warn(format!("{} is skipped, and keeps whatever is on it", node.identity.name)),

@@ -8,37 +8,31 @@ use crate::desired::{Desired, Node};
 use crate::names::{Identity, NodeName, Role};
 use crate::observed::{Observed, Occupant};
 use crate::operation::Action;
-use crate::provision::{Existing, State};
+use crate::provision::{Existing, MachineSettings, State};
 
 /// The node's machine, if it is to be started. One that is to be replaced is not, if the cluster can do without it.
 pub fn asleep<'a>(node: &Node, observed: &'a Observed) -> Option<&'a Existing> {
     let existing = observed.instances.get(&node.host).filter(|it| it.state == State::Stopped && !node.skip)?;
-    (observed.cluster.known().is_none() || node.provision.as_ref()?.forces_replacement(&existing.settings).is_none())
+    (!observed.vouches_for(&node.host) || node.provision.as_ref()?.forces_replacement(&existing.settings).is_none())
         .then_some(existing)
 }
 
-/// Starts every stopped machine. Returns whether anything else can be planned before they are up.
+/// Starts every stopped machine, and returns whether there was one.
 pub fn wake(desired: &Desired, observed: &Observed, builder: &mut Builder) -> bool {
-    let mut can_go_on = true;
-    let mut is_first = true;
-    for (node, existing) in desired.nodes.values().filter_map(|node| Some((node, asleep(node, observed)?))) {
+    let sleepers: Vec<_> = desired.nodes.values().filter_map(|node| Some((node, asleep(node, observed)?))).collect();
+    for (node, existing) in &sleepers {
+        // With the file's settings, because the present ones may be why it does not start.
         let wanted = node.provision.as_ref().filter(|it| it.forces_replacement(&existing.settings).is_none());
-        let settings = wanted.map_or(&existing.settings, |it| &it.settings).clone();
-        let step = builder.add(Action::StartMachine { settings }, &node.identity, None, []);
-        builder.mark_repair(step, true);
-        builder.note_drift(Drift {
-            node: node.identity.name.clone(),
-            what: "its machine is stopped".into(),
-            diff: None,
-        });
-        can_go_on &= node.identity.role == Role::Agent
-            && observed.cluster.known().is_some_and(|view| view.records.contains_key(&node.identity.name));
-        if std::mem::take(&mut is_first) {
-            builder
-                .provisional("a stopped machine cannot be looked into, so what else it needs is planned once it runs");
-        }
+        start(node, wanted.map_or(&existing.settings, |it| &it.settings), builder);
     }
-    can_go_on
+    !sleepers.is_empty()
+}
+
+pub fn start(node: &Node, settings: &MachineSettings, builder: &mut Builder) {
+    let step = builder.add(Action::StartMachine { settings: settings.clone() }, &node.identity, None, []);
+    builder.mark_repair(step, true);
+    builder.note_drift(Drift { node: node.identity.name.clone(), what: "its machine is stopped".into(), diff: None });
+    builder.provisional("a stopped machine cannot be looked into, so what else it needs is planned once it runs");
 }
 
 /// The node that a machine was made for, by its name. Its role is not known.
@@ -59,10 +53,8 @@ pub fn delete_orphans(survey: &Survey<'_>, builder: &mut Builder) {
         if is_declared || is_recorded || matches!(survey.standing, Standing::Silent { .. }) {
             continue;
         }
-        let is_unused = match observed.machine(host) {
-            Ok(machine) => matches!(machine.occupant, Occupant::Nobody | Occupant::Prepared(_)),
-            Err(_) => existing.state == State::Stopped && survey.view().is_some(),
-        };
+        let is_unused =
+            observed.machine(host).is_ok_and(|it| matches!(it.occupant, Occupant::Nobody | Occupant::Prepared(_)));
         if is_unused && !desired.nodes.contains_key(&node.name) {
             let step = builder.add(Action::DeleteMachine { instance: existing.instance.clone() }, &node, None, []);
             builder.mark_repair(step, true);

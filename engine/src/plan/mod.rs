@@ -79,7 +79,7 @@ pub fn plan(desired: &Desired, observed: &Observed) -> Plan {
     }
 
     crate::resolve::availability_warnings(desired.nodes.values()).into_iter().for_each(|warning| builder.warn(warning));
-    if !machines::wake(desired, observed, &mut builder) {
+    if machines::wake(desired, observed, &mut builder) && observed.cluster.known().is_none() {
         return builder.finish();
     }
 

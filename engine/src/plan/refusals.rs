@@ -72,6 +72,16 @@ pub fn refusals(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
     }
     for (node, existing) in desired.nodes.values().filter_map(|node| Some((node, observed.instances.get(&node.host)?)))
     {
+        let fixed = node
+            .provision
+            .iter()
+            .filter(|_| !node.skip)
+            .flat_map(|it| it.fixed.iter().map(|key| (key, it.settings.get(key))));
+        for (key, wanted) in fixed {
+            if let Some(present) = existing.settings.get(key).filter(|present| Some(*present) != wanted) {
+                refusals.insert(format!("`{key}` is {present} on machines that exist, and with another they could not reach each other; keep it, by setting it if need be, or build a new cluster"));
+            }
+        }
         let kept =
             node.provision.as_ref().filter(|it| !node.skip && it.forces_replacement(&existing.settings).is_none());
         if let Some(key) = kept.and_then(|it| it.shrinks(&existing.settings)) {

@@ -75,6 +75,7 @@ impl<'a> Survey<'a> {
             }
             if machines::asleep(node, observed).is_some() {
                 builder.lingering.push(node.identity.name.clone());
+                survey.note_unusable(node);
                 continue;
             }
             if let Some(outcome) = survey.replacement(node, &claims) {
@@ -127,13 +128,15 @@ impl<'a> Survey<'a> {
                 self.observed.machine(&node.host).is_ok().then(|| self.usable_machine(node, claims)).transpose()?;
             let is_free = machine.is_some_and(|it| it.installation_of(&self.desired.cluster.name).is_none());
             match (self.view(), self.record(&node.identity.name)) {
-                (Some(view), Some(record)) => {
+                (Some(view), Some(record)) if machine.is_some() || self.observed.vouches_for(&node.host) => {
                     Departure::of(record, Some(&node.host), &self.desired.cluster.name, self.observed, view)
                 }
-                (None, _) if !is_free || !matches!(self.standing, Standing::Unfounded) => {
-                    Err(format!("`{key}` needs a new machine, and the cluster cannot be asked to let this one go"))
+                _ if is_free && !matches!(self.standing, Standing::Silent { .. }) => {
+                    Ok(Departure::unused(&node.identity, &existing.instance))
                 }
-                _ => Ok(Departure::unused(&node.identity, &existing.instance)),
+                _ => Err(format!(
+                    "`{key}` needs a new machine, and the present one cannot be shown to be this node's to give up"
+                )),
             }
         };
         let machine = Machine::unmade(&node.host);
@@ -293,7 +296,10 @@ impl<'a> Survey<'a> {
                 Some(other) if !claims.is_free(&record.place.key()) => {
                     Err(format!("its machine is now declared as {other}; move one node at a time"))
                 }
-                _ if record.place.key() == node.host && node.provision.is_some() && !view.is_up(identity) => {
+                _ if record.place.key() == node.host
+                    && self.observed.instances.contains_key(&node.host)
+                    && !view.is_up(identity) =>
+                {
                     Ok(Some(Departure::new(identity, Fate::Gone, view)))
                 }
                 _ => Departure::of(record, Some(&node.host), &self.desired.cluster.name, self.observed, view).map(Some),

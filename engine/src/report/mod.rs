@@ -116,7 +116,8 @@ impl Report {
             after: operation.after.iter().map(|&index| plan.operations[index].id.clone()).collect(),
             disruption: operation.disruption(),
         });
-        let wipes_servers = plan.goal == Goal::Destroy && nodes.iter().any(|node| node.role == Role::Server);
+        let wipes_servers =
+            plan.goal == Goal::Destroy && !plan.provisional && nodes.iter().any(|node| node.role == Role::Server);
         Report {
             format_version: FORMAT_VERSION,
             cluster: Heading {

@@ -25,8 +25,8 @@ pub fn stages(plan: &Plan, cost: Cost) -> Vec<String> {
         .iter()
         .filter_map(|operation| {
             let verbs = match plan.goal {
-                Goal::Destroy => ("is wiped", "are wiped"),
-                Goal::Converge => verbs(operation)?,
+                Goal::Destroy if !plan.provisional => ("is wiped", "are wiped"),
+                _ => verbs(operation)?,
             };
             let node = operation.node.as_ref()?;
             Some(((verbs, node.role, operation.repair), &node.name, operation.kind()))

@@ -47,6 +47,12 @@ pub fn node(
     let labels = labels(item.near("labels"), spec.labels.unwrap_or_default(), zone.as_deref(), reader);
     let taints = taints(item, spec.taints, reader);
     let (needs, tailnet_key) = super::host::needs(item, spec.system, reader);
+    if needs.contains(&Need::Tailnet)
+        && context.cluster.is_some_and(|it| it.network.pod_cidrs.iter().any(|cidr| cidr.addr().is_ipv6()))
+    {
+        let message = "IPv6 pods do not fit a tailnet: an overlay leaves them less than the 1280 bytes a packet needs";
+        reader.problems.error(item.near("tailscale").at, message, "use an IPv4 `pod_cidr`, or leave out `tailscale`");
+    }
     context.fleet.check_tables(declared, reader);
     let provision =
         provider.as_ref().map(|it| context.fleet.provision(it, item, needs.contains(&Need::Tailnet), reader));

@@ -125,6 +125,8 @@ impl Parser<'_> {
             "replace the curly quotes with straight ones"
         } else if line.contains('\u{a0}') {
             "replace the no-break space with a plain one"
+        } else if line.trim_end().contains('\r') {
+            "end the lines with LF or CRLF, not with CR alone"
         } else if line.contains('\0') {
             "the file looks like UTF-16; save it as UTF-8"
         } else {

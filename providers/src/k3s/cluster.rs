@@ -117,8 +117,9 @@ impl LiveCluster {
             .script(node, Duration::from_secs(60))
             .set("needs", host::facts::lines(node.iter().flat_map(|node| &node.needs)));
         let report = script.then(host::FACTS).then(probe::SCRIPT).run(&link).await?;
-        let findings =
+        let mut findings =
             probe::read(&report, &self.k3s.masker, node, &self.desired.cluster.network).map_err(Failure::new)?;
+        findings.machine.instance_id = node.and_then(|node| self.fleet.listed(node.reach.place.instance()?)?.id);
         crate::lock(&self.visited)
             .insert(host.clone(), Visited { link, findings: findings.clone(), node: node.cloned() });
         Ok(findings)

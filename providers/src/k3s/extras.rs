@@ -42,11 +42,11 @@ fn registries(cluster: &Cluster, secrets: &Secrets) -> Result<Option<Value>, Str
 fn cilium(cluster: &Cluster) -> Option<Value> {
     let Cni::Cilium { version } = &cluster.network.cni else { return None };
     // Two operators cannot share a node, and a cluster may have only one.
-    let mut values = json!({ "operator": { "replicas": 1 }, "ipv4": { "enabled": false } });
+    let mut values =
+        json!({ "operator": { "replicas": 1 }, "ipam": { "mode": "kubernetes" }, "ipv4": { "enabled": false } });
     for network in &cluster.network.pod_cidrs {
         let family = if network.addr().is_ipv4() { 4 } else { 6 };
         values[format!("ipv{family}")]["enabled"] = json!(true);
-        values["ipam"]["operator"][format!("clusterPoolIPv{family}PodCIDRList")] = json!([network]);
     }
     Some(json!({
         "apiVersion": "helm.cattle.io/v1",

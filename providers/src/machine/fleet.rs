@@ -35,6 +35,7 @@ impl Fleet {
         let listing = provider.observe(&venue).await?;
         let existing = |it: &Listed| Existing {
             instance: Instance { site: site.clone(), name: it.name.clone() },
+            id: it.id.clone(),
             state: it.state,
             settings: it.settings.clone(),
         };

@@ -33,6 +33,11 @@ pub(crate) trait Provider: Send + Sync {
 
     async fn observe(&self, at: &Venue) -> Result<Vec<Listed>, Failure>;
 
+    /// Fails if the machine that is to replace one could not be made, or the old one not deleted.
+    async fn vet_replacement(&self, _at: &Venue, _order: &Order<'_>) -> Result<(), Failure> {
+        Ok(())
+    }
+
     /// Safe to repeat. Leaves the machine running.
     async fn create(&self, at: &Venue, order: &Order<'_>) -> Result<(), Failure>;
 
@@ -61,6 +66,7 @@ pub(crate) struct Order<'a> {
 #[derive(Clone)]
 pub(crate) struct Listed {
     pub name: String,
+    pub id: Option<String>,
     pub state: State,
     pub settings: MachineSettings,
     /// Present while it runs.

@@ -44,6 +44,7 @@ struct Listing {
 #[derive(Deserialize)]
 struct Machine {
     name: String,
+    id: Option<String>,
     state: State,
     settings: MachineSettings,
     ssh: Option<Login>,
@@ -148,7 +149,14 @@ impl Provider for Plugin {
                 let host_key = host_key.map_or(HostKeyRule::KnownHosts, HostKeyRule::Pinned);
                 (Destination { host, user, port }, Guest { through: None, key: key.map(GuestKey::File), host_key })
             });
-            Listed { name: machine.name, state: machine.state, settings: machine.settings, login, api_port: None }
+            Listed {
+                name: machine.name,
+                id: machine.id,
+                state: machine.state,
+                settings: machine.settings,
+                login,
+                api_port: None,
+            }
         });
         Ok(listed.collect())
     }

@@ -29,8 +29,15 @@ impl Model {
             }
             Some(_) => {}
         }
-        self.instances
-            .insert(node.host.clone(), Existing { instance, state: State::Running, settings: settings.clone() });
+        self.instances.insert(
+            node.host.clone(),
+            Existing {
+                instance,
+                id: self.hosts.get(&node.host).and_then(|it| it.machine.instance_id.clone()),
+                state: State::Running,
+                settings: settings.clone(),
+            },
+        );
         self.boot(&node.host);
         Ok(())
     }

@@ -221,12 +221,8 @@ impl Model {
     }
 
     pub fn set(&mut self, host: &HostKey, condition: Condition) {
-        match (self.instances.get_mut(host), condition) {
-            (Some(_), Condition::Wiped) => return self.delete_instance(host),
-            (Some(existing), _) => {
-                existing.state = if condition == Condition::Stopped { State::Stopped } else { State::Running }
-            }
-            (None, _) => {}
+        if let Some(existing) = self.instances.get_mut(host) {
+            existing.state = if condition == Condition::Stopped { State::Stopped } else { State::Running };
         }
         let fresh = MachineId::new(format!("simulated-{}", self.next_id()));
         let state = self.host_mut(host);

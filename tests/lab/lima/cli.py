@@ -117,6 +117,11 @@ def fetch_image(name: str, config: Json) -> None:
     disk.touch()
 
 
+def validate(args: argparse.Namespace) -> None:
+    configs.validate(configs.load(configs.parse(Path(args.file).read_text()), HOME / "validate"))
+    log("info", f"`{args.file}`: OK")
+
+
 def create(args: argparse.Namespace) -> None:
     name, directory = args.name, HOME / args.name
     if not re.match(IDENTIFIER, name) or len(name) > 76 or name.endswith((".yaml", ".yml")):
@@ -221,13 +226,14 @@ def parser() -> Parser:
     top.add_argument("--version", action="version", version=f"limactl version {configs.VERSION}")
     commands = top.add_subparsers(required=True)
     sub = {}
-    for run in (list_instances, create, start, stop, edit, delete, autostart):
+    for run in (list_instances, validate, create, start, stop, edit, delete, autostart):
         word = run.__name__.removesuffix("_instances")
         sub[word] = commands.add_parser(word, allow_abbrev=False)
         sub[word].add_argument("--tty", choices=["false"])
         sub[word].set_defaults(run=run)
     sub["list"].add_argument("--json", action="store_true", required=True)
     sub["list"].add_argument("names", nargs="*")
+    sub["validate"].add_argument("file")
     sub["create"].add_argument("--name", required=True)
     sub["create"].add_argument("template", choices=["-"])
     sub["start"].add_argument("--timeout", default="10m")

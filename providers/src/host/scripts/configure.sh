@@ -30,6 +30,15 @@ join_tailnet() {
     [ $status = 0 ] || fail "Tailscale did not let the host in; check \`tailscale.auth_key\`"
 }
 
+# advertise ROUTES: replaces ours, and keeps those of a host that is also a subnet router.
+advertise() {
+    touch "$ours/routes"
+    theirs=$(tailscale debug prefs | tr -d ' \t\n' | sed -n 's/.*"AdvertiseRoutes":\[\([^]]*\)].*/\1/p' | tr -d '"' | tr , '\n' |
+        grep -v '/0$' | grep -vxF -f "$ours/routes" || true)
+    echo "$1" | tr , '\n' >"$ours/routes"
+    tailscale set "--advertise-routes=$(echo "$theirs" | sort -u - "$ours/routes" | sed '/^$/d' | paste -sd , -)"
+}
+
 meet_need() {
     case $1 in
     service) systemctl enable --quiet --now "$2" ;;
@@ -44,7 +53,7 @@ HandleLidSwitch=ignore
         ;;
     permissive-selinux) set_selinux permissive 0 ;;
     tailnet) join_tailnet ;;
-    tailnet-routes) tailscale set --accept-routes "--advertise-routes=$pod_networks" ;;
+    tailnet-routes) tailscale set --accept-routes && advertise "$pod_networks" ;;
     esac || fail "the host refuses \`$1${2:+ $2}\`"
 }
 
@@ -57,7 +66,7 @@ undo_need() {
         tell_logind
         ;;
     permissive-selinux) set_selinux enforcing 1 ;;
-    tailnet-routes) ! has tailscale || tailscale set --advertise-routes= ;;
+    tailnet-routes) ! has tailscale || advertise "" ;;
     esac
 }
 

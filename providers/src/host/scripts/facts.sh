@@ -38,7 +38,7 @@ if ! grep -qs '"identity"' "$ours/marker.json"; then
     ! systemctl is-enabled --quiet nm-cloud-setup.service 2>/dev/null ||
         echo "obstacle:nm-cloud-setup breaks the pods' routes; disable nm-cloud-setup.service and its timer, and reboot"
     [ -d /var/lib/rancher ] && place=/var/lib/rancher || place=/var/lib
-    df -Pk $place | tag disk
+    df -Pk "$place" | tag disk
     grep -hs ' 0A ' /proc/net/tcp /proc/net/tcp6 | tag listener
     case $needs in *"package tailscale"*) ;; *tailnet*) has tailscale || echo "obstacle:it has no Tailscale; install it, or add it to \`packages\`" ;; esac
 fi

@@ -51,6 +51,21 @@ gpgkey=https://rpm.rancher.io/public.key
 "
 }
 
+add_tailscale_repository() {
+    # shellcheck disable=SC1091
+    . /etc/os-release
+    site=https://pkgs.tailscale.com/stable
+    case $manager,$ID in
+    apt-get,*)
+        curl -fsSL "$site/$ID/${VERSION_CODENAME:-}.noarmor.gpg" -o /usr/share/keyrings/tailscale-archive-keyring.gpg &&
+            curl -fsSL "$site/$ID/$VERSION_CODENAME.tailscale-keyring.list" -o /etc/apt/sources.list.d/tailscale.list
+        ;;
+    zypper,*) curl -fsSL "$site/opensuse/tumbleweed/tailscale.repo" -o /etc/zypp/repos.d/tailscale.repo ;;
+    *,fedora) curl -fsSL "$site/fedora/tailscale.repo" -o /etc/yum.repos.d/tailscale.repo ;;
+    *) curl -fsSL "$site/rhel/${VERSION_ID%%.*}/tailscale.repo" -o /etc/yum.repos.d/tailscale.repo ;;
+    esac || fail "Tailscale's repository cannot be added; install Tailscale by hand"
+}
+
 is_layered() {
     [ "$manager" = rpm-ostree ] || return 1
     deployments=$(rpm-ostree status --json)
@@ -63,6 +78,7 @@ is_layered() {
 find_missing
 [ -z "$packages" ] || install_them
 if [ -n "$packages" ] && ! is_layered; then
+    case "$packages " in *" tailscale "*) add_tailscale_repository ;; esac
     [ "$manager" != apt-get ] || apt-get -q update >&2 </dev/null || true
     case "$packages " in *" k3s-selinux "*) add_policy_repository ;; esac
     install_them

@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2154
+# shellcheck shell=sh disable=SC2154,SC2034
 # A need is a line such as "package htop" or "sysctl vm.swappiness 10".
 settings=$ours/settings
 reboot_flag=/run/clusterplan-awaits-reboot
@@ -57,7 +57,7 @@ selinux_is_on() {
 
 is_met() {
     case $1,$2 in
-    software,docker) has docker ;;
+    software,docker) has dockerd ;;
     package,* | software,*) is_installed "$(package_name "$1" "$2")" ;;
     service,*) systemctl is-active --quiet "$2" && systemctl is-enabled --quiet "$2" ;;
     module,*) is_loaded "$2" && grep -qsxF "$2" /etc/modules-load.d/clusterplan.conf ;;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use clusterplan_engine::desired::Node;
 use clusterplan_engine::observed::Phase;
 use clusterplan_engine::operation::Target;
-use clusterplan_engine::provision::{Instance, MachineSettings};
+use clusterplan_engine::provision::{Instance, MachineSettings, State};
 use clusterplan_engine::world::{Failure, Step};
 
 use super::{Host, wait};
@@ -16,6 +16,7 @@ use crate::machine::Order;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Change {
     Create,
+    Start,
     Update,
 }
 
@@ -31,7 +32,15 @@ pub async fn change(
     let order = Order { name: &instance.name, role: node.identity.role, zone: node.zone.as_ref(), settings };
     match change {
         Change::Create => provider.create(&venue, &order).await?,
-        Change::Update => provider.update(&venue, &order).await?,
+        // One that has started since the plan must not be stopped to be changed.
+        Change::Start
+            if cluster
+                .fleet
+                .list(&instance.site)
+                .await?
+                .iter()
+                .any(|it| it.instance == *instance && it.state == State::Running) => {}
+        Change::Start | Change::Update => provider.update(&venue, &order).await?,
     }
     let log_in = || async {
         cluster.fleet.list(&instance.site).await?;
@@ -43,8 +52,37 @@ pub async fn change(
     if change == Change::Create && !findings.machine.obstacles.is_empty() {
         return Err(Failure::new(findings.machine.obstacles.join("; ")));
     }
+    if change == Change::Create && findings.machine.firewall.is_some() {
+        return Err(Failure::new(
+            "the new machine has a firewall, which this plan could not know; apply again to open it",
+        ));
+    }
     let target = Target { host: node.host.clone(), machine: findings.machine.id.clone() };
     Host::new(cluster, &node.identity, &target, step)?.until_back(&findings).await
+}
+
+/// If the node's machine is about to be replaced, asks its provider first whether that can work.
+pub async fn vet(cluster: &LiveCluster, node: Option<&Node>) -> Result<(), Failure> {
+    let Some((node, instance, provision)) =
+        node.and_then(|it| Some((it, it.reach.place.instance()?, it.provision.as_ref()?)))
+    else {
+        return Ok(());
+    };
+    if cluster.fleet.listed(instance).is_none_or(|it| provision.forces_replacement(&it.settings).is_none()) {
+        return Ok(());
+    }
+    let (provider, venue) = cluster.fleet.provider_at(&instance.site)?;
+    provider
+        .vet_replacement(
+            &venue,
+            &Order {
+                name: &instance.name,
+                role: node.identity.role,
+                zone: node.zone.as_ref(),
+                settings: &provision.settings,
+            },
+        )
+        .await
 }
 
 pub async fn delete(cluster: &LiveCluster, instance: &Instance) -> Result<(), Failure> {

@@ -43,12 +43,14 @@ pub async fn run(cluster: &LiveCluster, operation: &Operation, step: &Step<'_>) 
         Action::CreateMachine { settings } => {
             machine::change(cluster, declared(node()?, step)?, settings, Change::Create, step).await
         }
-        Action::StartMachine { settings } | Action::UpdateMachine { settings } => {
-            if let Some(host) = &host {
-                host.run(host.script().then("guard")).await?;
-                host.step_down().await;
-            }
-            machine::change(cluster, declared(node()?, step)?, settings, Change::Update, step).await
+        Action::StartMachine { settings } => {
+            machine::change(cluster, declared(node()?, step)?, settings, Change::Start, step).await
+        }
+        Action::UpdateMachine { settings } => {
+            let host = on_host()?;
+            host.run(host.script().then("guard")).await?;
+            host.step_down().await;
+            machine::change(cluster, host.declared()?, settings, Change::Update, step).await
         }
         Action::DeleteMachine { instance } => machine::delete(cluster, instance).await,
         Action::Reboot => {
@@ -68,6 +70,7 @@ pub async fn run(cluster: &LiveCluster, operation: &Operation, step: &Step<'_>) 
         Action::Restart => on_host()?.restart().await,
         Action::UpdateNode { record } => update(cluster, host.as_ref(), record).await,
         Action::Drain { leaving } => {
+            machine::vet(cluster, declared(node()?, step).ok()).await?;
             kubernetes
                 .drain(&node()?.kube_name, *leaving, operation.repair, cluster.desired.rollout.drain_timeout, step)
                 .await
@@ -127,7 +130,12 @@ impl<'a> Host<'a> {
 
     /// With what a new machine, or one new to its tailnet, could not tell the planner.
     fn complete(&self, record: &Record) -> Record {
-        Record { machine: self.machine().clone(), addresses: self.findings.machine.addresses.clone(), ..record.clone() }
+        Record {
+            machine: self.machine().clone(),
+            instance_id: self.findings.machine.instance_id.clone(),
+            addresses: self.findings.machine.addresses.clone(),
+            ..record.clone()
+        }
     }
 
     fn note(&self, note: &str) {

@@ -52,6 +52,34 @@ impl Host<'_> {
 
     /// Only a heartbeat after `since`, by the host's clock, counts.
     pub(super) async fn until_healthy(&self, since: Option<jiff::Timestamp>) -> Result<(), Failure> {
+        let outcome = tokio::select! {
+            outcome = self.until_ready(since) => outcome,
+            failure = self.crash_loop() => Err(failure),
+        };
+        match outcome {
+            Err(mut failure) if !self.step.interrupt.is_cancelled() => {
+                let journal = self.script().then(r#"journalctl --unit "$service" --lines 25 --no-pager --output cat"#);
+                failure.remote_log = self.run(journal).await.ok();
+                Err(failure)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Ends only if the service keeps exiting after it has told systemd that it is ready.
+    async fn crash_loop(&self) -> Failure {
+        let mut first = None;
+        loop {
+            tokio::time::sleep(std::time::Duration::from_secs(10)).await;
+            let printed = self.run(self.script().then(r#"systemctl show "$service" -p NRestarts --value"#)).await;
+            let restarts = printed.ok().and_then(|text| text.trim().parse::<u32>().ok());
+            if restarts.is_some_and(|now| now >= *first.get_or_insert(now) + 3) {
+                return Failure::new("K3s keeps exiting; mend the cause below, and apply again");
+            }
+        }
+    }
+
+    async fn until_ready(&self, since: Option<jiff::Timestamp>) -> Result<(), Failure> {
         let (cluster, name) = (self.cluster, &self.node.kube_name);
         if self.node.role == Role::Server {
             cluster.inspect(&self.target.host, Arc::clone(&self.link), self.declared().ok()).await?;
@@ -67,13 +95,6 @@ impl Host<'_> {
                 futures::try_join!(cluster.kubernetes_now.node(name), cluster.kubernetes_now.last_heartbeat(name))?;
             Ok(node.filter(|node| node.ready && heartbeat >= since).map(drop))
         };
-        match wait::until(self.step, "the Node to be Ready", is_ready).await {
-            Err(mut failure) if !self.step.interrupt.is_cancelled() => {
-                let journal = self.script().then(r#"journalctl --unit "$service" --lines 25 --no-pager --output cat"#);
-                failure.remote_log = self.run(journal).await.ok();
-                Err(failure)
-            }
-            outcome => outcome,
-        }
+        wait::until(self.step, "the Node to be Ready", is_ready).await
     }
 }

@@ -31,9 +31,9 @@ empty() {
 # The first four are K3s's own, and are often given a disk each.
 data=/var/lib/rancher/k3s
 for folder in $data/server/db/etcd $data/server/db $data/server $data/agent $data /var/lib/kubelet /run/k3s /run/flannel /etc/rancher/k3s /etc/rancher/node; do
-    [ ! -L $folder ] || rm -f $folder
-    [ ! -d $folder ] || empty "$(cd -P $folder && pwd || echo $folder)"
-    rmdir $folder 2>/dev/null
+    [ ! -L "$folder" ] || rm -f "$folder"
+    [ ! -d "$folder" ] || empty "$(cd -P "$folder" && pwd || echo "$folder")"
+    rmdir "$folder" 2>/dev/null
 done
 rmdir /var/lib/rancher /etc/rancher 2>/dev/null
 for tool in kubectl crictl ctr; do

@@ -9,22 +9,34 @@ fail() {
     exit 1
 }
 
-command -v limactl >/dev/null || fail "limactl is not installed there; install Lima 2.0 or later"
+command -v limactl >/dev/null || fail "limactl is not installed there; install Lima 2.2 or later"
 
 lima() {
     limactl --tty=false "$@"
 }
 
 list_vms() {
-    vms=$(lima list --json) || fail "\`limactl list\` fails; Lima 2.0 or later is needed, and it does not run as root"
+    vms=$(lima list --json) || fail "\`limactl list\` fails; Lima 2.2 or later is needed, and it does not run as root"
     [ -n "$vms" ] || return 0
     printf '%s\n' "$vms" | sed 's/^/vm:/'
     key=$(printf '%s\n' "$vms" | sed -n 's/.*"IdentityFile": *"\([^"]*\)".*/\1/p' | head -n 1)
     [ ! -r "$key" ] || sed 's/^/key:/' "$key"
 }
 
+vet_replacement() {
+    ! lima list --json | grep -F "\"name\":\"$name\"" | grep -q '"protected":true' || fail "Lima protects $name; run \`limactl unprotect $name\`"
+    scratch=$(mktemp -d)
+    trap 'rm -rf "$scratch"' EXIT
+    printf %s "$file" >"$scratch/new.yaml"
+    lima validate "$scratch/new.yaml" >&2 || fail "Lima rejects the VM that would replace $name, so that is left as it is"
+}
+
 create_vm() {
-    printf %s "$file" | lima create "--name=$name" - >&2 || fail "Lima cannot create the VM $name"
+    said=$(printf %s "$file" | lima create "--name=$name" - 2>&1) && return
+    printf '%s\n' "$said" >&2
+    # An image that cannot be fetched leaves a VM behind that would never start.
+    case $said in *"already exists"*) ;; *) lima delete --force "$name" >&2 || true ;; esac
+    fail "Lima cannot create the VM $name"
 }
 
 # Forced only if it will not stop otherwise, or is not running.

@@ -12,7 +12,7 @@ use clusterplan_engine::world::Failure;
 use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
-use self::settings::{OWNER, Settings, Written};
+use self::settings::{ID, OWNER, Settings, Written, mark};
 use super::{Listed, Order, Provider, Venue, process};
 use crate::host::{Report, Script};
 use crate::k3s::API_PORT;
@@ -25,6 +25,17 @@ pub struct Lima;
 
 fn script(time_limit: Duration) -> Script {
     Script::with_prelude(include_str!("limactl.sh"), time_limit)
+}
+
+fn script_for(at: &Venue, order: &Order<'_>) -> Result<Script, Failure> {
+    let settings: Settings = serde_json::from_value(order.settings.clone().into())
+        .map_err(|_| Failure::new(format!("the settings noted in the VM {} are damaged; delete it", order.name)))?;
+    let id = crate::local::random_hex(16).map_err(|error| Failure::new(error.to_string()))?;
+    Ok(script(TIME_LIMIT)
+        .set("name", order.name)
+        .set("file", settings.instance_file(&at.cluster, order.name, order.role, &id).to_string())
+        .set("edit", settings.edit())
+        .set("autostart", if settings.autostart { "enable" } else { "disable" }))
 }
 
 async fn run(at: &Venue, script: Script) -> Result<String, Failure> {
@@ -40,8 +51,9 @@ async fn run(at: &Venue, script: Script) -> Result<String, Failure> {
 }
 
 fn listed(instance: &Value, key: &str, at: &Venue) -> Option<Listed> {
+    let name = instance["name"].as_str()?;
     let state = match instance["status"].as_str() {
-        _ if instance["param"][OWNER] != at.cluster.as_str() => State::Foreign,
+        _ if instance["param"][OWNER] != mark(&at.cluster, name) => State::Foreign,
         Some("Running") => State::Running,
         _ => State::Stopped,
     };
@@ -60,7 +72,8 @@ fn listed(instance: &Value, key: &str, at: &Venue) -> Option<Listed> {
     };
     let mut forwards = instance["config"]["portForwards"].as_array().into_iter().flatten();
     Some(Listed {
-        name: instance["name"].as_str()?.to_owned(),
+        name: name.to_owned(),
+        id: instance["param"][ID].as_str().map(str::to_owned),
         state,
         settings: Settings::of_instance(instance),
         login: login().filter(|_| state == State::Running),
@@ -80,8 +93,6 @@ impl Lima {
     }
 
     async fn bring_about(&self, at: &Venue, order: &Order<'_>, may_create: bool) -> Result<(), Failure> {
-        let settings: Settings = serde_json::from_value(order.settings.clone().into())
-            .map_err(|_| Failure::new(format!("the settings noted in the VM {} are damaged; delete it", order.name)))?;
         let steps = match self.find(at, order.name).await? {
             None if may_create => "create_vm; start_vm",
             None => return Err(Failure::new(format!("the VM {} is gone; plan again", order.name))),
@@ -89,12 +100,7 @@ impl Lima {
             Some(found) if found.state == State::Stopped => "stop_vm; start_vm",
             Some(_) => return Ok(()),
         };
-        let script = script(TIME_LIMIT)
-            .set("name", order.name)
-            .set("file", settings.instance_file(&at.cluster, order.name, order.role).to_string())
-            .set("edit", settings.edit())
-            .set("autostart", if settings.autostart { "enable" } else { "disable" });
-        run(at, script.then(steps)).await?;
+        run(at, script_for(at, order)?.then(steps)).await?;
         match self.find(at, order.name).await? {
             Some(found) if found.settings == *order.settings => Ok(()),
             _ => Err(Failure::new(
@@ -128,6 +134,10 @@ impl Provider for Lima {
         instances
             .collect::<Option<_>>()
             .ok_or_else(|| Failure::new("`limactl list --json` printed something else than instances"))
+    }
+
+    async fn vet_replacement(&self, at: &Venue, order: &Order<'_>) -> Result<(), Failure> {
+        run(at, script_for(at, order)?.then("vet_replacement")).await.map(drop)
     }
 
     async fn create(&self, at: &Venue, order: &Order<'_>) -> Result<(), Failure> {

@@ -23,7 +23,7 @@ pub struct Written {
     image: Option<String>,
     /// Folders of the host. None by default.
     mounts: Option<Vec<Mount>>,
-    /// "user-v2", "shared" or "bridged". Changing it replaces the VM.
+    /// "user-v2", "shared" or "bridged". It cannot change, except on a tailnet.
     network: Option<String>,
     /// Whether the VM starts when its host's user logs in; true by default.
     autostart: Option<bool>,
@@ -61,7 +61,13 @@ enum Network {
 }
 
 pub const OWNER: &str = "clusterplanCluster";
+pub const ID: &str = "clusterplanId";
 const NOTED: &str = "clusterplanSettings";
+
+/// It holds the name, so that a clone of the VM is not ours.
+pub fn mark(cluster: &ClusterName, name: &str) -> String {
+    format!("{cluster}/{name}")
+}
 
 /// As in Lima, "8G", "8GB" and "8GiB" are the same.
 fn mebibytes(text: &str) -> Option<String> {
@@ -129,6 +135,7 @@ impl Written {
         Ok(Provision {
             settings: json!(settings).as_object().cloned().unwrap_or_default(),
             replace: vec!["image".into(), "network".into()],
+            fixed: if circumstances.on_tailnet { Vec::new() } else { vec!["network".into()] },
             grow: vec!["disk".into()],
             // user-v2 takes the place of the first interface; the others add a second.
             interface: Some(if network == Network::UserV2 { "eth0" } else { "lima0" }.into()),
@@ -157,7 +164,7 @@ impl Settings {
     }
 
     /// The instance's file, in JSON, which is YAML too.
-    pub fn instance_file(&self, cluster: &ClusterName, name: &str, role: Role) -> Value {
+    pub fn instance_file(&self, cluster: &ClusterName, name: &str, role: Role, id: &str) -> Value {
         let mut forwards = vec![json!({ "guestIP": "0.0.0.0", "proto": "any", "ignore": true })];
         if role == Role::Server && self.network == Network::UserV2 {
             // The host has no other way to this network. A port of its own keeps servers from contending for one.
@@ -166,7 +173,7 @@ impl Settings {
             forwards.insert(0, json!({ "guestPort": API_PORT, "hostPort": port }));
         }
         let mut file = json!({
-            "minimumLimaVersion": "2.0.0",
+            "minimumLimaVersion": "2.2.0",
             "cpus": self.cpus,
             "memory": self.memory,
             "disk": self.disk,
@@ -174,9 +181,9 @@ impl Settings {
             "containerd": { "system": false, "user": false },
             "networks": [{ "lima": self.network }],
             "portForwards": forwards,
-            "param": { OWNER: cluster, NOTED: self.note() },
+            "param": { OWNER: mark(cluster, name), ID: id, NOTED: self.note() },
             // Lima refuses a parameter that no script mentions.
-            "provision": [{ "mode": "system", "script": format!("#!/bin/sh\n: \"$PARAM_{OWNER}\" \"$PARAM_{NOTED}\"\n") }],
+            "provision": [{ "mode": "system", "script": format!("#!/bin/sh\n: \"$PARAM_{OWNER}\" \"$PARAM_{ID}\" \"$PARAM_{NOTED}\"\n") }],
         });
         match self.image.contains('/') {
             true => file["images"] = json!([{ "location": self.image }]),
