@@ -42,6 +42,9 @@ fn the_reference_names_every_key() {
     let schema = Project::new("").ok("schema").json();
     let tables = schema["definitions"].as_object().unwrap().values().chain([&schema]);
     for key in tables.filter_map(|table| table["properties"].as_object()).flat_map(|keys| keys.keys()) {
-        assert!(["`", "[", ".", "{ ", "\n"].iter().any(|before| reference.contains(&format!("{before}{key}"))), "{key}");
+        assert!(
+            ["`", "[", ".", "{ ", "\n"].iter().any(|before| reference.contains(&format!("{before}{key}"))),
+            "{key}"
+        );
     }
 }

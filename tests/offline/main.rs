@@ -4,6 +4,7 @@ mod against;
 mod broken_plans;
 mod cluster_file;
 mod docs;
+mod formats;
 mod harness;
 mod machines;
 mod markdown;

@@ -139,3 +139,54 @@ fn server_keys(report: &Report<'_>, cluster_id: &ClusterId) -> Option<ServerKeys
         agent_token: file("agent-token")?,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+    use std::sync::Arc;
+
+    use clusterplan_engine::secret::FingerprintKey;
+
+    use super::*;
+    use crate::k3s::K3s;
+    use crate::local::{Folder, Secrets};
+    use crate::machine::Registry;
+
+    /// If the files that we write came out differently, upgrading clusterplan would restart every node.
+    #[test]
+    fn a_host_with_a_marker_of_each_format_needs_no_change() {
+        let sample = Folder("../fixtures/formats/1".into());
+        let k3s = Arc::new(K3s::new(Arc::new(Secrets::offline()), FingerprintKey::new(b"key")));
+        let (desired, _) = clusterplan_engine::resolve::resolve(
+            &sample,
+            Path::new("cluster.toml"),
+            k3s.clone(),
+            &Registry::new(false),
+        );
+        let desired = desired.unwrap();
+        let node = desired.nodes.values().next().unwrap();
+        let mut grep = std::process::Command::new("grep");
+        let lines = grep.args(["-rH", "", "marker"]).current_dir(&sample.0).output().unwrap().stdout;
+        let lines: String = String::from_utf8(lines)
+            .unwrap()
+            .lines()
+            .map(|line| line.replacen("marker", marker::FOLDER, 1) + "\n")
+            .collect();
+        let read = |machine: &str, lines: &str| {
+            let report = format!("machine:{machine}\nfirewall:ufw\n{lines}end:yes\n");
+            read(&report, &k3s.masker, Some(node), &desired.cluster.network).unwrap().machine
+        };
+
+        let id = Marker::parse(&Report::parse(&lines).file(marker::PATH).unwrap()).unwrap().machine;
+        let machine = read(id.as_str(), &lines);
+        let installed = machine.installation_of(&desired.cluster.name).unwrap();
+        assert_eq!(installed.applied, node.setup.configuration);
+        assert_eq!((installed.applied_version, installed.protect), (Some(desired.cluster.version), true));
+        assert_eq!((&machine.ours, machine.firewall.unwrap().ours.len()), (&node.needs, 5));
+
+        let newer = read(id.as_str(), &lines.replace("\"format\":1", "\"format\":2"));
+        for (machine, words) in [(newer, "newer clusterplan"), (read(&"0".repeat(32), &lines), "a clone")] {
+            assert!(matches!(machine.occupant, Occupant::Stranger { what, is_marked: true } if what.contains(words)));
+        }
+    }
+}

@@ -93,3 +93,21 @@ impl Kubernetes {
             .map_err(failure("delete the node's record"))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_each_format_and_refuses_a_newer_one() {
+        let sample = std::fs::read_to_string("../fixtures/formats/1/records.json").unwrap();
+        let read = |text: &str| Records::read(serde_json::from_str(text).unwrap());
+        let records: Vec<Record> = read(&sample).unwrap().nodes.into_values().collect();
+        assert_eq!(
+            records.iter().map(|it| it.place.key().to_string()).collect::<Vec<_>>(),
+            ["10.77.0.11", "lima:sample-vm-1"]
+        );
+        assert!(records[0].protect && records[0].taints.len() == 1 && records[1].instance_id.is_some());
+        assert!(read(&sample.replace(r#""format": "1""#, r#""format": "2""#)).unwrap_err().cause.contains("newer"));
+    }
+}

@@ -1,0 +1,27 @@
+//! What users stored with an earlier release still opens. The host marker and the cluster's record are
+//! opened by the providers' own tests.
+
+use crate::support::{Project, repository};
+
+fn sample(version: u32) -> Project {
+    let project = Project::new("");
+    project.shell(&format!("cp -R '{}/fixtures/formats/{version}/.' .", repository().display())).exits(0);
+    project
+}
+
+#[test]
+fn a_state_database_plans_no_change() {
+    let project = sample(1);
+    project.ok("plan --state state.db --no-refresh --detailed-exitcode").says("1 server, 1 agent");
+    project.remove("keep_awake");
+    project.ok("plan --state state.db --no-refresh").says("undo `keep-awake`");
+    let database = rusqlite::Connection::open(project.path("state.db")).unwrap();
+    assert_eq!(database.query_one("SELECT count(*) FROM journal", [], |row| row.get::<_, u32>(0)).unwrap(), 9);
+}
+
+#[test]
+fn a_saved_plan_shows_and_runs() {
+    let project = sample(1);
+    project.ok("show saved-plan.json").says("2 to add");
+    project.ok("apply saved-plan.json --simulate");
+}
