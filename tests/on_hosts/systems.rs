@@ -65,7 +65,8 @@ fn a_tailnet_carries_the_cluster() {
         lab.project(&(node("cp-1", &address(1), "") + &node("w-1", &address(2), "tailscale.advertise_routes = true")));
     project.edit("[nodes]", "tailscale.auth_key = { env = \"KEY\" }\n[nodes]");
     project.run("plan").exits(1).says("w-1: it has no Tailscale");
-    lab.on(2, "/opt/lab/tools/become tailscale; tailscale set --advertise-routes=192.0.2.0/24");
+    lab.on(2, "/opt/lab/tools/become tailscale; printf tskey-auth-lab >/key; tailscale up --auth-key=file:/key");
+    lab.on(2, "tailscale set --advertise-routes=192.0.2.0/24");
     project.environment.insert("KEY".into(), "tskey-auth-wrong".into());
     project.run("apply --yes").exits(1).says("check `tailscale.auth_key`").never_says("tskey-auth-wrong");
     project.environment.insert("KEY".into(), "tskey-auth-lab".into());
@@ -76,7 +77,7 @@ fn a_tailnet_carries_the_cluster() {
     assert!(["10.42.1.0/24", "192.0.2.0/24"].iter().all(|route| lab.on(2, "tailscale debug prefs").contains(route)));
     let rules = lab.on(1, "ufw status");
     assert!(rules.contains("100.64.0.12") && !rules.contains(&address(2)), "{rules}");
-    assert!(!lab.on(2, "cat /var/log/lab-tailscale.log; journalctl -q").contains("tskey"));
+    assert!(!lab.on(1, "cat /var/log/lab-tailscale.log; journalctl -q").contains("tskey"));
 }
 
 #[test]

@@ -1,16 +1,19 @@
 //! Sorts every node by where it stands: arriving, resident, leaving or blocked. It orders nothing.
 
+mod ownership;
+mod succession;
+
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::builder::Builder;
 use super::claims::Claims;
-use super::departure::{Departure, Fate};
+use super::departure::Departure;
 use super::machines;
 use super::standing::{Standing, standing};
 use crate::desired::{Desired, Node, TaintEffect};
-use crate::names::{HostKey, NodeName, Role};
-use crate::observed::{ClusterView, Installation, Machine, Observed, Occupant, Phase, Record, Service};
+use crate::names::{NodeName, Role};
+use crate::observed::{ClusterView, Installation, Machine, Observed, Phase, Record, Service};
 use crate::operation::Target;
 use crate::version::Version;
 use crate::words;
@@ -119,85 +122,6 @@ impl<'a> Survey<'a> {
             .is_some_and(|(wanted, existing)| wanted.settings != existing.settings)
     }
 
-    /// Present if the node's settings need another machine than it has.
-    fn replacement(&self, node: &'a Node, claims: &Claims<'_>) -> Option<Result<Arrival<'a>, String>> {
-        let existing = self.observed.instances.get(&node.host)?;
-        let key = node.provision.as_ref()?.forces_replacement(&existing.settings)?;
-        let former = || {
-            let machine =
-                self.observed.machine(&node.host).is_ok().then(|| self.usable_machine(node, claims)).transpose()?;
-            let is_free = machine.is_some_and(|it| it.installation_of(&self.desired.cluster.name).is_none());
-            match (self.view(), self.record(&node.identity.name)) {
-                (Some(view), Some(record)) if machine.is_some() || self.observed.vouches_for(&node.host) => {
-                    Departure::of(record, Some(&node.host), &self.desired.cluster.name, self.observed, view)
-                }
-                _ if is_free && !matches!(self.standing, Standing::Silent { .. }) => {
-                    Ok(Departure::unused(&node.identity, &existing.instance))
-                }
-                _ => Err(format!(
-                    "`{key}` needs a new machine, and the present one cannot be shown to be this node's to give up"
-                )),
-            }
-        };
-        let machine = Machine::unmade(&node.host);
-        let target = Target { host: node.host.clone(), machine: machine.id.clone() };
-        Some(former().map(|former| Arrival {
-            node,
-            machine: Cow::Owned(machine),
-            target,
-            begun: None,
-            former: Some(former),
-            replaces: true,
-            is_resized: false,
-        }))
-    }
-
-    /// The node's machine, if it is known, and either free or this very node's.
-    fn usable_machine(&self, node: &Node, claims: &Claims<'_>) -> Result<&'a Machine, String> {
-        let cluster = &self.desired.cluster.name;
-        let (host, name) = (&node.host, &node.identity.name);
-        let machine = self.observed.machine(host)?;
-        let installation = match &machine.occupant {
-            Occupant::Stranger { what, .. } => return Err(format!("{host} {what}")),
-            Occupant::Prepared(other) if other != cluster => return Err(other_cluster(host, other.as_str())),
-            Occupant::Node(it) if it.cluster != *cluster => return Err(other_cluster(host, it.cluster.as_str())),
-            Occupant::Node(installation) => Some(installation),
-            Occupant::Nobody | Occupant::Prepared(_) => None,
-        };
-        let Some(installation) = installation else {
-            if let Some(twin) = claims.twin_of(node, machine) {
-                return Err(twin);
-            }
-            return match machine.obstacles.is_empty() {
-                true => Ok(machine),
-                false => Err(machine.obstacles.join("; ")),
-            };
-        };
-        let was = &installation.identity;
-        if claims.cluster_id.is_some_and(|id| *id != installation.cluster_id) {
-            Err(format!(
-                "{host} belongs to another cluster that is also called {cluster}; destroy that one, or use another host"
-            ))
-        } else if was.name != *name {
-            Err(format!(
-                "{host} is already the node {0}, and a node cannot be renamed; call it {0} again, \
-                 or remove {0}, apply, and then add {name}",
-                was.name
-            ))
-        } else if *was != node.identity {
-            Err(format!(
-                "it is the {} {} and neither its role nor its `node_name` can change; remove it, apply, and add it again",
-                was.role, was.kube_name
-            ))
-        } else if self.record(name).is_some_and(|record| record.machine != machine.id) {
-            Err(format!(
-                "another machine has become {name} since the one at {host} was; correct `host`, or wipe that machine"
-            ))
-        } else {
-            Ok(machine)
-        }
-    }
-
     fn note_unusable(&mut self, node: &'a Node) {
         match self.record(&node.identity.name) {
             None => _ = self.unaddable.entry(node.identity.role).or_insert(&node.identity.name),
@@ -266,49 +190,6 @@ impl<'a> Survey<'a> {
     fn note_protection(&mut self, node: &'a Node) {
         if self.record(&node.identity.name).is_some() {
             self.note_unusable(node);
-        }
-    }
-
-    fn former(
-        &self,
-        node: &Node,
-        target: &Target,
-        begun: Option<&Installation>,
-        view: &ClusterView,
-        claims: &Claims<'_>,
-    ) -> Result<Option<Departure>, String> {
-        let identity = &node.identity;
-        if let Some(installation) = begun {
-            let must_reset = installation.phase == Phase::Joined && identity.role == Role::Server;
-            return Ok(must_reset.then(|| Departure::new(identity, Fate::Reset(target.clone()), view)));
-        }
-        if let Some(holder) = claims.kube_names.get(&identity.kube_name).filter(|holder| ***holder != identity.name) {
-            return Err(format!(
-                "{holder} still has the Kubernetes name {}; it can join once {holder} has left",
-                identity.kube_name
-            ));
-        }
-        match view.records.get(&identity.name) {
-            Some(record) if record.identity != *identity => {
-                Err("neither its role nor its `node_name` can change; remove it, apply, and add it again".into())
-            }
-            Some(record) => match claims.hosts.get(&record.place.key()).filter(|other| ***other != identity.name) {
-                Some(other) if !claims.is_free(&record.place.key()) => {
-                    Err(format!("its machine is now declared as {other}; move one node at a time"))
-                }
-                _ if record.place.key() == node.host
-                    && self.observed.instances.contains_key(&node.host)
-                    && !view.is_up(identity) =>
-                {
-                    Ok(Some(Departure::new(identity, Fate::Gone, view)))
-                }
-                _ => Departure::of(record, Some(&node.host), &self.desired.cluster.name, self.observed, view).map(Some),
-            },
-            None if view.nodes.contains_key(&identity.kube_name) || view.is_up(identity) => Err(format!(
-                "the cluster has a node called {} that clusterplan did not add; delete that Node, or set `node_name`",
-                identity.kube_name
-            )),
-            None => Ok(Some(Departure::new(identity, Fate::Gone, view))),
         }
     }
 
@@ -395,8 +276,4 @@ impl<'a> Survey<'a> {
             builder.warn(format!("nodes that clusterplan did not add are left alone: {}", words::list(strangers, 5)));
         }
     }
-}
-
-fn other_cluster(host: &HostKey, cluster: &str) -> String {
-    format!("{host} belongs to another cluster, {cluster}; remove it from that one first, or use another host")
 }

@@ -1,0 +1,89 @@
+//! What becomes of a node's former machine, when it is to join on another or afresh.
+
+use std::borrow::Cow;
+
+use super::{Arrival, Claims, Standing, Survey};
+use crate::desired::Node;
+use crate::names::Role;
+use crate::observed::{ClusterView, Installation, Machine, Phase};
+use crate::operation::Target;
+use crate::plan::departure::{Departure, Fate};
+
+impl<'a> Survey<'a> {
+    /// Present if the node's settings need another machine than it has.
+    pub(super) fn replacement(&self, node: &'a Node, claims: &Claims<'_>) -> Option<Result<Arrival<'a>, String>> {
+        let existing = self.observed.instances.get(&node.host)?;
+        let key = node.provision.as_ref()?.forces_replacement(&existing.settings)?;
+        let former = || {
+            let machine =
+                self.observed.machine(&node.host).is_ok().then(|| self.usable_machine(node, claims)).transpose()?;
+            let is_free = machine.is_some_and(|it| it.installation_of(&self.desired.cluster.name).is_none());
+            match (self.view(), self.record(&node.identity.name)) {
+                (Some(view), Some(record)) if machine.is_some() || self.observed.vouches_for(&node.host) => {
+                    Departure::of(record, Some(&node.host), &self.desired.cluster.name, self.observed, view)
+                }
+                _ if is_free && !matches!(self.standing, Standing::Silent { .. }) => {
+                    Ok(Departure::unused(&node.identity, &existing.instance))
+                }
+                _ => Err(format!(
+                    "`{key}` needs a new machine, and the present one cannot be shown to be this node's to give up"
+                )),
+            }
+        };
+        let machine = Machine::unmade(&node.host);
+        let target = Target { host: node.host.clone(), machine: machine.id.clone() };
+        Some(former().map(|former| Arrival {
+            node,
+            machine: Cow::Owned(machine),
+            target,
+            begun: None,
+            former: Some(former),
+            replaces: true,
+            is_resized: false,
+        }))
+    }
+
+    /// What must leave before the node can join on this machine.
+    pub(super) fn former(
+        &self,
+        node: &Node,
+        target: &Target,
+        begun: Option<&Installation>,
+        view: &ClusterView,
+        claims: &Claims<'_>,
+    ) -> Result<Option<Departure>, String> {
+        let identity = &node.identity;
+        if let Some(installation) = begun {
+            let must_reset = installation.phase == Phase::Joined && identity.role == Role::Server;
+            return Ok(must_reset.then(|| Departure::new(identity, Fate::Reset(target.clone()), view)));
+        }
+        if let Some(holder) = claims.kube_names.get(&identity.kube_name).filter(|holder| ***holder != identity.name) {
+            return Err(format!(
+                "{holder} still has the Kubernetes name {}; it can join once {holder} has left",
+                identity.kube_name
+            ));
+        }
+        match view.records.get(&identity.name) {
+            Some(record) if record.identity != *identity => {
+                Err("neither its role nor its `node_name` can change; remove it, apply, and add it again".into())
+            }
+            Some(record) => match claims.hosts.get(&record.place.key()).filter(|other| ***other != identity.name) {
+                Some(other) if !claims.is_free(&record.place.key()) => {
+                    Err(format!("its machine is now declared as {other}; move one node at a time"))
+                }
+                _ if record.place.key() == node.host
+                    && self.observed.instances.contains_key(&node.host)
+                    && !view.is_up(identity) =>
+                {
+                    Ok(Some(Departure::new(identity, Fate::Gone, view)))
+                }
+                _ => Departure::of(record, Some(&node.host), &self.desired.cluster.name, self.observed, view).map(Some),
+            },
+            None if view.nodes.contains_key(&identity.kube_name) || view.is_up(identity) => Err(format!(
+                "the cluster has a node called {} that clusterplan did not add; delete that Node, or set `node_name`",
+                identity.kube_name
+            )),
+            None => Ok(Some(Departure::new(identity, Fate::Gone, view))),
+        }
+    }
+}
