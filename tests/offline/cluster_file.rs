@@ -62,6 +62,7 @@ fn each_mistake_names_its_cure() {
             "[network]\npod_cidr = \"fd42::/56\"\nservice_cidr = \"fd43::/112\"\n[defaults]\ntailscale = {}",
             "do not fit a tailnet",
         ),
+        ("[defaults]", "[defaults]\nprovider = \"lima\"\nlima.mounts = [{ location = \"/tmp/\" }]", "no system folder"),
         ("[defaults]", "[rollout]\nmax_unavailable = 0", "from 1 up"),
         ("[defaults]", "[artifacts]\nmirror = \"ftp://me:MARKER@host\"", "http or https"),
         ("[defaults]", "[pools.p]\nrole = \"agent\"", "has no `hosts`"),

@@ -102,6 +102,18 @@ impl Lab {
         names
     }
 
+    /// Copies these files of the release from the mirror to `folder/VERSION/`.
+    pub fn fetch_release(&self, project: &Project, folder: &str, files: &str) {
+        let fetch = format!(
+            "python3 -c 'import sys, urllib.request as it; it.urlretrieve(*sys.argv[1:])' http://10.77.0.1:8000/{VERSION}/$file $file"
+        );
+        project
+            .shell(&format!(
+                "mkdir -p {folder}/{VERSION}; cd {folder}/{VERSION}; for file in {files}; do {fetch}; done"
+            ))
+            .exits(0);
+    }
+
     pub fn enable_ufw(&self, host: usize) {
         self.on(host, "apt-get install -qy ufw; ufw allow 22/tcp; ufw --force enable");
     }

@@ -120,13 +120,10 @@ fn an_air_gapped_server_with_secrets_is_reached_through_a_tunnel() {
     project.environment.insert("KEY".into(), awkward.into());
     project.edit("mirror = \"http://10.77.0.1:8000\"", "folder = \"releases\"");
     project.run("apply --yes").exits(1).says("sha256sum-amd64.txt is missing");
-    let fetch = format!(
-        "mkdir -p releases/{VERSION}; cd releases/{VERSION}; for file in k3s sha256sum-amd64.txt k3s-airgap-images-amd64.tar; do
-         python3 -c 'import sys, urllib.request as it; it.urlretrieve(*sys.argv[1:])' http://10.77.0.1:8000/{VERSION}/$file $file; done"
-    );
-    project.shell(&format!("{fetch}; truncate -s -1 k3s")).exits(0);
+    lab.fetch_release(&project, "releases", "k3s sha256sum-amd64.txt k3s-airgap-images-amd64.tar");
+    project.shell("truncate -s -1 releases/*/k3s").exits(0);
     project.run("apply --yes").exits(1).says("does not match its SHA-256");
-    project.shell(&fetch).exits(0);
+    lab.fetch_release(&project, "releases", "k3s");
     project.apply().never_says("MARKER");
     assert!(lab.on(1, "k3s crictl images").contains("lab.invalid/airgap"));
     assert_eq!(lab.on(1, "stat -c %a /etc/rancher/k3s/k3s.yaml /etc/rancher/k3s/config.yaml"), "640\n600");

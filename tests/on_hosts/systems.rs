@@ -122,12 +122,19 @@ fn preflight_names_what_would_fail_later() {
 }
 
 #[test]
-fn dual_stack_opens_both_families() {
+fn two_address_families_and_two_architectures_share_a_cluster() {
     let lab = Lab::up(2);
     lab.enable_firewalld(1);
     let networks =
         "[network]\npod_cidr = [\"10.42.0.0/16\", \"fd42::/56\"]\nservice_cidr = \"10.43.0.0/16, fd43::/112\"\n";
-    lab.project(&(node("cp-1", &address(1), "") + &node("w-1", &address(2), "") + networks)).apply();
+    let project = lab.project(&(node("cp-1", &address(1), "") + &node("w-1", &address(2), "") + networks));
+    // The second host only claims to be arm64, and its binary differs by a comment at the end of the archive.
+    lab.on(2, r#"printf '#!/bin/sh\n[ "$1" = -m ] && echo aarch64 || /bin/uname "$@"\n' >/usr/local/bin/uname; chmod +x /usr/local/bin/uname"#);
+    project.edit("mirror = \"http://10.77.0.1:8000\"", "folder = \".\"");
+    lab.fetch_release(&project, ".", "k3s sha256sum-amd64.txt");
+    project.shell("cd v1*; { cat k3s; echo arm64; } >k3s-arm64; sha256sum k3s-arm64 >sha256sum-arm64.txt").exits(0);
+    project.apply();
+    assert_eq!([1, 2].map(|host| lab.on(host, "tail -c 6 /usr/local/bin/k3s") == "arm64"), [false, true]);
     assert!(lab.on(1, "k3s kubectl get node w-1 -o jsonpath={.spec.podCIDRs}").contains("fd42:"));
     let rules = lab.on(1, "firewall-cmd --list-rich-rules; firewall-cmd --zone=trusted --list-sources");
     assert!(["10.77.0.12", "fd77::12", "fd42::/56"].iter().all(|source| rules.contains(source)), "{rules}");

@@ -18,7 +18,7 @@ use clusterplan_engine::world::Failure;
 use crate::ssh::{Guest, Link};
 
 type BuiltIn = (&'static str, fn() -> Arc<dyn Provider>);
-const BUILT_IN: [BuiltIn; 1] = [("lima", || Arc::new(lima::Lima))];
+const BUILT_IN: [BuiltIn; 1] = [("lima", || Arc::new(lima::Lima::default()))];
 
 #[async_trait]
 pub(crate) trait Provider: Send + Sync {

@@ -49,7 +49,9 @@ edit_vm() {
 }
 
 start_vm() {
-    if ! lima autostart "$autostart" "$name" >&2 && [ "$autostart" = enable ]; then
+    if [ "$autostart" = disable ]; then
+        lima autostart disable "$name" >/dev/null 2>&1 || true
+    elif ! lima autostart enable "$name" >&2; then
         # Lima leaves the unit behind, and would then try to start the VM through it.
         rm -f "${XDG_CONFIG_HOME:-$HOME/.config}/systemd/user/lima-vm@$name.service"
         fail "Lima cannot start $name at login; on Linux run \`loginctl enable-linger\`, or set \`lima.autostart = false\`"

@@ -21,7 +21,11 @@ use crate::ssh::{Guest, GuestKey, HostKeyRule, Input};
 /// Long enough to download an image.
 const TIME_LIMIT: Duration = Duration::from_secs(3600);
 
-pub struct Lima;
+#[derive(Default)]
+pub struct Lima {
+    /// Lima's first creations race to make its key, and all of them share an image's download.
+    creating: tokio::sync::Mutex<()>,
+}
 
 fn script(time_limit: Duration) -> Script {
     Script::with_prelude(include_str!("limactl.sh"), time_limit)
@@ -94,7 +98,11 @@ impl Lima {
 
     async fn bring_about(&self, at: &Venue, order: &Order<'_>, may_create: bool) -> Result<(), Failure> {
         let steps = match self.find(at, order.name).await? {
-            None if may_create => "create_vm; start_vm",
+            None if may_create => {
+                let _turn = self.creating.lock().await;
+                run(at, script_for(at, order)?.then("create_vm")).await?;
+                "start_vm"
+            }
             None => return Err(Failure::new(format!("the VM {} is gone; plan again", order.name))),
             Some(found) if found.settings != *order.settings => "stop_vm; edit_vm; start_vm",
             Some(found) if found.state == State::Stopped => "stop_vm; start_vm",

@@ -117,6 +117,16 @@ impl Written {
                 .flatten()
                 .all(|it| is_plain(it) && it.starts_with(['/', '~']));
             require(are_paths, "mounts", "give each an absolute `location`");
+            // Lima would refuse these only once the VM had been stopped to be edited.
+            let point = mount.mount_point.as_ref().filter(|_| are_paths).unwrap_or(&location).trim_end_matches('/');
+            let is_system =
+                ["", "/bin", "/dev", "/etc", "/home", "/opt", "/sbin", "/tmp", "/usr", "/var"].contains(&point);
+            let is_home = mount.mount_point.as_ref().is_some_and(|it| it.starts_with('~'));
+            require(
+                !are_paths || !(is_system || is_home),
+                "mounts",
+                "give it an absolute `mount_point` that is no system folder",
+            );
             let mut spelled = json!({ "location": location, "writable": mount.writable == Some(true) });
             mount.mount_point.into_iter().for_each(|point| spelled["mountPoint"] = point.into());
             spelled
@@ -165,7 +175,8 @@ impl Settings {
 
     /// The instance's file, in JSON, which is YAML too.
     pub fn instance_file(&self, cluster: &ClusterName, name: &str, role: Role, id: &str) -> Value {
-        let mut forwards = vec![json!({ "guestIP": "0.0.0.0", "proto": "any", "ignore": true })];
+        let mut forwards =
+            vec![json!({ "guestIP": "0.0.0.0", "guestIPMustBeZero": false, "proto": "any", "ignore": true })];
         if role == Role::Server && self.network == Network::UserV2 {
             // The host has no other way to this network. A port of its own keeps servers from contending for one.
             let digest = ring::digest::digest(&ring::digest::SHA256, name.as_bytes());
