@@ -86,6 +86,9 @@ impl Order {
             if let Some(missed) = missed_by(operation) {
                 return Some((missed, operation));
             }
+            if self.place[operation] == ceiling {
+                break;
+            }
             // Climb to the barrier, if there is one: a single search from there proves all the rest.
             let mut hub = operation;
             while let Some(parent) =
