@@ -53,6 +53,10 @@ fn a_mixed_cluster_comes_up_scales_and_leaves_no_machine() {
     project.fresh_clone().apply();
     assert_eq!(local_vms(&project), ["lab-vm-1", "lab-vm-2"]);
 
+    lab.power("stop", 2);
+    lab.power("start", 2);
+    eventually("the VM is back with its host", || project.run("plan --detailed-exitcode").code == 0);
+
     project.shell("limactl stop lab-vm-2").exits(0);
     project.apply().says("its machine is stopped");
     project

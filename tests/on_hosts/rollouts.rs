@@ -71,6 +71,12 @@ fn a_drain_that_a_budget_blocks_times_out_and_is_resumed() {
         "nodeAffinity": { "required": { "nodeSelectorTerms": [
             { "matchExpressions": [{ "key": "kubernetes.io/hostname", "operator": "In", "values": ["w-1"] }] }] } } } }));
 
+    let files = "cat /etc/rancher/k3s/config.yaml /etc/rancher/k3s/token /etc/systemd/system/k3s-agent.service";
+    let written = lab.on(2, files);
+    lab.on(2, &files.replace("cat", "echo '# MARKER' | tee -a"));
+    project.apply().says("token was edited").says("k3s-agent.service was edited").never_says("MARKER");
+    assert_eq!(lab.on(2, files), written);
+
     let whole = project.read("cluster.toml");
     project.remove("w-1");
     project.ok("plan").says("default/web-budget allows no eviction").says("shop/data-db-0");

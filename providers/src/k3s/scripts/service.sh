@@ -36,6 +36,9 @@ keep() {
 write_extra() {
     if [ -n "$2" ]; then
         [ -e "$applied/${1##*/}" ] || [ ! -e "$1" ] || printf %s "$2" | cmp -s - "$1" || cp -pn "$1" "$1.before-clusterplan"
+        # From here on the file is ours to take back, even if the service never comes up with it.
+        [ -e "$applied/${1##*/}" ] || put "$applied/${1##*/}" 600 "{}
+"
         put "$1" 600 "$2"
     elif [ -e "$applied/${1##*/}" ]; then
         rm -f "$1"
@@ -43,6 +46,7 @@ write_extra() {
 }
 
 write_files() {
+    mkdir -p "$applied"
     write_extra "$etc/registries.yaml" "$registries"
     write_extra "$cilium_file" "$cilium"
     switch_release
