@@ -228,3 +228,13 @@ fn a_machine_that_will_not_start_holds_up_nothing_else() {
     project.set(&pool(2));
     project.run("apply --yes").exits(1).says("done   join-agent/vm-2");
 }
+
+#[test]
+fn a_machine_is_not_deleted_if_its_replacement_could_not_join() {
+    let project = Project::applied(&vms("[nodes.a]\nrole = \"server\"\n[nodes.b]\nrole = \"server\"\n"));
+    project.ok("sim set a unreachable");
+    project.ok("sim set b stopped");
+    project.append("lima.image = \"debian-13\"\n");
+    let plan = project.plan();
+    assert_eq!((plan.ids(), plan.blocked()), (vec![], vec!["a", "b"]));
+}

@@ -132,14 +132,17 @@ impl<'a> ServerChain<'a> {
                 self.note_upgraded(&name.kube_name, repairs.clone());
             }
         }
-        self.remove_dead(view, builder);
+        self.remove_strays(view, builder);
+        let held = self.remove_dead(builder);
         self.tail.extend(repairs);
 
         let is_member = |arrival: &Arrival<'_>| {
             arrival.former.is_none() && view.members_of(&arrival.node.identity.kube_name).next().is_some()
         };
-        let (resumed, mut new): (Vec<_>, Vec<_>) =
-            self.arrivals().filter(|it| !it.moves()).partition(|it| is_member(it));
+        let (resumed, mut new): (Vec<_>, Vec<_>) = self
+            .arrivals()
+            .filter(|it| !it.moves() && !held.contains(&&it.node.identity.name))
+            .partition(|it| is_member(it));
         for arrival in resumed {
             // Finishing its join may restart a server that already votes.
             match self.why_no_restart().filter(|_| view.is_up(&arrival.node.identity)) {
@@ -188,8 +191,8 @@ impl<'a> ServerChain<'a> {
         }
     }
 
-    /// A dead member goes before any other joins: it counts against the quorum and never for it.
-    fn remove_dead(&mut self, view: &'a ClusterView, builder: &mut Builder) {
+    /// Dead members that belong to no node.
+    fn remove_strays(&mut self, view: &'a ClusterView, builder: &mut Builder) {
         let is_joining = self.arrivals().any(|arrival| arrival.begun.is_some_and(|it| it.phase == Phase::Joining));
         let is_known = |name: &KubeName| {
             view.nodes.contains_key(name)
@@ -205,12 +208,27 @@ impl<'a> ServerChain<'a> {
                 member.node.iter().for_each(|name| self.note_upgraded(name, vec![step]));
             }
         }
-        let formers = self.arrivals().filter_map(|arrival| arrival.former.as_ref().filter(|_| !arrival.moves()));
-        for (departure, stays) in
-            formers.map(|it| (it, true)).chain(self.leavers().filter(|it| !it.up).map(|it| (it, false)))
-        {
-            self.leave(departure, stays, Vec::new(), builder);
+    }
+
+    /// A dead member goes before any other joins: it counts against the quorum and never for it.
+    /// Returns the servers whose machines are not replaced, because the new ones could not join.
+    fn remove_dead(&mut self, builder: &mut Builder) -> Vec<&'a NodeName> {
+        let formers = self.arrivals().filter(|it| !it.moves()).filter_map(|it| Some((it.former.as_ref()?, Some(it))));
+        let dead: Vec<_> = formers.chain(self.leavers().filter(|it| !it.up).map(|it| (it, None))).collect();
+        let is_removed = |node| dead.iter().any(|(departure, _)| Some(&departure.identity.kube_name) == node);
+        let stays_down = self.voters.iter().any(|&(node, up)| !up && !is_removed(node));
+        let mut held = Vec::new();
+        for (departure, successor) in dead {
+            if stays_down && successor.is_some_and(|arrival| arrival.replaces) {
+                let name = &departure.identity.name;
+                builder.keep(name, "its machine is not replaced while another server is down; mend that one first");
+                self.unaddable.get_or_insert(name);
+                held.push(name);
+            } else {
+                self.leave(departure, successor.is_some(), Vec::new(), builder);
+            }
         }
+        held
     }
 
     fn set_up(&mut self, server: &KubeName) {
