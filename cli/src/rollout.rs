@@ -66,10 +66,7 @@ impl Checkout {
 }
 
 pub fn fail_if_blocked(report: &Report) -> Result<(), Error> {
-    let causes = report
-        .blocked
-        .iter()
-        .map(|it| it.node.as_ref().map_or(it.cause.clone(), |node| format!("{node}: {}", it.cause)));
+    let causes = report.blocked.iter().map(ToString::to_string);
     match (report.blocked.is_empty(), report.operations.is_empty()) {
         (true, _) => Ok(()),
         (false, true) => Err(Error::with_details("the plan is blocked", causes.collect())),
@@ -107,10 +104,9 @@ impl Rollout {
                 false => Ok(()),
             };
         }
-        let question =
-            if destroys { format!("\nThis wipes or abandons {victims}.") } else { "\nApply this plan?".into() };
+        let question = if destroys { format!("This wipes or abandons {victims}.") } else { "Apply this plan?".into() };
         terminal::tell("");
-        match Terminal.confirm(question.trim_start()) {
+        match Terminal.confirm(&question) {
             Some(true) => Ok(()),
             Some(false) => Err(Error::plain("not confirmed, so nothing was done")),
             None if destroys => {

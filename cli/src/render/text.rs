@@ -12,10 +12,7 @@ use super::style::{BOLD, DIM, GREEN, RED, YELLOW};
 pub fn render(report: &Report) -> String {
     let mut heading = format!("{BOLD}{}{BOLD:#}: {}\n", report.cluster.name, printable(&sentences::size(report)));
     heading.extend(sentences::caveats(report).map(|caveat| format!("{YELLOW}{caveat}{YELLOW:#}\n")));
-    let blocked = report
-        .blocked
-        .iter()
-        .map(|it| it.node.as_ref().map_or(it.cause.clone(), |node| format!("{node}: {}", it.cause)));
+    let blocked = report.blocked.iter().map(ToString::to_string);
     let sections = [
         heading,
         drift(report),

@@ -56,6 +56,15 @@ pub struct Blocked {
     pub cause: String,
 }
 
+impl std::fmt::Display for Blocked {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.node {
+            Some(node) => write!(f, "{node}: {}", self.cause),
+            None => f.write_str(&self.cause),
+        }
+    }
+}
+
 impl Plan {
     /// A vertex's index is its operation's position. An edge leads to what happens after.
     pub fn graph(&self) -> DiGraph<(), ()> {

@@ -123,14 +123,10 @@ impl<'a> Survey<'a> {
     }
 
     fn note_unusable(&mut self, node: &'a Node) {
-        match self.record(&node.identity.name) {
-            None => _ = self.unaddable.entry(node.identity.role).or_insert(&node.identity.name),
-            // Otherwise a protected node that has died could never be removed.
-            Some(record) if record.protect != node.protect => {
-                self.updates.push((node, None, Record { protect: node.protect, ..record.clone() }));
-            }
-            Some(_) => {}
+        if self.record(&node.identity.name).is_none() {
+            self.unaddable.entry(node.identity.role).or_insert(&node.identity.name);
         }
+        self.note_protection(node);
     }
 
     fn place(
@@ -187,9 +183,10 @@ impl<'a> Survey<'a> {
         Ok(())
     }
 
+    /// Otherwise a protected node that has died could never be removed.
     fn note_protection(&mut self, node: &'a Node) {
-        if self.record(&node.identity.name).is_some() {
-            self.note_unusable(node);
+        if let Some(record) = self.record(&node.identity.name).filter(|record| record.protect != node.protect) {
+            self.updates.push((node, None, Record { protect: node.protect, ..record.clone() }));
         }
     }
 
@@ -251,13 +248,8 @@ impl<'a> Survey<'a> {
         let Some(view) = self.view() else { return };
         for (name, record) in view.records.iter().filter(|(name, _)| !self.desired.nodes.contains_key(*name)) {
             let host = record.place.key();
-            let heir = claims.hosts.get(&host).filter(|_| !claims.is_free(&host));
-            if let Some(heir) = heir.or(claims
-                .machines
-                .get(&record.machine)
-                .and_then(|names| names.first())
-                .filter(|_| !claims.is_free(&host)))
-            {
+            let heir = claims.hosts.get(&host).or_else(|| claims.machines.get(&record.machine)?.first());
+            if let Some(heir) = heir.filter(|_| !claims.is_free(&host)) {
                 builder.keep(name, format!("it is not removed, because the file now calls its machine {heir}"));
                 continue;
             }
