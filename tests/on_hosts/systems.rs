@@ -74,7 +74,10 @@ fn a_tailnet_carries_the_cluster() {
 
     let node = lab.on(1, "k3s kubectl get node w-1 -o jsonpath='{.status.addresses[0].address} .'");
     assert!(node.starts_with("100.64.0.12 "), "{node}");
-    assert!(["10.42.1.0/24", "192.0.2.0/24"].iter().all(|route| lab.on(2, "tailscale debug prefs").contains(route)));
+    // Which node gets which network depends on when the controller manager is elected.
+    let pods = lab.on(1, "k3s kubectl get node w-1 -o jsonpath='{.spec.podCIDR}'");
+    let prefs = lab.on(2, "tailscale debug prefs");
+    assert!(pods.starts_with("10.42.") && prefs.contains(&pods) && prefs.contains("192.0.2.0/24"), "{pods}: {prefs}");
     let rules = lab.on(1, "ufw status");
     assert!(rules.contains("100.64.0.12") && !rules.contains(&address(2)), "{rules}");
     assert!(!lab.on(1, "cat /var/log/lab-tailscale.log; journalctl -q").contains("tskey"));
