@@ -120,6 +120,42 @@ END
   rm -r layer
 )
 
+# make_charts DIR HASH  HASH is there only to be part of the recipe.
+make_charts() {
+  local version helm=$LAB_CACHE/helm/bin/helm
+  for version in 1.0.0 1.1.0; do
+    "$helm" package "$HERE/helm/hello" --version "$version" --destination "$1"
+  done
+  "$helm" repo index "$1"
+}
+
+# blob FILE TYPE  Moves FILE into blobs/, and prints its descriptor.
+blob() {
+  local digest
+  digest=sha256:$(sha256sum "$1" | cut -c-64)
+  printf '{"mediaType": "application/vnd.oci.image.%s", "digest": "%s", "size": %s}' \
+    "$2" "$digest" "$(stat -c %s "$1")"
+  mv "$1" "blobs/$digest"
+}
+
+# make_registry DIR HASH  The Helm Job's image, as files that answer a pull.
+make_registry() (
+  mkdir -p "$1"/klipper-helm/{blobs,manifests,layer} && cd "$1/klipper-helm"
+  tar -xOf "$SHARE/busybox/image.tar" layer.tar | tar -xC layer
+  install "$LAB_CACHE/helm/bin/helm" "$HERE/helm/job.sh" layer/bin/
+  tar --remove-files -C layer -cf layer.tar .
+  cat >config.json <<END
+{"architecture": "amd64", "os": "linux",
+ "config": {"User": "1000", "Env": ["PATH=/bin", "HOME=/tmp"], "Entrypoint": ["job.sh"]},
+ "rootfs": {"type": "layers", "diff_ids": ["sha256:$(sha256sum layer.tar | cut -c-64)"]}}
+END
+  cat >manifests/1 <<END
+{"schemaVersion": 2, "mediaType": "application/vnd.oci.image.manifest.v1+json",
+ "config": $(blob config.json config.v1+json), "layers": [$(blob layer.tar layer.v1.tar)]}
+END
+  cp manifests/1 "manifests/sha256:$(sha256sum manifests/1 | cut -c-64)"
+)
+
 # make_tools DIR HASH  HASH is there only to be part of the recipe.
 make_tools() {
   mkdir "$1"
@@ -166,6 +202,10 @@ cached "$SHARE/etcd" from_debian trixie etcd-server etcd-client # Debian 12 has 
 cached "$SHARE/busybox" make_image lab.invalid/busybox:1
 cached "$SHARE/airgap" make_image lab.invalid/airgap:1
 cached "$SHARE/tools" make_tools "$(grep -hs -d skip '' "$HERE"/tools/* | sha256sum)"
+cached "$LAB_CACHE/helm" from_conda kubernetes-helm=3.19.0
+cached "$RELEASES/charts" make_charts "$(cat "$HERE"/helm/hello/{,templates/}*.yaml | sha256sum)"
+cached "$RELEASES/v2" make_registry \
+  "$(cat "$HERE/helm/job.sh" "$LAB_CACHE/helm/.recipe" "$SHARE/busybox/.recipe" | sha256sum)"
 
 real=
 if [[ ${K3S_BINARY:-} ]]; then

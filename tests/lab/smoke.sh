@@ -1,7 +1,7 @@
 #!/bin/bash
 # Checks the lab and the k3s stand-in with hand-written configuration.
 #
-#   smoke.sh [hosts|cluster|single]...   run these parts (default: all)
+#   smoke.sh [hosts|cluster|single|recovery|settings|helm]...   run these parts (default: all)
 #
 # It uses a lab of its own inside $LAB_DIR, and takes it down unless KEEP is set.
 
@@ -297,6 +297,256 @@ part_single() {
   ok "a snapshot is restored, and the token cannot change"
 }
 
+foreign() { lab root "$1" /opt/lab/tools/foreign "${@:2}"; }
+restart() { on "$1" "timeout 150 systemctl restart ${2:-k3s}"; }
+digest() { on "$1" "cd $DATA; cat ${*:2} | sha256sum"; }
+lasts() { on "$1" "openssl x509 -in $DATA/$2 -noout -checkend $(($3 * 86400))" >/dev/null; }
+dns() { kubectl -n kube-system get deployment coredns -o "jsonpath={$1}"; }
+restore() { on "$1" "k3s server --cluster-reset --cluster-reset-restore-path=/root/snapshot ${*:2} 2>&1"; }
+
+check_foreign() {
+  on h1 'echo CATTLE_NEW_SIGNED_CERT_EXPIRATION_DAYS=100 >/etc/default/k3s'
+  foreign h1 k3sup sqlite --version "$OLD" --token old -- --node-label=a=b
+  use_server h1
+  foreign h3 script agent --version "$OLD" --server "$SUBNET.11" --token old
+  becomes "[\"server\",\"--tls-san\",\"$SUBNET.11\",\"--token\",\"********\",\"--node-label\",\"a=b\"]" \
+    field node/h1 '.metadata.annotations.k3s\.io/node-args'
+  becomes 1 dns .status.readyReplicas
+  is bce283298811743a0386ab510f2f67ef74240c57 dns '.metadata.labels.objectset\.rio\.cattle\.io/hash'
+  ! lasts h1 server/tls/client-admin.crt 101 || die "the lifetime was ignored"
+  on h1 'rm /etc/default/k3s'
+  foreign h1 script init --token old
+  lasts h1 server/tls/client-admin.crt 364
+  foreign h2 ansible join --server "$SUBNET.11" --token old
+  becomes 'h1 h2 h3' ready
+  is 'h1 h2' members h1
+  becomes "$NEW" dns '.spec.template.spec.containers[0].env[0].value'
+  ok "other tools' servers start, move to etcd, renew certificates and are joined"
+}
+
+check_signing() {
+  local request
+  request=$(on h1 'openssl req -new -newkey ed25519 -nodes -keyout /tmp/key -subj /CN=me 2>/dev/null | base64 -w0')
+  kubectl create -f - >/dev/null <<END
+{"apiVersion": "certificates.k8s.io/v1", "kind": "CertificateSigningRequest", "metadata": {"name": "me"},
+ "spec": {"request": "$request", "signerName": "kubernetes.io/kube-apiserver-client",
+  "expirationSeconds": 3600, "usages": ["client auth"]}}
+END
+  kubectl certificate approve me >/dev/null
+  kubectl wait csr/me '--for=jsonpath={.status.certificate}' --timeout=60s >/dev/null
+  field csr/me .status.certificate | base64 -d | on h1 "cat >$DATA/me.crt"
+  ! lasts h1 me.crt 1 || die "expirationSeconds was ignored"
+  refused 'User \"me\" cannot' on h1 \
+    "curl -sk --fail-with-body --cert $DATA/me.crt --key /tmp/key https://127.0.0.1:6443/api/v1/pods"
+  ok "the API signs a client's certificate"
+}
+
+check_rotation() {
+  local leaves=(server/tls/{client-admin.crt,etcd/server-client.crt,dynamic-cert.json}) kept rotated
+  kept=$(digest h1 "${leaves[@]}") rotated=$(digest h2 "${leaves[@]}")
+  on h1 'k3s token rotate --new-token new' >/dev/null
+  is server:new on h1 "cut -d: -f3- $DATA/server/agent-token"
+  refused 'not authorized' on h1 'k3s etcd-snapshot ls'
+  on h1 'sed -i s/old/new/ /etc/systemd/system/k3s.service.env'
+  sleep 3
+  on h2 'systemctl stop k3s'
+  refused 'different token' on h2 'timeout 60 k3s server'
+  on h2 'sed -i s/old/new/ /etc/rancher/k3s/config.yaml'
+  refused 'passwd newer than datastore' on h2 'timeout 60 k3s server'
+  on h2 "rm $DATA/server/cred/passwd; k3s certificate rotate 2>/dev/null"
+  restart h2
+  restart h1
+  on h3 "sed -i s/old/new/ /etc/systemd/system/k3s-agent.service.env
+    k3s certificate rotate 2>/dev/null; test ! -e $DATA/agent/client-kubelet.crt"
+  restart h3 k3s-agent
+  lasts h3 agent/client-kubelet.crt 364
+  is "$kept" digest h1 "${leaves[@]}"
+  [[ $(digest h2 "${leaves[@]}") != "$rotated" ]] || die "h2 kept its certificates"
+  ok "the token and certificates rotate"
+}
+
+scheduled() { on h2 'k3s etcd-snapshot ls' | awk '/^etcd-snapshot-/ {print substr($2, 1, 2)}' | xargs; }
+
+check_bucket() {
+  local name bucket=('etcd-s3: true' "etcd-s3-endpoint: $GATEWAY:8000" 'etcd-s3-insecure: true'
+    'etcd-s3-bucket: snapshots' 'etcd-s3-folder: a' 'etcd-s3-access-key: lab' 'etcd-s3-secret-key: lab-secret')
+  configure h2 "${bucket[@]}" 'etcd-snapshot-schedule-cron: "@every 2s"' 'etcd-snapshot-retention: 2'
+  restart h2
+  sleep 8
+  becomes 'fi fi s3 s3' scheduled
+  refused 'Access Denied' on h2 'k3s etcd-snapshot save --s3-secret-key wrong'
+  on h2 'k3s etcd-snapshot save --etcd-snapshot-compress 2>/dev/null'
+  name=$(on h2 'k3s etcd-snapshot ls' | awk '/^on-demand.* s3:/ {print $1}')
+  lab stop h2
+  put_k3s h3 "$NEW"
+  configure h3 "${bucket[@]}" 'token: old' 'disable: [coredns]'
+  on h3 "k3s server --cluster-reset --cluster-reset-restore-path=$name 2>/dev/null"
+  launch h3 server
+  is me on h3 'k3s kubectl get csr me -o jsonpath={.metadata.name}'
+  on h3 "test ! -e $DATA/server/manifests/coredns.yaml"
+  ok "snapshots are scheduled, pruned, uploaded and restored from the bucket"
+}
+
+part_recovery() {
+  local authority
+  lab up 3 >/dev/null
+  check_foreign
+  check_signing
+  authority=$(digest h1 server/tls/server-ca.crt)
+  on h1 "k3s etcd-snapshot save 2>/dev/null; cat $DATA/server/db/snapshots/*" >"$LAB_DIR/snapshot"
+  check_rotation
+
+  on h3 'k3s-agent-uninstall.sh 2>/dev/null; test ! -e /usr/local/bin/k3s'
+  lab wipe h1
+  lab wipe h2
+  for host in h1 h2; do on $host 'cat >/root/snapshot' <"$LAB_DIR/snapshot"; done
+  rm "$LAB_DIR/snapshot"
+  put_k3s h1 "$NEW"
+  refused 'please pass --token' restore h1 --token-file /etc/hostname
+  refused 'different token' restore h1 --token new
+  restore h1 --token old >/dev/null
+  is "$authority" digest h1 server/tls/server-ca.crt
+  foreign h1 ansible sqlite --token old
+  wait_for 60 "h1's node" on h1 "test -e $DATA/agent/kubeproxy.kubeconfig"
+  is h1 members h1
+  is 'h1 h2 h3' field nodes '.items[*].metadata.name'
+  lab stop h1
+  ok "a snapshot is restored on a new host, with the token of its time"
+
+  foreign h2 k3sup init
+  refused 'already in use' restore h2 --token old
+  on h2 'systemctl stop k3s'
+  refused 'different token' restore h2
+  restore h2 --token old >/dev/null
+  refused 'previously reset' on h2 'k3s server --cluster-reset'
+  restart h2
+  is "$authority" digest h2 server/tls/server-ca.crt
+  on h2 'systemctl stop k3s; k3s server --cluster-reset 2>/dev/null'
+  restart h2
+  use_server h2
+  is me field csr/me .metadata.name
+  ok "a snapshot is restored over another cluster, and membership alone is reset"
+  check_bucket
+}
+
+put() { printf '%s\n' --- "${@:2}" | lab root h1 install -Dm600 /dev/stdin "$1"; }
+holds() { local text; text=$("${@:2}") && [[ $text == *"$1"* ]]; }
+says() { wait_for 90 "'$1' from ${*:2}" holds "$@"; }
+metrics() {
+  on h1 "curl -fsSk --cert $DATA/server/tls/client-admin.crt \
+    --key $DATA/server/tls/client-admin.key $1"
+}
+
+part_settings() {
+  local kubelet=('apiVersion: kubelet.config.k8s.io/v1beta1' 'kind: KubeletConfiguration') text
+  lab up 1 >/dev/null
+  put_k3s h1 "$OLD"
+  put "$DATA/agent/etc/kubelet.conf.d/50-a.conf" "${kubelet[@]}" 'maxPods: 77' 'podPidsLimit: 5' \
+    'readOnlyPort: 10255'
+  put /etc/kubelet.yaml "${kubelet[@]}" 'maxPods: 66' 'containerLogMaxFiles: 9'
+  put "$DATA/agent/pod-manifests/still.yaml" '{apiVersion: v1, kind: Pod,' \
+    'metadata: {name: still, namespace: kube-system},' \
+    'spec: {containers: [{name: a, image: "lab.invalid/busybox:1"}]}}'
+  put /etc/audit.yaml '{apiVersion: audit.k8s.io/v1, kind: Policy,' \
+    'rules: [{level: Metadata, resources: [{resources: [secrets]}]}]}'
+  put /etc/admission.yaml '{apiVersion: apiserver.config.k8s.io/v1, kind: AdmissionConfiguration,' \
+    'plugins: [{name: PodSecurity, configuration: {kind: PodSecurityConfiguration,' \
+    'apiVersion: pod-security.admission.config.k8s.io/v1, defaults: {enforce: baseline},' \
+    'exemptions: {namespaces: [kube-system]}}}]}'
+  configure h1 'cluster-init: true' 'secrets-encryption: true' 'node-taint: a=b:PreferNoSchedule' \
+    'kubelet-arg: [config=/etc/kubelet.yaml, pod-max-pids=500]' \
+    'kube-apiserver-arg: [audit-policy-file=/etc/audit.yaml, audit-log-path=/var/log/k/audit.log,' \
+    '  admission-control-config-file=/etc/admission.yaml,' \
+    '  enable-admission-plugins+=DenyServiceExternalIPs]' \
+    'etcd-arg: quota-backend-bytes=123456789' \
+    'kube-proxy-arg: metrics-bind-address=127.0.0.1:10300' \
+    'kube-scheduler-arg: secure-port=10301' 'kube-controller-manager-arg: node-cidr-mask-size=25'
+  launch h1 server
+  use_server h1
+  for text in '"maxPods":77' '"containerLogMaxFiles":9' '"podPidsLimit":500'; do
+    says "$text" kubectl get --raw /api/v1/nodes/h1/proxy/configz
+  done
+  refused 'connect' on h1 'curl -sS 127.0.0.1:10255'
+  says PreferNoSchedule field node/h1 .spec.taints
+  says Running kubectl -n kube-system get pod still-h1
+  ok "drop-ins apply in order, flags beat them, and static pods run"
+
+  kubectl create secret generic hidden --from-literal=a=b >/dev/null
+  says '"name":"hidden"' on h1 'cat /var/log/k/audit.log'
+  says k8s:enc:aescbc:v1: lab etcdctl h1 get /registry/secrets/default/hidden -w fields
+  refused 'violates PodSecurity' kubectl run a --image=a --privileged
+  says 'plugins=NodeRestriction --enable-admission-plugins=Deny' on h1 'pgrep -a kube-apiserver'
+  says 'quota_backend_bytes 1.23456789e+08' metrics http://127.0.0.1:2381/metrics
+  says kubeproxy_ metrics http://127.0.0.1:10300/metrics
+  says scheduler_ metrics https://127.0.0.1:10301/metrics
+  says node_collector_ metrics https://127.0.0.1:10257/metrics
+  becomes 10.42.0.0/25 field node/h1 .spec.podCIDR
+  ok "each component takes its arguments, and secrets are encrypted"
+}
+
+# helm_object KIND FIELDS
+helm_object() {
+  kubectl apply --server-side -f - >/dev/null <<END
+---
+{apiVersion: helm.cattle.io/v1, kind: $1, metadata: {name: a}, spec: {$2}}
+END
+}
+chart() {
+  helm_object HelmChart "repo: 'http://$GATEWAY:8000/charts', chart: hello, targetNamespace: apps,
+    createNamespace: true, valuesSecrets: [{name: values, keys: [v]}], $1"
+}
+password() {
+  kubectl create secret generic values --from-literal="v=password: $1" --dry-run=client -o json |
+    kubectl apply -f - >/dev/null
+}
+greeting() { kubectl -n apps get configmap a-hello -o 'jsonpath={.data.*}' | xargs -n1 | sort | xargs; }
+job_ends() { says "$1" field job/helm-install-a '.status.conditions[*].type'; }
+job_log() { kubectl logs -l job-name=helm-install-a --tail=-1; }
+revisions() { kubectl -n apps get secrets -o 'jsonpath={.items[*].metadata.labels.status}'; }
+
+part_helm() {
+  local uid
+  lab up 1 >/dev/null
+  put_k3s h1 "$NEW"
+  configure h1 'token: secret'
+  launch h1 server
+  use_server h1
+  wait_for 60 "the Helm kinds" kubectl get helmchartconfigs
+  password one
+  chart 'version: 1.0.0'
+  job_ends Complete
+  is '1.0.0 hi one' greeting
+  is helm-install-a field helmchart/a .status.jobName
+  says 'STATUS: deployed' job_log
+  uid=$(field job/helm-install-a .metadata.uid)
+  chart "version: 1.1.0, valuesContent: 'greeting: ho'"
+  becomes '1.1.0 ho one' greeting
+  [[ $(field job/helm-install-a .metadata.uid) != "$uid" ]] || die "the Job was not replaced"
+  job_ends Complete
+  password two
+  becomes '1.1.0 ho two' greeting
+  job_ends Complete
+  ok "a chart installs, and follows its spec and its secret"
+
+  chart "version: 1.1.0, valuesContent: 'broken: true', failurePolicy: abort, backOffLimit: 2"
+  says "failure policy 'abort'" job_log
+  job_ends Failed
+  is 'superseded superseded deployed failed' revisions
+  ok "abort keeps a failed release, and the Job fails"
+
+  helm_object HelmChartConfig "valuesContent: '{broken: false, greeting: hu}'"
+  becomes '1.1.0 hu two' greeting
+  becomes deployed revisions
+  job_ends Complete
+  ok "a HelmChartConfig's values and default policy win"
+
+  kubectl delete helmchart a --wait=false >/dev/null
+  becomes '' kubectl get helmcharts,jobs,pods -o name
+  is '' revisions
+  refused NotFound kubectl -n apps get configmap a-hello
+  ok "deleting a chart uninstalls it"
+}
+
 check_down() {
   local cgroups dir file
   mapfile -t cgroups < <(cut -d' ' -f3 "$LAB_DIR/cgroups")
@@ -315,7 +565,7 @@ finish() {
   if [[ ${KEEP:-} ]]; then say "LAB_DIR=$LAB_DIR"; else lab down && rm -rf "$LAB_DIR"; fi
 }
 
-(($#)) || set -- hosts cluster single
+(($#)) || set -- hosts cluster single recovery settings helm
 for part; do declare -F "part_$part" >/dev/null || usage; done
 lab prepare
 LAB_DIR=$(mktemp -d "$LAB_DIR/smoke.XXXXXX")

@@ -7,9 +7,8 @@ from pathlib import Path
 from . import log, release
 from .log import Fatal, Retry
 
-_USAGE = (
-    "usage: k3s --version | server | agent | kubectl | crictl | ctr | etcd-snapshot | completion"
-)
+_COMMANDS = "server agent kubectl crictl ctr etcd-snapshot token certificate completion"
+_USAGE = "usage: k3s --version | " + " | ".join(_COMMANDS.split())
 
 
 def _daemon(command: str, argv: list[str]) -> None:
@@ -52,8 +51,16 @@ def _dispatch(argv: list[str]) -> None:
             from . import snapshots
 
             snapshots.command(rest)
+        case ["token", *rest]:
+            from . import rotation
+
+            rotation.command(rest)
+        case ["certificate", *rest]:
+            from . import certificates
+
+            certificates.command(rest)
         case ["completion", "bash"]:
-            print("complete -W 'server agent kubectl crictl ctr etcd-snapshot' k3s")
+            print(f"complete -W '{_COMMANDS}' k3s")
         case _:
             raise log.unsupported(f"k3s {argv[0]}")
 

@@ -115,12 +115,34 @@ class Api(Client):
             if error.status != 409:
                 raise
 
+    def find(self, path: str) -> Json:
+        """The object, or an empty one."""
+        try:
+            return self.call("GET", path)
+        except Refused as error:
+            if error.status != 404:
+                raise
+            return {}
+
+    def put(self, path: str, body: Json) -> None:
+        """Creates the object, or replaces the fields that BODY has."""
+        own = f"{path}/{body['metadata']['name']}"
+        if old := self.find(own):
+            self.call("PUT", own, old | body | {"metadata": old["metadata"] | body["metadata"]})
+        else:
+            self.call("POST", path, body)
+
+    def delete(self, path: str) -> None:
+        """Deletes the object, if it exists, after those that it owns."""
+        if self.find(path):
+            self.call("DELETE", path, {"propagationPolicy": "Foreground"})
+
     def follow(self, path: str, changed: Callable[[list[Json]], None], query: str = "") -> None:
         """Forever passes the whole collection to CHANGED, whenever it changes."""
         while True:
             try:
                 listing = self.call("GET", f"{path}?{query}")
-                items = {item["metadata"]["name"]: item for item in listing["items"]}
+                items = {item["metadata"]["uid"]: item for item in listing["items"]}
                 changed(list(items.values()))
                 since = listing["metadata"]["resourceVersion"]
                 watch = f"{path}?{query}&watch=1&timeoutSeconds=60&resourceVersion={since}"
@@ -128,9 +150,9 @@ class Api(Client):
                     for event in map(json.loads, response):
                         if event["type"] == "ERROR":
                             break
-                        items[name := event["object"]["metadata"]["name"]] = event["object"]
+                        items[uid := event["object"]["metadata"]["uid"]] = event["object"]
                         if event["type"] == "DELETED":
-                            del items[name]
+                            del items[uid]
                         changed(list(items.values()))
             except (Retry, OSError, json.JSONDecodeError):
                 pass

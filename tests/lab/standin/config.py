@@ -3,7 +3,9 @@
 import os
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from . import flags, log, release
 from .log import Fatal
@@ -24,6 +26,13 @@ def read_yaml(path: Path) -> dict[str, object]:
     if not isinstance(document, dict | None):
         raise Fatal(f"{path}: yaml: cannot unmarshal into yaml.MapSlice")
     return {str(key): value for key, value in (document or {}).items()}
+
+
+def rewrite_yaml(text: str, change: Callable[[Any], object]) -> str:
+    try:
+        return yaml.safe_dump_all(change(d) for d in yaml.safe_load_all(text) if d is not None)
+    except yaml.YAMLError as error:
+        raise ValueError(error) from error
 
 
 def _text(value: object) -> str:
@@ -48,21 +57,25 @@ class Config:
     def __init__(self, command: str, argv: list[str]) -> None:
         snapshot = command == "etcd-snapshot"
         self.command = command
-        self._kinds = {"server": flags.SERVER, "agent": flags.AGENT}.get(command, flags.SNAPSHOT)
+        self._kinds = flags.COMMANDS[command]
         self._aliases = flags.SNAPSHOT_ALIASES if snapshot else flags.ALIASES
+        if command == "certificate":
+            self._aliases = self._aliases | {"s": "service"}
         self.operands: list[str] = []
         given = self._from_argv(argv)
         path = os.environ.get("K3S_CONFIG_FILE") or dict(given).get("config")
         if path and not Path(path).exists() and not Path(f"{path}.d").exists():
             raise Fatal(f"stat {path}: no such file or directory")
-        stored = _from_files(Path(path or "/etc/rancher/k3s/config.yaml"))
+        reads_files = command not in ("token", "certificate")
+        stored = _from_files(Path(path or "/etc/rancher/k3s/config.yaml")) if reads_files else []
         # The snapshot command shares the server's file, so it must skip the server's keys.
-        self.arguments = [p for p in stored if not snapshot or p[0] in self._kinds] + given
+        stored = [p for p in stored if not snapshot or p[0] in self._kinds]
+        self.words = [command, *(f"--{name}={value}" for name, value in stored), *argv]
         self._values: dict[str, list[str]] = {}
         for variable, name in flags.ENVIRONMENT.items():
             if name in self._kinds and os.environ.get(variable):
                 self._set(name, os.environ[variable])
-        for name, value in self.arguments:
+        for name, value in stored + given:
             self._set(self._known(name), value)
         self.data = Path(self.string("data-dir", "/var/lib/rancher/k3s")).absolute()
 
@@ -124,15 +137,25 @@ class Config:
     def refuse_unsupported(self) -> None:
         if self.operands:
             raise Fatal(f"unexpected argument: {self.operands[0]}")
-        for name in flags.UNSUPPORTED:
+        self.refuse(flags.UNSUPPORTED + flags.UNSUPPORTED_S3)
+
+    def refuse(self, names: list[str]) -> None:
+        for name in names:
             if self.string(name) not in ("", *FALSE):
                 raise log.unsupported(f"--{name}")
 
     def component(self, name: str, defaults: dict[str, object]) -> list[str]:
         """A component's flags: the defaults, overridden by the NAME-arg setting."""
+        initial = {k: [_text(v)] for k, v in defaults.items() if v not in (None, "")}
         chosen: dict[str, list[str]] = {}
         for item in self.values(f"{name}-arg"):
-            key, equals, value = item.lstrip("-").partition("=")
-            chosen.setdefault(key, []).append(value if equals else "true")
-        merged = {k: [_text(v)] for k, v in defaults.items() if v not in (None, "")} | chosen
-        return [f"--{key}={value}" for key, values in merged.items() for value in values]
+            given, equals, value = item.removeprefix("--").partition("=")
+            key, new = given.rstrip("+-"), [value if equals else "true"]
+            if name == "kubelet" and key in ("config", "config-dir"):
+                continue  # these become drop-ins
+            default, earlier = initial.pop(key, []), chosen.get(key, [])
+            if given.endswith("-"):
+                chosen[key] = new + default + earlier
+            else:
+                chosen[key] = (default if given.endswith("+") else []) + earlier + new
+        return [f"--{k}={value}" for k, values in (initial | chosen).items() for value in values]

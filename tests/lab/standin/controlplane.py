@@ -10,6 +10,12 @@ from .etcd import Etcd
 from .front import API_HOST
 
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"
+_SIGNERS = {
+    "kube-apiserver-client": "client-ca",
+    "kubelet-client": "client-ca",
+    "kubelet-serving": "server-ca",
+    "legacy-unknown": "client-ca",
+}
 
 
 def launch(config: Config, program: str, defaults: dict[str, object]) -> None:
@@ -93,26 +99,42 @@ def _let_agents_read(api: Api) -> None:
 def start_rest(credentials: Credentials, cluster: Json, api: Api, elect: bool) -> None:
     config, pair = credentials.config, credentials.pair
 
-    def common(name: str) -> dict[str, object]:
+    def common(name: str, port: int) -> dict[str, object]:
         path = pki.kubeconfig(
             credentials.folder / f"cred/{name}.kubeconfig",
             f"https://{API_HOST}:{api.address[1]}",
             pair("server-ca").crt,
             pair(f"client-{name}"),
         )
-        return {"kubeconfig": path, "secure-port": 0, "leader-elect": elect, "profiling": False}
+        serving = pair("serving-kube-apiserver")  # making one of its own would slow the start
+        return {
+            "kubeconfig": path,
+            "authentication-kubeconfig": path,
+            "authorization-kubeconfig": path,
+            "bind-address": "127.0.0.1",
+            "secure-port": port,
+            "tls-cert-file": serving.crt,
+            "tls-private-key-file": serving.key,
+            "leader-elect": elect,
+            "profiling": False,
+        }
 
     launch(
         config,
         "kube-controller-manager",
-        common("controller")
+        common("controller", 10257)
         | {
             "allocate-node-cidrs": True,
             "cluster-cidr": ",".join(cluster["cluster-cidr"]),
             "service-cluster-ip-range": ",".join(cluster["service-cidr"]),
             "root-ca-file": pair("server-ca").crt,
             "service-account-private-key-file": credentials.service_key,
+        }
+        | {
+            f"cluster-signing-{signer}-{kind}-file": path
+            for signer, authority in _SIGNERS.items()
+            for kind, path in (("cert", pair(authority).crt), ("key", pair(authority).key))
         },
     )
     if not config.on("disable-scheduler"):
-        launch(config, "kube-scheduler", common("scheduler"))
+        launch(config, "kube-scheduler", common("scheduler", 10259))

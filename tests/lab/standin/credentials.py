@@ -7,7 +7,7 @@ import os
 import secrets
 from pathlib import Path
 
-from . import files, pki, release, tokens
+from . import files, log, pki, release, tokens
 from .client import Json, join
 from .config import Config
 from .log import Fatal
@@ -22,6 +22,9 @@ _AUTHORITIES = {
 }
 _SHARED = [f"tls/{stem}.{end}" for stem in _AUTHORITIES for end in ("crt", "key")]
 _SHARED += ["tls/service.key", "cred/passwd", "cred/encryption-config.json"]
+# Port 6443's pair, which K3s keeps only in dynamic-cert.json.
+LISTENER = "temporary-certs/listener"
+_CLOCK_SKEW = 3
 _CLIENTS = {
     "client-admin": ("client-ca", "/O=system:masters/CN=system:admin"),
     "client-supervisor": ("client-ca", "/O=system:masters/CN=system:k3s-supervisor"),
@@ -29,6 +32,7 @@ _CLIENTS = {
     # One all-powerful identity starts much faster than a service account per controller.
     "client-controller": ("client-ca", "/O=system:masters/CN=system:kube-controller-manager"),
     "client-scheduler": ("client-ca", "/CN=system:kube-scheduler"),
+    "client-k3s-cloud-controller": ("client-ca", "/CN=k3s-cloud-controller-manager"),
     "client-auth-proxy": ("request-header-ca", "/CN=system:auth-proxy"),
     "etcd/client": ("etcd/server-ca", "/CN=etcd-client"),
 }
@@ -40,23 +44,47 @@ class Credentials:
         self.folder = config.data / "server"
         self.service_key = self.folder / "tls/service.key"
         self.encryption = self.folder / "cred/encryption-config.json"
-        self.passwords: dict[str, str] = {}
+        self.passwd, self.token_file = self.folder / "cred/passwd", self.folder / "token"
+        self.passwords: dict[str, str] = {}  # those accepted, which are fixed at the start
 
     def pair(self, stem: str) -> Pair:
         return Pair(self.folder / "tls" / stem)
 
     def export(self) -> Json:
-        return {n: (self.folder / n).read_text() for n in _SHARED if (self.folder / n).exists()}
+        return {
+            name: {"Timestamp": path.stat().st_mtime, "Content": path.read_text()}
+            for name in _SHARED
+            if (path := self.folder / name).exists()
+        }
 
     def adopt(self, shared: Json) -> None:
         for name in set(_SHARED) & set(shared):
-            files.write(self.folder / name, shared[name])
-        for stem in _CLIENTS:
-            self.pair(stem).crt.unlink(missing_ok=True)
+            path = files.write(self.folder / name, shared[name]["Content"])
+            os.utime(path, (shared[name]["Timestamp"],) * 2)
+
+    def reconcile(self, shared: Json) -> None:
+        """Takes the datastore's files, unless one on disk differs and is newer."""
+        own = self.export()
+        differing = [n for n in shared if own.get(n, {}).get("Content") != shared[n]["Content"]]
+        newer = [
+            str(self.folder / name)
+            for name in differing
+            if name in own and own[name]["Timestamp"] - shared[name]["Timestamp"] >= _CLOCK_SKEW
+        ]
+        if newer and all(any((self.folder / d).glob("*")) for d in ("cred", "tls/etcd")):
+            raise Fatal(
+                f"{', '.join(newer)} newer than datastore and could cause a cluster outage. "
+                "Remove the file(s) from disk and restart to be recreated from datastore."
+            )
+        if differing:
+            log.warning("Updating bootstrap data on disk from datastore")
+            self.adopt(shared)
 
     def make_shared(self, provider: str | None) -> None:
         for stem, name in _AUTHORITIES.items():
             self.pair(stem).become_authority(name)
+        for stem in ("client-ca", "server-ca"):
+            files.write(self.pair(f"{stem}.nochain").crt, self.pair(stem).crt.read_text(), 0o644)
         if not self.service_key.exists():
             files.write(self.service_key, pki.new_key())
         if provider and not self.encryption.exists():
@@ -73,52 +101,84 @@ class Credentials:
                 ),
             )
 
-    def settle_passwords(self, token: str, has_data: bool) -> None:
-        """Checks the configured tokens against the stored ones, and writes the token files."""
-        passwd, ca = self.folder / "cred/passwd", self.pair("server-ca").crt
-        ca_hash = tokens.ca_hash(ca.read_text())
-        stored = ""
-        if passwd.exists():
-            stored = passwd.read_text().splitlines()[0].removesuffix(",server,server,k3s:server")
-        given = tokens.parse(token or stored or secrets.token_hex(16))
+    def known_password(self) -> str:
+        """What opens the datastore's files: the configured token, or else server/token."""
+        token = self.config.secret("token")
+        if not token and self.token_file.exists():
+            token = self.token_file.read_text().strip()
+        return tokens.parse(token).password if token else ""
+
+    def read_passwords(self) -> dict[str, str]:
+        lines = self.passwd.read_text().splitlines() if self.passwd.exists() else []
+        return {row[1]: row[0] for row in (line.rsplit(",", 3) for line in lines)}
+
+    def write_passwords(self, passwords: dict[str, str]) -> None:
+        """Leaves an unchanged passwd alone, because its time counts."""
+        server, node = passwords["server"], passwords["node"]
+        if passwords != self.read_passwords():
+            files.write(
+                self.passwd, f"{server},server,server,k3s:server\n{node},node,node,k3s:agent\n"
+            )
+        files.write(self.token_file, f"{tokens.Token(self._ca_hash(), 'server', server)}\n")
+
+    def _ca_hash(self) -> str:
+        return tokens.ca_hash(self.pair("server-ca").crt.read_text())
+
+    def settle_passwords(self) -> None:
+        """Writes the configured tokens to passwd and to the token files."""
+        token = self.config.secret("token") or self.read_passwords().get("server")
+        given = tokens.parse(token or secrets.token_hex(16))
         if given.user not in ("", "server"):
             raise Fatal(
                 "failed to normalize server token; must be in format "
                 "K10<CA-HASH>::<USERNAME>:<PASSWORD> or <PASSWORD>"
             )
-        if has_data and given.password != stored:
-            raise Fatal("bootstrap data already found and encrypted with different token")
-        if given.ca_hash not in ("", ca_hash):
+        if given.ca_hash not in ("", self._ca_hash()) and not self.config.on("cluster-reset"):
             raise Fatal("token CA hash does not match the Cluster CA certificate hash")
         agent = tokens.parse(self.config.secret("agent-token") or given.password)
         if agent.user not in ("", "node"):
             raise Fatal("invalid agent token: its user must be node")
 
         self.passwords = {"server": given.password, "node": agent.password}
-        files.write(
-            passwd,
-            f"{given.password},server,server,k3s:server\n{agent.password},node,node,k3s:agent\n",
-        )
-        server_token, agent_token = self.folder / "token", self.folder / "agent-token"
-        files.write(server_token, f"{tokens.Token(ca_hash, 'server', given.password)}\n")
-        files.link(self.folder / "node-token", server_token)
+        self.write_passwords(self.passwords)
+        agent_token = self.folder / "agent-token"
+        files.link(self.folder / "node-token", self.token_file)
         if agent.password == given.password:
-            files.link(agent_token, server_token)
+            files.link(agent_token, self.token_file)
         else:
-            files.write(agent_token, f"{tokens.Token(ca_hash, 'node', agent.password)}\n")
+            files.write(agent_token, f"{tokens.Token(self._ca_hash(), 'node', agent.password)}\n")
+
+    def _renew(self, stem: str, authority: str, subject: str, usage: str, alt: list[str]) -> None:
+        if not self.pair(stem).is_good(self.pair(authority), alt):
+            self.pair(stem).store(self.pair(authority).sign(subject, usage, alt))
 
     def make_own(self, names: list[str], addresses: list[str]) -> None:
         for stem, (authority, subject) in _CLIENTS.items():
-            if not self.pair(stem).crt.exists():
-                self.pair(stem).store(self.pair(authority).sign(subject))
+            self._renew(stem, authority, subject, "clientAuth", [])
+        listener, cache = self.pair(LISTENER), self.folder / "tls/dynamic-cert.json"
+        trigger = cache.with_name("dynamic-cert-regenerate")
+        if trigger.exists() or not cache.exists():
+            listener.crt.unlink(missing_ok=True)
+            trigger.unlink(missing_ok=True)
         local = ["localhost", "127.0.0.1", "::1", *addresses]
+        parts = ("kube-scheduler", "kube-controller-manager")
         for stem, authority, subject, alt in (
-            ("serving-supervisor", "server-ca", "/O=k3s/CN=k3s", local + names),
+            (LISTENER, "server-ca", "/O=k3s/CN=k3s", local + names),
             ("serving-kube-apiserver", "server-ca", "/CN=kube-apiserver", [pki.DIRECT_NAME]),
             ("etcd/server-client", "etcd/server-ca", "/CN=etcd-server", local),
             ("etcd/peer-server-client", "etcd/peer-ca", "/CN=etcd-peer", local),
+            *((f"{part}/{part}", "server-ca", f"/CN={part}", local[:3]) for part in parts),
         ):
-            self.pair(stem).store(self.pair(authority).sign(subject, "serverAuth,clientAuth", alt))
+            self._renew(stem, authority, subject, "serverAuth,clientAuth", alt)
+        data = {f"tls{p.suffix}": p.read_bytes() for p in (listener.crt, listener.key)}
+        files.write_json(
+            cache,
+            {
+                "metadata": {"name": "k3s-serving", "namespace": "kube-system"},
+                "data": {name: base64.b64encode(pem).decode() for name, pem in data.items()},
+                "type": "kubernetes.io/tls",
+            },
+        )
 
     def for_node(self, name: str, addresses: list[str]) -> Json:
         client, server = self.pair("client-ca"), self.pair("server-ca")

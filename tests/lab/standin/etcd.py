@@ -24,9 +24,11 @@ class Etcd:
         self.clustered = bool(
             (self.db / "etcd/member/wal").exists()
             or self.config.on("cluster-init")
+            or self.config.on("cluster-reset")
             or self.config.string("server")
         )
         self.folder = self.db / ("etcd" if self.clustered else "kine")
+        self.database, self.reset_flag = self.folder / "member/snap/db", self.db / "reset-flag"
         self.address = address if self.clustered else "127.0.0.1"
         # Other ports keep the stand-in for SQLite from being taken for etcd.
         self.port = 2379 if self.clustered else 12379
@@ -117,6 +119,7 @@ class Etcd:
         """Makes this the only member of a cluster that holds DATABASE's keys."""
         name, new = f"{self.node}-{secrets.token_hex(4)}", self.db / "etcd-new"
         shutil.rmtree(new, ignore_errors=True)
+        self.db.mkdir(0o700, exist_ok=True)
         process.run(
             release.ETCD / "etcdutl",
             "snapshot",
@@ -130,7 +133,9 @@ class Etcd:
         )
         files.write(new / "name", name)
         if self.folder.exists():
-            self.folder.rename(self.db / f"etcd-old-{int(time.time())}")
+            while (old := self.db / f"etcd-old-{int(time.time())}").exists():
+                time.sleep(0.2)
+            self.folder.rename(old)
         new.rename(self.folder)
 
     def migrate(self) -> None:

@@ -56,6 +56,14 @@ SERVER = (
 
 SNAPSHOT = _COMMON | _STORAGE | _table("name output etcd-server etcd-token")
 
+COMMANDS = {
+    "server": SERVER,
+    "agent": AGENT,
+    "etcd-snapshot": SNAPSHOT,
+    "token": _table("data-dir kubeconfig token server new-token"),
+    "certificate": _table("config log data-dir", "service", "debug alsologtostderr"),
+}
+
 ALIASES = {
     "c": "config",
     "d": "data-dir",
@@ -79,6 +87,8 @@ SNAPSHOT_ALIASES = {
 
 ENVIRONMENT = {
     "K3S_URL": "server",
+    "AWS_ACCESS_KEY_ID": "etcd-s3-access-key",
+    "AWS_SECRET_ACCESS_KEY": "etcd-s3-secret-key",
     "K3S_KUBECONFIG_OUTPUT": "write-kubeconfig",
     "K3S_KUBECONFIG_MODE": "write-kubeconfig-mode",
 } | {
@@ -104,6 +114,7 @@ ENVIRONMENT = {
 SECRET = {"token", "agent-token", "datastore-endpoint", "etcd-s3-access-key", "etcd-s3-secret-key"}
 
 # Ignoring these would let a test pass without the behaviour that it asked for.
+UNSUPPORTED_S3 = ["etcd-s3-config-secret", "etcd-s3-proxy", "etcd-s3-session-token"]
 UNSUPPORTED = [
     "rootless",
     "vpn-auth",

@@ -11,7 +11,7 @@ from typing import Any
 
 from . import relay
 from .client import Address, Json, trusting
-from .credentials import Credentials
+from .credentials import LISTENER, Credentials
 from .pki import DIRECT_NAME
 
 # kube-apiserver advertises the port that it listens on, so it shares the supervisor's,
@@ -21,6 +21,7 @@ API_HOST = "127.0.0.2"
 
 @dataclass
 class Request:
+    method: str
     path: str
     headers: dict[str, str]
     body: bytes
@@ -87,7 +88,7 @@ class Front:
         api_ready: Callable[[], bool],
     ) -> None:
         self.api, self.answer, self.api_ready = (API_HOST, address[1]), answer, api_ready
-        serving, ca = credentials.pair("serving-supervisor"), credentials.pair("server-ca").crt
+        serving, ca = credentials.pair(LISTENER), credentials.pair("server-ca").crt
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.tls.load_cert_chain(serving.crt, serving.key)
         self.tls.load_verify_locations(credentials.pair("client-ca").crt)
@@ -122,10 +123,11 @@ class Front:
                 first, *lines = (
                     (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").split("\r\n")[:-2]
                 )
-                _, target, _ = first.split(" ")
+                method, target, _ = first.split(" ")
                 lines = [line for line in lines if not line.lower().startswith("x-remote-")]
                 headers = {k.lower(): v.strip() for k, _, v in (x.partition(":") for x in lines)}
-                request = Request(target.partition("?")[0], headers, await _body(reader, headers))
+                path = target.partition("?")[0]
+                request = Request(method, path, headers, await _body(reader, headers))
                 if request.path.startswith(("/ping", "/cacerts", "/v1-k3s/", "/db/")):
                     writer.write(_encode(await asyncio.to_thread(self.answer, request)))
                 elif not self.api_ready():

@@ -1,37 +1,43 @@
 """Applies the files in server/manifests. Deleting a file deletes nothing."""
 
+import hashlib
+import json
 import time
 from pathlib import Path
 
 from . import log, process, release
-from .client import Api
-from .config import Config
+from .client import Json
+from .config import Config, rewrite_yaml
 from .log import Retry
 
 
-def _define_helm_kinds(api: Api) -> None:
-    """Lets HelmCharts be stored. Nothing installs them."""
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    for kind in ("HelmChart", "HelmChartConfig"):
-        plural = f"{kind.lower()}s"
-        api.create(
-            "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
-            {
-                "metadata": {"name": f"{plural}.helm.cattle.io"},
-                "spec": {
-                    "group": "helm.cattle.io",
-                    "scope": "Namespaced",
-                    "names": {"kind": kind, "plural": plural},
-                    "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
-                },
-            },
-        )
-    api.call("GET", "/apis/helm.cattle.io/v1/helmcharts")
+def _owned(path: Path) -> str:
+    """The file's objects, marked as its AddOn's."""
+    owner = {
+        "id": "",
+        "owner-gvk": "k3s.cattle.io/v1, Kind=Addon",
+        "owner-name": path.name.partition(".")[0],
+        "owner-namespace": "kube-system",
+    }
+    digest = hashlib.sha1("".join(owner.values()).encode()).hexdigest()
+
+    def mark(document: Json) -> Json:
+        for item in document.get("items", [document]):
+            metadata = item.setdefault("metadata", {})
+            for kind, marks in (("annotations", owner), ("labels", {"hash": digest})):
+                added = {f"objectset.rio.cattle.io/{key}": value for key, value in marks.items()}
+                metadata[kind] = (metadata.get(kind) or {}) | added
+        return document
+
+    try:
+        if path.suffix == ".json":
+            return json.dumps(mark(json.loads(path.read_text())))
+        return rewrite_yaml(path.read_text(), mark)
+    except (ValueError, TypeError, AttributeError) as error:
+        raise Retry(str(error)) from error
 
 
-def deploy(config: Config, api: Api, kubeconfig: Path) -> None:
-    if not config.on("disable-helm-controller"):
-        process.retry("Waiting to create CRDs", lambda: _define_helm_kinds(api))
+def deploy(config: Config, kubeconfig: Path) -> None:
     folder = config.data / "server/manifests"
     folder.mkdir(0o700, exist_ok=True)
     applied: dict[Path, float] = {}
@@ -47,12 +53,13 @@ def deploy(config: Config, api: Api, kubeconfig: Path) -> None:
                         release.KUBE / "kubectl",
                         f"--kubeconfig={kubeconfig}",
                         "--cache-dir=/run/k3s/kubectl",
-                        f"--filename={path}",
+                        "--filename=-",
                         *(
                             ("delete", "--ignore-not-found", "--wait=false")
                             if disabled
                             else ("apply", "--server-side", "--force-conflicts")
                         ),
+                        stdin=_owned(path),
                     )
                     if disabled:
                         path.unlink()

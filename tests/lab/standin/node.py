@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import os
+import shutil
 from pathlib import Path
 
 from . import files, flags, pki, process, release, runtime
@@ -12,6 +13,7 @@ from .config import Config
 from .controlplane import launch
 from .flannel import Flannel
 from .host import Host, node_password
+from .log import Fatal
 from .pki import Pair
 
 
@@ -21,15 +23,33 @@ def _configuration_notes(config: Config) -> dict[str, str]:
     def shown(name: str | None, value: str) -> str:
         return "********" if name in flags.SECRET else value
 
-    words = [config.command]
-    for name, value in config.arguments:
-        words += [f"--{name}", shown(name, value)]
+    given = [p for w in config.words for p in (w.split("=", 1) if w[:2] == "--" else [w])]
+    names = ["token" if word == "-t" else word[2:] if word[:2] == "--" else "" for word in given]
+    words = [shown(name, word) for name, word in zip(["", *names], given)]
     variables = {
         k: shown(flags.ENVIRONMENT.get(k), v) for k, v in os.environ.items() if k[:4] == "K3S_"
     }
     args, env = (json.dumps(v, separators=(",", ":"), sort_keys=True) for v in (words, variables))
     digest = base64.b32encode(hashlib.sha256((args + env).encode()).digest()).decode()
     return {"k3s.io/node-args": args, "k3s.io/node-env": env, "k3s.io/node-config-hash": digest}
+
+
+def _taint(text: str) -> Json:
+    pair, _, effect = text.partition(":")
+    key, _, value = pair.partition("=")
+    if effect not in ("NoSchedule", "PreferNoSchedule", "NoExecute"):
+        raise Fatal(f"failed to parse node taints: invalid taint spec: {text}")
+    return {"key": key, "value": value, "effect": effect}
+
+
+def _copy_drop_ins(config: Config, folder: Path) -> None:
+    """Copies in what kubelet-arg names. Nothing in FOLDER is ever removed."""
+    given = dict(x.removeprefix("--").partition("=")[::2] for x in config.values("kubelet-arg"))
+    outside = {key: path for key, path in given.items() if not path.startswith(str(folder))}
+    if "config" in outside:
+        shutil.copyfile(outside["config"], folder / "10-cli-config.conf")
+    if "config-dir" in outside:
+        shutil.copytree(outside["config-dir"], folder / "20-cli-config-dir", dirs_exist_ok=True)
 
 
 class Node:
@@ -92,7 +112,9 @@ class Node:
     def _start_kubelet(self) -> None:
         config, serving = self.config, Pair(self.folder / "serving-kubelet")
         static_pods, drop_ins = self.folder / "pod-manifests", self.folder / "etc/kubelet.conf.d"
-        static_pods.mkdir(exist_ok=True)
+        static_pods.mkdir(0o750, exist_ok=True)
+        drop_ins.mkdir(0o700, parents=True, exist_ok=True)
+        _copy_drop_ins(config, drop_ins)
         files.write_json(
             drop_ins / "00-k3s-defaults.conf",
             {
@@ -111,6 +133,9 @@ class Node:
                 "clusterDNS": self.cluster["cluster-dns"],
                 "clusterDomain": self.cluster["cluster-domain"],
                 "staticPodPath": str(static_pods),
+                "registerWithTaints": [_taint(text) for text in config.split("node-taint")],
+                "resolvConf": config.string("resolv-conf", "/etc/resolv.conf"),
+                "serializeImagePulls": False,
                 "failSwapOn": False,
                 "protectKernelDefaults": config.on("protect-kernel-defaults"),
                 # The disk is the real machine's, so how full it is must not evict pods or images.
@@ -128,8 +153,6 @@ class Node:
                 "hostname-override": self.host.name,
                 "node-ip": ",".join(self.addresses),
                 "node-labels": ",".join(config.values("node-label")),
-                "register-with-taints": ",".join(config.values("node-taint")),
-                "resolv-conf": config.string("resolv-conf"),
                 "read-only-port": 0,
                 "cloud-provider": None if self.cluster["disable-cloud-controller"] else "external",
             },

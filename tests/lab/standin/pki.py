@@ -2,12 +2,15 @@
 
 import base64
 import ipaddress
+import os
+import re
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from . import files
+from .log import Retry
 from .process import run
 
 # Clients that ask for this TLS name reach kube-apiserver without being decrypted on the way.
@@ -25,11 +28,17 @@ _REQUEST = [
     "ec",
 ]
 _REQUEST += ["-pkeyopt", "ec_paramgen_curve:P-256"]
+_RENEWAL = 120 * 86400
 _BEGIN = "-----BEGIN CERTIFICATE-----"
 
 
 def new_key() -> str:
     return run("openssl", "ecparam", "-name", "prime256v1", "-genkey", "-noout")
+
+
+def _days() -> str:
+    days = os.environ.get("CATTLE_NEW_SIGNED_CERT_EXPIRATION_DAYS", "")
+    return days if re.fullmatch(r"[-+]?\d+", days) else "365"
 
 
 def _alt_name(name: str) -> str:
@@ -76,24 +85,42 @@ class Pair:
             )
 
     def sign(self, subject: str, usage: str = "clientAuth", names: Iterable[str] = ()) -> str:
-        """A new key and its certificate, as PEM."""
+        """A new key, its certificate and this authority's, as PEM."""
         alt = ",".join(dict.fromkeys(map(_alt_name, names)))
-        return run(
-            *_REQUEST,
-            "-days",
-            "365",
-            "-subj",
-            subject,
-            "-CA",
-            self.crt,
-            "-CAkey",
-            self.key,
-            "-addext",
-            "keyUsage=critical,digitalSignature",
-            "-addext",
-            f"extendedKeyUsage={usage}",
-            *(["-addext", f"subjectAltName={alt}"] if alt else []),
+        return (
+            run(
+                *_REQUEST,
+                "-days",
+                _days(),
+                "-subj",
+                subject,
+                "-CA",
+                self.crt,
+                "-CAkey",
+                self.key,
+                "-addext",
+                "keyUsage=critical,digitalSignature",
+                "-addext",
+                f"extendedKeyUsage={usage}",
+                *(["-addext", f"subjectAltName={alt}"] if alt else []),
+            )
+            + self.crt.read_text()
         )
+
+    def is_good(self, authority: "Pair", names: Iterable[str]) -> bool:
+        """Whether a start keeps this: from AUTHORITY, with all NAMES, and not about to expire."""
+        if not self.crt.exists() or not self.key.exists():
+            return False
+        try:
+            text = run(
+                *("openssl", "x509", "-in", self.crt, "-noout", "-ext", "subjectAltName"),
+                *("-checkend", str(_RENEWAL)),
+            )
+        except Retry:
+            return False
+        held = map(_alt_name, re.findall(r"(?:DNS|IP Address):([^,\s]+)", text))
+        same_authority = self.crt.read_text().endswith(authority.crt.read_text())
+        return same_authority and set(map(_alt_name, names)) <= set(held)
 
 
 def kubeconfig(path: Path, url: str, ca: Path, user: Pair, direct: bool = True) -> Path:

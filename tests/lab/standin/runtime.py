@@ -85,6 +85,7 @@ sandbox_image = "lab.invalid/busybox:1"
 restrict_oom_score_adj = true # lowering it needs CAP_SYS_RESOURCE
 disable_apparmor = true
 containerd.snapshotter = "native" # an overlay cannot write to another overlay
+registry.mirrors."{release.REGISTRY}".endpoint = ["{release.MIRROR}"]
 cni.bin_dir = "{programs if flannel else "/opt/cni/bin"}"
 cni.conf_dir = "{agent / "etc/cni/net.d" if flannel else "/etc/cni/net.d"}"
 """,

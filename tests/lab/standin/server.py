@@ -4,13 +4,17 @@ import ipaddress
 import socket
 
 from . import (
+    bootstrap,
     controllers,
     controlplane,
+    helmkinds,
     log,
     manifests,
+    packaged,
     pki,
     process,
     release,
+    reset,
     settings,
     snapshots,
     tokens,
@@ -20,13 +24,14 @@ from .config import Config
 from .credentials import Credentials
 from .etcd import Etcd
 from .front import API_HOST, Front
+from .helm import Helm
 from .host import Host
 from .log import Fatal, Retry
 from .node import Node
 from .supervisor import Routes
 
 
-def _bootstrap(credentials: Credentials, token: str) -> Supervisor:
+def _fetch(credentials: Credentials, token: str) -> Supervisor:
     """Fetches the cluster's shared secrets from the server to join."""
     config = credentials.config
     if not token:
@@ -39,8 +44,23 @@ def _bootstrap(credentials: Credentials, token: str) -> Supervisor:
             f"starting kubernetes: preparing server: failed to validate token: {error}"
         ) from error
     settings.compare(config, cluster)
-    credentials.adopt(server.call("GET", "/v1-k3s/server-bootstrap"))
+    credentials.reconcile(server.call("GET", "/v1-k3s/server-bootstrap"))
     return server
+
+
+def _reconcile(etcd: Etcd, token: str) -> None:
+    """Compares the shared files with those of the configured server, or else of the local data."""
+    credentials, url, shared = etcd.credentials, etcd.config.string("server"), None
+    if url and token:
+        try:
+            server = Supervisor(split(url), tokens.parse(token), "server")
+            shared = server.call("GET", "/v1-k3s/server-bootstrap")
+        except (Retry, OSError) as error:
+            log.warning(f"Unable to reconcile with remote datastore: {error}")
+    if not shared and (password := credentials.known_password()):
+        shared = bootstrap.from_file(etcd.database, password)
+    if shared:
+        credentials.reconcile(shared)
 
 
 def _names(config: Config, host: Host, cluster: Json) -> list[str]:
@@ -97,22 +117,30 @@ def start(config: Config) -> None:
     token = config.secret("token")
     credentials.folder.mkdir(0o700, parents=True, exist_ok=True)
     etcd = Etcd(credentials, host.name, addresses[0])
+
+    def make_files() -> None:
+        encrypted = cluster["secrets-encryption"]
+        credentials.make_shared(cluster["secrets-encryption-provider"] if encrypted else None)
+        credentials.settle_passwords()
+        credentials.make_own(_names(config, host, cluster), addresses)
+
     if config.on("cluster-reset"):
-        snapshots.reset(etcd)
+        reset.run(etcd, port, make_files)
         raise SystemExit
     if config.string("cluster-reset-restore-path"):
         raise Fatal("invalid flag use; --cluster-reset required with --cluster-reset-restore-path")
-    (etcd.db / "reset-flag").unlink(missing_ok=True)
+    was_reset = etcd.reset_flag.exists()
+    etcd.reset_flag.unlink(missing_ok=True)
     etcd.heed_tombstone()
     etcd.migrate()
 
-    joining = config.string("server") and not etcd.has_data()
-    seed = _bootstrap(credentials, token) if joining else None
-    credentials.make_shared(
-        cluster["secrets-encryption-provider"] if cluster["secrets-encryption"] else None
-    )
-    credentials.settle_passwords(token, etcd.has_data())
-    credentials.make_own(_names(config, host, cluster), addresses)
+    seed = None
+    if etcd.has_data():
+        _reconcile(etcd, token)
+    elif config.string("server"):
+        seed = _fetch(credentials, token)
+    make_files()
+    packaged.stage(config)
     bind = config.string("bind-address").removeprefix("0.0.0.0")
     credentials.write_admin_kubeconfig(bind or "127.0.0.1", port)
 
@@ -124,9 +152,14 @@ def start(config: Config) -> None:
     if seed:
         process.retry("Waiting to join the etcd cluster", lambda: etcd.join(seed), pause=1)
     etcd.start()
+    password = credentials.passwords["server"]
+    process.retry("Waiting to save bootstrap data", lambda: bootstrap.save(etcd, password))
     process.background(controllers.Controllers(etcd, api).run)
     advertised = config.string("advertise-address", (host.external + addresses)[0])
     controlplane.start_api(etcd, cluster, api, advertised)
+    if was_reset:  # the restored data may know this name by another password
+        process.retry("Waiting to delete the node password", lambda: routes.forget(host.name))
+    snapshots.schedule(etcd)
     routes.ready.set()
     log.info("k3s is up and running")
     process.notify_ready()
@@ -138,7 +171,10 @@ def start(config: Config) -> None:
         ca,
         identity,
     )
-    process.background(lambda: manifests.deploy(config, api, kubeconfig))
+    if not config.on("disable-helm-controller"):
+        process.retry("Waiting to create CRDs", lambda: helmkinds.define(api))
+        process.background(Helm(etcd, api).run)
+    process.background(lambda: manifests.deploy(config, kubeconfig))
     if not config.on("disable-agent"):
         node = Node(config, host, cluster, api.address)
         node.start(

@@ -1,16 +1,24 @@
-"""k3s etcd-snapshot, the server's half of it, and k3s server --cluster-reset."""
+"""k3s etcd-snapshot, the server's half of it, and scheduled snapshots."""
 
 import json
-import tempfile
 import time
 import zipfile
 from pathlib import Path
 
-from . import files, log, tokens
+from . import cron, files, flags, log, process, s3, tokens
 from .client import Json, Supervisor, split
 from .config import Config
 from .etcd import Etcd
-from .log import Fatal
+from .log import Fatal, Retry
+
+
+def _options(config: Config) -> Json:
+    return {
+        "folder": config.string("etcd-snapshot-dir"),
+        "compress": config.on("etcd-snapshot-compress"),
+        "retention": int(config.string("etcd-snapshot-retention", "5")),
+        "s3": s3.settings(config),
+    }
 
 
 def command(argv: list[str]) -> None:
@@ -19,8 +27,7 @@ def command(argv: list[str]) -> None:
     action = "list" if action == "ls" else action
     if action not in ("save", "list", "delete", "prune") or bool(names) != (action == "delete"):
         raise Fatal("usage: k3s etcd-snapshot save | ls | prune | delete NAME...")
-    if config.on("etcd-s3"):
-        raise log.unsupported("S3")
+    config.refuse(flags.UNSUPPORTED_S3)
     token = config.string("etcd-token") or (config.data / "server/token").read_text().strip()
     address = split(config.string("etcd-server", "https://127.0.0.1:6443"))
     answer = Supervisor(address, tokens.parse(token), "server").call(
@@ -30,9 +37,7 @@ def command(argv: list[str]) -> None:
             "action": action,
             "names": names,
             "base": config.string("name", "on-demand"),
-            "folder": config.string("etcd-snapshot-dir"),
-            "compress": config.on("etcd-snapshot-compress"),
-            "retention": int(config.string("etcd-snapshot-retention", "5")),
+            **_options(config),
         },
         timeout=120,
     )
@@ -66,68 +71,99 @@ def _print(listing: Json, output: str) -> None:
         print(" ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip())
 
 
-def _describe(path: Path, node: str) -> Json:
-    created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(path.stat().st_mtime))
+def _describe(name: str, node: str, location: str, size: int, when: float) -> Json:
+    created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(when))
     return {
         "kind": "ETCDSnapshotFile",
         "apiVersion": "k3s.cattle.io/v1",
-        "metadata": {"name": f"local-{path.name}"},
-        "spec": {"snapshotName": path.name, "nodeName": node, "location": f"file://{path}"},
-        "status": {"size": str(path.stat().st_size), "creationTime": created, "readyToUse": True},
+        "metadata": {"name": f"{'s3' if location.startswith('s3:') else 'local'}-{name}"},
+        "spec": {"snapshotName": name, "nodeName": node, "location": location},
+        "status": {"size": str(size), "creationTime": created, "readyToUse": True},
     }
 
 
+def folder_of(etcd: Etcd, chosen: str = "") -> Path:
+    """K3s makes only the default folder."""
+    default = etcd.db / "snapshots"
+    folder = Path(chosen or etcd.config.string("etcd-snapshot-dir") or default)
+    if folder == default:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+    if not folder.is_dir():
+        raise Retry(f"failed to get etcd-snapshot-dir: stat {folder}: no such file or directory")
+    return folder
+
+
+def _save(etcd: Etcd, folder: Path, request: Json) -> Path:
+    path = folder / f"{request['base']}-{etcd.node}-{int(time.time())}"
+    etcd.etcdctl(etcd.local_url, "snapshot", "save", path)
+    if not request["compress"]:
+        return path
+    packed = files.write(Path(f"{path}.zip"), "")
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as out:
+        out.write(path, path.name)
+    path.unlink()
+    return packed
+
+
 def serve(etcd: Etcd, request: Json) -> Json:
-    folder = Path(
-        request["folder"] or etcd.config.string("etcd-snapshot-dir") or etcd.db / "snapshots"
-    )
-    folder.mkdir(0o700, parents=True, exist_ok=True)
-    present = sorted(folder.iterdir(), key=lambda path: path.stat().st_mtime)
-    if request["action"] == "list":
-        items = [_describe(path, etcd.node) for path in present]
-        return {"kind": "ETCDSnapshotFileList", "apiVersion": "k3s.cattle.io/v1", "items": items}
+    bucket = s3.Bucket(request["s3"]) if request["s3"] else None
+    folder = folder_of(etcd, request["folder"])
     if request["action"] == "save":
-        path = folder / f"{request['base']}-{etcd.node}-{int(time.time())}"
-        etcd.etcdctl(etcd.local_url, "snapshot", "save", path)
-        if not request["compress"]:
-            return {"created": [path.name]}
-        with zipfile.ZipFile(
-            files.write(Path(f"{path}.zip"), ""), "w", zipfile.ZIP_DEFLATED
-        ) as out:
-            out.write(path, path.name)
-        path.unlink()
-        return {"created": [f"{path.name}.zip"]}
-    doomed = [path for path in present if path.name in request["names"]]
-    if request["action"] == "prune":
-        doomed = [p for p in present if p.name.startswith(request["base"])][: -request["retention"]]
-    for path in doomed:
-        path.unlink()
-    return {"deleted": [path.name for path in doomed]}
+        path = _save(etcd, folder, request)
+        if bucket:
+            bucket.upload(path)
+        return {"created": [path.name] * (2 if bucket else 1)}
+    local = {p.name: p.stat() for p in sorted(folder.iterdir(), key=lambda p: p.stat().st_mtime)}
+    remote = bucket.list() if bucket else {}
+    if request["action"] == "list":
+        items = [
+            _describe(name, etcd.node, f"file://{folder / name}", stat.st_size, stat.st_mtime)
+            for name, stat in local.items()
+        ]
+        if bucket:
+            items += [
+                _describe(name, "s3", f"s3://{bucket.name}/{bucket.prefix}{name}", **facts)
+                for name, facts in remote.items()
+            ]
+        return {"kind": "ETCDSnapshotFileList", "apiVersion": "k3s.cattle.io/v1", "items": items}
+
+    def doomed(names: list[str], retention: int) -> list[str]:
+        if request["action"] == "prune":
+            return [name for name in names if name.startswith(request["base"])][:-retention]
+        return [name for name in names if name in request["names"]]
+
+    deleted = doomed([*local], request["retention"])
+    for name in deleted:
+        (folder / name).unlink()
+    if bucket:
+        for name in doomed([*remote], request["s3"]["retention"]):
+            bucket.delete(name)
+            deleted.append(name)
+    return {"deleted": deleted}
 
 
-def reset(etcd: Etcd) -> None:
-    flag, source = etcd.db / "reset-flag", etcd.config.string("cluster-reset-restore-path")
-    if etcd.config.string("server"):
-        raise Fatal(
-            "cannot perform cluster-reset while server URL is set - "
-            "remove server from configuration before resetting"
-        )
-    if flag.exists():
-        raise Fatal(
-            "Managed etcd cluster membership was previously reset, please remove the "
-            "cluster-reset flag and start k3s normally. If you need to perform another "
-            f"cluster reset, you must first manually delete the file at {flag}"
-        )
-    if not etcd.clustered or not etcd.credentials.service_key.exists():
-        raise log.unsupported("--cluster-reset on a host that is not an etcd server already")
-    database = Path(source or etcd.folder / "member/snap/db")
-    with tempfile.TemporaryDirectory() as scratch:
-        if database.suffix == ".zip":
-            with zipfile.ZipFile(database) as archive:
-                database = Path(archive.extract(archive.namelist()[0], scratch))
-        etcd.rebuild(database, verify=bool(source))
-    files.write(flag, "")
-    log.info(
-        "Managed etcd cluster membership has been reset, restart without --cluster-reset flag "
-        "now. Backup and delete ${datadir}/server/db on each peer etcd server and rejoin the nodes"
-    )
+def schedule(etcd: Etcd) -> None:
+    config = etcd.config
+    if not etcd.clustered or config.on("etcd-disable-snapshots"):
+        return
+    wait = cron.waiter(config.string("etcd-snapshot-schedule-cron", "0 */12 * * *"))
+    request = _options(config)
+    request["base"] = config.string("etcd-snapshot-name", "etcd-snapshot")
+
+    def take() -> None:
+        """The local snapshot is kept even if the bucket fails."""
+        path = _save(etcd, folder_of(etcd), request)
+        serve(etcd, request | {"action": "prune", "s3": None})
+        if request["s3"]:
+            s3.Bucket(request["s3"]).upload(path)
+            serve(etcd, request | {"action": "prune"})
+
+    def repeat() -> None:
+        while True:
+            wait()
+            try:
+                take()
+            except (Retry, OSError) as error:
+                log.error(f"Failed to take scheduled snapshot: {error}")
+
+    process.background(repeat)

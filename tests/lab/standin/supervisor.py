@@ -4,13 +4,14 @@ import base64
 import hashlib
 import json
 import threading
+from contextlib import suppress
 
-from . import settings, snapshots
+from . import bootstrap, rotation, settings, snapshots
 from .client import Api, Json, Refused
 from .credentials import Credentials
 from .etcd import Etcd
 from .front import Reply, Request, failure
-from .log import Retry
+from .log import Fatal, Retry
 
 SECRETS = "/api/v1/namespaces/kube-system/secrets"
 _FOR_AGENTS = ("/v1-k3s/config", "/v1-k3s/readyz", "/v1-k3s/node-certificates")
@@ -64,12 +65,26 @@ class Routes:
             ):
                 raise Refused(400, "etcd datastore disabled")
             case "/v1-k3s/server-bootstrap":
+                with suppress(Fatal, Retry, OSError):
+                    if shared := bootstrap.from_etcd(
+                        self.etcd, self.credentials.passwords["server"]
+                    ):
+                        return shared
                 return self.credentials.export()
+            case "/v1-k3s/token":
+                return rotation.serve(self.etcd, request.method, request.body)
             case "/db/info":
                 return {"members": self.etcd.members()}
             case "/db/snapshot":
                 return snapshots.serve(self.etcd, json.loads(request.body))
         raise Refused(404, "not found")
+
+    def forget(self, node: str) -> None:
+        try:
+            self.api.call("DELETE", f"{SECRETS}/{password_secret(node)}")
+        except Refused as error:
+            if error.status != 404:
+                raise
 
     def admit(self, node: Json) -> Json:
         """Gives a node its certificates, unless its name is bound to another password."""

@@ -1,0 +1,3 @@
+greeting: hi
+password: ""
+broken: false
