@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::process::ExitCode;
 
+use clusterplan_engine::saved::Stale;
 use clusterplan_engine::words::printable;
 use clusterplan_engine::workflow;
 use clusterplan_engine::world::{Failure, StoreError};
@@ -51,12 +52,26 @@ impl From<StoreError> for Error {
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
-        Error::plain(failure)
+        Error::with_details(
+            &failure,
+            failure.remote_log.iter().flat_map(|log| log.lines()).map(str::to_owned).collect(),
+        )
     }
 }
 
 impl From<workflow::Error> for Error {
     fn from(error: workflow::Error) -> Self {
         Error::plain(error)
+    }
+}
+
+impl From<Stale> for Error {
+    fn from(stale: Stale) -> Self {
+        match stale {
+            Stale::AlreadyApplied => Error::plain("this plan has already been applied, so nothing was done"),
+            Stale::Differs(differences) => {
+                Error::with_details("the saved plan is stale, so nothing was done; plan and review again", differences)
+            }
+        }
     }
 }

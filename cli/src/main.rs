@@ -1,9 +1,11 @@
 //! The `clusterplan` command. This is the only crate that prints.
 
+mod checkout;
 mod commands;
 mod error;
 mod project;
 mod render;
+mod request;
 mod rollout;
 mod terminal;
 

@@ -9,7 +9,7 @@ use clusterplan_engine::desired::Desired;
 use clusterplan_engine::problem::Problems;
 use clusterplan_engine::resolve::resolve;
 use clusterplan_engine::secret::FingerprintKey;
-use clusterplan_engine::spec::Source;
+use clusterplan_engine::spec::{Source, Text};
 use clusterplan_engine::words;
 use clusterplan_engine::world::{Store, World};
 use clusterplan_providers::k3s::{K3s, LiveCluster};
@@ -134,25 +134,40 @@ impl Project {
         let (k3s, providers) = (Arc::new(K3s::new(Arc::new(secrets), key)), Registry::new(!self.simulate));
         let desired = Arc::new(self.resolve(&self.folder, Arc::clone(&k3s), &providers, "")?.0);
 
-        let [model_file, simulated_state] = self.simulator_files();
-        let state = if self.simulate { simulated_state } else { self.real_state(&desired) };
+        let ([model_file, _], state) = (self.simulator_files(), self.state_file(&desired));
         let lock = changing.map(|command| Lock::take(&state.with_added_extension("lock"), command)).transpose()?;
         let store = Database::open(&state, &desired.cluster.name)?;
         let machines = match self.simulate {
             true => Machines::Simulated(Simulator::new(self.model(&model_file, &desired)?), model_file),
-            false => {
-                let cluster = LiveCluster::new(
-                    k3s,
-                    providers,
-                    Arc::clone(&desired),
-                    self.folder.clone(),
-                    &self.local("cache"),
-                    Arc::new(Terminal),
-                )?;
-                Machines::Real(Box::new(cluster))
-            }
+            false => Machines::Real(Box::new(self.live_cluster(k3s, providers, Arc::clone(&desired))?)),
         };
         Ok(Session { desired, store, machines, _lock: lock })
+    }
+
+    fn live_cluster(&self, k3s: Arc<K3s>, providers: Registry, desired: Arc<Desired>) -> Result<LiveCluster, Error> {
+        Ok(LiveCluster::new(k3s, providers, desired, self.folder.clone(), &self.local("cache"), Arc::new(Terminal))?)
+    }
+
+    /// The real machines of a cluster file that is not written yet.
+    pub fn cluster_for(&self, text: &str) -> Result<LiveCluster, Error> {
+        if self.simulate {
+            return Err(Error::plain("the simulator has no cluster of another tool's; leave out --simulate"));
+        }
+        let k3s = Arc::new(K3s::new(Arc::new(Secrets::offline()), FingerprintKey::new(b"")));
+        let (desired, _) = self.resolve(&Text(text), Arc::clone(&k3s), &Registry::new(false), "")?;
+        self.live_cluster(k3s, Registry::new(false), Arc::new(desired))
+    }
+
+    /// The state alone, if there is any. It needs no secret.
+    pub fn store(&self) -> Result<Option<Database>, Error> {
+        let (desired, _) = self.resolve_offline(&self.folder, "", "")?;
+        let state = self.state_file(&desired);
+        Ok(state.exists().then(|| Database::open(&state, &desired.cluster.name)).transpose()?)
+    }
+
+    fn state_file(&self, desired: &Desired) -> PathBuf {
+        let [_, simulated] = self.simulator_files();
+        if self.simulate { simulated } else { self.real_state(desired) }
     }
 
     fn model(&self, file: &Path, desired: &Desired) -> Result<Model, Error> {

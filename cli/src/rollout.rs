@@ -1,4 +1,4 @@
-//! Showing a plan, asking, and running it: what `apply` and `destroy` share.
+//! Showing a plan, asking, and running it: what all commands that change the cluster share.
 
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
@@ -6,64 +6,56 @@ use std::time::Instant;
 
 use clap::Args;
 use clusterplan_engine::execute::{Executor, Run};
+use clusterplan_engine::observe;
 use clusterplan_engine::observed::Revision;
+use clusterplan_engine::plan::Goal;
 use clusterplan_engine::report::Report;
+use clusterplan_engine::request::Request;
+use clusterplan_engine::saved::SavedPlan;
 use clusterplan_engine::words;
 use clusterplan_engine::workflow::Proposal;
 use clusterplan_providers::Prompter;
-use clusterplan_providers::local::Repository;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use crate::checkout::Checkout;
 use crate::error::{Error, Outcome};
 use crate::project::{Project, Session};
 use crate::render::progress::Progress;
 use crate::render::text;
 use crate::terminal::{self, Terminal};
 
+const PARALLELISM: NonZeroUsize = NonZeroUsize::new(32).unwrap();
+
 #[derive(Args)]
 pub struct Rollout {
     /// Do not ask
     #[arg(long, short)]
     pub yes: bool,
-    /// Consent to wiping or abandoning machines, where nobody is asked
+    /// Consent to losing data, where nobody is asked
     #[arg(long)]
     allow_destroy: bool,
     /// How many operations may run at once. The safety rules hold at any number
-    #[arg(long, value_name = "N", default_value = "32")]
+    #[arg(long, value_name = "N", default_value_t = PARALLELISM)]
     parallelism: NonZeroUsize,
 }
 
-#[derive(Default)]
-pub struct Checkout {
-    pub head: Option<Revision>,
-    /// Set if a later commit has already been applied.
-    pub is_older: bool,
-    pub warning: Option<String>,
+/// What a command asks to have carried out.
+pub struct Job {
+    pub goal: Goal,
+    pub request: Request,
+    pub reviewed: Option<SavedPlan>,
+    pub supersede: bool,
 }
 
-impl Checkout {
-    pub fn of(project: &Project, proposal: &Proposal<'_>) -> Self {
-        let repository =
-            (!proposal.report.operations.is_empty()).then(|| Repository::around(&project.folder.0).ok()).flatten();
-        let Some((head, repository)) = repository.and_then(|it| Some((it.head()?, it))) else {
-            return Checkout::default();
-        };
-        let applied = proposal.applied_revision();
-        let is_older = applied.is_some_and(|applied| repository.is_older(&head, applied));
-        let warning = applied.filter(|applied| is_older || repository.lacks(&head, applied)).map(|applied| {
-            let (relation, cure) = match is_older {
-                true => ("is older than", "pull, or apply with --supersede"),
-                false => ("does not descend from", "check that the plan undoes nothing"),
-            };
-            format!(
-                "this checkout ({:.12}) {relation} the commit last applied ({:.12}); {cure}",
-                head.commit, applied.commit
-            )
-        });
-        Checkout { head: Some(head), is_older, warning }
+impl Job {
+    pub fn new(goal: Goal) -> Self {
+        Job { goal, request: Request::default(), reviewed: None, supersede: false }
     }
 }
+
+/// Machines start, then their services, and then a surge server comes and goes.
+const MOST_PLANS: usize = 4;
 
 pub fn fail_if_blocked(report: &Report) -> Result<(), Error> {
     let causes = report.blocked.iter().map(ToString::to_string);
@@ -75,36 +67,72 @@ pub fn fail_if_blocked(report: &Report) -> Result<(), Error> {
 }
 
 impl Rollout {
-    pub async fn run(&self, session: &Session, proposal: &Proposal<'_>, revision: Option<&Revision>) -> Outcome {
-        let report = &proposal.report;
-        terminal::print(&text::render(report))?;
-        if !report.operations.is_empty() {
-            self.get_consent(report)?;
-            let began = Instant::now();
-            let run = self.execute(session, proposal, revision).await;
-            session.save_world()?;
-            conclude(run?, began, report.simulated)?;
-            if report.provisional {
-                // The plan that follows decides whether anything is still blocked.
-                return Ok(ExitCode::SUCCESS);
+    /// For a command that wipes nothing.
+    pub fn harmless(yes: bool) -> Self {
+        Rollout { yes, allow_destroy: false, parallelism: PARALLELISM }
+    }
+
+    pub async fn run(&self, project: &Project, job: Job) -> Outcome {
+        let session = project.open(Some(job.goal.command()))?;
+        observe::lock(session.world(), &session.desired, &clusterplan_state::holder(job.goal.command())).await?;
+        self.converge(project, &session, job).await.map(|()| ExitCode::SUCCESS)
+    }
+
+    /// A provisional plan is followed by another, which sees more.
+    async fn converge(&self, project: &Project, session: &Session, mut job: Job) -> Result<(), Error> {
+        for round in 0..MOST_PLANS {
+            let desired = session.desired.with_request(job.request);
+            let mut proposal =
+                Proposal::live(job.goal, &desired, session.world(), &session.store, project.simulate).await?;
+            let is_empty = proposal.report.operations.is_empty() && proposal.report.blocked.is_empty();
+            match &job.reviewed {
+                _ if round > 0 && is_empty => return Ok(()),
+                Some(saved) if round == 0 => proposal = proposal.as_reviewed(saved)?,
+                Some(_) => {
+                    return Err(Error::plain(
+                        "the saved plan has run, but it could not see all that the file asks for; plan and review again",
+                    ));
+                }
+                None => {}
             }
+
+            let checkout = Checkout::of(project, &proposal);
+            match checkout.warning.filter(|_| job.goal == Goal::Converge) {
+                Some(complaint) if checkout.is_older && !job.supersede => return Err(Error::plain(complaint)),
+                warning => proposal.report.warnings.extend(warning),
+            }
+            let report = &proposal.report;
+            terminal::print(&text::render(report))?;
+            if !report.operations.is_empty() {
+                self.get_consent(report)?;
+                let began = Instant::now();
+                let run = self.execute(session, &proposal, checkout.head.as_ref()).await;
+                session.save_world()?;
+                conclude(run?, began, report.simulated)?;
+            }
+            if !report.provisional || report.operations.is_empty() {
+                return fail_if_blocked(report);
+            }
+            job.request = proposal.remaining_request();
         }
-        fail_if_blocked(report)?;
-        Ok(ExitCode::SUCCESS)
+        Err(Error::plain("what was started keeps stopping, so the rest was not done; see `clusterplan status`"))
     }
 
     fn get_consent(&self, report: &Report) -> Result<(), Error> {
-        let victims = words::count(report.impact.destroyed, "machine");
         let destroys = report.impact.destroyed > 0;
+        let harm = match report.loss {
+            Some(_) => "takes the cluster's data back".into(),
+            None => format!("wipes or abandons {}", words::count(report.impact.destroyed, "machine")),
+        };
         if self.yes {
             return match destroys && !self.allow_destroy {
-                true => Err(Error::plain(format!(
-                    "this plan wipes or abandons {victims}, so nothing was done; add --allow-destroy to consent"
-                ))),
+                true => {
+                    Err(Error::plain(format!("this plan {harm}, so nothing was done; add --allow-destroy to consent")))
+                }
                 false => Ok(()),
             };
         }
-        let question = if destroys { format!("This wipes or abandons {victims}.") } else { "Apply this plan?".into() };
+        let question = if destroys { format!("This {harm}.") } else { "Apply this plan?".into() };
         terminal::tell("");
         match Terminal.confirm(&question) {
             Some(true) => Ok(()),

@@ -33,11 +33,13 @@ pub fn converged(applied: Option<&Desired>, next: &Desired) -> Observed {
 fn add_node(node: &Node, applied: &Desired, next: &Desired, view: &mut ClusterView, observed: &mut Observed) {
     let mut machine = empty_machine(node);
     machine.occupant = Occupant::Node(Box::new(installation(applied, node, view.id.clone())));
-    machine.staged.insert(applied.cluster.version);
+    machine.staged.insert(node.version);
     machine.meet(node.needs.iter().cloned());
     let kube_node = KubeNode {
         ready: true,
-        version: Some(applied.cluster.version),
+        trouble: None,
+        outage: None,
+        version: Some(node.version),
         cordoned_by_us: false,
         labels: node.labels.clone(),
         taints: node.taints.clone(),
@@ -85,6 +87,7 @@ pub fn blind_spots(applied: &Desired, next: &Desired) -> Vec<String> {
             old.api_sources != new.api_sources,
             "`api_sources` changes who may reach the API through the servers' firewalls",
         ),
+        (applied.rollout.check != next.rollout.check, "`rollout.check` changes a command that runs where `apply` does"),
         (old.node_cidrs != new.node_cidrs, "`node_cidrs` changes whom the firewalls admit"),
         (
             applied.artifacts.origin != next.artifacts.origin,
@@ -107,11 +110,16 @@ pub fn installation(desired: &Desired, node: &Node, cluster_id: ClusterId) -> In
         phase: Phase::Joined,
         protect: node.protect,
         applied: node.setup.configuration.clone(),
-        applied_version: Some(desired.cluster.version),
+        applied_version: Some(node.version),
         on_disk: node.setup.configuration.documents.clone(),
-        binary_version: Some(desired.cluster.version),
+        binary_version: Some(node.version),
         service: Service::Running,
         starts_at_boot: true,
         has_etcd_data: node.identity.role == Role::Server,
+        is_on_sqlite: false,
+        token: node.setup.token.clone(),
+        awaits_restart: false,
+        certificates: None,
+        has_imported_files: false,
     }
 }

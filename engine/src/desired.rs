@@ -12,12 +12,13 @@ use url::Url;
 
 use crate::document::Configuration;
 use crate::firewall::Opening;
-use crate::names::{ClusterName, HostKey, Identity, NodeName, Role, Zone};
+use crate::names::{ClusterId, ClusterName, HostKey, Identity, NodeName, Role, Zone};
 use crate::need::Need;
 use crate::provision::Provision;
 use crate::reach::{Credentials, Host, Reach};
+use crate::request::Request;
 use crate::resolve::Distribution;
-use crate::secret::SecretRef;
+use crate::secret::{Fingerprint, SecretRef};
 use crate::version::Version;
 
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
@@ -27,6 +28,7 @@ pub const POOL_LABEL: &str = "clusterplan/pool";
 pub struct Desired {
     pub cluster: Cluster,
     pub rollout: Rollout,
+    pub remediation: Option<Remediation>,
     pub artifacts: Artifacts,
     pub nodes: BTreeMap<NodeName, Node>,
     /// For logging in to a node that has left the file.
@@ -34,6 +36,11 @@ pub struct Desired {
     pub warnings: Vec<String>,
     /// Pools with a `count`. Their members are among `nodes` only once it is known which exist.
     pub pools: Vec<Pool>,
+    pub request: Request,
+    /// The node that remediation replaces, and how many times in a row that makes.
+    pub(crate) remedy: Option<(NodeName, u32)>,
+    /// Set while `nodes` has a server that only covers for others.
+    pub(crate) surge: Option<NodeName>,
     pub(crate) distribution: Arc<dyn Distribution>,
     pub(crate) server_settings: Settings,
 }
@@ -50,17 +57,49 @@ impl Desired {
     pub fn with_role(&self, role: Role) -> impl Iterator<Item = &Node> {
         self.nodes.values().filter(move |node| node.identity.role == role)
     }
+
+    pub fn with_request(&self, request: Request) -> Self {
+        Desired { request, ..self.clone() }
+    }
+
+    /// The oldest release that a server is to run. No agent's is newer.
+    pub fn oldest_server_version(&self) -> Version {
+        self.with_role(Role::Server).map(|server| server.version).min().unwrap_or(self.cluster.version)
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Cluster {
     pub name: ClusterName,
+    /// No node's is newer.
     pub version: Version,
     pub endpoint: Option<Endpoint>,
     pub tls_sans: BTreeSet<String>,
     pub disable: BTreeSet<String>,
     pub network: Network,
     pub registries: BTreeMap<String, Registry>,
+    pub token: Option<SecretRef>,
+    /// The cluster, built by another tool, whose nodes may be adopted.
+    pub imported: Option<ClusterId>,
+    pub snapshots: Snapshots,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Snapshots {
+    /// In cron's form, or "off".
+    pub schedule: Option<String>,
+    pub retention: Option<u32>,
+    pub s3: Option<Bucket>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Bucket {
+    pub name: String,
+    /// It starts with `http://` if it has no TLS.
+    pub endpoint: Option<String>,
+    pub region: Option<String>,
+    pub folder: Option<String>,
+    pub keys: Option<(SecretRef, SecretRef)>,
 }
 
 impl Cluster {
@@ -113,11 +152,41 @@ pub enum Cni {
     None,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Rollout {
     /// How many agents may be out at once; at least 1.
     pub max_unavailable: usize,
+    pub drain: Drain,
     pub drain_timeout: Duration,
+    /// Whether a pod with an emptyDir stops a drain.
+    pub spares_empty_dirs: bool,
+    pub unmanaged_pods: UnmanagedPods,
+    /// A program and its arguments, which must succeed before a node is disrupted.
+    pub check: Option<Vec<String>>,
+    pub check_timeout: Duration,
+}
+
+/// Which restarts a node is drained for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Drain {
+    Minor,
+    Always,
+    Never,
+}
+
+/// What a drain does about a pod that nothing would create again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum UnmanagedPods {
+    /// Leaves it, unless its node leaves.
+    Keep,
+    Evict,
+    Block,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Remediation {
+    pub after: Duration,
+    pub max_retries: u32,
 }
 
 /// Where releases come from.
@@ -145,6 +214,7 @@ pub struct Node {
     pub reach: Reach,
     /// The key of `reach`'s destination.
     pub host: HostKey,
+    pub version: Version,
     pub zone: Option<Zone>,
     pub protect: bool,
     pub skip: bool,
@@ -185,6 +255,8 @@ pub enum Setting {
 pub struct Setup {
     pub configuration: Configuration,
     pub openings: Vec<Opening>,
+    /// Of the token that the file gives a server.
+    pub token: Option<Fingerprint>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use crate::names::{HostKey, Role};
 use crate::observed::{ClusterView, Machine, Observed, Occupant, Record, Seen, Service};
 use crate::provision::{Existing, Site, State};
 use crate::reach::{Place, Reach};
-use crate::world::World;
+use crate::world::{Failure, World};
 
 type Hosts = BTreeMap<HostKey, Seen<Machine>>;
 /// A way to a machine, and the node that the file wants there.
@@ -75,6 +75,14 @@ pub async fn observe_servers(world: &dyn World, desired: &Desired) -> BTreeMap<H
     let observer = Observer::new(world, desired).await;
     let candidates = desired.with_candidates(&observer.instances, None);
     observer.probe(candidates.with_role(Role::Server).filter(|server| !server.skip).map(visit), &Hosts::new()).await
+}
+
+/// Takes the cluster's lock, on every server that is there.
+pub async fn lock(world: &dyn World, desired: &Desired, holder: &str) -> Result<(), Failure> {
+    let observer = Observer::new(world, desired).await;
+    let candidates = desired.with_candidates(&observer.instances, None);
+    let is_there = |it: &&Node| !it.skip && observer.without_logging_in(&it.host, &it.reach.place).is_none();
+    world.lock(&candidates.with_role(Role::Server).filter(is_there).collect::<Vec<_>>(), holder).await
 }
 
 struct Observer<'a> {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::desired::{Node, Taint};
@@ -13,6 +14,7 @@ use crate::need::Need;
 use crate::operation::Operation;
 use crate::provision::Existing;
 use crate::reach::Place;
+use crate::secret::Fingerprint;
 use crate::version::Version;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -104,6 +106,54 @@ pub struct Machine {
     pub obstacles: Vec<String>,
     /// Files that change the node's settings, and that we did not write.
     pub foreign_files: Vec<String>,
+    /// Its system has updates that only a reboot puts to use.
+    pub wants_reboot: bool,
+    pub snapshots: Vec<Snapshot>,
+    /// Present until a restore has ended.
+    pub restore: Option<RestoreIntent>,
+    /// Present if its stranger is a node that could be imported.
+    pub foreign: Option<Foreign>,
+}
+
+/// A snapshot of etcd.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub name: String,
+    pub bytes: u64,
+    pub taken_at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RestoreIntent {
+    /// As it was given to `snapshot restore`.
+    pub source: String,
+    pub leader: NodeName,
+    pub stage: RestoreStage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum RestoreStage {
+    /// The server still has the old cluster's data.
+    Marked,
+    /// It has the restored data or, unless it leads, none.
+    Rebuilt,
+}
+
+impl RestoreIntent {
+    pub fn reminder(&self) -> String {
+        format!("a restore is unfinished; resume it with `clusterplan snapshot restore {}`", self.source)
+    }
+}
+
+/// A node that another tool installed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Foreign {
+    pub cluster_id: ClusterId,
+    pub role: Role,
+    pub kube_name: KubeName,
+    /// Why it cannot be adopted.
+    pub obstacles: Vec<String>,
 }
 
 impl Machine {
@@ -123,6 +173,10 @@ impl Machine {
             firewall: None,
             obstacles: Vec::new(),
             foreign_files: Vec::new(),
+            wants_reboot: false,
+            snapshots: Vec::new(),
+            restore: None,
+            foreign: None,
         }
     }
 
@@ -188,10 +242,32 @@ pub struct Installation {
     pub binary_version: Option<Version>,
     pub service: Service,
     pub starts_at_boot: bool,
+    /// True on SQLite too: the server holds the cluster.
     pub has_etcd_data: bool,
+    pub is_on_sqlite: bool,
+    /// Of the token that a server would start with.
+    pub token: Option<Fingerprint>,
+    /// It has been given a token that it has not yet started with.
+    pub awaits_restart: bool,
+    /// Of the certificate that ends first.
+    pub certificates: Option<Expiry>,
+    /// It was adopted, and has not been restarted onto our files since.
+    pub has_imported_files: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Expiry {
+    pub at: Timestamp,
+    /// When it was observed. Negative once it has passed.
+    pub days_left: i64,
 }
 
 impl Installation {
+    /// All that tells whether the node is up while the cluster does not answer.
+    pub fn may_be_serving(&self) -> bool {
+        self.service == Service::Running && self.certificates.is_none_or(|expiry| expiry.days_left >= 0)
+    }
+
     /// The oldest release that may be running.
     pub fn oldest_version(&self) -> Option<Version> {
         self.applied_version.into_iter().chain(self.binary_version).min()
@@ -239,11 +315,20 @@ pub struct ClusterView {
     pub members: Vec<Member>,
     pub records: BTreeMap<NodeName, Record>,
     pub revision: Option<Revision>,
+    /// The distribution's own add-ons, and whether each is healthy.
+    pub components: BTreeMap<String, bool>,
 }
 
 impl ClusterView {
     pub fn empty(id: ClusterId) -> Self {
-        ClusterView { id, nodes: BTreeMap::new(), members: Vec::new(), records: BTreeMap::new(), revision: None }
+        ClusterView {
+            id,
+            nodes: BTreeMap::new(),
+            members: Vec::new(),
+            records: BTreeMap::new(),
+            revision: None,
+            components: BTreeMap::new(),
+        }
     }
 
     pub fn members_of<'a>(&'a self, node: &'a KubeName) -> impl Iterator<Item = &'a Member> {
@@ -262,10 +347,20 @@ impl ClusterView {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct KubeNode {
     pub ready: bool,
+    /// Why it is not, in Kubernetes's words.
+    pub trouble: Option<String>,
+    pub outage: Option<Outage>,
     pub version: Option<Version>,
     pub cordoned_by_us: bool,
     pub labels: BTreeMap<String, String>,
     pub taints: BTreeSet<Taint>,
+}
+
+/// How long a Node had not been Ready when it was observed, and how long it had existed before that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outage {
+    pub seconds: u64,
+    pub after_seconds: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -279,6 +374,12 @@ pub struct Member {
     pub healthy: bool,
     pub voter: bool,
     pub leader: bool,
+}
+
+impl Member {
+    pub fn name(&self) -> &str {
+        self.node.as_ref().map_or("an unnamed member", KubeName::as_str)
+    }
 }
 
 /// What the cluster keeps about one node, so that any clone can find and remove it.
@@ -295,6 +396,9 @@ pub struct Record {
     /// The labels and taints that we set. No other is ever taken off.
     pub labels: BTreeMap<String, String>,
     pub taints: BTreeSet<Taint>,
+    /// How many times in a row remediation has replaced its machine.
+    #[serde(default)]
+    pub replacements: u32,
 }
 
 impl Record {
@@ -309,6 +413,7 @@ impl Record {
             protect: node.protect,
             labels: node.labels.clone(),
             taints: node.taints.clone(),
+            replacements: 0,
         }
     }
 }
@@ -333,8 +438,11 @@ pub struct Health {
 /// What draining or wiping a node would do to the workloads on it.
 #[derive(Clone, Debug, Default)]
 pub struct Workloads {
-    pub pods: usize,
-    /// Claims, as `NAMESPACE/NAME`, whose data lives only on this node.
+    /// Each as `NAMESPACE/NAME`, like all else here.
+    pub pods: Vec<String>,
+    /// Pods whose eviction deletes an emptyDir on disk.
+    pub pods_with_empty_dirs: Vec<String>,
+    /// Claims whose data lives only on this node.
     pub local_volumes: Vec<String>,
     /// Pods that nothing would create again.
     pub unmanaged_pods: Vec<String>,

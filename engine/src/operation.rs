@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::firewall::{Port, Rule};
 use crate::names::{HostKey, Identity, MachineId, OperationId};
 use crate::need::Need;
-use crate::observed::{MemberId, Record};
+use crate::observed::{MemberId, Record, RestoreIntent};
 use crate::provision::{Instance, MachineSettings};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -56,7 +56,11 @@ pub enum Action {
         meet: Vec<Need>,
         undo: Vec<Need>,
     },
-    Reboot,
+    /// Runs the script that the request holds.
+    RunScript,
+    Reboot {
+        only_if_needed: bool,
+    },
     /// The newcomer's addresses are looked up when it runs.
     OpenFirewall {
         rules: Vec<Rule>,
@@ -79,8 +83,43 @@ pub enum Action {
     },
     /// Starts and enables the service, as it is configured. A running one is left running.
     Start,
-    /// Writes the node's files, switches to the staged release and restarts.
-    Restart,
+    /// Writes the node's files, switches to the staged release and restarts. If the node does not come back, its former files do.
+    Restart {
+        new_certificates: bool,
+        onto_etcd: bool,
+    },
+    /// Runs `rollout.check` until it passes.
+    Check,
+    /// Is taken on any healthy server.
+    Snapshot,
+    AwaitComponents {
+        names: Vec<String>,
+    },
+    /// Gives the cluster the file's token, unless it has it, and then this server.
+    RotateToken,
+    /// Marks a node that another tool installed as ours.
+    Adopt {
+        record: Box<Record>,
+    },
+    Release,
+    /// Deletes all that we keep in the cluster.
+    DeleteRecords,
+    /// Puts the request's snapshot and its token on the server, and checks it.
+    StageSnapshot,
+    /// Notes the restore on the server, and keeps its service from starting by itself.
+    MarkRestore {
+        intent: RestoreIntent,
+    },
+    Stop,
+    /// Makes the server the only member of the restored cluster.
+    ResetServer {
+        record: Box<Record>,
+    },
+    /// Joins the restored cluster. A server's old data is put aside.
+    Rejoin {
+        record: Box<Record>,
+    },
+    EndRestore,
     /// Brings the node's record, labels and taints up to date.
     UpdateNode {
         record: Box<Record>,
@@ -97,7 +136,10 @@ pub enum Action {
     DeleteNode {
         abandons: bool,
     },
-    Uninstall,
+    /// A host that `rejoins` keeps its firewall rules and settings.
+    Uninstall {
+        rejoins: bool,
+    },
     DeleteRecord,
     /// Does nothing. It joins many edges, so that their number stays linear.
     Barrier,
@@ -129,6 +171,20 @@ pub enum Kind {
     DeleteNode,
     Uninstall,
     DeleteRecord,
+    RunScript,
+    Check,
+    Snapshot,
+    AwaitComponents,
+    RotateToken,
+    Adopt,
+    Release,
+    DeleteRecords,
+    StageSnapshot,
+    MarkRestore,
+    Stop,
+    ResetServer,
+    Rejoin,
+    EndRestore,
     Barrier,
 }
 
@@ -157,7 +213,7 @@ impl Action {
             Action::DeleteMachine { .. } => Kind::DeleteMachine,
             Action::InstallDeps { .. } => Kind::InstallDeps,
             Action::ConfigureHost { .. } => Kind::ConfigureHost,
-            Action::Reboot => Kind::Reboot,
+            Action::Reboot { .. } => Kind::Reboot,
             Action::OpenFirewall { .. } => Kind::OpenFirewall,
             Action::CloseFirewall { .. } => Kind::CloseFirewall,
             Action::StageBinary => Kind::StageBinary,
@@ -165,14 +221,28 @@ impl Action {
             Action::JoinServer { .. } => Kind::JoinServer,
             Action::JoinAgent { .. } => Kind::JoinAgent,
             Action::Start => Kind::Start,
-            Action::Restart => Kind::Restart,
+            Action::Restart { .. } => Kind::Restart,
             Action::UpdateNode { .. } => Kind::UpdateNode,
             Action::Drain { .. } => Kind::Drain,
             Action::Uncordon => Kind::Uncordon,
             Action::RemoveMember { .. } => Kind::RemoveMember,
             Action::DeleteNode { .. } => Kind::DeleteNode,
-            Action::Uninstall => Kind::Uninstall,
+            Action::Uninstall { .. } => Kind::Uninstall,
             Action::DeleteRecord => Kind::DeleteRecord,
+            Action::RunScript => Kind::RunScript,
+            Action::Check => Kind::Check,
+            Action::Snapshot => Kind::Snapshot,
+            Action::AwaitComponents { .. } => Kind::AwaitComponents,
+            Action::RotateToken => Kind::RotateToken,
+            Action::Adopt { .. } => Kind::Adopt,
+            Action::Release => Kind::Release,
+            Action::DeleteRecords => Kind::DeleteRecords,
+            Action::StageSnapshot => Kind::StageSnapshot,
+            Action::MarkRestore { .. } => Kind::MarkRestore,
+            Action::Stop => Kind::Stop,
+            Action::ResetServer { .. } => Kind::ResetServer,
+            Action::Rejoin { .. } => Kind::Rejoin,
+            Action::EndRestore => Kind::EndRestore,
             Action::Barrier => Kind::Barrier,
         }
     }
@@ -185,9 +255,15 @@ impl Operation {
 
     pub fn disruption(&self) -> Disruption {
         match self.action {
-            Action::Restart | Action::UpdateMachine { .. } | Action::Reboot => Disruption::Restart,
+            Action::Restart { .. }
+            | Action::UpdateMachine { .. }
+            | Action::Reboot { .. }
+            | Action::RunScript
+            | Action::Stop
+            | Action::Rejoin { .. } => Disruption::Restart,
+            Action::ResetServer { .. } => Disruption::Destroy,
             Action::Drain { .. } => Disruption::Drain,
-            Action::Uninstall | Action::DeleteMachine { .. } | Action::DeleteNode { abandons: true } => {
+            Action::Uninstall { .. } | Action::DeleteMachine { .. } | Action::DeleteNode { abandons: true } => {
                 Disruption::Destroy
             }
             // With a target these stop a node for good; without one they only tidy up.

@@ -24,19 +24,7 @@ impl Pool {
     }
 
     fn member(&self, number: usize, zone: Option<&Zone>, desired: &Desired) -> Option<Node> {
-        let mut node = self.template.clone();
-        node.identity.name = self.name_of(number)?;
-        node.identity.kube_name = (&node.identity.name).into();
-        let site = node.reach.place.instance()?.site.clone();
-        node.reach.place = Place::Provided(Instance { site, name: desired.cluster.machine_name(&node.identity.name) });
-        node.host = node.reach.place.key();
-        if let Some(zone) = zone {
-            node.labels.insert(ZONE_LABEL.into(), zone.to_string());
-            node.zone = Some(zone.clone());
-        }
-        // The template was set up without fault, and a member differs only in its name.
-        node.setup = desired.distribution.set_up(&desired.cluster, &node, &desired.server_settings).ok()?;
-        Some(node)
+        desired.sibling(&self.template, self.name_of(number)?, zone)
     }
 
     fn existing(
@@ -69,10 +57,10 @@ impl Pool {
             let record = view.records.get(&node.identity.name)?;
             let installed =
                 observed.machine(&node.host).ok().and_then(|machine| machine.installation_of(&desired.cluster.name));
-            let is_current = installed.is_some_and(|it| {
-                it.applied == node.setup.configuration && it.applied_version == Some(desired.cluster.version)
-            }) && observed.instances.get(&node.host).map(|it| &it.settings)
-                == node.provision.as_ref().map(|it| &it.settings);
+            let is_current = installed
+                .is_some_and(|it| it.applied == node.setup.configuration && it.applied_version == Some(node.version))
+                && observed.instances.get(&node.host).map(|it| &it.settings)
+                    == node.provision.as_ref().map(|it| &it.settings);
             let is_whole = view.nodes.get(&node.identity.kube_name).is_some_and(|it| !it.cordoned_by_us);
             Some((record.protect, is_whole, view.is_up(&node.identity), is_current))
         };
@@ -112,6 +100,23 @@ fn sizes(members: &Members) -> BTreeMap<Option<Zone>, usize> {
 }
 
 impl Desired {
+    /// A node like `model`, on a machine of its own at the same site.
+    pub(crate) fn sibling(&self, model: &Node, name: NodeName, zone: Option<&Zone>) -> Option<Node> {
+        let mut node = model.clone();
+        node.identity.kube_name = (&name).into();
+        node.identity.name = name;
+        let site = node.reach.place.instance()?.site.clone();
+        node.reach.place = Place::Provided(Instance { site, name: self.cluster.machine_name(&node.identity.name) });
+        node.host = node.reach.place.key();
+        if let Some(zone) = zone {
+            node.labels.insert(ZONE_LABEL.into(), zone.to_string());
+            node.zone = Some(zone.clone());
+        }
+        // The model was set up without fault, and this differs only in its name.
+        node.setup = self.distribution.set_up(&self.cluster, &node, &self.server_settings).ok()?;
+        Some(node)
+    }
+
     fn with_members(&self, choose: impl Fn(&Pool) -> Members) -> Cow<'_, Desired> {
         let mut filled = Cow::Borrowed(self);
         for pool in &self.pools {
@@ -123,17 +128,21 @@ impl Desired {
         filled
     }
 
-    /// With all that could be a member, for looking at. `instances` are the machines that exist.
+    /// With all that could be a node, for looking at. `instances` are the machines that exist.
     pub fn with_candidates(
         &self,
         instances: &BTreeMap<HostKey, Existing>,
         view: Option<&ClusterView>,
     ) -> Cow<'_, Desired> {
-        self.with_members(|pool| {
+        let mut candidates = self.with_members(|pool| {
             let mut members = pool.existing(self, instances, view);
             pool.grow(&mut members, self);
             members
-        })
+        });
+        if let Some(surge) = candidates.surge_server() {
+            candidates.to_mut().nodes.insert(surge.identity.name.clone(), surge);
+        }
+        candidates
     }
 
     /// With each pool at its count. None shrinks while the cluster cannot say which members are well.

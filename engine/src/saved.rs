@@ -25,6 +25,8 @@ pub struct SavedPlan {
     /// Keys the fingerprints, so that those of two files cannot be compared.
     salt: String,
     file: FileDigest,
+    /// What else was asked for. It must be asked for again, since nothing here is executed.
+    flags: String,
     cluster_id: Option<ClusterId>,
     /// What each operation was planned for, beyond what `plan` shows.
     scopes: BTreeMap<OperationId, Scope>,
@@ -76,6 +78,7 @@ impl FileDigest {
             serde_json::json!([
                 it.identity,
                 it.host,
+                it.version,
                 it.zone,
                 it.protect,
                 it.skip,
@@ -92,7 +95,7 @@ impl FileDigest {
             .map(|it| (&it.template, serde_json::json!([it.count, it.zones, meaning(&it.template)])));
         let nodes = desired.nodes.values().map(|node| (node, meaning(node))).chain(pools);
         let nodes = nodes.map(|(node, meaning)| (node.identity.name.clone(), key.fingerprint(meaning.to_string())));
-        let meaning = serde_json::json!([desired.cluster, desired.rollout, desired.artifacts]);
+        let meaning = serde_json::json!([desired.cluster, desired.rollout, desired.remediation, desired.artifacts]);
         FileDigest { cluster: key.fingerprint(meaning.to_string()), nodes: nodes.collect() }
     }
 }
@@ -127,6 +130,7 @@ impl SavedPlan {
             saved_plan_version: FORMAT_VERSION,
             plan: present.report.clone(),
             file: FileDigest::of(offline, &salt),
+            flags: present.desired.request.flags(),
             salt,
             cluster_id: cluster_id(present).cloned(),
             scopes: present
@@ -161,6 +165,10 @@ impl SavedPlan {
             return Err(Stale::Differs(vec![format!(
                 "it is a plan for another cluster, {was}, and the cluster file describes {is}"
             )]));
+        }
+        if self.flags != offline.request.flags() {
+            let flags = if self.flags.is_empty() { "no flags" } else { &self.flags };
+            return Err(Stale::Differs(vec![format!("it was planned with {flags}, and runs only with the same")]));
         }
         if *saved == now {
             return Ok(());
@@ -273,8 +281,7 @@ fn was_interrupted_on(name: &NodeName, present: &Present<'_>) -> bool {
     let installed =
         present.observed.machine(&node.host).ok().and_then(|it| it.installation_of(&present.desired.cluster.name));
     installed.is_some_and(|it| {
-        let is_written = it.on_disk == node.setup.configuration.documents
-            && it.binary_version == Some(present.desired.cluster.version);
+        let is_written = it.on_disk == node.setup.configuration.documents && it.binary_version == Some(node.version);
         is_written && (it.applied.documents != it.on_disk || it.applied_version != it.binary_version)
     })
 }

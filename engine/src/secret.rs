@@ -59,3 +59,9 @@ pub fn looks_sensitive(text: &str) -> bool {
 pub fn may_embed_credentials(text: &str) -> bool {
     text.split_once(':').is_some_and(|(_, rest)| rest.contains('@') || (rest.contains("//") && rest.contains('?')))
 }
+
+impl std::fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}

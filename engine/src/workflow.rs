@@ -13,6 +13,7 @@ use crate::observed::{Observed, Revision, Workloads};
 use crate::operation::{Disruption, Kind};
 use crate::plan::{self, Goal, Plan};
 use crate::report::{Basis, Inputs, Report};
+use crate::request::Request;
 use crate::saved::{Present, SavedPlan, Stale};
 use crate::words;
 use crate::world::{Store, StoreError, World};
@@ -76,7 +77,7 @@ impl<'a> Proposal<'a> {
     ) -> Result<Self, Error> {
         let observed = refresh(world, store, desired).await?;
         let (desired, mut plan) = make(goal, desired, &observed);
-        let emptied = plan.operations.iter().filter(|it| it.disruption() >= Disruption::Drain);
+        let emptied = plan.operations.iter().filter(|it| it.disruption() >= Disruption::Drain && goal != Goal::Restore);
         let emptied: Vec<KubeName> = emptied.filter_map(|it| Some(it.node.as_ref()?.kube_name.clone())).collect();
         let mut workloads = BTreeMap::new();
         if !emptied.is_empty() && observed.cluster.known().is_some() {
@@ -111,6 +112,11 @@ impl<'a> Proposal<'a> {
         Present { desired: &self.desired, observed: &self.observed, plan: &self.plan, report: &self.report }
     }
 
+    /// What is left to ask for once this has run.
+    pub fn remaining_request(&self) -> Request {
+        self.desired.request.after(&self.plan)
+    }
+
     /// The commit that the cluster says was applied last.
     pub fn applied_revision(&self) -> Option<&Revision> {
         self.observed.cluster.known()?.revision.as_ref()
@@ -127,7 +133,7 @@ impl<'a> Proposal<'a> {
     /// Runs the plan under the journal. `revision` is the commit that is being applied.
     pub async fn execute(&self, executor: &Executor<'_>, revision: Option<&Revision>) -> Result<Run, StoreError> {
         let (world, store) = (executor.world, executor.store);
-        store.begin_run(if self.plan.goal == Goal::Destroy { "destroy" } else { "apply" }, revision)?;
+        store.begin_run(self.plan.goal.command(), revision)?;
         // Recorded first, so that a run that is cut short still counts as the latest.
         let mut unrecorded =
             revision.filter(|revision| self.plan.goal == Goal::Converge && self.applied_revision() != Some(revision));
@@ -152,10 +158,13 @@ impl<'a> Proposal<'a> {
 }
 
 fn make<'a>(goal: Goal, desired: &'a Desired, observed: &Observed) -> (Cow<'a, Desired>, Plan) {
-    let desired = desired.with_pools_filled(observed);
-    let plan = match goal {
-        Goal::Converge => plan::plan(&desired, observed),
-        Goal::Destroy => plan::destroy(&desired, observed),
+    let desired =
+        if goal == Goal::Converge { desired.as_planned(observed) } else { desired.with_pools_filled(observed) };
+    let plan = match (goal, &desired.request.restore) {
+        (Goal::Restore, Some(source)) => plan::restore(&desired, observed, source),
+        (Goal::Converge | Goal::Restore, _) => plan::plan(&desired, observed),
+        (Goal::Destroy, _) => plan::destroy(&desired, observed),
+        (Goal::Release, _) => plan::release(&desired, observed),
     };
     (desired, plan)
 }

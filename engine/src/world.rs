@@ -18,6 +18,9 @@ pub trait World: Sync {
     /// The machines that a provider has. `credentials` are for logging in to the site's host.
     async fn instances(&self, site: &Site, credentials: &Credentials) -> Result<Vec<Existing>, Failure>;
 
+    /// Keeps every other run from changing the cluster, for as long as this world lasts. The servers have been listed.
+    async fn lock(&self, servers: &[&Node], holder: &str) -> Result<(), Failure>;
+
     /// Looks at one machine, for what `node` needs of it, and changes nothing. A provider's machine has been listed.
     async fn probe(&self, reach: &Reach, node: Option<&Node>) -> Seen<Machine>;
 
@@ -32,6 +35,9 @@ pub trait World: Sync {
     async fn wait_for_recovery(&self, waits: u32) -> bool;
 
     async fn run(&self, operation: &Operation, step: &Step<'_>) -> Result<(), Failure>;
+
+    /// Returns the snapshot's name.
+    async fn save_snapshot(&self) -> Result<String, Failure>;
 
     async fn record_revision(&self, revision: &Revision) -> Result<(), Failure>;
 }

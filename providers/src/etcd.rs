@@ -1,4 +1,4 @@
-//! The four calls that we make of etcd, in gRPC. Field numbers are those of etcd's `rpc.proto`.
+//! The few calls that we make of etcd, in gRPC. Field numbers are those of etcd's `rpc.proto`.
 
 use std::time::Duration;
 
@@ -53,6 +53,20 @@ struct StatusResponse {
 struct Header {
     #[prost(uint64, tag = 2)]
     member_id: u64,
+}
+
+#[derive(Message)]
+struct RangeRequest {
+    #[prost(string, tag = 1)]
+    key: String,
+    #[prost(bool, tag = 9)]
+    count_only: bool,
+}
+
+#[derive(Message)]
+struct RangeResponse {
+    #[prost(int64, tag = 4)]
+    count: i64,
 }
 
 /// The request of both MemberRemove and MoveLeader.
@@ -160,6 +174,11 @@ impl Etcd {
             return Ok(());
         };
         self.call(url, "Maintenance/MoveLeader", Subject { id: to.0 }, WITH_AN_ELECTION).await
+    }
+
+    pub async fn has_key(&self, key: &str) -> Result<bool, Failure> {
+        let request = RangeRequest { key: key.to_owned(), count_only: true };
+        Ok(self.call::<RangeResponse>(&self.url, "KV/Range", request, WITH_AN_ELECTION).await?.count > 0)
     }
 
     pub async fn remove(&self, member: MemberId) -> Result<(), Failure> {

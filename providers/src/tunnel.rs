@@ -48,10 +48,13 @@ pub fn client(link: Arc<Link>, identity: &ClientIdentity, protocol: Protocol) ->
         roots.add(authority?)?;
     }
     let chain = CertificateDer::pem_slice_iter(&identity.certificate).collect::<Result<_, _>>()?;
-    let mut config = rustls::ClientConfig::builder_with_provider(Arc::new(cryptography()))
+    let trusting = rustls::ClientConfig::builder_with_provider(Arc::new(cryptography()))
         .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots)
-        .with_client_auth_cert(chain, PrivateKeyDer::from_pem_slice(&identity.key)?)?;
+        .with_root_certificates(roots);
+    let mut config = match identity.key.is_empty() {
+        true => trusting.with_no_client_auth(),
+        false => trusting.with_client_auth_cert(chain, PrivateKeyDer::from_pem_slice(&identity.key)?)?,
+    };
     config.alpn_protocols = vec![if protocol == Protocol::Http2 { b"h2".to_vec() } else { b"http/1.1".to_vec() }];
     let connector = Connector { link, tls: Arc::new(config).into() };
     Ok(Client::builder(TokioExecutor::new()).http2_only(protocol == Protocol::Http2).build(connector))
@@ -83,7 +86,7 @@ impl tower::Service<Uri> for Connector {
 }
 
 /// Exists only to implement hyper's `Connection`.
-pub struct Stream(TokioIo<TlsStream<russh::ChannelStream<russh::client::Msg>>>);
+pub struct Stream(TokioIo<TlsStream<crate::ssh::Stream>>);
 
 impl Connection for Stream {
     fn connected(&self) -> Connected {

@@ -70,6 +70,10 @@ impl Database {
         self.with(|connection| connection.prepare_cached(statement)?.execute(parameters)).map(drop)
     }
 
+    pub fn history(&self, limit: u32) -> Result<Vec<crate::PastRun>, StoreError> {
+        self.with(|connection| crate::history::read(connection, self.cluster.as_str(), limit))
+    }
+
     fn run(&self) -> i64 {
         self.run.load(Ordering::Relaxed)
     }

@@ -3,14 +3,23 @@
 //! This crate is internal: its interface changes without notice.
 
 mod database;
+mod history;
 mod lock;
 
 pub use self::database::Database;
+pub use self::history::{Ending, PastOperation, PastRun};
 pub use self::lock::Lock;
+
+/// This run, for whoever finds a lock taken.
+pub fn holder(command: &str) -> String {
+    format!("`{command}` (pid {}), which {} started at {}", std::process::id(), operator(), now())
+}
 
 /// Who is running this, as far as the environment tells.
 fn operator() -> String {
-    std::env::var("USER").or_else(|_| std::env::var("LOGNAME")).unwrap_or("an unnamed user".into())
+    let user =
+        ["GITHUB_ACTOR", "GITLAB_USER_LOGIN", "USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
+    format!("{}@{}", user.unwrap_or("unknown".into()), gethostname::gethostname().to_string_lossy())
 }
 
 fn now() -> String {

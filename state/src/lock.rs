@@ -26,12 +26,7 @@ impl Lock {
                 return Err(StoreError(format!("the state is locked by {holder}; wait for it to end")));
             }
         }
-        let holder = format!(
-            "`{command}` (pid {}), which {} started at {}",
-            std::process::id(),
-            crate::operator(),
-            crate::now()
-        );
+        let holder = crate::holder(command);
         file.set_len(0).and_then(|()| file.write_all(holder.as_bytes())).map_err(failed)?;
         Ok(Lock { _file: file })
     }

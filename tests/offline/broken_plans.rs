@@ -1,6 +1,7 @@
 //! Plans broken by hand, one safety rule at a time. The checker must catch each.
 
 use clusterplan_engine::check::{Rule, check};
+use clusterplan_engine::desired::Desired;
 use clusterplan_engine::names::{MachineId, OperationId};
 use clusterplan_engine::observed::{Observed, Occupant, Seen};
 use clusterplan_engine::operation::{Action, Operation};
@@ -11,7 +12,7 @@ use crate::harness::Harness;
 use crate::support::{VERSION, cluster, node};
 
 struct Case {
-    harness: Harness,
+    desired: Desired,
     plan: Plan,
     observed: Observed,
 }
@@ -19,8 +20,8 @@ struct Case {
 impl Case {
     fn of(harness: Harness) -> Self {
         let (plan, observed) = harness.plan();
-        check(&plan, &harness.desired, &observed).unwrap();
-        Case { harness, plan, observed }
+        check(&plan, &harness.desired.as_planned(&observed), &observed).unwrap();
+        Case { desired: harness.desired.as_planned(&observed).into_owned(), plan, observed }
     }
 
     fn edit(before: &str, after: &str) -> Self {
@@ -61,12 +62,12 @@ impl Case {
     }
 
     fn for_file(self, cluster_file: &str) -> Self {
-        Case { harness: self.harness.edited(cluster_file), ..self }
+        Case { desired: Harness::new(cluster_file, Default::default()).desired, ..self }
     }
 
     #[track_caller]
     fn breaks(self, rule: Rule, words: &str) {
-        let violations = check(&self.plan, &self.harness.desired, &self.observed).expect_err("the checker let it pass");
+        let violations = check(&self.plan, &self.desired, &self.observed).expect_err("the checker let it pass");
         assert!(violations.iter().any(|it| it.rule == rule && it.message.contains(words)), "{violations:#?}");
     }
 }
@@ -210,4 +211,21 @@ fn a_providers_machines() {
     replace().given(|it| it.instances.clear()).breaks(Rule::Ownership, "not this cluster's");
     replace().omit("drain/w-1").breaks(Rule::RemovalOrder, "without being drained");
     Case::edit(&vms(""), &vms(", cpus = 9")).unchain("drain/cp-3").breaks(Rule::Quorum, "one at a time");
+}
+
+#[test]
+fn a_token_or_a_restore_out_of_order() {
+    let token = || Case::edit(&cluster(3, 1), &cluster(3, 1).replace("[defaults]", "token.env = \"T\"\n[defaults]"));
+    token().unchain("restart/cp-2").breaks(Rule::Versions, "former token");
+
+    let restore = || {
+        let harness = Harness::applied(&cluster(3, 1));
+        let source = clusterplan_engine::request::Restore::Server("cp-1".parse().unwrap());
+        let case = Case::of(harness);
+        Case { plan: clusterplan_engine::plan::restore(&case.desired, &case.observed, &source), ..case }
+    };
+    restore().unchain("stop/cp-2").breaks(Rule::Restore, "marked before any stops");
+    restore().unchain("reset-server/cp-1").breaks(Rule::Restore, "stops before one is reset");
+    restore().omit("stop/cp-3").breaks(Rule::Restore, "cp-3 would run");
+    restore().unchain("rejoin/cp-3").breaks(Rule::Quorum, "one at a time");
 }

@@ -12,21 +12,13 @@ use clusterplan_engine::observed::{Observed, Revision};
 use clusterplan_engine::plan::Plan;
 use clusterplan_engine::resolve::resolve;
 use clusterplan_engine::secret::FingerprintKey;
-use clusterplan_engine::spec::Source;
+use clusterplan_engine::spec::Text;
 use clusterplan_engine::world::{Outcome, Store, StoreError};
 use clusterplan_providers::k3s::K3s;
 use clusterplan_providers::local::Secrets;
 use clusterplan_providers::sim::{Model, Simulator};
 use futures::executor::block_on;
 use tokio_util::sync::CancellationToken;
-
-struct Text<'a>(&'a str);
-
-impl Source for Text<'_> {
-    fn read(&self, _: &Path) -> Result<Vec<u8>, String> {
-        Ok(self.0.into())
-    }
-}
 
 /// Keeps nothing, so each plan is made as a fresh clone would make it.
 pub struct NoState;
@@ -88,7 +80,7 @@ impl Harness {
 
     pub fn plan(&self) -> (Plan, Observed) {
         let observed = block_on(observe(&self.world, &self.desired, None));
-        (clusterplan_engine::plan::plan(&self.desired, &observed), observed)
+        (clusterplan_engine::plan::plan(&self.desired.as_planned(&observed), &observed), observed)
     }
 
     /// With `stop_after`, it is interrupted once that many operations have ended.
@@ -107,6 +99,7 @@ impl Harness {
                 }
             },
         };
-        block_on(executor.run(plan, &self.desired))
+        let observed = block_on(observe(&self.world, &self.desired, None));
+        block_on(executor.run(plan, &self.desired.as_planned(&observed)))
     }
 }

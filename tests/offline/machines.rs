@@ -90,10 +90,6 @@ fn a_replacement_names_the_key_that_forces_it() {
     project.run("apply --yes").exits(1).says("--allow-destroy");
     project.apply();
     assert_eq!(members(&project), "1a 2b");
-
-    let lone = Project::applied(&vms("").replace("count = 3", "count = 1"));
-    lone.append("lima.image = \"debian-13\"\n");
-    lone.run("apply --yes --allow-destroy").exits(1).says("last server");
 }
 
 #[test]

@@ -15,3 +15,4 @@ mod saved_plans;
 mod simulator;
 #[path = "../support/mod.rs"]
 mod support;
+mod upkeep;

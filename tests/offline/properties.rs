@@ -27,6 +27,7 @@ enum Edit {
     Reimage(Index),
     Rezone(Index, u8),
     Certificate,
+    Token,
     SharedSetting,
     Patch,
     Minor,
@@ -55,6 +56,7 @@ struct File {
     nodes: BTreeMap<String, Node>,
     counter: usize,
     certificate: usize,
+    token: usize,
     shared: bool,
     version: (usize, usize),
     budget: usize,
@@ -76,11 +78,12 @@ impl File {
             crate::support::node(name, &format!("host-{}", it.host), &format!("{more}, {machine}"))
         });
         format!(
-            "cluster = {{ name = \"c\", version = \"v1.{}.{}+k3s1\", tls_sans = [\"n{}\"] }}\nrollout.max_unavailable = {}\n\
+            "cluster = {{ name = \"c\", version = \"v1.{}.{}+k3s1\", tls_sans = [\"n{}\"], token.env = \"T{}\" }}\nrollout.max_unavailable = {}\n\
              defaults.server.k3s.disable-helm-controller = {}\n[nodes]\n{}",
             self.version.0,
             self.version.1,
             self.certificate,
+            self.token,
             self.budget + 1,
             self.shared,
             nodes.collect::<String>()
@@ -115,6 +118,7 @@ impl File {
             }
             Edit::Remove(index) => _ = next.nodes.remove(&self.pick(index)),
             Edit::Certificate => next.certificate = counter,
+            Edit::Token => next.token = counter,
             Edit::SharedSetting => next.shared ^= true,
             Edit::Patch => next.version.1 += 1,
             Edit::Minor => next.version.0 = before.version.0 + 1,
@@ -141,7 +145,7 @@ fn edits() -> impl Strategy<Value = Edit> {
         1 => node().prop_map(Edit::Label),
         3 => (node(), any::<bool>()).prop_map(|(node, anew)| if anew { Edit::Reimage(node) } else { Edit::Resize(node) }),
         1 => (node(), 0..3u8).prop_map(|(node, zone)| Edit::Rezone(node, zone)),
-        4 => prop::sample::select(vec![Edit::Certificate, Edit::SharedSetting, Edit::Patch, Edit::Minor]),
+        5 => prop::sample::select(vec![Edit::Certificate, Edit::Token, Edit::SharedSetting, Edit::Patch, Edit::Minor]),
         1 => (0..3usize).prop_map(Edit::Budget),
     ]
 }
@@ -157,7 +161,7 @@ fn faults() -> impl Strategy<Value = Fault> {
 
 fn checked_plan(harness: &Harness) -> Result<Plan, TestCaseError> {
     let (plan, observed) = harness.plan();
-    let verdict = check(&plan, &harness.desired, &observed);
+    let verdict = check(&plan, &harness.desired.as_planned(&observed), &observed);
     prop_assert!(verdict.is_ok(), "{verdict:?}\n{}", outline(&plan));
     prop_assert!(plan.operations.iter().all(|it| it.kind() != Kind::InitServer), "{}", outline(&plan));
     Ok(plan)
@@ -232,7 +236,14 @@ fn round(harness: &Harness, names: &[NodeName], faults: &[Fault], parallelism: u
         harness.world.model().set(&host, Condition::Healthy);
         harness.world.model().forgive(&name);
     }
-    let plan = checked_plan(harness)?;
+    let mut plan = checked_plan(harness)?;
+    for _ in 0..2 {
+        if plan.provisional {
+            let run = harness.execute(&plan, parallelism, None);
+            prop_assert!(run.is_complete(), "{run:?}\n{}", outline(&plan));
+            plan = checked_plan(harness)?;
+        }
+    }
     let run = harness.execute(&plan, parallelism, None);
     prop_assert!(run.is_complete() && plan.blocked.is_empty(), "{run:?}\n{}", outline(&plan));
     let rest = checked_plan(harness)?;
@@ -252,6 +263,30 @@ fn round(harness: &Harness, names: &[NodeName], faults: &[Fault], parallelism: u
         overview.etcd_members.iter().eq(harness.desired.with_role(Role::Server).map(|it| it.identity.name.as_str()))
     );
     Ok(())
+}
+
+#[test]
+fn a_stop_after_any_operation_of_a_build_an_upgrade_or_a_removal_is_picked_up() {
+    let built = crate::support::cluster(3, 2);
+    let (upgraded, shrunk) = (built.replace("v1.34", "v1.35"), crate::support::cluster(1, 1));
+    let (empty, running) = (Harness::new(&built, Default::default()), Harness::applied(&built));
+    for (before, file) in [(&empty, &built), (&running, &upgraded), (&running, &shrunk)] {
+        let (plan, _) = before.edited(file).plan();
+        for stop in 1..plan.operations.len() {
+            let harness = before.edited(file);
+            harness.execute(&plan, 1, Some(stop));
+            let (rest, observed) = harness.plan();
+            assert!(check(&rest, &harness.desired, &observed).is_ok() && harness.execute(&rest, 1, None).is_complete());
+            let (left, observed) = harness.plan();
+            let view = observed.cluster.known().unwrap();
+            assert!(
+                left.operations.is_empty() && view.nodes.values().all(|node| !node.cordoned_by_us),
+                "{}",
+                outline(&left)
+            );
+            assert_eq!(view.members.len(), harness.desired.with_role(Role::Server).count());
+        }
+    }
 }
 
 proptest! {

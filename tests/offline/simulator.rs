@@ -287,7 +287,7 @@ fn the_journal_holds_each_operation_and_its_outcome() {
     let database = rusqlite::Connection::open(project.path(".clusterplan/simulator.sqlite")).unwrap();
     let text = |query: &str| database.query_one(query, [], |row| row.get::<_, String>(0)).unwrap();
     assert_eq!(text("PRAGMA journal_mode"), "wal");
-    assert_eq!(text("SELECT operator || ' ' || command || ' ' || complete FROM runs"), "tester apply 0");
+    assert_eq!(text("SELECT command || ' ' || complete FROM runs"), "apply 0");
     assert_eq!(
         text("SELECT count(ended_at) || ' ' || group_concat(iif(failure IS NULL, NULL, operation)) FROM journal"),
         "4 join-agent/w-1"

@@ -76,9 +76,7 @@ impl Lab {
     /// The real kubectl, with the kubeconfig that clusterplan gives.
     #[track_caller]
     pub fn kubectl<'a>(&'a self, project: &Project) -> Kubectl<'a> {
-        let config = self.path("admin.kubeconfig");
-        std::fs::write(&config, project.ok("kubeconfig").stdout).unwrap();
-        Kubectl { lab: self, config }
+        Kubectl::with(self, "admin", &project.ok("kubeconfig").stdout)
     }
 
     /// Changes whenever the host's K3s is started.
@@ -134,7 +132,12 @@ pub struct Kubectl<'a> {
     pub config: PathBuf,
 }
 
-impl Kubectl<'_> {
+impl<'a> Kubectl<'a> {
+    pub fn with(lab: &'a Lab, name: &str, kubeconfig: &str) -> Self {
+        let config = lab.path(&format!("{name}.kubeconfig"));
+        std::fs::write(&config, kubeconfig).unwrap();
+        Kubectl { lab, config }
+    }
     pub fn run(&self, arguments: &str) -> Ran {
         let start = ["kubectl", "--kubeconfig", self.config.to_str().unwrap(), "--request-timeout=20s"];
         self.lab.run(&start.into_iter().chain(arguments.split_whitespace()).collect::<Vec<_>>())
@@ -178,7 +181,12 @@ impl Kubectl<'_> {
 
     /// Counts pods that are ready and not being deleted. `None` if the API did not answer.
     pub fn ready_pods(&self) -> Option<usize> {
-        let list: serde_json::Value = serde_json::from_str(&self.run("get pods -l app=web -o json").stdout).ok()?;
+        self.ready_pods_at("")
+    }
+
+    pub fn ready_pods_at(&self, flags: &str) -> Option<usize> {
+        let list = self.run(&format!("{flags} get pods -l app=web -o json"));
+        let list: serde_json::Value = serde_json::from_str(&list.stdout).ok().filter(|_| list.code == 0)?;
         let is_ready = |pod: &&serde_json::Value| {
             pod["metadata"]["deletionTimestamp"].is_null() && pod["status"]["containerStatuses"][0]["ready"] == true
         };

@@ -1,7 +1,9 @@
 //! The built binary against lab hosts: real sshd, sudo, systemd, firewalls, etcd and Kubernetes.
 
+mod adoption;
 mod lab;
 mod lifecycle;
+mod locking;
 mod logins;
 mod machines;
 mod parity;
@@ -10,3 +12,5 @@ mod rollouts;
 #[path = "../support/mod.rs"]
 mod support;
 mod systems;
+mod upkeep;
+mod watchers;

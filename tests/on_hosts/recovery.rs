@@ -3,21 +3,25 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
 
-use crate::lab::{Lab, address};
-use crate::support::{Project, node};
+use proptest::prelude::RngExt;
+use proptest::test_runner::{RngAlgorithm, TestRng};
 
-/// Starts an apply, and returns once it has logged `words`, with the rest of its log.
-fn apply_until(project: &Project, words: &str) -> (Child, impl Iterator<Item = String> + use<>) {
-    let mut apply =
-        project.command("apply --yes --allow-destroy").stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+use crate::lab::{Lab, address, eventually};
+use crate::support::{Project, VERSION, node};
+
+pub const APPLY: &str = "apply --yes --allow-destroy";
+
+/// Starts a command, and returns once it has logged `words`, with the rest of its log.
+pub fn run_until(project: &Project, arguments: &str, words: &str) -> (Child, impl Iterator<Item = String> + use<>) {
+    let mut apply = project.command(arguments).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
     let mut log = BufReader::new(apply.stderr.take().unwrap()).lines().map(Result::unwrap);
     let before: Vec<String> = log.by_ref().take_while(|line| !line.contains(words)).collect();
     assert!(apply.try_wait().unwrap().is_none() && !before.concat().contains("Error"), "no {words:?} in {before:#?}");
     (apply, log)
 }
 
-pub fn kill_at(project: &Project, words: &str, milliseconds: u64) {
-    let (mut apply, _log) = apply_until(project, words);
+pub fn kill_at(project: &Project, arguments: &str, words: &str, milliseconds: u64) {
+    let (mut apply, _log) = run_until(project, arguments, words);
     std::thread::sleep(std::time::Duration::from_millis(milliseconds));
     apply.kill().unwrap();
     apply.wait().unwrap();
@@ -29,17 +33,17 @@ fn killed_applies_converge() {
     let names = ["cp-1", "cp-2", "cp-3", "w-1"];
     let project =
         lab.project(&names.iter().zip(1..).map(|(name, host)| node(name, &address(host), "")).collect::<String>());
-    kill_at(&project, "init-server/cp-1: starting", 1500);
+    kill_at(&project, APPLY, "init-server/cp-1: starting", 1500);
     // An unfinished init resumes on its own host, although another now sorts first.
     let reordered = project.fresh_clone();
     reordered.edit("cp-3 =", "cp-0 =");
     assert!(reordered.plan().ids().contains(&"init-server/cp-1"));
-    kill_at(&project, "join-server/cp-3: starting", 1500);
+    kill_at(&project, APPLY, "join-server/cp-3: starting", 1500);
     project.fresh_clone().apply();
     assert_eq!(lab.etcd_members(1), ["cp-1", "cp-2", "cp-3"]);
 
     project.remove("cp-2");
-    kill_at(&project, "start  delete-node/cp-2", 0);
+    kill_at(&project, APPLY, "start  delete-node/cp-2", 0);
     project.append(&node("cp-2", &address(2), ""));
     project.fresh_clone().apply();
     assert_eq!(lab.etcd_members(1), ["cp-1", "cp-2", "cp-3"]);
@@ -47,7 +51,7 @@ fn killed_applies_converge() {
 
     // A link that dies in mid-operation is noticed.
     project.edit("[nodes]", "agent.k3s.debug = true\n[nodes]");
-    let (mut apply, log) = apply_until(&project, "start  restart/w-1");
+    let (mut apply, log) = run_until(&project, APPLY, "start  restart/w-1");
     lab.power("cut", 4);
     let log: String = log.collect();
     assert_eq!(apply.wait().unwrap().code(), Some(1), "{log}");
@@ -57,13 +61,71 @@ fn killed_applies_converge() {
     // A member whose node is gone for good leaves before a new server joins.
     lab.power("wipe", 3);
     let kubectl = lab.kubectl(&project);
-    crate::lab::eventually("the record is gone", || {
-        kubectl.run("-n kube-system delete configmap clusterplan-node-cp-3").code == 0
-    });
+    eventually("the record is gone", || kubectl.run("-n kube-system delete configmap clusterplan-node-cp-3").code == 0);
     kubectl.ok("annotate node cp-3 etcd.k3s.cattle.io/node-name- etcd.k3s.cattle.io/node-address-");
     kubectl.ok("label node cp-3 node-role.kubernetes.io/etcd-");
     kubectl.ok("delete node cp-3");
     project.edit("cp-3 =", "cp-4 =");
     project.apply();
     assert_eq!(lab.etcd_members(1), ["cp-1", "cp-2", "cp-4"]);
+}
+
+/// Kills three applies, each from a fresh clone and a moment after one of its next few operations has begun.
+fn kill_at_random(project: &Project, random: &mut TestRng) {
+    for _ in 0..3 {
+        let plan = project.plan();
+        let steps: Vec<_> = plan.ids().into_iter().filter(|id| !id.starts_with("barrier")).collect();
+        let Some(step) = steps.get(random.random_range(0..steps.len().div_ceil(2).max(1))) else { return };
+        println!("killing at {step}");
+        let clone = project.fresh_clone();
+        let mut apply = clone.command(APPLY).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut log = BufReader::new(apply.stderr.take().unwrap()).lines().map(Result::unwrap);
+        log.any(|line| line.ends_with(&format!("start  {step}")));
+        std::thread::sleep(std::time::Duration::from_millis(random.random_range(0..1500)));
+        apply.kill().unwrap();
+        apply.wait().unwrap();
+    }
+}
+
+#[test]
+fn applies_that_are_killed_at_seeded_points_converge() {
+    let seed = std::env::var("LAB_SEED").map_or(1, |seed| seed.parse().unwrap());
+    let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]);
+    let lab = Lab::up(4);
+    let names = ["cp-1", "cp-2", "cp-3", "w-1"];
+    let project =
+        lab.project(&names.iter().zip(1..).map(|(name, host)| node(name, &address(host), "")).collect::<String>());
+    let converges_on = |nodes: &[&str]| {
+        let clone = project.fresh_clone();
+        // A server that was restarting when it was looked at blocks the others for that run.
+        eventually("an apply completes", || {
+            let ran = clone.run(APPLY);
+            println!("{}", ran.all());
+            ran.code == 0
+        });
+        clone.ok("plan --detailed-exitcode");
+        assert_eq!(lab.kubectl(&clone).ready_nodes(), nodes, "none is left cordoned");
+        assert_eq!(
+            lab.etcd_members(1),
+            nodes.iter().copied().filter(|name| name.starts_with("cp")).collect::<Vec<_>>()
+        );
+    };
+
+    project.edit(VERSION, "v1.33.4+k3s1");
+    kill_at_random(&project, &mut random);
+    converges_on(&names);
+
+    project.edit("v1.33.4+k3s1", VERSION);
+    kill_at_random(&project, &mut random);
+    let (mut apply, log) = run_until(&project, APPLY, "start  restart/");
+    lab.power("stop", 4);
+    lab.power("start", 4);
+    log.for_each(drop);
+    apply.wait().unwrap();
+    converges_on(&names);
+
+    project.remove("cp-2");
+    project.remove("w-1");
+    kill_at_random(&project, &mut random);
+    converges_on(&["cp-1", "cp-3"]);
 }

@@ -5,23 +5,29 @@ use std::process::Stdio;
 
 use crate::lab::{Lab, address, eventually};
 use crate::support::{VERSION, node};
+use crate::watchers::during;
 
 #[test]
 fn a_minor_upgrade_rolls_and_a_bad_setting_stops_at_one_server() {
-    let lab = Lab::up(5);
+    let lab = Lab::up(6);
     let web = "labels.tier = \"web\"";
-    let nodes = [("cp-1", ""), ("cp-2", ""), ("cp-3", ""), ("w-1", web), ("w-2", web)];
+    let nodes = [("cp-1", ""), ("cp-2", ""), ("cp-3", ""), ("w-1", web), ("w-2", web), ("w-3", web)];
     let project = lab.project(
         &nodes.iter().zip(1..).map(|((name, more), host)| node(name, &address(host), more)).collect::<String>(),
     );
     project.edit(VERSION, "v1.33.4+k3s1");
     project.apply();
     let kubectl = lab.kubectl(&project);
-    kubectl.deploy(2, 1);
+    kubectl.deploy(3, 2);
+    eventually("the packaged components are up", || project.run("status").code == 0);
     kubectl.ok("cordon cp-2");
 
     project.edit("v1.33.4+k3s1", VERSION);
-    let log = project.ok("apply --yes --parallelism 100").stderr;
+    project.ok("plan").says("default/web-").says("the packaged components must be healthy");
+    let mut log = String::new();
+    let seen = during(&kubectl, &[1, 2, 3], "upgrade", || log = project.ok("apply --yes --parallelism 100").stderr);
+    assert!(seen.outages == 0 && seen.fewest_pods >= Some(2), "{seen:?}");
+    project.ok("snapshot list").says("pre-change-v1-33-4-k3s1");
     let restarts: Vec<_> = log
         .lines()
         .map(|line| line.split_whitespace().collect::<Vec<_>>())
@@ -30,11 +36,11 @@ fn a_minor_upgrade_rolls_and_a_bad_setting_stops_at_one_server() {
     let sequence: Vec<_> = restarts.iter().map(|words| format!("{} {}", words[1], &words[2][8..9])).collect();
     assert_eq!(
         sequence.join(" "),
-        "start c done c start c done c start c done c start w done w start w done w",
+        "start c done c start c done c start c done c start w done w start w done w start w done w",
         "{log}"
     );
-    assert_eq!(kubectl.ok("get nodes").matches(VERSION).count(), 5);
-    assert_eq!(kubectl.ready_nodes(), ["cp-1", "cp-3", "w-1", "w-2"], "only the user's cordon stays");
+    assert_eq!(kubectl.ok("get nodes").matches(VERSION).count(), 6);
+    assert_eq!(kubectl.ready_nodes(), ["cp-1", "cp-3", "w-1", "w-2", "w-3"], "only the user's cordon stays");
     project.ok("plan --detailed-exitcode");
     project.edit(VERSION, "v1.33.4+k3s1");
     project.run("apply --yes").exits(1).says("downgrade");
@@ -49,9 +55,10 @@ fn a_minor_upgrade_rolls_and_a_bad_setting_stops_at_one_server() {
         .exits(1)
         .says("keeps exiting")
         .says("unknown flag: --no-such-flag")
+        .says("it runs with its former configuration again")
         .says("left to do: restart/cp-");
     project.edit(bad, "");
-    project.apply();
+    project.ok("plan --detailed-exitcode");
     assert_eq!(invocations().iter().zip(before).filter(|(now, before)| *now != before).count(), 1);
     assert_eq!(lab.etcd_members(1), ["cp-1", "cp-2", "cp-3"]);
 }
@@ -78,7 +85,16 @@ fn a_drain_that_a_budget_blocks_times_out_and_is_resumed() {
     assert_eq!(lab.on(2, files), written);
 
     let whole = project.read("cluster.toml");
+    kubectl.apply(&serde_json::json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "lone" }, "spec": {
+        "nodeName": "w-1", "terminationGracePeriodSeconds": 0, "volumes": [{ "name": "scratch", "emptyDir": {} }],
+        "containers": [{ "name": "lone", "image": "lab.invalid/busybox:1", "command": ["sleep", "9999"] }] } }));
+    project.ok("plan --reboot").says("pods with no controller stay on w-1: default/lone");
     project.remove("w-1");
+    project.ok("plan").says("deletes the emptyDir data of default/lone");
+    project.edit("[rollout]", "[rollout]\nempty_dirs = \"block\"");
+    project.run("apply --yes --allow-destroy").exits(1).says("these pods have an emptyDir: default/lone");
+    assert_eq!(kubectl.ready_nodes(), ["cp-1", "w-1"]);
+    project.edit("\"block\"", "\"evict\"");
     project.ok("plan").says("default/web-budget allows no eviction").says("shop/data-db-0");
     project
         .run("apply --yes --allow-destroy")

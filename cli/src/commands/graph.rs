@@ -12,7 +12,7 @@ use crate::{rollout, terminal};
 #[derive(clap::Args)]
 pub struct Graph {
     /// A file from `plan --out`, instead of a new plan
-    #[arg(conflicts_with_all = ["against", "no_refresh"])]
+    #[arg(conflicts_with_all = ["against", "no_refresh", "request"])]
     saved_plan: Option<PathBuf>,
     #[arg(long, value_enum, default_value = "dot", ignore_case = true)]
     format: Notation,

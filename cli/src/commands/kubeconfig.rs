@@ -1,14 +1,16 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
+use clusterplan_providers::kubernetes::users::User;
 use clusterplan_providers::local;
 
 use crate::error::{Error, Outcome};
 use crate::project::Project;
 use crate::terminal;
 
-/// Print an administrator's kubeconfig, or merge it into yours
+/// Print a kubeconfig, or merge it into yours. Without --user it is the administrator's
 #[derive(clap::Args)]
 pub struct Kubeconfig {
     /// Merge under the cluster's name [default FILE: the first in $KUBECONFIG, or ~/.kube/config]
@@ -17,12 +19,40 @@ pub struct Kubeconfig {
     /// Point at `clusterplan tunnel` on this port
     #[arg(long, value_name = "PORT", num_args = 0..=1, default_missing_value = super::tunnel::DEFAULT_PORT)]
     tunnel: Option<u16>,
+    /// Issue a credential for this user, who may do what RBAC grants
+    #[arg(long, value_name = "NAME", value_parser = subject)]
+    user: Option<String>,
+    /// The user's group
+    #[arg(long, value_name = "NAME", requires = "user", value_parser = subject)]
+    group: Option<String>,
+    /// How long the user's credential lasts [default: 8h]
+    #[arg(long, value_name = "TIME", requires = "user", value_parser = lifetime)]
+    ttl: Option<Duration>,
+}
+
+fn subject(text: &str) -> Result<String, &'static str> {
+    let name = text.trim();
+    let is_plain = (1..=64).contains(&name.len()) && !name.starts_with("system:") && !name.contains(char::is_control);
+    is_plain.then(|| name.to_owned()).ok_or("write 1 to 64 characters, not starting with `system:`")
+}
+
+/// Kubernetes signs for no less, and by default for no more.
+fn lifetime(text: &str) -> Result<Duration, &'static str> {
+    let span = text.trim().to_lowercase().parse::<jiff::Span>().ok();
+    let duration = span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok());
+    let within_limits = duration.filter(|it| (600..=365 * 86_400).contains(&it.as_secs()));
+    within_limits.map(|it| it.unsigned_abs()).ok_or("write a time from 10m to 365d, such as 8h")
 }
 
 impl Kubeconfig {
     pub async fn run(self, project: &Project) -> Outcome {
         let session = project.open(None)?;
         let mut access = session.real_cluster()?.access().await?;
+        if let Some(name) = self.user {
+            let user = User { name, group: self.group, lifetime: self.ttl.unwrap_or(Duration::from_secs(8 * 3600)) };
+            session.real_cluster()?.narrow(&mut access, &user).await?;
+            terminal::tell("The credential cannot be revoked, and may do only what RBAC grants its user or group.");
+        }
         if let Some(port) = self.tunnel {
             access.kubeconfig.url = format!("https://127.0.0.1:{port}");
             access.kubeconfig.is_certified = true;
@@ -44,7 +74,7 @@ impl Kubeconfig {
         merge().map_err(|cause| {
             Error::plain(format!("cannot merge into {}, which is left as it was: {cause}", path.display()))
         })?;
-        terminal::print(&format!("Merged the context {} into {}.\n", session.desired.cluster.name, path.display()))?;
+        terminal::print(&format!("Merged the context {} into {}.\n", access.kubeconfig.context(), path.display()))?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -4,12 +4,17 @@ mod apply;
 mod completions;
 mod destroy;
 mod graph;
+mod history;
+mod import;
 mod init;
 mod kubeconfig;
 mod plan;
+mod release;
 mod schema;
 mod show;
 mod sim;
+mod snapshot;
+mod status;
 mod tunnel;
 mod validate;
 
@@ -27,6 +32,12 @@ pub enum Command {
     Apply(apply::Apply),
     Show(show::Show),
     Graph(graph::Graph),
+    Status(status::Status),
+    History(history::History),
+    #[command(subcommand)]
+    Snapshot(snapshot::Snapshot),
+    Import(import::Import),
+    Release(release::Release),
     Destroy(destroy::Destroy),
     Kubeconfig(kubeconfig::Kubeconfig),
     Tunnel(tunnel::Tunnel),
@@ -47,6 +58,11 @@ impl Command {
             Command::Apply(command) => command.run(project).await,
             Command::Show(command) => command.run(),
             Command::Graph(command) => command.run(project).await,
+            Command::Status(command) => command.run(project).await,
+            Command::Snapshot(command) => command.run(project).await,
+            Command::Import(command) => command.run(project).await,
+            Command::Release(command) => command.run(project).await,
+            Command::History(command) => command.run(project),
             Command::Destroy(command) => command.run(project).await,
             Command::Kubeconfig(command) => command.run(project).await,
             Command::Tunnel(command) => command.run(project).await,

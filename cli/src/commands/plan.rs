@@ -3,15 +3,17 @@ use std::process::ExitCode;
 
 use clusterplan_engine::plan::Goal;
 use clusterplan_engine::report::{Basis, Report};
+use clusterplan_engine::request::Request;
 use clusterplan_engine::saved::SavedPlan;
 use clusterplan_engine::workflow::Proposal;
 use clusterplan_engine::world::Store;
 use clusterplan_providers::local::{self, Repository};
 
+use crate::checkout::Checkout;
 use crate::error::{Error, Outcome};
 use crate::project::Project;
 use crate::render::Presentation;
-use crate::{rollout, terminal};
+use crate::{request, rollout, terminal};
 
 /// Show what would change, and what that disrupts. Changes nothing on any machine
 #[derive(clap::Args)]
@@ -37,6 +39,8 @@ pub struct Comparison {
     /// Compare with the last stored observation
     #[arg(long, conflicts_with = "against")]
     no_refresh: bool,
+    #[command(flatten)]
+    flags: request::Flags,
 }
 
 impl Plan {
@@ -51,19 +55,21 @@ impl Plan {
 
 impl Comparison {
     pub async fn plan(&self, project: &Project, out: Option<&std::path::Path>) -> Result<Report, Error> {
+        let request = self.flags.request()?;
         if let Some(revision) = &self.against {
-            return against(project, revision);
+            return against(project, revision, request);
         }
         let session = project.open(None)?;
+        let desired = session.desired.with_request(request);
         let mut proposal = if self.no_refresh {
             let observed = session.store.last_observation()?;
             let observed =
                 observed.ok_or(Error::plain("no observation is stored yet; plan once without --no-refresh"))?;
-            Proposal::new(Goal::Converge, &session.desired, observed, Basis::Stored, project.simulate)?
+            Proposal::new(Goal::Converge, &desired, observed, Basis::Stored, project.simulate)?
         } else {
-            Proposal::live(Goal::Converge, &session.desired, session.world(), &session.store, project.simulate).await?
+            Proposal::live(Goal::Converge, &desired, session.world(), &session.store, project.simulate).await?
         };
-        proposal.report.warnings.extend(rollout::Checkout::of(project, &proposal).warning);
+        proposal.report.warnings.extend(Checkout::of(project, &proposal).warning);
         if let Some(path) = out {
             if path.metadata().is_ok_and(|it| it.is_file() && it.len() > 0) && super::show::read_saved(path).is_err() {
                 return Err(Error::plain(format!(
@@ -77,13 +83,14 @@ impl Comparison {
                 serde_json::to_vec(&SavedPlan::new(&proposal.present(), &offline, salt)).map_err(Error::plain)?;
             local::write_private(path, &bytes)
                 .map_err(|error| Error::plain(format!("cannot write {}: {error}", path.display())))?;
-            terminal::tell(&format!("Saved the plan. Run it with `clusterplan apply {}`.", path.display()));
+            let flags = if desired.request.flags().is_empty() { "" } else { ", and the same flags" };
+            terminal::tell(&format!("Saved the plan. Run it with `clusterplan apply {}`{flags}.", path.display()));
         }
         Ok(proposal.report)
     }
 }
 
-fn against(project: &Project, revision: &str) -> Result<Report, Error> {
+fn against(project: &Project, revision: &str, request: Request) -> Result<Report, Error> {
     let repository = Repository::around(&project.folder.0)
         .map_err(|cause| Error::plain(format!("--against needs a git repository: {cause}")))?;
     let then = repository.at(revision).map_err(Error::plain)?;
@@ -93,5 +100,5 @@ fn against(project: &Project, revision: &str) -> Result<Report, Error> {
     let old = old.map_err(|_| {
         Error::plain(format!("the cluster file is valid now, but was not at {revision}, so the two cannot be compared"))
     })?;
-    Ok(Proposal::between(old.as_ref().map(|(old, _)| old), &new, project.simulate)?.report)
+    Ok(Proposal::between(old.as_ref().map(|(old, _)| old), &new.with_request(request), project.simulate)?.report)
 }

@@ -2,8 +2,7 @@ use std::net::Ipv4Addr;
 use std::process::ExitCode;
 
 use clusterplan_engine::words::printable;
-use futures::StreamExt;
-use futures::stream::FuturesUnordered;
+use clusterplan_engine::world::Failure;
 use tokio::net::TcpListener;
 
 use crate::error::{Error, Outcome};
@@ -32,14 +31,10 @@ impl Tunnel {
             "The API is at https://{}. Press Ctrl-C to stop.\n",
             listener.local_addr().map_err(cannot_listen)?
         ))?;
-        let mut relays = FuturesUnordered::new();
-        let mut interrupt = std::pin::pin!(tokio::signal::ctrl_c());
-        loop {
-            tokio::select! {
-                accepted = listener.accept() => relays.push(cluster.relay(accepted.map_err(cannot_listen)?.0)),
-                Some(relayed) = relays.next() => relayed.unwrap_or_else(|failure| terminal::tell(&printable(&failure.cause))),
-                _ = &mut interrupt => return Ok(ExitCode::SUCCESS),
-            }
+        let complain = |failure: Failure| terminal::tell(&printable(&failure.cause));
+        tokio::select! {
+            error = cluster.serve(&listener, &complain) => Err(cannot_listen(error)),
+            _ = tokio::signal::ctrl_c() => Ok(ExitCode::SUCCESS),
         }
     }
 }

@@ -1,11 +1,13 @@
 //! Draws plans, problems and progress. It decides nothing.
 
+pub mod cluster_file;
 pub mod graph;
 mod markdown;
 mod markup;
 pub mod problems;
 pub mod progress;
 mod sentences;
+pub mod status;
 pub mod style;
 pub mod text;
 
@@ -38,4 +40,30 @@ impl Presentation {
             Format::Markdown => terminal::print(&markdown::render(report, self.max_bytes as usize)),
         }
     }
+}
+
+/// The format of what is not a plan.
+#[derive(clap::Args)]
+pub struct Listing {
+    #[arg(long, default_value = "text", ignore_case = true, value_parser = ["text", "json"])]
+    format: String,
+}
+
+impl Listing {
+    pub fn print<T: serde::Serialize>(&self, value: &T, as_text: impl Fn(&T) -> String) -> Result<(), Error> {
+        if self.format.eq_ignore_ascii_case("json") {
+            terminal::print_json(value)
+        } else {
+            terminal::print(&as_text(value))
+        }
+    }
+}
+
+pub fn table<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = rows.map(|row| row.map(|cell| clusterplan_engine::words::printable(&cell))).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let line =
+        |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("  {cell:width$}")).collect::<String>();
+    rows.iter().map(|row| format!("{}\n", line(row).trim_end())).collect()
 }

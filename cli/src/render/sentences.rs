@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use clusterplan_engine::report::{Basis, NodeChange, Report};
-use clusterplan_engine::words::{count, list};
+use clusterplan_engine::words::{count, list, printable};
 
 pub fn size(report: &Report) -> String {
     let cluster = &report.cluster;
@@ -33,6 +33,7 @@ pub fn availability(report: &Report) -> String {
         Some(margin) if impact.api_outage => {
             format!("API goes down for a moment ({} of {} servers at the least)", margin.servers_up, margin.servers)
         }
+        None if report.loss.is_some() => "API is down until the first server is back".into(),
         None if impact.api_outage => "API goes down for good".into(),
         Some(margin) => format!(
             "API stays up ({} of {} servers at the least, {} to spare)",
@@ -50,6 +51,7 @@ pub fn impact(report: &Report) -> String {
             .then(|| format!("At most {} out at once", count(impact.agents_out_at_once, "agent"))),
     );
     sentences.push(match impact.destroyed {
+        _ if let Some(loss) = &report.loss => printable(loss),
         0 => "Nothing is wiped".into(),
         1 => "1 node is wiped or abandoned".into(),
         many => format!("{many} nodes are wiped or abandoned"),
@@ -59,7 +61,10 @@ pub fn impact(report: &Report) -> String {
 
 /// What happens to a node's pods and volumes, if that is known.
 pub fn losses(node: &NodeChange) -> Option<String> {
-    let evicts = node.evicted_pods.map(|pods| format!("evicts {}", count(pods, "pod")));
+    let evicts = node.evicted_pods.map(|pods| match list(&node.evictions, 5) {
+        names if names.is_empty() => format!("evicts {}", count(pods, "pod")),
+        names => format!("evicts {}: {names}", count(pods, "pod")),
+    });
     let volumes = &node.lost_volumes;
     let loses =
         (!volumes.is_empty()).then(|| format!("loses {}: {}", count(volumes.len(), "local volume"), list(volumes, 20)));

@@ -35,6 +35,7 @@ fn trespass(facts: &Facts<'_>, operation: &Operation) -> Option<&'static str> {
                 | Kind::RemoveMember
                 | Kind::DeleteNode
                 | Kind::DeleteRecord
+                | Kind::Check
         );
         return (!needs_none).then_some("names no machine");
     };
@@ -48,10 +49,15 @@ fn trespass(facts: &Facts<'_>, operation: &Operation) -> Option<&'static str> {
                 && facts.view().is_none_or(|view| view.id == it.cluster_id)
                 && Some(&it.identity) == operation.node.as_ref()
         }
-        Occupant::Stranger { .. } => false,
+        Occupant::Stranger { .. } => {
+            let imported = facts.desired.cluster.imported.as_ref();
+            operation.kind() == Kind::Adopt
+                && machine.foreign.as_ref().is_some_and(|it| Some(&it.cluster_id) == imported)
+        }
     };
     let is_still_wanted = facts.plan.goal == Goal::Converge
         && operation.kind() == Kind::Uninstall
+        && !declared.is_some_and(|node| facts.desired.request.replace.contains(&node.identity.name))
         && declared.is_some_and(|node| facts.observed.machine(&node.host).is_ok_and(|it| it.id == machine.id));
     if machine.id != target.machine {
         Some("was planned for another machine")
@@ -104,7 +110,10 @@ fn provided(facts: &Facts<'_>, operation: &Operation) -> Option<Result<(), &'sta
 fn is_protected(facts: &Facts<'_>, operation: &Operation) -> bool {
     let removes = matches!(
         operation.action,
-        Action::Uninstall | Action::DeleteMachine { .. } | Action::DeleteNode { abandons: true } | Action::DeleteRecord
+        Action::Uninstall { .. }
+            | Action::DeleteMachine { .. }
+            | Action::DeleteNode { abandons: true }
+            | Action::DeleteRecord
     );
     let record = operation.node.as_ref().and_then(|node| facts.view()?.records.get(&node.name));
     removes && record.map(|it| it.protect).or(facts.installation(operation).map(|it| it.protect)).unwrap_or(false)

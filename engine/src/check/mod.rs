@@ -7,6 +7,7 @@ mod machines;
 mod order;
 mod quorum;
 mod removals;
+mod restore;
 mod versions;
 
 use std::collections::BTreeMap;
@@ -18,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use self::order::Order;
 use crate::desired::Desired;
 use crate::names::{Identity, NodeName};
-use crate::observed::{ClusterView, Installation, Observed, Service};
+use crate::observed::{ClusterView, Installation, Observed};
 use crate::operation::Operation;
 use crate::plan::{Goal, Plan};
 
@@ -33,6 +34,7 @@ pub enum Rule {
     Founding,
     Ownership,
     Protection,
+    Restore,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,6 +56,12 @@ pub struct Margin {
     pub servers: usize,
     /// How many more could fail then. Negative if the API is down.
     pub spare: i64,
+}
+
+impl Margin {
+    pub fn new(servers_up: usize, servers: usize) -> Self {
+        Margin { servers_up, servers, spare: servers_up as i64 - (servers as i64 / 2 + 1) }
+    }
 }
 
 /// What a safe plan costs.
@@ -82,6 +90,7 @@ pub fn check(plan: &Plan, desired: &Desired, observed: &Observed) -> Result<Cost
         versions::check(&facts, &mut found);
         removals::check(&facts, &mut found);
     }
+    restore::check(&facts, &mut found);
     if found.0.is_empty() { Ok(cost) } else { Err(found.0) }
 }
 
@@ -126,7 +135,7 @@ impl<'a> Facts<'a> {
             || {
                 let own = self.steps.get(&node.name).into_iter().flatten();
                 let mut found = own.filter_map(|&index| self.installation(self.operation(index)));
-                found.next().is_some_and(|installation| installation.service == Service::Running)
+                found.next().is_some_and(Installation::may_be_serving)
             },
             |view| view.is_up(node),
         )

@@ -11,10 +11,6 @@ struct Voter<'a> {
     up: bool,
 }
 
-fn margin(servers_up: usize, servers: usize) -> Margin {
-    Margin { servers_up, servers, spare: servers_up as i64 - (servers as i64 / 2 + 1) }
-}
-
 fn server_name(operation: &Operation) -> Option<&KubeName> {
     operation.node.as_ref().filter(|node| node.role == Role::Server).map(|node| &node.kube_name)
 }
@@ -57,7 +53,7 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) -> Option<Margin> {
                     refuse(Rule::RemovalOrder, "joins while etcd still has a dead member");
                 }
                 let votes = voters.iter().any(|voter| voter.node == name && voter.up);
-                if votes && voters.len() > 2 && margin(up(&voters) - 1, voters.len()).spare < 0 {
+                if votes && voters.len() > 2 && Margin::new(up(&voters) - 1, voters.len()).spare < 0 {
                     refuse(Rule::Quorum, "could restart a server that the quorum needs");
                 }
                 voters.retain(|voter| voter.node != name);
@@ -66,9 +62,9 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) -> Option<Margin> {
             }
             Action::RemoveMember { member } => {
                 let was_up = voters.iter().any(|voter| voter.id == Some(member) && voter.up);
-                let before = margin(up(&voters), voters.len());
+                let before = Margin::new(up(&voters), voters.len());
                 voters.retain(|voter| voter.id != Some(member));
-                let after = margin(up(&voters), voters.len());
+                let after = Margin::new(up(&voters), voters.len());
                 if voters.is_empty() {
                     refuse(Rule::Protection, "would remove the last server");
                 } else if before.spare < 0 || after.spare < 0 {
@@ -79,8 +75,9 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) -> Option<Margin> {
                 }
                 after
             }
-            Action::Restart | Action::UpdateMachine { .. } | Action::Reboot => {
-                let during = margin(voters.iter().filter(|voter| voter.up && voter.node != name).count(), voters.len());
+            Action::Restart { .. } | Action::UpdateMachine { .. } | Action::Reboot { .. } | Action::RunScript => {
+                let during =
+                    Margin::new(voters.iter().filter(|voter| voter.up && voter.node != name).count(), voters.len());
                 if voters.is_empty() || (during.spare < 0 && voters.len() > 2) {
                     refuse(Rule::Quorum, "could leave etcd without a quorum");
                 }

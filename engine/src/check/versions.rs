@@ -1,5 +1,6 @@
 //! Releases only move forward, a minor at a time and servers first. Joiners find servers like themselves.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::{Facts, Findings, Rule};
@@ -7,6 +8,7 @@ use crate::document::Binding;
 use crate::names::Role;
 use crate::observed::Phase;
 use crate::operation::{Action, Kind, Operation};
+use crate::version::Version;
 
 fn installs(operation: &Operation) -> bool {
     matches!(operation.kind(), Kind::InitServer | Kind::JoinServer | Kind::JoinAgent | Kind::Restart)
@@ -16,9 +18,15 @@ fn has_role(operation: &Operation, role: Role) -> bool {
     operation.node.as_ref().is_some_and(|node| node.role == role)
 }
 
+/// The release that an operation starts its node on.
+fn wanted(facts: &Facts<'_>, operation: &Operation) -> Version {
+    let node = operation.node.as_ref().and_then(|node| facts.desired.nodes.get(&node.name));
+    node.map_or(facts.desired.cluster.version, |node| node.version)
+}
+
 pub fn check(facts: &Facts<'_>, found: &mut Findings) {
-    let wanted = facts.desired.cluster.version;
     for operation in facts.plan.operations.iter().filter(|it| installs(it)) {
+        let wanted = wanted(facts, operation);
         let installed = facts.installation(operation).filter(|it| it.phase == Phase::Joined || it.has_etcd_data);
         let Some(installed) = installed else { continue };
         if installed.newest_version().is_some_and(|version| version > wanted) {
@@ -31,16 +39,26 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) {
     }
     servers_first(facts, found);
     shared_settings(facts, found);
+
+    let rotations = facts.select(|it| it.kind() == Kind::RotateToken);
+    let starts = facts.select(|it| installs(it) && has_role(it, Role::Server));
+    facts.require_order(&rotations, &starts, Rule::Versions, "a server cannot start with a former token", found);
 }
 
 fn servers_first(facts: &Facts<'_>, found: &mut Findings) {
-    let wanted = facts.desired.cluster.version;
     let agents = facts.select(|it| {
+        let wanted = wanted(facts, it);
         let is_there_already =
             facts.installation(it).and_then(|it| it.oldest_version()).is_some_and(|version| version >= wanted);
         installs(it) && has_role(it, Role::Agent) && (it.kind() == Kind::JoinAgent || !is_there_already)
     });
-    let Some(&first) = agents.first() else { return };
+    let Some((wanted, first)) = agents
+        .iter()
+        .map(|&it| (wanted(facts, facts.operation(it)), it))
+        .max_by_key(|(version, index)| (*version, Reverse(*index)))
+    else {
+        return;
+    };
     let Some(view) = facts.view() else {
         if facts.select(|it| it.kind() == Kind::InitServer).is_empty() {
             found.add(

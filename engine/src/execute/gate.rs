@@ -73,7 +73,7 @@ fn presumes_down(operation: &Operation) -> bool {
     let is_server = operation.node.as_ref().is_some_and(|node| node.role == Role::Server);
     operation.repair
         && match operation.action {
-            Action::Restart => is_server,
+            Action::Restart { .. } => is_server,
             Action::Drain { .. } | Action::RemoveMember { .. } | Action::DeleteNode { abandons: true } => true,
             _ => false,
         }
@@ -106,6 +106,6 @@ fn quorum_objection(operation: &Operation, members: &[Member]) -> Option<String>
         Action::RemoveMember { .. } | Action::Drain { leaving: true } => up > others.len() / 2,
         _ => up > all / 2 || (all <= 2 && down.is_empty()),
     };
-    let names = down.iter().map(|member| member.node.as_ref().map_or("an unnamed member", KubeName::as_str));
+    let names = down.iter().map(|member| member.name());
     (!is_safe).then(|| format!("etcd cannot spare a server with {} down", words::list(names, 5)))
 }

@@ -50,8 +50,10 @@ impl Run {
 impl Executor<'_> {
     pub async fn run(&self, plan: &Plan, desired: &Desired) -> Run {
         let (operations, graph, gate) = (&plan.operations, plan.graph(), Gate::default());
-        let disrupts =
-            |it: &Operation| plan.goal == Goal::Converge && !it.repair && it.disruption() != Disruption::None;
+        let disrupts = |it: &Operation| {
+            let guards = matches!(it.kind(), Kind::Check | Kind::AwaitComponents);
+            plan.goal == Goal::Converge && !it.repair && (guards || it.disruption() != Disruption::None)
+        };
         let mut waiting_for: Vec<usize> = operations.iter().map(|operation| operation.after.len()).collect();
         let mut ready = Ready::default();
         (0..operations.len())

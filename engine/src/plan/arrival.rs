@@ -22,9 +22,9 @@ impl Arrival<'_> {
 
     /// Readies the machine, and returns all that must be done before it joins. `gone` follows the
     /// node's former machine, whose name a replacement takes.
-    fn prepare(&self, firewalls: &Firewalls<'_>, builder: &mut Builder, gone: &[Index]) -> Vec<Index> {
+    pub fn prepare(&self, firewalls: &Firewalls<'_>, builder: &mut Builder, gone: &[Index]) -> Vec<Index> {
         let node = &self.node.identity;
-        let mut made = Vec::new();
+        let mut made = if self.replaces && self.machine.exists { gone.to_vec() } else { Vec::new() };
         if let Some(provision) = &self.node.provision {
             let settings = provision.settings.clone();
             if !self.machine.exists {
@@ -43,7 +43,7 @@ impl Arrival<'_> {
 
     fn enter(&self, entry: Entry, builder: &mut Builder, after: Vec<Index>) -> Index {
         let step = builder.add(
-            entry(Box::new(Record::new(self.node, &self.machine))),
+            entry(Box::new(Record { replacements: self.replacements, ..Record::new(self.node, &self.machine) })),
             &self.node.identity,
             Some(&self.target),
             after,

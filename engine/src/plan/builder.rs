@@ -1,19 +1,21 @@
 //! Collects a plan's operations. Each may wait only for earlier ones, so there can be no cycle.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::{Blocked, Goal, Plan};
 use crate::desired::Desired;
 use crate::names::{Identity, NodeName, OperationId};
 use crate::operation::{Action, Operation, Target};
-use crate::version::Version;
 
 /// An operation's position in the plan.
 pub type Index = usize;
 
 pub struct Builder {
     plan: Plan,
-    pub version: Version,
+    /// Whether `rollout.check` comes before each disruption.
+    pub checks: bool,
+    /// Each node's staging, once it is planned.
+    pub staged: HashMap<NodeName, Index>,
     ids: HashSet<OperationId>,
     /// The last operation of each node that leaves.
     pub departures: Vec<Index>,
@@ -32,8 +34,10 @@ impl Builder {
                 drift: Vec::new(),
                 blocked: Vec::new(),
                 warnings,
+                loss: None,
             },
-            version: desired.cluster.version,
+            checks: desired.rollout.check.is_some(),
+            staged: HashMap::new(),
             ids: HashSet::new(),
             departures: Vec::new(),
             lingering: Vec::new(),
@@ -124,6 +128,14 @@ impl Builder {
         if !std::mem::replace(&mut self.plan.provisional, true) {
             self.warn(why);
         }
+    }
+
+    pub fn loses(&mut self, what: String) {
+        self.plan.loss = Some(what);
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        !self.plan.blocked.is_empty()
     }
 
     pub fn is_provisional(&self) -> bool {

@@ -13,11 +13,14 @@ pub struct Departure {
     pub fate: Fate,
     pub members: Vec<MemberId>,
     has_node: bool,
+    is_drained: bool,
 }
 
 pub enum Fate {
     /// The machine is at hand, and is uninstalled.
     Wipe(Target),
+    /// The machine is uninstalled, and then joins afresh.
+    Rebuild(Target),
     /// Its provider deletes the machine, which need not be at hand.
     Delete(Instance, Option<Target>),
     /// The machine stays, and joins afresh once the cluster has forgotten it.
@@ -38,6 +41,7 @@ impl Departure {
             fate,
             members: view.members_of(&identity.kube_name).map(|member| member.id).collect(),
             has_node: node.is_some(),
+            is_drained: node.is_some_and(|node| node.cordoned_by_us),
         }
     }
 
@@ -50,6 +54,7 @@ impl Departure {
             fate: Fate::Delete(instance.clone(), None),
             members: Vec::new(),
             has_node: false,
+            is_drained: false,
         }
     }
 
@@ -117,13 +122,14 @@ impl Departure {
     /// in the file keeps its record.
     pub fn add_to(&self, builder: &mut Builder, after: Vec<Index>, stays_in_file: bool) -> Vec<Index> {
         let target = match &self.fate {
-            Fate::Wipe(target) | Fate::Reset(target) => Some(target),
+            Fate::Wipe(target) | Fate::Rebuild(target) | Fate::Reset(target) => Some(target),
             Fate::Delete(_, target) => target.as_ref(),
             Fate::Gone | Fate::Abandon { .. } => None,
         };
-        let wipes = matches!(self.fate, Fate::Wipe(_));
+        let wipes = matches!(self.fate, Fate::Wipe(_) | Fate::Rebuild(_));
         let abandons = matches!(self.fate, Fate::Abandon { .. });
         let mut steps = Vec::new();
+        steps.extend((builder.checks && self.up && !self.is_drained).then_some((Action::Check, None)));
         if (wipes || matches!(self.fate, Fate::Delete(..))) && self.has_node {
             steps.push((Action::Drain { leaving: true }, None));
         }
@@ -132,7 +138,7 @@ impl Departure {
             steps.push((Action::DeleteNode { abandons }, target));
         }
         if wipes {
-            steps.push((Action::Uninstall, target));
+            steps.push((Action::Uninstall { rejoins: matches!(self.fate, Fate::Rebuild(_)) }, target));
         }
         if let Fate::Delete(instance, _) = &self.fate {
             steps.push((Action::DeleteMachine { instance: instance.clone() }, None));

@@ -104,7 +104,8 @@ pub fn destroy(desired: &Desired, observed: &Observed) -> Plan {
     }
 
     let installed = victims.into_values().filter(|(_, target)| !made.contains_key(&target.host));
-    let mut steps: Vec<_> = installed.map(|(node, target)| (node.clone(), Action::Uninstall, Some(target))).collect();
+    let mut steps: Vec<_> =
+        installed.map(|(node, target)| (node.clone(), Action::Uninstall { rejoins: false }, Some(target))).collect();
     for (host, existing) in &made {
         let installed = observed.machine(host).ok().and_then(|it| it.installation_of(cluster)).map(|it| &it.identity);
         let node = installed

@@ -47,7 +47,7 @@ fn of_resident(resident: &Resident<'_>, survey: &Survey<'_>) -> Vec<Drift> {
             note(format!("{} was edited", diff.file), Some(diff));
         }
     }
-    if found.binary_version != found.applied_version && found.binary_version != Some(survey.desired.cluster.version) {
+    if found.binary_version != found.applied_version && found.binary_version != Some(node.version) {
         note(
             found
                 .binary_version

@@ -49,11 +49,18 @@ impl Preparation<'_> {
         } else if !settings.is_empty() || !undo.is_empty() {
             steps.push(builder.add(Action::ConfigureHost { meet: settings, undo }, node, target, installed.clone()));
         }
-        if !self.machine.staged.contains(&builder.version) {
-            let after = if is_layered || !self.machine.exists { installed } else { after.to_vec() };
-            steps.push(builder.add(Action::StageBinary, node, target, after));
-        }
+        let after = if is_layered || !self.machine.exists { installed } else { after.to_vec() };
+        steps.extend(self.stage(builder, after));
         steps
+    }
+
+    pub fn stage(&self, builder: &mut Builder, after: Vec<Index>) -> Option<Index> {
+        let node = &self.node.identity;
+        if !self.machine.staged.contains(&self.node.version) && !builder.staged.contains_key(&node.name) {
+            let step = builder.add(Action::StageBinary, node, Some(self.target), after);
+            builder.staged.insert(node.name.clone(), step);
+        }
+        builder.staged.get(&node.name).copied()
     }
 
     /// What can be done only once the node is in the cluster.

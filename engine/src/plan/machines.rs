@@ -11,15 +11,15 @@ use crate::operation::Action;
 use crate::provision::{Existing, MachineSettings, State};
 
 /// The node's machine, if it is to be started. One that is to be replaced is not, if the cluster can do without it.
-pub fn asleep<'a>(node: &Node, observed: &'a Observed) -> Option<&'a Existing> {
+pub fn asleep<'a>(node: &Node, desired: &Desired, observed: &'a Observed) -> Option<&'a Existing> {
     let existing = observed.instances.get(&node.host).filter(|it| it.state == State::Stopped && !node.skip)?;
-    (!observed.vouches_for(&node.host) || node.provision.as_ref()?.forces_replacement(&existing.settings).is_none())
-        .then_some(existing)
+    (!observed.vouches_for(&node.host) || desired.renewal(node, observed).is_none()).then_some(existing)
 }
 
 /// Starts every stopped machine, and returns whether there was one.
 pub fn wake(desired: &Desired, observed: &Observed, builder: &mut Builder) -> bool {
-    let sleepers: Vec<_> = desired.nodes.values().filter_map(|node| Some((node, asleep(node, observed)?))).collect();
+    let sleepers: Vec<_> =
+        desired.nodes.values().filter_map(|node| Some((node, asleep(node, desired, observed)?))).collect();
     for (node, existing) in &sleepers {
         // With the file's settings, because the present ones may be why it does not start.
         let wanted = node.provision.as_ref().filter(|it| it.forces_replacement(&existing.settings).is_none());

@@ -1,17 +1,21 @@
 //! The planner: a pure function from what is desired and what was observed to a graph of operations.
 
+mod adoption;
 mod agents;
 mod arrival;
 mod builder;
 mod claims;
+mod credentials;
 mod departure;
 mod destroy;
 mod drift;
 mod firewall;
 mod host;
 mod machines;
+mod narrow;
 mod refusals;
 mod resident;
+mod restore;
 mod servers;
 mod standing;
 mod survey;
@@ -20,9 +24,11 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::adoption::release;
 use self::builder::Builder;
 pub use self::destroy::destroy;
 pub use self::drift::Drift;
+pub use self::restore::restore;
 use self::servers::ServerChain;
 use self::standing::Standing;
 use self::survey::Survey;
@@ -40,12 +46,27 @@ pub struct Plan {
     pub drift: Vec<Drift>,
     pub blocked: Vec<Blocked>,
     pub warnings: Vec<String>,
+    /// What a restore loses, as a sentence.
+    pub loss: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Goal {
     Converge,
     Destroy,
+    Restore,
+    Release,
+}
+
+impl Goal {
+    pub fn command(self) -> &'static str {
+        match self {
+            Goal::Converge => "apply",
+            Goal::Destroy => "destroy",
+            Goal::Restore => "snapshot restore",
+            Goal::Release => "release",
+        }
+    }
 }
 
 /// Something that the file asks for and that the plan will not do.
@@ -87,14 +108,22 @@ pub fn plan(desired: &Desired, observed: &Observed) -> Plan {
         return builder.finish();
     }
 
+    if adoption::adopt(desired, observed, &mut builder) {
+        return narrow::narrow(builder.finish(), desired, observed);
+    }
+    if let Some(surge) = &desired.surge {
+        builder.provisional(format!("{surge} keeps up the number of servers, and the next plan removes it"));
+    }
     crate::resolve::availability_warnings(desired.nodes.values()).into_iter().for_each(|warning| builder.warn(warning));
     if machines::wake(desired, observed, &mut builder) && observed.cluster.known().is_none() {
-        return builder.finish();
+        return narrow::narrow(builder.finish(), desired, observed);
     }
 
-    let survey = Survey::take(desired, observed, &mut builder);
+    let mut survey = Survey::take(desired, observed, &mut builder);
+    let rotated = credentials::rotate_token(&mut survey, &mut builder);
+    credentials::warn_of_certificates(&survey, &mut builder);
     let firewalls = firewall::Firewalls::open(&survey, &mut builder);
-    let mut servers = ServerChain::grow(&survey, &firewalls, &mut builder);
+    let mut servers = ServerChain::grow(&survey, &firewalls, rotated, &mut builder);
     // Pods should have the new agents to move to before a server is drained. But no agent may be
     // newer than a server, so old servers that leave during an upgrade go first.
     let joined = if servers.leavers_hold_up_agents() {
@@ -116,5 +145,5 @@ pub fn plan(desired: &Desired, observed: &Observed) -> Plan {
     machines::delete_orphans(&survey, &mut builder);
 
     drift::find(&survey).into_iter().for_each(|drift| builder.note_drift(drift));
-    builder.finish()
+    narrow::narrow(builder.finish(), desired, observed)
 }

@@ -1,6 +1,6 @@
 //! Edits that no order of operations makes safe. One of these refuses the whole plan.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::desired::Desired;
 use crate::document::{Binding, Configuration};
@@ -11,7 +11,10 @@ use crate::words;
 pub fn refusals(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
     let all = || observed.installations(&desired.cluster.name).map(|(_, installation)| installation);
     let servers = || all().filter(|installation| installation.has_etcd_data);
-    let mut refusals = BTreeSet::new();
+    let mut refusals = unknown_names(desired, observed);
+    if let Some(intent) = observed.hosts.values().find_map(|seen| seen.known()?.restore.as_ref()) {
+        return [intent.reminder()].into();
+    }
 
     if servers().map(|server| &server.cluster_id).collect::<BTreeSet<_>>().len() > 1 {
         let names = words::list(servers().map(|server| &server.identity.name), 7);
@@ -29,6 +32,7 @@ pub fn refusals(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
             .filter(|installation| installation.phase == Phase::Joined || installation.has_etcd_data)
     };
     let wanted = desired.cluster.version;
+    let newest_server = desired.with_role(Role::Server).map(|server| server.version).max().unwrap_or(wanted);
     let members = view
         .into_iter()
         .flat_map(|view| view.members.iter().filter_map(|member| view.nodes.get(member.node.as_ref()?)?.version));
@@ -38,11 +42,19 @@ pub fn refusals(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
     if let Some(newest) = newest.filter(|newest| *newest > wanted) {
         refusals.insert(format!("{wanted} would be a downgrade from {newest}; set `version` to {newest} or later"));
     }
-    if let Some(oldest) = oldest.filter(|oldest| wanted.minors_after(*oldest) > 1) {
+    if let Some(oldest) = oldest.filter(|oldest| newest_server.minors_after(*oldest) > 1) {
         refusals.insert(format!(
-            "going from {oldest} to {wanted} would skip a minor version; apply a {} release first",
+            "going from {oldest} to {newest_server} would skip a minor version; apply a {} release first",
             oldest.next_minor()
         ));
+    }
+    let installed: BTreeMap<_, _> = ours().filter_map(|it| Some((&it.identity.name, it.newest_version()?))).collect();
+    for node in desired.nodes.values().filter(|node| node.version < wanted && !node.skip) {
+        let floor = oldest.filter(|_| node.identity.role == Role::Server);
+        if let Some(runs) = installed.get(&node.identity.name).copied().or(floor).filter(|it| *it > node.version) {
+            let (name, held) = (&node.identity.name, node.version);
+            refusals.insert(format!("{held} would be a downgrade from {runs} for {name}; raise its `version`"));
+        }
     }
 
     if let Some(model) = desired.with_role(Role::Server).next() {
@@ -58,11 +70,7 @@ pub fn refusals(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
     {
         let name = &installation.identity.name;
         let Some(node) = desired.nodes.get(name) else { continue };
-        let is_replaced = node
-            .provision
-            .as_ref()
-            .zip(observed.instances.get(&node.host))
-            .is_some_and(|(it, existing)| it.forces_replacement(&existing.settings).is_some());
+        let is_replaced = desired.renewal(node, observed).is_some();
         if !node.skip && !is_replaced && observed.machine(&node.host).is_ok_and(|declared| declared.id == machine.id) {
             let changes = changes(&installation.applied, &node.setup.configuration, Binding::FixedForNode);
             refusals.extend(changes.map(|change| {
@@ -82,8 +90,7 @@ pub fn refusals(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
                 refusals.insert(format!("`{key}` is {present} on machines that exist, and with another they could not reach each other; keep it, by setting it if need be, or build a new cluster"));
             }
         }
-        let kept =
-            node.provision.as_ref().filter(|it| !node.skip && it.forces_replacement(&existing.settings).is_none());
+        let kept = node.provision.as_ref().filter(|_| !node.skip && desired.renewal(node, observed).is_none());
         if let Some(key) = kept.and_then(|it| it.shrinks(&existing.settings)) {
             let (name, present) = (&node.identity.name, &existing.settings[key]);
             refusals.insert(format!(
@@ -92,6 +99,22 @@ pub fn refusals(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
         }
     }
     refusals
+}
+
+fn unknown_names(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
+    let request = &desired.request;
+    if request.only.is_empty() && request.replace.is_empty() {
+        return BTreeSet::new();
+    }
+    let known = super::narrow::selectable(desired, observed);
+    let only =
+        request.only.iter().map(String::as_str).filter(|name| !known.contains(name) && request.served.is_empty());
+    let replace = request.replace.iter().filter(|name| !desired.nodes.contains_key(name)).map(|name| name.as_str());
+    let complain = |flag, name| {
+        let hint = words::nearest(name, known.iter().copied()).map(|it| format!("; did you mean {it}?"));
+        format!("{flag} names {name}, which is not in the file{}", hint.unwrap_or_default())
+    };
+    only.map(|name| complain("--only", name)).chain(replace.map(|name| complain("--replace", name))).collect()
 }
 
 fn changes<'a>(old: &'a Configuration, new: &'a Configuration, binding: Binding) -> impl Iterator<Item = String> {

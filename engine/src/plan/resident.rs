@@ -3,12 +3,18 @@
 use super::builder::{Builder, Index};
 use super::host::Preparation;
 use super::survey::{Resident, Survey};
+use crate::desired::Drain;
 use crate::observed::{Packaging, Service};
 use crate::operation::Action;
+use crate::request::Reboot;
 
 impl Resident<'_> {
     pub fn needs_start(&self) -> bool {
         self.installation.service != Service::Running || !self.installation.starts_at_boot
+    }
+
+    pub fn preparation(&self) -> Preparation<'_> {
+        Preparation { node: self.node, machine: self.machine, target: &self.target }
     }
 
     /// What takes the whole machine down, pods and all.
@@ -19,11 +25,23 @@ impl Resident<'_> {
             .as_ref()
             .filter(|_| self.is_resized)
             .map(|it| Action::UpdateMachine { settings: it.settings.clone() });
-        resize.or((self.machine.packaging == Packaging::AwaitsReboot).then_some(Action::Reboot))
+        let only_if_needed = match self.asked.reboot {
+            _ if self.machine.packaging == Packaging::AwaitsReboot => Some(false),
+            Some(Reboot::Always) => Some(false),
+            Some(Reboot::IfNeeded) if self.machine.wants_reboot => Some(false),
+            // Only the script's outcome tells.
+            Some(Reboot::IfNeeded) => self.asked.script.then_some(true),
+            None => None,
+        };
+        resize.or(only_if_needed.map(|only_if_needed| Action::Reboot { only_if_needed }))
+    }
+
+    fn must_restart_service(&self) -> bool {
+        self.is_outdated || self.asked.new_certificates || self.onto_etcd
     }
 
     pub fn must_restart(&self) -> bool {
-        self.is_outdated || self.reboot().is_some()
+        self.must_restart_service() || self.reboot().is_some()
     }
 
     /// Whether it is up, and must be taken down for a moment.
@@ -34,21 +52,31 @@ impl Resident<'_> {
     /// Adds whatever the node needs, and returns the last operation that others may wait for.
     pub fn add_to(&self, survey: &Survey<'_>, builder: &mut Builder, after: &[Index]) -> Option<Index> {
         let (node, target) = (&self.node.identity, Some(&self.target));
-        let preparation = Preparation { node: self.node, machine: self.machine, target: &self.target };
+        let preparation = self.preparation();
         let mut last = preparation.add_to(builder, &[], false);
         last.extend(after);
-        let is_minor_upgrade =
-            self.upgrades_from.is_some_and(|old| survey.desired.cluster.version.minors_after(old) > 0);
-        // Kubernetes supports no kubelet's minor upgrade under running pods. A lone node's have nowhere to go.
+
+        let restarts = self.must_restart_service() || (self.must_be_disrupted() && self.reboot().is_none());
+        let restart = Action::Restart { new_certificates: self.asked.new_certificates, onto_etcd: self.onto_etcd };
+        let service = if restarts { Some(restart) } else { self.needs_start().then_some(Action::Start) };
+        let restart_drains = match survey.desired.rollout.drain {
+            // Kubernetes supports no kubelet's minor upgrade under running pods.
+            Drain::Minor => self.upgrades_from.is_some_and(|old| self.node.version.minors_after(old) > 0),
+            Drain::Always => restarts,
+            Drain::Never => false,
+        };
+        // A lone node's pods have nowhere to go.
         let drains = self.up
-            && (is_minor_upgrade || self.reboot().is_some())
+            && (restart_drains || self.reboot().is_some())
             && survey.view().is_some_and(|view| view.nodes.len() > 1);
-        let restarts = self.is_outdated || (self.must_be_disrupted() && self.reboot().is_none());
-        let service = if restarts { Some(Action::Restart) } else { self.needs_start().then_some(Action::Start) };
 
         let mut steps = Vec::new();
+        // What a check waits for may not come while its own node is drained.
+        let checks = builder.checks && self.must_be_disrupted() && !self.cordoned_by_us && !self.needs_start();
+        steps.extend(checks.then_some((Action::Check, None)));
         steps.extend(drains.then_some((Action::Drain { leaving: false }, None)));
-        steps.extend(service.into_iter().chain(self.reboot()).map(|action| (action, target)));
+        let script = self.asked.script.then_some(Action::RunScript);
+        steps.extend(service.into_iter().chain(script).chain(self.reboot()).map(|action| (action, target)));
         steps.extend((drains || self.cordoned_by_us).then_some((Action::Uncordon, None)));
         let mut end = None;
         for (action, target) in steps {

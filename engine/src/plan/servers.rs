@@ -20,7 +20,7 @@ pub struct ServerChain<'a> {
     /// The voters as they will be at the chain's present end: each one's node, and whether it is up.
     voters: Vec<(Option<&'a KubeName>, bool)>,
     tail: Vec<Index>,
-    /// Servers that run an older release at the chain's present end.
+    /// Servers that run an older release than agents may be given, at the chain's present end.
     older: BTreeSet<&'a KubeName>,
     unaddable: Option<&'a NodeName>,
     /// What agents wait for to have an API at all. `Err` says why there will be none.
@@ -29,6 +29,11 @@ pub struct ServerChain<'a> {
     upgraded: Vec<Index>,
     /// The last step during which the API is down.
     pub outage: Vec<Index>,
+    /// Set once the snapshot is planned that precedes all changes of release and membership.
+    snapshot: Option<Index>,
+    is_on_sqlite: bool,
+    /// A rotation has taken its own snapshot.
+    rotates_token: bool,
 }
 
 fn majority(voters: usize) -> usize {
@@ -37,12 +42,20 @@ fn majority(voters: usize) -> usize {
 
 impl<'a> ServerChain<'a> {
     /// Plans founding, repairs, joins and restarts.
-    pub fn grow(survey: &'a Survey<'a>, firewalls: &'a Firewalls<'a>, builder: &mut Builder) -> Self {
+    pub fn grow(
+        survey: &'a Survey<'a>,
+        firewalls: &'a Firewalls<'a>,
+        after: Vec<Index>,
+        builder: &mut Builder,
+    ) -> Self {
         let mut chain = ServerChain {
             survey,
             firewalls,
             voters: Vec::new(),
-            tail: Vec::new(),
+            rotates_token: !after.is_empty() || survey.residents.iter().any(|it| it.installation.awaits_restart),
+            tail: after,
+            snapshot: None,
+            is_on_sqlite: survey.observed.installations(&survey.desired.cluster.name).any(|(_, it)| it.is_on_sqlite),
             older: BTreeSet::new(),
             unaddable: survey.unaddable.get(&Role::Server).copied(),
             api: Ok(Vec::new()),
@@ -100,7 +113,9 @@ impl<'a> ServerChain<'a> {
             }
         }
         if self.tail.is_empty() {
-            builder.block_cluster(cause);
+            let has_data = self.residents().next().is_some();
+            let cure = "; if most servers are lost for good, `clusterplan snapshot restore` rebuilds it from a snapshot or from one server";
+            builder.block_cluster(format!("{cause}{}", if has_data { cure } else { "" }));
             self.api = Err(cause.into());
         } else {
             builder.provisional(
@@ -118,15 +133,16 @@ impl<'a> ServerChain<'a> {
             .map(|member| (member.node.as_ref(), member.healthy))
             .collect();
         self.note_older(view);
-        if let Some(caution) =
-            self.residents().find_map(|server| server.upgrades_from?.caution(self.survey.desired.cluster.version))
-        {
+        if let Some(caution) = self.residents().find_map(|server| server.upgrades_from?.caution(server.node.version)) {
             builder.warn(caution);
         }
+        let rotated = self.tail.clone();
         let mut repairs = Vec::new();
         for server in self.residents().filter(|server| !server.must_be_disrupted()) {
             let name = &server.node.identity;
-            repairs.extend(server.add_to(self.survey, builder, &self.firewalls.of(&name.name)));
+            let mut after = [self.firewalls.of(&name.name), rotated.clone()].concat();
+            after.extend(server.upgrades_from.and_then(|_| self.take_snapshot(builder)));
+            repairs.extend(server.add_to(self.survey, builder, &after));
             if !server.up && (server.must_restart() || server.needs_start()) {
                 self.set_up(&name.kube_name);
                 self.note_upgraded(&name.kube_name, repairs.clone());
@@ -160,6 +176,8 @@ impl<'a> ServerChain<'a> {
         // Joining first gives the restarts more margin, but a joiner must find its peers like itself.
         let peers_must_change = restarts.iter().any(|server| {
             server.upgrades_from.is_some()
+                || server.onto_etcd
+                || self.rotates_token
                 || !server.installation.applied.differing(&server.node.setup.configuration, Binding::Shared).is_empty()
         });
         if peers_must_change {
@@ -167,6 +185,36 @@ impl<'a> ServerChain<'a> {
         }
         new.into_iter().for_each(|arrival| self.join(arrival, builder));
         restarts.into_iter().for_each(|server| self.restart(server, builder));
+        self.await_components(view, builder);
+    }
+
+    fn take_snapshot(&mut self, builder: &mut Builder) -> Option<Index> {
+        if self.snapshot.is_none() && self.survey.view().is_some() && !self.is_on_sqlite && !self.rotates_token {
+            self.snapshot = Some(builder.add_loose(Action::Snapshot, "etcd", self.tail.clone()));
+            self.tail = self.snapshot.into_iter().collect();
+        }
+        self.snapshot
+    }
+
+    /// A release that cannot be had should stop the upgrade before it has begun.
+    fn stage_everywhere(&mut self, builder: &mut Builder) {
+        let upgrading = self.survey.residents.iter().filter(|it| it.up && it.upgrades_from.is_some());
+        let unstaged: Vec<_> = upgrading.filter(|it| !builder.staged.contains_key(&it.node.identity.name)).collect();
+        let steps: Vec<_> = unstaged.iter().filter_map(|it| it.preparation().stage(builder, Vec::new())).collect();
+        self.tail.extend(builder.gather("staged", &steps));
+    }
+
+    /// The servers upgrade their add-ons. Those that were healthy must be so again before agents follow.
+    fn await_components(&mut self, view: &ClusterView, builder: &mut Builder) {
+        let is_kept = |name: &&String| !self.survey.desired.cluster.disable.contains(*name);
+        let healthy = view.components.iter().filter(|(_, is_healthy)| **is_healthy).map(|(name, _)| name);
+        let names: Vec<String> = healthy.filter(is_kept).cloned().collect();
+        let is_upgraded =
+            |it: &Resident<'_>| it.upgrades_from.is_some() && !self.older.contains(&it.node.identity.kube_name);
+        if !names.is_empty() && self.residents().any(is_upgraded) {
+            self.tail = vec![builder.add_loose(Action::AwaitComponents { names }, "cluster", self.tail.clone())];
+            self.upgraded.extend(&self.tail);
+        }
     }
 
     fn note_older(&mut self, view: &'a ClusterView) {
@@ -180,8 +228,8 @@ impl<'a> ServerChain<'a> {
         for (_, server) in installations.filter(|(_, it)| it.has_etcd_data && it.cluster_id == view.id) {
             versions.entry(&server.identity.kube_name).and_modify(|version| *version = server.oldest_version());
         }
-        let is_older =
-            |version: Option<_>| version.is_some_and(|version| version < self.survey.desired.cluster.version);
+        let floor = self.survey.desired.oldest_server_version();
+        let is_older = |version: Option<_>| version.is_some_and(|version| version < floor);
         self.older = versions.into_iter().filter(|(_, version)| is_older(*version)).map(|(name, _)| name).collect();
     }
 
@@ -201,6 +249,7 @@ impl<'a> ServerChain<'a> {
         };
         for member in view.members.iter().filter(|member| !member.healthy) {
             if member.node.as_ref().map_or(!is_joining, |name| !is_known(name)) {
+                self.take_snapshot(builder);
                 let subject = member.node.as_ref().map_or(format!("{:x}", member.id.0), KubeName::to_string);
                 let step = builder.add_loose(Action::RemoveMember { member: member.id }, &subject, self.tail.clone());
                 self.tail = vec![builder.mark_repair(step, true)];
@@ -249,6 +298,9 @@ impl<'a> ServerChain<'a> {
     }
 
     fn why_no_join(&self, arrival: &Arrival<'_>) -> Option<String> {
+        if self.is_on_sqlite {
+            return Some("the running server is on SQLite; keep it in the file until this one has joined".into());
+        }
         if self.up() < self.voters.len() {
             return Some(format!(
                 "etcd takes no new member with {}; mend that, or remove it from the file",
@@ -275,6 +327,7 @@ impl<'a> ServerChain<'a> {
 
     fn enter(&mut self, arrival: &'a Arrival<'a>, action: fn(Box<Record>) -> Action, builder: &mut Builder) {
         let name = &arrival.node.identity.kube_name;
+        self.take_snapshot(builder);
         self.tail = vec![arrival.add_to(action, self.firewalls, builder, &self.tail)];
         self.voters.retain(|(node, _)| *node != Some(name));
         self.voters.push((Some(name), true));
@@ -292,6 +345,14 @@ impl<'a> ServerChain<'a> {
         if let Some(cause) = self.why_no_restart() {
             return builder.block(&server.node.identity.name, cause);
         }
+        if server.upgrades_from.is_some() {
+            self.stage_everywhere(builder);
+            self.take_snapshot(builder);
+            if self.is_on_sqlite {
+                builder.warn("a server on SQLite has no snapshots; copy /var/lib/rancher/k3s/server/db first");
+            }
+        }
+        self.is_on_sqlite &= !server.onto_etcd;
         self.tail = server.add_to(self.survey, builder, &self.tail).into_iter().collect();
         self.note_upgraded(&server.node.identity.kube_name, self.tail.clone());
         if self.voters.len() <= 2 {
@@ -301,6 +362,9 @@ impl<'a> ServerChain<'a> {
 
     fn leave(&mut self, departure: &Departure, stays_in_file: bool, also_after: Vec<Index>, builder: &mut Builder) {
         let name = &departure.identity.kube_name;
+        if !departure.members.is_empty() {
+            self.take_snapshot(builder);
+        }
         self.tail = departure.add_to(builder, [self.tail.clone(), also_after].concat(), stays_in_file);
         self.voters.retain(|(node, _)| *node != Some(name));
         self.note_upgraded(name, self.tail.clone());
@@ -339,6 +403,7 @@ impl<'a> ServerChain<'a> {
             match self.why_no_removal().or_else(|| self.why_no_join(arrival)) {
                 Some(cause) => builder.keep(&former.identity.name, cause),
                 None => {
+                    self.take_snapshot(builder);
                     let after = [self.tail.clone(), joined.clone()].concat();
                     self.tail =
                         vec![arrival.add_move(|record| Action::JoinServer { record }, self.firewalls, builder, &after)];

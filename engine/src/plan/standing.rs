@@ -27,7 +27,7 @@ pub fn standing<'a>(desired: &Desired, observed: &'a Observed) -> Standing<'a> {
         (_, Some(doubt)) => doubt,
         (_, None) => format!(
             "no server in the file holds the cluster to which {} still belong; keep one of its servers in the file \
-             or, if all are lost, run `clusterplan destroy`",
+             or, if all are lost, run `clusterplan snapshot restore` or `clusterplan destroy`",
             words::list(installations.iter().map(|it| &it.identity.name), 3)
         ),
     };

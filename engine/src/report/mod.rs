@@ -2,6 +2,7 @@
 
 mod nodes;
 mod order;
+mod workloads;
 
 use std::collections::BTreeMap;
 
@@ -33,6 +34,8 @@ pub struct Report {
     pub provisional: bool,
     pub summary: Summary,
     pub impact: Impact,
+    /// What a restore loses, as a sentence for people. Null for any other plan.
+    pub loss: Option<String>,
     /// The nodes that change.
     pub nodes: Vec<NodeChange>,
     /// The rollout's stages, as sentences for people.
@@ -123,19 +126,22 @@ impl Report {
             cluster: Heading {
                 name: desired.cluster.name.clone(),
                 version: desired.cluster.version.to_string(),
-                servers: desired.with_role(Role::Server).count(),
+                servers: desired.with_role(Role::Server).count() - desired.surge.iter().count(),
                 agents: desired.with_role(Role::Agent).count(),
             },
             basis: inputs.basis,
             simulated: inputs.simulated,
             provisional: plan.provisional,
+            loss: plan.loss.clone(),
             summary: Summary {
                 add: count(&[Change::Add, Change::Replace]),
                 change: count(&[Change::Change]),
                 remove: count(&[Change::Remove, Change::Replace]) + strays,
             },
             impact: Impact {
-                api_outage: wipes_servers || cost.least_margin.is_some_and(|margin| margin.spare < 0),
+                api_outage: wipes_servers
+                    || plan.loss.is_some()
+                    || cost.least_margin.is_some_and(|margin| margin.spare < 0),
                 least_margin: cost.least_margin,
                 agents_out_at_once: cost.agents_out_at_once,
                 destroyed: nodes.iter().filter(|node| node.disruption == Disruption::Destroy).count(),
@@ -144,7 +150,7 @@ impl Report {
             operations: steps.collect(),
             drift: plan.drift.clone(),
             blocked: plan.blocked.clone(),
-            warnings: [plan.warnings.clone(), nodes::workload_warnings(plan, inputs), outage_warning(cost)].concat(),
+            warnings: [plan.warnings.clone(), workloads::warnings(plan, inputs), outage_warning(cost)].concat(),
             nodes,
         }
     }

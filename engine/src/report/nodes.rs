@@ -30,6 +30,8 @@ pub struct NodeChange {
     pub diffs: Vec<Diff>,
     /// How many pods its drain evicts. Null without a drain, or without a cluster to ask.
     pub evicted_pods: Option<usize>,
+    /// Those pods, as NAMESPACE/NAME.
+    pub evictions: Vec<String>,
     /// Claims, as NAMESPACE/NAME, whose data is lost with the node.
     pub lost_volumes: Vec<String>,
 }
@@ -71,7 +73,7 @@ fn change(node: &Identity, operations: &[&Operation], inputs: &Inputs<'_>) -> No
     let mut diffs = Vec::new();
     for operation in operations {
         match (&operation.action, installation(operation, inputs), declared) {
-            (Action::Restart, Some(installed), Some(declared)) => {
+            (Action::Restart { .. }, Some(installed), Some(declared)) => {
                 diffs.extend(document::diff(&installed.applied.documents, &declared.setup.configuration.documents));
             }
             (
@@ -92,6 +94,11 @@ fn change(node: &Identity, operations: &[&Operation], inputs: &Inputs<'_>) -> No
         }
     }
     let workloads = inputs.workloads.get(&node.kube_name);
+    let evictions = operations.iter().find_map(|operation| super::workloads::evictions(operation, inputs));
+    let mut steps: Vec<String> = operations.iter().filter_map(|operation| phrase(operation, change, inputs)).collect();
+    if steps.is_empty() && has(&[Kind::StageBinary]) {
+        steps.push("stage the release".into());
+    }
     let targeted = operations.iter().rev().find_map(|operation| Some(operation.target.as_ref()?.host.clone()));
     NodeChange {
         node: node.name.clone(),
@@ -106,9 +113,10 @@ fn change(node: &Identity, operations: &[&Operation], inputs: &Inputs<'_>) -> No
             .unwrap_or_default(),
         change,
         disruption,
-        steps: operations.iter().filter_map(|operation| phrase(operation, change, inputs)).collect(),
+        steps,
         diffs,
-        evicted_pods: workloads.filter(|_| has(&[Kind::Drain])).map(|workloads| workloads.pods),
+        evicted_pods: evictions.as_ref().map(Vec::len),
+        evictions: evictions.unwrap_or_default(),
         lost_volumes: workloads
             .filter(|_| disruption == Disruption::Destroy)
             .map(|it| it.local_volumes.clone())
@@ -121,21 +129,25 @@ fn installation<'a>(operation: &Operation, inputs: &Inputs<'a>) -> Option<&'a In
 }
 
 fn phrase(operation: &Operation, change: Change, inputs: &Inputs<'_>) -> Option<String> {
-    let version = inputs.desired.cluster.version;
+    let declared = operation.node.as_ref().and_then(|node| inputs.desired.nodes.get(&node.name));
     Some(match &operation.action {
         Action::CreateMachine { .. } => {
-            let node = inputs.desired.nodes.get(&operation.node.as_ref()?.name)?;
-            let forced = inputs
-                .observed
-                .instances
-                .get(&node.host)
-                .and_then(|it| node.provision.as_ref()?.forces_replacement(&it.settings));
-            forced.map_or("create the machine".into(), |key| format!("create it anew (forced by `{key}`)"))
+            let renewal = inputs.desired.renewal(declared?, inputs.observed);
+            renewal.map_or("create the machine".into(), |why| format!("create it anew (forced by {why})"))
         }
         Action::StartMachine { .. } => "start the machine".into(),
         Action::UpdateMachine { .. } => "stop, change and start the machine".into(),
         Action::DeleteMachine { .. } => "delete the machine".into(),
-        Action::Reboot => "reboot".into(),
+        Action::RunScript => "run the script".into(),
+        Action::Reboot { only_if_needed: true } => "reboot if needed".into(),
+        Action::Reboot { .. } => "reboot".into(),
+        Action::Check => "check".into(),
+        Action::RotateToken => "take the new token".into(),
+        Action::Adopt { .. } => "adopt".into(),
+        Action::Release => "release".into(),
+        Action::Stop => "stop".into(),
+        Action::ResetServer { .. } => "reset".into(),
+        Action::Rejoin { .. } => "rejoin".into(),
         Action::InstallDeps { packages, .. } if packages.is_empty() => return None,
         Action::InstallDeps { packages, may_reboot } => {
             let names = packages.iter().map(|need| need.to_string().rsplit(' ').next().unwrap_or_default().to_owned());
@@ -159,20 +171,37 @@ fn phrase(operation: &Operation, change: Change, inputs: &Inputs<'_>) -> Option<
         Action::InitServer { .. } => "found the cluster".into(),
         Action::JoinServer { .. } | Action::JoinAgent { .. } => "join".into(),
         Action::Start => "start".into(),
-        Action::Restart => match installation(operation, inputs).and_then(Installation::oldest_version) {
-            Some(old) if old != version => format!("restart, {old} to {version}"),
-            _ => "restart".into(),
-        },
+        Action::Restart { new_certificates, onto_etcd } => {
+            let (old, new) =
+                (installation(operation, inputs).and_then(Installation::oldest_version), declared?.version);
+            let upgrade = old.filter(|old| *old != new).map(|old| format!(", {old} to {new}")).unwrap_or_default();
+            let certificates = if *new_certificates { " with new certificates" } else { "" };
+            format!("restart{certificates}{upgrade}{}", if *onto_etcd { ", from SQLite to etcd for good" } else { "" })
+        }
         Action::UpdateNode { .. } => "update in place".into(),
         Action::Drain { .. } => "drain".into(),
         Action::Uncordon => "uncordon".into(),
         Action::RemoveMember { .. } => "leave etcd".into(),
         Action::DeleteNode { abandons: true } => "abandon".into(),
         Action::DeleteNode { .. } => "delete".into(),
-        Action::Uninstall if change == Change::Replace => format!("uninstall from {}", operation.target.as_ref()?.host),
-        Action::Uninstall => "uninstall".into(),
+        Action::Uninstall { rejoins } => {
+            let host = &operation.target.as_ref()?.host;
+            let place = if change == Change::Replace && !rejoins { format!(" from {host}") } else { String::new() };
+            match inputs.observed.machine(host).map_or(0, |machine| machine.snapshots.len()) {
+                0 => format!("uninstall{place}"),
+                kept => format!("uninstall{place} (keeps {})", words::count(kept, "snapshot")),
+            }
+        }
         Action::DeleteRecord if operation.after.is_empty() => "forget".into(),
-        Action::StageBinary | Action::DeleteRecord | Action::Barrier => return None,
+        Action::StageBinary
+        | Action::DeleteRecord
+        | Action::Snapshot
+        | Action::AwaitComponents { .. }
+        | Action::DeleteRecords
+        | Action::StageSnapshot
+        | Action::MarkRestore { .. }
+        | Action::EndRestore
+        | Action::Barrier => return None,
     })
 }
 
@@ -211,24 +240,4 @@ fn describe_machine(settings: &crate::provision::MachineSettings) -> Documents {
         text => Line::plain(text),
     };
     Documents::from([(Arc::from("machine"), settings.iter().map(line).collect())])
-}
-
-pub fn workload_warnings(plan: &Plan, inputs: &Inputs<'_>) -> Vec<String> {
-    let mut warnings = Vec::new();
-    for operation in plan.operations.iter().filter(|operation| !operation.repair) {
-        let (Action::Drain { leaving }, Some(node)) = (&operation.action, &operation.node) else { continue };
-        let Some(workloads) = inputs.workloads.get(&node.kube_name) else { continue };
-        if !workloads.spent_budgets.is_empty() {
-            let budgets = words::list(&workloads.spent_budgets, 5);
-            warnings.push(format!(
-                "the drain of {} will wait: the disruption budget {budgets} allows no eviction now",
-                node.name
-            ));
-        }
-        if *leaving && !workloads.unmanaged_pods.is_empty() {
-            let pods = words::list(&workloads.unmanaged_pods, 5);
-            warnings.push(format!("{} runs pods that nothing will create again: {pods}", node.name));
-        }
-    }
-    warnings
 }

@@ -15,6 +15,11 @@ fn verbs(operation: &Operation) -> Option<(&'static str, &'static str)> {
         Kind::UpdateMachine | Kind::Reboot => ("reboots", "reboot"),
         Kind::Restart => ("restarts", "restart"),
         Kind::DeleteNode => ("leaves", "leave"),
+        Kind::Snapshot => ("is snapshotted", ""),
+        Kind::AwaitComponents => ("must be healthy", ""),
+        Kind::Stop => ("stops", "stop"),
+        Kind::ResetServer => ("is reset", ""),
+        Kind::Rejoin => ("rejoins", "rejoin"),
         _ => return None,
     })
 }
@@ -28,8 +33,13 @@ pub fn stages(plan: &Plan, cost: Cost) -> Vec<String> {
                 Goal::Destroy if !plan.provisional => ("is wiped", "are wiped"),
                 _ => verbs(operation)?,
             };
-            let node = operation.node.as_ref()?;
-            Some(((verbs, node.role, operation.repair), &node.name, operation.kind()))
+            let (role, subject) = match (&operation.node, operation.kind()) {
+                (Some(node), _) => (node.role, node.name.as_str()),
+                (None, Kind::Snapshot) => (Role::Server, "etcd"),
+                (None, Kind::AwaitComponents) => (Role::Server, "the packaged components"),
+                (None, _) => return None,
+            };
+            Some(((verbs, role, operation.repair), subject, operation.kind()))
         })
         .collect();
     // The planner lists operations in the order in which their chains run.
@@ -37,7 +47,10 @@ pub fn stages(plan: &Plan, cost: Cost) -> Vec<String> {
         let (((one, many), role, is_repair), first, kind) = stage[0];
         let pace = match role {
             _ if stage.len() == 1 => return format!("{first} {one}"),
-            _ if is_repair || plan.goal == Goal::Destroy || kind == Kind::JoinAgent => "together".into(),
+            _ if is_repair || plan.goal == Goal::Destroy || matches!(kind, Kind::JoinAgent | Kind::Stop) => {
+                "together".into()
+            }
+            Role::Agent if kind == Kind::Rejoin => "together".into(),
             Role::Agent if cost.agents_out_at_once > 1 => format!("up to {} at a time", cost.agents_out_at_once),
             Role::Server | Role::Agent => "one at a time".into(),
         };

@@ -2,19 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::time::Duration;
 
 use ipnet::IpNet;
 use url::Url;
 
 use super::reader::Reader;
-use crate::desired::{Artifacts, Cluster, Cni, Endpoint, Network, Origin, Registry, Rollout};
-use crate::names::is_dns_name;
+use crate::desired::{Artifacts, Cluster, Cni, Endpoint, Network, Origin, Registry};
+use crate::names::{ClusterId, is_dns_name};
 use crate::reach::{Destination, Host};
+use crate::spec;
 use crate::spec::tree::Item;
-use crate::spec::{self, Amount};
 
-fn table(root: &Item, key: &str) -> Item {
+pub fn table(root: &Item, key: &str) -> Item {
     root.get(key).cloned().unwrap_or(Item::table(root.at))
 }
 
@@ -33,7 +32,24 @@ pub fn cluster(root: &Item, reader: &mut Reader<'_>) -> Option<Cluster> {
     });
     let network = network(&table(root, "network"), reader);
     let registries = registries(&table(root, "registries"), reader);
-    Some(Cluster { registries, name: name?, version: version?, endpoint, tls_sans, disable, network: network? })
+    let token = spec.token.and_then(|secret| reader.secret(item.near("token"), secret));
+    let imported = reader.optional(&item, "imported", spec.imported, |text| {
+        let is_id = text.len() == 32 && text.bytes().all(|b| b.is_ascii_hexdigit());
+        is_id.then(|| ClusterId::new(text.to_lowercase())).ok_or("keep it as `clusterplan import` wrote it")
+    });
+    let snapshots = super::upkeep::snapshots(root, reader);
+    Some(Cluster {
+        token,
+        imported,
+        snapshots,
+        registries,
+        name: name?,
+        version: version?,
+        endpoint,
+        tls_sans,
+        disable,
+        network: network?,
+    })
 }
 
 fn endpoint(text: &str) -> Result<Endpoint, &'static str> {
@@ -161,33 +177,6 @@ fn registries(all: &Item, reader: &mut Reader<'_>) -> BTreeMap<String, Registry>
         registries.extend(name.map(|name| (name, registry)));
     }
     registries
-}
-
-pub fn rollout(root: &Item, agents: usize, reader: &mut Reader<'_>) -> Rollout {
-    let item = table(root, "rollout");
-    let spec: spec::Rollout = item.read();
-    let amount = spec.max_unavailable.map(|amount| match amount {
-        Amount::Number(number) => number.to_string(),
-        Amount::Text(text) => text,
-    });
-    let max_unavailable = reader.optional(&item, "max_unavailable", amount, |text| {
-        match (text.trim_end_matches('%').trim().parse::<usize>(), text.ends_with('%')) {
-            (Ok(percent @ 1..=100), true) => Ok((agents * percent / 100).max(1)),
-            (Ok(number @ 1..), false) => Ok(number),
-            _ => Err("write a number from 1 up, or a share from \"1%\" to \"100%\""),
-        }
-    });
-    let drain_timeout = reader.optional(&item, "drain_timeout", spec.drain_timeout, |text| {
-        let duration = text.to_lowercase().parse::<jiff::SignedDuration>().ok();
-        let within_limits = duration.filter(|duration| (1..=86_400).contains(&duration.as_secs()));
-        within_limits
-            .map(|duration| duration.unsigned_abs())
-            .ok_or("write a time from \"1s\" to \"24h\", such as \"10m\"")
-    });
-    Rollout {
-        max_unavailable: max_unavailable.unwrap_or(1),
-        drain_timeout: drain_timeout.unwrap_or(Duration::from_secs(300)),
-    }
 }
 
 pub fn artifacts(root: &Item, reader: &mut Reader<'_>) -> Artifacts {

@@ -7,6 +7,7 @@ mod machine;
 mod node;
 mod reader;
 mod roster;
+mod upkeep;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -90,7 +91,7 @@ fn resolve_tree(
     if number_of(None) == 0 {
         check_server_count(root, number_of(Some(Role::Server)), reader);
     }
-    let rollout = cluster::rollout(root, number_of(Some(Role::Agent)), reader);
+    let rollout = upkeep::rollout(root, number_of(Some(Role::Agent)), reader);
 
     declared.sort_by_key(|declared| declared.role != Some(Role::Server));
     let context = node::Context {
@@ -104,6 +105,8 @@ fn resolve_tree(
         nodes.extend(node.map(|node| (node, declared)));
     }
     check_servers_match(&nodes, reader);
+    check_skew(&nodes, reader);
+    let remediation = upkeep::remediation(root, reader);
     machine::check_networks(&nodes, reader);
     let server_settings = nodes.first().map(|(node, _)| node.settings.clone()).unwrap_or_default();
     let (pools, nodes): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|(_, declared)| declared.count.is_some());
@@ -117,6 +120,10 @@ fn resolve_tree(
     Some(Desired {
         cluster: cluster?,
         rollout,
+        remediation,
+        request: Default::default(),
+        remedy: None,
+        surge: None,
         artifacts,
         nodes: nodes.into_iter().map(|(node, _)| (node.identity.name.clone(), node)).collect(),
         default_credentials,
@@ -171,6 +178,29 @@ fn check_servers_match(nodes: &[(Node, Declared)], reader: &mut Reader<'_>) {
                     "it must be the same on all servers: set it under [defaults.server]",
                 );
             }
+        }
+    }
+}
+
+/// Kubernetes's policy on how far apart the releases of its parts may be.
+fn check_skew(nodes: &[(Node, Declared)], reader: &mut Reader<'_>) {
+    let servers = || nodes.iter().filter(|(node, _)| node.identity.role == Role::Server);
+    let oldest = servers().min_by_key(|(node, _)| node.version);
+    let Some(((oldest, held_back), newest)) = oldest.zip(servers().map(|(node, _)| node.version).max()) else { return };
+    for (node, declared) in nodes {
+        let most = if node.identity.role == Role::Server { 1 } else { 3 };
+        if newest.minors_after(node.version) > most {
+            let message = format!("{} is too far behind the servers' {newest}", node.version);
+            let hint = format!(
+                "a {} may be at most {} behind",
+                node.identity.role,
+                crate::words::count(most as usize, "minor version")
+            );
+            reader.problems.error(declared.item.near("version").at, message, hint);
+        } else if node.identity.role == Role::Agent && node.version > oldest.version {
+            let message = format!("agents would be newer than the server {}", oldest.identity.name);
+            let hint = format!("hold them back too: `version = \"{}\"` under [defaults.agent]", oldest.version);
+            reader.problems.error(held_back.item.near("version").at, message, hint);
         }
     }
 }

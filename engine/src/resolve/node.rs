@@ -15,6 +15,7 @@ use crate::provision::{Instance, Site};
 use crate::reach::{Credentials, Destination, Place, Reach};
 use crate::spec::tree::{Item, Value};
 use crate::spec::{self, Entry, Scalar};
+use crate::version::Version;
 
 /// What every node is resolved against.
 pub struct Context<'a> {
@@ -37,6 +38,13 @@ pub fn node(
     let kube_name: Option<KubeName> = reader.optional(item, "node_name", spec.node_name, str::parse);
     let role = reader.optional(item, "role", spec.role, str::parse);
     reader.optional(item, "provider", spec.provider, |text| text.to_lowercase().parse::<ProviderName>());
+    let newest = context.cluster.map(|cluster| cluster.version);
+    let version = reader.optional(item, "version", spec.version, |text| match text.parse::<Version>() {
+        Ok(version) if newest.is_some_and(|newest| version > newest) => {
+            Err("a node can only be held back; raise `version` under [cluster], and hold back the others".into())
+        }
+        parsed => parsed.map_err(|error| error.to_string()),
+    });
     let provider = machine::provider_of(item);
     if provider.is_none() && declared.count.is_none() {
         reader.require(item, &owner, "host", "192.0.2.11");
@@ -82,6 +90,7 @@ pub fn node(
         identity: Identity { kube_name: kube_name.unwrap_or((&name).into()), name, role },
         host: place.key(),
         reach: Reach { place, credentials },
+        version: version.or(newest)?,
         zone: zone.map(Zone::new),
         protect: spec.protect.unwrap_or(false),
         skip: spec.skip.unwrap_or(false),

@@ -23,6 +23,15 @@ pub trait Source {
     fn read(&self, path: &Path) -> Result<Vec<u8>, String>;
 }
 
+/// A cluster file that includes no other.
+pub struct Text<'a>(pub &'a str);
+
+impl Source for Text<'_> {
+    fn read(&self, _: &Path) -> Result<Vec<u8>, String> {
+        Ok(self.0.into())
+    }
+}
+
 /// `None` if a file could not be read or parsed, when further checks would only add noise.
 pub fn load(source: &dyn Source, file_name: &Path, problems: &mut Problems) -> Option<Item> {
     Loader { source, problems, open: Vec::new() }.file(file_name, None)

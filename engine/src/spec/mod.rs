@@ -13,7 +13,7 @@ use schemars::generate::SchemaSettings;
 use serde::Deserialize;
 
 pub(crate) use load::load;
-pub use load::{LARGEST_FILE, Source};
+pub use load::{LARGEST_FILE, Source, Text};
 pub(crate) use shape::{any_table, nearest_node_key, provider_tables, visit as check_shape};
 
 /// The cluster file's JSON Schema. `providers` are the built-in ones, each with the schema of its table.
@@ -37,6 +37,8 @@ pub struct File {
     pub cluster: Option<Cluster>,
     pub network: Option<Network>,
     pub rollout: Option<Rollout>,
+    pub snapshots: Option<Snapshots>,
+    pub remediation: Option<Remediation>,
     pub artifacts: Option<Artifacts>,
     /// Container registries by name, such as "docker.io".
     pub registries: Option<BTreeMap<String, Registry>>,
@@ -60,6 +62,10 @@ pub struct Cluster {
     pub tls_sans: Option<Vec<String>>,
     /// Packaged components to leave out, such as "traefik".
     pub disable: Option<Vec<String>>,
+    /// The servers' token; a random one by default. Changing it rotates it.
+    pub token: Option<Secret>,
+    /// Written by `clusterplan import`: the cluster whose nodes may be adopted.
+    pub imported: Option<String>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -87,6 +93,57 @@ pub struct Rollout {
     pub max_unavailable: Option<Amount>,
     /// How long a drain may take, such as "90s" or "10m"; "5m" by default.
     pub drain_timeout: Option<String>,
+    /// Which restarts a node is drained for: "minor" upgrades (the default), "always" or "never".
+    pub drain: Option<String>,
+    /// What a drain does about a pod with an emptyDir: "evict" (the default) or "block".
+    pub empty_dirs: Option<String>,
+    /// What a drain does about a pod with no controller: "keep" (the default), "evict" or "block".
+    pub unmanaged_pods: Option<String>,
+    /// A command that must pass before each node is disrupted. It runs on this machine.
+    pub check: Option<Command>,
+    /// How long `check` is tried; "30m" by default.
+    pub check_timeout: Option<String>,
+}
+
+/// A line for `sh`, or a program and its arguments.
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Command {
+    Line(String),
+    Words(Vec<String>),
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Snapshots {
+    /// In cron's form, or "off". K3s's default is every 12 hours.
+    pub schedule: Option<String>,
+    /// How many scheduled snapshots each server keeps. K3s's default is 5.
+    pub retention: Option<i64>,
+    pub s3: Option<Bucket>,
+}
+
+/// Where snapshots are uploaded to.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Bucket {
+    pub bucket: Option<String>,
+    /// HOST or HOST:PORT, after http:// if it has no TLS. Amazon's by default.
+    pub endpoint: Option<String>,
+    pub region: Option<String>,
+    pub folder: Option<String>,
+    pub access_key: Option<Secret>,
+    pub secret_key: Option<Secret>,
+}
+
+/// Replace a provider's machine whose node stays unhealthy.
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Remediation {
+    /// How long the node must have been unhealthy, such as "10m".
+    pub after: Option<String>,
+    /// How often a replacement that fails within an hour is replaced in turn; 2 by default.
+    pub max_retries: Option<i64>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -152,6 +209,8 @@ pub struct Node {
     pub provider: Option<String>,
     /// The name in Kubernetes, if it is not the node's key.
     pub node_name: Option<String>,
+    /// An older release than the cluster's, to hold the node back.
+    pub version: Option<String>,
     /// The failure domain. Agents are taken out one zone at a time.
     pub zone: Option<String>,
     /// Never remove or wipe this node.

@@ -98,7 +98,7 @@ impl Item {
             (Value::Table(lower), Value::Table(upper)) => {
                 for (name, item) in upper {
                     // A secret has one source, so its table replaces like a value.
-                    let is_secret = ["ssh", "k3s", "tailscale"].contains(&key) || name == "password";
+                    let is_secret = ["ssh", "k3s", "tailscale", "cluster", "s3"].contains(&key) || name == "password";
                     match lower.get_mut(&name) {
                         Some(below) if !(is_secret && matches!(item.value, Value::Table(_))) => {
                             below.overlay_at(&name, item);

@@ -53,6 +53,8 @@ pub fn read(report: &Report<'_>, demands: &Demands<'_>) -> Result<Machine, Strin
             (Some("rpm-ostree"), _) => Packaging::Layered,
             _ => Packaging::Live,
         },
+        wants_reboot: report.one("updated").or(report.one("reboot")).is_some(),
+        restore: report.one("/var/lib/clusterplan/restore.json").and_then(|text| serde_json::from_str(text).ok()),
         firewall: firewall::read(report),
         obstacles: report.all("obstacle").iter().map(|text| printable(text)).collect(),
         ..Machine::empty(id, None)

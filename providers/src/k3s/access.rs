@@ -5,9 +5,14 @@ use clusterplan_engine::observed::Seen;
 use clusterplan_engine::reach::Host;
 use clusterplan_engine::world::Failure;
 
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use tokio::net::TcpListener;
+
 use super::cluster::Visited;
 use super::{API_PORT, LiveCluster};
 use crate::kubernetes::kubeconfig::Kubeconfig;
+use crate::kubernetes::users::User;
 
 pub struct Access {
     pub kubeconfig: Kubeconfig,
@@ -40,7 +45,7 @@ impl LiveCluster {
         let is_guarded = server.findings.machine.firewall.is_some() && cluster.network.api_sources.is_empty();
         let url = format!("https://{}:{}", host.bracketed(), port.unwrap_or(API_PORT));
         Ok(Access {
-            kubeconfig: Kubeconfig { name: cluster.name.clone(), identity: keys.admin, url, is_certified },
+            kubeconfig: Kubeconfig { name: cluster.name.clone(), user: None, identity: keys.admin, url, is_certified },
             caveat: caveat.or(is_guarded.then_some(
                 "The server's firewall admits only nodes to the API. Set `network.api_sources`, or use --tunnel.",
             )),
@@ -67,8 +72,30 @@ impl LiveCluster {
         })
     }
 
-    /// Carries one connection to the API, through the first server that takes it. Follows [`access`](Self::access).
-    pub async fn relay(&self, mut client: tokio::net::TcpStream) -> Result<(), Failure> {
+    /// Puts a credential that expires in place of the administrator's.
+    pub async fn narrow(&self, access: &mut Access, user: &User) -> Result<(), Failure> {
+        let kubeconfig = &mut access.kubeconfig;
+        (kubeconfig.identity.certificate, kubeconfig.identity.key) = self.kubernetes_now.issue(user).await?;
+        kubeconfig.user = Some(user.name.clone());
+        Ok(())
+    }
+
+    /// Carries connections to the API until the listener fails. Follows [`access`](Self::access), or an observation.
+    pub async fn serve(&self, listener: &TcpListener, complain: &(dyn Fn(Failure) + Sync)) -> std::io::Error {
+        let mut relays = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                accepted = listener.accept() => match accepted {
+                    Ok((client, _)) => relays.push(self.relay(client)),
+                    Err(error) => return error,
+                },
+                Some(relayed) = relays.next() => relayed.unwrap_or_else(complain),
+            }
+        }
+    }
+
+    /// Goes through the first server that takes the connection.
+    async fn relay(&self, mut client: tokio::net::TcpStream) -> Result<(), Failure> {
         let mut failure = Failure::new("no server is known");
         for server in self.control_plane.servers() {
             match server.link.forward("127.0.0.1", API_PORT).await {

@@ -50,24 +50,35 @@ pub struct Asset {
 type Fetched = Arc<OnceCell<Result<Vec<Asset>, Failure>>>;
 
 pub struct Artifacts {
-    version: Version,
     settings: desired::Artifacts,
     folder: Folder,
     cache: PathBuf,
-    fetched: std::sync::Mutex<HashMap<Architecture, Fetched>>,
+    fetched: std::sync::Mutex<HashMap<(Version, Architecture), Fetched>>,
+}
+
+/// One release's files, wherever they come from.
+struct Release<'a> {
+    version: Version,
+    settings: &'a desired::Artifacts,
+    folder: &'a Folder,
+    cache: PathBuf,
 }
 
 impl Artifacts {
-    pub fn new(version: Version, settings: desired::Artifacts, folder: Folder, cache: &Path) -> Self {
-        Artifacts { version, settings, folder, cache: cache.join(version.to_string()), fetched: Default::default() }
+    pub fn new(settings: desired::Artifacts, folder: Folder, cache: &Path) -> Self {
+        Artifacts { settings, folder, cache: cache.to_owned(), fetched: Default::default() }
     }
 
     /// What a host of this architecture needs, with the binary last.
-    pub async fn assets(&self, architecture: Architecture) -> Result<Vec<Asset>, Failure> {
-        let cell = Arc::clone(crate::lock(&self.fetched).entry(architecture).or_default());
-        cell.get_or_init(|| async { self.gather(architecture).await.map_err(Failure::new) }).await.clone()
+    pub async fn assets(&self, version: Version, architecture: Architecture) -> Result<Vec<Asset>, Failure> {
+        let cache = self.cache.join(version.to_string());
+        let release = Release { version, settings: &self.settings, folder: &self.folder, cache };
+        let cell = Arc::clone(crate::lock(&self.fetched).entry((version, architecture)).or_default());
+        cell.get_or_init(|| async { release.gather(architecture).await.map_err(Failure::new) }).await.clone()
     }
+}
 
+impl Release<'_> {
     async fn gather(&self, architecture: Architecture) -> Result<Vec<Asset>, String> {
         let sums_name = format!("sha256sum-{}.txt", architecture.name);
         let sums = read_bounded(&self.obtain(&sums_name, None).await?, LARGEST_SUMS)
@@ -178,7 +189,7 @@ impl Artifacts {
     }
 }
 
-async fn digest_of(path: &Path) -> std::io::Result<String> {
+pub async fn digest_of(path: &Path) -> std::io::Result<String> {
     let mut file = std::fs::File::open(path)?;
     let hash = move || {
         let (mut context, mut buffer) = (digest::Context::new(&digest::SHA256), vec![0; 1 << 20]);

@@ -1,13 +1,13 @@
 //! A real K3s cluster, as the engine's [`World`].
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use clusterplan_engine::desired::{Cni, Desired, Node};
-use clusterplan_engine::names::{HostKey, KubeName};
+use clusterplan_engine::names::{ClusterId, HostKey, KubeName, Role};
 use clusterplan_engine::observed::{ClusterView, Health, Machine, Revision, Seen, Service, Workloads};
 use clusterplan_engine::operation::Operation;
 use clusterplan_engine::provision::{Existing, Site};
@@ -19,7 +19,7 @@ use super::control_plane::ControlPlane;
 use super::probe::{self, Findings};
 use super::{K3s, operations, texts_of};
 use crate::Prompter;
-use crate::host::{self, Script};
+use crate::host::{self, Lease, Script};
 use crate::kubernetes::{Kubernetes, failover};
 use crate::local::Folder;
 use crate::machine::Registry;
@@ -39,7 +39,9 @@ pub struct LiveCluster {
     /// Tries each server once.
     pub(super) kubernetes_now: Kubernetes,
     pub(super) fleet: Fleet,
-    visited: Mutex<HashMap<HostKey, Visited>>,
+    pub(super) folder: Folder,
+    pub(super) lease: Arc<Lease>,
+    visited: Mutex<BTreeMap<HostKey, Visited>>,
 }
 
 #[derive(Clone)]
@@ -74,12 +76,14 @@ impl LiveCluster {
                 missing.iter().map(|(key, path)| format!("`{key}` names {}, which does not exist", path.display()));
             return Err(Failure::new(each.collect::<Vec<_>>().join("; ")));
         }
-        let control_plane = Arc::new(ControlPlane::default());
+        let (control_plane, lease) = (Arc::new(ControlPlane::default()), Arc::new(Lease::default()));
         let has_pod_network = desired.cluster.network.cni == Cni::Flannel;
-        let kubernetes =
-            |patience| Kubernetes { client: failover::client(Arc::clone(&control_plane), patience), has_pod_network };
+        let kubernetes = |patience| Kubernetes {
+            client: failover::client(Arc::clone(&control_plane), Arc::clone(&lease), patience),
+            has_pod_network,
+        };
         Ok(LiveCluster {
-            artifacts: Artifacts::new(desired.cluster.version, desired.artifacts.clone(), folder, cache),
+            artifacts: Artifacts::new(desired.artifacts.clone(), folder.clone(), cache),
             kubernetes: kubernetes(API_PATIENCE),
             kubernetes_now: kubernetes(Duration::ZERO),
             fleet: Fleet::new(providers, desired.cluster.name.clone(), ssh),
@@ -87,6 +91,8 @@ impl LiveCluster {
             k3s,
             desired,
             control_plane,
+            folder,
+            lease,
         })
     }
 
@@ -102,9 +108,13 @@ impl LiveCluster {
                 node.and_then(Node::interface).or(given("flannel-iface").first().copied()).unwrap_or_default(),
             )
             .set("families", families.collect::<Vec<_>>().join(" "))
+            .set("cluster", self.desired.cluster.name.as_str())
+            .set("lease", self.lease.token())
+            .set("snapshot_dir", given("etcd-snapshot-dir").concat())
             .then(host::firewall::FUNCTIONS)
             .then(host::NEEDS)
             .then(include_str!("scripts/common.sh"))
+            .then(include_str!("scripts/snapshots.sh"))
     }
 
     pub(super) async fn inspect(
@@ -113,10 +123,17 @@ impl LiveCluster {
         link: Arc<Link>,
         node: Option<&Node>,
     ) -> Result<Findings, Failure> {
+        let (prelude, time_limit) = if self.lease.is_news_to(host) { ("take_over", 960) } else { ("", 60) };
         let script = self
-            .script(node, Duration::from_secs(60))
+            .script(node, Duration::from_secs(time_limit))
+            .then(prelude)
+            .set("imports", self.desired.cluster.imported.is_some().to_string())
             .set("needs", host::facts::lines(node.iter().flat_map(|node| &node.needs)));
         let report = script.then(host::FACTS).then(probe::SCRIPT).run(&link).await?;
+        self.lease.note_told(host);
+        if node.is_some_and(|node| node.identity.role == Role::Server && !node.skip) {
+            self.lease.extend(host, &link);
+        }
         let mut findings =
             probe::read(&report, &self.k3s.masker, node, &self.desired.cluster.network).map_err(Failure::new)?;
         findings.machine.instance_id = node.and_then(|node| self.fleet.listed(node.reach.place.instance()?)?.id);
@@ -130,6 +147,26 @@ impl LiveCluster {
             .get(host)
             .cloned()
             .ok_or_else(|| Failure::new(format!("{host} was not observed; plan again")))
+    }
+
+    pub(super) fn all_visited(&self) -> Vec<Visited> {
+        crate::lock(&self.visited).values().cloned().collect()
+    }
+
+    /// The id in the marker of this host or, failing that, of any.
+    pub(super) fn id_in_use(&self, host: &HostKey) -> Option<ClusterId> {
+        let mut hosts = self.visited(host).into_iter().chain(self.all_visited());
+        hosts.find_map(|it| Some(it.findings.machine.installation_of(&self.desired.cluster.name)?.cluster_id.clone()))
+    }
+
+    /// K3s's add-ons by the names that `disable` takes, and whether each is healthy.
+    pub(super) async fn components(&self) -> Result<BTreeMap<String, bool>, Failure> {
+        let component = |(name, is_healthy): (String, bool)| match name.as_str() {
+            "coredns" | "traefik" | "metrics-server" => Some((name, is_healthy)),
+            "local-path-provisioner" => Some(("local-storage".into(), is_healthy)),
+            _ => None,
+        };
+        Ok(self.kubernetes_now.system_deployments().await?.into_iter().filter_map(component).collect())
     }
 
     /// Lets the API be reached through this server, if it has keys to it.
@@ -151,14 +188,19 @@ impl LiveCluster {
         self.control_plane.clear();
         servers.iter().try_for_each(|host| self.enlist(host))?;
         let kubernetes = &self.kubernetes_now;
-        let ((members, server), nodes, records) =
-            futures::try_join!(self.control_plane.members(), kubernetes.nodes(), kubernetes.records())?;
+        let ((members, server), nodes, records, components) = futures::try_join!(
+            self.control_plane.members(),
+            kubernetes.nodes(),
+            kubernetes.records(),
+            self.components()
+        )?;
         Ok(ClusterView {
             id: server.keys.cluster_id.clone(),
             nodes,
             members,
             records: records.nodes,
             revision: records.revision,
+            components,
         })
     }
 }
@@ -177,6 +219,12 @@ fn seen<T>(result: Result<T, Failure>) -> Seen<T> {
 impl World for LiveCluster {
     async fn instances(&self, site: &Site, credentials: &Credentials) -> Result<Vec<Existing>, Failure> {
         self.fleet.visit(site, credentials).await
+    }
+
+    async fn lock(&self, servers: &[&Node], holder: &str) -> Result<(), Failure> {
+        let links =
+            servers.iter().filter_map(|server| Some((server.host.clone(), self.fleet.link(&server.reach).ok()?)));
+        self.lease.take(links.collect(), holder).await
     }
 
     async fn probe(&self, reach: &Reach, node: Option<&Node>) -> Seen<Machine> {
@@ -207,6 +255,10 @@ impl World for LiveCluster {
 
     async fn run(&self, operation: &Operation, step: &Step<'_>) -> Result<(), Failure> {
         operations::run(self, operation, step).await
+    }
+
+    async fn save_snapshot(&self) -> Result<String, Failure> {
+        self.take_snapshot(super::snapshots::Occasion::Asked).await
     }
 
     async fn record_revision(&self, revision: &Revision) -> Result<(), Failure> {

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use clusterplan_engine::desired::{Cluster, Cni, Node, Setting};
+use clusterplan_engine::desired::{Cluster, Cni, Node, Setting, Snapshots};
 use clusterplan_engine::names::Role;
 use clusterplan_engine::need::{Need, Software};
 use clusterplan_engine::resolve::SettingError;
@@ -23,7 +23,9 @@ pub fn render(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Result<Strin
         node.settings.iter().map(|(key, setting)| (key.as_str(), setting)).collect();
     for (key, setting) in &owned {
         if all.insert(key, setting).is_some_and(|given| given != setting) {
-            let message = format!("`k3s.{key}` contradicts the cluster's `cni`, or the node's provider or `tailscale`");
+            let message = format!(
+                "`k3s.{key}` contradicts [snapshots], the cluster's `cni`, or the node's provider or `tailscale`"
+            );
             return Err(SettingError { key: key.to_string(), message, hint: "remove it".into() });
         }
     }
@@ -75,11 +77,37 @@ fn owned_settings(cluster: &Cluster, node: &Node) -> Vec<(&'static str, Setting)
             ("disable", Setting::List(cluster.disable.iter().map(|name| text(name)).collect())),
             ("tls-san", Setting::List(names.iter().map(|name| text(name)).collect())),
         ]);
+        owned.extend(snapshot_settings(&cluster.snapshots));
         if cluster.network.cni != Cni::Flannel {
             owned.extend([("flannel-backend", text(&"none")), ("disable-network-policy", Setting::Boolean(true))]);
         }
     }
     owned
+}
+
+fn snapshot_settings(snapshots: &Snapshots) -> Vec<(&'static str, Setting)> {
+    let on = |key| (key, Setting::Boolean(true));
+    let text = |key, value: Option<&str>| Some((key, Setting::Text(value?.to_owned())));
+    let mut settings = Vec::from_iter(match snapshots.schedule.as_deref() {
+        Some("off") => Some(on("etcd-disable-snapshots")),
+        schedule => text("etcd-snapshot-schedule-cron", schedule),
+    });
+    settings.extend(snapshots.retention.map(|count| ("etcd-snapshot-retention", Setting::Integer(count.into()))));
+    if let Some(bucket) = &snapshots.s3 {
+        let without_tls = bucket.endpoint.as_deref().and_then(|endpoint| endpoint.strip_prefix("http://"));
+        settings.extend([Some(on("etcd-s3")), without_tls.map(|_| on("etcd-s3-insecure"))].into_iter().flatten());
+        settings.extend(text("etcd-s3-endpoint", without_tls.or(bucket.endpoint.as_deref())));
+        settings.extend(text("etcd-s3-bucket", Some(&bucket.name)));
+        settings.extend(text("etcd-s3-region", bucket.region.as_deref()));
+        settings.extend(text("etcd-s3-folder", bucket.folder.as_deref()));
+        if let Some((access, secret)) = bucket.keys.clone() {
+            settings.extend([
+                ("etcd-s3-access-key", Setting::Secret(access)),
+                ("etcd-s3-secret-key", Setting::Secret(secret)),
+            ]);
+        }
+    }
+    settings
 }
 
 fn scalar(setting: &Setting, secrets: &Secrets) -> Result<String, String> {

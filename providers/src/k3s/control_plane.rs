@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use clusterplan_engine::names::KubeName;
-use clusterplan_engine::observed::Member;
+use clusterplan_engine::observed::{Member, MemberId};
 use clusterplan_engine::reach::Host;
 use clusterplan_engine::world::Failure;
 
@@ -22,7 +22,8 @@ pub struct Server {
     pub address: Option<IpAddr>,
     pub link: Arc<Link>,
     pub keys: ServerKeys,
-    pub etcd: Etcd,
+    /// Absent on SQLite.
+    pub etcd: Option<Etcd>,
     api: HttpClient,
 }
 
@@ -33,6 +34,30 @@ pub fn url_at(address: IpAddr) -> String {
 /// K3s names a member `NODE-` and eight hex digits.
 fn node_of(member: &str) -> Option<KubeName> {
     member.rsplit_once('-')?.0.parse().ok()
+}
+
+impl Server {
+    /// A server on SQLite counts as the only member, for as long as its API is ready.
+    async fn members(&self) -> Result<Vec<Member>, Failure> {
+        if let Some(etcd) = &self.etcd {
+            return etcd.members(node_of).await;
+        }
+        let url = format!("{}/readyz", ControlPlane::URL).parse().map_err(|_| Failure::new("the API has no URL"))?;
+        match tokio::time::timeout(std::time::Duration::from_secs(10), self.api.get(url)).await {
+            Ok(Ok(response)) if response.status().is_success() => Ok(vec![Member {
+                id: MemberId(0),
+                node: Some(self.name.clone()),
+                healthy: true,
+                voter: true,
+                leader: true,
+            }]),
+            _ => Err(Failure::new("the API is not ready")),
+        }
+    }
+
+    pub fn etcd(&self) -> Result<&Etcd, Failure> {
+        self.etcd.as_ref().ok_or_else(|| Failure::new("the server is on SQLite"))
+    }
 }
 
 #[derive(Default)]
@@ -56,10 +81,9 @@ impl ControlPlane {
         };
         // In an IPv6 cluster etcd does not listen at 127.0.0.1.
         let local = address.filter(IpAddr::is_ipv6).unwrap_or(std::net::Ipv4Addr::LOCALHOST.into());
-        let etcd = Etcd {
-            client: client(&keys.etcd, Protocol::Http2)?,
-            url: format!("https://{}:2379", Host::from(local).bracketed()),
-        };
+        let url = format!("https://{}:2379", Host::from(local).bracketed());
+        let etcd =
+            keys.etcd.as_ref().map(|it| client(it, Protocol::Http2)).transpose()?.map(|client| Etcd { client, url });
         let api = client(&keys.admin, Protocol::Http1)?;
         self.forget(&name);
         let number = self.added.fetch_add(1, Ordering::Relaxed);
@@ -83,7 +107,7 @@ impl ControlPlane {
     pub async fn members(&self) -> Result<(Vec<Member>, Arc<Server>), Failure> {
         let mut failure = Failure::new("none of its servers has started yet");
         for server in self.servers() {
-            match server.etcd.members(node_of).await {
+            match server.members().await {
                 Ok(members) => return Ok((members, server)),
                 Err(error) => failure = error,
             }

@@ -47,7 +47,7 @@ fn owned(name: &str) -> Option<&'static str> {
     Some(match name {
         "server" | "cluster-init" => "remove it: clusterplan founds the cluster, and picks the server to join through",
         "token" | "token-file" | "agent-token" | "agent-token-file" => {
-            "remove it: clusterplan makes the tokens, and keeps them on the hosts"
+            "remove it: clusterplan keeps the tokens on the hosts; to choose the servers', set `token` under [cluster]"
         }
         "node-name" | "with-node-id" => "set the node's `node_name`",
         "docker" => "set the node's `runtime`",

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use clusterplan_engine::document::{BoundSetting, Configuration, Documents, HIDDEN, Line};
 use clusterplan_engine::names::Role;
-use clusterplan_engine::secret::{FingerprintKey, looks_sensitive, may_embed_credentials};
+use clusterplan_engine::secret::{Fingerprint, FingerprintKey, looks_sensitive, may_embed_credentials};
 
 use super::keys::{self, Type};
 use super::{config, extras, layout};
@@ -57,6 +57,10 @@ impl Masker {
             documents.insert(path.into(), Arc::new([line]));
         }
         documents
+    }
+
+    pub fn fingerprint(&self, secret: &str) -> Fingerprint {
+        self.key.fingerprint(secret)
     }
 
     fn hide(&self, shown_start: &str, line: &str) -> Line {
@@ -133,6 +137,10 @@ fn split_entry(line: &str) -> Option<(&str, (&str, &str))> {
         && key.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
     (is_key && (rest.is_empty() || rest.starts_with(' ')))
         .then(|| (key, line.split_at(line.len() - rest.trim_start().len())))
+}
+
+pub fn is_shown(key: &str, value: &str) -> bool {
+    shown_part(key, value) == value
 }
 
 /// The start of `value` that is known to be harmless.

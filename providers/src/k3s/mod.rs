@@ -2,15 +2,19 @@
 
 mod access;
 mod artifacts;
+mod certificates;
 mod cluster;
 mod config;
 mod control_plane;
 mod extras;
+mod import;
 mod keys;
 mod layout;
 mod mask;
 mod operations;
 mod probe;
+mod snapshots;
+mod token;
 
 use std::sync::Arc;
 
@@ -22,6 +26,7 @@ use clusterplan_engine::secret::FingerprintKey;
 
 pub use self::access::Access;
 pub use self::cluster::LiveCluster;
+pub use self::import::Import;
 use self::mask::Masker;
 use crate::local::Secrets;
 
@@ -51,7 +56,24 @@ impl Distribution for K3s {
             message: format!("a registry's password is not to be had: {cause}"),
             hint: "provide it, or work offline with --simulate or --against".into(),
         })?;
+        let token = cluster.token.as_ref().filter(|_| role == Role::Server).map(|secret| {
+            let refuse = |what: &str, hint: &str| SettingError {
+                key: String::new(),
+                message: format!("`cluster.token` {what}"),
+                hint: hint.into(),
+            };
+            let token = self.secrets.reveal(secret).map_err(|cause| {
+                refuse(
+                    &format!("is not to be had: {cause}"),
+                    "provide it, or work offline with --simulate or --against",
+                )
+            })?;
+            token::objection(&token).map_or(Ok(self.masker.fingerprint(&token)), |what| {
+                Err(refuse(what, "choose another, such as from `openssl rand -hex 32`"))
+            })
+        });
         Ok(Setup {
+            token: token.transpose()?,
             configuration: self.masker.desired(role, &config, &extras),
             openings: openings(cluster, role, of_server),
         })

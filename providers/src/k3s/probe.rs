@@ -2,12 +2,13 @@
 
 use clusterplan_engine::desired::{Network, Node};
 use clusterplan_engine::names::{ClusterId, MachineId, Role};
-use clusterplan_engine::observed::{Installation, Machine, Occupant, Service};
+use clusterplan_engine::observed::{Expiry, Installation, Machine, Occupant, Service};
 use clusterplan_engine::words::printable;
 
 use super::artifacts::Architecture;
-use super::layout;
+use super::import::found::Found;
 use super::mask::{self, Masker};
+use super::{certificates, layout, snapshots, token};
 use crate::host::marker::{self, Marker, Membership};
 use crate::host::{Report, facts};
 use crate::kubernetes::kubeconfig;
@@ -21,6 +22,8 @@ pub struct Findings {
     pub machine: Machine,
     pub architecture: Option<Architecture>,
     pub keys: Option<ServerKeys>,
+    /// The settings of a node that another tool installed, for as long as it runs on those files.
+    pub found: Option<Found>,
     /// Differs after each boot.
     pub boot: Option<String>,
     pub clock: Option<jiff::Timestamp>,
@@ -31,7 +34,8 @@ pub struct Findings {
 pub struct ServerKeys {
     pub cluster_id: ClusterId,
     pub admin: ClientIdentity,
-    pub etcd: ClientIdentity,
+    /// Absent on SQLite.
+    pub etcd: Option<ClientIdentity>,
     pub token: String,
     pub agent_token: String,
 }
@@ -50,14 +54,26 @@ pub fn read(text: &str, masker: &Masker, node: Option<&Node>, network: &Network)
     if architecture.is_none() {
         machine.obstacles.push(format!("K3s has no build for {}", texts("architecture").concat()));
     }
+    machine.snapshots = report.all("snapshot").iter().filter_map(|line| snapshots::parse(line)).collect();
+    machine.snapshots.sort_by(|a, b| (a.taken_at, &a.name).cmp(&(b.taken_at, &b.name)));
+    let found = Found::read(&report);
+    match &machine.occupant {
+        Occupant::Stranger { is_marked: false, .. } => machine.foreign = found.as_ref().map(|it| it.foreign.clone()),
+        // It runs without them, and adopting it must change nothing.
+        Occupant::Node(it) if it.has_imported_files => machine.own_needs.clear(),
+        _ => {}
+    }
+
     let keys = match &machine.occupant {
         Occupant::Node(installation) if installation.has_etcd_data => server_keys(&report, &installation.cluster_id),
+        _ if let Some(foreign) = &machine.foreign => server_keys(&report, &foreign.cluster_id),
         _ => None,
     };
     Ok(Findings {
         machine,
         architecture,
         keys,
+        found,
         boot: report.file("/proc/sys/kernel/random/boot_id"),
         clock: facts::clock(&report),
     })
@@ -76,7 +92,7 @@ fn occupant(report: &Report<'_>, id: &MachineId, masker: &Masker) -> Occupant {
             Occupant::Node(Box::new(installation(report, cluster, membership, masker)))
         }
         (_, Some(sign)) => stranger(format!(
-            "has a K3s or another Kubernetes that clusterplan did not install ({}); uninstall that, or use another host",
+            "has a K3s or another Kubernetes that clusterplan did not install ({}); adopt its cluster with `clusterplan import`, or use another host",
             printable(sign)
         )),
         (Some(Ok(marker)), None) => Occupant::Prepared(marker.cluster),
@@ -102,6 +118,10 @@ fn installation(
         Some(_) => masker.documents(role, copy, |_| true),
         None => masker.documents(role, |path| report.file(path), is_intact),
     };
+    let imported = report.one(&format!("{}/imported", marker::FOLDER));
+    // Until its first restart, an adopted node's own files stand for ours.
+    let on_disk = if imported.is_some() && imported == report.one("foreign-stamp") { applied.clone() } else { on_disk };
+    let is_on_sqlite = role == Role::Server && report.one("sqlite").is_some();
     let has_property = |property| report.all("service").contains(&property);
     Installation {
         cluster,
@@ -121,22 +141,37 @@ fn installation(
             _ => Service::Stopped,
         },
         starts_at_boot: has_property("UnitFileState=enabled"),
-        has_etcd_data: role == Role::Server && report.one("etcd-data").is_some(),
+        has_etcd_data: is_on_sqlite || (role == Role::Server && report.one("etcd-data").is_some()),
+        is_on_sqlite,
+        token: copy(layout::TOKEN)
+            .filter(|_| role == Role::Server)
+            .map(|text| masker.fingerprint(token::password(&text))),
+        awaits_restart: report.one("awaits-restart").is_some(),
+        certificates: expiry(report),
+        has_imported_files: imported.is_some(),
     }
+}
+
+fn expiry(report: &Report<'_>) -> Option<Expiry> {
+    let at = report.all("certificate").iter().filter_map(|path| certificates::end_of(&report.file(path)?)).min()?;
+    Some(Expiry { at, days_left: at.duration_since(facts::clock(report)?).as_secs().div_euclid(86_400) })
 }
 
 fn server_keys(report: &Report<'_>, cluster_id: &ClusterId) -> Option<ServerKeys> {
     let file = |name| report.file(&format!("/var/lib/rancher/k3s/server/{name}"));
-    Some(ServerKeys {
-        cluster_id: cluster_id.clone(),
-        admin: kubeconfig::identity_in(&report.file("/etc/rancher/k3s/k3s.yaml")?)?,
-        etcd: ClientIdentity {
+    let etcd = || {
+        Some(ClientIdentity {
             authority: file("tls/etcd/server-ca.crt")?.into(),
             certificate: file("tls/etcd/client.crt")?.into(),
             key: file("tls/etcd/client.key")?.into(),
-        },
+        })
+    };
+    Some(ServerKeys {
+        cluster_id: cluster_id.clone(),
+        admin: kubeconfig::identity_in(&report.file("/etc/rancher/k3s/k3s.yaml")?)?,
+        etcd: if report.one("sqlite").is_some() { None } else { Some(etcd()?) },
         token: file("token")?,
-        agent_token: file("agent-token")?,
+        agent_token: file("agent-token").or(file("token"))?,
     })
 }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use clusterplan_engine::desired::UnmanagedPods;
 use clusterplan_engine::names::KubeName;
 use clusterplan_engine::words;
 use clusterplan_engine::world::{Failure, Step};
@@ -23,6 +24,28 @@ pub(super) fn controller(pod: &Pod) -> Option<&str> {
     pod.owner_references().iter().find(|owner| owner.controller == Some(true)).map(|owner| owner.kind.as_str())
 }
 
+pub(super) fn has_empty_dir(pod: &Pod) -> bool {
+    pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()).any(|volume| volume.empty_dir.is_some())
+}
+
+/// Stops a drain that would lose what the file asks to spare.
+fn refuse_losses(pods: &[Pod], step: &Step<'_>) -> Result<(), Failure> {
+    let rollout = &step.desired.rollout;
+    let is_unmanaged: fn(&Pod) -> bool = |pod| controller(pod).is_none();
+    for (blocks, is_at_stake, what, key) in [
+        (rollout.unmanaged_pods == UnmanagedPods::Block, is_unmanaged, "have no controller", "unmanaged_pods"),
+        (rollout.spares_empty_dirs, has_empty_dir, "have an emptyDir", "empty_dirs"),
+    ] {
+        let pods = words::list(pods.iter().filter(|pod| blocks && is_at_stake(pod)).map(full_name), 5);
+        if !pods.is_empty() {
+            return Err(Failure::new(format!(
+                "these pods {what}: {pods}; move them yourself, or change `rollout.{key}`"
+            )));
+        }
+    }
+    Ok(())
+}
+
 impl Kubernetes {
     /// The pods that a drain concerns: not those that belong to the node itself, nor finished ones.
     pub(super) async fn movable_pods(&self, node: Option<&KubeName>) -> Result<Vec<Pod>, Failure> {
@@ -36,20 +59,19 @@ impl Kubernetes {
         Ok(pods)
     }
 
-    /// A pod without a controller is evicted only if the node is `leaving`; a restart does it no harm.
-    pub async fn drain(
-        &self,
-        name: &KubeName,
-        leaving: bool,
-        is_down: bool,
-        limit: Duration,
-        step: &Step<'_>,
-    ) -> Result<(), Failure> {
+    pub async fn drain(&self, name: &KubeName, leaving: bool, is_down: bool, step: &Step<'_>) -> Result<(), Failure> {
+        let (limit, unmanaged) = (step.desired.rollout.drain_timeout, step.desired.rollout.unmanaged_pods);
+        let to_evict = || async {
+            let mut pods = self.movable_pods(Some(name)).await?;
+            // A restart does such a pod no harm.
+            pods.retain(|pod| leaving || unmanaged != UnmanagedPods::Keep || controller(pod).is_some());
+            if is_down { Ok(pods) } else { refuse_losses(&pods, step).map(|()| pods) }
+        };
+        to_evict().await?;
         self.cordon(name).await?;
         let deadline = Instant::now() + limit;
         loop {
-            let mut pods = self.movable_pods(Some(name)).await?;
-            pods.retain(|pod| leaving || controller(pod).is_some());
+            let pods = to_evict().await?;
             let evictions: Vec<_> = pods.iter().map(|pod| self.evict(pod)).collect();
             let waits: Vec<_> = futures::stream::iter(evictions).buffered(8).collect().await;
             // With no kubelet to confirm it, an evicted pod never goes away.

@@ -10,6 +10,7 @@ use http_body_util::{BodyExt, Full, Limited};
 use kube::client::Body;
 use tokio::time::Instant;
 
+use crate::host::Lease;
 use crate::tunnel::HttpClient;
 
 const ATTEMPT: Duration = Duration::from_secs(15);
@@ -27,14 +28,17 @@ pub trait Servers: Send + Sync + 'static {
     fn demote(&self, number: usize);
 }
 
-/// Keeps trying all servers until `patience` is over.
-pub fn client<S: Servers>(servers: Arc<S>, patience: Duration) -> kube::Client {
-    let service = tower::service_fn(move |request: Request<Body>| send(Arc::clone(&servers), request, patience));
+/// Keeps trying all servers until `patience` is over. It writes only under the lease, if that was taken.
+pub fn client<S: Servers>(servers: Arc<S>, lease: Arc<Lease>, patience: Duration) -> kube::Client {
+    let service = tower::service_fn(move |request: Request<Body>| {
+        send(Arc::clone(&servers), Arc::clone(&lease), request, patience)
+    });
     kube::Client::new(service, "default")
 }
 
 async fn send<S: Servers>(
     servers: Arc<S>,
+    lease: Arc<Lease>,
     request: Request<Body>,
     patience: Duration,
 ) -> Result<Response<Full<Bytes>>, Error> {
@@ -45,6 +49,9 @@ async fn send<S: Servers>(
     let mut cause = String::from("no server is known");
     loop {
         for (number, client) in servers.clients() {
+            if request.method() != http::Method::GET {
+                lease.ensure().await?;
+            }
             cause = match tokio::time::timeout(ATTEMPT, attempt(&client, request.clone())).await {
                 Ok(Ok(response)) if !is_unwell(&response) => return Ok(response.map(Full::new)),
                 Ok(Ok(response)) => format!("the API answers {}", response.status()),

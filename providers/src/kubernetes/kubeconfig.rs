@@ -1,4 +1,4 @@
-//! An administrator's kubeconfig, on its own or merged into another.
+//! A kubeconfig, on its own or merged into another.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clusterplan_engine::names::ClusterName;
@@ -11,6 +11,8 @@ const UNIVERSAL_NAME: &str = "kubernetes";
 
 pub struct Kubeconfig {
     pub(crate) name: ClusterName,
+    /// Absent for the administrator.
+    pub(crate) user: Option<String>,
     pub(crate) identity: ClientIdentity,
     pub url: String,
     /// Whether the certificate is known to hold the URL's host.
@@ -29,6 +31,10 @@ pub(crate) fn identity_in(text: &str) -> Option<ClientIdentity> {
 }
 
 impl Kubeconfig {
+    /// The name of its context and of its user.
+    pub fn context(&self) -> String {
+        self.user.as_ref().map_or(self.name.to_string(), |user| format!("{user}@{}", self.name))
+    }
     /// `existing` with this cluster's three entries added or replaced. It may be empty.
     pub fn merged_into(&self, existing: &str) -> Result<String, String> {
         // The parser's own message would quote lines of a file that is full of keys.
@@ -38,15 +44,15 @@ impl Kubeconfig {
         if !config.is_object() {
             return Err("it is not a kubeconfig".into());
         }
-        let name = self.name.as_str();
+        let (name, context) = (self.name.as_str(), self.context());
         let encode = |pem: &[u8]| BASE64_STANDARD.encode(pem);
         let mut cluster = json!({ "server": self.url, "certificate-authority-data": encode(&self.identity.authority) });
         if !self.is_certified {
             cluster["tls-server-name"] = UNIVERSAL_NAME.into();
         }
         let user = json!({ "client-certificate-data": encode(&self.identity.certificate), "client-key-data": encode(&self.identity.key) });
-        for (kind, content) in
-            [("cluster", cluster), ("user", user), ("context", json!({ "cluster": name, "user": name }))]
+        let pair = json!({ "cluster": name, "user": context });
+        for (kind, name, content) in [("cluster", name, cluster), ("user", &context, user), ("context", &context, pair)]
         {
             let list = &mut config[format!("{kind}s")];
             let mut entries = match list.take() {
@@ -64,7 +70,7 @@ impl Kubeconfig {
             *list = entries.into();
         }
         if config["current-context"].as_str().is_none_or(str::is_empty) {
-            config["current-context"] = name.into();
+            config["current-context"] = context.into();
         }
         serde_saphyr::to_string(&config).map_err(|error| error.to_string())
     }

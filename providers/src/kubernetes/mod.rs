@@ -5,6 +5,7 @@ pub(crate) mod failover;
 pub mod kubeconfig;
 mod nodes;
 mod records;
+pub mod users;
 mod workloads;
 
 use clusterplan_engine::world::Failure;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use clusterplan_engine::desired::Taint;
 use clusterplan_engine::names::KubeName;
-use clusterplan_engine::observed::{KubeNode, Record};
+use clusterplan_engine::observed::{KubeNode, Outage, Record};
 use clusterplan_engine::world::Failure;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, Secret};
@@ -32,9 +32,19 @@ impl Kubernetes {
         let condition =
             status.and_then(|it| it.conditions.as_ref()?.iter().find(|condition| condition.type_ == "Ready"));
         let lacks_only_network = |message: &String| !self.has_pod_network && message.contains("NetworkPluginNotReady");
+        let ready = condition.is_some_and(|it| {
+            it.status == "True" || (it.status == "False" && it.message.as_ref().is_some_and(lacks_only_network))
+        });
+        let failing = condition.filter(|_| !ready);
+        let seconds =
+            |from: jiff::Timestamp, to: jiff::Timestamp| to.duration_since(from).as_secs().try_into().unwrap_or(0);
+        let times = failing.and_then(|it| Some((node.creation_timestamp()?.0, it.last_transition_time.as_ref()?.0)));
         KubeNode {
-            ready: condition.is_some_and(|it| {
-                it.status == "True" || (it.status == "False" && it.message.as_ref().is_some_and(lacks_only_network))
+            ready,
+            trouble: failing.and_then(|it| it.message.clone()),
+            outage: times.map(|(made, failed)| Outage {
+                seconds: seconds(failed, jiff::Timestamp::now()),
+                after_seconds: seconds(made, failed),
             }),
             version: status.and_then(|it| it.node_info.as_ref()?.kubelet_version.parse().ok()),
             cordoned_by_us: node.annotations().contains_key(CORDON_MARK),
@@ -51,6 +61,29 @@ impl Kubernetes {
     pub async fn node(&self, name: &KubeName) -> Result<Option<KubeNode>, Failure> {
         let node = self.api().get_opt(name.as_str()).await.map_err(failure("read the Node"))?;
         Ok(node.map(|node| self.summarise(&node)))
+    }
+
+    /// Each node's addresses, the external ones first.
+    pub async fn addresses(&self) -> Result<BTreeMap<KubeName, Vec<std::net::IpAddr>>, Failure> {
+        let nodes = list_all(&self.api(), ListParams::default()).await.map_err(failure("list the nodes"))?;
+        let of = |node: Node| {
+            let name = node.name_any().parse().ok()?;
+            let mut addresses = node.status?.addresses?;
+            addresses.sort_by_key(|address| address.type_ != "ExternalIP");
+            Some((name, addresses.iter().filter_map(|it| it.address.parse().ok()).collect()))
+        };
+        Ok(nodes.into_iter().filter_map(of).collect())
+    }
+
+    /// Leaves every cordon in place, as if the user had set it.
+    pub async fn disown_cordons(&self) -> Result<(), Failure> {
+        for (name, _) in self.nodes().await?.into_iter().filter(|(_, node)| node.cordoned_by_us) {
+            self.amend(&name, "release the Node", |_| {
+                Some(json!({ "metadata": { "annotations": { CORDON_MARK: null } } }))
+            })
+            .await?;
+        }
+        Ok(())
     }
 
     /// Joined by commas. Absent until the node has been given any.

@@ -88,6 +88,12 @@ impl Kubernetes {
         self.write("clusterplan-revision", "revision", revision).await
     }
 
+    pub async fn delete_records(&self) -> Result<(), Failure> {
+        let deleted =
+            self.config_maps().delete_collection(&DeleteParams::default(), &ListParams::default().labels(LABEL)).await;
+        deleted.map(drop).map_err(failure("delete the cluster's record"))
+    }
+
     pub async fn delete_record(&self, node: &NodeName) -> Result<(), Failure> {
         unless_gone(self.config_maps().delete(&name_for(node), &DeleteParams::default()).await)
             .map_err(failure("delete the node's record"))

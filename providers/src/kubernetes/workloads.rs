@@ -6,13 +6,14 @@ use clusterplan_engine::names::KubeName;
 use clusterplan_engine::observed::Workloads;
 use clusterplan_engine::world::Failure;
 use futures::TryFutureExt;
+use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{PersistentVolume, Pod};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::ResourceExt;
 use kube::api::{Api, ListParams};
 use kube::core::{Selector, SelectorExt};
 
-use super::drain::{controller, full_name};
+use super::drain::{controller, full_name, has_empty_dir};
 use super::{Kubernetes, failure, list_all};
 
 impl Kubernetes {
@@ -32,7 +33,8 @@ impl Kubernetes {
         for pod in &pods {
             let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref()?.parse::<KubeName>().ok());
             let Some(workloads) = node.and_then(|node| found.get_mut(&node)) else { continue };
-            workloads.pods += 1;
+            workloads.pods.push(full_name(pod));
+            workloads.pods_with_empty_dirs.extend(has_empty_dir(pod).then(|| full_name(pod)));
             workloads.unmanaged_pods.extend(controller(pod).is_none().then(|| full_name(pod)));
             for budget in spent.iter().filter(|budget| covers(budget, pod)).map(|budget| full_name(*budget)) {
                 if !workloads.spent_budgets.contains(&budget) {
@@ -48,6 +50,21 @@ impl Kubernetes {
             }
         }
         Ok(found)
+    }
+
+    /// The Deployments in `kube-system`, and whether each has rolled out.
+    pub async fn system_deployments(&self) -> Result<BTreeMap<String, bool>, Failure> {
+        let api: Api<Deployment> = Api::namespaced(self.client.clone(), "kube-system");
+        let has_rolled_out = |it: &Deployment| {
+            let (wanted, status) =
+                (it.spec.as_ref().and_then(|spec| spec.replicas), it.status.clone().unwrap_or_default());
+            let counts = [status.replicas, status.updated_replicas, status.available_replicas];
+            status.observed_generation >= it.metadata.generation
+                && counts.iter().all(|count| count.or(Some(0)) == wanted)
+        };
+        let deployments =
+            list_all(&api, ListParams::default()).await.map_err(failure("list the system's Deployments"))?;
+        Ok(deployments.iter().map(|it| (it.name_any(), has_rolled_out(it))).collect())
     }
 }
 

@@ -31,6 +31,15 @@ fn ask<A: AsRef<OsStr>>(folder: &Path, arguments: impl IntoIterator<Item = A>) -
     if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
 }
 
+/// How one commit stands to another.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Relation {
+    Follows,
+    Older,
+    /// The other is in this clone and not in its history, as after a squash, or on a stale branch.
+    Diverged,
+}
+
 impl Repository {
     /// The repository that holds `folder`. The folder itself may be a link that leads out of it.
     pub fn around(folder: &Path) -> Result<Self, String> {
@@ -62,14 +71,17 @@ impl Repository {
         ask(&self.root, ["merge-base", "--is-ancestor", "--end-of-options", &from.commit, &to.commit]).is_ok()
     }
 
-    /// Whether `this` is older than `other`: by descent or, where that cannot tell, by date.
-    pub fn is_older(&self, this: &Revision, other: &Revision) -> bool {
-        !self.leads_to(other, this) && (self.leads_to(this, other) || this.committed_at < other.committed_at)
-    }
-
-    /// Whether `other` is in this clone and not in the history of `this`, as after a squash, or on a stale branch.
-    pub fn lacks(&self, this: &Revision, other: &Revision) -> bool {
-        self.leads_to(other, other) && !self.leads_to(other, this)
+    /// By descent or, where that cannot tell, by date.
+    pub fn compare(&self, this: &Revision, other: &Revision) -> Relation {
+        if self.leads_to(other, this) {
+            Relation::Follows
+        } else if self.leads_to(this, other) || this.committed_at < other.committed_at {
+            Relation::Older
+        } else if self.leads_to(other, other) {
+            Relation::Diverged
+        } else {
+            Relation::Follows
+        }
     }
 
     pub fn at(&self, revision: &str) -> Result<Snapshot<'_>, String> {

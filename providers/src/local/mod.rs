@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use clusterplan_engine::secret::FingerprintKey;
 use clusterplan_engine::spec::{LARGEST_FILE, Source};
 
-pub use self::git::{Repository, Snapshot};
+pub use self::git::{Relation, Repository, Snapshot};
 pub use self::secrets::Secrets;
 
 /// The cluster file's folder, from which relative paths start.

@@ -45,6 +45,7 @@ impl Model {
     pub(super) fn boot(&mut self, key: &HostKey) {
         let host = self.host_mut(key);
         host.reachable = true;
+        host.machine.wants_reboot = false;
         if host.machine.packaging == Packaging::AwaitsReboot {
             host.machine.packaging = Packaging::Layered;
         }

@@ -3,6 +3,7 @@
 mod machines;
 mod model;
 mod operations;
+mod restore;
 mod seed;
 
 use std::collections::BTreeMap;
@@ -39,6 +40,11 @@ impl World for Simulator {
         Ok(self.model().instances_at(site))
     }
 
+    /// The lock on the state file is all that one simulator needs.
+    async fn lock(&self, _: &[&Node], _: &str) -> Result<(), Failure> {
+        Ok(())
+    }
+
     async fn probe(&self, reach: &Reach, _: Option<&Node>) -> Seen<Machine> {
         self.model().probe(&reach.place.key())
     }
@@ -63,6 +69,10 @@ impl World for Simulator {
 
     async fn run(&self, operation: &Operation, step: &Step<'_>) -> Result<(), Failure> {
         self.model().run(operation, step.desired)
+    }
+
+    async fn save_snapshot(&self) -> Result<String, Failure> {
+        self.model().save_snapshot("on-demand")
     }
 
     async fn record_revision(&self, revision: &Revision) -> Result<(), Failure> {

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use clusterplan_engine::names::{ClusterId, ClusterName, HostKey, KubeName, MachineId, NodeName, OperationId};
 use clusterplan_engine::observed::{
-    ClusterView, Health, Installation, KubeNode, Machine, Member, MemberId, Occupant, Record, Revision, Seen, Service,
+    ClusterView, Health, Installation, KubeNode, Machine, Member, MemberId, Occupant, Outage, Record, Revision, Seen,
+    Service,
 };
 use clusterplan_engine::provision::{Existing, State};
 use clusterplan_engine::version::Version;
@@ -17,6 +18,7 @@ pub struct Model {
     pub(super) hosts: BTreeMap<HostKey, Host>,
     pub(super) clusters: BTreeMap<ClusterId, Cluster>,
     pub(super) instances: BTreeMap<HostKey, Existing>,
+    pub(super) snapshots: BTreeMap<String, Cluster>,
     pub(super) failing: BTreeSet<OperationId>,
     /// The source of new ids.
     pub(super) counter: u64,
@@ -100,6 +102,9 @@ impl Host {
         self.reachable && self.installation().is_some_and(|installation| installation.service == Service::Running)
     }
 }
+
+/// The model has no clock. A node that is down has been for a day, and failed soon after it was made.
+const A_DAY_AT_ONCE: Outage = Outage { seconds: 86_400, after_seconds: 0 };
 
 fn first_machine_at(host: &HostKey) -> Host {
     Host::new(MachineId::new(format!("simulated-{host}")))
@@ -186,16 +191,23 @@ impl Model {
         self.current = id.clone();
         let cluster = self.readable()?;
         let id = id.filter(|_| has_way_in).ok_or_else(|| Failure::new("none of the servers in the file is running"))?;
-        let nodes = cluster
-            .nodes
-            .iter()
-            .map(|(name, (runner, node))| (name.clone(), KubeNode { ready: self.is_up(runner), ..node.clone() }));
+        let nodes = cluster.nodes.iter().map(|(name, (runner, node))| {
+            (
+                name.clone(),
+                KubeNode {
+                    ready: self.is_up(runner),
+                    outage: (!self.is_up(runner)).then_some(A_DAY_AT_ONCE),
+                    ..node.clone()
+                },
+            )
+        });
         Ok(ClusterView {
             id,
             nodes: nodes.collect(),
             members: self.members(cluster),
             records: cluster.records.clone(),
             revision: cluster.revision.clone(),
+            components: BTreeMap::new(),
         })
     }
 

@@ -58,6 +58,11 @@ impl Model {
                 )?;
                 kube_name.and_then(|name| cluster.nodes.remove(name));
             }
+            Action::Snapshot => _ = self.save_snapshot("pre-change")?,
+            Action::DeleteRecords => {
+                let cluster = self.writable()?;
+                (cluster.records, cluster.revision) = Default::default();
+            }
             Action::DeleteRecord => {
                 let cluster = self.writable()?;
                 name.and_then(|name| cluster.records.remove(name));
@@ -103,7 +108,7 @@ impl Model {
                 host.restarts += 1;
                 self.provide(declared()?, settings, false)?;
             }
-            Action::Reboot => {
+            Action::Reboot { only_if_needed } if !only_if_needed || machine.wants_reboot => {
                 host.restarts += 1;
                 host.machine.meet(declared()?.needs.iter().filter(|need| need.is_installed()).cloned());
                 self.boot(key);
@@ -120,7 +125,7 @@ impl Model {
                     .flat_map(|it| [&mut it.open, &mut it.ours])
                     .for_each(|set| set.retain(|rule| !rules.contains(rule)));
             }
-            Action::StageBinary => _ = machine.staged.insert(desired.cluster.version),
+            Action::StageBinary => _ = machine.staged.insert(declared()?.version),
             Action::InitServer { record } => {
                 let record = &Record { machine: machine.id.clone(), ..*record.clone() };
                 let begun = host.installation().map(|installation| installation.cluster_id.clone());
@@ -129,16 +134,43 @@ impl Model {
             }
             Action::JoinServer { record } | Action::JoinAgent { record } => {
                 let record = &Record { machine: machine.id.clone(), ..*record.clone() };
-                let id = self.admit(declared()?, record, desired)?;
+                let id = self.admit(declared()?, record)?;
                 self.enter(declared()?, record, id, desired)?;
             }
             Action::Start => host.change(|it| (it.service, it.starts_at_boot) = (Service::Running, true))?,
-            Action::Restart => self.restart(declared()?, desired)?,
+            Action::Restart { .. } => self.restart(declared()?, desired)?,
             Action::UpdateNode { record } => host.change(|it| it.protect = record.protect)?,
             Action::RemoveMember { .. } | Action::DeleteNode { .. } => {
                 host.change(|it| (it.service, it.starts_at_boot) = (Service::Stopped, false))?
             }
-            Action::Uninstall => {
+            Action::RotateToken => {
+                let token = declared()?.setup.token.clone();
+                host.change(|it| (it.token, it.awaits_restart) = (token, true))?;
+            }
+            Action::Adopt { .. } => {
+                return Err(Failure::new("the simulator cannot see into a node that is not yet adopted"));
+            }
+            Action::Release => {
+                let what = "has a K3s that clusterplan has released (simulated)".into();
+                machine.occupant = Occupant::Stranger { what, is_marked: false };
+            }
+            Action::MarkRestore { intent } => {
+                machine.restore = Some(intent.clone());
+                host.installation_mut().into_iter().for_each(|it| it.starts_at_boot = false);
+            }
+            Action::Stop => host.installation_mut().into_iter().for_each(|it| it.service = Service::Stopped),
+            Action::ResetServer { record } => self.reset(declared()?, record, desired)?,
+            Action::Rejoin { record } => {
+                self.readable()?;
+                self.rejoin(declared()?, record, desired)?;
+            }
+            Action::EndRestore => machine.restore = None,
+            Action::Uninstall { rejoins: true } => {
+                (machine.occupant, host.restarts) = (Occupant::Nobody, 0);
+                machine.staged.clear();
+            }
+            Action::Uninstall { .. } => {
+                machine.restore = None;
                 machine.occupant = Occupant::Nobody;
                 machine.staged.clear();
                 machine.met = &machine.met - &std::mem::take(&mut machine.ours);
@@ -157,21 +189,20 @@ impl Model {
         })
     }
 
-    fn require_no_older_server(&self, node: &Node, desired: &Desired) -> Result<(), Failure> {
+    fn require_no_older_server(&self, node: &Node) -> Result<(), Failure> {
         let Some(cluster) = self.current.as_ref().and_then(|id| self.clusters.get(id)) else { return Ok(()) };
-        let is_newer =
-            self.running_servers(cluster).any(|server| server.applied_version < Some(desired.cluster.version));
+        let is_newer = self.running_servers(cluster).any(|server| server.applied_version < Some(node.version));
         require(node.identity.role == Role::Server || !is_newer, "the agent would be newer than a server")
     }
 
-    fn admit(&self, node: &Node, record: &Record, desired: &Desired) -> Result<ClusterId, Failure> {
+    fn admit(&self, node: &Node, record: &Record) -> Result<ClusterId, Failure> {
         let (cluster, name) = (self.readable()?, &node.identity.kube_name);
         let own = Runner::Machine(node.host.clone(), record.machine.clone());
         require(
             cluster.nodes.get(name).is_none_or(|(runner, _)| *runner == own),
             "the node's password is another machine's",
         )?;
-        self.require_no_older_server(node, desired)?;
+        self.require_no_older_server(node)?;
         if node.identity.role == Role::Server {
             let others = || cluster.members.iter().filter(|seat| seat.runner != own);
             require(others().all(|seat| seat.node.as_ref() != Some(name)), "etcd already has a member of this name")?;
@@ -186,7 +217,13 @@ impl Model {
         self.current.clone().ok_or_else(|| Failure::new("there is no cluster"))
     }
 
-    fn enter(&mut self, node: &Node, record: &Record, id: ClusterId, desired: &Desired) -> Result<(), Failure> {
+    pub(super) fn enter(
+        &mut self,
+        node: &Node,
+        record: &Record,
+        id: ClusterId,
+        desired: &Desired,
+    ) -> Result<(), Failure> {
         self.host_mut(&node.host).install(node, id.clone(), desired)?;
         let (name, runner) = (&node.identity.kube_name, Runner::Machine(node.host.clone(), record.machine.clone()));
         let seat = Seat { id: MemberId(self.next_id()), node: Some(name.clone()), runner: runner.clone() };
@@ -194,8 +231,7 @@ impl Model {
         if node.identity.role == Role::Server && cluster.members.iter().all(|it| it.runner != runner) {
             cluster.members.push(seat);
         }
-        cluster.nodes.entry(name.clone()).or_insert((runner, KubeNode::default())).1.version =
-            Some(desired.cluster.version);
+        cluster.nodes.entry(name.clone()).or_insert((runner, KubeNode::default())).1.version = Some(node.version);
         cluster.update(record);
         self.current = Some(id);
         Ok(())
@@ -205,16 +241,16 @@ impl Model {
         let host = self.host_mut(&node.host);
         let installed = host.installation().cloned().ok_or_else(|| Failure::new("nothing is installed"))?;
         let runner = Runner::Machine(node.host.clone(), host.machine.id.clone());
-        if installed.applied_version != Some(desired.cluster.version) {
-            self.require_no_older_server(node, desired)?;
+        if installed.applied_version != Some(node.version) {
+            self.require_no_older_server(node)?;
         }
         let host = self.host_mut(&node.host);
         host.install(node, installed.cluster_id.clone(), desired)?;
-        host.change(|it| (it.protect, it.phase) = (installed.protect, installed.phase))?;
+        host.change(|it| (it.protect, it.phase, it.token) = (installed.protect, installed.phase, installed.token))?;
         host.restarts += 1;
         let cluster = self.clusters.entry(installed.cluster_id).or_default();
         cluster.nodes.entry(node.identity.kube_name.clone()).or_insert((runner, KubeNode::default())).1.version =
-            Some(desired.cluster.version);
+            Some(node.version);
         Ok(())
     }
 }
@@ -225,7 +261,7 @@ impl Host {
     }
 
     fn install(&mut self, node: &Node, cluster_id: ClusterId, desired: &Desired) -> Result<(), Failure> {
-        let version = desired.cluster.version;
+        let version = node.version;
         require(self.machine.staged.contains(&version), "the release is not staged")?;
         require(self.machine.own_needs.is_subset(&self.machine.met), "packages are missing")?;
         self.machine.staged = [version].into();

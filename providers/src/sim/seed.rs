@@ -31,7 +31,7 @@ impl Model {
             if let Some((host, node)) = model.hosts.get_mut(&key).filter(|host| !host.reachable).zip(node) {
                 host.machine.id = record.machine.clone();
                 host.machine.meet(node.needs.iter().cloned());
-                host.machine.staged.insert(desired.cluster.version);
+                host.machine.staged.insert(node.version);
                 host.machine.occupant =
                     Occupant::Node(Box::new(converged::installation(desired, node, view.id.clone())));
             }

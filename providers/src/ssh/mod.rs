@@ -22,6 +22,9 @@ use self::settings::{Route, Settings};
 use crate::Prompter;
 use crate::local::{Folder, Secrets};
 
+/// The standard input and output of a script, or a forwarded connection.
+pub type Stream = ChannelStream<Msg>;
+
 /// What went wrong and what to do, for a message that already names the node.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
@@ -141,13 +144,18 @@ impl Link {
         self.route.destination.host.as_str() == "127.0.0.1"
     }
 
+    /// Connects, if need be.
+    pub async fn is_open(&self) -> bool {
+        self.session().await.is_ok()
+    }
+
     /// Lets go of a connection that a reboot has left dead, without waiting to be told.
     pub async fn disconnect(&self) {
         *self.session.lock().await = connect::Attempt::None;
     }
 
     /// A TCP connection that the host makes on our behalf.
-    pub async fn forward(&self, host: &str, port: u16) -> Result<ChannelStream<Msg>, SshError> {
+    pub async fn forward(&self, host: &str, port: u16) -> Result<Stream, SshError> {
         let session: Arc<Session> = self.session().await?;
         let name = self.route.destination.host.as_str();
         let opening = session.channel_open_direct_tcpip(host, port.into(), "127.0.0.1", 0);

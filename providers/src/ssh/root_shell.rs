@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use russh::ChannelMsg;
 use russh::client::Msg;
 
-use super::{Link, SshError};
+use super::{Link, SshError, Stream};
 
 const READY: &str = "clusterplan-shell-is-ready\n";
 const PROMPT: &str = "clusterplan-sudo-asks:";
@@ -78,16 +78,40 @@ fn skip_past(buffer: &mut Vec<u8>, mark: &str, fresh_from: usize) -> bool {
     found.map(|offset| buffer.drain(..from + offset + mark.len())).is_some()
 }
 
+/// The braces make a script that was cut short a syntax error, instead of half a change.
+fn whole(script: &str) -> String {
+    format!("{{\n{script}\n}}\n")
+}
+
+/// It leaves the rest of standard input to the script.
+fn one_line(script: &str) -> String {
+    format!("eval \"$(printf %s {} | base64 -d)\"\n", BASE64_STANDARD.encode(whole(script)))
+}
+
 fn lost(cause: impl std::fmt::Display) -> SshError {
     SshError(format!("the SSH connection was lost ({cause}); run again once the host is back"))
 }
 
 impl Link {
     pub async fn run_as_root(&self, input: Input<'_>) -> Result<Output, SshError> {
-        if let Some(refusal) = crate::lock(&self.sudo_refusal).clone() {
+        self.run(AS_ROOT, input).await
+    }
+
+    /// For a script that is talked to, or that prints more than fits in memory.
+    pub async fn stream_as_root(&self, script: &str) -> Result<Stream, SshError> {
+        let (channel, _) = self.open_shell(AS_ROOT).await?;
+        channel.data(one_line(script).as_bytes()).await.map_err(lost)?;
+        Ok(channel.into_stream())
+    }
+
+    async fn open_shell(&self, launcher: &str) -> Result<(russh::Channel<Msg>, Received), SshError> {
+        if let Some(refusal) = crate::lock(&self.sudo_refusal).clone().filter(|_| launcher == AS_ROOT) {
             return Err(refusal);
         }
-        self.run(AS_ROOT, input).await
+        let mut channel = self.session().await?.channel_open_session().await.map_err(lost)?;
+        channel.exec(true, format!("{launcher} {READER}")).await.map_err(lost)?;
+        let received = self.become_root(&mut channel).await?;
+        Ok((channel, received))
     }
 
     pub async fn run_as_user(&self, input: Input<'_>) -> Result<Output, SshError> {
@@ -96,15 +120,10 @@ impl Link {
 
     async fn run(&self, launcher: &str, input: Input<'_>) -> Result<Output, SshError> {
         let _slot = self.commands.acquire().await;
-        let mut channel = self.session().await?.channel_open_session().await.map_err(lost)?;
-        channel.exec(true, format!("{launcher} {READER}")).await.map_err(lost)?;
-        let mut received = self.become_root(&mut channel).await?;
-
-        // The braces make a script that was cut short a syntax error, instead of half a change.
-        let script = format!("{{\n{}\n}}\n", input.script);
+        let (channel, mut received) = self.open_shell(launcher).await?;
         let first_line = match input.upload {
-            None => format!("eval \"$(cat)\"\n{script}"),
-            Some(_) => format!("eval \"$(printf %s {} | base64 -d)\"\n", BASE64_STANDARD.encode(script)),
+            None => format!("eval \"$(cat)\"\n{}", whole(input.script)),
+            Some(_) => one_line(input.script),
         };
         let file = input.upload.map(|path| {
             std::fs::File::open(path).map_err(|error| SshError(format!("cannot read {}: {error}", path.display())))

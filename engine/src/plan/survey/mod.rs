@@ -13,8 +13,9 @@ use super::machines;
 use super::standing::{Standing, standing};
 use crate::desired::{Desired, Node, TaintEffect};
 use crate::names::{NodeName, Role};
-use crate::observed::{ClusterView, Installation, Machine, Observed, Phase, Record, Service};
+use crate::observed::{ClusterView, Installation, Machine, Observed, Phase, Record};
 use crate::operation::Target;
+use crate::request::Reboot;
 use crate::version::Version;
 use crate::words;
 
@@ -40,9 +41,11 @@ pub struct Arrival<'a> {
     pub begun: Option<&'a Installation>,
     /// What must leave before the name is free.
     pub former: Option<Departure>,
-    /// Its machine is deleted, and made anew under the same name.
+    /// Its machine is wiped, or deleted and made anew under the same name.
     pub replaces: bool,
     pub is_resized: bool,
+    /// For its record.
+    pub replacements: u32,
 }
 
 /// A node that is in the cluster, and stays.
@@ -56,27 +59,42 @@ pub struct Resident<'a> {
     pub upgrades_from: Option<Version>,
     pub is_outdated: bool,
     pub is_resized: bool,
+    /// It is on SQLite, and another server is to join.
+    pub onto_etcd: bool,
+    pub asked: Asked,
+}
+
+/// What the request asks of one node.
+#[derive(Default)]
+pub struct Asked {
+    pub reboot: Option<Reboot>,
+    pub script: bool,
+    pub new_certificates: bool,
 }
 
 impl<'a> Survey<'a> {
-    pub fn take(desired: &'a Desired, observed: &'a Observed, builder: &mut Builder) -> Self {
-        let mut survey = Survey {
+    pub fn empty(desired: &'a Desired, observed: &'a Observed, standing: Standing<'a>) -> Self {
+        Survey {
             desired,
             observed,
-            standing: standing(desired, observed),
+            standing,
             arrivals: Vec::new(),
             residents: Vec::new(),
             leavers: Vec::new(),
             updates: Vec::new(),
             unaddable: BTreeMap::new(),
-        };
+        }
+    }
+
+    pub fn take(desired: &'a Desired, observed: &'a Observed, builder: &mut Builder) -> Self {
+        let mut survey = Survey::empty(desired, observed, standing(desired, observed));
         let claims = Claims::of(desired, observed, survey.view());
         for node in desired.nodes.values() {
             if node.skip {
                 builder.warn(format!("{} is skipped", node.identity.name));
                 continue;
             }
-            if machines::asleep(node, observed).is_some() {
+            if machines::asleep(node, desired, observed).is_some() {
                 builder.lingering.push(node.identity.name.clone());
                 survey.note_unusable(node);
                 continue;
@@ -113,6 +131,21 @@ impl<'a> Survey<'a> {
 
     fn record(&self, name: &NodeName) -> Option<&'a Record> {
         self.view()?.records.get(name)
+    }
+
+    fn replacements(&self, node: &Node) -> u32 {
+        self.record(&node.identity.name).map_or(0, |record| record.replacements)
+    }
+
+    fn asked(&self, node: &Node) -> Asked {
+        let request = &self.desired.request;
+        let reboot = request.reboot.filter(|_| self.view().is_some());
+        let asked = Asked {
+            reboot,
+            script: reboot.is_some() && request.script.is_some(),
+            new_certificates: request.rotate_certs,
+        };
+        if request.concerns(node) { asked } else { Asked::default() }
     }
 
     fn is_resized(&self, node: &Node) -> bool {
@@ -179,6 +212,7 @@ impl<'a> Survey<'a> {
             former,
             replaces: false,
             is_resized: self.is_resized(node),
+            replacements: self.replacements(node),
         });
         Ok(())
     }
@@ -199,22 +233,26 @@ impl<'a> Survey<'a> {
         builder: &mut Builder,
     ) {
         let name = &node.identity.name;
-        let version = self.desired.cluster.version;
+        let version = node.version;
         let documents = &node.setup.configuration.documents;
         let kube_node = self.view().and_then(|view| view.nodes.get(&node.identity.kube_name));
         let resident = Resident {
             node,
             machine,
             installation,
-            up: self.view().map_or(installation.service == Service::Running, |view| view.is_up(&node.identity)),
+            up: self.view().map_or(installation.may_be_serving(), |view| view.is_up(&node.identity)),
             cordoned_by_us: kube_node.is_some_and(|node| node.cordoned_by_us),
             upgrades_from: installation.oldest_version().filter(|old| *old < version),
             is_outdated: [installation.applied_version, installation.binary_version] != [Some(version); 2]
                 || installation.applied.documents != *documents
-                || installation.on_disk != *documents
+                || installation.on_disk != *documents || installation.awaits_restart
                 // Only a starting kubelet registers its Node.
                 || (self.view().is_some() && kube_node.is_none()),
             is_resized: self.is_resized(node),
+            onto_etcd: installation.is_on_sqlite
+                && self.view().is_some()
+                && self.desired.with_role(Role::Server).count() > 1,
+            asked: self.asked(node),
             target,
         };
         for file in &machine.foreign_files {
@@ -226,7 +264,8 @@ impl<'a> Survey<'a> {
             if !resident.up && !resident.must_restart() && !resident.needs_start() {
                 builder.warn(format!("{name} is running but not healthy, and no change in the file would mend that"));
             }
-            let (record, recorded) = (Record::new(node, machine), self.record(name));
+            let record = Record { replacements: self.replacements(node), ..Record::new(node, machine) };
+            let recorded = self.record(name);
             let is_dressed = kube_node.is_none_or(|it| {
                 node.labels.iter().all(|(key, value)| it.labels.get(key) == Some(value))
                     && node.taints.is_subset(&it.taints)

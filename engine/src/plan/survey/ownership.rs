@@ -7,7 +7,7 @@ use crate::observed::{Machine, Occupant};
 
 impl<'a> Survey<'a> {
     /// The node's machine, if it is known, and either free or this very node's.
-    pub(super) fn usable_machine(&self, node: &Node, claims: &Claims<'_>) -> Result<&'a Machine, String> {
+    pub fn usable_machine(&self, node: &Node, claims: &Claims<'_>) -> Result<&'a Machine, String> {
         let cluster = &self.desired.cluster.name;
         let (host, name) = (&node.host, &node.identity.name);
         let machine = self.observed.machine(host)?;

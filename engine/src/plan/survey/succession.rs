@@ -5,15 +5,19 @@ use std::borrow::Cow;
 use super::{Arrival, Claims, Standing, Survey};
 use crate::desired::Node;
 use crate::names::Role;
-use crate::observed::{ClusterView, Installation, Machine, Phase};
+use crate::observed::{ClusterView, Installation, Machine, Occupant, Phase};
 use crate::operation::Target;
 use crate::plan::departure::{Departure, Fate};
+use crate::renewal::Renewal;
 
 impl<'a> Survey<'a> {
-    /// Present if the node's settings need another machine than it has.
+    /// Present if the node is to start afresh.
     pub(super) fn replacement(&self, node: &'a Node, claims: &Claims<'_>) -> Option<Result<Arrival<'a>, String>> {
+        let renewal = self.desired.renewal(node, self.observed)?;
+        if node.provision.is_none() {
+            return self.rebuild(node, claims).transpose();
+        }
         let existing = self.observed.instances.get(&node.host)?;
-        let key = node.provision.as_ref()?.forces_replacement(&existing.settings)?;
         let former = || {
             let machine =
                 self.observed.machine(&node.host).is_ok().then(|| self.usable_machine(node, claims)).transpose()?;
@@ -26,7 +30,7 @@ impl<'a> Survey<'a> {
                     Ok(Departure::unused(&node.identity, &existing.instance))
                 }
                 _ => Err(format!(
-                    "`{key}` needs a new machine, and the present one cannot be shown to be this node's to give up"
+                    "{renewal} needs a new machine, and the present one cannot be shown to be this node's to give up"
                 )),
             }
         };
@@ -40,6 +44,33 @@ impl<'a> Survey<'a> {
             former: Some(former),
             replaces: true,
             is_resized: false,
+            replacements: if let Renewal::Unhealthy(attempt) = renewal { attempt } else { 0 },
+        }))
+    }
+
+    /// Wipes a machine that no provider can make anew. Absent if the node is not on it yet.
+    fn rebuild(&self, node: &'a Node, claims: &Claims<'_>) -> Result<Option<Arrival<'a>>, String> {
+        let machine = self.usable_machine(node, claims)?;
+        if machine.installation_of(&self.desired.cluster.name).is_none() {
+            return Ok(None);
+        }
+        let (view, record) = self
+            .view()
+            .zip(self.record(&node.identity.name))
+            .ok_or("it is not rebuilt while the cluster cannot vouch for it")?;
+        if record.protect {
+            return Err("it is protected; apply `protect = false` first".into());
+        }
+        let target = Target { host: node.host.clone(), machine: machine.id.clone() };
+        Ok(Some(Arrival {
+            node,
+            machine: Cow::Owned(Machine { occupant: Occupant::Nobody, staged: Default::default(), ..machine.clone() }),
+            former: Some(Departure::new(&node.identity, Fate::Rebuild(target.clone()), view)),
+            target,
+            begun: None,
+            replaces: true,
+            is_resized: false,
+            replacements: 0,
         }))
     }
 

@@ -22,8 +22,16 @@ fi
 each_need "$needs" report_if_met
 echo "manager:$manager"
 [ ! -e "$reboot_flag" ] || echo reboot:needed
+for sign in /run/reboot-required /run/reboot-needed /run/ostree/staged-deployment; do
+    [ ! -e $sign ] || echo updated:yes
+done
+# dnf leaves no sign, and asking it is slow.
+if [ "$manager" = dnf ]; then
+    newest=$(printf '%s\n' /boot/vmlinuz-[1-9]* | sort -V | tail -n 1)
+    [ ! -e "$newest" ] || [ "$newest" = "/boot/vmlinuz-$(uname -r)" ] || echo updated:yes
+fi
 
-show "$ours/marker.json" "$ours/firewall" "$settings" /proc/sys/kernel/random/boot_id
+show "$ours/marker.json" "$ours/restore.json" "$ours/firewall" "$settings" /proc/sys/kernel/random/boot_id
 kind=$(firewall_kind)
 echo "firewall:$kind"
 [ -z "$kind" ] || list_rules "$kind" | tag rule

@@ -7,32 +7,42 @@ use clusterplan_engine::observed::{Phase, Record};
 use clusterplan_engine::world::Failure;
 
 use super::{Host, wait};
-use crate::host::marker::{Marker, Membership};
 use crate::k3s::config::join_file;
 use crate::k3s::control_plane::{Server, url_at};
+use crate::k3s::token;
 use crate::local::random_hex;
 
 /// What a node needs to get in.
-struct Ticket {
-    cluster_id: ClusterId,
-    phase: Phase,
-    token: String,
-    agent_token: String,
+pub struct Ticket {
+    pub cluster_id: ClusterId,
+    pub phase: Phase,
+    pub token: String,
+    pub agent_token: String,
     /// The server that it is pointed at. A founder is pointed at itself once it is up: it starts
     /// from its data all the same, and without its data it fails instead of founding a second cluster.
-    url: String,
+    pub url: String,
+}
+
+pub fn random(bytes: usize) -> Result<String, Failure> {
+    random_hex(bytes).map_err(|error| Failure::new(format!("cannot make a token: {error}")))
 }
 
 impl Host<'_> {
     pub async fn found(&self, record: &Record) -> Result<(), Failure> {
-        let random = |bytes| random_hex(bytes).map_err(|error| Failure::new(format!("cannot make a token: {error}")));
+        let chosen = self
+            .step
+            .desired
+            .cluster
+            .token
+            .as_ref()
+            .map(|it| self.cluster.k3s.secrets.reveal(it).map_err(Failure::new));
         let begun = self.findings.machine.installation_of(&self.cluster.desired.cluster.name);
         let ticket = Ticket {
             cluster_id: begun.map_or(ClusterId::new(random(16)?), |installation| installation.cluster_id.clone()),
             phase: Phase::Founding,
-            token: random(32)? + "\n",
+            token: chosen.unwrap_or_else(|| random(32))? + "\n",
             agent_token: random(32)? + "\n",
-            url: url_at(*record.addresses.first().ok_or_else(|| Failure::new("the host has no address"))?),
+            url: self.own_url()?,
         };
         self.enter(&ticket, record).await
     }
@@ -43,8 +53,17 @@ impl Host<'_> {
         let ticket = Ticket {
             cluster_id: server.keys.cluster_id.clone(),
             phase: Phase::Joining,
-            token: if is_server { server.keys.token.clone() } else { server.keys.agent_token.clone() },
-            agent_token: if is_server { server.keys.agent_token.clone() } else { String::new() },
+            token: if is_server {
+                server.keys.token.clone()
+            } else {
+                token::for_agents(&server.keys.agent_token) + "\n"
+            },
+            // A server takes all of this file for the password.
+            agent_token: if is_server {
+                format!("{}\n", token::password(&server.keys.agent_token))
+            } else {
+                String::new()
+            },
             url,
         };
         // First, so that a join that is cut short can be found and undone from any clone.
@@ -66,11 +85,8 @@ impl Host<'_> {
         Ok(peers.into_iter().find_map(|peer| peer.address.map(url_at).map(|url| (peer, url))))
     }
 
-    async fn enter(&self, ticket: &Ticket, record: &Record) -> Result<(), Failure> {
-        let marker = |phase| {
-            let membership = Membership { cluster_id: ticket.cluster_id.clone(), identity: self.node.clone(), phase };
-            Marker::new(&self.cluster.desired.cluster.name, self.machine(), Some(membership)).text()
-        };
+    pub async fn enter(&self, ticket: &Ticket, record: &Record) -> Result<(), Failure> {
+        let marker = |phase| self.marker(&ticket.cluster_id, phase);
         let founds = ticket.phase == Phase::Founding;
         let first_join = join_file((!founds).then_some(&ticket.url), record.taints.iter().map(ToString::to_string));
         self.note("starting K3s");

@@ -20,7 +20,7 @@ pub async fn hand_over_leadership(
     };
     let heirs = members.iter().filter(|member| member.id != leader.id && member.healthy && member.voter);
     match heirs.min_by_key(|member| !stays(member)) {
-        Some(heir) => server.etcd.move_leader(leader.id, heir.id).await,
+        Some(heir) => server.etcd()?.move_leader(leader.id, heir.id).await,
         None => Ok(()),
     }
 }
@@ -41,7 +41,8 @@ pub async fn remove_member(
         hand_over_leadership(cluster, step, |member| member.id == id).await?;
         let (members, server) = cluster.control_plane.members().await?;
         if members.iter().any(|member| member.id == id) {
-            return server.etcd.remove(id).await.map(|()| None);
+            cluster.lease.ensure().await?;
+            return server.etcd()?.remove(id).await.map(|()| None);
         }
         Ok(Some(()))
     };
@@ -63,16 +64,25 @@ pub async fn delete_node(
         host.run(host.script().then("guard; prevent_restart; stop_service")).await?;
     }
     // K3s clears this too, but only some time after the Node is gone; until then the name cannot join.
-    cluster.kubernetes.delete_system_secret(&format!("{name}.node-password.k3s")).await?;
+    forget_password(cluster, name).await?;
     cluster.kubernetes.delete_node(name).await?;
     let is_gone = || async { Ok(cluster.kubernetes_now.node(name).await?.is_none().then_some(())) };
     wait::until(step, "the Node's finalizers", is_gone).await
 }
 
+pub async fn forget_password(cluster: &LiveCluster, name: &KubeName) -> Result<(), Failure> {
+    cluster.kubernetes.delete_system_secret(&format!("{name}.node-password.k3s")).await
+}
+
 impl Host<'_> {
-    pub async fn uninstall(&self) -> Result<(), Failure> {
-        self.run(self.script_with_uninstaller().then(crate::host::CONFIGURE).then(include_str!("../scripts/remove.sh")))
-            .await
-            .map(drop)
+    pub async fn uninstall(&self, rejoins: bool) -> Result<(), Failure> {
+        self.run(
+            self.script_with_uninstaller()
+                .set("rejoins", rejoins.to_string())
+                .then(crate::host::CONFIGURE)
+                .then(include_str!("../scripts/remove.sh")),
+        )
+        .await
+        .map(drop)
     }
 }

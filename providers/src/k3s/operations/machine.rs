@@ -61,14 +61,14 @@ pub async fn change(
     Host::new(cluster, &node.identity, &target, step)?.until_back(&findings).await
 }
 
-/// If the node's machine is about to be replaced, asks its provider first whether that can work.
+/// A node that leaves and is still in the file is about to get a new machine. Its provider is asked first whether that can work.
 pub async fn vet(cluster: &LiveCluster, node: Option<&Node>) -> Result<(), Failure> {
     let Some((node, instance, provision)) =
         node.and_then(|it| Some((it, it.reach.place.instance()?, it.provision.as_ref()?)))
     else {
         return Ok(());
     };
-    if cluster.fleet.listed(instance).is_none_or(|it| provision.forces_replacement(&it.settings).is_none()) {
+    if cluster.fleet.listed(instance).is_none() {
         return Ok(());
     }
     let (provider, venue) = cluster.fleet.provider_at(&instance.site)?;
@@ -87,10 +87,21 @@ pub async fn vet(cluster: &LiveCluster, node: Option<&Node>) -> Result<(), Failu
 
 pub async fn delete(cluster: &LiveCluster, instance: &Instance) -> Result<(), Failure> {
     let (provider, venue) = cluster.fleet.provider_at(&instance.site)?;
+    cluster.lease.forget(&instance.key());
     provider.delete(&venue, &instance.name).await
 }
 
 impl Host<'_> {
+    pub async fn run_script(&self) -> Result<(), Failure> {
+        let script = self.script().set("text", self.step.desired.request.script.as_deref().unwrap_or_default());
+        self.run(script.then(crate::host::RUN_SCRIPT)).await.map(drop)
+    }
+
+    pub async fn wants_reboot(&self) -> Result<bool, Failure> {
+        let findings = self.cluster.inspect(&self.target.host, Arc::clone(&self.link), self.declared().ok()).await?;
+        Ok(findings.machine.wants_reboot)
+    }
+
     pub async fn reboot(&self) -> Result<(), Failure> {
         // Through a timer, so that this command ends before its connection does.
         let command = "guard; systemd-run --quiet --on-active=1 --timer-property=AccuracySec=100ms systemctl reboot";

@@ -3,25 +3,30 @@
 mod enter;
 mod leave;
 mod machine;
+mod ownership;
 mod prepare;
 mod restart;
+mod restore;
+mod token;
+mod verify;
 mod wait;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use clusterplan_engine::desired::Node;
-use clusterplan_engine::names::{Identity, MachineId};
-use clusterplan_engine::observed::Record;
+use clusterplan_engine::names::{ClusterId, Identity, MachineId};
+use clusterplan_engine::observed::{Phase, Record};
 use clusterplan_engine::operation::{Action, Operation, Target};
 use clusterplan_engine::world::{Failure, Step};
 
 use self::machine::Change;
 use super::cluster::Visited;
 use super::probe::Findings;
+use super::snapshots::Occasion;
 use super::{LiveCluster, config, extras, layout};
 use crate::host::Script;
-use crate::host::marker::Marker;
+use crate::host::marker::{Marker, Membership};
 use crate::ssh::Link;
 
 /// How long a service may take to say that it is ready.
@@ -30,6 +35,7 @@ const START_TIME: Duration = Duration::from_secs(600);
 const SCRIPT_TIME: Duration = Duration::from_secs(3600);
 
 pub async fn run(cluster: &LiveCluster, operation: &Operation, step: &Step<'_>) -> Result<(), Failure> {
+    cluster.lease.ensure().await?;
     let node = || operation.node.as_ref().ok_or_else(|| Failure::new("the operation names no node"));
     let host = operation
         .node
@@ -53,7 +59,11 @@ pub async fn run(cluster: &LiveCluster, operation: &Operation, step: &Step<'_>) 
             machine::change(cluster, host.declared()?, settings, Change::Update, step).await
         }
         Action::DeleteMachine { instance } => machine::delete(cluster, instance).await,
-        Action::Reboot => {
+        Action::RunScript => on_host()?.run_script().await,
+        Action::Reboot { only_if_needed: true } if !on_host()?.wants_reboot().await? => {
+            on_host()?.until_healthy(None).await
+        }
+        Action::Reboot { .. } => {
             on_host()?.step_down().await;
             on_host()?.reboot().await
         }
@@ -67,18 +77,33 @@ pub async fn run(cluster: &LiveCluster, operation: &Operation, step: &Step<'_>) 
             on_host()?.join(&on_host()?.complete(record)).await
         }
         Action::Start => on_host()?.start().await,
-        Action::Restart => on_host()?.restart().await,
+        Action::Restart { new_certificates, onto_etcd } => on_host()?.restart(*new_certificates, *onto_etcd).await,
+        Action::Check => verify::check(cluster, &node()?.kube_name, step).await,
+        Action::AwaitComponents { names } => verify::await_components(cluster, names, step).await,
+        Action::Snapshot => {
+            cluster.take_snapshot(Occasion::BeforeChange).await.map(|name| (step.note)(format!("saved {name}")))
+        }
+        Action::RotateToken => on_host()?.rotate_token().await,
+        Action::Adopt { record } => on_host()?.adopt(record).await,
+        Action::Release => on_host()?.release().await,
+        Action::DeleteRecords => kubernetes.disown_cordons().await.and(kubernetes.delete_records().await),
+        Action::StageSnapshot => on_host()?.stage_snapshot().await,
+        Action::MarkRestore { intent } => on_host()?.mark_restore(intent).await,
+        Action::Stop => on_host()?.run(on_host()?.script().then("guard; stop_service")).await.map(drop),
+        Action::ResetServer { record } => on_host()?.reset(&on_host()?.complete(record)).await,
+        Action::Rejoin { record } => on_host()?.rejoin(&on_host()?.complete(record)).await,
+        Action::EndRestore => on_host()?.end_restore().await,
         Action::UpdateNode { record } => update(cluster, host.as_ref(), record).await,
         Action::Drain { leaving } => {
-            machine::vet(cluster, declared(node()?, step).ok()).await?;
-            kubernetes
-                .drain(&node()?.kube_name, *leaving, operation.repair, cluster.desired.rollout.drain_timeout, step)
-                .await
+            if *leaving {
+                machine::vet(cluster, declared(node()?, step).ok()).await?;
+            }
+            kubernetes.drain(&node()?.kube_name, *leaving, operation.repair, step).await
         }
         Action::Uncordon => kubernetes.uncordon(&node()?.kube_name).await,
         Action::RemoveMember { member } => leave::remove_member(cluster, host.as_ref(), *member, step).await,
         Action::DeleteNode { .. } => leave::delete_node(cluster, host.as_ref(), &node()?.kube_name, step).await,
-        Action::Uninstall => on_host()?.uninstall().await,
+        Action::Uninstall { rejoins } => on_host()?.uninstall(*rejoins).await,
         Action::DeleteRecord => kubernetes.delete_record(&node()?.name).await,
         Action::Barrier => Ok(()),
     }
@@ -138,6 +163,16 @@ impl<'a> Host<'a> {
         }
     }
 
+    fn own_url(&self) -> Result<String, Failure> {
+        let address = self.findings.machine.addresses.first().ok_or_else(|| Failure::new("the host has no address"))?;
+        Ok(super::control_plane::url_at(*address))
+    }
+
+    fn marker(&self, cluster_id: &ClusterId, phase: Phase) -> String {
+        let membership = Membership { cluster_id: cluster_id.clone(), identity: self.node.clone(), phase };
+        Marker::new(&self.cluster.desired.cluster.name, self.machine(), Some(membership)).text()
+    }
+
     fn note(&self, note: &str) {
         (self.step.note)(note.to_owned());
     }
@@ -148,11 +183,14 @@ impl<'a> Host<'a> {
         self.cluster
             .script(self.declared().ok().filter(|node| node.host == self.target.host), SCRIPT_TIME)
             .set("machine", self.machine().as_str())
-            .set("cluster", cluster.name.as_str())
+            .set(
+                "own_join",
+                self.own_url().map(|url| config::join_file(Some(&url), std::iter::empty())).unwrap_or_default(),
+            )
             .set("node", self.node.name.as_str())
             .set("prepared_marker", Marker::new(&cluster.name, self.machine(), None).text())
             .set("service", layout::service(self.node.role))
-            .set("version", cluster.version.to_string())
+            .set("version", self.declared().map_or(cluster.version, |node| node.version).to_string())
             .set("patience", START_TIME.as_secs().to_string())
             .then(include_str!("../scripts/service.sh"))
     }
@@ -174,6 +212,11 @@ impl<'a> Host<'a> {
     }
 
     async fn run(&self, script: Script) -> Result<String, Failure> {
-        script.run(&self.link).await
+        self.run_with(script, None).await
+    }
+
+    async fn run_with(&self, script: Script, upload: Option<&std::path::Path>) -> Result<String, Failure> {
+        self.cluster.lease.ensure().await?;
+        script.run_with(&self.link, upload).await
     }
 }

@@ -74,9 +74,9 @@ impl Host<'_> {
 
     pub async fn stage(&self) -> Result<(), Failure> {
         let architecture = self.findings.architecture.ok_or_else(|| Failure::new("K3s has no build for this host"))?;
-        for asset in self.cluster.artifacts.assets(architecture).await? {
+        for asset in self.cluster.artifacts.assets(self.declared()?.version, architecture).await? {
             let script = self.script().set("name", &asset.name).set("sha256", &asset.sha256);
-            script.then(include_str!("../scripts/stage.sh")).run_with(&self.link, Some(&asset.path)).await?;
+            self.run_with(script.then(include_str!("../scripts/stage.sh")), Some(&asset.path)).await?;
         }
         Ok(())
     }

@@ -18,8 +18,7 @@ pub fn start_time(printed: &str) -> Option<jiff::Timestamp> {
 impl Host<'_> {
     pub async fn start(&self) -> Result<(), Failure> {
         let script = self.with_join_target(self.script()).await;
-        let started = self.run(script.then("guard; repoint; start_service")).await?;
-        self.until_healthy(start_time(&started)).await
+        self.come_up(script.then("guard; repoint; start_service")).await
     }
 
     /// It saves etcd an election, but going down is safe without it.
@@ -31,12 +30,55 @@ impl Host<'_> {
         }
     }
 
-    pub async fn restart(&self) -> Result<(), Failure> {
+    pub async fn restart(&self, new_certificates: bool, onto_etcd: bool) -> Result<(), Failure> {
         self.step_down().await;
-        let script = self.with_join_target(self.script_with_files()?).await;
-        let started = self.run(script.then("guard; repoint; write_files; stop_service; start_service")).await?;
-        self.until_healthy(start_time(&started)).await?;
-        self.run(self.script_with_files()?.then("guard; mark_applied")).await.map(drop)
+        let script = self
+            .with_join_target(self.script_with_files()?)
+            .await
+            .set("founding_join", join_file(None, std::iter::empty()))
+            .then("guard; write_files; repoint; stop_service")
+            .then(if new_certificates { r#""$binary" certificate rotate >&2 </dev/null || { start_service; fail "K3s could not rotate the certificates"; }"# } else { "" })
+            .then(if onto_etcd { r#"put "$join_file" 600 "$founding_join"; start_service; repoint"# } else { "start_service" });
+        match self.come_up(script).await {
+            // Nothing moves data back from etcd.
+            Err(failure) if !onto_etcd && !self.step.interrupt.is_cancelled() => Err(self.take_back(failure).await),
+            Err(failure) => Err(failure),
+            Ok(()) => self.run(self.script_with_files()?.then("guard; mark_applied")).await.map(drop),
+        }
+    }
+
+    async fn come_up(&self, script: Script) -> Result<(), Failure> {
+        let started = self.run(script).await?;
+        self.until_healthy(start_time(&started)).await
+    }
+
+    /// Tries to bring the node back as it was, and adds to the failure how that went.
+    async fn take_back(&self, failure: Failure) -> Failure {
+        let installed = self.findings.machine.installation_of(&self.step.desired.cluster.name);
+        let versions = installed.and_then(|it| it.applied_version).zip(self.declared().ok().map(|node| node.version));
+        // The new release may already have changed etcd's data.
+        let stuck_on = versions.filter(|(old, new)| self.node.role == Role::Server && new.minors_after(*old) > 0);
+        let script = self.script().set("may_downgrade", stuck_on.is_none().to_string());
+        let attempt = async {
+            if self.run(script.then(r#"guard; take_back; echo "$changed""#)).await?.trim().is_empty() {
+                return Ok(false);
+            }
+            self.note("it does not come up, so its former configuration is put back");
+            self.come_up(self.script().then("guard; stop_service; start_service")).await?;
+            self.cluster.kubernetes.uncordon(&self.node.kube_name).await.map(|()| true)
+        };
+        let way_back = stuck_on.map(|(old, _)| {
+            format!(
+                ". A server is never taken back across a minor version: to return, set `version` to {old} and \
+                 `clusterplan snapshot restore` its pre-change snapshot"
+            )
+        });
+        let outcome = match attempt.await {
+            Ok(true) => "it runs with its former configuration again".into(),
+            Ok(false) => "mend the cause, and apply again".into(),
+            Err::<_, Failure>(second) => format!("putting back its former configuration failed too: {second}"),
+        };
+        Failure { cause: format!("{failure}; {outcome}{}", way_back.unwrap_or_default()), ..failure }
     }
 
     /// An agent remembers the other servers only while its `server` stays the same, so that is
@@ -58,7 +100,10 @@ impl Host<'_> {
         };
         match outcome {
             Err(mut failure) if !self.step.interrupt.is_cancelled() => {
-                let journal = self.script().then(r#"journalctl --unit "$service" --lines 25 --no-pager --output cat"#);
+                let journal = self
+                    .script()
+                    .set("since", since.map_or("-10min".into(), |it| format!("@{}", it.as_second())))
+                    .then(r#"quote_journal "$since""#);
                 failure.remote_log = self.run(journal).await.ok();
                 Err(failure)
             }
@@ -74,7 +119,7 @@ impl Host<'_> {
             let printed = self.run(self.script().then(r#"systemctl show "$service" -p NRestarts --value"#)).await;
             let restarts = printed.ok().and_then(|text| text.trim().parse::<u32>().ok());
             if restarts.is_some_and(|now| now >= *first.get_or_insert(now) + 3) {
-                return Failure::new("K3s keeps exiting; mend the cause below, and apply again");
+                return Failure::new("K3s keeps exiting");
             }
         }
     }

@@ -4,19 +4,49 @@ occupants | tag occupant
 for release in "$ours"/releases/v*; do
     [ ! -d "$release" ] || echo "staged:${release##*/}"
 done
-if grep -qs '"identity"' "$ours/marker.json"; then
-    service=k3s
-    ! grep -q '"role":"agent"' "$ours/marker.json" || service=k3s-agent
+list_snapshots
+
+report_node() {
     systemctl show "$service" -p ActiveState -p UnitFileState | tag service
     echo "binary:$(installed_version)"
-    [ ! -d "$data/server/db/etcd/member/wal" ] || echo etcd-data:yes
-    show "$applied"/* "$ours/protect" "$etc/config.yaml" "$etc/token" "$etc/agent-token" "$join_file" \
-        "/etc/systemd/system/$service.service" "$etc/registries.yaml" "$cilium_file" "$etc/k3s.yaml" \
-        "$data/server/token" "$data/server/agent-token" \
-        "$data/server/tls/etcd/server-ca.crt" "$data/server/tls/etcd/client.crt" "$data/server/tls/etcd/client.key"
+    if [ -d "$data/server/db/etcd/member/wal" ]; then
+        echo etcd-data:yes
+    elif [ -e "$data/server/db/state.db" ]; then
+        echo sqlite:yes
+    fi
+    [ ! -e "$ours/awaits-restart" ] || echo awaits-restart:yes
+    set -- "$data/agent/client-kubelet.crt" "$data/agent/serving-kubelet.crt" "$data/server/tls/client-admin.crt" \
+        "$data/server/tls/serving-kube-apiserver.crt" "$data/server/tls/etcd/server-client.crt" "$data/server/tls/etcd/client.crt"
+    printf 'certificate:%s\n' "$@"
+    show "$@" "$applied"/* "$ours/protect" "$ours/imported" "$etc/token" "$etc/agent-token" "$etc/registries.yaml" "$cilium_file" \
+        "$etc/k3s.yaml" "$data/server/token" "$data/server/agent-token" \
+        "$data/server/tls/etcd/server-ca.crt" "$data/server/tls/etcd/client.key"
+}
+
+report_our_files() {
+    show "$etc/config.yaml" "$join_file" "/etc/systemd/system/$service.service"
     for file in "$etc"/config.yaml.d/*.yaml "$etc"/config.yaml.d/*.yml; do
         [ ! -e "$file" ] || [ "$file" = "$join_file" ] || echo "foreign:$file"
     done
     grep -ls '^K3S_' "/etc/systemd/system/$service.service.env" "/etc/default/$service" "/etc/sysconfig/$service" | tag foreign
+}
+
+report_foreign_files() {
+    echo "foreign-service:$service"
+    echo "foreign-stamp:$(foreign_stamp)"
+    settings_files | tag settings-file
+    settings_files | while IFS= read -r file; do show "$file"; done
+    grep -ls -e '^ExecStart=' -e K3S_ -e '^EnvironmentFile=' "/etc/systemd/system/$service.service.d"/*.conf | tag drop-in
+    show "$data/agent/server-ca.crt"
+}
+
+service=k3s
+if grep -qs '"identity"' "$ours/marker.json"; then
+    ! grep -q '"role":"agent"' "$ours/marker.json" || service=k3s-agent
+    report_node
+    if [ -e "$ours/imported" ]; then report_foreign_files; else report_our_files; fi
+elif [ "$imports" = true ]; then
+    [ -e /etc/systemd/system/k3s.service ] || service=k3s-agent
+    [ ! -e "/etc/systemd/system/$service.service" ] || { report_node && report_foreign_files; }
 fi
 echo end:yes

@@ -3,11 +3,14 @@
 guard
 [ -e "$ours/marker.json" ] || exit 0
 stop_service
-rules=$(cat "$ours/firewall" 2>/dev/null) || true
-[ -z "$rules" ] || close_rules
-# shellcheck disable=SC2034
-meet='' noted='' undo=$(cat "$settings" 2>/dev/null) || true
-[ -z "$undo" ] || configure
+keep_snapshots
+if [ "$rejoins" != true ]; then
+    rules=$(cat "$ours/firewall" 2>/dev/null) || true
+    [ -z "$rules" ] || close_rules
+    # shellcheck disable=SC2034
+    meet='' noted='' undo=$(cat "$settings" 2>/dev/null) || true
+    [ -z "$undo" ] || configure
+fi
 if grep -qF '"node":null' "$ours/marker.json"; then
     rm -rf "${ours:?}"
     exit 0

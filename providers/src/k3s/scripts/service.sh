@@ -1,5 +1,7 @@
 # shellcheck shell=sh disable=SC2154,SC2034
 unit_path=/etc/systemd/system/$service.service
+former_binary=${binary%/*}/.k3s-before-upgrade
+originals=$ours/before-import
 no_restart=/run/systemd/system/$service.service.d/clusterplan-leaving.conf
 
 switch_release() {
@@ -16,6 +18,7 @@ switch_release() {
         cp "$release/k3s" "$binary.draft" || { rm -f "$binary.draft" && fail "cannot write $binary; is the host's disk full?"; }
         chmod 755 "$binary.draft"
         sync "$binary.draft"
+        ! grep -qs "^$(binary_stamp) " "$applied/binary" || ln -f "$binary" "$former_binary"
         mv -f "$binary.draft" "$binary"
         ! selinux_is_on || chcon -u system_u -r object_r -t container_runtime_exec_t "$binary" 2>/dev/null || true
         changed=yes
@@ -45,8 +48,52 @@ write_extra() {
     fi
 }
 
+# An adopted node's own files give way to ours, and are kept.
+retire_imported_files() {
+    [ -e "$ours/imported" ] || return 0
+    if [ ! -d "$originals" ]; then
+        mkdir -p "$originals.draft"
+        (cd / && settings_files | xargs -d '\n' cp -p --parents -t "$originals.draft")
+        mv "$originals.draft" "$originals"
+    fi
+    settings_files | while IFS= read -r file; do
+        case $file in
+            "$etc"/config.yaml.d/*) rm -f "$file" ;;
+            "$etc"/* | "$unit_path") ;;
+            *) sed -i '/^[[:space:]]*K3S_/d' "$file" ;;
+        esac
+    done
+}
+
+# put_back FILE MODE
+put_back() {
+    [ ! -e "$applied/${1##*/}" ] || put "$1" "$2" "$(cat "$applied/${1##*/}")
+"
+}
+
+# Puts back what the service last ran with. Sets `changed` if that differs.
+take_back() {
+    changed=
+    if [ -e "$ours/imported" ] && [ -d "$originals" ]; then
+        rm -f "$etc/config.yaml" "$join_file"
+        (cd "$originals" && find . -type f -exec cp -p {} /{} \;)
+        rm -rf "$originals"
+        changed=yes
+    elif [ ! -e "$ours/imported" ]; then
+        put_back "$etc/config.yaml" 600
+        put_back "$unit_path" 644
+    fi
+    put_back "$etc/registries.yaml" 600
+    put_back "$cilium_file" 600
+    if [ "$may_downgrade" = true ] && [ -e "$former_binary" ]; then
+        mv -f "$former_binary" "$binary"
+        changed=yes
+    fi
+}
+
 write_files() {
     mkdir -p "$applied"
+    retire_imported_files
     write_extra "$etc/registries.yaml" "$registries"
     write_extra "$cilium_file" "$cilium"
     switch_release
@@ -56,14 +103,17 @@ write_files() {
     put /usr/local/bin/k3s-killall.sh 755 "$killall"
     put "/usr/local/bin/$service-uninstall.sh" 755 "$uninstall"
     for file in "$etc/token" "$etc/agent-token" "$join_file"; do
-        [ ! -e "$applied/${file##*/}" ] || put "$file" 600 "$(cat "$applied/${file##*/}")
-"
+        put_back "$file" 600
     done
 }
 
 # Points the node at another server, if the one that it joined through has left.
 repoint() {
-    [ -n "$join" ] && [ -n "$servers" ] || return 0
+    # A server that has just left SQLite must never found a cluster again.
+    if [ -d "$data/server/db/etcd/member/wal" ] && [ -n "$own_join" ] && grep -qsx '{}' "$applied/${join_file##*/}"; then
+        keep "$join_file" "$own_join"
+    fi
+    [ -n "$join" ] && [ -n "$servers" ] && [ -e "$join_file" ] || return 0
     printf %s "$servers" | grep -qF -f - "$applied/${join_file##*/}" || keep "$join_file" "$join"
 }
 
@@ -84,23 +134,32 @@ start_service() {
     date -u +since:%Y-%m-%dT%H:%M:%S.%NZ
     began=$(date +%s)
     systemctl start --no-block "$service"
+    # From here on it only watches.
+    exec 8>&-
     crashes=0
     state=activating
     while sleep 0.2; do
         former=$state
         state=$(systemctl show "$service" -p SubState)
         case ${state#*=} in
-        running) return 0 ;;
-        auto-restart) [ "$state" = "$former" ] || crashes=$((crashes + 1)) ;;
-        failed) crashes=3 ;;
+            running) return 0 ;;
+            auto-restart) [ "$state" = "$former" ] || crashes=$((crashes + 1)) ;;
+            failed) crashes=3 ;;
         esac
-        [ $crashes -lt 3 ] || fail_with_journal "$service keeps exiting; mend the cause below, and apply again"
+        [ $crashes -lt 3 ] || fail_with_journal "$service keeps exiting"
         [ $(($(date +%s) - began)) -lt "$patience" ] || fail_with_journal "$service was not ready after $patience s"
     done
 }
 
+# quote_journal SINCE: the lines that name a fault, since the last ones are mostly those of the next attempt.
+quote_journal() {
+    log=$(journalctl --unit "$service" --since "$1" --lines 3000 --no-pager --output cat | cut -c -500) || true
+    faults=$(printf '%s\n' "$log" | grep -E 'level=(fatal|error)|^(Error|panic)|^F[0-9]{4} |"level":"(fatal|panic)"' | tail -n 12)
+    printf '%s\n' "${faults:-$log}" | tail -n 25
+}
+
 fail_with_journal() {
-    journalctl --unit "$service" --since "@$began" --lines 25 --no-pager --output cat >&2 || true
+    quote_journal "@$began" >&2
     fail "$1"
 }
 
@@ -113,7 +172,7 @@ mark_applied() {
     put "$applied/$service.service" 600 "$unit"
     put "$applied/binary" 600 "$(binary_stamp) $version
 "
-    rm -rf "${ours:?}/releases"
+    rm -rf "${ours:?}/releases" "$former_binary" "$ours/awaits-restart" "$ours/imported"
 }
 
 mark_protection() {

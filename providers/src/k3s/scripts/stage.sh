@@ -1,6 +1,8 @@
 # shellcheck shell=sh disable=SC2154
 # Receives one file of a release on standard input. The binary comes last, and completes the release.
 claim
+# An upload that hangs must not hold up the next run, and the checksum guards against two at once.
+exec 8>&-
 partial=$ours/releases/partial-$version
 mkdir -p "$partial"
 cat >"$partial/$name" || { rm -rf "$partial" && fail "cannot store $name; is the host's disk full?"; }

@@ -21,9 +21,9 @@ newline='
 empty() {
     for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
         case $mounts$newline in
-        *"$newline$entry/$newline"*) ;;
-        *"$newline$entry/"*) empty "$entry" ;;
-        *) rm -rf "$entry" ;;
+            *"$newline$entry/$newline"*) ;;
+            *"$newline$entry/"*) empty "$entry" ;;
+            *) rm -rf "$entry" ;;
         esac
     done
 }
@@ -39,13 +39,13 @@ rmdir /var/lib/rancher /etc/rancher 2>/dev/null
 for tool in kubectl crictl ctr; do
     [ "$(readlink /usr/local/bin/$tool)" != k3s ] || rm -f /usr/local/bin/$tool
 done
-rm -f /usr/local/bin/k3s /usr/local/bin/k3s-killall.sh /usr/local/bin/k3s-uninstall.sh /usr/local/bin/k3s-agent-uninstall.sh
+rm -f /usr/local/bin/k3s /usr/local/bin/.k3s-before-upgrade /usr/local/bin/k3s-killall.sh /usr/local/bin/k3s-uninstall.sh /usr/local/bin/k3s-agent-uninstall.sh
 
 if [ -e $data/server/db/etcd/member ] || [ -e /usr/local/bin/k3s ]; then
     echo "Some of K3s's files could not be removed." >&2
     exit 1
 fi
 # The marker goes last, so that an interrupted removal is taken up again. Firewall rules and settings stay on record until they are undone.
-rm -rf /var/lib/clusterplan/applied /var/lib/clusterplan/releases /var/lib/clusterplan/protect /var/lib/clusterplan/firewalld-listing
+find /var/lib/clusterplan -mindepth 1 -maxdepth 1 ! -name marker.json ! -name firewall ! -name settings ! -name routes -exec rm -rf {} + 2>/dev/null
 rm -f /var/lib/clusterplan/marker.json
 grep -qs . /var/lib/clusterplan/firewall /var/lib/clusterplan/settings || rm -rf /var/lib/clusterplan

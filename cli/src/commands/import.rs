@@ -1,0 +1,90 @@
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clusterplan_engine::names::ClusterName;
+use clusterplan_engine::reach::Destination;
+use clusterplan_engine::words::{count, printable};
+use clusterplan_providers::k3s;
+use clusterplan_providers::local::write_private;
+use serde_json::{Value, json};
+
+use crate::error::{Error, Outcome};
+use crate::project::Project;
+use crate::{render, terminal};
+
+/// Write the cluster file for a running K3s cluster. Changes nothing on any machine
+#[derive(clap::Args)]
+pub struct Import {
+    /// One of its servers, as [USER@]HOST[:PORT]. The other nodes are logged in to in the same way
+    server: Destination,
+    /// What to call the cluster
+    #[arg(long, default_value = "imported")]
+    name: ClusterName,
+    /// A private key file
+    #[arg(long, value_name = "FILE")]
+    ssh_key: Option<PathBuf>,
+    /// An ssh_config file to use instead of ~/.ssh/config
+    #[arg(long, value_name = "FILE")]
+    ssh_config: Option<PathBuf>,
+}
+
+impl Import {
+    pub async fn run(self, project: &Project) -> Outcome {
+        let path = project.display(&project.file_name);
+        if path.exists() {
+            return Err(Error::plain(format!("{} already exists; name another file with -f", path.display())));
+        }
+        let [key, config] = [&self.ssh_key, &self.ssh_config].map(|path| path.as_deref().map(portable));
+        let ssh = json!({ "user": self.server.user, "port": self.server.port, "key": key, "config": config });
+        // Only the way to log in counts. The rest makes it a valid file.
+        let seed = render::cluster_file::render(&json!({
+            "cluster": { "name": self.name, "version": "v1.0.0+k3s1", "imported": "0".repeat(32) },
+            "defaults": { "ssh": ssh },
+            "nodes": { "start": { "role": "server", "host": self.server.host } },
+        }));
+        let mut found = project.cluster_for(&seed)?.import().await?;
+        found.tables["cluster"]["name"] = json!(self.name);
+        found.tables["defaults"]["ssh"] = ssh;
+
+        write(project, &path, &found)
+            .map_err(|error| Error::plain(format!("cannot write {}: {error}", path.display())))?;
+        found.notes.iter().for_each(|note| terminal::tell(&printable(note)));
+        if !found.secrets.is_empty() {
+            terminal::tell(&format!(
+                "It refers to {} in secrets/, which git ignores.",
+                count(found.secrets.len(), "secret")
+            ));
+        }
+        project.resolve_offline(&project.folder, "", "")?;
+        let nodes = count(found.tables["nodes"].as_object().map_or(0, serde_json::Map::len), "node");
+        terminal::print(&format!(
+            "Wrote {}, with {nodes}. `clusterplan apply` takes ownership, and restarts nothing.\n",
+            path.display()
+        ))?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// The file's paths start from its own folder, and a teammate has another home.
+fn portable(path: &Path) -> Value {
+    let absolute = std::path::absolute(clusterplan_providers::local::expand_home(path)).unwrap_or(path.to_owned());
+    let at_home = std::env::home_dir().and_then(|home| Some(Path::new("~").join(absolute.strip_prefix(home).ok()?)));
+    at_home.unwrap_or(absolute).to_string_lossy().into()
+}
+
+fn write(project: &Project, path: &Path, found: &k3s::Import) -> std::io::Result<()> {
+    fs::create_dir_all(&project.folder.0)?;
+    let ignore = (!found.secrets.is_empty()).then_some(("secrets/.gitignore", "*\n"));
+    for (name, text) in
+        ignore.into_iter().chain(found.secrets.iter().map(|(name, text)| (name.as_str(), text.as_str())))
+    {
+        let file = project.folder.locate(Path::new(name));
+        if fs::read_to_string(&file).is_ok_and(|present| present != text) {
+            return Err(std::io::Error::other(format!("{name} is in the way; import into another folder with -f")));
+        }
+        write_private(&file, text.as_bytes())?;
+    }
+    File::create_new(path)?.write_all(render::cluster_file::render(&found.tables).as_bytes())
+}

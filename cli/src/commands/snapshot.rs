@@ -1,0 +1,156 @@
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clusterplan_engine::names::{HostKey, NodeName, Role};
+use clusterplan_engine::observed::{self, Observed, Seen};
+use clusterplan_engine::plan::Goal;
+use clusterplan_engine::request::{Request, Restore};
+use clusterplan_engine::words::printable;
+use clusterplan_engine::workflow::refresh;
+use clusterplan_providers::local::expand_home;
+use serde::Serialize;
+
+use crate::error::{Error, Outcome};
+use crate::project::{Project, Session};
+use crate::render::{Listing, table};
+use crate::rollout::{Job, Rollout};
+use crate::terminal;
+
+/// Save, list, download and restore snapshots of etcd
+#[derive(clap::Subcommand)]
+pub enum Snapshot {
+    /// Take a snapshot now, and print its name
+    Save,
+    /// List the snapshots on the servers and in S3
+    List {
+        #[command(flatten)]
+        listing: Listing,
+    },
+    /// Copy a snapshot here, with the tokens that open it
+    Download {
+        name: String,
+        /// The folder to put it in
+        #[arg(long, value_name = "FOLDER", default_value = ".")]
+        to: PathBuf,
+    },
+    /// Put the cluster back to a snapshot. Shows the plan and asks first
+    Restore {
+        /// A snapshot's name, or a downloaded file
+        #[arg(required_unless_present = "from_server")]
+        name: Option<String>,
+        /// After a lost quorum: rebuild the cluster from what this server holds
+        #[arg(long, value_name = "NODE", conflicts_with = "name")]
+        from_server: Option<NodeName>,
+        #[command(flatten)]
+        rollout: Rollout,
+    },
+}
+
+#[derive(Serialize)]
+struct Inventory {
+    format_version: u32,
+    simulated: bool,
+    snapshots: Vec<Entry>,
+}
+
+#[derive(Serialize)]
+struct Entry {
+    #[serde(flatten)]
+    snapshot: observed::Snapshot,
+    /// Null for one in S3.
+    node: Option<NodeName>,
+    #[serde(skip)]
+    host: Option<HostKey>,
+}
+
+impl Snapshot {
+    pub async fn run(self, project: &Project) -> Outcome {
+        if let Snapshot::Restore { name, from_server, rollout } = self {
+            let restore = from_server.map(Restore::Server).or(name.map(|name| source(name.trim())));
+            return rollout
+                .run(project, Job { request: Request { restore, ..Request::default() }, ..Job::new(Goal::Restore) })
+                .await;
+        }
+        let session = project.open(None)?;
+        let observed = refresh(session.world(), &session.store, &session.desired).await?;
+        match self {
+            Snapshot::List { listing } => list(&session, &observed, &listing).await?,
+            Snapshot::Download { name, to } => download(&session, &observed, name.trim(), &expand_home(&to)).await?,
+            Snapshot::Save | Snapshot::Restore { .. } => save(&session, &observed).await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn source(name: &str) -> Restore {
+    let path = expand_home(Path::new(name));
+    match path.metadata().ok().filter(|it| it.is_file()) {
+        Some(file) => Restore::File { path, taken_at: file.modified().ok().and_then(|time| time.try_into().ok()) },
+        None => Restore::Named(name.to_owned()),
+    }
+}
+
+async fn save(session: &Session, observed: &Observed) -> Result<(), Error> {
+    if let Seen::Unknown { cause } = &observed.cluster {
+        return Err(Error::plain(format!("no snapshot was taken, because the cluster does not answer: {cause}")));
+    }
+    let name = session.world().save_snapshot().await?;
+    session.save_world()?;
+    session.simulator().inspect(|_| terminal::tell("This snapshot is simulated."));
+    terminal::print(&format!("{}\n", printable(&name)))
+}
+
+/// Names each server that could not be asked.
+fn on_servers(session: &Session, observed: &Observed) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    for server in session.desired.with_pools_filled(observed).with_role(Role::Server).filter(|it| !it.skip) {
+        let name = &server.identity.name;
+        match observed.machine(&server.host) {
+            Ok(machine) => entries.extend(machine.snapshots.iter().map(|snapshot| Entry {
+                snapshot: snapshot.clone(),
+                node: Some(name.clone()),
+                host: Some(server.host.clone()),
+            })),
+            Err(cause) => terminal::tell(&printable(&format!("The snapshots on {name} are not known: {cause}"))),
+        }
+    }
+    entries
+}
+
+async fn list(session: &Session, observed: &Observed, listing: &Listing) -> Result<(), Error> {
+    let mut snapshots = on_servers(session, observed);
+    if let (Ok(cluster), Some(_)) = (session.real_cluster(), &session.desired.cluster.snapshots.s3) {
+        match cluster.snapshots_in_s3().await {
+            Ok(found) => snapshots.extend(found.into_iter().map(|snapshot| Entry { snapshot, node: None, host: None })),
+            Err(failure) => terminal::tell(&printable(&format!("The snapshots in S3 are not known: {failure}"))),
+        }
+    }
+    snapshots.sort_by_key(|entry| entry.snapshot.taken_at);
+    listing.print(&Inventory { format_version: 1, simulated: session.simulator().is_some(), snapshots }, |inventory| {
+        let rows = inventory.snapshots.iter().map(|Entry { snapshot, node, .. }| {
+            let place = node.as_ref().map_or("S3".into(), ToString::to_string);
+            let time = snapshot.taken_at.strftime("%F %T UTC").to_string();
+            [snapshot.name.clone(), place, time, indicatif::HumanBytes(snapshot.bytes).to_string()]
+        });
+        let heading = [if inventory.simulated { "SIMULATED SNAPSHOT" } else { "SNAPSHOT" }, "ON", "TAKEN", "SIZE"];
+        table(std::iter::once(heading.map(String::from)).chain(rows))
+    })
+}
+
+async fn download(session: &Session, observed: &Observed, name: &str, folder: &Path) -> Result<(), Error> {
+    let cluster = session.real_cluster()?;
+    let entry =
+        on_servers(session, observed).into_iter().find(|entry| entry.snapshot.name == name && !name.contains('/'));
+    let Some(Entry { snapshot, node: Some(node), host: Some(host) }) = entry else {
+        return Err(Error::plain(format!("no server has a snapshot {name}; see `clusterplan snapshot list`")));
+    };
+    let path = folder.join(name);
+    if path.exists() {
+        return Err(Error::plain(format!("{} exists; name another folder with --to", path.display())));
+    }
+    cluster.download(&node, &host, &snapshot, &path).await?;
+    terminal::tell(
+        "It holds all the cluster's secrets, and its tokens are beside it. Keep the three files together, and out of git.",
+    );
+    terminal::print(&format!("{}\n", printable(&path.display().to_string())))
+}

@@ -1,0 +1,24 @@
+use std::process::ExitCode;
+
+use clusterplan_engine::{status, workflow};
+
+use crate::error::Outcome;
+use crate::project::Project;
+use crate::render::{self, Listing};
+
+/// Show how the cluster and its nodes are. Exits with 1 if anything is unhealthy
+#[derive(clap::Args)]
+pub struct Status {
+    #[command(flatten)]
+    listing: Listing,
+}
+
+impl Status {
+    pub async fn run(self, project: &Project) -> Outcome {
+        let session = project.open(None)?;
+        let observed = workflow::refresh(session.world(), &session.store, &session.desired).await?;
+        let status = status::Status::of(&session.desired, &observed, project.simulate);
+        self.listing.print(&status, render::status::render)?;
+        Ok(ExitCode::from(u8::from(!status.healthy)))
+    }
+}

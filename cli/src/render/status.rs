@@ -1,0 +1,60 @@
+//! The cluster's health, for the terminal.
+
+use clusterplan_engine::status::{Condition, NodeStatus, Status};
+use clusterplan_engine::words::printable;
+use serde::Serialize;
+
+use super::style::{BOLD, GREEN, RED};
+use super::table;
+
+/// As JSON spells it, with a question mark for what is not known.
+fn word(value: impl Serialize) -> String {
+    match serde_json::json!(value) {
+        serde_json::Value::String(text) => text,
+        serde_json::Value::Bool(flag) => if flag { "yes" } else { "no" }.into(),
+        _ => "?".into(),
+    }
+}
+
+fn row(node: &NodeStatus) -> [String; 10] {
+    [
+        node.node.to_string(),
+        node.role.to_string(),
+        node.host.to_string(),
+        if node.skipped { "skipped".into() } else { word(node.reachable) },
+        word(node.service),
+        word(node.ready),
+        word(node.version),
+        node.etcd.map_or("-".into(), word),
+        node.certificates_expire.map_or("?".into(), |time| time.strftime("%F").to_string()),
+        node.reboot_pending.map_or("?", |is_pending| if is_pending { "pending" } else { "-" }).into(),
+    ]
+}
+
+fn faults<'a>(subject: &'a str, conditions: &'a [Condition]) -> impl Iterator<Item = String> {
+    let failing = conditions.iter().filter(|condition| condition.holds == Some(false));
+    failing
+        .map(move |it| format!("  ! {subject}: {}: {}\n", it.name, printable(it.reason.as_deref().unwrap_or_default())))
+}
+
+pub fn render(status: &Status) -> String {
+    let (colour, verdict) = if status.healthy { (GREEN, "healthy") } else { (RED, "not healthy") };
+    let place = if status.simulated { " (simulated)" } else { "" };
+    let heading =
+        ["NODE", "ROLE", "HOST", "REACHABLE", "SERVICE", "READY", "VERSION", "ETCD", "CERTIFICATES", "REBOOT"];
+    let nodes = table(std::iter::once(heading.map(String::from)).chain(status.nodes.iter().map(row)));
+    let quorum = status.quorum.map_or("not known".into(), |margin| {
+        format!("{} of {} servers are up, {} to spare", margin.servers_up, margin.servers, margin.spare)
+    });
+    let snapshot = status.last_snapshot.as_ref().map_or("none on the servers".into(), |it| {
+        format!("{}, {}", printable(&it.name), it.taken_at.strftime("%F %T UTC"))
+    });
+    let of_nodes = status.nodes.iter().flat_map(|node| faults(node.node.as_str(), &node.conditions));
+    let faults: String = faults("cluster", &status.conditions).chain(of_nodes).collect();
+    format!(
+        "{BOLD}{}{BOLD:#}{place}: {colour}{verdict}{colour:#}\n\n{nodes}\n{BOLD}Quorum{BOLD:#}         {quorum}\n\
+         {BOLD}Last snapshot{BOLD:#}  {snapshot}\n{}{faults}",
+        status.cluster,
+        if faults.is_empty() { "" } else { "\n" }
+    )
+}

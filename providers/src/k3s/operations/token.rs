@@ -1,0 +1,63 @@
+//! Rotating the servers' token.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use clusterplan_engine::world::Failure;
+use http_body_util::Full;
+
+use super::{Host, SCRIPT_TIME};
+use crate::k3s::control_plane::{ControlPlane, Server};
+use crate::k3s::token::{password, storage_key};
+use crate::kubernetes::failover::Servers;
+use crate::tunnel::{self, ClientIdentity, Protocol};
+
+impl Host<'_> {
+    pub async fn rotate_token(&self) -> Result<(), Failure> {
+        let secret = self.step.desired.cluster.token.as_ref().ok_or_else(|| Failure::new("the file has no token"))?;
+        let new = self.cluster.k3s.secrets.reveal(secret).map_err(Failure::new)?;
+        self.run(self.script().then(r#"guard; touch "$ours/awaits-restart""#)).await?;
+        if !self.is_in_use(&new).await? {
+            self.rotate_in_cluster(&new).await?;
+        }
+        let store = r#"guard
+            if [ "$(cat "$applied/token")" != "$token" ]; then remember_tokens; keep "$etc/token" "$token
+"; fi"#;
+        self.run(self.script().set("token", new).then(store)).await.map(drop)
+    }
+
+    /// A server's files may lag behind the cluster, so etcd is asked.
+    async fn is_in_use(&self, token: &str) -> Result<bool, Failure> {
+        let (_, server) = self.cluster.control_plane.members().await?;
+        match &server.etcd {
+            Some(etcd) => etcd.has_key(&storage_key(token)).await,
+            None => Ok(password(&server.keys.token) == password(token)),
+        }
+    }
+
+    /// Only a server that knows the present token can replace it.
+    async fn rotate_in_cluster(&self, new: &str) -> Result<(), Failure> {
+        let mut failure = Failure::new("no running server knows the cluster's present token");
+        for server in self.cluster.control_plane.servers() {
+            if self.is_in_use(&server.keys.token).await? {
+                match request_rotation(&server, new).await {
+                    Ok(()) => return Ok(()),
+                    Err(cause) => failure = Failure::new(format!("{} did not rotate the token: {cause}", server.name)),
+                }
+            }
+        }
+        Err(failure)
+    }
+}
+
+/// What `k3s token rotate` sends. That command takes the new token only as an argument, which any user could read.
+async fn request_rotation(server: &Server, new: &str) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+    let nobody = ClientIdentity { certificate: Vec::new(), key: Vec::new(), ..server.keys.admin.clone() };
+    let login = BASE64_STANDARD.encode(format!("server:{}", password(&server.keys.token)));
+    let request = http::Request::put(format!("{}/v1-k3s/token", ControlPlane::URL))
+        .header("authorization", format!("Basic {login}"))
+        .body(Full::from(serde_json::json!({ "newToken": new }).to_string()))?;
+    let client = tunnel::client(server.link.clone(), &nobody, Protocol::Http1)?;
+    match tokio::time::timeout(SCRIPT_TIME / 60, client.request(request)).await??.status() {
+        status if status.is_success() => Ok(()),
+        status => Err(format!("it answers {status}").into()),
+    }
+}

@@ -1,0 +1,62 @@
+# shellcheck shell=sh disable=SC2154,SC2034
+# A snapshot opens only with the token of its time, so former tokens are kept with what K3s would delete.
+kept=/var/lib/clusterplan-snapshots/$cluster
+snapshots=${snapshot_dir:-$data/server/db/snapshots}
+
+list_snapshots() {
+    find "$snapshots" "$kept" -maxdepth 1 -type f ! -name '.*' ! -name '*.part' ! -name 'tokens-until-*' \
+        -printf 'snapshot:%Ts %s %f\n' 2>/dev/null || true
+}
+
+# path_of SNAPSHOT
+path_of() {
+    for folder in "$snapshots" "$kept"; do
+        [ ! -f "$folder/$1" ] || { printf '%s\n' "$folder/$1" && return; }
+    done
+    fail "the snapshot is no longer on the host"
+}
+
+# The servers' token and the agents', a line each.
+present_tokens() {
+    for name in token agent-token; do
+        printf '%s\n' "$(cat "$applied/$name" 2>/dev/null || cat "$data/server/$name" 2>/dev/null || true)"
+    done
+}
+
+remember_tokens() {
+    [ -e "$applied/agent-token" ] || return 0
+    mkdir -p "$kept"
+    put "$kept/tokens-until-$(date +%s%N)" 600 "$(present_tokens)
+"
+}
+
+# tokens_for PATH
+tokens_for() {
+    earliest=$(find "$kept" -name 'tokens-until-*' -newer "$1" 2>/dev/null | sort | head -n 1)
+    if [ -n "$earliest" ]; then cat "$earliest"; else present_tokens; fi
+}
+
+# Before K3s's folder is emptied.
+keep_snapshots() {
+    case $snapshots in "$data"/*) ;; *) return 0 ;; esac
+    [ -n "$(find "$snapshots" -maxdepth 1 -type f 2>/dev/null)" ] || return 0
+    remember_tokens
+    find "$snapshots" -maxdepth 1 -type f -exec mv -f -t "$kept" {} + || fail "the snapshots cannot be moved to $kept"
+}
+
+newest_first() {
+    find "$snapshots" -maxdepth 1 -type f ! -name '*.part' "$@" -printf '%T@ %f\n' | sort -rn | cut -d ' ' -f 2-
+}
+
+# save_snapshot BASE
+save_snapshot() {
+    mkdir -p "$snapshots"
+    "$binary" etcd-snapshot save --name "$1" >&2 </dev/null || fail "K3s could not save a snapshot"
+    echo "saved:$(newest_first -name "$1-*" | head -n 1)"
+}
+
+# Those of other releases are counted apart, so that retries of an upgrade never push out the one from before it.
+prune_snapshots() {
+    surplus=$(newest_first -name "$1-*" | tail -n +4 && newest_first -name 'pre-change-*' ! -name "$1-*" | tail -n +3)
+    [ -z "$surplus" ] || printf '%s\n' "$surplus" | xargs -d '\n' "$binary" etcd-snapshot delete >&2 || true
+}

@@ -1,0 +1,48 @@
+//! One apply at a time, from any folder or machine.
+
+use std::process::Stdio;
+
+use crate::lab::{Lab, address, eventually};
+use crate::recovery::run_until;
+use crate::support::{Ran, node};
+
+#[test]
+fn of_two_applies_one_runs_and_a_silent_holder_is_shut_out() {
+    let lab = Lab::up(2);
+    let project = lab.project(&(node("cp-1", &address(1), "") + &node("w-1", &address(2), "")));
+    let other = project.fresh_clone();
+    let spawn = |it: &crate::support::Project| {
+        it.command("apply --yes").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    };
+    let mut runs =
+        [spawn(&project), spawn(&other)].map(|child| (child.id(), Ran::from(child.wait_with_output().unwrap())));
+    runs.sort_by_key(|(_, ran)| ran.code);
+    let [(winner, won), (_, lost)] = runs;
+    won.exits(0);
+    lost.exits(1).says(&format!("locked by `apply` (pid {winner}), which tester@"));
+
+    // The check holds the first apply just before a restart, and then its process freezes.
+    let check = "[rollout]\ncheck = \"test -e go && test $CLUSTERPLAN_NODE = w-1 && grep -q 127.0.0.1 $KUBECONFIG\"\n";
+    project.edit("[defaults]\n", &format!("{check}[defaults]\nagent.k3s.debug = true\n"));
+    let before = lab.invocation(2);
+    let (mut frozen, log) = run_until(&project, "apply --yes", "waiting for `rollout.check`");
+    project.shell(&format!("kill -STOP {}", frozen.id())).exits(0);
+    other.run("apply --yes").exits(1).says("locked by");
+    eventually("the lock frees itself", || other.run("apply --yes").code == 0);
+
+    project.write("go", "");
+    project.shell(&format!("kill -CONT {}", frozen.id())).exits(0);
+    let log: String = log.collect();
+    assert!(frozen.wait().unwrap().code() == Some(1) && log.contains("lock was lost"), "{log}");
+    assert_eq!(lab.invocation(2), before);
+
+    // What a dead holder began ends before the next one looks.
+    project.write("slow.sh", "touch /root/begun; sleep 4; touch /root/ended");
+    let (mut killed, _log) =
+        run_until(&project, "apply --yes --reboot=needed --run slow.sh --only w-1", "start  run-script/w-1");
+    eventually("the script has begun", || lab.on(2, "ls /root").contains("begun"));
+    killed.kill().unwrap();
+    killed.wait().unwrap();
+    project.ok("apply --yes").says("uncordon/w-1");
+    assert!(lab.on(2, "ls /root").contains("ended"));
+}

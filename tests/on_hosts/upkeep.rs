@@ -1,0 +1,125 @@
+//! Looking after a running cluster: patching, credentials, snapshots and restores.
+
+use crate::lab::{Lab, address, eventually};
+use crate::recovery::kill_at;
+use crate::support::{Project, node};
+use crate::watchers::{boot_ids, during};
+
+fn three_and_one(lab: &Lab) -> Project {
+    let names = ["cp-1", "cp-2", "cp-3", "w-1"];
+    lab.project(&names.iter().zip(1..).map(|(name, host)| node(name, &address(host), "")).collect::<String>())
+}
+
+#[test]
+fn reboots_and_a_new_token_keep_the_api_up_and_a_restore_brings_back_wiped_servers() {
+    let lab = Lab::up(4);
+    let mut project = three_and_one(&lab);
+    project.apply();
+    let kubectl = lab.kubectl(&project);
+    kubectl.ok("create configmap before");
+    let snapshot = project.ok("snapshot save").stdout.trim().to_owned();
+    kubectl.ok("create configmap after");
+
+    project.edit("[artifacts]", "token = { env = \"TOKEN\" }\n[artifacts]");
+    project.environment.insert("TOKEN".into(), "K10-MARKER".into());
+    project.run("plan").exits(1).says("starts with K10").never_says("MARKER");
+    project.environment.insert("TOKEN".into(), "*MARKER: $1".into());
+    let seen =
+        during(&kubectl, &[1, 2, 3], "token", || _ = project.apply().says("need the old token").never_says("MARKER"));
+    assert_eq!(seen.outages, 0);
+    assert!(
+        (1..=3).all(|host| lab.on(host, "cat /var/lib/rancher/k3s/server/token").ends_with("::server:*MARKER: $1"))
+    );
+
+    lab.on(4, "touch /run/reboot-required");
+    project.run("status").says("pending");
+    assert_eq!(project.run("plan --reboot=needed --format json").json()["summary"]["change"], 1);
+    project.write("patch.sh", "\u{feff}echo \"$CLUSTERPLAN_NODE\" >/root/patched\r\n");
+    let before = boot_ids(&lab, 4);
+    let seen = during(&kubectl, &[1, 2, 3], "reboot", || _ = project.ok("apply --yes --reboot --run patch.sh"));
+    assert_eq!(seen.outages, 0);
+    assert!(boot_ids(&lab, 4).iter().zip(before).all(|(now, before)| *now != before));
+    assert_eq!((lab.on(4, "cat /root/patched"), kubectl.ready_nodes().len()), ("w-1".into(), 4));
+
+    // It was taken under the former token.
+    project.ok("snapshot list").says(&snapshot).says("pre-change-");
+    project.ok(&format!("snapshot download {snapshot} --to backups"));
+    assert!(!project.read(&format!("backups/{snapshot}.token")).contains("MARKER"));
+    project.edit("token = { env = \"TOKEN\" }\n", "");
+    (1..=3).for_each(|host| lab.power("wipe", host));
+    project.run("plan").exits(1).says("snapshot restore");
+
+    let restore = format!("snapshot restore backups/{snapshot} --yes --allow-destroy");
+    project.run(&restore.replace(" --allow-destroy", "")).exits(1).says("since 20").says("--allow-destroy");
+    kill_at(&project, &restore, "rejoin/cp-2: starting", 1000);
+    project.run("apply --yes").exits(1).says("a restore is unfinished");
+    project.ok(&restore).never_says("reset-server");
+    project.ok("plan --detailed-exitcode");
+    assert_eq!(lab.etcd_members(1), ["cp-1", "cp-2", "cp-3"]);
+    kubectl.ok("get configmap before");
+    kubectl.run("get configmap after").exits(1).says("NotFound");
+    eventually("all is healthy", || project.run("status").code == 0);
+
+    // Two servers are lost for good, and the third carries on with what it has.
+    kubectl.ok("create configmap latest");
+    (2..=3).for_each(|host| lab.power("wipe", host));
+    project.run("status").exits(1).says("ApiAnswers").says("w-1");
+    project.remove("cp-3");
+    project.ok("snapshot restore --from-server cp-1 --yes --allow-destroy");
+    kubectl.ok("get configmap latest");
+    eventually("cp-3 is seen to be gone", || project.plan().blocked().is_empty());
+    project.apply();
+    assert_eq!(lab.etcd_members(2), ["cp-1", "cp-2"]);
+}
+
+#[test]
+fn one_server_is_restored_from_s3_and_given_new_certificates() {
+    let lab = Lab::up(2);
+    lab.on(1, "echo CATTLE_NEW_SIGNED_CERT_EXPIRATION_DAYS=30 >/etc/default/k3s");
+    let s3 = "[snapshots]\nschedule = \"0 3 * * 0\"\ns3 = { endpoint = \"http://10.77.0.1:8000\", bucket = \"snapshots\", \
+              access_key = { env = \"ID\" }, secret_key = { env = \"KEY\" } }\n";
+    let mut project = lab.project(&(node("cp-1", &address(1), "") + &node("w-1", &address(2), "") + s3));
+    project.environment.extend([("ID".into(), "lab".into()), ("KEY".into(), "lab-secret".into())]);
+    project.apply().never_says("lab-secret");
+    project.ok("plan").says("certificates on cp-1, w-1 expire from");
+    lab.on(1, "rm /etc/default/k3s");
+    project.ok("apply --yes --rotate-certs").says("revoke nothing");
+    project.ok("plan").never_says("expire");
+
+    let kubectl = lab.kubectl(&project);
+    kubectl.ok("create clusterrolebinding readers --clusterrole=view --group=readers");
+    let snapshot = project.ok("snapshot save").stdout.trim().to_owned();
+    kubectl.ok("delete clusterrolebinding readers");
+    let restore = |name: &str| project.run(&format!("snapshot restore {name} --yes --allow-destroy"));
+
+    // Nothing stops for a damaged snapshot, and a wrong token leaves the data as it was.
+    project.ok(&format!("snapshot download {snapshot}"));
+    project
+        .shell(&format!("head -c -1 {snapshot} >damaged; mv {snapshot} foreign; echo wrong >foreign.token"))
+        .exits(0);
+    let before = lab.invocation(1);
+    restore("damaged").exits(1).says("nothing was stopped");
+    assert_eq!(lab.invocation(1), before);
+    restore("foreign").exits(1).says("has its former data again");
+    lab.on(1, "test -d /var/lib/rancher/k3s/server/db/etcd/member/wal; rm /var/lib/rancher/k3s/server/db/snapshots/*");
+    restore(&snapshot).exits(0).says("from S3").says("gives up the unfinished restore of foreign");
+    project.ok("snapshot list").says("S3");
+
+    let user =
+        crate::lab::Kubectl::with(&lab, "user", &project.ok("kubeconfig --user ada --group readers --ttl 2h").stdout);
+    user.ok("get pods");
+    user.run("get secrets").exits(1).says("User \"ada\" cannot list");
+    let lasts = |seconds| {
+        let certificate = format!("grep client-certificate-data {} | cut -d: -f2 | base64 -di", user.config.display());
+        project.shell(&format!("{certificate} | openssl x509 -noout -checkend {seconds}")).code == 0
+    };
+    assert!(lasts(3600) && !lasts(7300));
+
+    // A rebuilt node starts empty, and a server's snapshots outlive it.
+    lab.on(2, "touch /var/lib/rancher/k3s/agent/leftover");
+    project.ok("apply --yes --allow-destroy --replace w-1");
+    lab.on(2, "test ! -e /var/lib/rancher/k3s/agent/leftover");
+    let last = project.ok("snapshot save").stdout.trim().to_owned();
+    project.ok("destroy --yes --allow-destroy").says("keeps 1 snapshot");
+    project.ok("snapshot list").says(&last);
+}
