@@ -47,7 +47,8 @@ plan() {
   show_plan --out "$saved" || status=$?
   if [ -e "$saved" ]; then
     destroys=$(clusterplan show "$saved" --format json |
-      jq -c '[.nodes[] | select(.disruption == "destroy") | [.node, .host, .lost_volumes]] | select(length > 0)')
+      jq -c '[.nodes[] | select(.disruption == "destroy") | [.node, .host, .lost_volumes]]
+        + [.stacks[].objects[] | select(.destroys) | .object] | select(length > 0)')
     notes="plan=$(sum <"$saved") destroys=$(sum <<<"$destroys") "
     printf 'artifact=clusterplan-%s\nsaved-plan=%s\n' "$(sum <"$saved")" "$saved" >>"$GITHUB_OUTPUT"
   fi

@@ -31,6 +31,10 @@ impl Error {
         Error::Message { summary: summary.to_string(), details }
     }
 
+    pub fn summary(&self) -> String {
+        if let Error::Message { summary, .. } = self { summary.clone() } else { "the output is closed".into() }
+    }
+
     pub fn report(self) -> ExitCode {
         const MOST_DETAILS: usize = 20;
         if let Error::Message { summary, details } = self {

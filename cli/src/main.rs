@@ -8,6 +8,7 @@ mod render;
 mod request;
 mod rollout;
 mod terminal;
+mod watching;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

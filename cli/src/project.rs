@@ -96,6 +96,12 @@ impl Project {
         )
     }
 
+    /// Reads every file that the cluster file leads to, and says nothing of any mistake.
+    pub fn read_all(&self, source: &dyn Source) {
+        let k3s = K3s::new(Arc::new(Secrets::offline()), FingerprintKey::new(b""));
+        resolve(source, &self.file_name, Arc::new(k3s), &Registry::new(false));
+    }
+
     /// With `--state X` the other local files are `X.NAME`; otherwise they are under `.clusterplan/`.
     fn local(&self, name: &str) -> PathBuf {
         self.state

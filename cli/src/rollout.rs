@@ -15,15 +15,15 @@ use clusterplan_engine::saved::SavedPlan;
 use clusterplan_engine::words;
 use clusterplan_engine::workflow::Proposal;
 use clusterplan_providers::Prompter;
-use tokio::signal::unix::{SignalKind, signal};
+
 use tokio_util::sync::CancellationToken;
 
 use crate::checkout::Checkout;
 use crate::error::{Error, Outcome};
 use crate::project::{Project, Session};
 use crate::render::progress::Progress;
-use crate::render::text;
-use crate::terminal::{self, Terminal};
+use crate::render::{sentences, text};
+use crate::terminal::{self, Signals, Terminal};
 
 const PARALLELISM: NonZeroUsize = NonZeroUsize::new(32).unwrap();
 
@@ -38,6 +38,8 @@ pub struct Rollout {
     /// How many operations may run at once. The safety rules hold at any number
     #[arg(long, value_name = "N", default_value_t = PARALLELISM)]
     parallelism: NonZeroUsize,
+    #[arg(skip)]
+    stop: CancellationToken,
 }
 
 /// What a command asks to have carried out.
@@ -69,7 +71,11 @@ pub fn fail_if_blocked(report: &Report) -> Result<(), Error> {
 impl Rollout {
     /// For a command that wipes nothing.
     pub fn harmless(yes: bool) -> Self {
-        Rollout { yes, allow_destroy: false, parallelism: PARALLELISM }
+        Rollout { yes, allow_destroy: false, parallelism: PARALLELISM, stop: CancellationToken::new() }
+    }
+
+    pub fn unattended(allow_destroy: bool, stop: &CancellationToken) -> Self {
+        Rollout { allow_destroy, stop: stop.clone(), ..Rollout::harmless(true) }
     }
 
     pub async fn run(&self, project: &Project, job: Job) -> Outcome {
@@ -122,7 +128,7 @@ impl Rollout {
         let destroys = report.impact.destroyed > 0;
         let harm = match report.loss {
             Some(_) => "takes the cluster's data back".into(),
-            None => format!("wipes or abandons {}", words::count(report.impact.destroyed, "machine")),
+            None => sentences::harm(report),
         };
         if self.yes {
             return match destroys && !self.allow_destroy {
@@ -153,7 +159,7 @@ impl Rollout {
         revision: Option<&Revision>,
     ) -> Result<Run, Error> {
         let progress = Progress::new(&proposal.report);
-        let interrupt = CancellationToken::new();
+        let interrupt = self.stop.child_token();
         let executor = Executor {
             world: session.world(),
             store: &session.store,
@@ -161,16 +167,14 @@ impl Rollout {
             interrupt: &interrupt,
             on_event: &|event| progress.show(&event),
         };
-        let listen = |kind| signal(kind).map_err(|error| Error::plain(format!("cannot listen for Ctrl-C: {error}")));
-        let (mut keyboard, mut supervisor) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+        let mut signals = Signals::listen()?;
         let stop = async {
-            let mut next = async || tokio::select! { _ = keyboard.recv() => (), _ = supervisor.recv() => () };
-            next().await;
+            signals.next().await;
             interrupt.cancel();
             progress.say(
                 "Stopping: nothing new starts, and what is running may finish. Press Ctrl-C again to leave at once.",
             );
-            next().await;
+            signals.next().await;
         };
         tokio::select! {
             run = proposal.execute(&executor, revision) => Ok(run?),

@@ -5,6 +5,8 @@ use std::io::{ErrorKind, IsTerminal, Write};
 use clusterplan_engine::words::printable;
 use clusterplan_providers::Prompter;
 
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
 use crate::error::Error;
 
 /// Colours are dropped where they are not wanted.
@@ -48,5 +50,20 @@ impl Prompter for Terminal {
 
     fn secret(&self, question: &str) -> Option<String> {
         Self::is_attended().then(|| rpassword::prompt_password(format!("{} ", printable(question))).ok())?
+    }
+}
+
+/// Ctrl-C, and a supervisor's request to stop.
+pub struct Signals([Signal; 2]);
+
+impl Signals {
+    pub fn listen() -> Result<Self, Error> {
+        let listen = |kind| signal(kind).map_err(|error| Error::plain(format!("cannot listen for Ctrl-C: {error}")));
+        Ok(Signals([listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?]))
+    }
+
+    pub async fn next(&mut self) {
+        let [keyboard, supervisor] = &mut self.0;
+        tokio::select! { _ = keyboard.recv() => (), _ = supervisor.recv() => () }
     }
 }

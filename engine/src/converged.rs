@@ -6,11 +6,14 @@ use crate::observed::{
     ClusterView, Installation, KubeNode, Machine, Member, MemberId, Observed, Occupant, Phase, Record, Seen, Service,
 };
 use crate::provision::{Existing, State};
+use crate::stacks::Stack;
+use crate::stacks::ledger::Ledger;
 
 /// What planning `next` would observe if `applied` had been applied and every other host were empty.
 pub fn converged(applied: Option<&Desired>, next: &Desired) -> Observed {
     let mut observed = Observed::nothing();
-    if let Some(applied) = applied.map(|applied| applied.with_pools_filled(&Observed::nothing())) {
+    let mut ledger = Ledger::default();
+    if let Some(applied) = applied.map(|applied| applied.fitted_to(&Observed::nothing())) {
         let mut view = ClusterView::empty(ClusterId::new("converged"));
         applied.nodes.values().for_each(|node| add_node(node, &applied, next, &mut view, &mut observed));
         let members = applied.with_role(Role::Server).zip(1..).map(|(server, id)| Member {
@@ -21,6 +24,12 @@ pub fn converged(applied: Option<&Desired>, next: &Desired) -> Observed {
             leader: false,
         });
         view.members = members.collect();
+        for (name, stack) in &applied.stacks {
+            ledger.apply(name, stack, |_| true, applied.key());
+            ledger.settle(name);
+        }
+        view.stacks = ledger.inventories.clone();
+        observed.objects = Seen::Known(ledger.states(&next.stacks, next.key()));
         observed.cluster = Seen::Known(view);
     }
     for node in next.with_candidates(&observed.instances, observed.cluster.known()).nodes.values() {
@@ -41,6 +50,7 @@ fn add_node(node: &Node, applied: &Desired, next: &Desired, view: &mut ClusterVi
         outage: None,
         version: Some(node.version),
         cordoned_by_us: false,
+        annotations: node.annotations.clone(),
         labels: node.labels.clone(),
         taints: node.taints.clone(),
     };
@@ -67,8 +77,7 @@ fn is_same_host(a: &Node, b: &Node) -> bool {
 /// Edits whose effect only the machines can tell.
 pub fn blind_spots(applied: &Desired, next: &Desired) -> Vec<String> {
     let (old, new) = (&applied.cluster.network, &next.cluster.network);
-    let (applied, next) =
-        (applied.with_pools_filled(&Observed::nothing()), next.with_pools_filled(&Observed::nothing()));
+    let (applied, next) = (applied.fitted_to(&Observed::nothing()), next.fitted_to(&Observed::nothing()));
     let any_node = |differs: fn(&Node, &Node) -> bool| {
         next.nodes.iter().any(|(name, new)| applied.nodes.get(name).is_some_and(|old| differs(old, new)))
     };
@@ -88,6 +97,14 @@ pub fn blind_spots(applied: &Desired, next: &Desired) -> Vec<String> {
             "`api_sources` changes who may reach the API through the servers' firewalls",
         ),
         (applied.rollout.check != next.rollout.check, "`rollout.check` changes a command that runs where `apply` does"),
+        (
+            any_node(|old, new| old.addressing != new.addressing),
+            "only the host can tell whether a new `address` or `interface` changes the node's address",
+        ),
+        (
+            next.stacks.values().any(Stack::is_opaque),
+            "a stack from a URL or a kustomization is compared by its inputs, not by its objects",
+        ),
         (old.node_cidrs != new.node_cidrs, "`node_cidrs` changes whom the firewalls admit"),
         (
             applied.artifacts.origin != next.artifacts.origin,
@@ -112,6 +129,8 @@ pub fn installation(desired: &Desired, node: &Node, cluster_id: ClusterId) -> In
         applied: node.setup.configuration.clone(),
         applied_version: Some(node.version),
         on_disk: node.setup.configuration.documents.clone(),
+        files: node.setup.files.clone(),
+        files_on_disk: node.setup.files.clone(),
         binary_version: Some(node.version),
         service: Service::Running,
         starts_at_boot: true,

@@ -10,7 +10,8 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::document::Configuration;
+use crate::addressing::{Addressing, Attachment};
+use crate::document::{Configuration, Documents};
 use crate::firewall::Opening;
 use crate::names::{ClusterId, ClusterName, HostKey, Identity, NodeName, Role, Zone};
 use crate::need::Need;
@@ -18,7 +19,9 @@ use crate::provision::Provision;
 use crate::reach::{Credentials, Host, Reach};
 use crate::request::Request;
 use crate::resolve::Distribution;
-use crate::secret::{Fingerprint, SecretRef};
+use crate::secret::{Fingerprint, FingerprintKey, SecretRef};
+use crate::stacks::Stacks;
+use crate::tuning::{Api, Tuning};
 use crate::version::Version;
 
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
@@ -36,6 +39,7 @@ pub struct Desired {
     pub warnings: Vec<String>,
     /// Pools with a `count`. Their members are among `nodes` only once it is known which exist.
     pub pools: Vec<Pool>,
+    pub stacks: Stacks,
     pub request: Request,
     /// The node that remediation replaces, and how many times in a row that makes.
     pub(crate) remedy: Option<(NodeName, u32)>,
@@ -56,6 +60,16 @@ pub struct Pool {
 impl Desired {
     pub fn with_role(&self, role: Role) -> impl Iterator<Item = &Node> {
         self.nodes.values().filter(move |node| node.identity.role == role)
+    }
+
+    pub fn key(&self) -> &FingerprintKey {
+        self.distribution.key()
+    }
+
+    /// For planning without a network or another program.
+    pub fn with_stacks_by_inputs(&self) -> Self {
+        let stacks = self.stacks.iter().map(|(name, stack)| (name.clone(), stack.by_inputs(name)));
+        Desired { stacks: stacks.collect(), ..self.clone() }
     }
 
     pub fn with_request(&self, request: Request) -> Self {
@@ -82,6 +96,7 @@ pub struct Cluster {
     /// The cluster, built by another tool, whose nodes may be adopted.
     pub imported: Option<ClusterId>,
     pub snapshots: Snapshots,
+    pub api: Api,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -219,7 +234,13 @@ pub struct Node {
     pub protect: bool,
     pub skip: bool,
     pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
     pub taints: BTreeSet<Taint>,
+    pub naming: Naming,
+    pub addressing: Option<Addressing>,
+    /// What `addressing` comes to, as far as that is known.
+    pub attachment: Option<Attachment>,
+    pub tuning: Tuning,
     /// Present if a provider makes the machine.
     pub provision: Option<Provision>,
     pub needs: BTreeSet<Need>,
@@ -228,12 +249,22 @@ pub struct Node {
     pub setup: Setup,
 }
 
+/// Where a node's name in Kubernetes comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Naming {
+    AsWritten,
+    Hostname,
+    Fqdn,
+}
+
 impl Node {
-    /// The interface on which it reaches other nodes, if its tailnet or its provider decides that.
+    /// The interface on which it reaches other nodes, if that is not left to the distribution.
     pub fn interface(&self) -> Option<&str> {
         self.needs
             .contains(&Need::Tailnet)
             .then_some("tailscale0")
+            .or_else(|| self.attachment.as_ref()?.interface.as_deref())
+            .or_else(|| self.addressing.as_ref()?.interface.as_deref())
             .or_else(|| self.provision.as_ref()?.interface.as_deref())
     }
 }
@@ -254,6 +285,8 @@ pub enum Setting {
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Setup {
     pub configuration: Configuration,
+    /// Those that change without a restart.
+    pub files: Documents,
     pub openings: Vec<Opening>,
     /// Of the token that the file gives a server.
     pub token: Option<Fingerprint>,

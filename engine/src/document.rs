@@ -99,9 +99,12 @@ pub fn diff(old: &Documents, new: &Documents) -> Vec<Diff> {
         .collect()
 }
 
+/// A longer entry is shown by its changed lines and what they are indented below.
+const LONGEST_ENTRY_SHOWN_WHOLE: usize = 12;
+
 /// Context is the rest of the changed entry (a key and what is indented below it), never a
 /// neighbouring one, so that the same edit gives the same diff on every node.
-fn diff_lines(old: &[Line], new: &[Line]) -> Vec<DiffLine> {
+pub fn diff_lines(old: &[Line], new: &[Line]) -> Vec<DiffLine> {
     let steps = similar::capture_diff_slices(Algorithm::Patience, old, new);
     let all: Vec<DiffLine> = steps
         .iter()
@@ -118,7 +121,19 @@ fn diff_lines(old: &[Line], new: &[Line]) -> Vec<DiffLine> {
     let is_changed = |line: &DiffLine| line.change != LineChange::Same;
     all.chunk_by(|_, next| next.text.starts_with(' '))
         .filter(|entry| entry.iter().any(is_changed))
-        .flatten()
-        .cloned()
+        .flat_map(|entry| if entry.len() <= LONGEST_ENTRY_SHOWN_WHOLE { entry.to_vec() } else { with_parents(entry) })
         .collect()
+}
+
+fn with_parents(entry: &[DiffLine]) -> Vec<DiffLine> {
+    let mut depth = 0;
+    let is_wanted = |line: &&DiffLine| {
+        let own = line.text.len() - line.text.trim_start().len();
+        let is_wanted = line.change != LineChange::Same || own < depth;
+        depth = if is_wanted { own } else { depth };
+        is_wanted
+    };
+    let mut lines: Vec<DiffLine> = entry.iter().rev().filter(is_wanted).cloned().collect();
+    lines.reverse();
+    lines
 }

@@ -76,7 +76,11 @@ checked_name!(
     KubeName
 );
 checked_name!(
-/// What makes a machine exist: `lima`, or a plugin.
+    /// The name of a stack or a chart.
+    StackName
+);
+checked_name!(
+    /// What makes a machine exist: `lima`, or a plugin.
 ProviderName
 );
 opaque_id!(
@@ -108,6 +112,13 @@ impl MachineId {
 
     pub fn is_unmade(&self) -> bool {
         self.0.starts_with("unmade ")
+    }
+}
+
+impl KubeName {
+    /// From a host's name, as people give them.
+    pub fn normalised(text: &str) -> Result<Self, InvalidName> {
+        text.trim().trim_matches(['.', '-', '_']).to_lowercase().replace('_', "-").parse()
     }
 }
 

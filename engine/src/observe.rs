@@ -67,7 +67,7 @@ pub async fn observe(world: &dyn World, desired: &Desired, last: Option<Observed
         cluster.known().is_none()
             && machine.is_none_or(|machine| machine.installation_of(&desired.cluster.name).is_some())
     });
-    Observed { hosts, instances: observer.instances, cluster, former_servers }
+    Observed { hosts, instances: observer.instances, cluster, former_servers, ..Observed::nothing() }
 }
 
 /// Looks at the servers alone, and asks the cluster nothing.

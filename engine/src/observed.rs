@@ -6,15 +6,17 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::addressing::Attachment;
 use crate::desired::{Node, Taint};
 use crate::document::{Configuration, Documents};
 use crate::firewall::Rule;
-use crate::names::{ClusterId, ClusterName, HostKey, Identity, KubeName, MachineId, NodeName, Role, Zone};
+use crate::names::{ClusterId, ClusterName, HostKey, Identity, KubeName, MachineId, NodeName, Role, StackName, Zone};
 use crate::need::Need;
 use crate::operation::Operation;
 use crate::provision::Existing;
 use crate::reach::Place;
 use crate::secret::Fingerprint;
+use crate::stacks::seen::{Inventory, ObjectStates};
 use crate::version::Version;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,6 +27,7 @@ pub struct Observed {
     pub cluster: Seen<ClusterView>,
     /// While the cluster is not seen: its last known servers, but for those since found empty.
     pub former_servers: Vec<Record>,
+    pub objects: Seen<ObjectStates>,
 }
 
 /// Unknown is not absent: nothing may be concluded from it.
@@ -51,6 +54,7 @@ impl Observed {
             instances: BTreeMap::new(),
             cluster: Seen::Unknown { cause: "it is new".into() },
             former_servers: Vec::new(),
+            objects: Seen::Unknown { cause: "they were not looked at; plan without --no-refresh".into() },
         }
     }
 
@@ -67,6 +71,10 @@ impl Observed {
         let target = operation.target.as_ref().filter(|target| !target.machine.is_unmade())?;
         self.machine(&target.host).ok()?.installation_of(name)
     }
+    pub fn unfinished_restore(&self) -> Option<&RestoreIntent> {
+        self.hosts.values().find_map(|seen| seen.known()?.restore.as_ref())
+    }
+
     /// The machine at `host`, or why it is unknown.
     pub fn machine(&self, host: &HostKey) -> Result<&Machine, &str> {
         match self.hosts.get(host) {
@@ -91,6 +99,9 @@ pub struct Machine {
     pub instance_id: Option<String>,
     /// Where other nodes reach it: one address for each family of the pod network, once it has them.
     pub addresses: Vec<IpAddr>,
+    /// Present if the node says how to choose them.
+    pub attachment: Option<Seen<Attachment>>,
+    pub hostname: Option<String>,
     pub occupant: Occupant,
     /// What any node would need on this host, whatever the file says.
     pub own_needs: BTreeSet<Need>,
@@ -164,6 +175,8 @@ impl Machine {
             exists: true,
             instance_id: None,
             addresses: address.into_iter().collect(),
+            attachment: None,
+            hostname: None,
             occupant: Occupant::Nobody,
             own_needs: BTreeSet::new(),
             met: BTreeSet::new(),
@@ -239,6 +252,9 @@ pub struct Installation {
     pub applied_version: Option<Version>,
     /// What it would be started with now.
     pub on_disk: Documents,
+    /// The files that change without a restart, as they were written and as they are.
+    pub files: Documents,
+    pub files_on_disk: Documents,
     pub binary_version: Option<Version>,
     pub service: Service,
     pub starts_at_boot: bool,
@@ -317,6 +333,7 @@ pub struct ClusterView {
     pub revision: Option<Revision>,
     /// The distribution's own add-ons, and whether each is healthy.
     pub components: BTreeMap<String, bool>,
+    pub stacks: BTreeMap<StackName, Inventory>,
 }
 
 impl ClusterView {
@@ -328,6 +345,7 @@ impl ClusterView {
             records: BTreeMap::new(),
             revision: None,
             components: BTreeMap::new(),
+            stacks: BTreeMap::new(),
         }
     }
 
@@ -352,6 +370,8 @@ pub struct KubeNode {
     pub outage: Option<Outage>,
     pub version: Option<Version>,
     pub cordoned_by_us: bool,
+    /// Only those that the file names: the others may hold anything.
+    pub annotations: BTreeMap<String, String>,
     pub labels: BTreeMap<String, String>,
     pub taints: BTreeSet<Taint>,
 }
@@ -393,7 +413,9 @@ pub struct Record {
     pub addresses: Vec<IpAddr>,
     pub zone: Option<Zone>,
     pub protect: bool,
-    /// The labels and taints that we set. No other is ever taken off.
+    /// The labels, annotations and taints that we set. No other is ever taken off.
+    #[serde(default)]
+    pub annotations: BTreeMap<String, String>,
     pub labels: BTreeMap<String, String>,
     pub taints: BTreeSet<Taint>,
     /// How many times in a row remediation has replaced its machine.
@@ -411,6 +433,7 @@ impl Record {
             addresses: machine.addresses.clone(),
             zone: node.zone.clone(),
             protect: node.protect,
+            annotations: node.annotations.clone(),
             labels: node.labels.clone(),
             taints: node.taints.clone(),
             replacements: 0,
@@ -448,4 +471,13 @@ pub struct Workloads {
     pub unmanaged_pods: Vec<String>,
     /// Disruption budgets that allow no eviction at present.
     pub spent_budgets: Vec<String>,
+}
+
+/// What only `status` asks the cluster.
+#[derive(Clone, Debug, Default)]
+pub struct Sights {
+    /// The API servers that the cluster itself lists, as ADDRESS:PORT.
+    pub endpoints: Vec<String>,
+    /// For each node and static pod: "Ready", or why not.
+    pub static_pods: BTreeMap<NodeName, BTreeMap<String, String>>,
 }

@@ -1,15 +1,17 @@
 //! The steps of a plan. Each is safe to run twice.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::firewall::{Port, Rule};
-use crate::names::{HostKey, Identity, MachineId, OperationId};
+use crate::names::{HostKey, Identity, MachineId, OperationId, StackName};
 use crate::need::Need;
 use crate::observed::{MemberId, Record, RestoreIntent};
 use crate::provision::{Instance, MachineSettings};
+use crate::stacks::ObjectId;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Operation {
@@ -141,8 +143,30 @@ pub enum Action {
         rejoins: bool,
     },
     DeleteRecord,
+    /// Writes and removes the files that take no restart.
+    WriteFiles,
+    Stack {
+        name: StackName,
+        step: StackStep,
+    },
     /// Does nothing. It joins many edges, so that their number stays linear.
     Barrier,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub enum StackStep {
+    /// Applies its namespaces and CustomResourceDefinitions. With each object, whether it is new.
+    Define(BTreeMap<ObjectId, bool>),
+    /// Applies its other objects.
+    Apply(BTreeMap<ObjectId, bool>),
+    Await,
+    /// Deletes the objects that still have these uids, and takes the `forgotten` off its record too.
+    Prune {
+        doomed: BTreeMap<ObjectId, String>,
+        forgotten: Vec<ObjectId>,
+        ends: bool,
+        destroys: bool,
+    },
 }
 
 /// More kinds may be added.
@@ -185,6 +209,11 @@ pub enum Kind {
     ResetServer,
     Rejoin,
     EndRestore,
+    WriteFiles,
+    DefineStack,
+    ApplyStack,
+    AwaitStack,
+    PruneStack,
     Barrier,
 }
 
@@ -243,6 +272,11 @@ impl Action {
             Action::ResetServer { .. } => Kind::ResetServer,
             Action::Rejoin { .. } => Kind::Rejoin,
             Action::EndRestore => Kind::EndRestore,
+            Action::WriteFiles => Kind::WriteFiles,
+            Action::Stack { step: StackStep::Define(_), .. } => Kind::DefineStack,
+            Action::Stack { step: StackStep::Apply(_), .. } => Kind::ApplyStack,
+            Action::Stack { step: StackStep::Await, .. } => Kind::AwaitStack,
+            Action::Stack { step: StackStep::Prune { .. }, .. } => Kind::PruneStack,
             Action::Barrier => Kind::Barrier,
         }
     }
@@ -262,6 +296,7 @@ impl Operation {
             | Action::Stop
             | Action::Rejoin { .. } => Disruption::Restart,
             Action::ResetServer { .. } => Disruption::Destroy,
+            Action::Stack { step: StackStep::Prune { destroys: true, .. }, .. } => Disruption::Destroy,
             Action::Drain { .. } => Disruption::Drain,
             Action::Uninstall { .. } | Action::DeleteMachine { .. } | Action::DeleteNode { abandons: true } => {
                 Disruption::Destroy

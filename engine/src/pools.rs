@@ -146,7 +146,7 @@ impl Desired {
     }
 
     /// With each pool at its count. None shrinks while the cluster cannot say which members are well.
-    pub fn with_pools_filled(&self, observed: &Observed) -> Cow<'_, Desired> {
+    pub(crate) fn with_pools_filled(&self, observed: &Observed) -> Cow<'_, Desired> {
         let view = observed.cluster.known();
         self.with_members(|pool| {
             let mut members = pool.existing(self, &observed.instances, view);

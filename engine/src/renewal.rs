@@ -56,7 +56,7 @@ impl Desired {
 
     /// With all that depends on what was observed: its pools' members, a remedy, and a surge server.
     pub fn as_planned(&self, observed: &Observed) -> Cow<'_, Desired> {
-        let mut planned = self.with_pools_filled(observed);
+        let mut planned = self.fitted_to(observed);
         let view = observed.cluster.known();
         if let Some((policy, view)) = self.remediation.zip(view) {
             planned.to_mut().choose_remedy(policy, observed, view);

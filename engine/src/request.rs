@@ -47,7 +47,7 @@ impl Restore {
     pub fn argument(&self) -> String {
         match self {
             Restore::Named(name) => name.clone(),
-            Restore::File { path, .. } => path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            Restore::File { path, .. } => path.display().to_string(),
             Restore::Server(node) => format!("--from-server {node}"),
         }
     }

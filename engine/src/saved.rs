@@ -11,7 +11,7 @@ use crate::desired::{Desired, Node};
 use crate::document::Diff;
 use crate::names::{ClusterId, MachineId, NodeName, OperationId};
 use crate::observed::Observed;
-use crate::operation::{Action, Disruption, Operation};
+use crate::operation::{Action, Disruption, Operation, StackStep};
 use crate::plan::Plan;
 use crate::report::{NodeChange, Report};
 use crate::secret::{Fingerprint, FingerprintKey};
@@ -45,7 +45,7 @@ struct Scope {
     was_down: bool,
     /// It concerns a machine that did not exist yet.
     is_open_ended: bool,
-    /// The packages, firewall rules or etcd member concerned.
+    /// The packages, firewall rules, etcd member or objects concerned.
     items: Vec<String>,
 }
 
@@ -58,6 +58,12 @@ impl Scope {
                 rules.iter().map(ToString::to_string).collect()
             }
             Action::RemoveMember { member } => vec![format!("{:x}", member.0)],
+            Action::Stack { step: StackStep::Define(objects) | StackStep::Apply(objects), .. } => {
+                objects.keys().map(ToString::to_string).collect()
+            }
+            Action::Stack { step: StackStep::Prune { doomed, .. }, .. } => {
+                doomed.iter().map(|(id, uid)| format!("{id} {uid}")).collect()
+            }
             _ => Vec::new(),
         };
         Scope {
@@ -86,7 +92,10 @@ impl FileDigest {
                 it.taints,
                 it.setup,
                 it.provision,
-                it.needs
+                it.needs,
+                it.annotations,
+                it.naming,
+                it.addressing
             ])
         };
         let pools = desired
@@ -95,7 +104,9 @@ impl FileDigest {
             .map(|it| (&it.template, serde_json::json!([it.count, it.zones, meaning(&it.template)])));
         let nodes = desired.nodes.values().map(|node| (node, meaning(node))).chain(pools);
         let nodes = nodes.map(|(node, meaning)| (node.identity.name.clone(), key.fingerprint(meaning.to_string())));
-        let meaning = serde_json::json!([desired.cluster, desired.rollout, desired.remediation, desired.artifacts]);
+        let stacks: BTreeMap<_, _> = desired.stacks.iter().map(|(name, stack)| (name, stack.meaning())).collect();
+        let meaning =
+            serde_json::json!([stacks, desired.cluster, desired.rollout, desired.remediation, desired.artifacts]);
         FileDigest { cluster: key.fingerprint(meaning.to_string()), nodes: nodes.collect() }
     }
 }
@@ -176,7 +187,7 @@ impl SavedPlan {
         let added = now.nodes.keys().filter(|name| !saved.nodes.contains_key(*name));
         let changed = saved.nodes.keys().filter(|name| saved.nodes.get(*name) != now.nodes.get(*name));
         let place = match crate::words::list(changed.chain(added), 5) {
-            nodes if nodes.is_empty() => "in its cluster-wide settings".into(),
+            nodes if nodes.is_empty() => "in its stacks or its cluster-wide settings".into(),
             nodes => format!("for {nodes}"),
         };
         Err(Stale::Differs(vec![format!("the cluster file has changed, {place}")]))
@@ -225,7 +236,12 @@ impl SavedPlan {
             differences.push(node.map_or(what.clone(), |node| format!("{node}: {what}")));
         };
         for blocked in &present.report.blocked {
-            if !self.plan.blocked.iter().any(|reviewed| reviewed.node == blocked.node) {
+            if !self
+                .plan
+                .blocked
+                .iter()
+                .any(|reviewed| (&reviewed.node, &reviewed.stack) == (&blocked.node, &blocked.stack))
+            {
                 note(blocked.node.as_ref(), blocked.cause.clone());
             }
         }
@@ -264,6 +280,14 @@ impl SavedPlan {
             }
             for volume in change.lost_volumes.iter().filter(|volume| !reviewed.lost_volumes.contains(volume)) {
                 note(Some(&change.node), format!("the volume {volume} would be lost too"));
+            }
+        }
+
+        let reviewed: HashMap<_, _> =
+            self.plan.stacks.iter().flat_map(|it| &it.objects).map(|it| (&it.object, it)).collect();
+        for now in present.report.stacks.iter().flat_map(|it| &it.objects) {
+            if reviewed.get(&now.object).is_some_and(|it| (it.change, &it.diff) != (now.change, &now.diff)) {
+                note(None, format!("{} would change in another way than was reviewed", now.object));
             }
         }
         differences

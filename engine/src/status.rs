@@ -1,12 +1,14 @@
 //! How the cluster is, from an observation. What is not known is said to be so.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::check::Margin;
 use crate::desired::Desired;
 use crate::names::{ClusterName, HostKey, Identity, NodeName, Role};
-use crate::observed::{ClusterView, Member, Observed, Seen, Service, Snapshot};
+use crate::observed::{ClusterView, Member, Observed, Seen, Service, Sights, Snapshot};
 use crate::version::Version;
 use crate::words;
 
@@ -23,6 +25,10 @@ pub struct Status {
     pub conditions: Vec<Condition>,
     pub quorum: Option<Margin>,
     pub last_snapshot: Option<Snapshot>,
+    /// The one in the file, if there is one.
+    pub endpoint: Option<String>,
+    /// The API servers that the cluster lists. Agents fail over among them.
+    pub discovered_endpoints: Vec<String>,
     pub nodes: Vec<NodeStatus>,
 }
 
@@ -40,6 +46,8 @@ pub struct NodeStatus {
     pub etcd: Option<EtcdRole>,
     pub reboot_pending: Option<bool>,
     pub certificates_expire: Option<Timestamp>,
+    /// Each is "Ready", or says why not.
+    pub static_pods: BTreeMap<String, String>,
     pub conditions: Vec<Condition>,
 }
 
@@ -76,8 +84,8 @@ impl Condition {
 const NO_API: &str = "the cluster does not answer";
 
 impl Status {
-    pub fn of(desired: &Desired, observed: &Observed, simulated: bool) -> Self {
-        let desired = desired.with_pools_filled(observed);
+    /// `desired` is fitted to the observation.
+    pub fn of(desired: &Desired, observed: &Observed, mut sights: Sights, simulated: bool) -> Self {
         let view = observed.cluster.known();
         let declared = desired.nodes.values().map(|node| (&node.identity, node.host.clone(), node.skip));
         let recorded = view.into_iter().flat_map(|view| view.records.values());
@@ -87,6 +95,14 @@ impl Status {
             .map(|(identity, host, skipped)| node(identity, host, skipped, &desired.cluster.name, observed))
             .collect();
         nodes.sort_by_key(|node| node.role);
+        for node in &mut nodes {
+            node.static_pods = sights.static_pods.remove(&node.node).unwrap_or_default();
+            let unready = node.static_pods.iter().filter(|(_, state)| *state != "Ready").map(|(name, _)| name);
+            node.conditions.extend(
+                (!node.static_pods.is_empty())
+                    .then(|| Condition::unless("StaticPodsReady", listed(unready, "not ready"))),
+            );
+        }
 
         let machines = || observed.hosts.values().filter_map(Seen::known);
         let quorum = view.map(|view| {
@@ -94,7 +110,7 @@ impl Status {
             Margin::new(voters().filter(|member| member.healthy).count(), voters().count())
         });
         let unwell = nodes.iter().filter(|it| !it.skipped && it.conditions.iter().any(|it| it.holds == Some(false)));
-        let restore = machines().find_map(|machine| machine.restore.as_ref());
+        let restore = observed.unfinished_restore();
         let mut conditions = cluster_conditions(&observed.cluster);
         conditions.push(Condition::unless("NodesHealthy", listed(unwell.map(|it| &it.node), "not healthy")));
         conditions.push(Condition::unless("NoRestorePending", restore.map(|it| it.reminder())));
@@ -105,6 +121,12 @@ impl Status {
             healthy: conditions.iter().all(|condition| condition.holds == Some(true)),
             conditions,
             quorum,
+            endpoint: desired
+                .cluster
+                .endpoint
+                .as_ref()
+                .map(|it| format!("{}:{}", it.host.bracketed(), it.port.unwrap_or(6443))),
+            discovered_endpoints: sights.endpoints,
             last_snapshot: machines().flat_map(|machine| &machine.snapshots).max_by_key(|it| it.taken_at).cloned(),
             nodes,
         }
@@ -192,6 +214,7 @@ fn node(identity: &Identity, host: HostKey, skipped: bool, cluster: &ClusterName
         }),
         reboot_pending: machine.ok().map(|machine| machine.wants_reboot),
         certificates_expire: certificates.map(|expiry| expiry.at),
+        static_pods: BTreeMap::new(),
         conditions,
         host,
     }

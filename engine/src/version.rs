@@ -29,6 +29,10 @@ impl Version {
         index(self) - index(older)
     }
 
+    pub fn is_before(self, major: u16, minor: u16, patch: u16) -> bool {
+        (self.major, self.minor, self.patch) < (major, minor, patch)
+    }
+
     /// What to know before going from this release to `next`.
     pub fn caution(self, next: Version) -> Option<&'static str> {
         let safe = Version { major: 1, minor: 33, patch: 7, stage: Stage::Release, revision: 3 };

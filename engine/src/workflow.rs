@@ -43,6 +43,21 @@ pub async fn refresh(world: &dyn World, store: &dyn Store, desired: &Desired) ->
     Ok(observed)
 }
 
+/// Like [`refresh`], and it looks at the stacks' objects too, which completes `desired`.
+async fn refresh_with_stacks<'a>(
+    world: &dyn World,
+    store: &dyn Store,
+    desired: &'a Desired,
+) -> Result<(Cow<'a, Desired>, Observed), StoreError> {
+    let mut observed = observe(world, desired, store.last_observation().ok().flatten()).await;
+    let (mut desired, view) = (Cow::Borrowed(desired), observed.cluster.known());
+    if desired.concerns_stacks(view) {
+        (desired.to_mut().stacks, observed.objects) = world.stacks(&desired, view).await;
+    }
+    store.save_observation(&observed)?;
+    Ok((desired, observed))
+}
+
 impl<'a> Proposal<'a> {
     /// Plans from an observation, without touching anything.
     pub fn new(
@@ -56,7 +71,7 @@ impl<'a> Proposal<'a> {
         Self::checked(plan, desired, observed, BTreeMap::new(), basis, simulated)
     }
 
-    /// Plans from one cluster file to another, as if the former were applied.
+    /// Plans from one cluster file to another, as if the former were applied. Both have their stacks by inputs.
     pub fn between(applied: Option<&Desired>, desired: &'a Desired, simulated: bool) -> Result<Self, Error> {
         let mut proposal =
             Self::new(Goal::Converge, desired, converged::converged(applied, desired), Basis::Files, simulated)?;
@@ -75,8 +90,17 @@ impl<'a> Proposal<'a> {
         store: &dyn Store,
         simulated: bool,
     ) -> Result<Self, Error> {
-        let observed = refresh(world, store, desired).await?;
-        let (desired, mut plan) = make(goal, desired, &observed);
+        let (desired, observed) = match goal {
+            Goal::Converge => refresh_with_stacks(world, store, desired).await?,
+            _ => (Cow::Borrowed(desired), refresh(world, store, desired).await?),
+        };
+        let (desired, mut plan) = match desired {
+            Cow::Borrowed(desired) => make(goal, desired, &observed),
+            Cow::Owned(desired) => {
+                let (desired, plan) = make(goal, &desired, &observed);
+                (Cow::Owned(desired.into_owned()), plan)
+            }
+        };
         let emptied = plan.operations.iter().filter(|it| it.disruption() >= Disruption::Drain && goal != Goal::Restore);
         let emptied: Vec<KubeName> = emptied.filter_map(|it| Some(it.node.as_ref()?.kube_name.clone())).collect();
         let mut workloads = BTreeMap::new();
@@ -150,7 +174,7 @@ impl<'a> Proposal<'a> {
         }
         let mut stored = store.end_run(run.is_complete());
         if !executor.interrupt.is_cancelled() {
-            stored = stored.and(refresh(world, store, &self.desired).await.map(drop));
+            stored = stored.and(refresh_with_stacks(world, store, &self.desired).await.map(drop));
         }
         run.journal_error = run.journal_error.or(stored.err());
         Ok(run)
@@ -158,8 +182,7 @@ impl<'a> Proposal<'a> {
 }
 
 fn make<'a>(goal: Goal, desired: &'a Desired, observed: &Observed) -> (Cow<'a, Desired>, Plan) {
-    let desired =
-        if goal == Goal::Converge { desired.as_planned(observed) } else { desired.with_pools_filled(observed) };
+    let desired = if goal == Goal::Converge { desired.as_planned(observed) } else { desired.fitted_to(observed) };
     let plan = match (goal, &desired.request.restore) {
         (Goal::Restore, Some(source)) => plan::restore(&desired, observed, source),
         (Goal::Converge | Goal::Restore, _) => plan::plan(&desired, observed),

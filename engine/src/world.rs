@@ -7,10 +7,12 @@ use tokio_util::sync::CancellationToken;
 
 use crate::desired::{Desired, Node};
 use crate::names::{HostKey, KubeName, OperationId};
-use crate::observed::{ClusterView, Health, Machine, Observed, Revision, Seen, Workloads};
+use crate::observed::{ClusterView, Health, Machine, Observed, Revision, Seen, Sights, Workloads};
 use crate::operation::Operation;
 use crate::provision::{Existing, Site};
 use crate::reach::{Credentials, Reach};
+use crate::stacks::Stacks;
+use crate::stacks::seen::ObjectStates;
 
 /// Real machines, or the simulator.
 #[async_trait]
@@ -26,6 +28,12 @@ pub trait World: Sync {
 
     /// Asks the cluster, through any of these servers. All of them have been probed.
     async fn view(&self, servers: &[HostKey]) -> Seen<ClusterView>;
+
+    /// The stacks with all their objects, as far as those can be had, and what the cluster has of them.
+    /// There is no view before the cluster exists.
+    async fn stacks(&self, desired: &Desired, view: Option<&ClusterView>) -> (Stacks, Seen<ObjectStates>);
+
+    async fn sights(&self, desired: &Desired) -> Result<Sights, Failure>;
 
     async fn workloads(&self, nodes: &[KubeName]) -> Result<BTreeMap<KubeName, Workloads>, Failure>;
 

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal: its interface changes without notice.
 
+mod download;
 mod etcd;
 mod host;
 pub mod k3s;
@@ -10,7 +11,9 @@ pub mod local;
 pub mod machine;
 pub mod sim;
 pub mod ssh;
+mod stacks;
 mod tunnel;
+mod wait;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

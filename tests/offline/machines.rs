@@ -169,8 +169,8 @@ fn a_registrys_password_shows_only_as_changed() {
     project.append("[registries.\"docker.io\"]\nmirrors = [\"https://cache.example.com\"]\nusername = \"me\"\npassword = { env = \"MARKER\" }\n");
     project
         .apply()
-        .says("\"https://cache.example.com\"")
-        .says("\"password\": (hidden)")
+        .says("- https://cache.example.com")
+        .says("password: (hidden)")
         .says("2 to change")
         .never_says("MARKER");
 }

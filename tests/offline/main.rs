@@ -13,6 +13,8 @@ mod plugins;
 mod properties;
 mod saved_plans;
 mod simulator;
+mod stacks;
 #[path = "../support/mod.rs"]
 mod support;
+mod tuning;
 mod upkeep;

@@ -258,3 +258,25 @@ fn a_schedule_that_k3s_would_ignore_is_refused() {
         Project::new(&format!("{}[snapshots]\nschedule = \"{schedule}\"", cluster(1, 0))).run("validate").exits(code);
     }
 }
+
+#[test]
+fn a_restore_keeps_to_the_refusals_and_starts_afresh_after_another() {
+    let project = Project::applied(&cluster(3, 0));
+    let [first, second] =
+        [(); 2].map(|()| format!("snapshot restore {} --yes --allow-destroy", project.ok("snapshot save").stdout));
+    let whole = project.read("cluster.toml");
+    project.edit(VERSION, "v1.33.0+k3s1");
+    project.run("snapshot restore --from-server cp-1 --yes --allow-destroy").exits(1).says("downgrade");
+    project.set(&format!("{whole}[network]\npod_cidr = \"10.50.0.0/16\""));
+    project.run(&first).exits(1).says("`pod_cidr` cannot change");
+    project.set(&whole);
+
+    for (restore, step) in [(&first, "rejoin/cp-2"), (&second, "mark-restore/cp-1")] {
+        project.ok(&format!("sim fail {step}"));
+        project.run(restore).exits(1);
+    }
+    project.run("release --yes").exits(1).says("a restore is unfinished");
+    project.shell("sed -i 's/\"failing\":\\[[^]]*\\]/\"failing\":[]/' .clusterplan/simulator.json").exits(0);
+    project.ok(&first).says("reset-server/cp-1").says("rejoin/cp-3");
+    project.ok("plan --detailed-exitcode");
+}

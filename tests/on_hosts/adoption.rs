@@ -24,6 +24,9 @@ fn process_ids(lab: &Lab, hosts: &[usize]) -> Vec<String> {
 fn adopt(lab: &Lab, hosts: &[usize]) -> Project {
     let project = lab.project("");
     project.shell("rm cluster.toml").exits(0);
+    crate::lab::eventually("all are Ready", || {
+        lab.on(hosts[0], "k3s kubectl get nodes").matches(" Ready").count() == hosts.len()
+    });
     let before = process_ids(lab, hosts);
     project.ok(&format!("import {} --name old --ssh-config {}", address(hosts[0]), lab.path("ssh_config").display()));
     project.edit("[network]", "[artifacts]\nmirror = \"http://10.77.0.1:8000\"\n[network]");

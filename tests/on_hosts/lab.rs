@@ -79,6 +79,13 @@ impl Lab {
         Kubectl::with(self, "admin", &project.ok("kubeconfig").stdout)
     }
 
+    /// Where the real kubectl is.
+    pub fn kubectl_folder(&self) -> PathBuf {
+        let cache =
+            std::env::var_os("XDG_CACHE_HOME").map_or(std::env::home_dir().unwrap().join(".cache"), PathBuf::from);
+        std::env::var_os("LAB_CACHE").map_or(cache.join("clusterplan-lab"), PathBuf::from).join("share/kube-1.34.3/bin")
+    }
+
     /// Changes whenever the host's K3s is started.
     pub fn invocation(&self, host: usize) -> String {
         let id = self.on(host, "systemctl show k3s k3s-agent -p InvocationID --value");
@@ -150,9 +157,14 @@ impl<'a> Kubectl<'a> {
 
     #[track_caller]
     pub fn apply(&self, manifest: &serde_json::Value) {
+        self.apply_as("kubectl", manifest);
+    }
+
+    #[track_caller]
+    pub fn apply_as(&self, manager: &str, manifest: &serde_json::Value) {
         let file = self.lab.path("manifest.json");
         std::fs::write(&file, manifest.to_string()).unwrap();
-        self.ok(&format!("apply -f {}", file.display()));
+        self.ok(&format!("apply --server-side --field-manager {manager} -f {}", file.display()));
     }
 
     /// The nodes that are Ready and not cordoned.

@@ -33,7 +33,8 @@ fn of_two_applies_one_runs_and_a_silent_holder_is_shut_out() {
     project.write("go", "");
     project.shell(&format!("kill -CONT {}", frozen.id())).exits(0);
     let log: String = log.collect();
-    assert!(frozen.wait().unwrap().code() == Some(1) && log.contains("lock was lost"), "{log}");
+    let status = frozen.wait().unwrap();
+    assert!(status.code() == Some(1) && log.contains("lock was lost"), "{status}: {log}");
     assert_eq!(lab.invocation(2), before);
 
     // What a dead holder began ends before the next one looks.

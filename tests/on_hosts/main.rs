@@ -9,8 +9,10 @@ mod machines;
 mod parity;
 mod recovery;
 mod rollouts;
+mod stacks;
 #[path = "../support/mod.rs"]
 mod support;
 mod systems;
+mod tuning;
 mod upkeep;
 mod watchers;

@@ -137,7 +137,7 @@ fn an_air_gapped_server_with_secrets_is_reached_through_a_tunnel() {
     let lab = Lab::up(1);
     lab.enable_ufw(1);
     let awkward = "*MARKER: \"$1\" ] #'é";
-    let settings = "k3s = { etcd-s3-secret-key = { env = \"KEY\" }, etcd-s3-proxy = \"http://me:MARKER@proxy\", write-kubeconfig-mode = \"0640\" }";
+    let settings = "k3s = { etcd-s3-secret-key = { env = \"KEY\" }, etcd-s3-endpoint = \"me:MARKER@proxy\", write-kubeconfig-mode = \"0640\" }";
     let mut project = lab.project(&node("cp-1", &address(1), settings));
     project.environment.insert("KEY".into(), awkward.into());
     project.edit("mirror = \"http://10.77.0.1:8000\"", "folder = \"releases\"");

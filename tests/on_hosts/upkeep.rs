@@ -99,10 +99,11 @@ fn one_server_is_restored_from_s3_and_given_new_certificates() {
         .exits(0);
     let before = lab.invocation(1);
     restore("damaged").exits(1).says("nothing was stopped");
+    restore("typo").exits(1).says("nor S3 has a snapshot typo");
     assert_eq!(lab.invocation(1), before);
     restore("foreign").exits(1).says("has its former data again");
     lab.on(1, "test -d /var/lib/rancher/k3s/server/db/etcd/member/wal; rm /var/lib/rancher/k3s/server/db/snapshots/*");
-    restore(&snapshot).exits(0).says("from S3").says("gives up the unfinished restore of foreign");
+    restore(&snapshot).exits(0).says("from S3").says("gives up the unfinished restore of /");
     project.ok("snapshot list").says("S3");
 
     let user =
@@ -110,7 +111,8 @@ fn one_server_is_restored_from_s3_and_given_new_certificates() {
     user.ok("get pods");
     user.run("get secrets").exits(1).says("User \"ada\" cannot list");
     let lasts = |seconds| {
-        let certificate = format!("grep client-certificate-data {} | cut -d: -f2 | base64 -di", user.config.display());
+        let certificate =
+            format!("echo {} | base64 -d", user.ok("config view --raw -o jsonpath={..client-certificate-data}"));
         project.shell(&format!("{certificate} | openssl x509 -noout -checkend {seconds}")).code == 0
     };
     assert!(lasts(3600) && !lasts(7300));
@@ -119,7 +121,20 @@ fn one_server_is_restored_from_s3_and_given_new_certificates() {
     lab.on(2, "touch /var/lib/rancher/k3s/agent/leftover");
     project.ok("apply --yes --allow-destroy --replace w-1");
     lab.on(2, "test ! -e /var/lib/rancher/k3s/agent/leftover");
+    // The token is rotated, and the server stops before it has stored the new one.
+    project.edit("[artifacts]", "token = { file = \"token\" }\n[artifacts]");
+    project.write("token", "another");
+    let files = "/etc/rancher/k3s/token /var/lib/clusterplan/applied/token";
+    lab.on(1, &format!("tar -cPf /root/old.tar {files}"));
+    project.edit("[nodes]", "server.k3s.etcd-snapshot-compress = true\n[nodes]");
+    project.apply();
+    lab.on(1, "systemctl stop k3s; tar -xPf /root/old.tar; printf another >/var/lib/clusterplan/next-token");
+    project.apply();
+
+    let compressed = project.ok("snapshot save").stdout.trim().to_owned();
+    assert!(compressed.ends_with(".zip"));
+    restore(&compressed).exits(0);
     let last = project.ok("snapshot save").stdout.trim().to_owned();
-    project.ok("destroy --yes --allow-destroy").says("keeps 1 snapshot");
+    project.ok("destroy --yes --allow-destroy").says("keeps 4 snapshots");
     project.ok("snapshot list").says(&last);
 }

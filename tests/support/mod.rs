@@ -127,7 +127,7 @@ impl Project {
         self.edit(text.split_inclusive('\n').find(|line| line.starts_with(&format!("{node} = "))).unwrap(), "");
     }
 
-    fn program(&self, program: &str) -> Command {
+    pub fn program(&self, program: &str) -> Command {
         let home = format!("HOME={}", self.folder.path().display());
         let mut words = self.wrapper.clone();
         words.extend(["env", "-i", "PATH=/usr/local/bin:/usr/bin:/bin", "USER=tester", &home].map(String::from));

@@ -17,6 +17,7 @@ mod snapshot;
 mod status;
 mod tunnel;
 mod validate;
+mod watch;
 
 use clap::Subcommand;
 
@@ -30,6 +31,7 @@ pub enum Command {
     Validate(validate::Validate),
     Plan(plan::Plan),
     Apply(apply::Apply),
+    Watch(watch::Watch),
     Show(show::Show),
     Graph(graph::Graph),
     Status(status::Status),
@@ -56,6 +58,7 @@ impl Command {
             Command::Validate(command) => command.run(project),
             Command::Plan(command) => command.run(project).await,
             Command::Apply(command) => command.run(project).await,
+            Command::Watch(command) => command.run(project).await,
             Command::Show(command) => command.run(),
             Command::Graph(command) => command.run(project).await,
             Command::Status(command) => command.run(project).await,

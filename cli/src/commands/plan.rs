@@ -100,5 +100,6 @@ fn against(project: &Project, revision: &str, request: Request) -> Result<Report
     let old = old.map_err(|_| {
         Error::plain(format!("the cluster file is valid now, but was not at {revision}, so the two cannot be compared"))
     })?;
-    Ok(Proposal::between(old.as_ref().map(|(old, _)| old), &new.with_request(request), project.simulate)?.report)
+    let old = old.map(|(old, _)| old.with_stacks_by_inputs());
+    Ok(Proposal::between(old.as_ref(), &new.with_stacks_by_inputs().with_request(request), project.simulate)?.report)
 }

@@ -57,7 +57,7 @@ impl Sim {
         }
         let session = project.open((!matches!(self, Sim::Show { .. })).then_some("sim"))?;
         let simulator = session.simulator().ok_or(Error::plain("`sim` works only on the simulator"))?;
-        let desired = session.desired.with_pools_filled(&observe(simulator, &session.desired, None).await);
+        let desired = session.desired.fitted_to(&observe(simulator, &session.desired, None).await);
         let (cluster, nodes) = (&desired.cluster.name, &desired.nodes);
         let said = match self {
             Sim::Set { node, condition } => {

@@ -85,7 +85,10 @@ impl Snapshot {
 fn source(name: &str) -> Restore {
     let path = expand_home(Path::new(name));
     match path.metadata().ok().filter(|it| it.is_file()) {
-        Some(file) => Restore::File { path, taken_at: file.modified().ok().and_then(|time| time.try_into().ok()) },
+        Some(file) => Restore::File {
+            path: std::path::absolute(&path).unwrap_or(path),
+            taken_at: file.modified().ok().and_then(|time| time.try_into().ok()),
+        },
         None => Restore::Named(name.to_owned()),
     }
 }
@@ -103,7 +106,7 @@ async fn save(session: &Session, observed: &Observed) -> Result<(), Error> {
 /// Names each server that could not be asked.
 fn on_servers(session: &Session, observed: &Observed) -> Vec<Entry> {
     let mut entries = Vec::new();
-    for server in session.desired.with_pools_filled(observed).with_role(Role::Server).filter(|it| !it.skip) {
+    for server in session.desired.fitted_to(observed).with_role(Role::Server).filter(|it| !it.skip) {
         let name = &server.identity.name;
         match observed.machine(&server.host) {
             Ok(machine) => entries.extend(machine.snapshots.iter().map(|snapshot| Entry {

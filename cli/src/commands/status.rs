@@ -17,7 +17,10 @@ impl Status {
     pub async fn run(self, project: &Project) -> Outcome {
         let session = project.open(None)?;
         let observed = workflow::refresh(session.world(), &session.store, &session.desired).await?;
-        let status = status::Status::of(&session.desired, &observed, project.simulate);
+        let desired = session.desired.fitted_to(&observed);
+        let sights =
+            if observed.cluster.known().is_some() { session.world().sights(&desired).await.ok() } else { None };
+        let status = status::Status::of(&desired, &observed, sights.unwrap_or_default(), project.simulate);
         self.listing.print(&status, render::status::render)?;
         Ok(ExitCode::from(u8::from(!status.healthy)))
     }

@@ -17,7 +17,7 @@ impl Validate {
         if warnings.iter().next().is_some() {
             terminal::tell(&render::problems::render(&warnings, |path| project.display(path).display().to_string()));
         }
-        let desired = desired.with_pools_filled(&clusterplan_engine::observed::Observed::nothing());
+        let desired = desired.fitted_to(&clusterplan_engine::observed::Observed::nothing());
         let [servers, agents] =
             [Role::Server, Role::Agent].map(|role| count(desired.with_role(role).count(), role.as_str()));
         terminal::print(&format!(

@@ -2,6 +2,7 @@
 
 use clusterplan_engine::document::{Diff, LineChange};
 use clusterplan_engine::operation::Disruption;
+use clusterplan_engine::plan::ObjectFate;
 use clusterplan_engine::report::{Change, NodeChange, Report};
 use clusterplan_engine::words::{count, list, printable};
 
@@ -77,15 +78,12 @@ fn names(nodes: &[&NodeChange], most: usize) -> String {
 }
 
 impl Page<'_> {
-    fn sections(&self) -> [String; 8] {
+    fn sections(&self) -> [String; 9] {
         let (report, most) = (self.report, self.detail.items);
-        let blocked = report.blocked.iter().map(|it| {
-            format!(
-                "- {}: {}\n",
-                it.node.as_ref().map_or("The cluster".into(), |node| code(node.as_str())),
-                self.say(&it.cause)
-            )
-        });
+        let blocked = report
+            .blocked
+            .iter()
+            .map(|it| format!("- {}: {}\n", it.subject().map_or("The cluster".into(), code), self.say(&it.cause)));
         let warnings = report.warnings.iter().map(|warning| format!("- {}\n", self.say(warning)));
         let caveats: String = sentences::caveats(report).map(|caveat| format!(" {caveat}")).collect();
         [
@@ -94,6 +92,7 @@ impl Page<'_> {
             section("Blocked", some(blocked, most)),
             section("Drift, since the last apply", self.drift()),
             section("Changes", self.changes()),
+            section("Stacks", self.stacks()),
             section("Rollout", self.rollout()),
             section("Warnings", some(warnings, most)),
             format!("<sub>{}.{caveats}</sub>\n", prose(&sentences::size(report))),
@@ -122,7 +121,7 @@ impl Page<'_> {
             parts.push(sentences::totals(report));
         }
         parts.extend(
-            (report.impact.destroyed > 0).then(|| format!("**destroys {}**", count(report.impact.destroyed, "node"))),
+            sentences::victims(report, "node").into_iter().flatten().map(|victims| format!("**destroys {victims}**")),
         );
         parts.extend(report.impact.api_outage.then(|| "**API outage**".into()));
         parts
@@ -153,7 +152,15 @@ impl Page<'_> {
             let losses = sentences::losses(node).map(|losses| format!("; {}", self.say(&losses))).unwrap_or_default();
             format!("- {} {}: {place} {fate}{losses}\n", node.role, code(node.node.as_str()))
         });
-        section(&format!("Destroyed: {}", count(victims.len(), "node")), some(entries, self.detail.destructions))
+        let objects = self
+            .report
+            .destroyed_objects()
+            .map(|id| format!("- {} is deleted, with all that it holds\n", code(&self.clip(&id.to_string()))));
+        let title = sentences::victims(self.report, "node").into_iter().flatten().collect::<Vec<_>>().join(" and ");
+        section(
+            &format!("Destroyed: {title}"),
+            some(entries.chain(objects).collect::<Vec<_>>().into_iter(), self.detail.destructions),
+        )
     }
 
     fn drift(&self) -> String {
@@ -194,6 +201,40 @@ impl Page<'_> {
             .filter(|group| !group[0].diffs.is_empty())
             .map(|group| (names(group, 6), group[0].diffs.as_slice()));
         format!("{header}{}{}", some(rows, self.detail.items), self.folds("The diffs", diffs.collect()))
+    }
+
+    fn stacks(&self) -> String {
+        let stacks = &self.report.stacks;
+        let rows = stacks.iter().map(|stack| {
+            let objects = |fate| {
+                let chosen = stack.objects.iter().filter(|it| it.change == fate);
+                let named = chosen.map(|it| {
+                    code(&self.clip(&it.object.to_string()))
+                        + &it.note.as_ref().map(|note| format!(" ({})", self.say(note))).unwrap_or_default()
+                });
+                list(named, self.detail.items.min(20))
+            };
+            let [add, change, remove] = [ObjectFate::Add, ObjectFate::Change, ObjectFate::Remove].map(objects);
+            let steps =
+                if stack.steps.is_empty() { String::new() } else { format!(": {}", self.say(&stack.steps.join(", "))) };
+            format!("| {} {}{steps} | {add} | {change} | {remove} |\n", stack.kind, code(stack.stack.as_str()))
+        });
+        let header = if self.detail.items == 0 || stacks.is_empty() {
+            ""
+        } else {
+            "| In | Add | Change | **Remove** |\n|---|---|---|---|\n"
+        };
+        let changed = stacks
+            .iter()
+            .flat_map(|stack| stack.objects.iter().map(move |object| (stack, object)))
+            .filter(|(_, it)| !it.diff.is_empty());
+        let diffs: Vec<_> = changed
+            .map(|(stack, it)| {
+                (code(stack.stack.as_str()), Diff { file: it.object.to_string(), lines: it.diff.clone() })
+            })
+            .collect();
+        let diffs = diffs.iter().map(|(stack, diff)| (stack.clone(), std::slice::from_ref(diff)));
+        format!("{header}{}{}", some(rows, self.detail.items), self.folds("The objects' diffs", diffs.collect()))
     }
 
     fn rollout(&self) -> String {

@@ -6,7 +6,7 @@ mod markdown;
 mod markup;
 pub mod problems;
 pub mod progress;
-mod sentences;
+pub mod sentences;
 pub mod status;
 pub mod style;
 pub mod text;

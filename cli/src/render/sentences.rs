@@ -50,13 +50,34 @@ pub fn impact(report: &Report) -> String {
         (impact.agents_out_at_once > 0)
             .then(|| format!("At most {} out at once", count(impact.agents_out_at_once, "agent"))),
     );
-    sentences.push(match impact.destroyed {
+    let objects = list(report.destroyed_objects(), 5);
+    sentences.extend((!objects.is_empty()).then(|| format!("Data is deleted with {}", printable(&objects))));
+    sentences.push(match destroyed_nodes(report) {
         _ if let Some(loss) = &report.loss => printable(loss),
-        0 => "Nothing is wiped".into(),
+        0 if objects.is_empty() => "Nothing is wiped".into(),
+        0 => "No node is wiped".into(),
         1 => "1 node is wiped or abandoned".into(),
         many => format!("{many} nodes are wiped or abandoned"),
     });
     sentences.join(". ") + "."
+}
+
+fn destroyed_nodes(report: &Report) -> usize {
+    report.impact.destroyed.saturating_sub(report.destroyed_objects().count())
+}
+
+/// What a plan destroys, each as a number and its noun.
+pub fn victims(report: &Report, machine: &str) -> [Option<String>; 2] {
+    [(destroyed_nodes(report), machine), (report.destroyed_objects().count(), "object")]
+        .map(|(number, noun)| (number > 0).then(|| count(number, noun)))
+}
+
+/// Completes "this plan".
+pub fn harm(report: &Report) -> String {
+    let [machines, objects] = victims(report, "machine");
+    let harms =
+        [machines.map(|it| format!("wipes or abandons {it}")), objects.map(|it| format!("deletes {it} with data"))];
+    harms.into_iter().flatten().collect::<Vec<_>>().join(" and ")
 }
 
 /// What happens to a node's pods and volumes, if that is known.

@@ -49,11 +49,24 @@ pub fn render(status: &Status) -> String {
     let snapshot = status.last_snapshot.as_ref().map_or("none on the servers".into(), |it| {
         format!("{}, {}", printable(&it.name), it.taken_at.strftime("%F %T UTC"))
     });
+    let endpoints = status
+        .endpoint
+        .iter()
+        .map(|fixed| format!("{fixed} (fixed)"))
+        .chain(status.discovered_endpoints.iter().cloned());
+    let endpoints = endpoints.reduce(|first, second| format!("{first}, {second}")).unwrap_or("not known".into());
+    let pods = status.nodes.iter().flat_map(|node| {
+        node.static_pods.iter().map(|(pod, state)| [pod.clone(), node.node.to_string(), state.clone()])
+    });
+    let pods = Some(table(pods))
+        .filter(|rows| !rows.is_empty())
+        .map(|rows| format!("{BOLD}Static pods{BOLD:#}\n{rows}"))
+        .unwrap_or_default();
     let of_nodes = status.nodes.iter().flat_map(|node| faults(node.node.as_str(), &node.conditions));
     let faults: String = faults("cluster", &status.conditions).chain(of_nodes).collect();
     format!(
         "{BOLD}{}{BOLD:#}{place}: {colour}{verdict}{colour:#}\n\n{nodes}\n{BOLD}Quorum{BOLD:#}         {quorum}\n\
-         {BOLD}Last snapshot{BOLD:#}  {snapshot}\n{}{faults}",
+         {BOLD}Last snapshot{BOLD:#}  {snapshot}\n{BOLD}Endpoints{BOLD:#}      {endpoints}\n{pods}{}{faults}",
         status.cluster,
         if faults.is_empty() { "" } else { "\n" }
     )

@@ -2,7 +2,8 @@
 
 use std::fmt::Write;
 
-use clusterplan_engine::document::{Diff, LineChange};
+use clusterplan_engine::document::{DiffLine, LineChange};
+use clusterplan_engine::plan::ObjectFate;
 use clusterplan_engine::report::{Change, NodeChange, Report};
 use clusterplan_engine::words::{count, printable};
 
@@ -17,6 +18,7 @@ pub fn render(report: &Report) -> String {
         heading,
         drift(report),
         nodes(report),
+        stacks(report),
         titled(&format!("{RED}Blocked{RED:#}"), blocked.map(|line| format!("  ! {}\n", printable(&line))).collect()),
         titled(
             &format!("{YELLOW}Warnings{YELLOW:#}"),
@@ -38,7 +40,7 @@ fn drift(report: &Report) -> String {
             "  {}: {}\n{}",
             drift.node,
             printable(&drift.what),
-            drift.diff.as_ref().map(diff_lines).unwrap_or_default()
+            drift.diff.as_ref().map(|diff| diff_lines(&diff.lines)).unwrap_or_default()
         )
     });
     titled(&format!("{YELLOW}Drift, since the last apply{YELLOW:#}"), entries.collect())
@@ -73,14 +75,37 @@ fn nodes(report: &Report) -> String {
             } else {
                 String::new()
             };
-            _ = write!(text, "      {DIM}{}{shared}{DIM:#}\n{}", printable(&diff.file), diff_lines(diff));
+            _ = write!(text, "      {DIM}{}{shared}{DIM:#}\n{}", printable(&diff.file), diff_lines(&diff.lines));
         }
     }
     text
 }
 
-fn diff_lines(diff: &Diff) -> String {
-    let lines = diff.lines.iter().map(|line| {
+fn stacks(report: &Report) -> String {
+    let mut text = String::new();
+    for stack in &report.stacks {
+        let steps = if stack.steps.is_empty() { String::new() } else { format!(": {}", stack.steps.join(", ")) };
+        _ = writeln!(text, "  {BOLD}{} {}{BOLD:#}{}", stack.kind, stack.stack, printable(&steps));
+        for object in &stack.objects {
+            let (sign, colour) = match object.change {
+                ObjectFate::Add => ('+', GREEN),
+                ObjectFate::Change => ('~', YELLOW),
+                ObjectFate::Remove => ('-', RED),
+            };
+            let note = object.note.as_ref().map(|note| format!("  {}", printable(note))).unwrap_or_default();
+            _ = write!(
+                text,
+                "  {colour}{sign} {}{colour:#}{note}\n{}",
+                printable(&object.object.to_string()),
+                diff_lines(&object.diff)
+            );
+        }
+    }
+    text
+}
+
+fn diff_lines(lines: &[DiffLine]) -> String {
+    let lines = lines.iter().map(|line| {
         let text = printable(&line.text);
         match line.change {
             LineChange::Same => format!("        {text}\n"),

@@ -8,6 +8,7 @@ mod order;
 mod quorum;
 mod removals;
 mod restore;
+mod stacks;
 mod versions;
 
 use std::collections::BTreeMap;
@@ -35,6 +36,7 @@ pub enum Rule {
     Ownership,
     Protection,
     Restore,
+    Stacks,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -91,6 +93,7 @@ pub fn check(plan: &Plan, desired: &Desired, observed: &Observed) -> Result<Cost
         removals::check(&facts, &mut found);
     }
     restore::check(&facts, &mut found);
+    stacks::check(&facts, &mut found);
     if found.0.is_empty() { Ok(cost) } else { Err(found.0) }
 }
 

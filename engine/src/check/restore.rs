@@ -2,8 +2,8 @@
 
 use super::{Facts, Findings, Rule};
 use crate::names::Role;
-use crate::observed::RestoreStage;
 use crate::operation::Kind;
+use crate::plan::Goal;
 
 pub fn check(facts: &Facts<'_>, found: &mut Findings) {
     let [marks, stops, resets] =
@@ -18,14 +18,20 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) {
         facts.require_order(&pair[..1], &pair[1..], Rule::Quorum, "servers join one at a time", found);
     }
 
-    let Some(reset) = resets.first().map(|&index| facts.operation(index)) else { return };
-    let machine = reset.target.as_ref().and_then(|target| facts.observed.machine(&target.host).ok());
-    let is_rebuilt = machine.and_then(|it| it.restore.as_ref()).is_some_and(|it| it.stage == RestoreStage::Rebuilt);
-    let is_stopped =
-        |id| stops.iter().any(|&it| facts.operation(it).target.as_ref().is_some_and(|it| it.machine == id));
-    for (machine, server) in facts.observed.installations(&facts.desired.cluster.name) {
-        if server.has_etcd_data && !is_rebuilt && !is_stopped(machine.id.clone()) {
-            found.add(Rule::Restore, format!("{} would run while {} does", server.identity.name, reset.id));
+    if facts.plan.goal != Goal::Restore || facts.plan.provisional || facts.plan.operations.is_empty() {
+        return;
+    }
+    let stopped: Vec<_> =
+        stops.iter().filter_map(|&it| facts.operation(it).target.as_ref()).map(|it| &it.machine).collect();
+    let starts_afresh = facts.plan.operations.iter().any(|it| it.kind() == Kind::StageSnapshot);
+    for (machine, server) in
+        facts.observed.installations(&facts.desired.cluster.name).filter(|(_, it)| it.has_etcd_data)
+    {
+        // When a restore resumes, each marked server has been stopped for it already.
+        let is_accounted_for = !starts_afresh
+            && (machine.restore.is_some() || facts.view().is_some_and(|view| view.is_up(&server.identity)));
+        if !is_accounted_for && !stopped.contains(&&machine.id) {
+            found.add(Rule::Restore, format!("{} would run beside the restored cluster", server.identity.name));
         }
     }
     if resets.len() > 1 {

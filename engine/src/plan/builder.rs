@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::{Blocked, Goal, Plan};
 use crate::desired::Desired;
-use crate::names::{Identity, NodeName, OperationId};
+use crate::names::{Identity, NodeName, OperationId, StackName};
 use crate::operation::{Action, Operation, Target};
 
 /// An operation's position in the plan.
@@ -31,6 +31,7 @@ impl Builder {
                 goal,
                 provisional: false,
                 operations: Vec::new(),
+                stacks: Vec::new(),
                 drift: Vec::new(),
                 blocked: Vec::new(),
                 warnings,
@@ -107,7 +108,7 @@ impl Builder {
     }
 
     pub fn block(&mut self, node: &NodeName, cause: impl Into<String>) {
-        self.plan.blocked.push(Blocked { node: Some(node.clone()), cause: cause.into() });
+        self.plan.blocked.push(Blocked { node: Some(node.clone()), stack: None, cause: cause.into() });
     }
 
     /// Blocks a node's removal, or its move to another machine.
@@ -117,7 +118,19 @@ impl Builder {
     }
 
     pub fn block_cluster(&mut self, cause: impl Into<String>) {
-        self.plan.blocked.push(Blocked { node: None, cause: cause.into() });
+        self.plan.blocked.push(Blocked { node: None, stack: None, cause: cause.into() });
+    }
+
+    pub fn block_stack(&mut self, stack: &StackName, cause: String) {
+        self.plan.blocked.push(Blocked { node: None, stack: Some(stack.clone()), cause });
+    }
+
+    pub fn note_stacks(&mut self, changes: Vec<super::StackChange>) {
+        self.plan.stacks = changes;
+    }
+
+    pub fn find(&self, is_wanted: impl Fn(&Operation) -> bool) -> Vec<Index> {
+        (0..self.plan.operations.len()).filter(|&index| is_wanted(&self.plan.operations[index])).collect()
     }
 
     pub fn warn(&mut self, warning: impl Into<String>) {

@@ -19,6 +19,10 @@ pub fn rotate_token(survey: &mut Survey<'_>, builder: &mut Builder) -> Vec<Index
     if survey.view().is_none() || !survey.residents.iter().any(differs) {
         return Vec::new();
     }
+    if !survey.desired.request.only.is_empty() {
+        builder.warn("the new token waits for an apply without --only");
+        return Vec::new();
+    }
     if let Some(cause) = why_no_rotation(survey) {
         builder.block_cluster(format!("the token is not rotated, because {cause}"));
         return Vec::new();

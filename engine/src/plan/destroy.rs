@@ -124,5 +124,6 @@ pub fn destroy(desired: &Desired, observed: &Observed) -> Plan {
             .into_iter()
             .for_each(|(node, action, target)| _ = builder.add(action, &node, target.as_ref(), agents_gone));
     }
+    super::machines::warn_of_snapshots(observed, &mut builder);
     builder.finish()
 }

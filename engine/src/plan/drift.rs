@@ -42,9 +42,14 @@ fn of_resident(resident: &Resident<'_>, survey: &Survey<'_>) -> Vec<Drift> {
     let mut note = |what: String, diff| drift.push(Drift { node: node.identity.name.clone(), what, diff });
 
     // A file or a binary that is already as desired is the work of an interrupted apply.
-    for diff in document::diff(&found.applied.documents, &found.on_disk) {
-        if found.on_disk.get(diff.file.as_str()) != node.setup.configuration.documents.get(diff.file.as_str()) {
-            note(format!("{} was edited", diff.file), Some(diff));
+    for (applied, on_disk, wanted) in [
+        (&found.applied.documents, &found.on_disk, &node.setup.configuration.documents),
+        (&found.files, &found.files_on_disk, &node.setup.files),
+    ] {
+        for diff in document::diff(applied, on_disk) {
+            if on_disk.get(diff.file.as_str()) != wanted.get(diff.file.as_str()) {
+                note(format!("{} was edited", diff.file), Some(diff));
+            }
         }
     }
     if found.binary_version != found.applied_version && found.binary_version != Some(node.version) {
@@ -74,6 +79,11 @@ fn of_resident(resident: &Resident<'_>, survey: &Survey<'_>) -> Vec<Drift> {
         for key in record.labels.keys().filter(|key| kube_node.labels.get(*key) != record.labels.get(*key)) {
             if kube_node.labels.get(key) != node.labels.get(key) {
                 note(format!("its label {key} was changed"), None);
+            }
+        }
+        for (key, value) in record.annotations.iter().filter(|(key, value)| node.annotations.get(*key) == Some(value)) {
+            if kube_node.annotations.get(key) != Some(value) {
+                note(format!("its annotation {key} was changed"), None);
             }
         }
         for taint in record.taints.difference(&kube_node.taints).filter(|taint| node.taints.contains(taint)) {

@@ -63,3 +63,17 @@ pub fn delete_orphans(survey: &Survey<'_>, builder: &mut Builder) {
         }
     }
 }
+
+/// An uninstalled host keeps its snapshots, but a deleted machine cannot.
+pub fn warn_of_snapshots(observed: &Observed, builder: &mut Builder) {
+    for (host, existing) in &observed.instances {
+        let held = observed.machine(host).map_or(0, |machine| machine.snapshots.len());
+        let deletion = Action::DeleteMachine { instance: existing.instance.clone() };
+        if held > 0 && !builder.find(|it| it.action == deletion).is_empty() {
+            builder.warn(format!(
+                "{} on {host} will be deleted with it; `snapshot download` keeps one",
+                crate::words::count(held, "snapshot")
+            ));
+        }
+    }
+}

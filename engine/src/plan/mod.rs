@@ -17,6 +17,7 @@ mod refusals;
 mod resident;
 mod restore;
 mod servers;
+mod stacks;
 mod standing;
 mod survey;
 
@@ -30,12 +31,13 @@ pub use self::destroy::destroy;
 pub use self::drift::Drift;
 pub use self::restore::restore;
 use self::servers::ServerChain;
+pub use self::stacks::{ObjectChange, ObjectFate, StackChange};
 use self::standing::Standing;
 use self::survey::Survey;
 use crate::desired::Desired;
-use crate::names::NodeName;
+use crate::names::{NodeName, StackName};
 use crate::observed::Observed;
-use crate::operation::{Action, Operation};
+use crate::operation::{Action, Kind, Operation};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Plan {
@@ -43,6 +45,7 @@ pub struct Plan {
     /// It starts what is down, and cannot see what else is needed until that is up.
     pub provisional: bool,
     pub operations: Vec<Operation>,
+    pub stacks: Vec<StackChange>,
     pub drift: Vec<Drift>,
     pub blocked: Vec<Blocked>,
     pub warnings: Vec<String>,
@@ -72,15 +75,23 @@ impl Goal {
 /// Something that the file asks for and that the plan will not do.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Blocked {
-    /// Null if it concerns the whole cluster.
+    /// Null if it concerns a stack, or the whole cluster.
     pub node: Option<NodeName>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stack: Option<StackName>,
     pub cause: String,
+}
+
+impl Blocked {
+    pub fn subject(&self) -> Option<&str> {
+        self.node.as_ref().map(NodeName::as_str).or(self.stack.as_ref().map(StackName::as_str))
+    }
 }
 
 impl std::fmt::Display for Blocked {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match &self.node {
-            Some(node) => write!(f, "{node}: {}", self.cause),
+        match self.subject() {
+            Some(subject) => write!(f, "{subject}: {}", self.cause),
             None => f.write_str(&self.cause),
         }
     }
@@ -141,8 +152,14 @@ pub fn plan(desired: &Desired, observed: &Observed) -> Plan {
     }
     if !matches!(survey.standing, Standing::Silent { .. }) {
         firewalls.close(&mut builder);
+        if servers.api.is_ok() && desired.concerns_stacks(observed.cluster.known()) {
+            let joins = builder.find(|it| it.kind() == Kind::JoinAgent);
+            let nodes = builder.gather("nodes", &joins).into_iter().collect();
+            stacks::plan(desired, observed, stacks::Footing { api: servers.end(), nodes }, &mut builder);
+        }
     }
     machines::delete_orphans(&survey, &mut builder);
+    machines::warn_of_snapshots(observed, &mut builder);
 
     drift::find(&survey).into_iter().for_each(|drift| builder.note_drift(drift));
     narrow::narrow(builder.finish(), desired, observed)

@@ -13,10 +13,10 @@ pub fn selectable<'a>(desired: &'a Desired, observed: &'a Observed) -> BTreeSet<
     let declared = desired.nodes.iter().map(|(name, node)| (name, &node.labels));
     let recorded = observed.cluster.known().into_iter().flat_map(|view| &view.records);
     let nodes = declared.chain(recorded.map(|(name, record)| (name, &record.labels)));
-    nodes
-        .flat_map(|(name, labels)| [Some(name.as_str()), labels.get(POOL_LABEL).map(String::as_str)])
-        .flatten()
-        .collect()
+    let nodes = nodes.flat_map(|(name, labels)| [Some(name.as_str()), labels.get(POOL_LABEL).map(String::as_str)]);
+    let recorded = observed.cluster.known().into_iter().flat_map(|view| view.stacks.keys());
+    let stacks = desired.stacks.iter().flat_map(|(name, stack)| stack.group.iter().chain([name])).chain(recorded);
+    nodes.flatten().chain(stacks.map(|name| name.as_str())).collect()
 }
 
 pub fn narrow(mut plan: Plan, desired: &Desired, observed: &Observed) -> Plan {
@@ -31,6 +31,8 @@ pub fn narrow(mut plan: Plan, desired: &Desired, observed: &Observed) -> Plan {
     let is_chosen = |operation: &Operation| match (operation.kind(), &operation.node) {
         // The peer that it would shut out may not be leaving in this run.
         (Kind::CloseFirewall, _) => false,
+        // Only those that were asked for are planned.
+        _ if matches!(operation.action, Action::Stack { .. }) => true,
         (_, node) => node.as_ref().is_some_and(|node| is_selected(&node.name)),
     };
 
@@ -48,7 +50,7 @@ pub fn narrow(mut plan: Plan, desired: &Desired, observed: &Observed) -> Plan {
         let after: BTreeSet<usize> = operation.after.iter().filter_map(|&earlier| stand_ins[earlier]).collect();
         let after: Vec<usize> = after.into_iter().collect();
         let paves_the_way = match operation.kind() {
-            Kind::OpenFirewall | Kind::Snapshot | Kind::RotateToken => true,
+            Kind::OpenFirewall | Kind::Snapshot => true,
             kind => kind == Kind::RemoveMember && operation.node.is_none(),
         };
         if is_chosen(&operation) || (is_awaited && paves_the_way) {

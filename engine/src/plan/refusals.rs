@@ -4,27 +4,28 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::desired::Desired;
 use crate::document::{Binding, Configuration};
-use crate::names::Role;
+use crate::names::{Identity, Role};
 use crate::observed::{Installation, Observed, Phase};
 use crate::words;
 
 pub fn refusals(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
-    let all = || observed.installations(&desired.cluster.name).map(|(_, installation)| installation);
-    let servers = || all().filter(|installation| installation.has_etcd_data);
-    let mut refusals = unknown_names(desired, observed);
-    if let Some(intent) = observed.hosts.values().find_map(|seen| seen.known()?.restore.as_ref()) {
+    if let Some(intent) = observed.unfinished_restore() {
         return [intent.reminder()].into();
     }
-
-    if servers().map(|server| &server.cluster_id).collect::<BTreeSet<_>>().len() > 1 {
-        let names = words::list(servers().map(|server| &server.identity.name), 7);
-        refusals.insert(format!(
-            "the servers {names} belong to different clusters that are all called {}; list the hosts of one",
-            desired.cluster.name
-        ));
-        return refusals;
+    let mut refusals =
+        [unknown_names, versions, settings].iter().flat_map(|find| find(desired, observed)).collect::<BTreeSet<_>>();
+    if !desired.request.only.is_empty()
+        && observed.installations(&desired.cluster.name).any(|(_, it)| it.awaits_restart)
+    {
+        refusals.insert("a rotation of the token is unfinished; apply without --only first".into());
     }
+    refusals
+}
 
+pub fn versions(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
+    let all = || observed.installations(&desired.cluster.name).map(|(_, installation)| installation);
+    let servers = || all().filter(|installation| installation.has_etcd_data);
+    let mut refusals = BTreeSet::new();
     let view = observed.cluster.known();
     let ours = || {
         all()
@@ -55,6 +56,29 @@ pub fn refusals(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
             let (name, held) = (&node.identity.name, node.version);
             refusals.insert(format!("{held} would be a downgrade from {runs} for {name}; raise its `version`"));
         }
+    }
+
+    refusals
+}
+
+pub fn settings(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
+    let all = || observed.installations(&desired.cluster.name).map(|(_, installation)| installation);
+    let servers = || all().filter(|installation| installation.has_etcd_data);
+    let mut refusals = BTreeSet::new();
+    if servers().map(|server| &server.cluster_id).collect::<BTreeSet<_>>().len() > 1 {
+        let names = words::list(servers().map(|server| &server.identity.name), 7);
+        refusals.insert(format!(
+            "the servers {names} belong to different clusters that are all called {}; list the hosts of one",
+            desired.cluster.name
+        ));
+        return refusals;
+    }
+
+    let mut holders = BTreeMap::new();
+    for Identity { name, kube_name, .. } in desired.nodes.values().map(|node| &node.identity) {
+        refusals.extend(holders.insert(kube_name, name).map(|first| {
+            format!("{first} and {name} would both be called {kube_name} in Kubernetes; give one a `node_name`")
+        }));
     }
 
     if let Some(model) = desired.with_role(Role::Server).next() {

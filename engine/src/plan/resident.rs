@@ -54,6 +54,10 @@ impl Resident<'_> {
         let (node, target) = (&self.node.identity, Some(&self.target));
         let preparation = self.preparation();
         let mut last = preparation.add_to(builder, &[], false);
+        let files = &self.node.setup.files;
+        if self.installation.files != *files || self.installation.files_on_disk != *files {
+            last.push(builder.add(Action::WriteFiles, node, target, []));
+        }
         last.extend(after);
 
         let restarts = self.must_restart_service() || (self.must_be_disrupted() && self.reboot().is_none());

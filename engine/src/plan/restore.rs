@@ -8,7 +8,7 @@ use super::claims::Claims;
 use super::firewall::Firewalls;
 use super::standing::Standing;
 use super::survey::{Arrival, Survey};
-use super::{Goal, Plan, machines};
+use super::{Goal, Plan, machines, refusals};
 use crate::desired::{Desired, Node};
 use crate::names::{NodeName, Role};
 use crate::observed::{Observed, Phase, Record, RestoreIntent, RestoreStage};
@@ -21,6 +21,12 @@ pub fn restore(desired: &Desired, observed: &Observed, source: &Restore) -> Plan
     if machines::wake(desired, observed, &mut builder) {
         return builder.finish();
     }
+    // Going back to a snapshot may go back to its release.
+    let versions = matches!(source, Restore::Server(_)).then(|| refusals::versions(desired, observed));
+    refusals::settings(desired, observed)
+        .into_iter()
+        .chain(versions.into_iter().flatten())
+        .for_each(|cause| builder.block_cluster(cause));
     let survey = take_part(desired, observed, &mut builder);
     let servers: Vec<&Arrival<'_>> = survey.arrivals.iter().filter(|it| is_server(it.node)).collect();
     match leader(&servers, source, desired) {
@@ -96,7 +102,7 @@ fn leader<'a>(
             let held = |it: &'a Arrival<'a>| Some((it, it.machine.snapshots.iter().find(|it| it.name == *name)?));
             match begun.and_then(held).or_else(|| servers.iter().copied().find_map(held)) {
                 Some((holder, snapshot)) => Ok((holder, since(Some(snapshot.taken_at)))),
-                None if desired.cluster.snapshots.s3.is_some() => {
+                None if desired.cluster.snapshots.s3.is_some() && !name.contains('/') => {
                     Ok((any, since(None) + ". No server has it, so it is fetched from S3 once all have stopped"))
                 }
                 None => {
@@ -128,16 +134,22 @@ fn add_operations(
     let stage = |server: &Arrival<'_>| {
         server.machine.restore.as_ref().filter(|it| it.source == intent.source).map(|it| it.stage)
     };
-    let resumes = stage(leader) == Some(RestoreStage::Rebuilt);
+    let other = servers.iter().filter_map(|it| it.machine.restore.as_ref()).find(|it| it.source != intent.source);
+    let resumes = other.is_none() && stage(leader) == Some(RestoreStage::Rebuilt);
+    // Without a mark, only the restored cluster can say that a server is one of its own.
+    let is_member =
+        |server: &Arrival<'_>| survey.observed.cluster.known().is_some_and(|view| view.is_up(&server.node.identity));
     let is_back = |server: &Arrival<'_>| {
         resumes
-            && stage(server) != Some(RestoreStage::Marked)
+            && stage(server).map_or(is_member(server), |stage| stage == RestoreStage::Rebuilt)
             && server.begun.is_some_and(|it| it.phase == Phase::Joined)
     };
-    let other = servers.iter().filter_map(|it| it.machine.restore.as_ref()).find(|it| it.source != intent.source);
     other.into_iter().for_each(|it| builder.warn(format!("this gives up the unfinished restore of {}", it.source)));
     builder.warn("a former server that is not in the file must stay off, or it would go on as a second cluster");
-    builder.warn("volumes are not part of a snapshot, and stay as they are");
+    if !matches!(source, Restore::Server(_)) {
+        builder
+            .warn("the file's `version` and networks must be those of the snapshot's time; volumes stay as they are");
+    }
 
     let firewalls = Firewalls::open(survey, builder);
     let add = |builder: &mut Builder, action, arrival: &Arrival<'_>, after: &[Index]| {

@@ -207,11 +207,17 @@ impl<'a> ServerChain<'a> {
     /// The servers upgrade their add-ons. Those that were healthy must be so again before agents follow.
     fn await_components(&mut self, view: &ClusterView, builder: &mut Builder) {
         let is_kept = |name: &&String| !self.survey.desired.cluster.disable.contains(*name);
-        let healthy = view.components.iter().filter(|(_, is_healthy)| **is_healthy).map(|(name, _)| name);
-        let names: Vec<String> = healthy.filter(is_kept).cloned().collect();
         let is_upgraded =
             |it: &Resident<'_>| it.upgrades_from.is_some() && !self.older.contains(&it.node.identity.kube_name);
-        if !names.is_empty() && self.residents().any(is_upgraded) {
+        let upgrades_servers = self.residents().any(is_upgraded);
+        // If only agents are left, an earlier run may have stopped at this very step.
+        let resumes = !upgrades_servers
+            && self.older.is_empty()
+            && self.survey.residents.iter().any(|it| it.up && it.upgrades_from.is_some());
+        let awaited =
+            view.components.iter().filter(|(_, is_healthy)| if resumes { !**is_healthy } else { **is_healthy });
+        let names: Vec<String> = awaited.map(|(name, _)| name).filter(is_kept).cloned().collect();
+        if !names.is_empty() && (upgrades_servers || resumes) {
             self.tail = vec![builder.add_loose(Action::AwaitComponents { names }, "cluster", self.tail.clone())];
             self.upgraded.extend(&self.tail);
         }
@@ -418,6 +424,11 @@ impl<'a> ServerChain<'a> {
                 None => self.leave(leaver, false, joined.clone(), builder),
             }
         }
+    }
+
+    /// What waits for every change to the servers.
+    pub fn end(&self) -> Vec<Index> {
+        self.tail.clone()
     }
 
     /// What an agent waits for before it runs the desired release, or why it may not run it.

@@ -16,7 +16,7 @@ use crate::desired::Desired;
 use crate::names::{ClusterName, KubeName, NodeName, OperationId, Role};
 use crate::observed::{Observed, Workloads};
 use crate::operation::{Disruption, Kind};
-use crate::plan::{Blocked, Drift, Goal, Plan};
+use crate::plan::{Blocked, Drift, Goal, ObjectFate, Plan, StackChange};
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -38,6 +38,8 @@ pub struct Report {
     pub loss: Option<String>,
     /// The nodes that change.
     pub nodes: Vec<NodeChange>,
+    /// The stacks and charts that change.
+    pub stacks: Vec<StackChange>,
     /// The rollout's stages, as sentences for people.
     pub order: Vec<String>,
     pub operations: Vec<Step>,
@@ -68,7 +70,7 @@ pub enum Basis {
     Files,
 }
 
-/// How many nodes. One that moves to another machine counts as both added and removed.
+/// How many nodes and objects. A node that moves to another machine counts as both added and removed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
     pub add: usize,
@@ -83,7 +85,7 @@ pub struct Impact {
     /// Null if no working server is disrupted.
     pub least_margin: Option<Margin>,
     pub agents_out_at_once: usize,
-    /// How many machines are wiped or abandoned.
+    /// How many machines are wiped or abandoned, and objects deleted that hold data.
     pub destroyed: usize,
 }
 
@@ -111,6 +113,8 @@ impl Report {
         let desired = inputs.desired;
         let nodes = nodes::changes(plan, inputs);
         let count = |changes: &[Change]| nodes.iter().filter(|node| changes.contains(&node.change)).count();
+        let objects = || plan.stacks.iter().flat_map(|stack| &stack.objects);
+        let count_objects = |fate| objects().filter(|it| it.change == fate).count();
         let strays = plan.operations.iter().filter(|it| it.node.is_none() && it.kind() == Kind::RemoveMember).count();
         let steps = plan.operations.iter().map(|operation| Step {
             id: operation.id.clone(),
@@ -134,9 +138,9 @@ impl Report {
             provisional: plan.provisional,
             loss: plan.loss.clone(),
             summary: Summary {
-                add: count(&[Change::Add, Change::Replace]),
-                change: count(&[Change::Change]),
-                remove: count(&[Change::Remove, Change::Replace]) + strays,
+                add: count(&[Change::Add, Change::Replace]) + count_objects(ObjectFate::Add),
+                change: count(&[Change::Change]) + count_objects(ObjectFate::Change),
+                remove: count(&[Change::Remove, Change::Replace]) + strays + count_objects(ObjectFate::Remove),
             },
             impact: Impact {
                 api_outage: wipes_servers
@@ -144,8 +148,10 @@ impl Report {
                     || cost.least_margin.is_some_and(|margin| margin.spare < 0),
                 least_margin: cost.least_margin,
                 agents_out_at_once: cost.agents_out_at_once,
-                destroyed: nodes.iter().filter(|node| node.disruption == Disruption::Destroy).count(),
+                destroyed: nodes.iter().filter(|node| node.disruption == Disruption::Destroy).count()
+                    + objects().filter(|it| it.destroys).count(),
             },
+            stacks: plan.stacks.clone(),
             order: order::stages(plan, cost),
             operations: steps.collect(),
             drift: plan.drift.clone(),
@@ -153,6 +159,11 @@ impl Report {
             warnings: [plan.warnings.clone(), workloads::warnings(plan, inputs), outage_warning(cost)].concat(),
             nodes,
         }
+    }
+
+    /// The objects that are deleted with the data that they hold.
+    pub fn destroyed_objects(&self) -> impl Iterator<Item = &crate::stacks::ObjectId> {
+        self.stacks.iter().flat_map(|stack| &stack.objects).filter(|it| it.destroys).map(|it| &it.object)
     }
 
     pub fn schema() -> serde_json::Value {

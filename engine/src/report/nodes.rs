@@ -87,6 +87,9 @@ fn change(node: &Identity, operations: &[&Operation], inputs: &Inputs<'_>) -> No
                     inputs.observed.instances.get(&declared.host).map(|existing| describe_machine(&existing.settings));
                 diffs.extend(document::diff(&present.unwrap_or_default(), &describe_machine(settings)));
             }
+            (Action::WriteFiles, Some(installed), Some(declared)) => {
+                diffs.extend(document::diff(&installed.files, &declared.setup.files))
+            }
             (Action::UpdateNode { record }, ..) => {
                 diffs.extend(document::diff(&describe(recorded), &describe(Some(record))))
             }
@@ -142,6 +145,7 @@ fn phrase(operation: &Operation, change: Change, inputs: &Inputs<'_>) -> Option<
         Action::Reboot { only_if_needed: true } => "reboot if needed".into(),
         Action::Reboot { .. } => "reboot".into(),
         Action::Check => "check".into(),
+        Action::WriteFiles => "write files".into(),
         Action::RotateToken => "take the new token".into(),
         Action::Adopt { .. } => "adopt".into(),
         Action::Release => "release".into(),
@@ -201,6 +205,7 @@ fn phrase(operation: &Operation, change: Change, inputs: &Inputs<'_>) -> Option<
         | Action::StageSnapshot
         | Action::MarkRestore { .. }
         | Action::EndRestore
+        | Action::Stack { .. }
         | Action::Barrier => return None,
     })
 }
@@ -225,7 +230,11 @@ fn describe(record: Option<&Record>) -> Documents {
     lines.extend(record.addresses.iter().map(|address| format!("address: {address}")));
     lines.extend(record.labels.iter().map(|(key, value)| format!("label {key}={value}")));
     lines.extend(record.taints.iter().map(|taint| format!("taint {taint}")));
-    Documents::from([(Arc::from("node"), lines.into_iter().map(Line::plain).collect())])
+    let annotations: String =
+        record.annotations.iter().map(|(key, value)| format!("annotation {key}={value}\n")).collect();
+    let key = crate::secret::FingerprintKey::new(b"");
+    let lines = lines.into_iter().map(Line::plain).chain(crate::outline::text_lines(&annotations, &key));
+    Documents::from([(Arc::from("node"), lines.collect())])
 }
 
 fn describe_machine(settings: &crate::provision::MachineSettings) -> Documents {

@@ -2,7 +2,7 @@
 
 use crate::check::Cost;
 use crate::names::Role;
-use crate::operation::{Kind, Operation};
+use crate::operation::{Action, Kind, Operation};
 use crate::plan::{Goal, Plan};
 use crate::words;
 
@@ -17,6 +17,8 @@ fn verbs(operation: &Operation) -> Option<(&'static str, &'static str)> {
         Kind::DeleteNode => ("leaves", "leave"),
         Kind::Snapshot => ("is snapshotted", ""),
         Kind::AwaitComponents => ("must be healthy", ""),
+        Kind::ApplyStack => ("is applied", "are applied"),
+        Kind::PruneStack => ("is pruned", "are pruned"),
         Kind::Stop => ("stops", "stop"),
         Kind::ResetServer => ("is reset", ""),
         Kind::Rejoin => ("rejoins", "rejoin"),
@@ -35,6 +37,7 @@ pub fn stages(plan: &Plan, cost: Cost) -> Vec<String> {
             };
             let (role, subject) = match (&operation.node, operation.kind()) {
                 (Some(node), _) => (node.role, node.name.as_str()),
+                _ if let Action::Stack { name, .. } = &operation.action => (Role::Server, name.as_str()),
                 (None, Kind::Snapshot) => (Role::Server, "etcd"),
                 (None, Kind::AwaitComponents) => (Role::Server, "the packaged components"),
                 (None, _) => return None,
@@ -47,6 +50,7 @@ pub fn stages(plan: &Plan, cost: Cost) -> Vec<String> {
         let (((one, many), role, is_repair), first, kind) = stage[0];
         let pace = match role {
             _ if stage.len() == 1 => return format!("{first} {one}"),
+            _ if matches!(kind, Kind::ApplyStack | Kind::PruneStack) => "as `depends_on` allows".into(),
             _ if is_repair || plan.goal == Goal::Destroy || matches!(kind, Kind::JoinAgent | Kind::Stop) => {
                 "together".into()
             }

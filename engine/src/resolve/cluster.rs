@@ -39,6 +39,7 @@ pub fn cluster(root: &Item, reader: &mut Reader<'_>) -> Option<Cluster> {
     });
     let snapshots = super::upkeep::snapshots(root, reader);
     Some(Cluster {
+        api: super::tuning::api(root, reader),
         token,
         imported,
         snapshots,
@@ -77,22 +78,18 @@ fn cidr(text: &str) -> Result<IpNet, String> {
     }
 }
 
-fn source(text: &str) -> Result<IpNet, String> {
+pub fn source(text: &str) -> Result<IpNet, String> {
     text.parse::<IpAddr>().map(IpNet::from).or_else(|_| cidr(text))
 }
 
 fn networks(
     item: &Item,
     key: &str,
-    written: Option<spec::Networks>,
+    written: Option<spec::Texts>,
     default: &str,
     reader: &mut Reader<'_>,
 ) -> Option<Vec<IpNet>> {
-    let text = match written {
-        Some(spec::Networks::One(text)) => text,
-        Some(spec::Networks::Many(texts)) => texts.join(","),
-        None => default.into(),
-    };
+    let text = written.map_or(default.into(), |it| it.into_list().join(","));
     reader.optional(item, key, Some(text), |text| {
         match text.split(',').map(|it| cidr(it.trim())).collect::<Result<Vec<_>, _>>()?[..] {
             [one] => Ok(vec![one]),

@@ -1,12 +1,16 @@
 //! Turns the cluster file into [`Desired`], reporting every mistake on the way.
 
+mod address;
 mod cluster;
 mod host;
 mod labels;
 mod machine;
+mod manifests;
 mod node;
 mod reader;
 mod roster;
+mod stacks;
+mod tuning;
 mod upkeep;
 
 use std::collections::BTreeMap;
@@ -16,13 +20,17 @@ use std::sync::Arc;
 pub(crate) use self::machine::availability_warnings;
 use self::reader::Reader;
 use self::roster::{Declared, Roster};
+pub use self::stacks::overlay;
+pub use self::upkeep::duration;
 use crate::desired::{Cluster, Desired, Node, Settings, Setup};
 use crate::document::Binding;
-use crate::names::{ProviderName, Role};
+use crate::names::{KubeName, ProviderName, Role};
 use crate::problem::{Problems, Severity};
 use crate::provision::{MachineSettings, Provision};
+use crate::secret::FingerprintKey;
 use crate::spec::tree::Item;
 use crate::spec::{self, Source};
+use crate::stacks::Chart;
 
 /// The half of a distribution that needs no machine: it makes files and ports out of settings.
 pub trait Distribution: Send + Sync {
@@ -32,6 +40,12 @@ pub trait Distribution: Send + Sync {
     /// Is given only settings that passed [`check`](Self::check). `of_server` are any server's,
     /// some of which bear on every node.
     fn set_up(&self, cluster: &Cluster, node: &Node, of_server: &Settings) -> Result<Setup, SettingError>;
+
+    /// The objects that have the cluster install a chart.
+    fn chart(&self, cluster: &Cluster, chart: &Chart) -> Result<Vec<serde_json::Value>, SettingError>;
+
+    /// The key of all its fingerprints.
+    fn key(&self) -> &FingerprintKey;
 }
 
 /// The half of the machine providers that needs no machine.
@@ -72,7 +86,7 @@ pub fn resolve(
 ) -> (Option<Desired>, Problems) {
     let mut problems = Problems::default();
     let desired = spec::load(source, file_name, &mut problems)
-        .and_then(|root| resolve_tree(&root, distribution, providers, &mut Reader { problems: &mut problems }));
+        .and_then(|root| resolve_tree(&root, distribution, providers, &mut Reader::new(&mut problems, source)));
     (desired.filter(|_| problems.errors() == 0), problems)
 }
 
@@ -113,6 +127,7 @@ fn resolve_tree(
     let pools = pools.into_iter().map(|(template, declared)| node::pool(template, &declared, reader)).collect();
 
     let artifacts = cluster::artifacts(root, reader);
+    let stacks = stacks::stacks(root, cluster.as_ref(), distribution.as_ref(), reader);
     let default_credentials = [Role::Server, Role::Agent]
         .map(|role| (role, node::credentials(roster.defaults(role).get("ssh"), reader)))
         .into();
@@ -120,6 +135,7 @@ fn resolve_tree(
     Some(Desired {
         cluster: cluster?,
         rollout,
+        stacks,
         remediation,
         request: Default::default(),
         remedy: None,
@@ -152,7 +168,11 @@ fn check_unique(nodes: &[Declared], reader: &mut Reader<'_>) {
         let claims = [
             ("host", "host", node::host_key(item).map(|host| host.to_string())),
             ("name", "", Some(name.trim().to_owned())),
-            ("Kubernetes name", "node_name", Some(kube_name.trim().to_owned())),
+            (
+                "Kubernetes name",
+                "node_name",
+                Some(KubeName::normalised(kube_name).map_or(kube_name.to_owned(), |it| it.to_string())),
+            ),
         ];
         for (what, key, value) in claims.into_iter().filter_map(|(what, key, value)| Some((what, key, value?))) {
             if let Some(first) = taken.insert((what, value.clone()), name) {

@@ -8,13 +8,13 @@ use super::machine::{self, Fleet};
 use super::reader::Reader;
 use super::roster::Declared;
 use super::{Distribution, SettingError};
-use crate::desired::{Cluster, Node, Pool, Setting, Settings, Setup, Taint, ZONE_LABEL};
+use crate::desired::{Cluster, Naming, Node, Pool, Setting, Settings, Setup, Taint, ZONE_LABEL};
 use crate::names::{HostKey, Identity, KubeName, NodeName, ProviderName, Zone};
 use crate::need::Need;
 use crate::provision::{Instance, Site};
 use crate::reach::{Credentials, Destination, Place, Reach};
 use crate::spec::tree::{Item, Value};
-use crate::spec::{self, Entry, Scalar};
+use crate::spec::{self, Element, Scalar};
 use crate::version::Version;
 
 /// What every node is resolved against.
@@ -35,7 +35,7 @@ pub fn node(
     let owner = format!("node {}", declared.name);
     reader.require(item, &owner, "role", "agent");
     let name: Option<NodeName> = reader.parse(item, "node name", &declared.name, str::parse);
-    let kube_name: Option<KubeName> = reader.optional(item, "node_name", spec.node_name, str::parse);
+    let kube_name: Option<KubeName> = reader.optional(item, "node_name", spec.node_name, KubeName::normalised);
     let role = reader.optional(item, "role", spec.role, str::parse);
     reader.optional(item, "provider", spec.provider, |text| text.to_lowercase().parse::<ProviderName>());
     let newest = context.cluster.map(|cluster| cluster.version);
@@ -53,13 +53,32 @@ pub fn node(
     let credentials = credentials(item.get("ssh"), reader);
     let zone = reader.optional(item, "zone", spec.zone, labels::value).filter(|zone| !zone.is_empty());
     let labels = labels(item.near("labels"), spec.labels.unwrap_or_default(), zone.as_deref(), reader);
+    let annotations = spec.annotations.into_iter().flatten().filter_map(|(key, value)| {
+        Some((reader.parse(item.near("annotations").near(&key), "annotation", &key, labels::key)?, value.into_text()))
+    });
+    let annotations = annotations.collect();
     let taints = taints(item, spec.taints, reader);
+    let naming = match reader.choice(item, "name_from", spec.name_from, ["key", "hostname", "fqdn"]) {
+        _ if kube_name.is_some() || provider.is_some() => Naming::AsWritten,
+        Some("hostname") => Naming::Hostname,
+        Some("fqdn") => Naming::Fqdn,
+        _ => Naming::AsWritten,
+    };
+    let addressing = super::address::addressing(item, spec.address, spec.interface, context.cluster, reader);
+    let tuning = super::tuning::tuning(item, spec.tuning, role, reader);
     let (needs, tailnet_key) = super::host::needs(item, spec.system, reader);
     if needs.contains(&Need::Tailnet)
         && context.cluster.is_some_and(|it| it.network.pod_cidrs.iter().any(|cidr| cidr.addr().is_ipv6()))
     {
         let message = "IPv6 pods do not fit a tailnet: an overlay leaves them less than the 1280 bytes a packet needs";
         reader.problems.error(item.near("tailscale").at, message, "use an IPv4 `pod_cidr`, or leave out `tailscale`");
+    }
+    if needs.contains(&Need::Tailnet) && addressing.is_some() {
+        reader.problems.error(
+            item.near("tailscale").at,
+            "the tailnet decides this node's address",
+            "remove `address` and `interface`",
+        );
     }
     context.fleet.check_tables(declared, reader);
     let provision =
@@ -95,7 +114,12 @@ pub fn node(
         protect: spec.protect.unwrap_or(false),
         skip: spec.skip.unwrap_or(false),
         labels,
+        annotations,
         taints,
+        naming,
+        attachment: addressing.as_ref().and_then(|it| it.explicit()),
+        addressing,
+        tuning,
         provision,
         needs,
         tailnet_key,
@@ -216,8 +240,8 @@ fn settings(item: &Item, written: BTreeMap<String, spec::Setting>, reader: &mut 
             spec::Setting::Secret(secret) => reader.secret(at, secret).map(Setting::Secret),
             spec::Setting::List(entries) => {
                 let entries = entries.into_iter().zip(at.elements()).filter_map(|(entry, at)| match entry {
-                    Entry::Text(text) => Some(Setting::Text(text)),
-                    Entry::Secret(secret) => reader.secret(at, secret).map(Setting::Secret),
+                    Element::Text(text) => Some(Setting::Text(text)),
+                    Element::Secret(secret) => reader.secret(at, secret).map(Setting::Secret),
                 });
                 Some(Setting::List(entries.collect()))
             }

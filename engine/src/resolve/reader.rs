@@ -1,18 +1,63 @@
 //! Reads single values, reporting a bad one where it was written.
 
+use std::collections::HashMap;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
+use std::sync::Arc;
+
+use serde_json::Value;
+
 use crate::problem::Problems;
 use crate::secret::{SecretRef, may_embed_credentials};
-use crate::spec;
 use crate::spec::tree::Item;
+use crate::spec::{self, Source};
+use crate::stacks::manifest;
 
 pub struct Reader<'a> {
     pub problems: &'a mut Problems,
+    pub source: &'a dyn Source,
+    /// A file that `[defaults]` names is wanted once for each node.
+    texts: HashMap<PathBuf, Result<Arc<str>, String>>,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    pub fn new(problems: &'a mut Problems, source: &'a dyn Source) -> Self {
+        Reader { problems, source, texts: HashMap::new() }
+    }
+
+    pub fn text(&mut self, path: &Path) -> Result<Arc<str>, String> {
+        let read = || {
+            let text = spec::decode(self.source.read(path)?).map_err(|(cause, hint)| format!("{cause}; {hint}"))?;
+            Ok(text.replace("\r\n", "\n").into())
+        };
+        let explained = || read().map_err(|cause: String| format!("cannot read {}: {cause}", path.display()));
+        self.texts.entry(path.to_owned()).or_insert_with(explained).clone()
+    }
+
+    /// The text of the file that `key` names.
+    pub fn file(&mut self, table: &Item, key: &str, path: Option<String>) -> Option<Arc<str>> {
+        let path = self.path(table, key, path)?;
+        let hint = "a path is relative to the file that names it";
+        self.text(&path).map_err(|cause| self.problems.error(table.near(key).at, cause, hint)).ok()
+    }
+
+    /// A table, or a YAML file that holds one. If it says what kind it is, that must be `kind`.
+    pub fn document(&mut self, item: &Item, written: spec::Document, kind: &str) -> Option<Value> {
+        let documents = match written {
+            spec::Document::Table(table) => Ok(vec![table.into()]),
+            spec::Document::File(path) => manifest::documents(&self.file(item, "", Some(path))?),
+        };
+        let document = documents.and_then(|documents| match <[Value; 1]>::try_from(documents) {
+            Ok([only]) if only.is_object() && only["kind"].as_str().is_none_or(|it| it == kind) => Ok(only),
+            _ => Err("it holds something else".into()),
+        });
+        document
+            .map_err(|cause| {
+                self.problems.error(item.at, format!("this is no {kind}: {cause}"), format!("give one {kind}"))
+            })
+            .ok()
+    }
     /// Parses `text`, less stray spaces. The parser's error is the hint.
     pub fn parse<T, E: Display>(
         &mut self,

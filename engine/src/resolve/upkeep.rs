@@ -8,7 +8,7 @@ use crate::desired::{Bucket, Drain, Remediation, Rollout, Snapshots, UnmanagedPo
 use crate::spec::tree::Item;
 use crate::spec::{self, Amount, Command};
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let duration = text.to_lowercase().parse::<jiff::SignedDuration>().ok();
     let within_limits = duration.filter(|duration| (1..=86_400).contains(&duration.as_secs()));
     within_limits.map(|duration| duration.unsigned_abs()).ok_or("write a time from \"1s\" to \"24h\", such as \"10m\"")

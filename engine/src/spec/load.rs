@@ -21,6 +21,25 @@ pub trait Source {
     /// Reads a path that is relative to the cluster file's folder. It may stop one byte past
     /// [`LARGEST_FILE`]. The error says why it could not.
     fn read(&self, path: &Path) -> Result<Vec<u8>, String>;
+
+    /// What a folder holds. Absent if the path is a file.
+    fn list(&self, path: &Path) -> Result<Option<Vec<Entry>>, String>;
+}
+
+pub struct Entry {
+    pub name: String,
+    /// A link counts as what it leads to.
+    pub is_file: bool,
+}
+
+/// The error is a cause and a hint.
+pub fn decode(bytes: Vec<u8>) -> Result<String, (String, &'static str)> {
+    if bytes.len() > LARGEST_FILE {
+        return Err((format!("it is larger than {} MiB", LARGEST_FILE >> 20), "split it"));
+    }
+    let text = String::from_utf8(bytes)
+        .map_err(|_| ("it is not UTF-8 (UTF-16 or a Windows code page, perhaps)".to_owned(), "save it as UTF-8"))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 /// A cluster file that includes no other.
@@ -29,6 +48,10 @@ pub struct Text<'a>(pub &'a str);
 impl Source for Text<'_> {
     fn read(&self, _: &Path) -> Result<Vec<u8>, String> {
         Ok(self.0.into())
+    }
+
+    fn list(&self, _: &Path) -> Result<Option<Vec<Entry>>, String> {
+        Ok(None)
     }
 }
 
@@ -90,13 +113,7 @@ impl Loader<'_> {
             true => "name the cluster file with -f, or write one with `clusterplan init`",
             false => "a path is relative to the file that names it",
         };
-        let bytes = self.source.read(path).map_err(|cause| (cause, missing))?;
-        if bytes.len() > LARGEST_FILE {
-            return Err((format!("it is larger than {} MiB", LARGEST_FILE >> 20), "split it, and use `include`"));
-        }
-        let text = String::from_utf8(bytes)
-            .map_err(|_| ("it is not UTF-8 (UTF-16 or a Windows code page, perhaps)".to_owned(), "save it as UTF-8"))?;
-        Ok(text.trim_start_matches('\u{feff}').to_owned())
+        decode(self.source.read(path).map_err(|cause| (cause, missing))?)
     }
 }
 
@@ -151,7 +168,12 @@ impl Parser<'_> {
             DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
                 .map_or(Value::Other("a number that is too large"), Value::Integer),
             DeValue::Boolean(flag) => Value::Boolean(flag),
-            DeValue::Float(_) => Value::Other("a decimal number"),
+            DeValue::Float(number) => number
+                .as_str()
+                .parse()
+                .ok()
+                .filter(|it: &f64| it.is_finite())
+                .map_or(Value::Other("not a number"), Value::Decimal),
             DeValue::Datetime(_) => Value::Other("a date"),
             DeValue::Array(list) => Value::List(
                 list.into_iter().map(|element| self.toml_item(element.span(), element.into_inner())).collect(),
@@ -198,7 +220,7 @@ impl Parser<'_> {
                 serde_json::Value::String(text) => Value::Text(text),
                 serde_json::Value::Bool(flag) => Value::Boolean(flag),
                 serde_json::Value::Number(number) => {
-                    number.as_i64().map_or(Value::Other("a decimal number"), Value::Integer)
+                    number.as_i64().map_or(Value::Decimal(number.as_f64().unwrap_or_default()), Value::Integer)
                 }
                 _ => Value::Other("null"),
             },

@@ -2,9 +2,11 @@
 //!
 //! Every key is optional here, because an include or `[defaults]` may supply it.
 
+mod deployed;
 mod load;
 mod shape;
 pub(crate) mod tree;
+mod tuning;
 
 use std::collections::BTreeMap;
 
@@ -12,9 +14,11 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::Deserialize;
 
+pub(crate) use deployed::{Chart, Deployed, Stack};
 pub(crate) use load::load;
-pub use load::{LARGEST_FILE, Source, Text};
+pub use load::{Entry, LARGEST_FILE, Source, Text, decode};
 pub(crate) use shape::{any_table, nearest_node_key, provider_tables, visit as check_shape};
+pub(crate) use tuning::{Api, Document, HostFile, Tuning};
 
 /// The cluster file's JSON Schema. `providers` are the built-in ones, each with the schema of its table.
 pub fn schema(providers: &[(&str, serde_json::Value)]) -> serde_json::Value {
@@ -36,6 +40,7 @@ pub struct File {
     pub include: Option<Vec<String>>,
     pub cluster: Option<Cluster>,
     pub network: Option<Network>,
+    pub api: Option<Api>,
     pub rollout: Option<Rollout>,
     pub snapshots: Option<Snapshots>,
     pub remediation: Option<Remediation>,
@@ -47,6 +52,10 @@ pub struct File {
     pub nodes: Option<BTreeMap<String, Node>>,
     /// Groups of nodes that are alike.
     pub pools: Option<BTreeMap<String, Pool>>,
+    /// Manifests that are applied, and pruned, together.
+    pub stacks: Option<BTreeMap<String, Stack>>,
+    /// Helm charts, by the name of their release.
+    pub charts: Option<BTreeMap<String, Chart>>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -72,9 +81,9 @@ pub struct Cluster {
 #[schemars(deny_unknown_fields)]
 pub struct Network {
     /// The pods' network; "10.42.0.0/16" by default. It cannot change.
-    pub pod_cidr: Option<Networks>,
+    pub pod_cidr: Option<Texts>,
     /// The services' network; "10.43.0.0/16" by default. It cannot change.
-    pub service_cidr: Option<Networks>,
+    pub service_cidr: Option<Texts>,
     /// "flannel" by default, "cilium", or "none" to bring your own. It cannot change.
     #[schemars(extend("examples" = ["flannel", "cilium", "none"]))]
     pub cni: Option<String>,
@@ -209,6 +218,12 @@ pub struct Node {
     pub provider: Option<String>,
     /// The name in Kubernetes, if it is not the node's key.
     pub node_name: Option<String>,
+    /// Where that name comes from: "key" (the default), or the host's "hostname" or "fqdn".
+    pub name_from: Option<String>,
+    /// Where other nodes reach it: an address of each family, or subnets to choose from. `!` excludes one.
+    pub address: Option<Texts>,
+    /// The interface to choose that address from.
+    pub interface: Option<String>,
     /// An older release than the cluster's, to hold the node back.
     pub version: Option<String>,
     /// The failure domain. Agents are taken out one zone at a time.
@@ -218,6 +233,7 @@ pub struct Node {
     /// Leave this node untouched, without failing the run.
     pub skip: Option<bool>,
     pub labels: Option<BTreeMap<String, Scalar>>,
+    pub annotations: Option<BTreeMap<String, Scalar>>,
     /// Each as KEY=VALUE:EFFECT or KEY:EFFECT.
     pub taints: Option<Vec<String>>,
     pub ssh: Option<Ssh>,
@@ -225,6 +241,8 @@ pub struct Node {
     pub k3s: Option<BTreeMap<String, Setting>>,
     #[serde(flatten)]
     pub system: Host,
+    #[serde(flatten)]
+    pub tuning: Tuning,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -269,12 +287,21 @@ pub struct Registry {
     pub insecure: Option<bool>,
 }
 
-/// One network or, for dual stack, one of each family.
+/// One, or a list.
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged)]
-pub enum Networks {
+pub enum Texts {
     One(String),
     Many(Vec<String>),
+}
+
+impl Texts {
+    pub fn into_list(self) -> Vec<String> {
+        match self {
+            Texts::One(text) => vec![text],
+            Texts::Many(texts) => texts,
+        }
+    }
 }
 
 impl Scalar {
@@ -302,13 +329,13 @@ pub enum Setting {
     Integer(i64),
     Boolean(bool),
     // Before `Secret`, because serde would read a list of one as that struct.
-    List(Vec<Entry>),
+    List(Vec<Element>),
     Secret(Secret),
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged)]
-pub enum Entry {
+pub enum Element {
     Text(String),
     Secret(Secret),
 }

@@ -15,9 +15,6 @@ static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
     settings.into_generator().into_root_schema_for::<File>().to_value()
 });
 
-/// Keys of features that this release lacks. They deserve better than a guess at a typo.
-const UNSUPPORTED: [&str; 2] = ["stacks", "charts"];
-
 /// Reports what does not fit the schema, and marks it as rejected.
 pub fn check(file: &mut Item, problems: &mut Problems) {
     visit(file, &SCHEMA, "", problems);
@@ -49,6 +46,7 @@ pub fn visit(item: &mut Item, schema: &Schema, path: &str, problems: &mut Proble
     let (json_type, found) = match item.value {
         Value::Text(_) => ("string", "a string"),
         Value::Integer(_) => ("integer", "a whole number"),
+        Value::Decimal(_) => ("number", "a decimal number"),
         Value::Boolean(_) => ("boolean", "true or false"),
         Value::List(_) => ("array", "a list"),
         Value::Table(_) => ("object", "a table"),
@@ -58,7 +56,7 @@ pub fn visit(item: &mut Item, schema: &Schema, path: &str, problems: &mut Proble
     let mut choices = choices(schema);
     if choices.is_empty() {
         // A schema that names no type takes any that we can pass on.
-        choices = ["string", "integer", "boolean", "array", "object"].map(|name| (name, schema)).into();
+        choices = ["string", "number", "boolean", "array", "object"].map(|name| (name, schema)).into();
     }
     let Some((_, schema)) =
         choices.iter().find(|(name, _)| *name == json_type || (*name, json_type) == ("number", "integer"))
@@ -112,10 +110,6 @@ fn report_unknown<'a>(
     table: &'a Schema,
     problems: &mut Problems,
 ) -> Option<&'a str> {
-    if UNSUPPORTED.contains(&key) {
-        problems.error(entry.at, format!("`{path}` is not supported by this release"), "remove it");
-        return None;
-    }
     let known = || table["properties"].as_object().into_iter().flatten().map(|(key, _)| key.as_str());
     let nearest = words::nearest(key, known());
     let hint = match nearest {
@@ -138,7 +132,8 @@ fn choices(schema: &Schema) -> Vec<(&str, &Schema)> {
 fn describe(json_type: &str, schema: &Schema) -> &'static str {
     match json_type {
         "string" => "a string in quotes",
-        "integer" | "number" => "a whole number",
+        "integer" => "a whole number",
+        "number" => "a number",
         "boolean" => "true or false, without quotes",
         "array" => "a list in [brackets]",
         _ if schema["properties"].get("env").is_some() => {

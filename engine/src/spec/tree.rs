@@ -16,6 +16,7 @@ pub struct Item {
 pub enum Value {
     Text(String),
     Integer(i64),
+    Decimal(f64),
     Boolean(bool),
     List(Vec<Item>),
     Table(BTreeMap<String, Item>),
@@ -80,6 +81,7 @@ impl Item {
         Some(match &self.value {
             Value::Text(text) => text.as_str().into(),
             Value::Integer(number) => (*number).into(),
+            Value::Decimal(number) => (*number).into(),
             Value::Boolean(flag) => (*flag).into(),
             Value::List(list) => list.iter().filter_map(Item::json).collect(),
             Value::Table(table) => table.iter().filter_map(|(key, item)| Some((key.clone(), item.json()?))).collect(),
@@ -98,7 +100,9 @@ impl Item {
             (Value::Table(lower), Value::Table(upper)) => {
                 for (name, item) in upper {
                     // A secret has one source, so its table replaces like a value.
-                    let is_secret = ["ssh", "k3s", "tailscale", "cluster", "s3"].contains(&key) || name == "password";
+                    let is_secret = ["ssh", "k3s", "tailscale", "cluster", "s3", "files", "secret_values"]
+                        .contains(&key)
+                        || name == "password";
                     match lower.get_mut(&name) {
                         Some(below) if !(is_secret && matches!(item.value, Value::Table(_))) => {
                             below.overlay_at(&name, item);

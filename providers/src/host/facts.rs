@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use clusterplan_engine::desired::{Network, Node};
+use clusterplan_engine::addressing::Candidate;
+use clusterplan_engine::desired::{Cluster, Node};
 use clusterplan_engine::names::MachineId;
 use clusterplan_engine::need::Need;
-use clusterplan_engine::observed::{Machine, Packaging};
+use clusterplan_engine::observed::{Machine, Packaging, Seen};
 use clusterplan_engine::words::printable;
 use jiff::Timestamp;
 
@@ -18,7 +19,7 @@ const MOST_CLOCK_SKEW_MINUTES: i64 = 5;
 /// What a node is to run with.
 pub struct Demands<'a> {
     pub node: Option<&'a Node>,
-    pub network: &'a Network,
+    pub cluster: &'a Cluster,
     pub ports: &'a [u16],
 }
 
@@ -45,6 +46,7 @@ pub fn read(report: &Report<'_>, demands: &Demands<'_>) -> Result<Machine, Strin
             .iter()
             .filter_map(|line| line.split_once(' ')?.1.trim().parse::<IpAddr>().ok())
             .collect(),
+        hostname: report.one("hostname").map(printable),
         own_needs: needs("need"),
         met: needs("met"),
         ours: needs("/var/lib/clusterplan/settings"),
@@ -59,18 +61,36 @@ pub fn read(report: &Report<'_>, demands: &Demands<'_>) -> Result<Machine, Strin
         obstacles: report.all("obstacle").iter().map(|text| printable(text)).collect(),
         ..Machine::empty(id, None)
     };
+    if let Some(addressing) = demands.node.and_then(|node| node.addressing.as_ref()) {
+        let candidates: Vec<_> = report.all("candidate").iter().filter_map(|line| candidate(line)).collect();
+        let chosen = addressing.choose(&candidates, demands.cluster);
+        machine.addresses = chosen.iter().flat_map(|it| it.addresses.clone()).collect();
+        machine.attachment = Some(chosen.map_or_else(|cause| Seen::Unknown { cause }, Seen::Known));
+    }
     machine.obstacles.extend(preflight(report, &machine, demands));
     Ok(machine)
+}
+
+/// From a line of `ip -o addr`.
+fn candidate(line: &str) -> Option<Candidate> {
+    let words: Vec<&str> = line.split_whitespace().collect();
+    let [_, interface, _, address, ref flags @ ..] = words[..] else { return None };
+    Some(Candidate {
+        interface: interface.into(),
+        // One with a peer has no prefix.
+        address: address.parse().or(address.parse::<IpAddr>().map(Into::into)).ok()?,
+        is_passing: flags.iter().any(|flag| ["secondary", "temporary", "deprecated", "dadfailed"].contains(flag)),
+    })
 }
 
 fn preflight(report: &Report<'_>, machine: &Machine, demands: &Demands<'_>) -> Vec<String> {
     let mut obstacles = Vec::new();
     let awaits_tailnet =
         demands.node.is_some_and(|node| node.needs.contains(&Need::Tailnet)) && !machine.met.contains(&Need::Tailnet);
-    if machine.addresses.len() < demands.network.pod_cidrs.len() && !awaits_tailnet {
+    if machine.addresses.len() < demands.cluster.network.pod_cidrs.len() && !awaits_tailnet {
         obstacles.push("it has no default route, or lacks an address of each of the pod network's families (IPv4, IPv6) on its interface".into());
     }
-    for (key, network) in demands.network.internal() {
+    for (key, network) in demands.cluster.network.internal() {
         let inside = machine.addresses.iter().filter(|address| network.contains(*address));
         obstacles.extend(
             inside.map(|address| format!("its address {address} is inside `{key}` {network}; choose another network")),

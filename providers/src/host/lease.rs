@@ -2,8 +2,9 @@
 //! it for as long as it keeps hearing from us.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime};
 
 use clusterplan_engine::names::HostKey;
 use clusterplan_engine::words::printable;
@@ -30,6 +31,8 @@ pub struct Lease {
     keepers: Mutex<HashMap<HostKey, Keeper>>,
     /// The hosts that have been told who holds the lock.
     told: Mutex<HashSet<HostKey>>,
+    /// Set if there are servers and none could be locked. Without it, no keeper means no cluster yet.
+    is_lacking: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -42,9 +45,17 @@ struct Claim {
 
 struct Keeper {
     link: Arc<Link>,
-    /// When the last heartbeat that the server answered was sent. The wall clock, unlike any other, counts a laptop's sleep.
-    confirmed: Arc<Mutex<SystemTime>>,
+    confirmed: Arc<Mutex<Hold>>,
     _task: AbortOnDropHandle<()>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Hold {
+    /// When the last heartbeat that the server answered was sent. The wall clock, unlike any other, counts a laptop's sleep.
+    Since(SystemTime),
+    Lapsed,
+    /// Another run has this server.
+    Contested,
 }
 
 enum Answer {
@@ -60,6 +71,7 @@ impl Lease {
         let token = random_hex(16).map_err(|error| Failure::new(error.to_string()))?;
         let claim = self.claim.get_or_init(|| Claim { token, holder: holder.to_owned(), usurper: Arc::default() });
         let are_open = join_all(servers.iter().map(|(_, link)| link.is_open())).await;
+        let has_servers = !servers.is_empty();
         for ((host, link), _) in servers.into_iter().zip(are_open).filter(|(_, is_open)| *is_open) {
             match claim.ask(&link, false).await {
                 Some(Answer::Held(holder) | Answer::Usurped(holder)) => {
@@ -73,6 +85,7 @@ impl Lease {
                 None => {}
             }
         }
+        self.is_lacking.store(has_servers && crate::lock(&self.keepers).is_empty(), Ordering::Relaxed);
         Ok(())
     }
 
@@ -89,7 +102,11 @@ impl Lease {
 
     fn keep(&self, host: HostKey, link: Arc<Link>, granted: Option<Answer>) {
         let Some(claim) = self.claim.get() else { return };
-        let confirmed = Arc::new(Mutex::new(UNIX_EPOCH));
+        let confirmed = Arc::new(Mutex::new(if let Some(Answer::Granted(_, at)) = granted {
+            Hold::Since(at)
+        } else {
+            Hold::Lapsed
+        }));
         let task = tokio::spawn(claim.clone().hold(Arc::clone(&link), granted, Arc::clone(&confirmed)));
         crate::lock(&self.keepers).insert(host, Keeper { link, confirmed, _task: AbortOnDropHandle::new(task) });
     }
@@ -101,29 +118,32 @@ impl Lease {
 
     /// Whether this host has yet to shut out former holders, and to wait for their commands.
     pub fn is_news_to(&self, host: &HostKey) -> bool {
-        self.claim.get().is_some() && !crate::lock(&self.told).contains(host)
+        self.claim.get().is_some() && !crate::lock(&self.told).contains(host) && self.is_held()
     }
 
     pub fn note_told(&self, host: &HostKey) {
         crate::lock(&self.told).insert(host.clone());
     }
 
+    fn is_held(&self) -> bool {
+        let holds: Vec<Hold> =
+            crate::lock(&self.keepers).values().map(|keeper| *crate::lock(&keeper.confirmed)).collect();
+        let is_fresh =
+            |hold: &Hold| matches!(hold, Hold::Since(time) if time.elapsed().is_ok_and(|age| age < TRUSTED_FOR));
+        (holds.is_empty() && !self.is_lacking.load(Ordering::Relaxed))
+            || (holds.iter().any(is_fresh) && !holds.contains(&Hold::Contested))
+    }
+
     /// Returns once it is certain that no other run can hold the lock.
     pub async fn ensure(&self) -> Result<(), Failure> {
         let Some(claim) = self.claim.get() else { return Ok(()) };
-        let is_held = || {
-            let keepers = crate::lock(&self.keepers);
-            let is_fresh =
-                |keeper: &Keeper| crate::lock(&keeper.confirmed).elapsed().is_ok_and(|age| age < TRUSTED_FOR);
-            keepers.is_empty() || keepers.values().any(is_fresh)
-        };
         let deadline = Instant::now() + PATIENCE;
         loop {
             match claim.usurper.get() {
                 Some(usurper) => return Err(Failure::new(format!("the cluster's lock was lost to {usurper}"))),
-                None if is_held() => return Ok(()),
+                None if self.is_held() => return Ok(()),
                 None if Instant::now() > deadline => {
-                    return Err(Failure::new("the cluster's lock was lost, because no server answers"));
+                    return Err(Failure::new("the cluster's lock was lost: no server answers, or another run has one"));
                 }
                 None => sleep(Duration::from_millis(100)).await,
             }
@@ -149,13 +169,13 @@ impl Claim {
         }
     }
 
-    async fn hold(self, link: Arc<Link>, mut answer: Option<Answer>, confirmed: Arc<Mutex<SystemTime>>) {
+    async fn hold(self, link: Arc<Link>, mut answer: Option<Answer>, confirmed: Arc<Mutex<Hold>>) {
         loop {
             match answer {
                 Some(Answer::Usurped(usurper)) => return drop(self.usurper.set(usurper)),
                 Some(Answer::Granted(mut stream, mut sent)) => {
                     loop {
-                        *crate::lock(&confirmed) = sent;
+                        *crate::lock(&confirmed) = Hold::Since(sent);
                         // The server says nothing unasked, so this ends early only if it is gone.
                         let is_gone = timeout(HEARTBEAT, stream.fill_buf()).await.is_ok();
                         sent = SystemTime::now();
@@ -166,9 +186,10 @@ impl Claim {
                             break;
                         }
                     }
-                    *crate::lock(&confirmed) = UNIX_EPOCH;
+                    *crate::lock(&confirmed) = Hold::Lapsed;
                 }
-                Some(Answer::Held(_)) | None => {}
+                Some(Answer::Held(holder)) if holder != self.holder => *crate::lock(&confirmed) = Hold::Contested,
+                Some(Answer::Held(_)) | None => *crate::lock(&confirmed) = Hold::Lapsed,
             }
             sleep(Duration::from_millis(500)).await;
             answer = self.ask(&link, true).await;

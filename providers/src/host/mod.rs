@@ -1,6 +1,7 @@
 //! A Linux host, apart from what runs on it: its identity, marker, packages and firewall.
 
 pub mod facts;
+pub mod files;
 pub mod firewall;
 mod lease;
 pub mod marker;

@@ -1,18 +1,16 @@
 //! Fetches a release's files once, and checks each against its SHA-256.
 
 use std::collections::HashMap;
-use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use clusterplan_engine::desired::{self, Origin};
 use clusterplan_engine::version::Version;
 use clusterplan_engine::world::Failure;
-use ring::digest;
 use tokio::sync::OnceCell;
 use url::Url;
 
+use crate::download::{digest_of, download};
 use crate::local::{Folder, read_bounded};
 
 const UPSTREAM: &str = "https://github.com/k3s-io/k3s/releases/download";
@@ -157,48 +155,8 @@ impl Release<'_> {
         ));
         // The rest of the URL may hold a password.
         let host = url.host_str().unwrap_or_default().to_owned();
-        let transfer = async {
-            drop(crate::tunnel::cryptography().install_default());
-            let client = reqwest::Client::builder()
-                .connect_timeout(Duration::from_secs(20))
-                .read_timeout(Duration::from_secs(60))
-                .build()?;
-            let mut response = client
-                .get(url)
-                .send()
-                .await
-                .and_then(reqwest::Response::error_for_status)
-                .map_err(reqwest::Error::without_url)?;
-            std::fs::create_dir_all(&self.cache)?;
-            let mut file = tempfile::NamedTempFile::new_in(&self.cache)?;
-            let mut size = 0;
-            while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
-                size += chunk.len() as u64;
-                if size > LARGEST_ASSET {
-                    return Err("it is larger than 4 GiB".into());
-                }
-                file.write_all(&chunk)?;
-            }
-            file.persist(path)?;
-            Ok::<(), Box<dyn std::error::Error + Send + Sync>>(())
-        };
-        transfer.await.map_err(|error| {
-            let cause = crate::explain(error.as_ref());
+        download(url, path, LARGEST_ASSET).await.map_err(|cause| {
             format!("cannot download {name} of {} from {host}: {cause}; check `version` and [artifacts]", self.version)
         })
     }
-}
-
-pub async fn digest_of(path: &Path) -> std::io::Result<String> {
-    let mut file = std::fs::File::open(path)?;
-    let hash = move || {
-        let (mut context, mut buffer) = (digest::Context::new(&digest::SHA256), vec![0; 1 << 20]);
-        loop {
-            match file.read(&mut buffer)? {
-                0 => return Ok(hex::encode(context.finish())),
-                length => context.update(&buffer[..length]),
-            }
-        }
-    };
-    tokio::task::spawn_blocking(hash).await?
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use clusterplan_engine::desired::{Cni, Desired, Node};
 use clusterplan_engine::names::{ClusterId, HostKey, KubeName, Role};
-use clusterplan_engine::observed::{ClusterView, Health, Machine, Revision, Seen, Service, Workloads};
+use clusterplan_engine::observed::{ClusterView, Health, Machine, Revision, Seen, Service, Sights, Workloads};
 use clusterplan_engine::operation::Operation;
 use clusterplan_engine::provision::{Existing, Site};
 use clusterplan_engine::reach::{Credentials, Reach};
@@ -20,11 +20,15 @@ use super::probe::{self, Findings};
 use super::{K3s, operations, texts_of};
 use crate::Prompter;
 use crate::host::{self, Lease, Script};
+use crate::kubernetes::election::Candidate;
 use crate::kubernetes::{Kubernetes, failover};
 use crate::local::Folder;
 use crate::machine::Registry;
 use crate::machine::fleet::Fleet;
 use crate::ssh::{Link, Ssh};
+use crate::stacks::Deployer;
+use clusterplan_engine::stacks::Stacks;
+use clusterplan_engine::stacks::seen::ObjectStates;
 
 /// Long enough for a lone server to restart.
 const API_PATIENCE: Duration = Duration::from_secs(120);
@@ -41,6 +45,7 @@ pub struct LiveCluster {
     pub(super) fleet: Fleet,
     pub(super) folder: Folder,
     pub(super) lease: Arc<Lease>,
+    pub(super) deployer: Deployer,
     visited: Mutex<BTreeMap<HostKey, Visited>>,
 }
 
@@ -78,12 +83,20 @@ impl LiveCluster {
         }
         let (control_plane, lease) = (Arc::new(ControlPlane::default()), Arc::new(Lease::default()));
         let has_pod_network = desired.cluster.network.cni == Cni::Flannel;
+        let nodes = desired.nodes.values().chain(desired.pools.iter().map(|pool| &pool.template));
+        let annotations = Arc::new(nodes.flat_map(|node| node.annotations.keys().cloned()).collect());
         let kubernetes = |patience| Kubernetes {
+            annotations: Arc::clone(&annotations),
             client: failover::client(Arc::clone(&control_plane), Arc::clone(&lease), patience),
             has_pod_network,
         };
         Ok(LiveCluster {
             artifacts: Artifacts::new(desired.artifacts.clone(), folder.clone(), cache),
+            deployer: Deployer {
+                kubernetes: kubernetes(Duration::from_secs(15)),
+                folder: folder.clone(),
+                cache: cache.to_owned(),
+            },
             kubernetes: kubernetes(API_PATIENCE),
             kubernetes_now: kubernetes(Duration::ZERO),
             fleet: Fleet::new(providers, desired.cluster.name.clone(), ssh),
@@ -101,8 +114,17 @@ impl LiveCluster {
         let given = |key| node.map(|node| texts_of(&node.settings, key)).unwrap_or_default();
         let families =
             self.desired.cluster.network.pod_cidrs.iter().map(|it| if it.addr().is_ipv4() { "4" } else { "6" });
+        let chosen =
+            node.iter().flat_map(|node| &node.attachment).flat_map(|it| &it.addresses).map(ToString::to_string);
         Script::new(time_limit)
-            .set("node_ips", given("node-ip").join(" ").replace(',', " "))
+            .set(
+                "node_ips",
+                chosen
+                    .chain(given("node-ip").into_iter().map(Into::into))
+                    .collect::<Vec<_>>()
+                    .join(" ")
+                    .replace(',', " "),
+            )
             .set(
                 "interface",
                 node.and_then(Node::interface).or(given("flannel-iface").first().copied()).unwrap_or_default(),
@@ -113,6 +135,7 @@ impl LiveCluster {
             .set("snapshot_dir", given("etcd-snapshot-dir").concat())
             .then(host::firewall::FUNCTIONS)
             .then(host::NEEDS)
+            .then(host::files::FUNCTIONS)
             .then(include_str!("scripts/common.sh"))
             .then(include_str!("scripts/snapshots.sh"))
     }
@@ -123,19 +146,23 @@ impl LiveCluster {
         link: Arc<Link>,
         node: Option<&Node>,
     ) -> Result<Findings, Failure> {
-        let (prelude, time_limit) = if self.lease.is_news_to(host) { ("take_over", 960) } else { ("", 60) };
+        let takes_over = self.lease.is_news_to(host);
+        let (prelude, time_limit) = if takes_over { ("take_over", 960) } else { ("", 60) };
         let script = self
             .script(node, Duration::from_secs(time_limit))
             .then(prelude)
+            .set("chooses_address", node.is_some_and(|node| node.addressing.is_some()).to_string())
+            .set("naming", node.map(|node| format!("{:?}", node.naming)).unwrap_or_default())
             .set("imports", self.desired.cluster.imported.is_some().to_string())
             .set("needs", host::facts::lines(node.iter().flat_map(|node| &node.needs)));
         let report = script.then(host::FACTS).then(probe::SCRIPT).run(&link).await?;
-        self.lease.note_told(host);
+        if takes_over {
+            self.lease.note_told(host);
+        }
         if node.is_some_and(|node| node.identity.role == Role::Server && !node.skip) {
             self.lease.extend(host, &link);
         }
-        let mut findings =
-            probe::read(&report, &self.k3s.masker, node, &self.desired.cluster.network).map_err(Failure::new)?;
+        let mut findings = probe::read(&report, &self.k3s.masker, node, &self.desired.cluster).map_err(Failure::new)?;
         findings.machine.instance_id = node.and_then(|node| self.fleet.listed(node.reach.place.instance()?)?.id);
         crate::lock(&self.visited)
             .insert(host.clone(), Visited { link, findings: findings.clone(), node: node.cloned() });
@@ -147,6 +174,11 @@ impl LiveCluster {
             .get(host)
             .cloned()
             .ok_or_else(|| Failure::new(format!("{host} was not observed; plan again")))
+    }
+
+    /// Returns the leading watcher, if that is another. Follows [`access`](Self::access).
+    pub async fn campaign(&self, candidate: &mut Candidate, resigns: bool) -> Result<Option<String>, Failure> {
+        self.kubernetes_now.campaign(candidate, resigns).await
     }
 
     pub(super) fn all_visited(&self) -> Vec<Visited> {
@@ -200,6 +232,7 @@ impl LiveCluster {
             members,
             records: records.nodes,
             revision: records.revision,
+            stacks: records.stacks,
             components,
         })
     }
@@ -235,6 +268,14 @@ impl World for LiveCluster {
         seen(self.ask_cluster(servers).await)
     }
 
+    async fn stacks(&self, desired: &Desired, view: Option<&ClusterView>) -> (Stacks, Seen<ObjectStates>) {
+        self.deployer.observe(desired, view).await
+    }
+
+    async fn sights(&self, desired: &Desired) -> Result<Sights, Failure> {
+        self.kubernetes_now.sights(desired).await
+    }
+
     async fn workloads(&self, nodes: &[KubeName]) -> Result<BTreeMap<KubeName, Workloads>, Failure> {
         self.kubernetes_now.workloads(nodes).await
     }
@@ -258,7 +299,7 @@ impl World for LiveCluster {
     }
 
     async fn save_snapshot(&self) -> Result<String, Failure> {
-        self.take_snapshot(super::snapshots::Occasion::Asked).await
+        self.take_snapshot(super::snapshots::Occasion::Asked, &self.desired).await
     }
 
     async fn record_revision(&self, revision: &Revision) -> Result<(), Failure> {

@@ -19,25 +19,20 @@ pub const HEADER: &str = "# Written by clusterplan. The next apply undoes edits.
 
 pub fn render(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Result<String, SettingError> {
     let owned = owned_settings(cluster, node);
-    let mut all: BTreeMap<&str, &Setting> =
-        node.settings.iter().map(|(key, setting)| (key.as_str(), setting)).collect();
+    let settings = super::arguments::settings_with_arguments(cluster, node)?;
+    let mut all: BTreeMap<&str, &Setting> = settings.iter().map(|(key, setting)| (key.as_str(), setting)).collect();
     for (key, setting) in &owned {
         if all.insert(key, setting).is_some_and(|given| given != setting) {
-            let message = format!(
-                "`k3s.{key}` contradicts [snapshots], the cluster's `cni`, or the node's provider or `tailscale`"
-            );
+            let message = format!("`k3s.{key}` contradicts what another key of the cluster or the node implies");
             return Err(SettingError { key: key.to_string(), message, hint: "remove it".into() });
         }
     }
     let mut text = format!("{HEADER}\n");
     for (key, setting) in all {
-        let entries = if let Setting::List(entries) = setting { entries } else { std::slice::from_ref(setting) };
-        let mut entries: Vec<&Setting> = entries.iter().collect();
+        let mut entries: Vec<&Setting> = super::entries_of(setting).iter().collect();
         if key.ends_with("-arg") {
             // Only the order within one flag means anything.
-            entries.sort_by_key(|entry| {
-                if let Setting::Text(text) = entry { text.trim_start_matches('-').split('=').next() } else { None }
-            });
+            entries.sort_by_key(|entry| super::arguments::flag_in(entry));
         }
         let values =
             entries.iter().map(|entry| scalar(entry, secrets)).collect::<Result<Vec<_>, _>>().map_err(|cause| {
@@ -64,6 +59,11 @@ fn entry(key: &str, values: &[String]) -> String {
 fn owned_settings(cluster: &Cluster, node: &Node) -> Vec<(&'static str, Setting)> {
     let text = |value: &dyn ToString| Setting::Text(value.to_string());
     let mut owned = vec![("node-name", text(&node.identity.kube_name)), ("token-file", text(&layout::TOKEN))];
+    owned.extend(
+        node.attachment
+            .as_ref()
+            .map(|it| ("node-ip", Setting::List(it.addresses.iter().map(|address| text(address)).collect()))),
+    );
     owned.extend(node.interface().map(|interface| ("flannel-iface", text(&interface))));
     owned.extend(node.needs.contains(&Need::Software(Software::Docker)).then_some(("docker", Setting::Boolean(true))));
     let networks = |networks: &[ipnet::IpNet]| Setting::List(networks.iter().map(|network| text(network)).collect());
@@ -77,6 +77,7 @@ fn owned_settings(cluster: &Cluster, node: &Node) -> Vec<(&'static str, Setting)
             ("disable", Setting::List(cluster.disable.iter().map(|name| text(name)).collect())),
             ("tls-san", Setting::List(names.iter().map(|name| text(name)).collect())),
         ]);
+        owned.extend(cluster.api.secrets_encryption.then_some(("secrets-encryption", Setting::Boolean(true))));
         owned.extend(snapshot_settings(&cluster.snapshots));
         if cluster.network.cni != Cni::Flannel {
             owned.extend([("flannel-backend", text(&"none")), ("disable-network-policy", Setting::Boolean(true))]);

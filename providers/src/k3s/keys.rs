@@ -7,7 +7,10 @@ use clusterplan_engine::desired::Setting;
 use clusterplan_engine::document::Binding;
 use clusterplan_engine::names::Role;
 use clusterplan_engine::resolve::SettingError;
+use clusterplan_engine::tuning::Component;
 use clusterplan_engine::words;
+
+use super::arguments;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Type {
@@ -121,6 +124,11 @@ pub fn check(role: Option<Role>, name: &str, setting: &Setting) -> Result<(), Se
             &format!("is for {only}s only, and reaches a node that is not one"),
             &format!("move it to [defaults.{only}]"),
         );
+    }
+    let component = Component::ALL.into_iter().find(|component| arguments::list_of(*component) == name);
+    let mut flags = super::entries_of(setting).iter().filter_map(arguments::flag_in);
+    if let Some(flag) = component.and_then(|component| flags.find(|flag| component.depends_on(flag))) {
+        return refuse(&format!("sets `{flag}`, which would break the node"), "remove that flag: K3s sets it");
     }
     match (key.kind, setting) {
         (Type::Text, Setting::Text(value)) => match (name, value.as_str()) {

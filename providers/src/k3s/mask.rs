@@ -9,10 +9,10 @@ use clusterplan_engine::names::Role;
 use clusterplan_engine::secret::{Fingerprint, FingerprintKey, looks_sensitive, may_embed_credentials};
 
 use super::keys::{self, Type};
-use super::{config, extras, layout};
+use super::{config, files, layout};
 
 pub struct Masker {
-    key: FingerprintKey,
+    pub key: FingerprintKey,
     /// The documents that all servers share, and those that all agents do.
     common: BTreeMap<Role, Documents>,
 }
@@ -29,10 +29,10 @@ impl Masker {
         masker
     }
 
-    pub fn desired(&self, role: Role, config: &str, extras: &[(&str, Option<String>)]) -> Configuration {
+    pub fn desired(&self, role: Role, config: &str, files: Documents) -> Configuration {
         let mut documents = self.common.get(&role).cloned().unwrap_or_default();
         documents.insert(layout::CONFIG.into(), self.config(config));
-        documents.extend(extras.iter().filter_map(|(path, text)| Some(((*path).into(), self.json(text.as_ref()?)))));
+        documents.extend(files);
         configuration(role, documents)
     }
 
@@ -47,11 +47,6 @@ impl Masker {
         let mut documents = Documents::new();
         documents.extend(read(layout::CONFIG).map(|text| (layout::CONFIG.into(), self.config(&text))));
         documents.extend(read(&unit).map(|text| (unit.into(), self.unit(role, &text))));
-        documents.extend(
-            [extras::REGISTRIES, extras::CILIUM]
-                .into_iter()
-                .filter_map(|path| Some((path.into(), self.json(&read(path)?)))),
-        );
         for &path in layout::private_files(role) {
             let line = if is_intact(path) { Line::plain(HIDDEN) } else { self.hide("", "not the original") };
             documents.insert(path.into(), Arc::new([line]));
@@ -77,24 +72,6 @@ impl Masker {
                 self.hide(&format!("{key}="), line)
             }
             _ => self.hide("", line),
-        };
-        text.split_terminator('\n').map(mask).collect()
-    }
-
-    fn json(&self, text: &str) -> Arc<[Line]> {
-        const HARMLESS: [&str; 6] = ["ca_file", "insecure_skip_verify", "username", "chart", "version", "repo"];
-        let mask = |line: &str| {
-            let content = line.trim().trim_end_matches(',');
-            let (key, value) = content.strip_prefix('"').and_then(|it| it.split_once("\": ")).unwrap_or(("", content));
-            let is_name = key.chars().all(|c| c.is_ascii_alphanumeric() || "*-_.:".contains(c));
-            let is_shown = ["{", "}", "{}", "[", "]"].contains(&value)
-                || HARMLESS.contains(&key)
-                || (key.is_empty() && value.starts_with("\"http"));
-            match (is_name, is_shown && !may_embed_credentials(value) && !value.contains(' ')) {
-                (true, true) => Line::plain(line),
-                (true, false) if !key.is_empty() => self.hide(&line[..line.find("\": ").unwrap_or(0) + 3], line),
-                _ => self.hide("", line),
-            }
         };
         text.split_terminator('\n').map(mask).collect()
     }
@@ -191,7 +168,7 @@ pub fn configuration(role: Role, documents: Documents) -> Configuration {
             ("docker", _) => "runtime",
             _ => key,
         };
-        let value = if name == "cni" && documents.contains_key(extras::CILIUM) {
+        let value = if name == "cni" && documents.contains_key(files::CILIUM) {
             "cilium".into()
         } else if key == "docker" && value == "true" {
             "docker".into()

@@ -1,12 +1,14 @@
 //! The K3s distribution: its settings and files, and the operations that make a machine a node.
 
 mod access;
+mod arguments;
 mod artifacts;
 mod certificates;
+mod charts;
 mod cluster;
 mod config;
 mod control_plane;
-mod extras;
+mod files;
 mod import;
 mod keys;
 mod layout;
@@ -23,6 +25,7 @@ use clusterplan_engine::firewall::{Opening, Port, Rule};
 use clusterplan_engine::names::Role;
 use clusterplan_engine::resolve::{Distribution, SettingError};
 use clusterplan_engine::secret::FingerprintKey;
+use clusterplan_engine::stacks::Chart;
 
 pub use self::access::Access;
 pub use self::cluster::LiveCluster;
@@ -48,14 +51,18 @@ impl Distribution for K3s {
         settings.iter().filter_map(|(key, setting)| keys::check(role, key, setting).err()).collect()
     }
 
+    fn chart(&self, cluster: &Cluster, chart: &Chart) -> Result<Vec<serde_json::Value>, SettingError> {
+        charts::objects(cluster, chart, &self.secrets)
+    }
+
+    fn key(&self) -> &FingerprintKey {
+        &self.masker.key
+    }
+
     fn set_up(&self, cluster: &Cluster, node: &Node, of_server: &Settings) -> Result<Setup, SettingError> {
         let role = node.identity.role;
         let config = config::render(cluster, node, &self.secrets)?;
-        let extras = extras::render(cluster, role, &self.secrets).map_err(|cause| SettingError {
-            key: String::new(),
-            message: format!("a registry's password is not to be had: {cause}"),
-            hint: "provide it, or work offline with --simulate or --against".into(),
-        })?;
+        let files = crate::host::files::mask(&files::render(cluster, node, &self.secrets)?, self.key());
         let token = cluster.token.as_ref().filter(|_| role == Role::Server).map(|secret| {
             let refuse = |what: &str, hint: &str| SettingError {
                 key: String::new(),
@@ -74,16 +81,19 @@ impl Distribution for K3s {
         });
         Ok(Setup {
             token: token.transpose()?,
-            configuration: self.masker.desired(role, &config, &extras),
+            configuration: self.masker.desired(role, &config, files.restarting),
+            files: files.live,
             openings: openings(cluster, role, of_server),
         })
     }
 }
 
+fn entries_of(setting: &Setting) -> &[Setting] {
+    if let Setting::List(entries) = setting { entries } else { std::slice::from_ref(setting) }
+}
+
 fn texts_of<'a>(settings: &'a Settings, key: &str) -> Vec<&'a str> {
-    let entries = settings
-        .get(key)
-        .map_or(&[][..], |it| if let Setting::List(entries) = it { entries } else { std::slice::from_ref(it) });
+    let entries = settings.get(key).map_or(&[][..], entries_of);
     entries
         .iter()
         .filter_map(|entry| if let Setting::Text(text) = entry { Some(text.as_str()) } else { None })

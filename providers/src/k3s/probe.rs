@@ -1,6 +1,6 @@
 //! Makes an observation out of a host's report.
 
-use clusterplan_engine::desired::{Network, Node};
+use clusterplan_engine::desired::{Cluster, Node};
 use clusterplan_engine::names::{ClusterId, MachineId, Role};
 use clusterplan_engine::observed::{Expiry, Installation, Machine, Occupant, Service};
 use clusterplan_engine::words::printable;
@@ -40,14 +40,14 @@ pub struct ServerKeys {
     pub agent_token: String,
 }
 
-pub fn read(text: &str, masker: &Masker, node: Option<&Node>, network: &Network) -> Result<Findings, String> {
+pub fn read(text: &str, masker: &Masker, node: Option<&Node>, cluster: &Cluster) -> Result<Findings, String> {
     let report = Report::parse(text);
     let is_server = node.is_some_and(|node| node.identity.role == Role::Server);
     let ports: &[u16] = if is_server { &[super::API_PORT, 6444, 10250, 2379, 2380] } else { &[6444, 10250] };
-    let mut machine = facts::read(&report, &facts::Demands { node, network, ports })?;
+    let mut machine = facts::read(&report, &facts::Demands { node, cluster, ports })?;
     let architecture = report.one("architecture").and_then(Architecture::of);
     let texts = |key| report.all(key).iter().map(|text| printable(text)).collect::<Vec<_>>();
-    machine.occupant = occupant(&report, &machine.id, masker);
+    machine.occupant = occupant(&report, &machine.id, masker, node);
     machine.staged =
         report.all("staged").iter().chain(report.all("binary")).filter_map(|version| version.parse().ok()).collect();
     machine.foreign_files = texts("foreign");
@@ -79,7 +79,7 @@ pub fn read(text: &str, masker: &Masker, node: Option<&Node>, network: &Network)
     })
 }
 
-fn occupant(report: &Report<'_>, id: &MachineId, masker: &Masker) -> Occupant {
+fn occupant(report: &Report<'_>, id: &MachineId, masker: &Masker, node: Option<&Node>) -> Occupant {
     let stranger = |what| Occupant::Stranger { what, is_marked: report.file(marker::PATH).is_some() };
     match (report.file(marker::PATH).map(|text| Marker::parse(&text)), report.one("occupant")) {
         (Some(Err(what)), _) => stranger(what),
@@ -89,7 +89,7 @@ fn occupant(report: &Report<'_>, id: &MachineId, masker: &Masker) -> Occupant {
             marker::PATH
         )),
         (Some(Ok(Marker { cluster, node: Some(membership), .. })), _) => {
-            Occupant::Node(Box::new(installation(report, cluster, membership, masker)))
+            Occupant::Node(Box::new(installation(report, cluster, membership, masker, node)))
         }
         (_, Some(sign)) => stranger(format!(
             "has a K3s or another Kubernetes that clusterplan did not install ({}); adopt its cluster with `clusterplan import`, or use another host",
@@ -105,22 +105,27 @@ fn installation(
     cluster: clusterplan_engine::names::ClusterName,
     membership: Membership,
     masker: &Masker,
+    node: Option<&Node>,
 ) -> Installation {
     let role = membership.identity.role;
-    let unit = layout::unit_path(role);
+
     let copy = |path: &str| report.file(&layout::applied_copy(path));
     let is_intact = |path: &str| copy(path).is_none_or(|original| report.file(path) == Some(original));
-    // A registries.yaml that we did not write is the user's own.
-    let is_ours = |path: &str| path == layout::CONFIG || path == unit || copy(path).is_some();
-    let on_disk = masker.documents(role, |path| report.file(path).filter(|_| is_ours(path)), is_intact);
+    let on_disk = masker.documents(role, |path| report.file(path), is_intact);
     // Until a node's first start has succeeded, what is on disk is all that it can have run with.
-    let applied = match copy(layout::CONFIG) {
+    let mut applied = match copy(layout::CONFIG) {
         Some(_) => masker.documents(role, copy, |_| true),
         None => masker.documents(role, |path| report.file(path), is_intact),
     };
     let imported = report.one(&format!("{}/imported", marker::FOLDER));
     // Until its first restart, an adopted node's own files stand for ours.
-    let on_disk = if imported.is_some() && imported == report.one("foreign-stamp") { applied.clone() } else { on_disk };
+    let mut on_disk =
+        if imported.is_some() && imported == report.one("foreign-stamp") { applied.clone() } else { on_disk };
+    let wanted: Vec<_> =
+        node.iter().flat_map(|node| [&node.setup.configuration.documents, &node.setup.files]).collect();
+    let (files, files_on_disk) = crate::host::files::read(report, &wanted, &masker.key);
+    applied.extend(if copy(layout::CONFIG).is_some() { files.restarting } else { files_on_disk.restarting.clone() });
+    on_disk.extend(files_on_disk.restarting);
     let is_on_sqlite = role == Role::Server && report.one("sqlite").is_some();
     let has_property = |property| report.all("service").contains(&property);
     Installation {
@@ -134,6 +139,8 @@ fn installation(
             .one(&layout::applied_copy("binary"))
             .and_then(|line| line.split_once(' ')?.1.parse().ok()),
         on_disk,
+        files: files.live,
+        files_on_disk: files_on_disk.live,
         binary_version: report.one("binary").and_then(|version| version.parse().ok()),
         service: match (has_property("ActiveState=active"), has_property("ActiveState=activating")) {
             (true, _) => Service::Running,
@@ -208,8 +215,9 @@ mod tests {
             .map(|line| line.replacen("marker", marker::FOLDER, 1) + "\n")
             .collect();
         let read = |machine: &str, lines: &str| {
-            let report = format!("machine:{machine}\nfirewall:ufw\n{lines}end:yes\n");
-            read(&report, &k3s.masker, Some(node), &desired.cluster.network).unwrap().machine
+            let report =
+                format!("machine:{machine}\nfirewall:ufw\nextra:/etc/rancher/k3s/registries.yaml\n{lines}end:yes\n");
+            read(&report, &k3s.masker, Some(node), &desired.cluster).unwrap().machine
         };
 
         let id = Marker::parse(&Report::parse(&lines).file(marker::PATH).unwrap()).unwrap().machine;

@@ -3,14 +3,15 @@
 use std::path::Path;
 use std::time::Duration;
 
+use clusterplan_engine::desired::{Desired, Node};
 use clusterplan_engine::names::{HostKey, NodeName};
 use clusterplan_engine::observed::Snapshot;
 use clusterplan_engine::world::Failure;
 use serde_json::Value;
 
 use super::LiveCluster;
-use super::artifacts::digest_of;
 use super::cluster::Visited;
+use crate::download::digest_of;
 use crate::host::{Report, Script};
 use crate::local::write_private;
 
@@ -38,7 +39,7 @@ pub fn parse(line: &str) -> Option<Snapshot> {
 
 impl LiveCluster {
     /// A healthy server, at best one that stays in the file.
-    async fn snapshot_server(&self) -> Result<Visited, Failure> {
+    async fn snapshot_server(&self, desired: &Desired) -> Result<Visited, Failure> {
         let (members, _) = self.control_plane.members().await?;
         let is_healthy = |server: &Visited| {
             let installed = server.findings.machine.installation_of(&self.desired.cluster.name);
@@ -50,7 +51,18 @@ impl LiveCluster {
             })
         };
         let healthy = self.all_visited().into_iter().filter(is_healthy);
-        let server = healthy.min_by_key(|it| it.node.is_none()).ok_or_else(|| Failure::new("no server is healthy"))?;
+        let stays = |node: &Node| {
+            let present = node.reach.place.instance().and_then(|instance| self.fleet.listed(instance));
+            let is_outdated = present
+                .zip(node.provision.as_ref())
+                .is_some_and(|(it, wanted)| wanted.forces_replacement(&it.settings).is_some());
+            desired.nodes.contains_key(&node.identity.name)
+                && !is_outdated
+                && !desired.request.replace.contains(&node.identity.name)
+        };
+        let server = healthy
+            .min_by_key(|it| !it.node.as_ref().is_some_and(stays))
+            .ok_or_else(|| Failure::new("no server is healthy"))?;
         match server.findings.keys.as_ref().is_some_and(|keys| keys.etcd.is_none()) {
             true => {
                 Err(Failure::new("a server on SQLite has no snapshots; copy /var/lib/rancher/k3s/server/db instead"))
@@ -63,8 +75,8 @@ impl LiveCluster {
         self.script(server.node.as_ref(), TIME_LIMIT)
     }
 
-    pub(super) async fn take_snapshot(&self, occasion: Occasion) -> Result<String, Failure> {
-        let server = self.snapshot_server().await?;
+    pub(super) async fn take_snapshot(&self, occasion: Occasion, desired: &Desired) -> Result<String, Failure> {
+        let server = self.snapshot_server(desired).await?;
         let installed = self.all_visited().into_iter().filter_map(|it| {
             it.findings
                 .machine
@@ -87,7 +99,7 @@ impl LiveCluster {
 
     /// What the bucket holds. Only a running server can tell.
     pub async fn snapshots_in_s3(&self) -> Result<Vec<Snapshot>, Failure> {
-        let server = self.snapshot_server().await?;
+        let server = self.snapshot_server(&self.desired).await?;
         let script = self.snapshot_script(&server).then(r#""$binary" etcd-snapshot ls --output json </dev/null"#);
         let listing: Value = serde_json::from_str(&script.run(&server.link).await?)
             .map_err(|error| Failure::new(format!("K3s's list of snapshots cannot be read: {error}")))?;

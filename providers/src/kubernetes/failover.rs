@@ -81,7 +81,7 @@ fn is_unwell(response: &Response<Bytes>) -> bool {
     };
     match response.status() {
         StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE | StatusCode::GATEWAY_TIMEOUT => true,
-        StatusCode::INTERNAL_SERVER_ERROR => !says(&["PodDisruptionBudget"]),
+        StatusCode::INTERNAL_SERVER_ERROR => !says(&["PodDisruptionBudget", "webhook", "typed patch", "typed live"]),
         StatusCode::TOO_MANY_REQUESTS => !says(&["disruption budget", "DisruptionBudget"]),
         _ => false,
     }

@@ -1,10 +1,13 @@
 //! What we ask of Kubernetes, whichever distribution supplies the client.
 
 mod drain;
+pub mod election;
 pub(crate) mod failover;
 pub mod kubeconfig;
 mod nodes;
+pub(crate) mod objects;
 mod records;
+mod sights;
 pub mod users;
 mod workloads;
 
@@ -17,9 +20,11 @@ pub(crate) struct Kubernetes {
     pub client: kube::Client,
     /// False if the user brings the pod network, when no node can be Ready before they have.
     pub has_pod_network: bool,
+    /// The nodes' annotations that the file names.
+    pub annotations: std::sync::Arc<std::collections::BTreeSet<String>>,
 }
 
-fn failure(doing: &str) -> impl Fn(kube::Error) -> Failure {
+pub(crate) fn failure(doing: &str) -> impl Fn(kube::Error) -> Failure {
     move |error| match error {
         kube::Error::Api(status) => Failure::new(format!("cannot {doing}: {}", status.message)),
         kube::Error::Service(cause) => Failure::new(format!("cannot {doing}: {cause}")),

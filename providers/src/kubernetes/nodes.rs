@@ -48,6 +48,11 @@ impl Kubernetes {
             }),
             version: status.and_then(|it| it.node_info.as_ref()?.kubelet_version.parse().ok()),
             cordoned_by_us: node.annotations().contains_key(CORDON_MARK),
+            annotations: self
+                .annotations
+                .iter()
+                .filter_map(|key| Some((key.clone(), node.annotations().get(key)?.clone())))
+                .collect(),
             labels: node.labels().clone(),
             taints: taints(node).filter_map(|(_, taint)| taint).collect(),
         }
@@ -118,12 +123,14 @@ impl Kubernetes {
         }
     }
 
-    /// Sets the record's labels and taints, and takes off only those that `former` lists.
+    /// Sets the record's labels, annotations and taints, and takes off only those that `former` lists.
     pub async fn dress(&self, record: &Record, former: Option<&Record>) -> Result<(), Failure> {
         self.amend(&record.identity.kube_name, "label the Node", |node| {
-            let mut labels: BTreeMap<_, _> =
-                former.iter().flat_map(|it| it.labels.keys()).map(|key| (key, None)).collect();
-            labels.extend(record.labels.iter().map(|(key, value)| (key, Some(value))));
+            let patch = |field: fn(&Record) -> &BTreeMap<String, String>| {
+                let dropped = former.into_iter().flat_map(|it| field(it).keys()).map(|key| (key, None));
+                dropped.chain(field(record).iter().map(|(key, value)| (key, Some(value)))).collect::<BTreeMap<_, _>>()
+            };
+            let (labels, annotations) = (patch(|it| &it.labels), patch(|it| &it.annotations));
             let is_ours = |taint: &Taint| {
                 let mut ours = record.taints.iter().chain(former.iter().flat_map(|it| &it.taints));
                 ours.any(|it| it.key == taint.key && it.effect == taint.effect)
@@ -131,7 +138,7 @@ impl Kubernetes {
             let others =
                 taints(node).filter(|(_, taint)| !taint.as_ref().is_some_and(is_ours)).map(|(written, _)| written);
             let taints: Vec<Value> = others.chain(record.taints.iter().map(|taint| json!(taint))).collect();
-            Some(json!({ "metadata": { "labels": labels }, "spec": { "taints": taints } }))
+            Some(json!({ "metadata": { "labels": labels, "annotations": annotations }, "spec": { "taints": taints } }))
         })
         .await
     }

@@ -1,9 +1,10 @@
-//! The cluster's record: a ConfigMap in `kube-system` for each node, and one for the last commit.
+//! The cluster's record: a ConfigMap in `kube-system` for each node and each stack, and one for the last commit.
 
 use std::collections::BTreeMap;
 
-use clusterplan_engine::names::NodeName;
+use clusterplan_engine::names::{NodeName, StackName};
 use clusterplan_engine::observed::{Record, Revision};
+use clusterplan_engine::stacks::seen::Inventory;
 use clusterplan_engine::world::Failure;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Api, DeleteParams, ListParams, Patch, PatchParams};
@@ -18,11 +19,16 @@ const LABEL: &str = "clusterplan/record";
 #[derive(Debug, Default)]
 pub struct Records {
     pub nodes: BTreeMap<NodeName, Record>,
+    pub stacks: BTreeMap<StackName, Inventory>,
     pub revision: Option<Revision>,
 }
 
 fn name_for(node: &NodeName) -> String {
     format!("clusterplan-node-{node}")
+}
+
+fn name_of_stack(stack: &StackName) -> String {
+    format!("clusterplan-stack-{stack}")
 }
 
 impl Records {
@@ -44,6 +50,10 @@ impl Records {
             if let Some(text) = data.get("node") {
                 let record: Record = serde_json::from_str(text).map_err(damaged)?;
                 records.nodes.insert(record.identity.name.clone(), record);
+            }
+            if let Some(text) = data.get("stack") {
+                let (name, inventory) = serde_json::from_str(text).map_err(damaged)?;
+                records.stacks.insert(name, inventory);
             }
             if let Some(text) = data.get("revision") {
                 records.revision = Some(serde_json::from_str(text).map_err(damaged)?);
@@ -82,6 +92,21 @@ impl Kubernetes {
 
     pub async fn write_record(&self, record: &Record) -> Result<(), Failure> {
         self.write(&name_for(&record.identity.name), "node", record).await
+    }
+
+    pub async fn inventory(&self, stack: &StackName) -> Result<Option<Inventory>, Failure> {
+        let map =
+            self.config_maps().get_opt(&name_of_stack(stack)).await.map_err(failure("read the stack's record"))?;
+        Ok(Records::read(map.into_iter().collect())?.stacks.remove(stack))
+    }
+
+    pub async fn write_inventory(&self, stack: &StackName, inventory: &Inventory) -> Result<(), Failure> {
+        self.write(&name_of_stack(stack), "stack", &(stack, inventory)).await
+    }
+
+    pub async fn delete_inventory(&self, stack: &StackName) -> Result<(), Failure> {
+        unless_gone(self.config_maps().delete(&name_of_stack(stack), &DeleteParams::default()).await)
+            .map_err(failure("delete the stack's record"))
     }
 
     pub async fn write_revision(&self, revision: &Revision) -> Result<(), Failure> {

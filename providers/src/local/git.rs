@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use clusterplan_engine::observed::Revision;
-use clusterplan_engine::spec::{LARGEST_FILE, Source};
+use clusterplan_engine::spec::{Entry, LARGEST_FILE, Source};
 
 use super::read_bounded;
 
@@ -102,6 +102,15 @@ impl Repository {
         }
     }
 
+    fn on_disk(&self, path: &Path) -> Result<PathBuf, String> {
+        let real = self.root.join(self.within(path)?).canonicalize().map_err(|error| error.to_string())?;
+        // A CI checkout keeps its token in .git.
+        let is_inside = real
+            .strip_prefix(&self.root)
+            .is_ok_and(|inside| !inside.iter().any(|part| part.eq_ignore_ascii_case(".git")));
+        if is_inside { Ok(real) } else { Err(OUTSIDE.into()) }
+    }
+
     /// `path` from the root. Its `..` are kept, because a folder before one may be a link.
     fn within(&self, path: &Path) -> Result<PathBuf, String> {
         let inside: PathBuf = self.prefix.join(path).components().filter(|part| *part != Component::CurDir).collect();
@@ -117,15 +126,11 @@ impl Repository {
 /// The working tree, and nothing beyond it.
 impl Source for Repository {
     fn read(&self, path: &Path) -> Result<Vec<u8>, String> {
-        let real = self.root.join(self.within(path)?).canonicalize().map_err(|error| error.to_string())?;
-        // A CI checkout keeps its token in .git.
-        match real
-            .strip_prefix(&self.root)
-            .is_ok_and(|inside| !inside.iter().any(|part| part.eq_ignore_ascii_case(".git")))
-        {
-            true => read_bounded(&real, LARGEST_FILE).map_err(|error| error.to_string()),
-            false => Err(OUTSIDE.into()),
-        }
+        read_bounded(&self.on_disk(path)?, LARGEST_FILE).map_err(|error| error.to_string())
+    }
+
+    fn list(&self, path: &Path) -> Result<Option<Vec<Entry>>, String> {
+        super::list(&self.on_disk(path)?).map_err(|error| error.to_string())
     }
 }
 
@@ -135,17 +140,26 @@ pub struct Snapshot<'a> {
     commit: String,
 }
 
+#[derive(PartialEq)]
+enum GitObject {
+    File(Vec<u8>),
+    /// By its id.
+    Folder(String),
+}
+
+const ABSENT: &str = "it does not exist at that revision, or is in a submodule";
+
 impl Snapshot<'_> {
     pub fn has(&self, path: &Path) -> bool {
-        self.blob(path) != Ok(None)
+        self.object(path) != Ok(None)
     }
 
-    fn blob(&self, path: &Path) -> Result<Option<Vec<u8>>, String> {
+    fn object(&self, path: &Path) -> Result<Option<GitObject>, String> {
         let inside = self.repository.within(path)?;
         let name =
             inside.to_str().filter(|name| !name.contains(['\n', '\r'])).ok_or("git cannot look up such a name")?;
         let mut command = git(&self.repository.root);
-        command.args(["cat-file", "--batch=%(objecttype) %(objectsize)", "--follow-symlinks"]);
+        command.args(["cat-file", "--batch=%(objecttype) %(objectname)", "--follow-symlinks"]);
         let mut child = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -163,10 +177,11 @@ impl Snapshot<'_> {
         let answer = { exchange }();
         drop(child.wait());
         let (header, content) = answer.map_err(|error| format!("git failed: {error}"))?;
-        match header.split(' ').next() {
+        match header.trim_end().split_once(' ') {
             _ if header.ends_with(" missing\n") => Ok(None),
-            Some("blob") => Ok(Some(content)),
-            Some("symlink") => Err(OUTSIDE.into()),
+            Some(("blob", _)) => Ok(Some(GitObject::File(content))),
+            Some(("tree", id)) => Ok(Some(GitObject::Folder(id.into()))),
+            Some(("symlink", _)) => Err(OUTSIDE.into()),
             _ => Err("it is not a file at that revision".into()),
         }
     }
@@ -174,6 +189,22 @@ impl Snapshot<'_> {
 
 impl Source for Snapshot<'_> {
     fn read(&self, path: &Path) -> Result<Vec<u8>, String> {
-        self.blob(path)?.ok_or("it does not exist at that revision, or is in a submodule".into())
+        match self.object(path)?.ok_or(ABSENT)? {
+            GitObject::File(bytes) => Ok(bytes),
+            GitObject::Folder(_) => Err("it is a folder at that revision".into()),
+        }
+    }
+
+    fn list(&self, path: &Path) -> Result<Option<Vec<Entry>>, String> {
+        let GitObject::Folder(id) = self.object(path)?.ok_or(ABSENT)? else { return Ok(None) };
+        let entry = |line: &str| {
+            let (kind, name) = line.split_once('\t')?;
+            let leads_to_folder = || matches!(self.object(&path.join(name)), Ok(Some(GitObject::Folder(_))));
+            Some(Entry {
+                name: name.into(),
+                is_file: kind.contains("blob") && !(kind.starts_with("120") && leads_to_folder()),
+            })
+        };
+        Ok(Some(ask(&self.repository.root, ["ls-tree", "-z", &id])?.split('\0').filter_map(entry).collect()))
     }
 }

@@ -8,7 +8,7 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use clusterplan_engine::secret::FingerprintKey;
-use clusterplan_engine::spec::{LARGEST_FILE, Source};
+use clusterplan_engine::spec::{Entry, LARGEST_FILE, Source};
 
 pub use self::git::{Relation, Repository, Snapshot};
 pub use self::secrets::Secrets;
@@ -25,8 +25,19 @@ impl Folder {
 
 impl Source for Folder {
     fn read(&self, path: &Path) -> Result<Vec<u8>, String> {
-        read_bounded(&self.0.join(path), LARGEST_FILE).map_err(|error| error.to_string())
+        read_bounded(&self.locate(path), LARGEST_FILE).map_err(|error| error.to_string())
     }
+
+    fn list(&self, path: &Path) -> Result<Option<Vec<Entry>>, String> {
+        list(&self.locate(path)).map_err(|error| error.to_string())
+    }
+}
+
+fn list(path: &Path) -> io::Result<Option<Vec<Entry>>> {
+    let entry = |entry: io::Result<fs::DirEntry>| {
+        entry.map(|it| Entry { name: it.file_name().to_string_lossy().into_owned(), is_file: !it.path().is_dir() })
+    };
+    path.metadata()?.is_dir().then(|| fs::read_dir(path)?.map(entry).collect()).transpose()
 }
 
 pub fn expand_home(path: &Path) -> PathBuf {

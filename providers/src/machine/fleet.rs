@@ -18,6 +18,12 @@ pub(crate) struct Fleet {
     sites: Mutex<HashMap<Site, (Venue, Vec<Listed>)>>,
 }
 
+impl Drop for Fleet {
+    fn drop(&mut self) {
+        self.ssh.close();
+    }
+}
+
 impl Fleet {
     pub fn new(registry: Registry, cluster: ClusterName, ssh: Arc<Ssh>) -> Self {
         Fleet { registry, cluster, ssh, sites: Mutex::default() }

@@ -10,12 +10,14 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use async_trait::async_trait;
-use clusterplan_engine::desired::Node;
+use clusterplan_engine::desired::{Desired, Node};
 use clusterplan_engine::names::{HostKey, KubeName};
-use clusterplan_engine::observed::{ClusterView, Health, Machine, Revision, Seen, Workloads};
+use clusterplan_engine::observed::{ClusterView, Health, Machine, Revision, Seen, Sights, Workloads};
 use clusterplan_engine::operation::Operation;
 use clusterplan_engine::provision::{Existing, Site};
 use clusterplan_engine::reach::{Credentials, Reach};
+use clusterplan_engine::stacks::Stacks;
+use clusterplan_engine::stacks::seen::ObjectStates;
 use clusterplan_engine::world::{Failure, Step, World};
 
 pub use self::model::{Condition, Model, Overview};
@@ -51,6 +53,17 @@ impl World for Simulator {
 
     async fn view(&self, servers: &[HostKey]) -> Seen<ClusterView> {
         self.model().view(servers).map_or_else(|failure| Seen::Unknown { cause: failure.cause }, Seen::Known)
+    }
+
+    async fn stacks(&self, desired: &Desired, view: Option<&ClusterView>) -> (Stacks, Seen<ObjectStates>) {
+        let (stacks, model) = (desired.with_stacks_by_inputs().stacks, self.model());
+        let cluster = view.and_then(|view| model.clusters.get(&view.id));
+        let states = cluster.map(|cluster| cluster.stacks.states(&stacks, desired.key())).unwrap_or_default();
+        (stacks, Seen::Known(states))
+    }
+
+    async fn sights(&self, _: &Desired) -> Result<Sights, Failure> {
+        Ok(Sights::default())
     }
 
     /// The model has no pods, so nothing is said of them.

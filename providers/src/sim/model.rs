@@ -8,6 +8,7 @@ use clusterplan_engine::observed::{
     Service,
 };
 use clusterplan_engine::provision::{Existing, State};
+use clusterplan_engine::stacks::ledger::Ledger;
 use clusterplan_engine::version::Version;
 use clusterplan_engine::world::Failure;
 use serde::{Deserialize, Serialize};
@@ -43,6 +44,7 @@ pub(super) struct Cluster {
     pub nodes: BTreeMap<KubeName, (Runner, KubeNode)>,
     pub records: BTreeMap<NodeName, Record>,
     pub revision: Option<Revision>,
+    pub stacks: Ledger,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -208,6 +210,7 @@ impl Model {
             records: cluster.records.clone(),
             revision: cluster.revision.clone(),
             components: BTreeMap::new(),
+            stacks: cluster.stacks.inventories.clone(),
         })
     }
 

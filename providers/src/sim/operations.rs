@@ -3,9 +3,9 @@
 use clusterplan_engine::converged;
 use clusterplan_engine::desired::{Desired, Node};
 use clusterplan_engine::document::Binding;
-use clusterplan_engine::names::{ClusterId, HostKey, Role};
+use clusterplan_engine::names::{ClusterId, HostKey, Role, StackName};
 use clusterplan_engine::observed::{Installation, KubeNode, MemberId, Occupant, Record, Service};
-use clusterplan_engine::operation::{Action, Operation};
+use clusterplan_engine::operation::{Action, Operation, StackStep};
 use clusterplan_engine::world::Failure;
 
 use super::model::{Cluster, Host, Model, Runner, Seat};
@@ -20,6 +20,7 @@ impl Model {
         match (&operation.action, operation.node.as_ref().and_then(|node| desired.nodes.get(&node.name))) {
             (Action::CreateMachine { settings }, Some(node)) => return self.provide(node, settings, true),
             (Action::StartMachine { settings }, Some(node)) => return self.provide(node, settings, false),
+            (Action::Stack { name, step }, _) => return self.change_stack(name, step, desired),
             (Action::DeleteMachine { instance }, _) => self.delete_instance(&instance.key()),
             _ => {}
         }
@@ -61,13 +62,30 @@ impl Model {
             Action::Snapshot => _ = self.save_snapshot("pre-change")?,
             Action::DeleteRecords => {
                 let cluster = self.writable()?;
-                (cluster.records, cluster.revision) = Default::default();
+                (cluster.records, cluster.revision, cluster.stacks.inventories) = Default::default();
             }
             Action::DeleteRecord => {
                 let cluster = self.writable()?;
                 name.and_then(|name| cluster.records.remove(name));
             }
             _ => {}
+        }
+        Ok(())
+    }
+
+    fn change_stack(&mut self, name: &StackName, step: &StackStep, desired: &Desired) -> Result<(), Failure> {
+        let (ledger, stack) = (&mut self.writable()?.stacks, desired.stacks.get(name));
+        match (step, stack) {
+            (StackStep::Prune { doomed, forgotten, ends, .. }, _) => {
+                ledger.prune(name, doomed.keys(), forgotten, *ends)
+            }
+            (StackStep::Define(chosen) | StackStep::Apply(chosen), Some(stack)) => {
+                ledger.apply(name, stack, |object| chosen.contains_key(&object.id), desired.key());
+                if matches!(step, StackStep::Apply(_)) && !stack.waits {
+                    ledger.settle(name);
+                }
+            }
+            _ => ledger.settle(name),
         }
         Ok(())
     }
@@ -142,6 +160,10 @@ impl Model {
             Action::UpdateNode { record } => host.change(|it| it.protect = record.protect)?,
             Action::RemoveMember { .. } | Action::DeleteNode { .. } => {
                 host.change(|it| (it.service, it.starts_at_boot) = (Service::Stopped, false))?
+            }
+            Action::WriteFiles => {
+                let files = &declared()?.setup.files;
+                host.change(|it| (it.files, it.files_on_disk) = (files.clone(), files.clone()))?;
             }
             Action::RotateToken => {
                 let token = declared()?.setup.token.clone();
@@ -278,6 +300,7 @@ impl Cluster {
             node.labels.retain(|key, _| !former.labels.contains_key(key));
             node.taints.retain(|taint| !former.taints.contains(taint));
         }
+        node.annotations = record.annotations.clone();
         node.labels.extend(record.labels.clone());
         node.taints.extend(record.taints.clone());
     }

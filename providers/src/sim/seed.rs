@@ -7,11 +7,13 @@ use clusterplan_engine::desired::Desired;
 use clusterplan_engine::names::KubeName;
 use clusterplan_engine::observed::{Observed, Occupant, Seen};
 
+use clusterplan_engine::stacks::ledger::Ledger;
+
 use super::model::{Cluster, Model, Runner, Seat};
 
 impl Model {
     pub fn from_observation(observed: &Observed, desired: &Desired) -> Self {
-        let desired = &desired.with_pools_filled(observed);
+        let desired = &desired.fitted_to(observed);
         let mut model = Model { instances: observed.instances.clone(), ..Model::default() };
         for (host, seen) in &observed.hosts {
             match seen {
@@ -59,6 +61,7 @@ impl Model {
                 nodes: nodes.collect(),
                 records: view.records.clone(),
                 revision: view.revision.clone(),
+                stacks: Ledger::from_observation(&view.stacks, observed.objects.known()),
             };
             model.clusters.insert(view.id.clone(), cluster);
         }

@@ -79,6 +79,11 @@ impl Ssh {
             .collect()
     }
 
+    /// Links refer back to this, so their connections would otherwise outlive every user.
+    pub fn close(&self) {
+        crate::lock(&self.links).clear();
+    }
+
     /// The link to a host. It connects when it is first used.
     pub fn link(
         self: &Arc<Self>,

@@ -268,6 +268,7 @@ impl<'a> Survey<'a> {
             let recorded = self.record(name);
             let is_dressed = kube_node.is_none_or(|it| {
                 node.labels.iter().all(|(key, value)| it.labels.get(key) == Some(value))
+                    && node.annotations.iter().all(|(key, value)| it.annotations.get(key) == Some(value))
                     && node.taints.is_subset(&it.taints)
             });
             let new_taints = node.taints.iter().filter(|taint| kube_node.is_some_and(|it| !it.taints.contains(taint)));

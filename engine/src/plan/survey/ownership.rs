@@ -3,7 +3,7 @@
 use super::{Claims, Survey};
 use crate::desired::Node;
 use crate::names::HostKey;
-use crate::observed::{Machine, Occupant};
+use crate::observed::{Machine, Occupant, Seen};
 
 impl<'a> Survey<'a> {
     /// The node's machine, if it is known, and either free or this very node's.
@@ -18,6 +18,9 @@ impl<'a> Survey<'a> {
             Occupant::Node(installation) => Some(installation),
             Occupant::Nobody | Occupant::Prepared(_) => None,
         };
+        if let Some(Seen::Unknown { cause }) = &machine.attachment {
+            return Err(cause.clone());
+        }
         let Some(installation) = installation else {
             if let Some(twin) = claims.twin_of(node, machine) {
                 return Err(twin);

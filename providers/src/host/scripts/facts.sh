@@ -6,6 +6,11 @@ date -u +now:%Y-%m-%dT%H:%M:%SZ
 for family in $families; do
     echo "address:$(node_address "$family")"
 done
+[ "$chooses_address" != true ] || ip -o addr show scope global | tag candidate
+case $naming in
+    Hostname) echo "hostname:$(uname -n)" ;;
+    Fqdn) echo "hostname:$(timeout 10 hostname -f 2>/dev/null || uname -n)" ;;
+esac
 [ -s /etc/machine-id ] || echo "obstacle:it has no /etc/machine-id; run systemd-machine-id-setup"
 [ -d /run/systemd/system ] || echo "obstacle:it does not run systemd, which clusterplan needs"
 has ip || echo "obstacle:it has no ip command; install iproute2"

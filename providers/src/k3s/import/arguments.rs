@@ -154,13 +154,13 @@ mod tests {
         let files = [
             ("/etc/systemd/system/k3s.service.env", "K3S_KUBECONFIG_MODE='600'\nK3S_NODE_NAME=\"env\"\nK3S_OTHER=1"),
             ("/etc/rancher/k3s/config.yaml", "node-name: file\r\ntls-san: a\r\ndisable: [x]\r\nlog: first\r"),
-            ("/etc/rancher/k3s/config.yaml.d/1.yaml", "tls-san+: [b]\ndisable: [y]"),
+            ("/etc/rancher/k3s/config.yaml.d/1.yaml", "tls-san+: [b]\ndisable: [z]"),
             ("/etc/rancher/k3s/config.yaml.d/2.yaml", "# nothing"),
         ];
         let found = arguments("'--tls-san' 'c' '--debug' '--log=last' --selinux=false", &files).unwrap();
         let found: Vec<_> = found.iter().map(|(key, values)| format!("{key}={}", values.join("+"))).collect();
         let wanted =
-            "debug=true disable=y log=last node-name=file selinux=false tls-san=a+b+c write-kubeconfig-mode=600";
+            "debug=true disable=z log=last node-name=file selinux=false tls-san=a+b+c write-kubeconfig-mode=600";
         assert_eq!(found.join(" "), wanted);
     }
 

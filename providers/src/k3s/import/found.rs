@@ -148,7 +148,8 @@ impl Found {
         let peers: Vec<_> = peers.iter().filter(|it| it.foreign.cluster_id == self.foreign.cluster_id).collect();
         cluster.tls_sans = shared(peers.iter().copied(), |it| &it.tls_sans);
         cluster.disable = shared(peers.iter().copied(), |it| &it.disable);
-        (cluster.endpoint, cluster.snapshots) = (None, Default::default());
+        (cluster.endpoint, cluster.snapshots, cluster.api) = Default::default();
+        (node.tuning, node.addressing, node.attachment) = Default::default();
         cluster.network.cni = if self.has_flannel { Cni::Flannel } else { Cni::None };
         (cluster.network.pod_cidrs, cluster.network.service_cidrs) =
             (self.pod_cidrs.clone(), self.service_cidrs.clone());

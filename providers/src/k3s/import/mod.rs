@@ -51,6 +51,12 @@ impl LiveCluster {
         )?;
 
         let (nodes, mut addresses) = futures::try_join!(self.kubernetes_now.nodes(), self.kubernetes_now.addresses())?;
+        if !nodes.contains_key(&first.foreign.kube_name) {
+            return Err(Failure::new(format!(
+                "the cluster has no Node {} yet; try again once it has",
+                first.foreign.kube_name
+            )));
+        }
         let members = nodes.into_iter().map(|(name, node)| (addresses.remove(&name).unwrap_or_default(), name, node));
         let members = members.map(async |(addresses, name, node)| match name == first.foreign.kube_name {
             true => Member { name, node, destination: destination.clone(), found: Ok(first.clone()) },

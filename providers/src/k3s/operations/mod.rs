@@ -9,7 +9,6 @@ mod restart;
 mod restore;
 mod token;
 mod verify;
-mod wait;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,10 +23,11 @@ use self::machine::Change;
 use super::cluster::Visited;
 use super::probe::Findings;
 use super::snapshots::Occasion;
-use super::{LiveCluster, config, extras, layout};
+use super::{LiveCluster, config, files, layout};
 use crate::host::Script;
 use crate::host::marker::{Marker, Membership};
 use crate::ssh::Link;
+use crate::wait;
 
 /// How long a service may take to say that it is ready.
 const START_TIME: Duration = Duration::from_secs(600);
@@ -80,9 +80,10 @@ pub async fn run(cluster: &LiveCluster, operation: &Operation, step: &Step<'_>) 
         Action::Restart { new_certificates, onto_etcd } => on_host()?.restart(*new_certificates, *onto_etcd).await,
         Action::Check => verify::check(cluster, &node()?.kube_name, step).await,
         Action::AwaitComponents { names } => verify::await_components(cluster, names, step).await,
-        Action::Snapshot => {
-            cluster.take_snapshot(Occasion::BeforeChange).await.map(|name| (step.note)(format!("saved {name}")))
-        }
+        Action::Snapshot => cluster
+            .take_snapshot(Occasion::BeforeChange, step.desired)
+            .await
+            .map(|name| (step.note)(format!("saved {name}"))),
         Action::RotateToken => on_host()?.rotate_token().await,
         Action::Adopt { record } => on_host()?.adopt(record).await,
         Action::Release => on_host()?.release().await,
@@ -105,6 +106,11 @@ pub async fn run(cluster: &LiveCluster, operation: &Operation, step: &Step<'_>) 
         Action::DeleteNode { .. } => leave::delete_node(cluster, host.as_ref(), &node()?.kube_name, step).await,
         Action::Uninstall { rejoins } => on_host()?.uninstall(*rejoins).await,
         Action::DeleteRecord => kubernetes.delete_record(&node()?.name).await,
+        Action::WriteFiles => on_host()?
+            .run(on_host()?.script_with_files()?.then("guard; write_extras live; note_extras live"))
+            .await
+            .map(drop),
+        Action::Stack { name, step: task } => cluster.deployer.run(name, task, step).await,
         Action::Barrier => Ok(()),
     }
 }
@@ -203,12 +209,15 @@ impl<'a> Host<'a> {
 
     fn script_with_files(&self) -> Result<Script, Failure> {
         let (cluster, secrets) = (&self.step.desired.cluster, &self.cluster.k3s.secrets);
-        let config = config::render(cluster, self.declared()?, secrets).map_err(|error| Failure::new(error.message))?;
-        let [registries, cilium] = extras::render(cluster, self.node.role, secrets)
-            .map_err(Failure::new)?
-            .map(|(_, text)| text.unwrap_or_default());
+        let mut node = self.declared()?.clone();
+        // A machine that has just been made could not tell the planner.
+        node.attachment =
+            self.findings.machine.attachment.as_ref().and_then(|it| it.known().cloned()).or(node.attachment);
+        let rendered =
+            config::render(cluster, &node, secrets).and_then(|it| Ok((it, files::render(cluster, &node, secrets)?)));
+        let (config, extras) = rendered.map_err(|error| Failure::new(error.message))?;
         let script = self.script_with_uninstaller().set("config", config).set("unit", layout::unit(self.node.role));
-        Ok(script.set("registries", registries).set("cilium", cilium))
+        Ok(script.set("extras", crate::host::files::listing(&extras)))
     }
 
     async fn run(&self, script: Script) -> Result<String, Failure> {

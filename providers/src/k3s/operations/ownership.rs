@@ -47,12 +47,16 @@ impl Host<'_> {
         let node = cluster.kubernetes.node(&self.node.kube_name).await?.unwrap_or_default();
         let mut record = record.clone();
         record.labels.retain(|key, value| node.labels.get(key) == Some(value));
+        record.annotations.retain(|key, value| node.annotations.get(key) == Some(value));
         record.taints.retain(|taint| node.taints.contains(taint));
         cluster.kubernetes.write_record(&record).await
     }
 
     pub async fn release(&self) -> Result<(), Failure> {
         let remove = r#"[ -e "$ours/marker.json" ] || exit 0; guard
+            for part in "$replaced" "$originals"; do
+                [ -z "$(ls -A "$part" 2>/dev/null)" ] || { mkdir -p "$ours-originals" && cp -a "$part" "$ours-originals/"; }
+            done
             find "$ours" -mindepth 1 -maxdepth 1 ! -name marker.json -exec rm -rf {} +; rm -rf "${ours:?}""#;
         self.run(self.script().then(remove)).await.map(drop)
     }

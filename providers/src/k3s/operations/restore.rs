@@ -28,19 +28,20 @@ impl Host<'_> {
             Restore::Named(_) => "s3",
             Restore::Server(_) => "own",
         };
-        // K3s tells a compressed snapshot by its name.
-        let file = if source.argument().ends_with(".zip") { "snapshot.zip" } else { "snapshot" };
-        Ok(script
-            .set("kind", kind)
-            .set("snapshot", source.argument())
-            .set("file", file)
-            .then(include_str!("../scripts/restore.sh")))
+
+        Ok(script.set("kind", kind).set("snapshot", source.argument()).then(include_str!("../scripts/restore.sh")))
     }
 
     pub async fn stage_snapshot(&self) -> Result<(), Failure> {
         let upload = if let Restore::File { path, .. } = self.source()? { Some(path.as_path()) } else { None };
         let chosen = self.step.desired.cluster.token.as_ref().filter(|_| self.findings.keys.is_none());
-        let tokens = match upload.and_then(tokens_beside) {
+        if let Restore::Named(name) = self.source()?
+            && self.findings.machine.snapshots.iter().all(|it| it.name != *name)
+            && self.cluster.snapshots_in_s3().await.is_ok_and(|all| all.iter().all(|it| it.name != *name))
+        {
+            return Err(Failure::new(format!("neither a server nor S3 has a snapshot {name}; nothing was stopped")));
+        }
+        let tokens = match tokens_beside(Path::new(&self.source()?.argument())) {
             Some(tokens) => tokens,
             None => chosen
                 .map(|it| self.cluster.k3s.secrets.reveal(it))

@@ -16,12 +16,14 @@ impl Host<'_> {
         let new = self.cluster.k3s.secrets.reveal(secret).map_err(Failure::new)?;
         self.run(self.script().then(r#"guard; touch "$ours/awaits-restart""#)).await?;
         if !self.is_in_use(&new).await? {
+            // If they all stop before each has been given it, this lets them start again.
+            for server in self.cluster.control_plane.servers() {
+                let script = self.cluster.script(None, SCRIPT_TIME).set("token", &new);
+                script.then(r#"hold_lease; put "$ours/next-token" 600 "$token""#).run(&server.link).await?;
+            }
             self.rotate_in_cluster(&new).await?;
         }
-        let store = r#"guard
-            if [ "$(cat "$applied/token")" != "$token" ]; then remember_tokens; keep "$etc/token" "$token
-"; fi"#;
-        self.run(self.script().set("token", new).then(store)).await.map(drop)
+        self.run(self.script().set("token", new).then(r#"guard; take_token "$token""#)).await.map(drop)
     }
 
     /// A server's files may lag behind the cluster, so etcd is asked.

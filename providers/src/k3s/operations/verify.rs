@@ -75,7 +75,10 @@ pub async fn await_components(cluster: &LiveCluster, names: &[String], step: &St
         components.retain(|name, is_healthy| names.contains(name) && !*is_healthy);
         match components.is_empty() {
             true => Ok(Some(())),
-            false => Err(Failure::new(format!("{} not available", words::list(components.keys(), 5)))),
+            false => Err(Failure::new(format!(
+                "{} not available; to go on regardless, apply with --only",
+                words::list(components.keys(), 5)
+            ))),
         }
     };
     wait::until(step, "the packaged components", are_healthy).await

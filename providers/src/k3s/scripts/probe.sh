@@ -15,10 +15,11 @@ report_node() {
         echo sqlite:yes
     fi
     [ ! -e "$ours/awaits-restart" ] || echo awaits-restart:yes
+    each_copy any report_extra
     set -- "$data/agent/client-kubelet.crt" "$data/agent/serving-kubelet.crt" "$data/server/tls/client-admin.crt" \
         "$data/server/tls/serving-kube-apiserver.crt" "$data/server/tls/etcd/server-client.crt" "$data/server/tls/etcd/client.crt"
     printf 'certificate:%s\n' "$@"
-    show "$@" "$applied"/* "$ours/protect" "$ours/imported" "$etc/token" "$etc/agent-token" "$etc/registries.yaml" "$cilium_file" \
+    show "$@" "$applied"/* "$ours/protect" "$ours/imported" "$etc/token" "$etc/agent-token" \
         "$etc/k3s.yaml" "$data/server/token" "$data/server/agent-token" \
         "$data/server/tls/etcd/server-ca.crt" "$data/server/tls/etcd/client.key"
 }

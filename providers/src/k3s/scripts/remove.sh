@@ -4,6 +4,7 @@ guard
 [ -e "$ours/marker.json" ] || exit 0
 stop_service
 keep_snapshots
+each_copy any remove_extra
 if [ "$rejoins" != true ]; then
     rules=$(cat "$ours/firewall" 2>/dev/null) || true
     [ -z "$rules" ] || close_rules

@@ -1,10 +1,10 @@
 # shellcheck shell=sh disable=SC2154,SC2034
 staging=$ours/restore
+staged=$staging/snapshot
 intent_file=$ours/restore.json
 
 # An etcd snapshot ends in its own SHA-256.
 verify() {
-    case $1 in *.zip) return 0 ;; esac
     sum=$(head -c -32 "$1" | sha256sum)
     [ "${sum%% *}" = "$(tail -c 32 "$1" | od -An -v -tx1 | tr -d ' \n')" ] ||
         fail "the snapshot is damaged, or is no etcd snapshot; nothing was stopped"
@@ -15,10 +15,15 @@ stage_snapshot() {
     rm -rf "$staging"
     mkdir -p "$staging"
     case $kind in
-        upload) cat >"$staging/$file" ;;
-        local) path=$(path_of "$snapshot") && tokens=$(tokens_for "$path") && cp "$path" "$staging/$file" ;;
+        upload) cat >"$staged" ;;
+        local) path=$(path_of "$snapshot") && tokens=$(tokens_for "$path") && cp "$path" "$staged" ;;
     esac || fail "the snapshot cannot be copied; is the host's disk full?"
-    [ ! -e "$staging/$file" ] || verify "$staging/$file"
+    # Some releases of K3s cannot unpack one. gzip reads an archive of one file.
+    if [ -e "$staged" ] && [ "$(head -c 2 "$staged" | tr -d '\0')" = PK ]; then
+        gzip -dc <"$staged" >"$staged.plain" || true
+        mv "$staged.plain" "$staged"
+    fi
+    [ ! -e "$staged" ] || verify "$staged"
     [ -n "$tokens" ] || tokens=$(present_tokens)
     [ -n "$tokens" ] || fail "the snapshot's token is not known; put it beside the snapshot as NAME.token, or set \`cluster.token\`"
     printf '%s\n' "$tokens" | sed 's/^K10[0-9a-f]*::[^:]*://' >"$staging/tokens"
@@ -80,7 +85,7 @@ reset_server() {
     case $kind in
         own) set -- ;;
         s3) set -- "--cluster-reset-restore-path=$snapshot" && set_aside ;;
-        *) set -- "--cluster-reset-restore-path=$staging/$file" --etcd-s3=false && set_aside ;;
+        *) set -- "--cluster-reset-restore-path=$staged" --etcd-s3=false && set_aside ;;
     esac
     keep_tokens "$(cat "$staging/tokens")"
     # K3s resets no server that is pointed at another.
@@ -97,7 +102,7 @@ reset_server() {
             [ -z "$former_tokens" ] || keep_tokens "$former_tokens"
         fi
         tail -n 15 "$staging/log" >&2
-        fail "K3s could not restore it, and the server has its former data again; mend the cause below, or restore something else"
+        fail "K3s could not restore it, and the server has its former data again; mend the cause below or, to go on with that data, restore --from-server $node"
     fi
     note_rebuilt
 }

@@ -35,19 +35,6 @@ keep() {
     put "$1" 600 "$2"
 }
 
-# write_extra FILE TEXT: no text means no file, unless it is the user's own. One that we replace is kept aside.
-write_extra() {
-    if [ -n "$2" ]; then
-        [ -e "$applied/${1##*/}" ] || [ ! -e "$1" ] || printf %s "$2" | cmp -s - "$1" || cp -pn "$1" "$1.before-clusterplan"
-        # From here on the file is ours to take back, even if the service never comes up with it.
-        [ -e "$applied/${1##*/}" ] || put "$applied/${1##*/}" 600 "{}
-"
-        put "$1" 600 "$2"
-    elif [ -e "$applied/${1##*/}" ]; then
-        rm -f "$1"
-    fi
-}
-
 # An adopted node's own files give way to ours, and are kept.
 retire_imported_files() {
     [ -e "$ours/imported" ] || return 0
@@ -83,8 +70,7 @@ take_back() {
         put_back "$etc/config.yaml" 600
         put_back "$unit_path" 644
     fi
-    put_back "$etc/registries.yaml" 600
-    put_back "$cilium_file" 600
+    each_copy restart put_back_extra
     if [ "$may_downgrade" = true ] && [ -e "$former_binary" ]; then
         mv -f "$former_binary" "$binary"
         changed=yes
@@ -94,8 +80,9 @@ take_back() {
 write_files() {
     mkdir -p "$applied"
     retire_imported_files
-    write_extra "$etc/registries.yaml" "$registries"
-    write_extra "$cilium_file" "$cilium"
+    write_extras restart
+    write_extras live
+    note_extras live
     switch_release
     put "$etc/config.yaml" 600 "$config"
     put "$unit_path" 644 "$unit"
@@ -119,6 +106,20 @@ repoint() {
 
 stop_service() {
     [ ! -e "$unit_path" ] || systemctl stop "$service"
+}
+
+take_token() {
+    [ "$(cat "$applied/token")" = "$1" ] || { remember_tokens && keep "$etc/token" "$1
+"; }
+    rm -f "$ours/next-token"
+}
+
+# The cluster has a new token, and this server stopped before it was given that.
+catch_up_with_token() {
+    [ -e "$ours/next-token" ] && quote_journal "@$began" | grep -q -e 'different token' -e 'newer than datastore' || return 1
+    take_token "$(cat "$ours/next-token")"
+    rm -f "$data/server/cred/passwd"
+    crashes=0
 }
 
 # Returns once K3s tells systemd that it is ready. Prints the time from which heartbeats are new.
@@ -146,7 +147,7 @@ start_service() {
             auto-restart) [ "$state" = "$former" ] || crashes=$((crashes + 1)) ;;
             failed) crashes=3 ;;
         esac
-        [ $crashes -lt 3 ] || fail_with_journal "$service keeps exiting"
+        [ "$crashes" -lt 3 ] || catch_up_with_token || fail_with_journal "$service keeps exiting"
         [ $(($(date +%s) - began)) -lt "$patience" ] || fail_with_journal "$service was not ready after $patience s"
     done
 }
@@ -166,8 +167,7 @@ fail_with_journal() {
 # Notes what the service now runs with.
 mark_applied() {
     mkdir -p "$applied"
-    if [ -z "$registries" ]; then rm -f "$applied/registries.yaml"; else put "$applied/registries.yaml" 600 "$registries"; fi
-    [ -z "$cilium" ] || put "$applied/${cilium_file##*/}" 600 "$cilium"
+    note_extras restart
     put "$applied/config.yaml" 600 "$config"
     put "$applied/$service.service" 600 "$unit"
     put "$applied/binary" 600 "$(binary_stamp) $version

@@ -38,9 +38,12 @@ tokens_for() {
 
 # Before K3s's folder is emptied.
 keep_snapshots() {
-    case $snapshots in "$data"/*) ;; *) return 0 ;; esac
+    # A node that has left the file is known only by its own settings.
+    configured=$(sed -n 's/^etcd-snapshot-dir: "\{0,1\}\([^"]*\).*/\1/p' "$applied/config.yaml" 2>/dev/null) || true
+    snapshots=${configured:-$snapshots}
     [ -n "$(find "$snapshots" -maxdepth 1 -type f 2>/dev/null)" ] || return 0
     remember_tokens
+    case $snapshots in "$data"/*) mkdir -p "$kept" ;; *) return 0 ;; esac
     find "$snapshots" -maxdepth 1 -type f -exec mv -f -t "$kept" {} + || fail "the snapshots cannot be moved to $kept"
 }
 

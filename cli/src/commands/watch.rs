@@ -1,0 +1,161 @@
+use std::cell::{Cell, RefCell};
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clusterplan_engine::plan::Goal;
+use clusterplan_engine::words::printable;
+use clusterplan_engine::workflow::Proposal;
+use clusterplan_providers::kubernetes::election::Candidate;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::error::{Error, Outcome};
+use crate::project::{Project, Session};
+use crate::rollout::{self, Job, Rollout};
+use crate::terminal::{self, Signals};
+use crate::watching::{Files, Health, Standing};
+
+const TICK: Duration = Duration::from_millis(500);
+const RENEWAL: Duration = Duration::from_secs(3);
+const FIRST_RETRY: Duration = Duration::from_secs(5);
+const LONGEST_RETRY: Duration = Duration::from_secs(600);
+
+/// Keep the cluster at the file: apply each edit, and mend drift. Of several watchers, one acts
+#[derive(clap::Args)]
+pub struct Watch {
+    /// How often to look for drift
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = interval)]
+    interval: Duration,
+    /// Also run plans that lose data. Without it, such a plan waits for a person
+    #[arg(long)]
+    allow_destroy: bool,
+    /// Answer GET /healthz at this address, such as 127.0.0.1:8080
+    #[arg(long, value_name = "ADDRESS")]
+    health: Option<SocketAddr>,
+}
+
+fn interval(text: &str) -> Result<Duration, &'static str> {
+    clusterplan_engine::resolve::duration(text.trim())
+}
+
+fn log(line: &str) {
+    terminal::tell(&format!("{:.0} {}", jiff::Timestamp::now(), printable(line)));
+}
+
+impl Watch {
+    pub async fn run(self, project: &Project) -> Outcome {
+        project.resolve_offline(&project.folder, "", "")?;
+        let (stop, mut signals) = (CancellationToken::new(), Signals::listen()?);
+        let health = RefCell::new(Health::default());
+        let listener = crate::watching::listen(self.health).await?;
+        let mut election = Election { candidate: Candidate::new(clusterplan_state::holder("watch")), session: None };
+        let may_act = Cell::new(false);
+
+        let campaign = async {
+            loop {
+                let standing = election.stand(project).await;
+                may_act.set(!matches!(standing, Standing::Follows(_)));
+                if health.borrow().standing != standing {
+                    log(&standing.to_string());
+                    health.borrow_mut().standing = standing;
+                }
+                sleep(RENEWAL).await;
+            }
+        };
+        let interrupted = async {
+            signals.next().await;
+            stop.cancel();
+            signals.next().await;
+        };
+        tokio::select! {
+            () = self.keep(project, &may_act, &health, &stop) => {}
+            () = interrupted => {}
+            () = campaign => {}
+            () = crate::watching::serve(listener, &health) => {}
+        }
+        election.resign().await;
+        log("stopped");
+        Ok(ExitCode::SUCCESS)
+    }
+
+    async fn keep(&self, project: &Project, may_act: &Cell<bool>, health: &RefCell<Health>, stop: &CancellationToken) {
+        let (mut files, mut due, mut retry) = (Files::of(project), Instant::now(), FIRST_RETRY);
+        while timeout(TICK, stop.cancelled()).await.is_err() {
+            if files.have_changed_and_settled() {
+                log("the files have changed");
+                (files, due, retry) = (Files::of(project), Instant::now(), FIRST_RETRY);
+            }
+            if !may_act.get() {
+                (due, health.borrow_mut().failure) = (Instant::now(), None);
+            } else if Instant::now() >= due && files.are_at_rest() {
+                let failure = self.reconcile(project, &mut files, stop).await.err();
+                health.borrow_mut().failure = failure.as_ref().map(Error::summary);
+                let pause = if failure.is_some() { retry } else { self.interval };
+                (due, retry) = (
+                    Instant::now() + pause,
+                    if failure.is_some() { LONGEST_RETRY.min(retry * 2) } else { FIRST_RETRY },
+                );
+                if let Some(error) = failure.filter(|_| !stop.is_cancelled()) {
+                    error.report();
+                    log(&format!("trying again in {} s", pause.as_secs()));
+                }
+            }
+        }
+    }
+
+    async fn reconcile(&self, project: &Project, files: &mut Files, stop: &CancellationToken) -> Result<(), Error> {
+        // A look takes no lock, so a person's apply is in the way only of real work.
+        let look = async {
+            let session = project.open(None)?;
+            let proposal =
+                Proposal::live(Goal::Converge, &session.desired, session.world(), &session.store, project.simulate)
+                    .await?;
+            Ok::<_, Error>(proposal.report)
+        };
+        let Some(report) = stop.run_until_cancelled(look).await.transpose()? else { return Ok(()) };
+        files.have_changed_and_settled();
+        match report.operations.is_empty() {
+            // The rollout reads them again, and must not find them half written.
+            _ if !files.are_at_rest() => Ok(()),
+            true => rollout::fail_if_blocked(&report),
+            false => {
+                Rollout::unattended(self.allow_destroy, stop).run(project, Job::new(Goal::Converge)).await.map(drop)
+            }
+        }
+    }
+}
+
+struct Election {
+    candidate: Candidate,
+    /// Kept for as long as it leads to the API.
+    session: Option<Session>,
+}
+
+impl Election {
+    async fn stand(&mut self, project: &Project) -> Standing {
+        if project.simulate {
+            return Standing::Leads;
+        }
+        let attempt = async {
+            let session = match self.session.take() {
+                Some(session) => session,
+                None => {
+                    let session = project.open(None)?;
+                    session.real_cluster()?.access().await?;
+                    session
+                }
+            };
+            let leader = session.real_cluster()?.campaign(&mut self.candidate, false).await?;
+            self.session = Some(session);
+            Ok::<_, Error>(leader)
+        };
+        attempt.await.map_or(Standing::NoElection, |leader| leader.map_or(Standing::Leads, Standing::Follows))
+    }
+
+    async fn resign(&mut self) {
+        if let Some(cluster) = self.session.as_ref().and_then(|session| session.real_cluster().ok()) {
+            drop(timeout(RENEWAL, cluster.campaign(&mut self.candidate, true)).await);
+        }
+    }
+}

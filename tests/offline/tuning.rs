@@ -1,0 +1,54 @@
+//! Node settings: what each restarts, and what is refused.
+
+use crate::support::{Project, cluster};
+
+fn edited(setting: &str) -> Project {
+    let project = Project::applied(&cluster(1, 1));
+    project.edit("[defaults]", &format!("[defaults]\n{setting}"));
+    project
+}
+
+#[test]
+fn each_setting_restarts_just_what_reads_it() {
+    let pod = "{ spec.containers = [{ name = \"a\", image = \"b\" }] }";
+    for (setting, operations) in [
+        ("annotations.\"example.com/owner\" = \"a b\"", "update-node/cp-1 update-node/w-1"),
+        ("agent.kubelet = { maxPods = 200, memoryThrottlingFactor = 0.8 }", "restart/w-1"),
+        ("args.apiserver.v = 2", "restart/cp-1"),
+        ("args.kube_proxy.v = 2", "restart/cp-1 restart/w-1"),
+        ("[api]\npod_security.enforce = \"Baseline\"", "restart/cp-1"),
+        ("[api]\naudit_policy.rules = [{ level = \"Metadata\" }]", "restart/cp-1"),
+        ("agent.files.\"/etc/motd\".content = \"hello\"", "write-files/w-1"),
+        ("agent.files.\"/etc/r.conf\".content = \"a\"\nagent.k3s.resolv-conf = \"/etc/r.conf\"", "restart/w-1"),
+        (&format!("server.static_pods.vip = {pod}"), "write-files/cp-1"),
+    ] {
+        let project = edited(setting);
+        assert_eq!(project.plan().ids().join(" "), operations, "{setting}");
+        project.apply();
+        project.set(&cluster(1, 1));
+        assert_eq!(project.plan().ids().join(" "), operations, "without {setting}");
+    }
+}
+
+#[test]
+fn what_would_break_a_node_is_refused_by_name() {
+    for (setting, words) in [
+        ("kubelet.staticPodPath = \"/x\"", "`kubelet.staticPodPath` would break the node"),
+        ("kubelet.max-pods = 1", "write `maxPods`"),
+        ("args.etcd.\"--data-dir\" = \"/x\"", "relies on the distribution's value"),
+        ("server.k3s.kube-apiserver-arg = [\"--etcd-servers=x\"]", "sets `etcd-servers`"),
+        ("args.kubelet.v = 1\nk3s.kubelet-arg = [\"v=2\"]", "keep one of them"),
+        ("files.\"/etc/rancher/k3s/config.yaml.d/a.yaml\".content = \"\"", "cannot be in `files`"),
+        ("files.\"/etc/../x\".content = \"\"", "absolute path"),
+        ("files.\"/x\" = { content = \"\", mode = 644 }", "a string in quotes"),
+        ("address = \"10.42.0.5\"", "inside `pod_cidr`"),
+        ("address = [\"192.0.2.1\", \"192.0.2.2\"]", "one address of each"),
+        ("node_name = \"Same_Name\"", "the same Kubernetes name, same-name"),
+    ] {
+        Project::new(&cluster(1, 1).replace("[defaults]", &format!("[defaults]\n{setting}")))
+            .run("validate")
+            .exits(1)
+            .says(words);
+    }
+    edited("[api]\nsecrets_encryption = true").run("plan").exits(1).says("cannot change");
+}
