@@ -1,0 +1,123 @@
+"""Port 50000: TLS, roles, and the envelope that Talos's proxy puts around answers."""
+
+import contextlib
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import cast
+
+import grpc
+from grpc import StatusCode
+
+from . import api_config, api_etcd, api_machine, api_resources, lab, pki
+from .host import Host, hosts
+from .rpc import Call, Failure, Handler
+from .wire import Fields, Message, encode
+
+MACHINE, COSI = "machine.MachineService", "cosi.resource.State"
+SERVICES: dict[str, dict[str, Handler]] = {
+    MACHINE: {
+        "ApplyConfiguration": api_config.apply,
+        "Bootstrap": api_etcd.bootstrap,
+        "EtcdForfeitLeadership": api_etcd.forfeit,
+        "EtcdLeaveCluster": api_etcd.leave,
+        "EtcdMemberList": api_etcd.members,
+        "EtcdRecover": api_etcd.recover,
+        "EtcdRemoveMemberByID": api_etcd.remove,
+        "EtcdSnapshot": api_etcd.snapshot,
+        "EtcdStatus": api_etcd.status,
+        "Kubeconfig": api_machine.kubeconfig,
+        "List": api_machine.list_files,
+        "Read": api_machine.read,
+        "Reboot": api_machine.reboot,
+        "Reset": api_machine.reset,
+        "Upgrade": api_machine.upgrade,
+        "Version": api_machine.version,
+    },
+    COSI: {"Get": api_resources.get, "List": api_resources.list_resources},
+}
+STREAMS = {"EtcdSnapshot", "Kubeconfig", "List", "Read"}
+SLOW = {"ApplyConfiguration", "EtcdSnapshot"}  # these take the lock themselves
+pool = ThreadPoolExecutor(32)
+
+
+def authorize(host: Host, service: str, method: str, context: grpc.ServicerContext) -> None:
+    if host.config:
+        chain = cast(list[bytes], context.auth_context().get("x509_pem_cert"))
+        if not (chain and "os:admin" in pki.groups(chain[0])):
+            raise Failure("not authorized", StatusCode.PERMISSION_DENIED)
+    elif method in ("Version", "Reset", "Reboot", "Upgrade"):
+        raise Failure("API is not implemented in maintenance mode", StatusCode.UNIMPLEMENTED)
+    elif service == MACHINE and method != "ApplyConfiguration":
+        raise Failure(f"method {method} not implemented", StatusCode.UNIMPLEMENTED)
+
+
+def serve(
+    host: Host, service: str, method: str, requests: Iterator[bytes], context: grpc.ServicerContext
+) -> Iterator[bytes]:
+    call = Call(host, Fields(b"".join(requests)))
+    targets = [str(v) for k, v in context.invocation_metadata() if k in ("node", "nodes")]
+    # A control plane proxies even to itself, and then errors travel inside the answer.
+    proxied = bool(service == MACHINE and targets and host.config and host.config.control_plane)
+    answers: list[Message]
+    try:
+        if host.config and targets not in ([], [host.address]):
+            proxied = False
+            raise Failure("no request forwarding", StatusCode.PERMISSION_DENIED)
+        with contextlib.nullcontext() if method in SLOW else lab.lock:
+            _ = call.disk  # fails if the host has just gone down
+            authorize(host, service, method, context)
+            answers = SERVICES[service][method](call)
+        if proxied:
+            answers = [{1: {1: host.address}, **answer} for answer in answers]
+    except Failure as error:
+        if not proxied:
+            context.abort(error.code, str(error))
+        code = error.code.name.title().replace("_", "")
+        text = f"rpc error: code = {code} desc = {error}"
+        answers = [{1: {1: host.address, 2: text, 3: {1: error.code.value[0], 2: str(error)}}}]
+    if service == MACHINE and method not in STREAMS:
+        answers = [{1: answers}]
+    yield from map(encode, answers)
+
+
+def authority(host: Host) -> pki.Pair | None:
+    """The CA that signs a configured host's certificate. A worker needs a control plane's."""
+    for config in (other.config for other in hosts.values()):
+        if config and config.control_plane and host.config:
+            if config.agrees(host.config, "machine.ca.crt", "machine.token"):
+                return config.pair("machine.ca")
+    return None
+
+
+class Apid:
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.server: grpc.Server | None = None
+        self.identity: object = None
+
+    def tick(self) -> None:
+        host = self.host
+        trusted = host.config.decoded("machine.ca.crt") if host.config else None
+        if self.server and self.identity != (host.boot_id, trusted):
+            self.server.stop(None)
+            self.server = None
+        if self.server or not host.boot_id:
+            return
+        ca = authority(host) if trusted else pki.issue(None, "maintenance")
+        if not ca:
+            return
+        pair = pki.issue(ca, host.hostname, sans=[host.address, host.hostname])
+        tls = grpc.ssl_server_credentials([(pair.key, pair.crt)], trusted, bool(trusted))
+        # On the wire, a single message is a stream of one.
+        stream = grpc.stream_stream_rpc_method_handler
+        handlers = [
+            grpc.method_handlers_generic_handler(
+                service, {name: stream(partial(serve, host, service, name)) for name in methods}
+            )
+            for service, methods in SERVICES.items()
+        ]
+        self.server = grpc.server(pool, handlers)
+        self.server.add_secure_port(f"{host.address}:50000", tls)
+        self.server.start()
+        self.identity = (host.boot_id, trusted)

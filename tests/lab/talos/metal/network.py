@@ -1,0 +1,67 @@
+"""Which addresses exist, and where port 6443 leads. Callers hold the lock."""
+
+import contextlib
+import socket
+import threading
+
+from . import etcd, lab
+from .host import hosts
+
+Address = tuple[str, int]
+
+
+def cut(*links: socket.socket) -> None:
+    for link in links:
+        with contextlib.suppress(OSError):
+            link.shutdown(socket.SHUT_RDWR)
+
+
+class Relay:
+    def __init__(self, address: str, target: Address) -> None:
+        self.target = target
+        self.listener = socket.create_server((address, 6443))
+        self.links: set[socket.socket] = set()
+        threading.Thread(target=self.accept, daemon=True).start()
+
+    def accept(self) -> None:
+        with self.listener, contextlib.suppress(OSError):
+            while True:
+                near = self.listener.accept()[0]
+                far = socket.create_connection(self.target)
+                self.links |= {near, far}
+                for ends in (near, far), (far, near):
+                    ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    threading.Thread(target=self.copy, args=ends, daemon=True).start()
+
+    def copy(self, source: socket.socket, sink: socket.socket) -> None:
+        with contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                sink.sendall(data)
+        cut(source, sink)
+        self.links.discard(source)
+        source.close()
+
+    def close(self) -> None:
+        cut(self.listener, *self.links.copy())
+
+
+relays: dict[str, Relay] = {}
+present: set[str] = set()
+
+
+def tick() -> None:
+    targets: dict[str, Address] = {}
+    for cluster in filter(etcd.Cluster.serving, etcd.clusters):
+        for host in cluster.running().values():
+            shared = host.config.shared_addresses() if host.config else set()
+            for address in {host.address} | {a for a in shared if a.startswith(f"{lab.SUBNET}.")}:
+                targets.setdefault(address, cluster.kube.address)
+    for address in [a for a, relay in relays.items() if targets.get(a) != relay.target]:
+        relays.pop(address).close()
+    wanted = {host.address for host in hosts.values() if host.powered} | targets.keys()
+    for address in wanted ^ present:
+        lab.set_address(address, address in wanted)
+    present.clear()
+    present.update(wanted)
+    for address in targets.keys() - relays.keys():
+        relays[address] = Relay(address, targets[address])
