@@ -7,15 +7,18 @@ use std::sync::Arc;
 
 use clusterplan_engine::desired::Desired;
 use clusterplan_engine::problem::Problems;
-use clusterplan_engine::resolve::resolve;
+use clusterplan_engine::resolve::{Distribution, Flavour, resolve};
 use clusterplan_engine::secret::FingerprintKey;
 use clusterplan_engine::spec::{Source, Text};
 use clusterplan_engine::words;
 use clusterplan_engine::world::{Store, World};
+use clusterplan_providers::Workshop;
 use clusterplan_providers::k3s::{K3s, LiveCluster};
+use clusterplan_providers::kubernetes::Entrance;
 use clusterplan_providers::local::{self, Folder, Secrets};
 use clusterplan_providers::machine::Registry;
 use clusterplan_providers::sim::{Model, Simulator};
+use clusterplan_providers::talos::{Talos, TalosCluster};
 use clusterplan_state::{Database, Lock};
 
 use crate::error::Error;
@@ -38,8 +41,20 @@ pub struct Session {
 }
 
 enum Machines {
-    Real(Box<LiveCluster>),
+    K3s(Box<LiveCluster>),
+    Talos(Box<TalosCluster>),
     Simulated(Simulator, PathBuf),
+}
+
+fn distributions(secrets: Arc<Secrets>, key: FingerprintKey) -> impl Fn(Flavour) -> Arc<dyn Distribution> {
+    move |flavour| match flavour {
+        Flavour::K3s => Arc::new(K3s::new(Arc::clone(&secrets), key.clone())),
+        Flavour::Talos => Arc::new(Talos(key.clone())),
+    }
+}
+
+fn offline(key: &str) -> impl Fn(Flavour) -> Arc<dyn Distribution> {
+    distributions(Arc::new(Secrets::offline()), FingerprintKey::new(key.as_bytes()))
 }
 
 fn cannot(doing: &str, path: &Path, error: impl std::fmt::Display) -> Error {
@@ -67,11 +82,11 @@ impl Project {
     fn resolve(
         &self,
         source: &dyn Source,
-        k3s: Arc<K3s>,
+        distributions: &dyn Fn(Flavour) -> Arc<dyn Distribution>,
         providers: &Registry,
         origin: &str,
     ) -> Result<(Desired, Problems), Error> {
-        match resolve(source, &self.file_name, k3s, providers) {
+        match resolve(source, &self.file_name, distributions, providers) {
             (Some(desired), problems) => Ok((desired, problems)),
             (None, problems) => {
                 terminal::tell(&render::problems::render(&problems, |path| {
@@ -88,18 +103,12 @@ impl Project {
 
     /// Resolves without fetching any secret. `key` matters only if fingerprints are kept.
     pub fn resolve_offline(&self, source: &dyn Source, key: &str, origin: &str) -> Result<(Desired, Problems), Error> {
-        self.resolve(
-            source,
-            Arc::new(K3s::new(Arc::new(Secrets::offline()), FingerprintKey::new(key.as_bytes()))),
-            &Registry::new(false),
-            origin,
-        )
+        self.resolve(source, &offline(key), &Registry::new(false), origin)
     }
 
     /// Reads every file that the cluster file leads to, and says nothing of any mistake.
     pub fn read_all(&self, source: &dyn Source) {
-        let k3s = K3s::new(Arc::new(Secrets::offline()), FingerprintKey::new(b""));
-        resolve(source, &self.file_name, Arc::new(k3s), &Registry::new(false));
+        resolve(source, &self.file_name, &offline(""), &Registry::new(false));
     }
 
     /// With `--state X` the other local files are `X.NAME`; otherwise they are under `.clusterplan/`.
@@ -137,21 +146,25 @@ impl Project {
         self.prepare_folder()?;
         let key = local::fingerprint_key(&key_file).map_err(|error| cannot("use", &key_file, error))?;
         let secrets = if self.simulate { Secrets::offline() } else { Secrets::live(self.folder.clone()) };
-        let (k3s, providers) = (Arc::new(K3s::new(Arc::new(secrets), key)), Registry::new(!self.simulate));
-        let desired = Arc::new(self.resolve(&self.folder, Arc::clone(&k3s), &providers, "")?.0);
+        let (secrets, providers) = (Arc::new(secrets), Registry::new(!self.simulate));
+        let desired =
+            Arc::new(self.resolve(&self.folder, &distributions(Arc::clone(&secrets), key), &providers, "")?.0);
 
         let ([model_file, _], state) = (self.simulator_files(), self.state_file(&desired));
         let lock = changing.map(|command| Lock::take(&state.with_added_extension("lock"), command)).transpose()?;
         let store = Database::open(&state, &desired.cluster.name)?;
-        let machines = match self.simulate {
-            true => Machines::Simulated(Simulator::new(self.model(&model_file, &desired)?), model_file),
-            false => Machines::Real(Box::new(self.live_cluster(k3s, providers, Arc::clone(&desired))?)),
+        let workshop = self.workshop(secrets, providers);
+        let machines = match desired.cluster.talos.clone() {
+            _ if self.simulate => Machines::Simulated(Simulator::new(self.model(&model_file, &desired)?), model_file),
+            Some(talos) => Machines::Talos(Box::new(TalosCluster::new(Arc::clone(&desired), talos, workshop)?)),
+            None => Machines::K3s(Box::new(LiveCluster::new(Arc::clone(&desired), workshop)?)),
         };
         Ok(Session { desired, store, machines, _lock: lock })
     }
 
-    fn live_cluster(&self, k3s: Arc<K3s>, providers: Registry, desired: Arc<Desired>) -> Result<LiveCluster, Error> {
-        Ok(LiveCluster::new(k3s, providers, desired, self.folder.clone(), &self.local("cache"), Arc::new(Terminal))?)
+    fn workshop(&self, secrets: Arc<Secrets>, providers: Registry) -> Workshop {
+        let (cache, snapshots) = (self.local("cache"), self.local("snapshots"));
+        Workshop { secrets, providers, folder: self.folder.clone(), cache, snapshots, prompter: Arc::new(Terminal) }
     }
 
     /// The real machines of a cluster file that is not written yet.
@@ -159,9 +172,8 @@ impl Project {
         if self.simulate {
             return Err(Error::plain("the simulator has no cluster of another tool's; leave out --simulate"));
         }
-        let k3s = Arc::new(K3s::new(Arc::new(Secrets::offline()), FingerprintKey::new(b"")));
-        let (desired, _) = self.resolve(&Text(text), Arc::clone(&k3s), &Registry::new(false), "")?;
-        self.live_cluster(k3s, Registry::new(false), Arc::new(desired))
+        let (desired, _) = self.resolve_offline(&Text(text), "", "")?;
+        Ok(LiveCluster::new(Arc::new(desired), self.workshop(Arc::new(Secrets::offline()), Registry::new(false)))?)
     }
 
     /// The state alone, if there is any. It needs no secret.
@@ -209,21 +221,31 @@ impl Project {
 impl Session {
     pub fn world(&self) -> &dyn World {
         match &self.machines {
-            Machines::Real(cluster) => cluster.as_ref(),
+            Machines::K3s(cluster) => cluster.as_ref(),
+            Machines::Talos(cluster) => cluster.as_ref(),
             Machines::Simulated(simulator, _) => simulator,
         }
     }
 
     pub fn simulator(&self) -> Option<&Simulator> {
+        if let Machines::Simulated(simulator, _) = &self.machines { Some(simulator) } else { None }
+    }
+
+    pub fn talos(&self) -> Option<&TalosCluster> {
+        if let Machines::Talos(cluster) = &self.machines { Some(cluster) } else { None }
+    }
+
+    pub fn entrance(&self) -> Result<&dyn Entrance, Error> {
         match &self.machines {
-            Machines::Real(_) => None,
-            Machines::Simulated(simulator, _) => Some(simulator),
+            Machines::Talos(cluster) => Ok(cluster.as_ref()),
+            _ => Ok(self.k3s()?),
         }
     }
 
-    pub fn real_cluster(&self) -> Result<&LiveCluster, Error> {
+    pub fn k3s(&self) -> Result<&LiveCluster, Error> {
         match &self.machines {
-            Machines::Real(cluster) => Ok(cluster),
+            Machines::K3s(cluster) => Ok(cluster),
+            Machines::Talos(_) => Err(Error::plain("this needs SSH, which Talos does not have")),
             Machines::Simulated(..) => {
                 Err(Error::plain("a simulated cluster has no API to connect to; leave out --simulate"))
             }

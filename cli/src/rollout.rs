@@ -81,7 +81,9 @@ impl Rollout {
     pub async fn run(&self, project: &Project, job: Job) -> Outcome {
         let session = project.open(Some(job.goal.command()))?;
         observe::lock(session.world(), &session.desired, &clusterplan_state::holder(job.goal.command())).await?;
-        self.converge(project, &session, job).await.map(|()| ExitCode::SUCCESS)
+        let outcome = self.converge(project, &session, job).await;
+        session.world().unlock().await;
+        outcome.map(|()| ExitCode::SUCCESS)
     }
 
     /// A provisional plan is followed by another, which sees more.

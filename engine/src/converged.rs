@@ -105,6 +105,10 @@ pub fn blind_spots(applied: &Desired, next: &Desired) -> Vec<String> {
             next.stacks.values().any(Stack::is_opaque),
             "a stack from a URL or a kustomization is compared by its inputs, not by its objects",
         ),
+        (
+            any_node(|old, new| old.setup.system.is_some() && old.setup.configuration != new.setup.configuration),
+            "machine configurations are compared by their patches; only a real plan validates them, and shows the result",
+        ),
         (old.node_cidrs != new.node_cidrs, "`node_cidrs` changes whom the firewalls admit"),
         (
             applied.artifacts.origin != next.artifacts.origin,
@@ -140,5 +144,7 @@ pub fn installation(desired: &Desired, node: &Node, cluster_id: ClusterId) -> In
         awaits_restart: false,
         certificates: None,
         has_imported_files: false,
+        system_version: node.setup.system.as_ref().map(|it| it.version),
+        forecast: Vec::new(),
     }
 }

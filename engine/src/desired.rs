@@ -97,6 +97,11 @@ pub struct Cluster {
     pub imported: Option<ClusterId>,
     pub snapshots: Snapshots,
     pub api: Api,
+    /// A field that is left out while unset keeps older saved plans valid.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub talos: Option<crate::talos::Talos>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub management: Option<crate::talos::Management>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -246,6 +251,7 @@ pub struct Node {
     pub needs: BTreeSet<Need>,
     pub tailnet_key: Option<SecretRef>,
     pub settings: Settings,
+    pub talos: crate::talos::TalosNode,
     pub setup: Setup,
 }
 
@@ -258,6 +264,11 @@ pub enum Naming {
 }
 
 impl Node {
+    /// Whether its machine is made with the node's configuration, and then joins by itself.
+    pub fn joins_at_boot(&self) -> bool {
+        self.provision.as_ref().is_some_and(|it| it.takes_boot_data)
+    }
+
     /// The interface on which it reaches other nodes, if that is not left to the distribution.
     pub fn interface(&self) -> Option<&str> {
         self.needs
@@ -290,6 +301,18 @@ pub struct Setup {
     pub openings: Vec<Opening>,
     /// Of the token that the file gives a server.
     pub token: Option<Fingerprint>,
+    /// Present if the distribution is the machine's whole operating system, so that nothing is installed or staged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub system: Option<System>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct System {
+    pub version: Version,
+    /// The documents that only a reboot puts to use.
+    pub reboots_for: &'static [&'static str],
+    /// The disk that joining installs it on.
+    pub wipes: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

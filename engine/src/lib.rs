@@ -30,6 +30,7 @@ pub mod secret;
 pub mod spec;
 pub mod stacks;
 pub mod status;
+pub mod talos;
 pub mod tuning;
 pub mod version;
 pub mod words;

@@ -6,7 +6,7 @@ use futures::future::{join, join_all};
 
 use crate::desired::{Desired, Node};
 use crate::names::{HostKey, Role};
-use crate::observed::{ClusterView, Machine, Observed, Occupant, Record, Seen, Service};
+use crate::observed::{ClusterView, Machine, Observed, Occupant, Phase, Record, Seen, Service};
 use crate::provision::{Existing, Site, State};
 use crate::reach::{Place, Reach};
 use crate::world::{Failure, World};
@@ -60,6 +60,7 @@ pub async fn observe(world: &dyn World, desired: &Desired, last: Option<Observed
     hosts.extend(observer.probe(rest, &hosts).await);
 
     if let Seen::Known(view) = &mut cluster {
+        record_self_joiners(view, &hosts, &observer.instances, desired);
         discount_stopped_nodes(view, &hosts, &observer.instances, desired);
     }
     former_servers.retain(|record| {
@@ -129,7 +130,12 @@ impl<'a> Observer<'a> {
         let probes =
             unique.into_iter().map(async |(host, (reach, node))| match self.without_logging_in(&host, &reach.place) {
                 Some(seen) => (host, seen),
-                None => (host, self.world.probe(&reach, node).await),
+                None => match (self.world.probe(&reach, node).await, self.instances.get(&host).map(|it| it.state)) {
+                    (Seen::Unknown { .. }, Some(State::Unfinished)) => {
+                        (host.clone(), Seen::Known(Machine::unmade(&host)))
+                    }
+                    (seen, _) => (host, seen),
+                },
             });
         join_all(probes).await.into_iter().collect()
     }
@@ -138,7 +144,7 @@ impl<'a> Observer<'a> {
         let instance = place.instance()?;
         Some(match (self.sites.get(&instance.site)?, self.instances.get(host)) {
             (Err(cause), _) => Seen::Unknown { cause: cause.clone() },
-            (_, Some(existing)) if existing.state == State::Running => return None,
+            (_, Some(existing)) if existing.state != State::Stopped => return None,
             (_, Some(_)) => Seen::Unknown { cause: "its machine is stopped".into() },
             (Ok(foreign), None) if foreign.contains(&instance.name) => {
                 let what =
@@ -182,6 +188,34 @@ fn is_accounted_for(record: &Record, desired: &Desired, hosts: &Hosts) -> bool {
     node.is_some_and(|node| {
         hosts.get(&node.host).and_then(Seen::known).is_none_or(|machine| machine.id == record.machine)
     })
+}
+
+/// A machine that joins as it boots may do so before it has a record. Its marker stands in, so that it can leave.
+fn record_self_joiners(
+    view: &mut ClusterView,
+    hosts: &Hosts,
+    instances: &BTreeMap<HostKey, Existing>,
+    desired: &Desired,
+) {
+    for (host, existing) in instances {
+        let Some(machine) = hosts.get(host).and_then(Seen::known) else { continue };
+        let begun = machine.installation_of(&desired.cluster.name).filter(|it| it.cluster_id == view.id);
+        if let Some(it) = begun.filter(|it| matches!(it.phase, Phase::Waiting | Phase::Joining)) {
+            view.records.entry(it.identity.name.clone()).or_insert_with(|| Record {
+                identity: it.identity.clone(),
+                place: Place::Provided(existing.instance.clone()),
+                machine: machine.id.clone(),
+                instance_id: existing.id.clone(),
+                addresses: machine.addresses.clone(),
+                zone: None,
+                protect: it.protect,
+                annotations: BTreeMap::new(),
+                labels: BTreeMap::new(),
+                taints: Default::default(),
+                replacements: 0,
+            });
+        }
+    }
 }
 
 /// Kubernetes calls a node Ready for a while after it has stopped. Its machine knows better.

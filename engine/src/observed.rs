@@ -87,7 +87,9 @@ impl Observed {
     /// Each machine that has begun to be a node of the cluster called `name`.
     pub fn installations<'a>(&'a self, name: &'a ClusterName) -> impl Iterator<Item = (&'a Machine, &'a Installation)> {
         let machines = self.hosts.values().filter_map(Seen::known);
-        machines.filter_map(move |machine| Some((machine, machine.installation_of(name)?)))
+        machines.filter_map(move |machine| {
+            Some((machine, machine.installation_of(name).filter(|it| it.phase != Phase::Waiting)?))
+        })
     }
 }
 
@@ -269,6 +271,12 @@ pub struct Installation {
     pub certificates: Option<Expiry>,
     /// It was adopted, and has not been restarted onto our files since.
     pub has_imported_files: bool,
+    /// The release of its operating system, if the distribution is that too.
+    #[serde(default)]
+    pub system_version: Option<Version>,
+    /// What applying the file would change, where only the distribution's own tools can tell.
+    #[serde(default)]
+    pub forecast: Vec<crate::document::Diff>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -279,6 +287,11 @@ pub struct Expiry {
 }
 
 impl Installation {
+    /// What a restart onto this configuration changes.
+    pub fn changes_to(&self, wanted: &Configuration) -> Vec<crate::document::Diff> {
+        [crate::document::diff(&self.applied.documents, &wanted.documents), self.forecast.clone()].concat()
+    }
+
     /// All that tells whether the node is up while the cluster does not answer.
     pub fn may_be_serving(&self) -> bool {
         self.service == Service::Running && self.certificates.is_none_or(|expiry| expiry.days_left >= 0)
@@ -303,6 +316,8 @@ impl Installation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Phase {
+    /// It has its configuration and no data, and joins by itself once there is a cluster.
+    Waiting,
     Founding,
     Joining,
     Joined,
@@ -424,6 +439,16 @@ pub struct Record {
 }
 
 impl Record {
+    /// With what a new machine, or one new to its tailnet, could not tell the planner.
+    pub fn on(&self, machine: &Machine, id: &MachineId) -> Self {
+        Record {
+            machine: id.clone(),
+            instance_id: machine.instance_id.clone(),
+            addresses: machine.addresses.clone(),
+            ..self.clone()
+        }
+    }
+
     pub fn new(node: &Node, machine: &Machine) -> Self {
         Record {
             identity: node.identity.clone(),
@@ -456,6 +481,16 @@ pub struct Health {
     pub unready: Vec<KubeName>,
     /// Whether the node that was asked about is Ready.
     pub subject_is_ready: bool,
+}
+
+impl Health {
+    pub fn new(members: Vec<Member>, nodes: BTreeMap<KubeName, KubeNode>, subject: Option<&KubeName>) -> Self {
+        Health {
+            members,
+            subject_is_ready: subject.and_then(|name| nodes.get(name)).is_some_and(|node| node.ready),
+            unready: nodes.into_iter().filter(|(_, node)| !node.ready).map(|(name, _)| name).collect(),
+        }
+    }
 }
 
 /// What draining or wiping a node would do to the workloads on it.

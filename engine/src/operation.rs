@@ -89,6 +89,8 @@ pub enum Action {
     Restart {
         new_certificates: bool,
         onto_etcd: bool,
+        /// Whether the change takes the whole machine down.
+        reboots: bool,
     },
     /// Runs `rollout.check` until it passes.
     Check,

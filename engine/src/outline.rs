@@ -6,7 +6,12 @@ use crate::document::{HIDDEN, Line};
 use crate::secret::{FingerprintKey, looks_sensitive, may_embed_credentials};
 
 pub fn outline(value: &Value, key: &FingerprintKey) -> Vec<Line> {
-    let mut writer = Writer { key, lines: Vec::new() };
+    outline_hiding(value, key, &[])
+}
+
+/// Also hides all that is under a key with one of these names.
+pub fn outline_hiding(value: &Value, key: &FingerprintKey, names: &[&str]) -> Vec<Line> {
+    let mut writer = Writer { key, names, lines: Vec::new() };
     match value {
         Value::Object(table) => writer.table(table, "", "", false),
         other => writer.entry("", "", other, false),
@@ -63,6 +68,7 @@ fn has_credentials(text: &str) -> bool {
 
 struct Writer<'a> {
     key: &'a FingerprintKey,
+    names: &'a [&'a str],
     lines: Vec<Line>,
 }
 
@@ -80,7 +86,7 @@ impl Writer<'_> {
                 "metadata" if is_secret => true,
                 "value" => hides || is_secret_variable,
                 "binaryData" => true,
-                name => hides || names_a_secret(name),
+                name => hides || names_a_secret(name) || self.names.contains(&name),
             };
             let values =
                 value.as_str().filter(|_| name == "valuesContent").and_then(|text| serde_saphyr::from_str(text).ok());

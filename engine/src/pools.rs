@@ -59,8 +59,11 @@ impl Pool {
                 observed.machine(&node.host).ok().and_then(|machine| machine.installation_of(&desired.cluster.name));
             let is_current = installed
                 .is_some_and(|it| it.applied == node.setup.configuration && it.applied_version == Some(node.version))
-                && observed.instances.get(&node.host).map(|it| &it.settings)
-                    == node.provision.as_ref().map(|it| &it.settings);
+                && observed
+                    .instances
+                    .get(&node.host)
+                    .zip(node.provision.as_ref())
+                    .is_some_and(|(it, wanted)| !wanted.differs_from(&it.settings));
             let is_whole = view.nodes.get(&node.identity.kube_name).is_some_and(|it| !it.cordoned_by_us);
             Some((record.protect, is_whole, view.is_up(&node.identity), is_current))
         };

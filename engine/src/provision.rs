@@ -53,9 +53,23 @@ pub struct Provision {
     pub private_network: Option<String>,
     /// Whether all the machines of a site run on one physical machine.
     pub shares_hardware: bool,
+    /// Keys that matter only when a machine is made.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub initial: Vec<String>,
+    /// The machine boots with the distribution's configuration, and has no login.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub takes_boot_data: bool,
+    /// There may be no spare machine, so no plan counts on one.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_scarce: bool,
 }
 
 impl Provision {
+    pub fn differs_from(&self, present: &MachineSettings) -> bool {
+        let mut keys = self.settings.keys().chain(present.keys());
+        keys.any(|key| !self.initial.contains(key) && self.settings.get(key) != present.get(key))
+    }
+
     /// The first key that would take a new machine to change.
     pub fn forces_replacement(&self, present: &MachineSettings) -> Option<&str> {
         self.replace.iter().map(String::as_str).find(|key| self.settings.get(*key) != present.get(*key))
@@ -88,6 +102,8 @@ pub struct Existing {
 pub enum State {
     Running,
     Stopped,
+    /// It has been begun, and has never answered. Making it again picks up from there.
+    Unfinished,
     /// It lacks this cluster's mark, and is never touched.
     Foreign,
 }

@@ -47,7 +47,9 @@ impl Desired {
     /// The server that would cover for others, if a provider could make one.
     pub(crate) fn surge_server(&self) -> Option<Node> {
         let name: NodeName = SURGE.parse().ok().filter(|name| !self.nodes.contains_key(name))?;
-        let model = self.with_role(Role::Server).find(|server| server.provision.is_some() && !server.skip)?;
+        let model = self
+            .with_role(Role::Server)
+            .find(|server| server.provision.as_ref().is_some_and(|it| !it.is_scarce) && !server.skip)?;
         let mut server = self.sibling(model, name, None)?;
         server.labels.remove(POOL_LABEL);
         server.protect = false;

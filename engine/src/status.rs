@@ -72,7 +72,7 @@ pub struct Condition {
 }
 
 impl Condition {
-    fn unless(name: &'static str, fault: Option<String>) -> Self {
+    pub fn unless(name: &'static str, fault: Option<String>) -> Self {
         Condition { name, holds: Some(fault.is_none()), reason: fault }
     }
 
@@ -130,6 +130,34 @@ impl Status {
             last_snapshot: machines().flat_map(|machine| &machine.snapshots).max_by_key(|it| it.taken_at).cloned(),
             nodes,
         }
+    }
+}
+
+impl Status {
+    /// Adds how far the cluster has come, from the distribution's `credentials` to its last worker.
+    pub fn add_stages(&mut self, credentials: Vec<Condition>, observed: &Observed) {
+        let lacking = |name, state, lacks: &dyn Fn(&NodeStatus) -> bool| {
+            Condition::unless(
+                name,
+                listed(self.nodes.iter().filter(|it| !it.skipped && lacks(it)).map(|it| &it.node), state),
+            )
+        };
+        let is_unwell = |node: &NodeStatus| node.conditions.iter().any(|it| it.holds != Some(true));
+        let has_data = observed.installations(&self.cluster).any(|(_, it)| it.has_etcd_data);
+        let stages = [
+            lacking("InfrastructureReady", "not there", &|it| it.reachable != Some(true)),
+            lacking("BootstrapReady", "not configured", &|it| it.service.is_none()),
+            Condition::unless(
+                "ControlPlaneInitialized",
+                (!has_data).then(|| "no server that answers has etcd's data".into()),
+            ),
+            lacking("ControlPlaneReady", "not ready", &|it| it.role == Role::Server && is_unwell(it)),
+            lacking("WorkersReady", "not ready", &|it| it.role == Role::Agent && is_unwell(it)),
+        ];
+        self.conditions.splice(0..0, credentials.into_iter().chain(stages));
+        let unmet = listed(self.conditions.iter().filter(|it| it.holds != Some(true)).map(|it| it.name), "not met");
+        self.healthy = unmet.is_none();
+        self.conditions.push(Condition::unless("Ready", unmet));
     }
 }
 

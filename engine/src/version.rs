@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// `vX.Y.Z[-rcN]+k3sN`. Semantic versioning would ignore the last part, or sort it as text.
+/// `vX.Y.Z[-rcN][+k3sN]`. Semantic versioning would ignore the last part, or sort it as text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Version {
@@ -13,7 +13,7 @@ pub struct Version {
     minor: u16,
     patch: u16,
     stage: Stage,
-    revision: u16,
+    revision: Option<u16>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -29,14 +29,22 @@ impl Version {
         index(self) - index(older)
     }
 
+    pub fn is_of_k3s(self) -> bool {
+        self.revision.is_some()
+    }
+
+    pub fn minor(self) -> u16 {
+        self.minor
+    }
+
     pub fn is_before(self, major: u16, minor: u16, patch: u16) -> bool {
         (self.major, self.minor, self.patch) < (major, minor, patch)
     }
 
     /// What to know before going from this release to `next`.
     pub fn caution(self, next: Version) -> Option<&'static str> {
-        let safe = Version { major: 1, minor: 33, patch: 7, stage: Stage::Release, revision: 3 };
-        (self < safe && next.minors_after(safe) > 0)
+        let safe = Version { major: 1, minor: 33, patch: 7, stage: Stage::Release, revision: Some(3) };
+        (self.is_of_k3s() && self < safe && next.minors_after(safe) > 0)
         .then_some("v1.34 brings etcd 3.6, which can fail on the data of an etcd before 3.5.26; K3s advises passing through v1.33.7+k3s3 or later")
     }
 
@@ -60,7 +68,7 @@ impl FromStr for Version {
         };
         let text = text.trim().to_lowercase();
         let text = text.strip_prefix('v').unwrap_or(&text);
-        let (release, revision) = text.split_once("+k3s").ok_or(InexactVersion)?;
+        let (release, revision) = text.split_once("+k3s").map_or((text, None), |(it, revision)| (it, Some(revision)));
         let (release, stage) = match release.split_once("-rc") {
             Some((release, candidate)) => (release, Stage::Candidate(number(candidate)?)),
             None => (release, Stage::Release),
@@ -73,7 +81,7 @@ impl FromStr for Version {
             minor: number(minor)?,
             patch: number(patch)?,
             stage,
-            revision: number(revision)?,
+            revision: revision.map(number).transpose()?,
         })
     }
 }
@@ -84,7 +92,7 @@ impl fmt::Display for Version {
         if let Stage::Candidate(candidate) = self.stage {
             write!(f, "-rc{candidate}")?;
         }
-        write!(f, "+k3s{}", self.revision)
+        self.revision.map_or(Ok(()), |revision| write!(f, "+k3s{revision}"))
     }
 }
 
@@ -116,7 +124,7 @@ mod tests {
 
     #[test]
     fn refuses_what_names_no_single_release() {
-        for text in ["", "stable", "v1.34", "v1.34.3", "v1.34.+3+k3s1", "v1.34.3+k3s", "v1.99999.0+k3s1"] {
+        for text in ["", "stable", "v1.34", "v1.34.+3+k3s1", "v1.34.3+k3s", "v1.99999.0+k3s1"] {
             assert!(text.parse::<Version>().is_err(), "{text}");
         }
     }

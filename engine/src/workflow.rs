@@ -101,6 +101,11 @@ impl<'a> Proposal<'a> {
                 (Cow::Owned(desired.into_owned()), plan)
             }
         };
+        let obstacles = world.vet(&plan, &desired).await;
+        if !obstacles.is_empty() {
+            (plan.operations, plan.stacks) = Default::default();
+            plan.blocked.extend(obstacles);
+        }
         let emptied = plan.operations.iter().filter(|it| it.disruption() >= Disruption::Drain && goal != Goal::Restore);
         let emptied: Vec<KubeName> = emptied.filter_map(|it| Some(it.node.as_ref()?.kube_name.clone())).collect();
         let mut workloads = BTreeMap::new();
@@ -184,6 +189,9 @@ impl<'a> Proposal<'a> {
 fn make<'a>(goal: Goal, desired: &'a Desired, observed: &Observed) -> (Cow<'a, Desired>, Plan) {
     let desired = if goal == Goal::Converge { desired.as_planned(observed) } else { desired.fitted_to(observed) };
     let plan = match (goal, &desired.request.restore) {
+        _ if let Some(cause) = desired.distribution.objection(goal, &desired.request) => {
+            plan::refused(goal, &desired, cause)
+        }
         (Goal::Restore, Some(source)) => plan::restore(&desired, observed, source),
         (Goal::Converge | Goal::Restore, _) => plan::plan(&desired, observed),
         (Goal::Destroy, _) => plan::destroy(&desired, observed),

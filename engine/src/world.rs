@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use tokio_util::sync::CancellationToken;
 
 use crate::desired::{Desired, Node};
-use crate::names::{HostKey, KubeName, OperationId};
+use crate::names::{HostKey, Identity, KubeName, OperationId};
 use crate::observed::{ClusterView, Health, Machine, Observed, Revision, Seen, Sights, Workloads};
 use crate::operation::Operation;
 use crate::provision::{Existing, Site};
@@ -22,6 +22,14 @@ pub trait World: Sync {
 
     /// Keeps every other run from changing the cluster, for as long as this world lasts. The servers have been listed.
     async fn lock(&self, servers: &[&Node], holder: &str) -> Result<(), Failure>;
+
+    /// Ends [`lock`](Self::lock), if the end of this process would not.
+    async fn unlock(&self) {}
+
+    /// Why the plan could not succeed, as far as that can be told without changing anything. Any reason refuses all of it.
+    async fn vet(&self, _: &crate::plan::Plan, _: &Desired) -> Vec<crate::plan::Blocked> {
+        Vec::new()
+    }
 
     /// Looks at one machine, for what `node` needs of it, and changes nothing. A provider's machine has been listed.
     async fn probe(&self, reach: &Reach, node: Option<&Node>) -> Seen<Machine>;
@@ -58,6 +66,12 @@ pub struct Step<'a> {
     pub note: &'a (dyn Fn(String) + Sync),
     /// Set when the user asks to stop. An operation ends early only where that is safe.
     pub interrupt: &'a CancellationToken,
+}
+
+impl<'a> Step<'a> {
+    pub fn declared(&self, node: &Identity) -> Result<&'a Node, Failure> {
+        self.desired.nodes.get(&node.name).ok_or_else(|| Failure::new("the node is not in the cluster file"))
+    }
 }
 
 #[derive(Clone, Debug, thiserror::Error)]

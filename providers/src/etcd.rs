@@ -155,15 +155,7 @@ impl Etcd {
             voter: !member.is_learner,
             leader: status.is_some_and(|status| status.leader == member.id),
         });
-        let mut members: Vec<Member> = members.collect();
-        members.sort_by(|a, b| (&a.node, a.id).cmp(&(&b.node, b.id)));
-        let voters = || members.iter().filter(|member| member.voter);
-        match voters().filter(|member| member.healthy).count() > voters().count() / 2 {
-            true => Ok(members),
-            false => Err(Failure::new(
-                "etcd has a quorum, but most members do not answer; check port 2379 between the servers",
-            )),
-        }
+        with_quorum(members.collect())
     }
 
     /// Only the leader itself takes this call.
@@ -183,5 +175,17 @@ impl Etcd {
 
     pub async fn remove(&self, member: MemberId) -> Result<(), Failure> {
         self.call(&self.url, "Cluster/MemberRemove", Subject { id: member.0 }, WITH_AN_ELECTION).await
+    }
+}
+
+/// Sorted by name, if most of the voters are healthy.
+pub fn with_quorum(mut members: Vec<Member>) -> Result<Vec<Member>, Failure> {
+    members.sort_by(|a, b| (&a.node, a.id).cmp(&(&b.node, b.id)));
+    let voters = || members.iter().filter(|member| member.voter);
+    match voters().filter(|member| member.healthy).count() > voters().count() / 2 {
+        true => Ok(members),
+        false => {
+            Err(Failure::new("most of etcd's members do not answer; check them, and the ports between the servers"))
+        }
     }
 }

@@ -1,6 +1,7 @@
-//! HTTPS with a client certificate, over connections that a host makes for us.
+//! HTTPS with a client certificate, over connections of our own or that a host makes for us.
 
 use std::io;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -15,8 +16,10 @@ use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
+use tokio_util::either::Either;
 
 use crate::ssh::Link;
 
@@ -31,6 +34,14 @@ pub struct ClientIdentity {
     pub key: Vec<u8>,
 }
 
+#[derive(Clone)]
+pub enum Route {
+    /// To the URL's host, as this one sees it.
+    Through(Arc<Link>),
+    /// To this address, whose certificate holds the URL's host.
+    Direct(SocketAddr),
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Protocol {
     Http1,
@@ -42,7 +53,7 @@ pub fn cryptography() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
-pub fn client(link: Arc<Link>, identity: &ClientIdentity, protocol: Protocol) -> Result<HttpClient, Error> {
+pub fn client(route: Route, identity: &ClientIdentity, protocol: Protocol) -> Result<HttpClient, Error> {
     let mut roots = rustls::RootCertStore::empty();
     for authority in CertificateDer::pem_slice_iter(&identity.authority) {
         roots.add(authority?)?;
@@ -56,13 +67,13 @@ pub fn client(link: Arc<Link>, identity: &ClientIdentity, protocol: Protocol) ->
         false => trusting.with_client_auth_cert(chain, PrivateKeyDer::from_pem_slice(&identity.key)?)?,
     };
     config.alpn_protocols = vec![if protocol == Protocol::Http2 { b"h2".to_vec() } else { b"http/1.1".to_vec() }];
-    let connector = Connector { link, tls: Arc::new(config).into() };
+    let connector = Connector { route, tls: Arc::new(config).into() };
     Ok(Client::builder(TokioExecutor::new()).http2_only(protocol == Protocol::Http2).build(connector))
 }
 
 #[derive(Clone)]
 pub struct Connector {
-    link: Arc<Link>,
+    route: Route,
     tls: TlsConnector,
 }
 
@@ -76,17 +87,24 @@ impl tower::Service<Uri> for Connector {
     }
 
     fn call(&mut self, uri: Uri) -> Self::Future {
-        let Connector { link, tls } = self.clone();
+        let Connector { route, tls } = self.clone();
         Box::pin(async move {
             let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-            let channel = link.forward(host, uri.port_u16().unwrap_or(443)).await?;
+            let channel = match route {
+                Route::Through(link) => Either::Left(link.forward(host, uri.port_u16().unwrap_or(443)).await?),
+                Route::Direct(address) => {
+                    let stream = TcpStream::connect(address).await?;
+                    stream.set_nodelay(true)?;
+                    Either::Right(stream)
+                }
+            };
             Ok(Stream(TokioIo::new(tls.connect(ServerName::try_from(host.to_owned())?, channel).await?)))
         })
     }
 }
 
 /// Exists only to implement hyper's `Connection`.
-pub struct Stream(TokioIo<TlsStream<crate::ssh::Stream>>);
+pub struct Stream(TokioIo<TlsStream<Either<crate::ssh::Stream, TcpStream>>>);
 
 impl Connection for Stream {
     fn connected(&self) -> Connected {

@@ -10,13 +10,14 @@ use clusterplan_engine::names::OperationId;
 use clusterplan_engine::observe::observe;
 use clusterplan_engine::observed::{Observed, Revision};
 use clusterplan_engine::plan::Plan;
-use clusterplan_engine::resolve::resolve;
+use clusterplan_engine::resolve::{Flavour, resolve};
 use clusterplan_engine::secret::FingerprintKey;
 use clusterplan_engine::spec::Text;
 use clusterplan_engine::world::{Outcome, Store, StoreError};
 use clusterplan_providers::k3s::K3s;
 use clusterplan_providers::local::Secrets;
 use clusterplan_providers::sim::{Model, Simulator};
+use clusterplan_providers::talos::Talos;
 use futures::executor::block_on;
 use tokio_util::sync::CancellationToken;
 
@@ -56,11 +57,14 @@ pub struct Harness {
 
 impl Harness {
     pub fn new(cluster_file: &str, model: Model) -> Self {
-        let k3s = K3s::new(Arc::new(Secrets::offline()), FingerprintKey::new(b"key"));
+        let key = FingerprintKey::new(b"key");
         let (desired, problems) = resolve(
             &Text(cluster_file),
             Path::new("cluster.toml"),
-            Arc::new(k3s),
+            &|flavour| match flavour {
+                Flavour::K3s => Arc::new(K3s::new(Arc::new(Secrets::offline()), key.clone())),
+                Flavour::Talos => Arc::new(Talos(key.clone())),
+            },
             &clusterplan_providers::machine::Registry::new(false),
         );
         let desired = desired.unwrap_or_else(|| panic!("{problems:#?}"));

@@ -16,5 +16,6 @@ mod simulator;
 mod stacks;
 #[path = "../support/mod.rs"]
 mod support;
+mod talos;
 mod tuning;
 mod upkeep;

@@ -60,10 +60,45 @@ struct File {
     shared: bool,
     version: (usize, usize),
     budget: usize,
+    is_talos: bool,
 }
 
 impl File {
+    /// A third of the nodes are hosts in maintenance mode.
+    fn talos_text(&self) -> String {
+        let nodes = self.nodes.iter().map(|(name, it)| {
+            let role = if name.starts_with("cp") { "server" } else { "agent" };
+            let machine = match it.host % 3 {
+                0 => format!("host = \"host-{}\", talos.disk = \"/dev/sda\"", it.host),
+                _ => format!(
+                    "provider = \"metal3\", metal3 = {{ host = \"bm-{}\", image = \"https://example.com/{}.raw\", checksum = \"https://example.com/sums\" }}",
+                    it.host, it.image
+                ),
+            };
+            format!(
+                "{name} = {{ role = \"{role}\", zone = \"z{}\", labels.n = {}, args.kubelet.v = {}, {machine}, \
+                 talos.patches = [{{ machine.env.SIZE = \"{}\" }}] }}\n",
+                it.zone, it.label, it.tuning, it.size
+            )
+        });
+        format!(
+            "cluster = {{ name = \"c\", distribution = \"talos\", version = \"v1.{}.{}\", endpoint = \"c\", tls_sans = [\"n{}\"] }}\n\
+             talos.version = \"v1.12.{}\"\nmanagement = {{ kubeconfig = \"k\", namespace = \"n\" }}\nrollout.max_unavailable = {}\n\
+             defaults.server.args.scheduler.profiling = {}\n[nodes]\n{}",
+            self.version.0,
+            self.version.1,
+            self.certificate,
+            self.token,
+            self.budget + 1,
+            self.shared,
+            nodes.collect::<String>()
+        )
+    }
+
     fn text(&self) -> String {
+        if self.is_talos {
+            return self.talos_text();
+        }
         let nodes = self.nodes.iter().map(|(name, it)| {
             let more =
                 format!("zone = \"z{}\", labels.n = {}, k3s.kubelet-arg = [\"v={}\"]", it.zone, it.label, it.tuning);
@@ -290,14 +325,14 @@ fn a_stop_after_any_operation_of_a_build_an_upgrade_or_a_removal_is_picked_up() 
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 400, ..ProptestConfig::default() })]
 
     #[test]
     fn applies_converge_safely(
-        (servers, agents, parallelism) in (1..=5usize, 0..=6usize, 1..=8usize),
+        (servers, agents, parallelism, is_talos) in (1..=5usize, 0..=6usize, 1..=8usize, prop::bool::weighted(0.4)),
         rounds in prop::collection::vec((prop::collection::vec(edits(), 0..6), prop::collection::vec(faults(), 0..4)), 1..4),
     ) {
-        let mut file = File { version: (30, 0), ..File::default() };
+        let mut file = File { version: (30, 0), is_talos, ..File::default() };
         for edit in std::iter::repeat_n(Edit::AddServer, servers).chain(std::iter::repeat_n(Edit::AddAgent, agents)) {
             file.change(&edit, &File::default());
         }

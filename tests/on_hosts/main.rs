@@ -13,6 +13,8 @@ mod stacks;
 #[path = "../support/mod.rs"]
 mod support;
 mod systems;
+mod talos;
+mod talos_lab;
 mod tuning;
 mod upkeep;
 mod watchers;

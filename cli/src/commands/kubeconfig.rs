@@ -47,10 +47,13 @@ fn lifetime(text: &str) -> Result<Duration, &'static str> {
 impl Kubeconfig {
     pub async fn run(self, project: &Project) -> Outcome {
         let session = project.open(None)?;
-        let mut access = session.real_cluster()?.access().await?;
+        if self.tunnel.is_some() {
+            session.k3s()?;
+        }
+        let mut access = session.entrance()?.access().await?;
         if let Some(name) = self.user {
             let user = User { name, group: self.group, lifetime: self.ttl.unwrap_or(Duration::from_secs(8 * 3600)) };
-            session.real_cluster()?.narrow(&mut access, &user).await?;
+            access.narrow(session.entrance()?.api(), &user).await?;
             terminal::tell("The credential cannot be revoked, and may do only what RBAC grants its user or group.");
         }
         if let Some(port) = self.tunnel {

@@ -15,6 +15,7 @@ mod show;
 mod sim;
 mod snapshot;
 mod status;
+mod talosconfig;
 mod tunnel;
 mod validate;
 mod watch;
@@ -42,6 +43,7 @@ pub enum Command {
     Release(release::Release),
     Destroy(destroy::Destroy),
     Kubeconfig(kubeconfig::Kubeconfig),
+    Talosconfig(talosconfig::Talosconfig),
     Tunnel(tunnel::Tunnel),
     #[command(subcommand)]
     Sim(sim::Sim),
@@ -68,6 +70,7 @@ impl Command {
             Command::History(command) => command.run(project),
             Command::Destroy(command) => command.run(project).await,
             Command::Kubeconfig(command) => command.run(project).await,
+            Command::Talosconfig(command) => command.run(project).await,
             Command::Tunnel(command) => command.run(project).await,
             Command::Sim(command) => command.run(project).await,
             Command::Schema(command) => command.run(),

@@ -57,7 +57,7 @@ struct Inventory {
 struct Entry {
     #[serde(flatten)]
     snapshot: observed::Snapshot,
-    /// Null for one in S3.
+    /// Null for one in S3 or, on Talos, on this machine.
     node: Option<NodeName>,
     #[serde(skip)]
     host: Option<HostKey>,
@@ -122,16 +122,19 @@ fn on_servers(session: &Session, observed: &Observed) -> Vec<Entry> {
 
 async fn list(session: &Session, observed: &Observed, listing: &Listing) -> Result<(), Error> {
     let mut snapshots = on_servers(session, observed);
-    if let (Ok(cluster), Some(_)) = (session.real_cluster(), &session.desired.cluster.snapshots.s3) {
+    if let (Ok(cluster), Some(_)) = (session.k3s(), &session.desired.cluster.snapshots.s3) {
         match cluster.snapshots_in_s3().await {
             Ok(found) => snapshots.extend(found.into_iter().map(|snapshot| Entry { snapshot, node: None, host: None })),
             Err(failure) => terminal::tell(&printable(&format!("The snapshots in S3 are not known: {failure}"))),
         }
     }
+    let elsewhere = session.talos().map_or("S3".into(), |it| it.snapshot_folder().display().to_string());
+    let local = session.talos().into_iter().flat_map(|it| it.snapshots());
+    snapshots.extend(local.map(|snapshot| Entry { snapshot, node: None, host: None }));
     snapshots.sort_by_key(|entry| entry.snapshot.taken_at);
     listing.print(&Inventory { format_version: 1, simulated: session.simulator().is_some(), snapshots }, |inventory| {
         let rows = inventory.snapshots.iter().map(|Entry { snapshot, node, .. }| {
-            let place = node.as_ref().map_or("S3".into(), ToString::to_string);
+            let place = node.as_ref().map_or(elsewhere.clone(), ToString::to_string);
             let time = snapshot.taken_at.strftime("%F %T UTC").to_string();
             [snapshot.name.clone(), place, time, indicatif::HumanBytes(snapshot.bytes).to_string()]
         });
@@ -141,7 +144,13 @@ async fn list(session: &Session, observed: &Observed, listing: &Listing) -> Resu
 }
 
 async fn download(session: &Session, observed: &Observed, name: &str, folder: &Path) -> Result<(), Error> {
-    let cluster = session.real_cluster()?;
+    if let Some(talos) = session.talos() {
+        return Err(Error::plain(format!(
+            "a Talos cluster's snapshots are already here, in {}",
+            talos.snapshot_folder().display()
+        )));
+    }
+    let cluster = session.k3s()?;
     let entry =
         on_servers(session, observed).into_iter().find(|entry| entry.snapshot.name == name && !name.contains('/'));
     let Some(Entry { snapshot, node: Some(node), host: Some(host) }) = entry else {

@@ -20,7 +20,11 @@ impl Status {
         let desired = session.desired.fitted_to(&observed);
         let sights =
             if observed.cluster.known().is_some() { session.world().sights(&desired).await.ok() } else { None };
-        let status = status::Status::of(&desired, &observed, sights.unwrap_or_default(), project.simulate);
+        let mut status = status::Status::of(&desired, &observed, sights.unwrap_or_default(), project.simulate);
+        if let Some(talos) = session.talos() {
+            status.add_stages(talos.credentials(&observed).await, &observed);
+            status.last_snapshot = talos.snapshots().pop();
+        }
         self.listing.print(&status, render::status::render)?;
         Ok(ExitCode::from(u8::from(!status.healthy)))
     }

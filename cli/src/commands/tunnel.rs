@@ -3,6 +3,7 @@ use std::process::ExitCode;
 
 use clusterplan_engine::words::printable;
 use clusterplan_engine::world::Failure;
+use clusterplan_providers::kubernetes::Entrance;
 use tokio::net::TcpListener;
 
 use crate::error::{Error, Outcome};
@@ -22,7 +23,7 @@ pub struct Tunnel {
 impl Tunnel {
     pub async fn run(self, project: &Project) -> Outcome {
         let session = project.open(None)?;
-        let cluster = session.real_cluster()?;
+        let cluster = session.k3s()?;
         cluster.access().await?;
         let cannot_listen =
             |error| Error::plain(format!("cannot listen on port {}: {error}; choose another with --port", self.port));

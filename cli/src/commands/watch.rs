@@ -49,7 +49,8 @@ impl Watch {
         let (stop, mut signals) = (CancellationToken::new(), Signals::listen()?);
         let health = RefCell::new(Health::default());
         let listener = crate::watching::listen(self.health).await?;
-        let mut election = Election { candidate: Candidate::new(clusterplan_state::holder("watch")), session: None };
+        let mut election =
+            Election { candidate: Candidate::watcher(clusterplan_state::holder("watch")), session: None };
         let may_act = Cell::new(false);
 
         let campaign = async {
@@ -142,11 +143,11 @@ impl Election {
                 Some(session) => session,
                 None => {
                     let session = project.open(None)?;
-                    session.real_cluster()?.access().await?;
+                    session.entrance()?.access().await?;
                     session
                 }
             };
-            let leader = session.real_cluster()?.campaign(&mut self.candidate, false).await?;
+            let leader = session.entrance()?.api().campaign(&mut self.candidate, false).await?;
             self.session = Some(session);
             Ok::<_, Error>(leader)
         };
@@ -154,8 +155,8 @@ impl Election {
     }
 
     async fn resign(&mut self) {
-        if let Some(cluster) = self.session.as_ref().and_then(|session| session.real_cluster().ok()) {
-            drop(timeout(RENEWAL, cluster.campaign(&mut self.candidate, true)).await);
+        if let Some(cluster) = self.session.as_ref().and_then(|session| session.entrance().ok()) {
+            drop(timeout(RENEWAL, cluster.api().campaign(&mut self.candidate, true)).await);
         }
     }
 }

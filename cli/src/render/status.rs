@@ -46,9 +46,10 @@ pub fn render(status: &Status) -> String {
     let quorum = status.quorum.map_or("not known".into(), |margin| {
         format!("{} of {} servers are up, {} to spare", margin.servers_up, margin.servers, margin.spare)
     });
-    let snapshot = status.last_snapshot.as_ref().map_or("none on the servers".into(), |it| {
-        format!("{}, {}", printable(&it.name), it.taken_at.strftime("%F %T UTC"))
-    });
+    let snapshot = status
+        .last_snapshot
+        .as_ref()
+        .map_or("none".into(), |it| format!("{}, {}", printable(&it.name), it.taken_at.strftime("%F %T UTC")));
     let endpoints = status
         .endpoint
         .iter()
@@ -62,11 +63,14 @@ pub fn render(status: &Status) -> String {
         .filter(|rows| !rows.is_empty())
         .map(|rows| format!("{BOLD}Static pods{BOLD:#}\n{rows}"))
         .unwrap_or_default();
+    let met = status.conditions.iter().filter(|it| it.holds == Some(true)).map(|it| it.name);
+    let met = Some(met.collect::<Vec<_>>().join(", ")).filter(|it| !it.is_empty()).unwrap_or("none".into());
     let of_nodes = status.nodes.iter().flat_map(|node| faults(node.node.as_str(), &node.conditions));
     let faults: String = faults("cluster", &status.conditions).chain(of_nodes).collect();
     format!(
         "{BOLD}{}{BOLD:#}{place}: {colour}{verdict}{colour:#}\n\n{nodes}\n{BOLD}Quorum{BOLD:#}         {quorum}\n\
-         {BOLD}Last snapshot{BOLD:#}  {snapshot}\n{BOLD}Endpoints{BOLD:#}      {endpoints}\n{pods}{}{faults}",
+         {BOLD}Last snapshot{BOLD:#}  {snapshot}\n{BOLD}Endpoints{BOLD:#}      {endpoints}\n\
+         {BOLD}Conditions met{BOLD:#} {met}\n{pods}{}{faults}",
         status.cluster,
         if faults.is_empty() { "" } else { "\n" }
     )

@@ -16,6 +16,24 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) {
         }
     }
     founding(facts, found);
+    self_joiners(facts, found);
+}
+
+/// A machine that joins as it boots is made no sooner than it may join. A founding waits for all such servers.
+fn self_joiners(facts: &Facts<'_>, found: &mut Findings) {
+    let inits = facts.select(|it| it.kind() == Kind::InitServer);
+    for node in facts.desired.nodes.values().filter(|node| node.joins_at_boot()) {
+        let own = || facts.steps.get(&node.identity.name).into_iter().flatten().copied();
+        let Some(made) = own().find(|&it| facts.operation(it).kind() == Kind::CreateMachine) else { continue };
+        if inits.is_empty() {
+            let joins = own().filter(|&it| matches!(facts.operation(it).kind(), Kind::JoinServer | Kind::JoinAgent));
+            let awaited: Vec<usize> =
+                joins.flat_map(|it| facts.operation(it).after.clone()).filter(|&it| it != made).collect();
+            facts.require_order(&awaited, &[made], Rule::RemovalOrder, "the machine joins as it boots", found);
+        } else if node.identity.role == crate::names::Role::Server {
+            facts.require_order(&[made], &inits, Rule::Founding, "no server may be unknown at the founding", found);
+        }
+    }
 }
 
 fn trespass(facts: &Facts<'_>, operation: &Operation) -> Option<&'static str> {
@@ -76,8 +94,14 @@ fn provided(facts: &Facts<'_>, operation: &Operation) -> Option<Result<(), &'sta
     let itself = facts.steps[name].iter().copied().find(|&index| facts.operation(index).id == operation.id)?;
     let follows = |kind| own(kind).is_some_and(|earlier| facts.order.precedes(earlier, itself));
     let exists = declared.is_some_and(|node| facts.observed.instances.contains_key(&node.host));
+    let is_unfinished = own(Kind::DeleteMachine).is_none()
+        && declared
+            .and_then(|node| facts.observed.instances.get(&node.host))
+            .is_some_and(|it| it.state == crate::provision::State::Unfinished);
     let (holds, otherwise) = match &operation.action {
-        Action::CreateMachine { .. } if exists => (follows(Kind::DeleteMachine), "makes a machine that exists"),
+        Action::CreateMachine { .. } if exists && !is_unfinished => {
+            (follows(Kind::DeleteMachine), "makes a machine that exists")
+        }
         Action::CreateMachine { .. } => {
             let machine = declared.and_then(|node| facts.observed.machine(&node.host).ok());
             (

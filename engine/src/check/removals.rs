@@ -41,10 +41,10 @@ fn one_node(facts: &Facts<'_>, steps: &[usize], found: &mut Findings) -> Option<
     let mut refuse = |why: &str| found.add(Rule::RemovalOrder, format!("{} is removed {why}", node.name));
     let Some(view) = facts.view() else {
         let is_empty = |instance: &crate::provision::Instance| {
-            facts
-                .observed
-                .machine(&instance.key())
-                .is_ok_and(|it| it.installation_of(&facts.desired.cluster.name).is_none())
+            facts.observed.machine(&instance.key()).is_ok_and(|it| {
+                it.installation_of(&facts.desired.cluster.name)
+                    .is_none_or(|it| it.phase == crate::observed::Phase::Waiting)
+            })
         };
         if !matches!(&operation.action, Action::DeleteMachine { instance } if is_empty(instance)) {
             refuse("while the cluster does not answer");

@@ -4,7 +4,7 @@ use super::builder::{Builder, Index};
 use super::firewall::Firewalls;
 use super::host::Preparation;
 use super::survey::Arrival;
-use crate::observed::Record;
+use crate::observed::{Phase, Record};
 use crate::operation::Action;
 
 /// Makes the action that founds or joins.
@@ -14,6 +14,27 @@ impl Arrival<'_> {
     /// Whether the node is up on another machine, which must leave first to free the name.
     pub fn moves(&self) -> bool {
         self.former.as_ref().is_some_and(|former| former.up)
+    }
+
+    /// Whether it has been chosen to found the cluster, or has begun to join it.
+    pub fn has_begun(&self) -> bool {
+        self.begun.is_some_and(|it| it.phase != Phase::Waiting)
+    }
+
+    /// Its machine takes the name of the former one, or would join before its turn.
+    fn is_made_last(&self) -> bool {
+        self.replaces || self.node.joins_at_boot()
+    }
+
+    /// Plans its machine, if there is none, and at most once.
+    pub fn make(&self, builder: &mut Builder, after: &[Index]) -> Option<Index> {
+        let (node, provision) = (&self.node.identity, self.node.provision.as_ref().filter(|_| !self.machine.exists)?);
+        if !builder.made.contains_key(&node.name) {
+            let action = Action::CreateMachine { settings: provision.settings.clone() };
+            let step = builder.add(action, node, None, after.iter().copied());
+            builder.made.insert(node.name.clone(), step);
+        }
+        builder.made.get(&node.name).copied()
     }
 
     fn preparation(&self) -> Preparation<'_> {
@@ -28,8 +49,7 @@ impl Arrival<'_> {
         if let Some(provision) = &self.node.provision {
             let settings = provision.settings.clone();
             if !self.machine.exists {
-                let after = gone.iter().copied().filter(|_| self.replaces);
-                made.push(builder.add(Action::CreateMachine { settings }, node, None, after));
+                made.extend(self.make(builder, if self.is_made_last() { gone } else { &[] }));
             } else if self.is_resized {
                 let step =
                     builder.add(Action::UpdateMachine { settings }, node, Some(&self.target), gone.iter().copied());
@@ -61,12 +81,16 @@ impl Arrival<'_> {
     /// Takes the former machine out and this one in. The old one goes only once the new one is
     /// ready to take its place, unless the new one needs its name.
     pub fn add_move(&self, entry: Entry, firewalls: &Firewalls<'_>, builder: &mut Builder, after: &[Index]) -> Index {
-        let ready = if self.replaces { Vec::new() } else { self.prepare(firewalls, builder, &[]) };
+        let ready = if self.is_made_last() { Vec::new() } else { self.prepare(firewalls, builder, &[]) };
         let left = self
             .former
             .as_ref()
             .map(|former| former.add_to(builder, [&ready, after].concat(), true))
             .unwrap_or_default();
-        if self.replaces { self.add_to(entry, firewalls, builder, &left) } else { self.enter(entry, builder, left) }
+        if self.is_made_last() {
+            self.add_to(entry, firewalls, builder, &left)
+        } else {
+            self.enter(entry, builder, left)
+        }
     }
 }

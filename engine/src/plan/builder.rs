@@ -16,6 +16,8 @@ pub struct Builder {
     pub checks: bool,
     /// Each node's staging, once it is planned.
     pub staged: HashMap<NodeName, Index>,
+    /// Each node's new machine, once it is planned.
+    pub made: HashMap<NodeName, Index>,
     ids: HashSet<OperationId>,
     /// The last operation of each node that leaves.
     pub departures: Vec<Index>,
@@ -39,6 +41,7 @@ impl Builder {
             },
             checks: desired.rollout.check.is_some(),
             staged: HashMap::new(),
+            made: HashMap::new(),
             ids: HashSet::new(),
             departures: Vec::new(),
             lingering: Vec::new(),

@@ -23,6 +23,9 @@ impl Preparation<'_> {
 
     /// `may_reboot` where no node runs yet. Returns what the node's start waits for.
     pub fn add_to(&self, builder: &mut Builder, after: &[Index], may_reboot: bool) -> Vec<Index> {
+        if self.node.setup.system.is_some() {
+            return after.to_vec();
+        }
         let (node, target) = (&self.node.identity, Some(self.target));
         let is_layered = self.machine.packaging != Packaging::Live;
         let (packages, settings): (Vec<Need>, Vec<Need>) =
@@ -56,7 +59,8 @@ impl Preparation<'_> {
 
     pub fn stage(&self, builder: &mut Builder, after: Vec<Index>) -> Option<Index> {
         let node = &self.node.identity;
-        if !self.machine.staged.contains(&self.node.version) && !builder.staged.contains_key(&node.name) {
+        let is_there = self.node.setup.system.is_some() || self.machine.staged.contains(&self.node.version);
+        if !is_there && !builder.staged.contains_key(&node.name) {
             let step = builder.add(Action::StageBinary, node, Some(self.target), after);
             builder.staged.insert(node.name.clone(), step);
         }

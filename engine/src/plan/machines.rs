@@ -6,7 +6,7 @@ use super::standing::Standing;
 use super::survey::Survey;
 use crate::desired::{Desired, Node};
 use crate::names::{Identity, NodeName, Role};
-use crate::observed::{Observed, Occupant};
+use crate::observed::{Observed, Occupant, Phase};
 use crate::operation::Action;
 use crate::provision::{Existing, MachineSettings, State};
 
@@ -53,8 +53,11 @@ pub fn delete_orphans(survey: &Survey<'_>, builder: &mut Builder) {
         if is_declared || is_recorded || matches!(survey.standing, Standing::Silent { .. }) {
             continue;
         }
-        let is_unused =
-            observed.machine(host).is_ok_and(|it| matches!(it.occupant, Occupant::Nobody | Occupant::Prepared(_)));
+        let is_unused = observed.machine(host).is_ok_and(|it| match &it.occupant {
+            Occupant::Node(it) => it.phase == Phase::Waiting && survey.view().is_none(),
+            _ if !it.exists => !has_unexplained_node(survey),
+            occupant => matches!(occupant, Occupant::Nobody | Occupant::Prepared(_)),
+        });
         if is_unused && !desired.nodes.contains_key(&node.name) {
             let step = builder.add(Action::DeleteMachine { instance: existing.instance.clone() }, &node, None, []);
             builder.mark_repair(step, true);
@@ -62,6 +65,15 @@ pub fn delete_orphans(survey: &Survey<'_>, builder: &mut Builder) {
             builder.warn(format!("{host} is marked as this cluster's but is none of its nodes, and is left alone"));
         }
     }
+}
+
+/// A machine that has never answered us may still have joined by itself, under any name.
+fn has_unexplained_node(survey: &Survey<'_>) -> bool {
+    let Some(view) = survey.view() else { return false };
+    let known =
+        view.records.values().map(|it| &it.identity).chain(survey.desired.nodes.values().map(|it| &it.identity));
+    let known: std::collections::BTreeSet<_> = known.map(|it| &it.kube_name).collect();
+    view.nodes.keys().chain(view.members.iter().filter_map(|it| it.node.as_ref())).any(|name| !known.contains(name))
 }
 
 /// An uninstalled host keeps its snapshots, but a deleted machine cannot.

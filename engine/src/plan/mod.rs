@@ -111,6 +111,12 @@ impl Plan {
     }
 }
 
+pub fn refused(goal: Goal, desired: &Desired, cause: &str) -> Plan {
+    let mut builder = Builder::new(goal, desired);
+    builder.block_cluster(cause);
+    builder.finish()
+}
+
 pub fn plan(desired: &Desired, observed: &Observed) -> Plan {
     let mut builder = Builder::new(Goal::Converge, desired);
     let refusals = refusals::refusals(desired, observed);

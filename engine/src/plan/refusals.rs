@@ -12,8 +12,10 @@ pub fn refusals(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
     if let Some(intent) = observed.unfinished_restore() {
         return [intent.reminder()].into();
     }
-    let mut refusals =
-        [unknown_names, versions, settings].iter().flat_map(|find| find(desired, observed)).collect::<BTreeSet<_>>();
+    let mut refusals = [unknown_names, versions, systems, settings]
+        .iter()
+        .flat_map(|find| find(desired, observed))
+        .collect::<BTreeSet<_>>();
     if !desired.request.only.is_empty()
         && observed.installations(&desired.cluster.name).any(|(_, it)| it.awaits_restart)
     {
@@ -59,6 +61,26 @@ pub fn versions(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
     }
 
     refusals
+}
+
+/// An operating system may go back within its minor version, and forward by one.
+fn systems(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
+    let steps = observed.installations(&desired.cluster.name).filter_map(|(_, it)| {
+        let node = desired
+            .nodes
+            .get(&it.identity.name)
+            .filter(|node| !node.skip && desired.renewal(node, observed).is_none())?;
+        Some((it.system_version?, node.setup.system.as_ref()?.version))
+    });
+    let refusal = |(runs, wanted): (crate::version::Version, crate::version::Version)| match wanted.minors_after(runs) {
+        ..0 => Some(format!("{wanted} would be a downgrade of the system from {runs}")),
+        2.. => Some(format!(
+            "going from {runs} to {wanted} would skip a minor version of the system; apply a {} release first",
+            runs.next_minor()
+        )),
+        _ => None,
+    };
+    steps.filter_map(refusal).collect()
 }
 
 pub fn settings(desired: &Desired, observed: &Observed) -> BTreeSet<String> {

@@ -36,6 +36,18 @@ impl Resident<'_> {
         resize.or(only_if_needed.map(|only_if_needed| Action::Reboot { only_if_needed }))
     }
 
+    fn restart_reboots(&self) -> bool {
+        let setup = &self.node.setup;
+        setup.system.as_ref().is_some_and(|system| {
+            let changes = self.installation.changes_to(&setup.configuration);
+            self.lacks_node || changes.iter().any(|diff| system.reboots_for.contains(&diff.file.as_str()))
+        })
+    }
+
+    pub fn upgrades_system(&self) -> bool {
+        self.node.setup.system.as_ref().is_some_and(|it| Some(it.version) != self.installation.system_version)
+    }
+
     fn must_restart_service(&self) -> bool {
         self.is_outdated || self.asked.new_certificates || self.onto_etcd
     }
@@ -61,7 +73,11 @@ impl Resident<'_> {
         last.extend(after);
 
         let restarts = self.must_restart_service() || (self.must_be_disrupted() && self.reboot().is_none());
-        let restart = Action::Restart { new_certificates: self.asked.new_certificates, onto_etcd: self.onto_etcd };
+        let restart = Action::Restart {
+            new_certificates: self.asked.new_certificates,
+            onto_etcd: self.onto_etcd,
+            reboots: self.restart_reboots(),
+        };
         let service = if restarts { Some(restart) } else { self.needs_start().then_some(Action::Start) };
         let restart_drains = match survey.desired.rollout.drain {
             // Kubernetes supports no kubelet's minor upgrade under running pods.
@@ -71,7 +87,7 @@ impl Resident<'_> {
         };
         // A lone node's pods have nowhere to go.
         let drains = self.up
-            && (restart_drains || self.reboot().is_some())
+            && (restart_drains || self.reboot().is_some() || self.restart_reboots())
             && survey.view().is_some_and(|view| view.nodes.len() > 1);
 
         let mut steps = Vec::new();

@@ -84,7 +84,7 @@ impl<'a> ServerChain<'a> {
 
     fn found(&mut self, builder: &mut Builder) {
         let has_begun = self.survey.observed.installations(&self.survey.desired.cluster.name).next().is_some();
-        let Some(founder) = self.arrivals().find(|arrival| arrival.begun.is_some() == has_begun) else {
+        let Some(founder) = self.arrivals().find(|arrival| arrival.has_begun() == has_begun) else {
             let cause = "no server is in a state to found the cluster";
             self.arrivals().for_each(|arrival| builder.block(&arrival.node.identity.name, cause));
             if self.survey.desired.with_role(Role::Server).all(|server| server.skip) {
@@ -96,6 +96,17 @@ impl<'a> ServerChain<'a> {
         for former in self.arrivals().filter_map(|arrival| arrival.former.as_ref()) {
             self.tail = former.add_to(builder, self.tail.clone(), true);
         }
+        let mut made = Vec::new();
+        // Machines that join by themselves have nothing to join yet, so they are made together. The founding
+        // then sees for itself that no other server has data.
+        for arrival in self.survey.arrivals.iter().filter(|it| it.node.joins_at_boot()) {
+            match (arrival.node.identity.role, &arrival.former) {
+                (Role::Server, _) => made.extend(arrival.make(builder, &self.tail)),
+                (Role::Agent, None) => _ = arrival.make(builder, &[]),
+                (Role::Agent, Some(_)) => {}
+            }
+        }
+        self.tail.extend(made);
         self.enter(founder, |record| Action::InitServer { record }, builder);
         self.api = Ok(self.tail.clone());
         for arrival in self.arrivals().filter(|arrival| arrival.target != founder.target) {
@@ -357,6 +368,9 @@ impl<'a> ServerChain<'a> {
             if self.is_on_sqlite {
                 builder.warn("a server on SQLite has no snapshots; copy /var/lib/rancher/k3s/server/db first");
             }
+        }
+        if server.upgrades_system() {
+            self.take_snapshot(builder);
         }
         self.is_on_sqlite &= !server.onto_etcd;
         self.tail = server.add_to(self.survey, builder, &self.tail).into_iter().collect();

@@ -74,7 +74,7 @@ fn change(node: &Identity, operations: &[&Operation], inputs: &Inputs<'_>) -> No
     for operation in operations {
         match (&operation.action, installation(operation, inputs), declared) {
             (Action::Restart { .. }, Some(installed), Some(declared)) => {
-                diffs.extend(document::diff(&installed.applied.documents, &declared.setup.configuration.documents));
+                diffs.extend(installed.changes_to(&declared.setup.configuration));
             }
             (
                 Action::CreateMachine { settings }
@@ -172,15 +172,33 @@ fn phrase(operation: &Operation, change: Change, inputs: &Inputs<'_>) -> Option<
         }
         Action::OpenFirewall { rules, .. } => format!("open {}", ports(rules)),
         Action::CloseFirewall { rules, .. } => format!("close {}", ports(rules)),
+        Action::InitServer { .. } | Action::JoinServer { .. } | Action::JoinAgent { .. }
+            if let Some(disk) = declared?
+                .setup
+                .system
+                .as_ref()
+                .and_then(|it| it.wipes.as_ref())
+                .filter(|_| installation(operation, inputs).is_none()) =>
+        {
+            format!(
+                "install over {disk}, {}",
+                if operation.kind() == Kind::InitServer { "found the cluster" } else { "join" }
+            )
+        }
         Action::InitServer { .. } => "found the cluster".into(),
         Action::JoinServer { .. } | Action::JoinAgent { .. } => "join".into(),
         Action::Start => "start".into(),
-        Action::Restart { new_certificates, onto_etcd } => {
+        Action::Restart { new_certificates, onto_etcd, reboots } => {
             let (old, new) =
                 (installation(operation, inputs).and_then(Installation::oldest_version), declared?.version);
             let upgrade = old.filter(|old| *old != new).map(|old| format!(", {old} to {new}")).unwrap_or_default();
             let certificates = if *new_certificates { " with new certificates" } else { "" };
-            format!("restart{certificates}{upgrade}{}", if *onto_etcd { ", from SQLite to etcd for good" } else { "" })
+            let verb = match declared?.setup.system {
+                Some(_) if *reboots => "reconfigure with a reboot",
+                Some(_) => "reconfigure without a reboot",
+                None => "restart",
+            };
+            format!("{verb}{certificates}{upgrade}{}", if *onto_etcd { ", from SQLite to etcd for good" } else { "" })
         }
         Action::UpdateNode { .. } => "update in place".into(),
         Action::Drain { .. } => "drain".into(),

@@ -17,13 +17,14 @@ pub fn table(root: &Item, key: &str) -> Item {
     root.get(key).cloned().unwrap_or(Item::table(root.at))
 }
 
-pub fn cluster(root: &Item, reader: &mut Reader<'_>) -> Option<Cluster> {
+pub fn cluster(root: &Item, flavour: super::Flavour, reader: &mut Reader<'_>) -> Option<Cluster> {
     let item = table(root, "cluster");
     let spec: spec::Cluster = item.read();
     reader.require(&item, "[cluster]", "name", "homelab");
     reader.require(&item, "[cluster]", "version", "v1.34.3+k3s1");
     let name = reader.optional(&item, "name", spec.name, str::parse);
-    let version = reader.optional(&item, "version", spec.version, str::parse);
+    let version = reader.optional(&item, "version", spec.version, |text| flavour.version(text));
+    let talos = (flavour == super::Flavour::Talos).then(|| super::talos::talos(root, reader));
     let endpoint = reader.optional(&item, "endpoint", spec.endpoint, endpoint);
     let tls_sans = reader.each(&item, "tls_sans", spec.tls_sans, certificate_name);
     let disable = reader.each(&item, "disable", spec.disable, |text| {
@@ -40,6 +41,8 @@ pub fn cluster(root: &Item, reader: &mut Reader<'_>) -> Option<Cluster> {
     let snapshots = super::upkeep::snapshots(root, reader);
     Some(Cluster {
         api: super::tuning::api(root, reader),
+        management: super::talos::management(root, reader),
+        talos: talos.map_or(Some(None), |it| it.map(Some))?,
         token,
         imported,
         snapshots,

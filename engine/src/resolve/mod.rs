@@ -10,6 +10,7 @@ mod node;
 mod reader;
 mod roster;
 mod stacks;
+mod talos;
 mod tuning;
 mod upkeep;
 
@@ -21,6 +22,7 @@ pub(crate) use self::machine::availability_warnings;
 use self::reader::Reader;
 use self::roster::{Declared, Roster};
 pub use self::stacks::overlay;
+pub use self::talos::Flavour;
 pub use self::upkeep::duration;
 use crate::desired::{Cluster, Desired, Node, Settings, Setup};
 use crate::document::Binding;
@@ -43,6 +45,11 @@ pub trait Distribution: Send + Sync {
 
     /// The objects that have the cluster install a chart.
     fn chart(&self, cluster: &Cluster, chart: &Chart) -> Result<Vec<serde_json::Value>, SettingError>;
+
+    /// Why it cannot do what a command asks for.
+    fn objection(&self, _: crate::plan::Goal, _: &crate::request::Request) -> Option<&'static str> {
+        None
+    }
 
     /// The key of all its fingerprints.
     fn key(&self) -> &FingerprintKey;
@@ -81,22 +88,23 @@ pub struct SettingError {
 pub fn resolve(
     source: &dyn Source,
     file_name: &Path,
-    distribution: Arc<dyn Distribution>,
+    distributions: &dyn Fn(Flavour) -> Arc<dyn Distribution>,
     providers: &dyn Providers,
 ) -> (Option<Desired>, Problems) {
     let mut problems = Problems::default();
     let desired = spec::load(source, file_name, &mut problems)
-        .and_then(|root| resolve_tree(&root, distribution, providers, &mut Reader::new(&mut problems, source)));
+        .and_then(|root| resolve_tree(&root, distributions, providers, &mut Reader::new(&mut problems, source)));
     (desired.filter(|_| problems.errors() == 0), problems)
 }
 
 fn resolve_tree(
     root: &Item,
-    distribution: Arc<dyn Distribution>,
+    distributions: &dyn Fn(Flavour) -> Arc<dyn Distribution>,
     providers: &dyn Providers,
     reader: &mut Reader<'_>,
 ) -> Option<Desired> {
-    let cluster = cluster::cluster(root, reader);
+    let flavour = Flavour::of(root, reader);
+    let (cluster, distribution) = (cluster::cluster(root, flavour, reader), distributions(flavour));
     let roster = Roster::of(root, reader);
     let mut declared: Vec<Declared> = roster.declared().collect();
     declared.sort_by_key(|declared| declared.item.at);
@@ -109,6 +117,7 @@ fn resolve_tree(
 
     declared.sort_by_key(|declared| declared.role != Some(Role::Server));
     let context = node::Context {
+        flavour,
         cluster: cluster.as_ref(),
         fleet: machine::Fleet::new(providers, &declared),
         distribution: distribution.as_ref(),

@@ -15,10 +15,10 @@ use crate::provision::{Instance, Site};
 use crate::reach::{Credentials, Destination, Place, Reach};
 use crate::spec::tree::{Item, Value};
 use crate::spec::{self, Element, Scalar};
-use crate::version::Version;
 
 /// What every node is resolved against.
 pub struct Context<'a> {
+    pub flavour: super::Flavour,
     pub cluster: Option<&'a Cluster>,
     pub fleet: Fleet<'a>,
     pub distribution: &'a dyn Distribution,
@@ -39,11 +39,11 @@ pub fn node(
     let role = reader.optional(item, "role", spec.role, str::parse);
     reader.optional(item, "provider", spec.provider, |text| text.to_lowercase().parse::<ProviderName>());
     let newest = context.cluster.map(|cluster| cluster.version);
-    let version = reader.optional(item, "version", spec.version, |text| match text.parse::<Version>() {
+    let version = reader.optional(item, "version", spec.version, |text| match context.flavour.version(text) {
         Ok(version) if newest.is_some_and(|newest| version > newest) => {
-            Err("a node can only be held back; raise `version` under [cluster], and hold back the others".into())
+            Err("a node can only be held back; raise `version` under [cluster], and hold back the others")
         }
-        parsed => parsed.map_err(|error| error.to_string()),
+        parsed => parsed,
     });
     let provider = machine::provider_of(item);
     if provider.is_none() && declared.count.is_none() {
@@ -83,6 +83,8 @@ pub fn node(
     context.fleet.check_tables(declared, reader);
     let provision =
         provider.as_ref().map(|it| context.fleet.provision(it, item, needs.contains(&Need::Tailnet), reader));
+    context.flavour.check_node(item, reader);
+    let talos = super::talos::node(item, spec.talos, reader);
     let settings_item = item.near("k3s");
     let settings = settings(settings_item, spec.k3s.unwrap_or_default(), reader);
     let mut report =
@@ -124,6 +126,7 @@ pub fn node(
         needs,
         tailnet_key,
         settings,
+        talos,
         setup: Setup::default(),
     };
     if let Some(cluster) = context.cluster.filter(|_| is_sound) {

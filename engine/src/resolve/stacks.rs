@@ -55,7 +55,7 @@ pub fn stacks(
 
 type Mistake = (String, String);
 
-fn namespace(text: &str) -> Result<String, &'static str> {
+pub fn namespace(text: &str) -> Result<String, &'static str> {
     let name = text.to_lowercase();
     (is_dns_name(&name, 63) && !name.contains('.')).then_some(name).ok_or("use at most 63 letters, digits and `-`")
 }

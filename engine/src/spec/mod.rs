@@ -5,6 +5,7 @@
 mod deployed;
 mod load;
 mod shape;
+mod talos;
 pub(crate) mod tree;
 mod tuning;
 
@@ -18,6 +19,7 @@ pub(crate) use deployed::{Chart, Deployed, Stack};
 pub(crate) use load::load;
 pub use load::{Entry, LARGEST_FILE, Source, Text, decode};
 pub(crate) use shape::{any_table, nearest_node_key, provider_tables, visit as check_shape};
+pub(crate) use talos::{Management, Talos, TalosNode};
 pub(crate) use tuning::{Api, Document, HostFile, Tuning};
 
 /// The cluster file's JSON Schema. `providers` are the built-in ones, each with the schema of its table.
@@ -39,6 +41,8 @@ pub struct File {
     /// TOML or JSON files that are merged beneath this one. A later file wins over an earlier one.
     pub include: Option<Vec<String>>,
     pub cluster: Option<Cluster>,
+    pub talos: Option<Talos>,
+    pub management: Option<Management>,
     pub network: Option<Network>,
     pub api: Option<Api>,
     pub rollout: Option<Rollout>,
@@ -63,7 +67,10 @@ pub struct File {
 pub struct Cluster {
     /// The cluster's name. It cannot change.
     pub name: Option<String>,
-    /// An exact K3s release, such as "v1.34.3+k3s1".
+    /// "k3s" by default, or "talos". It cannot change.
+    #[schemars(extend("examples" = ["k3s", "talos"]))]
+    pub distribution: Option<String>,
+    /// An exact K3s release, such as "v1.34.3+k3s1". For Talos, one of Kubernetes, such as "v1.34.3".
     pub version: Option<String>,
     /// A load balancer or virtual address in front of the servers, as HOST or HOST:PORT.
     pub endpoint: Option<String>,
@@ -213,8 +220,8 @@ pub struct Node {
     pub role: Option<String>,
     /// An address, DNS name or ssh_config alias; also USER@HOST:PORT.
     pub host: Option<String>,
-    /// What makes the machine exist. "native", the default, is one that is already there; or "lima", or a plugin.
-    #[schemars(extend("examples" = ["native", "lima"]))]
+    /// What makes the machine exist. "native", the default, is one that is already there; or "lima", "metal3" or a plugin.
+    #[schemars(extend("examples" = ["native", "lima", "metal3"]))]
     pub provider: Option<String>,
     /// The name in Kubernetes, if it is not the node's key.
     pub node_name: Option<String>,
@@ -239,6 +246,7 @@ pub struct Node {
     pub ssh: Option<Ssh>,
     /// Any K3s setting that clusterplan does not own.
     pub k3s: Option<BTreeMap<String, Setting>>,
+    pub talos: Option<TalosNode>,
     #[serde(flatten)]
     pub system: Host,
     #[serde(flatten)]

@@ -89,7 +89,7 @@ impl Item {
         })
     }
 
-    /// Lays `upper` over this: tables merge and all else replaces, but `*-arg` lists merge by flag.
+    /// Lays `upper` over this: tables merge and all else replaces, but `*-arg` lists merge by flag, and patches add up.
     pub fn overlay(&mut self, upper: Item) {
         self.overlay_at("", upper);
     }
@@ -100,10 +100,15 @@ impl Item {
             (Value::Table(lower), Value::Table(upper)) => {
                 for (name, item) in upper {
                     // A secret has one source, so its table replaces like a value.
-                    let is_secret = ["ssh", "k3s", "tailscale", "cluster", "s3", "files", "secret_values"]
+                    let is_secret = ["ssh", "k3s", "talos", "tailscale", "cluster", "s3", "files", "secret_values"]
                         .contains(&key)
                         || name == "password";
                     match lower.get_mut(&name) {
+                        Some(Item { value: Value::List(patches), .. })
+                            if (key, name.as_str()) == ("talos", "patches") =>
+                        {
+                            patches.extend_from_slice(item.elements());
+                        }
                         Some(below) if !(is_secret && matches!(item.value, Value::Table(_))) => {
                             below.overlay_at(&name, item);
                         }

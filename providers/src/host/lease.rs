@@ -203,3 +203,10 @@ async fn read_line(stream: &mut BufReader<Stream>) -> Option<String> {
     timeout(TRUSTED_FOR, bounded.read_line(&mut line)).await.ok()?.ok().filter(|length| *length > 0)?;
     Some(line)
 }
+
+#[async_trait::async_trait]
+impl crate::kubernetes::failover::Permit for Lease {
+    async fn ensure(&self) -> Result<(), Failure> {
+        Lease::ensure(self).await
+    }
+}

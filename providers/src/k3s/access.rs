@@ -1,7 +1,7 @@
 //! Ways to the API for the user's own tools. They need only SSH, and no working API.
 
 use clusterplan_engine::observe::observe_servers;
-use clusterplan_engine::observed::Seen;
+
 use clusterplan_engine::reach::Host;
 use clusterplan_engine::world::Failure;
 
@@ -12,28 +12,22 @@ use tokio::net::TcpListener;
 use super::cluster::Visited;
 use super::{API_PORT, LiveCluster};
 use crate::kubernetes::kubeconfig::Kubeconfig;
-use crate::kubernetes::users::User;
+use crate::kubernetes::{Access, Entrance, Kubernetes};
 
-pub struct Access {
-    pub kubeconfig: Kubeconfig,
-    /// Why the URL may not answer from here.
-    pub caveat: Option<&'static str>,
-}
+#[async_trait::async_trait]
+impl Entrance for LiveCluster {
+    fn api(&self) -> &Kubernetes {
+        &self.kubernetes_now
+    }
 
-impl LiveCluster {
-    pub async fn access(&self) -> Result<Access, Failure> {
+    async fn access(&self) -> Result<Access, Failure> {
         let hosts = observe_servers(self, &self.desired).await;
         let mut found: Vec<_> = hosts.keys().filter_map(|host| Some((host, self.visited(host).ok()?))).collect();
         found.retain(|(_, it)| it.findings.machine.installation_of(&self.desired.cluster.name).is_some());
         found.sort_by_key(|(_, it)| (!self.runs_on(&it.findings.machine), it.findings.machine.firewall.is_some()));
         found.iter().try_for_each(|(host, _)| self.enlist(host))?;
         let Some((keys, server)) = found.into_iter().find_map(|(_, it)| Some((it.findings.keys.clone()?, it))) else {
-            let unknown = hosts.iter().find_map(|(host, seen)| {
-                if let Seen::Unknown { cause } = seen { Some(format!("{host}: {cause}")) } else { None }
-            });
-            return Err(Failure::new(
-                unknown.unwrap_or("no server holds the cluster yet; run `clusterplan apply`".into()),
-            ));
+            return Err(Access::lacking(&hosts));
         };
         let cluster = &self.desired.cluster;
         let (host, port, caveat) = match &cluster.endpoint {
@@ -51,7 +45,9 @@ impl LiveCluster {
             )),
         })
     }
+}
 
+impl LiveCluster {
     async fn address_of(&self, server: &Visited) -> Result<(Host, Option<u16>, Option<&'static str>), Failure> {
         let as_ssh_has_it = server.link.hostname().await?.parse().map_err(Failure::new)?;
         let Some(instance) = server.node.as_ref().and_then(|node| node.reach.place.instance()) else {
@@ -72,15 +68,7 @@ impl LiveCluster {
         })
     }
 
-    /// Puts a credential that expires in place of the administrator's.
-    pub async fn narrow(&self, access: &mut Access, user: &User) -> Result<(), Failure> {
-        let kubeconfig = &mut access.kubeconfig;
-        (kubeconfig.identity.certificate, kubeconfig.identity.key) = self.kubernetes_now.issue(user).await?;
-        kubeconfig.user = Some(user.name.clone());
-        Ok(())
-    }
-
-    /// Carries connections to the API until the listener fails. Follows [`access`](Self::access), or an observation.
+    /// Carries connections to the API until the listener fails. Follows [`access`](Entrance::access), or an observation.
     pub async fn serve(&self, listener: &TcpListener, complain: &(dyn Fn(Failure) + Sync)) -> std::io::Error {
         let mut relays = FuturesUnordered::new();
         loop {

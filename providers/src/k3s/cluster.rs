@@ -1,12 +1,12 @@
 //! A real K3s cluster, as the engine's [`World`].
 
 use std::collections::BTreeMap;
-use std::path::Path;
+
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use clusterplan_engine::desired::{Cni, Desired, Node};
+use clusterplan_engine::desired::{Desired, Node};
 use clusterplan_engine::names::{ClusterId, HostKey, KubeName, Role};
 use clusterplan_engine::observed::{ClusterView, Health, Machine, Revision, Seen, Service, Sights, Workloads};
 use clusterplan_engine::operation::Operation;
@@ -18,23 +18,20 @@ use super::artifacts::Artifacts;
 use super::control_plane::ControlPlane;
 use super::probe::{self, Findings};
 use super::{K3s, operations, texts_of};
-use crate::Prompter;
 use crate::host::{self, Lease, Script};
-use crate::kubernetes::election::Candidate;
-use crate::kubernetes::{Kubernetes, failover};
+use crate::{Workshop, seen};
+
+use crate::kubernetes::{API_PATIENCE, Kubernetes, failover};
 use crate::local::Folder;
-use crate::machine::Registry;
+
 use crate::machine::fleet::Fleet;
 use crate::ssh::{Link, Ssh};
 use crate::stacks::Deployer;
 use clusterplan_engine::stacks::Stacks;
 use clusterplan_engine::stacks::seen::ObjectStates;
 
-/// Long enough for a lone server to restart.
-const API_PATIENCE: Duration = Duration::from_secs(120);
-
 pub struct LiveCluster {
-    pub(super) k3s: Arc<K3s>,
+    pub(super) k3s: K3s,
     pub(super) desired: Arc<Desired>,
     pub(super) artifacts: Artifacts,
     pub(super) control_plane: Arc<ControlPlane>,
@@ -58,15 +55,9 @@ pub(super) struct Visited {
 }
 
 impl LiveCluster {
-    /// `cache` is a folder for downloads.
-    pub fn new(
-        k3s: Arc<K3s>,
-        providers: Registry,
-        desired: Arc<Desired>,
-        folder: Folder,
-        cache: &Path,
-        prompter: Arc<dyn Prompter>,
-    ) -> Result<Self, Failure> {
+    pub fn new(desired: Arc<Desired>, workshop: Workshop) -> Result<Self, Failure> {
+        let Workshop { secrets, providers, folder, cache, prompter, .. } = workshop;
+        let k3s = K3s::new(secrets, desired.key().clone());
         let ssh = Ssh::new(folder.clone(), Arc::clone(&k3s.secrets), prompter);
         let missing = ssh.missing_files(
             desired
@@ -82,24 +73,14 @@ impl LiveCluster {
             return Err(Failure::new(each.collect::<Vec<_>>().join("; ")));
         }
         let (control_plane, lease) = (Arc::new(ControlPlane::default()), Arc::new(Lease::default()));
-        let has_pod_network = desired.cluster.network.cni == Cni::Flannel;
-        let nodes = desired.nodes.values().chain(desired.pools.iter().map(|pool| &pool.template));
-        let annotations = Arc::new(nodes.flat_map(|node| node.annotations.keys().cloned()).collect());
-        let kubernetes = |patience| Kubernetes {
-            annotations: Arc::clone(&annotations),
-            client: failover::client(Arc::clone(&control_plane), Arc::clone(&lease), patience),
-            has_pod_network,
-        };
+        let kubernetes =
+            |patience| Kubernetes::new(failover::client(Arc::clone(&control_plane), lease.clone(), patience), &desired);
         Ok(LiveCluster {
-            artifacts: Artifacts::new(desired.artifacts.clone(), folder.clone(), cache),
-            deployer: Deployer {
-                kubernetes: kubernetes(Duration::from_secs(15)),
-                folder: folder.clone(),
-                cache: cache.to_owned(),
-            },
+            artifacts: Artifacts::new(desired.artifacts.clone(), folder.clone(), &cache),
+            deployer: Deployer { kubernetes: kubernetes(Duration::from_secs(15)), folder: folder.clone(), cache },
             kubernetes: kubernetes(API_PATIENCE),
             kubernetes_now: kubernetes(Duration::ZERO),
-            fleet: Fleet::new(providers, desired.cluster.name.clone(), ssh),
+            fleet: Fleet::new(providers, desired.cluster.name.clone(), ssh, None),
             visited: Mutex::default(),
             k3s,
             desired,
@@ -176,11 +157,6 @@ impl LiveCluster {
             .ok_or_else(|| Failure::new(format!("{host} was not observed; plan again")))
     }
 
-    /// Returns the leading watcher, if that is another. Follows [`access`](Self::access).
-    pub async fn campaign(&self, candidate: &mut Candidate, resigns: bool) -> Result<Option<String>, Failure> {
-        self.kubernetes_now.campaign(candidate, resigns).await
-    }
-
     pub(super) fn all_visited(&self) -> Vec<Visited> {
         crate::lock(&self.visited).values().cloned().collect()
     }
@@ -226,26 +202,8 @@ impl LiveCluster {
             kubernetes.records(),
             self.components()
         )?;
-        Ok(ClusterView {
-            id: server.keys.cluster_id.clone(),
-            nodes,
-            members,
-            records: records.nodes,
-            revision: records.revision,
-            stacks: records.stacks,
-            components,
-        })
+        Ok(records.into_view(server.keys.cluster_id.clone(), nodes, members, components))
     }
-}
-
-fn seen<T>(result: Result<T, Failure>) -> Seen<T> {
-    result.map_or_else(
-        |failure| {
-            tracing::debug!("{}: {}", failure.cause, failure.remote_log.as_deref().unwrap_or_default());
-            Seen::Unknown { cause: failure.cause }
-        },
-        Seen::Known,
-    )
 }
 
 #[async_trait]
@@ -282,16 +240,11 @@ impl World for LiveCluster {
 
     async fn health(&self, subject: Option<&KubeName>) -> Result<Health, Failure> {
         let ((members, _), nodes) = futures::try_join!(self.control_plane.members(), self.kubernetes_now.nodes())?;
-        Ok(Health {
-            members,
-            subject_is_ready: subject.and_then(|name| nodes.get(name)).is_some_and(|node| node.ready),
-            unready: nodes.into_iter().filter(|(_, node)| !node.ready).map(|(name, _)| name).collect(),
-        })
+        Ok(Health::new(members, nodes, subject))
     }
 
     async fn wait_for_recovery(&self, waits: u32) -> bool {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        u64::from(waits) < API_PATIENCE.as_secs()
+        crate::wait::for_recovery(waits).await
     }
 
     async fn run(&self, operation: &Operation, step: &Step<'_>) -> Result<(), Failure> {

@@ -76,7 +76,7 @@ impl ControlPlane {
         keys: ServerKeys,
     ) -> Result<(), Failure> {
         let client = |identity, protocol| {
-            tunnel::client(Arc::clone(&link), identity, protocol)
+            tunnel::client(tunnel::Route::Through(Arc::clone(&link)), identity, protocol)
                 .map_err(|error| Failure::new(format!("the certificates on {name} are unusable: {error}")))
         };
         // In an IPv6 cluster etcd does not listen at 127.0.0.1.

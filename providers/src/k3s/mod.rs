@@ -27,13 +27,11 @@ use clusterplan_engine::resolve::{Distribution, SettingError};
 use clusterplan_engine::secret::FingerprintKey;
 use clusterplan_engine::stacks::Chart;
 
-pub use self::access::Access;
 pub use self::cluster::LiveCluster;
 pub use self::import::Import;
 use self::mask::Masker;
+use crate::kubernetes::API_PORT;
 use crate::local::Secrets;
-
-pub const API_PORT: u16 = 6443;
 
 pub struct K3s {
     secrets: Arc<Secrets>,
@@ -60,6 +58,11 @@ impl Distribution for K3s {
     }
 
     fn set_up(&self, cluster: &Cluster, node: &Node, of_server: &Settings) -> Result<Setup, SettingError> {
+        if node.joins_at_boot() {
+            let (message, hint) =
+                ("this provider is only for Talos", "use another, or set `distribution = \"talos\"` under [cluster]");
+            return Err(SettingError { key: "provider".into(), message: message.into(), hint: hint.into() });
+        }
         let role = node.identity.role;
         let config = config::render(cluster, node, &self.secrets)?;
         let files = crate::host::files::mask(&files::render(cluster, node, &self.secrets)?, self.key());
@@ -83,6 +86,7 @@ impl Distribution for K3s {
             token: token.transpose()?,
             configuration: self.masker.desired(role, &config, files.restarting),
             files: files.live,
+            system: None,
             openings: openings(cluster, role, of_server),
         })
     }

@@ -156,6 +156,8 @@ fn installation(
         awaits_restart: report.one("awaits-restart").is_some(),
         certificates: expiry(report),
         has_imported_files: imported.is_some(),
+        system_version: None,
+        forecast: Vec::new(),
     }
 }
 
@@ -202,7 +204,7 @@ mod tests {
         let (desired, _) = clusterplan_engine::resolve::resolve(
             &sample,
             Path::new("cluster.toml"),
-            k3s.clone(),
+            &|_| k3s.clone(),
             &Registry::new(false),
         );
         let desired = desired.unwrap();

@@ -4,18 +4,26 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use bytes::Bytes;
+use clusterplan_engine::world::Failure;
 use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full, Limited};
 use kube::client::Body;
 use tokio::time::Instant;
 
-use crate::host::Lease;
 use crate::tunnel::HttpClient;
 
 const ATTEMPT: Duration = Duration::from_secs(15);
 const LARGEST_REPLY: usize = 256 << 20;
 type Error = Box<dyn std::error::Error + Send + Sync>;
+
+/// The cluster's lock.
+#[async_trait]
+pub trait Permit: Send + Sync {
+    /// Returns once it is certain that no other run can hold the lock, or at once in a run that took none.
+    async fn ensure(&self) -> Result<(), Failure>;
+}
 
 pub trait Servers: Send + Sync + 'static {
     /// Where the API listens, as each server sees it.
@@ -29,7 +37,7 @@ pub trait Servers: Send + Sync + 'static {
 }
 
 /// Keeps trying all servers until `patience` is over. It writes only under the lease, if that was taken.
-pub fn client<S: Servers>(servers: Arc<S>, lease: Arc<Lease>, patience: Duration) -> kube::Client {
+pub fn client<S: Servers>(servers: Arc<S>, lease: Arc<dyn Permit>, patience: Duration) -> kube::Client {
     let service = tower::service_fn(move |request: Request<Body>| {
         send(Arc::clone(&servers), Arc::clone(&lease), request, patience)
     });
@@ -38,7 +46,7 @@ pub fn client<S: Servers>(servers: Arc<S>, lease: Arc<Lease>, patience: Duration
 
 async fn send<S: Servers>(
     servers: Arc<S>,
-    lease: Arc<Lease>,
+    lease: Arc<dyn Permit>,
     request: Request<Body>,
     patience: Duration,
 ) -> Result<Response<Full<Bytes>>, Error> {

@@ -1,27 +1,51 @@
 //! What we ask of Kubernetes, whichever distribution supplies the client.
 
+mod access;
+pub(crate) mod check;
 mod drain;
 pub mod election;
 pub(crate) mod failover;
 pub mod kubeconfig;
+pub(crate) mod lock;
+pub(crate) mod management;
 mod nodes;
 pub(crate) mod objects;
 mod records;
-mod sights;
+pub(crate) mod sights;
 pub mod users;
 mod workloads;
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clusterplan_engine::desired::{Cni, Desired};
 use clusterplan_engine::world::Failure;
 use kube::api::{Api, ListParams};
 use serde::de::DeserializeOwned;
 
+pub use self::access::{Access, Entrance};
+
+pub const API_PORT: u16 = 6443;
+
+/// Long enough for a lone server to restart.
+pub(crate) const API_PATIENCE: Duration = Duration::from_secs(120);
+
 #[derive(Clone)]
-pub(crate) struct Kubernetes {
-    pub client: kube::Client,
+pub struct Kubernetes {
+    pub(crate) client: kube::Client,
     /// False if the user brings the pod network, when no node can be Ready before they have.
-    pub has_pod_network: bool,
+    pub(crate) has_pod_network: bool,
     /// The nodes' annotations that the file names.
-    pub annotations: std::sync::Arc<std::collections::BTreeSet<String>>,
+    annotations: Arc<BTreeSet<String>>,
+}
+
+impl Kubernetes {
+    pub(crate) fn new(client: kube::Client, desired: &Desired) -> Self {
+        let nodes = desired.nodes.values().chain(desired.pools.iter().map(|pool| &pool.template));
+        let annotations = Arc::new(nodes.flat_map(|node| node.annotations.keys().cloned()).collect());
+        Kubernetes { client, has_pod_network: desired.cluster.network.cni == Cni::Flannel, annotations }
+    }
 }
 
 pub(crate) fn failure(doing: &str) -> impl Fn(kube::Error) -> Failure {
@@ -32,7 +56,7 @@ pub(crate) fn failure(doing: &str) -> impl Fn(kube::Error) -> Failure {
     }
 }
 
-fn has_code(error: &kube::Error, code: u16) -> bool {
+pub(crate) fn has_code(error: &kube::Error, code: u16) -> bool {
     matches!(error, kube::Error::Api(status) if status.code == code)
 }
 
@@ -41,7 +65,7 @@ fn unless_gone<T>(result: kube::Result<T>) -> kube::Result<()> {
     result.map(drop).or_else(|error| if has_code(&error, 404) { Ok(()) } else { Err(error) })
 }
 
-async fn list_all<K: Clone + DeserializeOwned + std::fmt::Debug>(
+pub(crate) async fn list_all<K: Clone + DeserializeOwned + std::fmt::Debug>(
     api: &Api<K>,
     parameters: ListParams,
 ) -> kube::Result<Vec<K>> {

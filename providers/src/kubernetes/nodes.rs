@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use clusterplan_engine::desired::Taint;
 use clusterplan_engine::names::KubeName;
 use clusterplan_engine::observed::{KubeNode, Outage, Record};
-use clusterplan_engine::world::Failure;
+use clusterplan_engine::world::{Failure, Step};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, Secret};
 use kube::ResourceExt;
@@ -97,6 +97,12 @@ impl Kubernetes {
         Ok(node.and_then(|node| Some(node.spec?.pod_cidrs?.join(","))))
     }
 
+    /// The boot from which the Node last reported.
+    pub async fn boot_id(&self, name: &KubeName) -> Result<Option<String>, Failure> {
+        let node = self.api().get_opt(name.as_str()).await.map_err(failure("read the Node"))?;
+        Ok(node.and_then(|node| Some(node.status?.node_info?.boot_id)))
+    }
+
     /// By the node's own clock. A Node stays Ready across a restart, so only this shows that it is back.
     pub async fn last_heartbeat(&self, name: &KubeName) -> Result<Option<jiff::Timestamp>, Failure> {
         let leases: Api<Lease> = Api::namespaced(self.client.clone(), "kube-node-lease");
@@ -164,9 +170,20 @@ impl Kubernetes {
         .await
     }
 
-    pub async fn delete_node(&self, name: &KubeName) -> Result<(), Failure> {
+    /// The record is written last, so that it lists a label for as long as the Node may have it.
+    pub async fn update_node(&self, record: &Record) -> Result<(), Failure> {
+        let former = self.record(&record.identity.name).await?;
+        self.dress(record, former.as_ref()).await?;
+        self.write_record(record).await
+    }
+
+    pub async fn delete_node(&self, name: &KubeName, step: &Step<'_>) -> Result<(), Failure> {
         unless_gone(self.api().delete(name.as_str(), &DeleteParams::default()).await)
-            .map_err(failure("delete the Node"))
+            .map_err(failure("delete the Node"))?;
+        crate::wait::until(step, "the Node's finalizers", || async {
+            Ok(self.node(name).await?.is_none().then_some(()))
+        })
+        .await
     }
 
     pub async fn delete_system_secret(&self, name: &str) -> Result<(), Failure> {

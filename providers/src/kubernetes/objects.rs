@@ -58,11 +58,15 @@ impl Resource {
 
 impl Kubernetes {
     pub fn objects(&self) -> Objects {
-        Objects { client: self.client.clone(), discovered: Mutex::default() }
+        Objects::new(self.client.clone())
     }
 }
 
 impl Objects {
+    pub fn new(client: kube::Client) -> Self {
+        Objects { client, discovered: Mutex::default() }
+    }
+
     pub async fn text(&self, method: Method, path: &str, body: Option<&Value>) -> kube::Result<String> {
         let kind = if method == Method::PATCH { "application/apply-patch+yaml" } else { "application/json" };
         let request = http::Request::builder().method(method).uri(path).header("content-type", kind);

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use clusterplan_engine::names::{NodeName, StackName};
-use clusterplan_engine::observed::{Record, Revision};
+use clusterplan_engine::names::{ClusterId, KubeName, NodeName, StackName};
+use clusterplan_engine::observed::{ClusterView, KubeNode, Member, Record, Revision};
 use clusterplan_engine::stacks::seen::Inventory;
 use clusterplan_engine::world::Failure;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -32,6 +32,24 @@ fn name_of_stack(stack: &StackName) -> String {
 }
 
 impl Records {
+    pub fn into_view(
+        self,
+        id: ClusterId,
+        nodes: BTreeMap<KubeName, KubeNode>,
+        members: Vec<Member>,
+        components: BTreeMap<String, bool>,
+    ) -> ClusterView {
+        ClusterView {
+            id,
+            nodes,
+            members,
+            records: self.nodes,
+            revision: self.revision,
+            stacks: self.stacks,
+            components,
+        }
+    }
+
     /// One record that cannot be read fails them all, or its node would look absent.
     fn read(maps: Vec<ConfigMap>) -> Result<Self, Failure> {
         let mut records = Records::default();

@@ -10,7 +10,8 @@ use serde_json::Value;
 use super::Kubernetes;
 use super::objects::Resource;
 
-fn state_of(pod: &Value) -> String {
+/// "Ready", or why not.
+pub fn state_of(pod: &Value) -> String {
     let status = &pod["status"];
     let is_ready =
         status["conditions"].as_array().into_iter().flatten().any(|it| it["type"] == "Ready" && it["status"] == "True");

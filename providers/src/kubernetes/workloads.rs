@@ -6,15 +6,16 @@ use clusterplan_engine::names::KubeName;
 use clusterplan_engine::observed::Workloads;
 use clusterplan_engine::world::Failure;
 use futures::TryFutureExt;
-use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::{PersistentVolume, Pod};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::ResourceExt;
-use kube::api::{Api, ListParams};
+use kube::api::{Api, ListParams, Patch, PatchParams};
 use kube::core::{Selector, SelectorExt};
+use serde_json::json;
 
 use super::drain::{controller, full_name, has_empty_dir};
-use super::{Kubernetes, failure, list_all};
+use super::{Kubernetes, failure, list_all, unless_gone};
 
 impl Kubernetes {
     pub async fn workloads(&self, nodes: &[KubeName]) -> Result<BTreeMap<KubeName, Workloads>, Failure> {
@@ -50,6 +51,15 @@ impl Kubernetes {
             }
         }
         Ok(found)
+    }
+
+    /// A cluster without kube-proxy stays without.
+    pub async fn set_proxy_image(&self, image: &str) -> Result<(), Failure> {
+        let api: Api<DaemonSet> = Api::namespaced(self.client.clone(), "kube-system");
+        let patch =
+            json!({ "spec": { "template": { "spec": { "containers": [{ "name": "kube-proxy", "image": image }] } } } });
+        unless_gone(api.patch("kube-proxy", &PatchParams::default(), &Patch::Strategic(patch)).await)
+            .map_err(failure("upgrade kube-proxy"))
     }
 
     /// The Deployments in `kube-system`, and whether each has rolled out.

@@ -9,12 +9,14 @@ use clusterplan_engine::reach::{Credentials, Place, Reach};
 use clusterplan_engine::world::Failure;
 
 use super::{Listed, Provider, Registry, Venue};
+use crate::kubernetes::management::Management;
 use crate::ssh::{Link, Ssh};
 
 pub(crate) struct Fleet {
     registry: Registry,
     cluster: ClusterName,
     ssh: Arc<Ssh>,
+    management: Option<Arc<Management>>,
     sites: Mutex<HashMap<Site, (Venue, Vec<Listed>)>>,
 }
 
@@ -25,14 +27,17 @@ impl Drop for Fleet {
 }
 
 impl Fleet {
-    pub fn new(registry: Registry, cluster: ClusterName, ssh: Arc<Ssh>) -> Self {
-        Fleet { registry, cluster, ssh, sites: Mutex::default() }
+    pub fn new(registry: Registry, cluster: ClusterName, ssh: Arc<Ssh>, management: Option<Arc<Management>>) -> Self {
+        Fleet { registry, cluster, ssh, management, sites: Mutex::default() }
     }
 
     /// Lists a site for the first time.
     pub async fn visit(&self, site: &Site, credentials: &Credentials) -> Result<Vec<Existing>, Failure> {
         let host = site.host.as_ref().map(|host| (host.clone(), self.ssh.link(host, credentials, None)));
-        crate::lock(&self.sites).insert(site.clone(), (Venue { cluster: self.cluster.clone(), host }, Vec::new()));
+        crate::lock(&self.sites).insert(
+            site.clone(),
+            (Venue { cluster: self.cluster.clone(), host, management: self.management.clone() }, Vec::new()),
+        );
         self.list(site).await
     }
 
@@ -60,6 +65,10 @@ impl Fleet {
 
     pub fn listed(&self, instance: &Instance) -> Option<Listed> {
         crate::lock(&self.sites).get(&instance.site)?.1.iter().find(|it| it.name == instance.name).cloned()
+    }
+
+    pub fn all_listed(&self) -> Vec<Listed> {
+        crate::lock(&self.sites).values().flat_map(|(_, listing)| listing.clone()).collect()
     }
 
     pub fn link(&self, reach: &Reach) -> Result<Arc<Link>, Failure> {

@@ -8,7 +8,7 @@ use clusterplan_engine::names::ProviderName;
 use clusterplan_engine::provision::{MachineSettings, Provision, State};
 use clusterplan_engine::reach::{Destination, Host, User};
 use clusterplan_engine::resolve::{Circumstances, SettingError};
-use clusterplan_engine::world::Failure;
+use clusterplan_engine::world::{Failure, Step};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
@@ -155,13 +155,14 @@ impl Provider for Plugin {
                 state: machine.state,
                 settings: machine.settings,
                 login,
+                address: None,
                 api_port: None,
             }
         });
         Ok(listed.collect())
     }
 
-    async fn create(&self, at: &Venue, order: &Order<'_>) -> Result<(), Failure> {
+    async fn create(&self, at: &Venue, order: &Order<'_>, _: &Step<'_>) -> Result<(), Failure> {
         self.order("create", at, order).await
     }
 
@@ -169,7 +170,7 @@ impl Provider for Plugin {
         self.order("update", at, order).await
     }
 
-    async fn delete(&self, at: &Venue, name: &str) -> Result<(), Failure> {
+    async fn delete(&self, at: &Venue, name: &str, _: &Step<'_>) -> Result<(), Failure> {
         self.ask::<IgnoredAny>("delete", at, json!({ "name": name }), TO_CHANGE).await.map(drop)
     }
 }

@@ -26,7 +26,10 @@ async fn read(pipe: Option<impl AsyncRead + Unpin>) -> Result<String, String> {
 
 /// The error completes a sentence about the program.
 pub async fn run(program: &str, input: &str, limit: Duration) -> Result<Output, String> {
-    let mut command = Command::new(program);
+    run_command(Command::new(program), input, limit).await
+}
+
+pub async fn run_command(mut command: Command, input: &str, limit: Duration) -> Result<Output, String> {
     // Its own group, so that Ctrl-C lets it finish.
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).kill_on_drop(true);
     let mut child = command.spawn().map_err(|error| match error.kind() {

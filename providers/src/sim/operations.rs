@@ -284,7 +284,7 @@ impl Host {
 
     fn install(&mut self, node: &Node, cluster_id: ClusterId, desired: &Desired) -> Result<(), Failure> {
         let version = node.version;
-        require(self.machine.staged.contains(&version), "the release is not staged")?;
+        require(node.setup.system.is_some() || self.machine.staged.contains(&version), "the release is not staged")?;
         require(self.machine.own_needs.is_subset(&self.machine.met), "packages are missing")?;
         self.machine.staged = [version].into();
         self.machine.occupant = Occupant::Node(Box::new(converged::installation(desired, node, cluster_id)));

@@ -58,6 +58,7 @@ pub struct Resident<'a> {
     pub cordoned_by_us: bool,
     pub upgrades_from: Option<Version>,
     pub is_outdated: bool,
+    pub lacks_node: bool,
     pub is_resized: bool,
     /// It is on SQLite, and another server is to join.
     pub onto_etcd: bool,
@@ -152,7 +153,7 @@ impl<'a> Survey<'a> {
         node.provision
             .as_ref()
             .zip(self.observed.instances.get(&node.host))
-            .is_some_and(|(wanted, existing)| wanted.settings != existing.settings)
+            .is_some_and(|(wanted, existing)| wanted.differs_from(&existing.settings))
     }
 
     fn note_unusable(&mut self, node: &'a Node) {
@@ -236,7 +237,10 @@ impl<'a> Survey<'a> {
         let version = node.version;
         let documents = &node.setup.configuration.documents;
         let kube_node = self.view().and_then(|view| view.nodes.get(&node.identity.kube_name));
+        // Only a starting kubelet registers its Node.
+        let lacks_node = self.view().is_some() && kube_node.is_none();
         let resident = Resident {
+            lacks_node,
             node,
             machine,
             installation,
@@ -245,9 +249,10 @@ impl<'a> Survey<'a> {
             upgrades_from: installation.oldest_version().filter(|old| *old < version),
             is_outdated: [installation.applied_version, installation.binary_version] != [Some(version); 2]
                 || installation.applied.documents != *documents
-                || installation.on_disk != *documents || installation.awaits_restart
-                // Only a starting kubelet registers its Node.
-                || (self.view().is_some() && kube_node.is_none()),
+                || installation.on_disk != *documents
+                || installation.awaits_restart
+                || !installation.forecast.is_empty()
+                || lacks_node,
             is_resized: self.is_resized(node),
             onto_etcd: installation.is_on_sqlite
                 && self.view().is_some()

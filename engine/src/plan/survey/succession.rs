@@ -21,7 +21,10 @@ impl<'a> Survey<'a> {
         let former = || {
             let machine =
                 self.observed.machine(&node.host).is_ok().then(|| self.usable_machine(node, claims)).transpose()?;
-            let is_free = machine.is_some_and(|it| it.installation_of(&self.desired.cluster.name).is_none());
+            let is_free = machine.is_some_and(|it| {
+                let is_up = self.view().is_some_and(|view| view.is_up(&node.identity));
+                !is_up && it.installation_of(&self.desired.cluster.name).is_none_or(|it| it.phase == Phase::Waiting)
+            });
             match (self.view(), self.record(&node.identity.name)) {
                 (Some(view), Some(record)) if machine.is_some() || self.observed.vouches_for(&node.host) => {
                     Departure::of(record, Some(&node.host), &self.desired.cluster.name, self.observed, view)

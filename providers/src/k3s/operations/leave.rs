@@ -65,9 +65,7 @@ pub async fn delete_node(
     }
     // K3s clears this too, but only some time after the Node is gone; until then the name cannot join.
     forget_password(cluster, name).await?;
-    cluster.kubernetes.delete_node(name).await?;
-    let is_gone = || async { Ok(cluster.kubernetes_now.node(name).await?.is_none().then_some(())) };
-    wait::until(step, "the Node's finalizers", is_gone).await
+    cluster.kubernetes.delete_node(name, step).await
 }
 
 pub async fn forget_password(cluster: &LiveCluster, name: &KubeName) -> Result<(), Failure> {

@@ -29,9 +29,9 @@ pub async fn change(
 ) -> Result<(), Failure> {
     let instance = node.reach.place.instance().ok_or_else(|| Failure::new("the node has no provider"))?;
     let (provider, venue) = cluster.fleet.provider_at(&instance.site)?;
-    let order = Order { name: &instance.name, role: node.identity.role, zone: node.zone.as_ref(), settings };
+    let order = Order::new(node, instance, settings);
     match change {
-        Change::Create => provider.create(&venue, &order).await?,
+        Change::Create => provider.create(&venue, &order, step).await?,
         // One that has started since the plan must not be stopped to be changed.
         Change::Start
             if cluster
@@ -72,23 +72,13 @@ pub async fn vet(cluster: &LiveCluster, node: Option<&Node>) -> Result<(), Failu
         return Ok(());
     }
     let (provider, venue) = cluster.fleet.provider_at(&instance.site)?;
-    provider
-        .vet_replacement(
-            &venue,
-            &Order {
-                name: &instance.name,
-                role: node.identity.role,
-                zone: node.zone.as_ref(),
-                settings: &provision.settings,
-            },
-        )
-        .await
+    provider.vet_replacement(&venue, &Order::new(node, instance, &provision.settings)).await
 }
 
-pub async fn delete(cluster: &LiveCluster, instance: &Instance) -> Result<(), Failure> {
+pub async fn delete(cluster: &LiveCluster, instance: &Instance, step: &Step<'_>) -> Result<(), Failure> {
     let (provider, venue) = cluster.fleet.provider_at(&instance.site)?;
     cluster.lease.forget(&instance.key());
-    provider.delete(&venue, &instance.name).await
+    provider.delete(&venue, &instance.name, step).await
 }
 
 impl Host<'_> {

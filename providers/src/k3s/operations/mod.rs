@@ -1,5 +1,6 @@
 //! Carries out one operation on a real K3s cluster.
 
+mod check;
 mod enter;
 mod leave;
 mod machine;
@@ -8,7 +9,6 @@ mod prepare;
 mod restart;
 mod restore;
 mod token;
-mod verify;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -47,10 +47,10 @@ pub async fn run(cluster: &LiveCluster, operation: &Operation, step: &Step<'_>) 
     let kubernetes = &cluster.kubernetes;
     match &operation.action {
         Action::CreateMachine { settings } => {
-            machine::change(cluster, declared(node()?, step)?, settings, Change::Create, step).await
+            machine::change(cluster, step.declared(node()?)?, settings, Change::Create, step).await
         }
         Action::StartMachine { settings } => {
-            machine::change(cluster, declared(node()?, step)?, settings, Change::Start, step).await
+            machine::change(cluster, step.declared(node()?)?, settings, Change::Start, step).await
         }
         Action::UpdateMachine { settings } => {
             let host = on_host()?;
@@ -58,7 +58,7 @@ pub async fn run(cluster: &LiveCluster, operation: &Operation, step: &Step<'_>) 
             host.step_down().await;
             machine::change(cluster, host.declared()?, settings, Change::Update, step).await
         }
-        Action::DeleteMachine { instance } => machine::delete(cluster, instance).await,
+        Action::DeleteMachine { instance } => machine::delete(cluster, instance, step).await,
         Action::RunScript => on_host()?.run_script().await,
         Action::Reboot { only_if_needed: true } if !on_host()?.wants_reboot().await? => {
             on_host()?.until_healthy(None).await
@@ -77,9 +77,9 @@ pub async fn run(cluster: &LiveCluster, operation: &Operation, step: &Step<'_>) 
             on_host()?.join(&on_host()?.complete(record)).await
         }
         Action::Start => on_host()?.start().await,
-        Action::Restart { new_certificates, onto_etcd } => on_host()?.restart(*new_certificates, *onto_etcd).await,
-        Action::Check => verify::check(cluster, &node()?.kube_name, step).await,
-        Action::AwaitComponents { names } => verify::await_components(cluster, names, step).await,
+        Action::Restart { new_certificates, onto_etcd, .. } => on_host()?.restart(*new_certificates, *onto_etcd).await,
+        Action::Check => check::check(cluster, &node()?.kube_name, step).await,
+        Action::AwaitComponents { names } => wait::for_components(names, step, || cluster.components()).await,
         Action::Snapshot => cluster
             .take_snapshot(Occasion::BeforeChange, step.desired)
             .await
@@ -97,7 +97,7 @@ pub async fn run(cluster: &LiveCluster, operation: &Operation, step: &Step<'_>) 
         Action::UpdateNode { record } => update(cluster, host.as_ref(), record).await,
         Action::Drain { leaving } => {
             if *leaving {
-                machine::vet(cluster, declared(node()?, step).ok()).await?;
+                machine::vet(cluster, step.declared(node()?).ok()).await?;
             }
             kubernetes.drain(&node()?.kube_name, *leaving, operation.repair, step).await
         }
@@ -115,18 +115,11 @@ pub async fn run(cluster: &LiveCluster, operation: &Operation, step: &Step<'_>) 
     }
 }
 
-fn declared<'a>(node: &Identity, step: &Step<'a>) -> Result<&'a Node, Failure> {
-    step.desired.nodes.get(&node.name).ok_or_else(|| Failure::new("the node is not in the cluster file"))
-}
-
-/// The record is written last, so that it lists a label for as long as the Node may have it.
 async fn update(cluster: &LiveCluster, host: Option<&Host<'_>>, record: &Record) -> Result<(), Failure> {
     if let Some(host) = host {
         host.run(host.script().set("protect", record.protect.to_string()).then("guard; mark_protection")).await?;
     }
-    let former = cluster.kubernetes.record(&record.identity.name).await?;
-    cluster.kubernetes.dress(record, former.as_ref()).await?;
-    cluster.kubernetes.write_record(record).await
+    cluster.kubernetes.update_node(record).await
 }
 
 /// The machine that an operation changes.
@@ -151,7 +144,7 @@ impl<'a> Host<'a> {
     }
 
     fn declared(&self) -> Result<&'a Node, Failure> {
-        declared(self.node, self.step)
+        self.step.declared(self.node)
     }
 
     /// The planned machine or, if that was yet to be made, the one that has been.
@@ -159,14 +152,8 @@ impl<'a> Host<'a> {
         if self.target.machine.is_unmade() { &self.findings.machine.id } else { &self.target.machine }
     }
 
-    /// With what a new machine, or one new to its tailnet, could not tell the planner.
     fn complete(&self, record: &Record) -> Record {
-        Record {
-            machine: self.machine().clone(),
-            instance_id: self.findings.machine.instance_id.clone(),
-            addresses: self.findings.machine.addresses.clone(),
-            ..record.clone()
-        }
+        record.on(&self.findings.machine, self.machine())
     }
 
     fn own_url(&self) -> Result<String, Failure> {

@@ -57,7 +57,7 @@ async fn request_rotation(server: &Server, new: &str) -> Result<(), Box<dyn std:
     let request = http::Request::put(format!("{}/v1-k3s/token", ControlPlane::URL))
         .header("authorization", format!("Basic {login}"))
         .body(Full::from(serde_json::json!({ "newToken": new }).to_string()))?;
-    let client = tunnel::client(server.link.clone(), &nobody, Protocol::Http1)?;
+    let client = tunnel::client(tunnel::Route::Through(server.link.clone()), &nobody, Protocol::Http1)?;
     match tokio::time::timeout(SCRIPT_TIME / 60, client.request(request)).await??.status() {
         status if status.is_success() => Ok(()),
         status => Err(format!("it answers {status}").into()),

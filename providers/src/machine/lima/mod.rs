@@ -8,14 +8,14 @@ use async_trait::async_trait;
 use clusterplan_engine::provision::{MachineSettings, Provision, State};
 use clusterplan_engine::reach::Destination;
 use clusterplan_engine::resolve::{Circumstances, SettingError};
-use clusterplan_engine::world::Failure;
-use schemars::generate::SchemaSettings;
+use clusterplan_engine::world::{Failure, Step};
+
 use serde_json::Value;
 
 use self::settings::{ID, OWNER, Settings, Written, mark};
 use super::{Listed, Order, Provider, Venue, process};
 use crate::host::{Report, Script};
-use crate::k3s::API_PORT;
+use crate::kubernetes::API_PORT;
 use crate::ssh::{Guest, GuestKey, HostKeyRule, Input};
 
 /// Long enough to download an image.
@@ -81,6 +81,7 @@ fn listed(instance: &Value, key: &str, at: &Venue) -> Option<Listed> {
         state,
         settings: Settings::of_instance(instance),
         login: login().filter(|_| state == State::Running),
+        address: None,
         api_port: forwards.find(|it| it["guestPort"] == API_PORT).and_then(|it| port(&it["hostPort"])),
     })
 }
@@ -121,9 +122,7 @@ impl Lima {
 #[async_trait]
 impl Provider for Lima {
     fn schema(&self) -> Option<Value> {
-        let generator =
-            SchemaSettings::draft07().with(|it| (it.inline_subschemas, it.meta_schema) = (true, None)).into_generator();
-        Some(generator.into_root_schema_for::<Written>().to_value())
+        Some(super::schema_of::<Written>())
     }
 
     fn provision(
@@ -148,7 +147,7 @@ impl Provider for Lima {
         run(at, script_for(at, order)?.then("vet_replacement")).await.map(drop)
     }
 
-    async fn create(&self, at: &Venue, order: &Order<'_>) -> Result<(), Failure> {
+    async fn create(&self, at: &Venue, order: &Order<'_>, _: &Step<'_>) -> Result<(), Failure> {
         self.bring_about(at, order, true).await
     }
 
@@ -156,7 +155,7 @@ impl Provider for Lima {
         self.bring_about(at, order, false).await
     }
 
-    async fn delete(&self, at: &Venue, name: &str) -> Result<(), Failure> {
+    async fn delete(&self, at: &Venue, name: &str, _: &Step<'_>) -> Result<(), Failure> {
         match self.find(at, name).await? {
             Some(_) => run(at, script(TIME_LIMIT).set("name", name).then("delete_vm")).await.map(drop),
             None => Ok(()),

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::k3s::API_PORT;
+use crate::kubernetes::API_PORT;
 
 /// A Lima VM.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -151,6 +151,7 @@ impl Written {
             interface: Some(if network == Network::UserV2 { "eth0" } else { "lima0" }.into()),
             private_network: (network != Network::Bridged).then(|| format!("Lima's network {}", json!(network))),
             shares_hardware: true,
+            ..Provision::default()
         })
     }
 }

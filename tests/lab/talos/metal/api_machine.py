@@ -23,6 +23,7 @@ def list_files(call: Call) -> list[Message]:
     tree: dict[str, list[str]] = {"/var/lib/etcd": []} if call.config.control_plane else {}
     if call.host.member:
         tree = {"/var/lib/etcd": ["member"], "/var/lib/etcd/member": ["snap", "wal"]}
+    tree["/var/log/pods"] = []
     root = "/" + call.request.text(1).strip("/")
     if root not in tree:
         raise Failure(f"lstat {root}: no such file or directory")

@@ -52,6 +52,16 @@ def authorize(host: Host, service: str, method: str, context: grpc.ServicerConte
         raise Failure(f"method {method} not implemented", StatusCode.UNIMPLEMENTED)
 
 
+def forwarded(host: Host, targets: list[str], may_forward: bool) -> Host:
+    if not may_forward or len(targets) > 1:
+        raise Failure("no request forwarding", StatusCode.PERMISSION_DENIED)
+    for other in hosts.values():
+        trusts = other.config and host.config and other.config.agrees(host.config, "machine.ca.crt")
+        if other.address == targets[0] and trusts:
+            return other
+    raise Failure(f"dial tcp {targets[0]}:50000: no route to host", StatusCode.UNAVAILABLE)
+
+
 def serve(
     host: Host, service: str, method: str, requests: Iterator[bytes], context: grpc.ServicerContext
 ) -> Iterator[bytes]:
@@ -62,14 +72,13 @@ def serve(
     answers: list[Message]
     try:
         if host.config and targets not in ([], [host.address]):
-            proxied = False
-            raise Failure("no request forwarding", StatusCode.PERMISSION_DENIED)
+            call = Call(forwarded(host, targets, proxied), call.request)
         with contextlib.nullcontext() if method in SLOW else lab.lock:
             _ = call.disk  # fails if the host has just gone down
             authorize(host, service, method, context)
             answers = SERVICES[service][method](call)
         if proxied:
-            answers = [{1: {1: host.address}, **answer} for answer in answers]
+            answers = [{1: {1: call.host.address}, **answer} for answer in answers]
     except Failure as error:
         if not proxied:
             context.abort(error.code, str(error))

@@ -43,6 +43,7 @@ class Config:
             file.write(data)
             file.flush()
             command = [str(lab.BIN / "talosctl"), "validate", "-c", file.name, "-m", mode]
+            command.append("--strict")
             result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode:
             raise Invalid(result.stderr.removesuffix("\n"))

@@ -31,6 +31,7 @@ class Cluster:
 
     def start(self, snapshot: bytes) -> None:
         sans = [
+            "kubernetes",
             *(host.address for host in hosts.values()),
             *(self.config.get("cluster.apiServer.certSANs") or []),
             urlsplit(self.config.get("cluster.controlPlane.endpoint")).hostname or "localhost",

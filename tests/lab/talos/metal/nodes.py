@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from . import etcd, lab
+from . import etcd, lab, pods
 from .config import Config, version_in
 from .host import Host, hosts
 from .kube import Kube
@@ -133,6 +133,8 @@ class Nodes:
                 self.up[name] = lab.later(0) + 1.5
             if self.known.get(name) != kubelet:
                 register(kube, kubelet, self.known.get(name))
+                if kubelet.config.control_plane:
+                    pods.mirror(kube, name, kubelet.config)
                 self.known[name] = kubelet
 
 

@@ -46,6 +46,7 @@ class Machine:
         self.due = 0.0
         self.generation = 0
         self.waiting = ""
+        self.consumer = None
 
     def advance(self, spec: Json, status: Json) -> None:
         """Acts on the host, and edits `status` to match."""
@@ -84,6 +85,9 @@ class Machine:
 
     def tick(self, item: Json) -> None:
         metadata, status = item["metadata"], copy.deepcopy(item["status"])
+        if self.consumer != (consumer := dig(item, "spec", "consumerRef", "name")):
+            self.consumer = consumer
+            self.host.event("claimed" if consumer else "released", consumer=consumer)
         if "baremetalhost.metal3.io/paused" in metadata.get("annotations", {}):
             return
         edited = status.get("errorType") and self.generation != metadata["generation"]

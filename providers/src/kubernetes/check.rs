@@ -1,0 +1,47 @@
+//! Runs `rollout.check` until it passes.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use clusterplan_engine::names::KubeName;
+use clusterplan_engine::world::{Failure, Step};
+use tokio::process::Command;
+use tokio::time::sleep;
+
+use super::kubeconfig::Kubeconfig;
+use crate::local::Folder;
+
+pub async fn run(kubeconfig: &Kubeconfig, folder: &Folder, node: &KubeName, step: &Step<'_>) -> Result<(), Failure> {
+    let rollout = &step.desired.rollout;
+    let Some((program, arguments)) = rollout.check.as_ref().and_then(|words| words.split_first()) else {
+        return Ok(());
+    };
+    let text = kubeconfig.merged_into("").map_err(Failure::new)?;
+    let file = tempfile::NamedTempFile::new().and_then(|file| std::fs::write(&file, text).map(|()| file));
+    let file = file.map_err(|error| Failure::new(format!("cannot write the check's kubeconfig: {error}")))?;
+    let mut log = None;
+    let attempts = async {
+        for pause in [1, 2].into_iter().chain(std::iter::repeat(5)) {
+            let mut command = Command::new(program);
+            command.args(arguments).current_dir(&folder.0).stdin(Stdio::null()).kill_on_drop(true);
+            let output = command.env("KUBECONFIG", file.path()).env("CLUSTERPLAN_NODE", node.as_str()).output().await;
+            let output = output.map_err(|error| format!("cannot run `rollout.check`: {error}"))?;
+            if output.status.success() {
+                break;
+            }
+            let stderr = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+            log = crate::ssh::Output { stderr, ..Default::default() }.log();
+            (step.note)(format!("waiting for `rollout.check` to pass ({})", output.status));
+            sleep(Duration::from_secs(pause)).await;
+        }
+        Ok(())
+    };
+    let outcome = tokio::select! {
+        outcome = attempts => outcome,
+        () = step.interrupt.cancelled() => Err("interrupted while waiting for `rollout.check`".into()),
+        () = sleep(rollout.check_timeout) => {
+            Err(format!("`rollout.check` did not pass within {} s, so {node} is not touched", rollout.check_timeout.as_secs()))
+        }
+    };
+    outcome.map_err(|cause| Failure { cause, remote_log: log })
+}

@@ -1,0 +1,85 @@
+//! The BareMetalHosts of the management cluster: listing, changing and following them.
+
+use clusterplan_engine::world::{Failure, Step};
+use futures::{StreamExt, TryStreamExt};
+use kube::api::{
+    Api, ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, WatchEvent, WatchParams,
+};
+use serde_json::{Value, json};
+use tokio::time::{Duration, sleep};
+
+use super::host::BareMetalHost;
+use crate::kubernetes::management::Management;
+use crate::kubernetes::{failure, has_code, list_all};
+
+pub struct Hosts {
+    api: Api<DynamicObject>,
+    timeout: Duration,
+}
+
+impl Hosts {
+    pub fn of(management: &Management) -> Self {
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("metal3.io", "v1alpha1", "BareMetalHost"));
+        let api = Api::namespaced_with(management.client.clone(), &management.namespace, &resource);
+        Hosts { api, timeout: management.timeout }
+    }
+
+    pub async fn list(&self) -> Result<Vec<BareMetalHost>, Failure> {
+        let all = list_all(&self.api, ListParams::default()).await.map_err(failure("list the BareMetalHosts"))?;
+        Ok(all.iter().map(|it| BareMetalHost(json!(it))).collect())
+    }
+
+    /// Changes the very version that was seen, or nothing: then it returns false.
+    pub async fn patch(&self, host: &BareMetalHost, mut patch: Value) -> Result<bool, Failure> {
+        patch["metadata"]["resourceVersion"] = host.text("/metadata/resourceVersion").into();
+        match self.api.patch(host.name(), &PatchParams::default(), &Patch::Merge(patch)).await {
+            Err(error) if has_code(&error, 409) => Ok(false),
+            patched => patched.map(|_| true).map_err(failure(&format!("change the host {}", host.name()))),
+        }
+    }
+
+    /// Watches a host until it `is_there`. An error fails it only if it is new: the operator retries by itself.
+    pub async fn follow(
+        &self,
+        start: &BareMetalHost,
+        goal: &str,
+        step: &Step<'_>,
+        is_there: fn(&BareMetalHost) -> bool,
+    ) -> Result<(), Failure> {
+        let (mut last, name) = (start.clone(), start.name());
+        let watch = async {
+            loop {
+                // It begins with the host as it is. A watch that ends or breaks is begun again.
+                let parameters =
+                    WatchParams::default().fields(&format!("metadata.name={name}")).timeout(20).disable_bookmarks();
+                if let Ok(events) = self.api.watch(&parameters, "").await {
+                    let mut events = events.boxed();
+                    while let Ok(Some(event)) = events.try_next().await {
+                        let host = match event {
+                            WatchEvent::Added(it) | WatchEvent::Modified(it) => BareMetalHost(json!(it)),
+                            WatchEvent::Deleted(_) => return Err(Failure::new(format!("the host {name} was deleted"))),
+                            _ => break,
+                        };
+                        match host.error() {
+                            _ if host.machine() != start.machine() => {
+                                return Err(Failure::new(format!("someone else took the host {name}")));
+                            }
+                            _ if is_there(&host) => return Ok(()),
+                            Some(error) if host.errors() > last.errors() => return Err(Failure::new(error)),
+                            _ => (step.note)(format!("{name} is {}", host.state())),
+                        }
+                        last = host;
+                    }
+                }
+                sleep(Duration::from_secs(1)).await;
+            }
+        };
+        let ending = tokio::select! {
+            outcome = watch => return outcome,
+            () = step.interrupt.cancelled() => "interrupted".into(),
+            () = sleep(self.timeout) => format!("timed out after {} s", self.timeout.as_secs()),
+        };
+        let state = last.error().unwrap_or(format!("it is {}", last.state()));
+        Err(Failure::new(format!("{ending} waiting for the host {name} to be {goal} ({state})")))
+    }
+}

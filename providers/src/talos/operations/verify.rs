@@ -1,0 +1,111 @@
+//! What must hold of a node before a rollout goes on.
+
+use std::time::Duration;
+
+use clusterplan_engine::names::{KubeName, Role};
+use clusterplan_engine::world::{Failure, Step};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::Host;
+use crate::kubernetes::kubeconfig::Kubeconfig;
+use crate::kubernetes::sights::state_of;
+use crate::talos::TalosCluster;
+use crate::talos::marker::Config;
+use crate::wait;
+
+/// Each static pod of a server, with its settings, and the switch that turns it off.
+const CONTROL_PLANE: [(&str, &str, &str); 3] = [
+    ("kube-apiserver", "/cluster/apiServer", "/machine/controlPlane/apiServer/disabled"),
+    ("kube-controller-manager", "/cluster/controllerManager", "/machine/controlPlane/controllerManager/disabled"),
+    ("kube-scheduler", "/cluster/scheduler", "/machine/controlPlane/scheduler/disabled"),
+];
+
+/// A change of its settings that has not replaced a pod by then does not concern it.
+const REPLACEMENT_TIME: Duration = Duration::from_secs(120);
+
+pub async fn check(cluster: &TalosCluster, node: &KubeName, step: &Step<'_>) -> Result<(), Failure> {
+    cluster.members().await?;
+    let way = cluster.admin.get().cloned().zip(cluster.servers.apis().first().copied());
+    let (identity, api) = way.ok_or_else(|| Failure::new("no server is known"))?;
+    let (name, url) = (cluster.desired.cluster.name.clone(), format!("https://{api}"));
+    let kubeconfig = Kubeconfig { name, user: None, identity, url, is_certified: false };
+    crate::kubernetes::check::run(&kubeconfig, &cluster.folder, node, step).await
+}
+
+fn hash(pod: &Value) -> &Value {
+    &pod["metadata"]["annotations"]["kubernetes.io/config.hash"]
+}
+
+impl Host<'_> {
+    /// How long a node that has been in the cluster gets to be healthy again.
+    pub fn patience(&self) -> Duration {
+        self.cluster.talos.timeout.min(wait::LIMIT)
+    }
+
+    async fn mirror_pod(&self, name: &str) -> Result<Value, Failure> {
+        let path = format!("/api/v1/namespaces/kube-system/pods/{name}-{}", self.node.kube_name);
+        Ok(self.cluster.kubernetes_now.objects().get(&path).await?.unwrap_or_default())
+    }
+
+    /// The pods that the new configuration replaces, as they are now. Without an API there are none to see.
+    pub async fn control_plane_pods(&self, old: &Config, new: &Config) -> Vec<(&'static str, Value)> {
+        let mut pods = Vec::new();
+        for (name, ..) in CONTROL_PLANE.into_iter().filter(|(_, settings, _)| old.at(settings) != new.at(settings)) {
+            pods.extend(self.mirror_pod(name).await.map(|pod| (name, pod)));
+        }
+        pods
+    }
+
+    /// A Node and its pods stay Ready for a while after a bad change, so it takes news of them.
+    pub async fn until_taken_up(&self, pods: &[(&str, Value)]) -> Result<(), Failure> {
+        let (began, kubernetes) = (Instant::now(), &self.cluster.kubernetes_now);
+        for (name, former) in pods {
+            let is_replaced = || async {
+                Ok((began.elapsed() > REPLACEMENT_TIME || hash(&self.mirror_pod(name).await?) != hash(former))
+                    .then_some(()))
+            };
+            wait::until(self.step, &format!("{name} to be replaced"), is_replaced).await?;
+        }
+        // The first is from before the change, and the second may be the former kubelet's last.
+        let mut last = None;
+        for _ in 0..3 {
+            let is_new =
+                || async { Ok(kubernetes.last_heartbeat(&self.node.kube_name).await?.filter(|it| Some(*it) != last)) };
+            last = Some(wait::within(self.patience(), self.step, "the kubelet's heartbeat", is_new).await?);
+        }
+        Ok(())
+    }
+
+    pub async fn until_healthy(&self, limit: Duration) -> Result<(), Failure> {
+        let (cluster, name) = (self.cluster, &self.node.kube_name);
+        let is_server = self.node.role == Role::Server;
+        if is_server {
+            let has_vote = || async {
+                cluster.enlist(&self.inspect().await?).await?;
+                let (members, _) = cluster.members().await?;
+                Ok(members.iter().any(|it| it.node.as_ref() == Some(name) && it.healthy && it.voter).then_some(()))
+            };
+            wait::within(limit, self.step, "etcd to count the server as a healthy voter", has_vote).await?;
+        }
+        let booted = || async { futures::try_join!(self.running(), self.boot_id()).map(Some) };
+        let (running, boot) = wait::within(limit, self.step, "the machine", booted).await?;
+        let is_ready = || async {
+            let (node, reported) =
+                futures::try_join!(cluster.kubernetes_now.node(name), cluster.kubernetes_now.boot_id(name))?;
+            let is_current = reported.as_ref() == Some(&boot);
+            Ok(node.filter(|it| is_current && it.ready && it.version == running.config.kubernetes_version()).map(drop))
+        };
+        wait::within(limit, self.step, "the Node to be Ready", is_ready).await?;
+        for (pod, ..) in CONTROL_PLANE.into_iter().filter(|(.., off)| is_server && *running.config.at(off) != true) {
+            let is_ready = || async {
+                match state_of(&self.mirror_pod(pod).await?).as_str() {
+                    "Ready" => Ok(Some(())),
+                    state => Err(Failure::new(format!("it is {state}"))),
+                }
+            };
+            wait::within(limit, self.step, pod, is_ready).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,85 @@
+//! Talos on Metal3, with no `talosctl` and no management cluster.
+
+use crate::support::{Project, repository};
+
+const TIME: &str = "machine.time.servers = [\"time.example.com\"]";
+
+fn example() -> String {
+    std::fs::read_to_string(repository().join("fixtures/clusters/talos-metal3.toml")).unwrap()
+}
+
+#[test]
+fn the_example_is_built_changed_and_destroyed_in_the_simulator() {
+    let project = Project::simulated(&example());
+    let plan = project.plan();
+    assert_eq!(plan.ids().iter().filter(|id| id.starts_with("init-server")).count(), 1);
+    assert!(plan.orders("create-machine/cp-3", "init-server/cp-1"));
+    assert!(!plan.ids().iter().any(|id| id.starts_with("stage-binary") || id.starts_with("install-deps")));
+    project.apply();
+
+    project.edit("\nversion = \"v1.12.6\"", "\nversion = \"v1.13.0\"");
+    let plan = project.plan();
+    assert!(plan.orders("snapshot/etcd", "drain/cp-2") && plan.orders("uncordon/cp-2", "drain/cp-3"));
+    project.apply();
+    project.edit("v1.13.0", "v1.12.6");
+    project.run("plan").exits(1).says("downgrade");
+    project.edit("\nversion = \"v1.12.6\"", "\nversion = \"v1.13.0\"");
+
+    // A new server joins as soon as it boots, so its machine waits for its turn.
+    project.append("[pools.more]\nrole = \"server\"\ncount = 2\nmetal3.selector.kind = \"small\"\n");
+    assert!(project.plan().orders("join-server/more-1", "create-machine/more-2"));
+    project.apply();
+    project.ok("destroy --yes --allow-destroy");
+    assert_eq!(project.ok("sim show --json").json()["etcd_members"], serde_json::json!([]));
+}
+
+#[test]
+fn a_review_says_what_reboots_and_what_is_wiped_and_hides_secrets() {
+    let project = Project::new(&example());
+    project.commit();
+    let review = || project.ok("plan --against HEAD");
+    review().says("No changes");
+    project.edit("time.example.com", "ntp.example.com");
+    review().says("+       - ntp.example.com").says("without a reboot").never_says("drain");
+    project.set(&example().replace(TIME, &format!("{TIME}, machine.env.HTTPS_PROXY = \"MARK\"")));
+    review().says("takes a reboot").says("drain").never_says("MARK");
+    project.set(&example().replace("sha256sum.txt", "sums.txt").replace("compute", "large"));
+    review().says("No changes");
+    project.set(&example().replace("amd64.raw", "amd64-2.raw"));
+    review().says("`image`").says("5 nodes are wiped");
+}
+
+#[test]
+fn each_distribution_refuses_what_only_the_other_has() {
+    for (from, to, words) in [
+        ("kubelet.maxPods = 200", "k3s.debug = true", "`k3s` is only for K3s"),
+        ("kubelet.maxPods = 200", "packages = [\"vim\"]", "`packages` is only for K3s"),
+        ("kubelet.maxPods = 200", "args.kube_proxy.v = 2", "share one kube-proxy"),
+        ("kubelet.maxPods = 200", "talos.installer = \"a/b:v1\"", "without its tag"),
+        ("distribution = \"talos\"", "", "`talos` is only for Talos"),
+        ("v1.34.3", "v1.34.3+k3s1", "release of Kubernetes"),
+        ("v1.34.3", "v1.29.0", "does not run Kubernetes v1.29.0"),
+        ("endpoint = \"k8s.example.com\"", "", "endpoint"),
+        ("[management]", "[other]", "nowhere to live"),
+        ("openstack-amd64", "metal-amd64", "would ignore the configuration"),
+        ("https://images", "https://me:secret@images", "no login"),
+        ("metal3.host = \"rack-a-1\",", "", "which host"),
+        ("metal3.host = \"rack-a-1\"", "provider = \"lima\", lima.network = \"bridged\"", "cannot boot Talos"),
+        ("metal3.host = \"rack-a-1\"", "provider = \"native\", host = \"192.0.2.1\"", "needs `talos.disk`"),
+    ] {
+        Project::new(&example().replace(from, to)).run("validate").exits(1).says(words);
+    }
+    let k3s = crate::support::cluster(1, 0)
+        + "w = { role = \"agent\", provider = \"metal3\", metal3 = { host = \"a\", image = \"http://a/b\", checksum = \"http://a/c\" } }\n";
+    Project::new(&k3s).run("validate").exits(1).says("only for Talos");
+    Project::applied(&example()).run("plan --rotate-certs").exits(1).says("by itself");
+}
+
+#[test]
+fn a_missing_or_mismatched_talosctl_is_named() {
+    let mut project = Project::new(&example());
+    project.environment.insert("PATH".into(), format!("{}:/usr/bin:/bin", project.path("bin").display()));
+    project.run("plan").exits(1).says("needs talosctl v1.12");
+    project.write("bin/talosctl", "#!/bin/sh\necho 'Client:'; echo 'Talos v1.11.5'\n");
+    project.shell("chmod +x bin/talosctl; \"$CLUSTERPLAN\" plan").exits(1).says("talosctl is v1.11.5");
+}
