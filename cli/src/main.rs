@@ -2,6 +2,8 @@
 
 mod checkout;
 mod commands;
+#[cfg(test)]
+mod documented;
 mod error;
 mod project;
 mod render;

@@ -3,6 +3,7 @@
 mod against;
 mod broken_plans;
 mod cluster_file;
+mod delivery;
 mod docs;
 mod formats;
 mod harness;

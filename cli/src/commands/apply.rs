@@ -12,6 +12,11 @@ use crate::rollout::{Job, Rollout};
 
 /// Show the plan, ask, and run it
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  clusterplan apply reviewed.plan     Run a saved plan, if it is still right
+  clusterplan apply --only w-1        Leave the rest for later
+  clusterplan apply --reboot=needed   Reboot the nodes that have updates, in turn")]
 pub struct Apply {
     /// A file from `plan --out`. It runs unasked, and only if it is still the right plan
     saved_plan: Option<PathBuf>,

@@ -12,6 +12,10 @@ use crate::terminal;
 
 /// Print a kubeconfig, or merge it into yours. Without --user it is the administrator's
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  clusterplan kubeconfig --merge               Add the cluster to your kubeconfig
+  clusterplan kubeconfig --user dev --ttl 8h   Print a credential that expires")]
 pub struct Kubeconfig {
     /// Merge under the cluster's name [default FILE: the first in $KUBECONFIG, or ~/.kube/config]
     #[arg(long, value_name = "FILE")]

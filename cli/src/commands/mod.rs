@@ -8,6 +8,7 @@ mod history;
 mod import;
 mod init;
 mod kubeconfig;
+mod man;
 mod plan;
 mod release;
 mod schema;
@@ -49,6 +50,7 @@ pub enum Command {
     Sim(sim::Sim),
     Schema(schema::Schema),
     Completions(completions::Completions),
+    Man(man::Man),
 }
 
 impl Command {
@@ -75,6 +77,7 @@ impl Command {
             Command::Sim(command) => command.run(project).await,
             Command::Schema(command) => command.run(),
             Command::Completions(command) => command.run(),
+            Command::Man(command) => command.run(),
         }
     }
 }

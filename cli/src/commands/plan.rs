@@ -17,6 +17,11 @@ use crate::{request, rollout, terminal};
 
 /// Show what would change, and what that disrupts. Changes nothing on any machine
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  clusterplan plan --against main --format markdown   Review an edit, with no credentials
+  clusterplan plan --out reviewed.plan                Save the plan, to apply exactly that
+  clusterplan plan --detailed-exitcode                Exit with 2 on changes or drift")]
 pub struct Plan {
     #[command(flatten)]
     presentation: Presentation,

@@ -11,6 +11,10 @@ use crate::terminal;
 
 /// Drive the simulator
 #[derive(clap::Subcommand)]
+#[command(after_help = "\
+Examples:
+  clusterplan sim set cp-1 unreachable   Then see what `plan --simulate` makes of that
+  clusterplan sim fail join-agent/w-1    Then see where `apply --simulate` stops")]
 pub enum Sim {
     /// Change the state of a node's machine
     Set {

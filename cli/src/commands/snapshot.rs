@@ -18,6 +18,10 @@ use crate::terminal;
 
 /// Save, list, download and restore snapshots of etcd
 #[derive(clap::Subcommand)]
+#[command(after_help = "\
+Examples:
+  clusterplan snapshot save                         Take one now
+  clusterplan snapshot restore --from-server cp-1   Recover from a lost quorum")]
 pub enum Snapshot {
     /// Take a snapshot now, and print its name
     Save,

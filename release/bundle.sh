@@ -1,0 +1,22 @@
+#!/bin/sh
+# bundle.sh BINARY TAG TARGET FOLDER: tries the binary, and packs it with its licence, man pages and completions.
+set -eu
+binary=$1 tag=$2 name=clusterplan-$2-$3 folder=$4
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+version=$("$binary" --version)
+[ "$version" = "clusterplan ${tag#v}" ] || {
+  echo "The tag is $tag, and the binary is $version." >&2
+  exit 1
+}
+"$binary" -f "$work/cluster.toml" init
+"$binary" -f "$work/cluster.toml" apply --simulate --yes
+
+mkdir -p "$work/$name/completions" "$folder"
+cp "$binary" "$(dirname "$0")/../LICENSE" "$work/$name/"
+"$binary" man "$work/$name/man1"
+"$binary" completions bash >"$work/$name/completions/clusterplan.bash"
+"$binary" completions fish >"$work/$name/completions/clusterplan.fish"
+"$binary" completions zsh >"$work/$name/completions/_clusterplan"
+tar -czf "$folder/$name.tar.gz" -C "$work" "$name"
