@@ -21,6 +21,7 @@ use crate::request::Request;
 use crate::resolve::Distribution;
 use crate::secret::{Fingerprint, FingerprintKey, SecretRef};
 use crate::stacks::Stacks;
+use crate::talos::{Management, Talos, TalosNode};
 use crate::tuning::{Api, Tuning};
 use crate::version::Version;
 
@@ -99,9 +100,9 @@ pub struct Cluster {
     pub api: Api,
     /// A field that is left out while unset keeps older saved plans valid.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub talos: Option<crate::talos::Talos>,
+    pub talos: Option<Talos>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub management: Option<crate::talos::Management>,
+    pub management: Option<Management>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -251,7 +252,7 @@ pub struct Node {
     pub needs: BTreeSet<Need>,
     pub tailnet_key: Option<SecretRef>,
     pub settings: Settings,
-    pub talos: crate::talos::TalosNode,
+    pub talos: TalosNode,
     pub setup: Setup,
 }
 

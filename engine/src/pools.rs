@@ -57,13 +57,13 @@ impl Pool {
             let record = view.records.get(&node.identity.name)?;
             let installed =
                 observed.machine(&node.host).ok().and_then(|machine| machine.installation_of(&desired.cluster.name));
-            let is_current = installed
-                .is_some_and(|it| it.applied == node.setup.configuration && it.applied_version == Some(node.version))
-                && observed
-                    .instances
-                    .get(&node.host)
-                    .zip(node.provision.as_ref())
-                    .is_some_and(|(it, wanted)| !wanted.differs_from(&it.settings));
+            let is_current = installed.is_some_and(|it| {
+                it.changes_to(&node.setup.configuration).is_empty() && it.applied_version == Some(node.version)
+            }) && observed
+                .instances
+                .get(&node.host)
+                .zip(node.provision.as_ref())
+                .is_some_and(|(it, wanted)| !wanted.differs_from(&it.settings));
             let is_whole = view.nodes.get(&node.identity.kube_name).is_some_and(|it| !it.cordoned_by_us);
             Some((record.protect, is_whole, view.is_up(&node.identity), is_current))
         };

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::desired::{Desired, Node};
 use crate::document::Diff;
 use crate::names::{ClusterId, MachineId, NodeName, OperationId};
-use crate::observed::Observed;
+use crate::observed::{Observed, Service};
 use crate::operation::{Action, Disruption, Operation, StackStep};
 use crate::plan::Plan;
 use crate::report::{NodeChange, Report};
@@ -306,6 +306,8 @@ fn was_interrupted_on(name: &NodeName, present: &Present<'_>) -> bool {
         present.observed.machine(&node.host).ok().and_then(|it| it.installation_of(&present.desired.cluster.name));
     installed.is_some_and(|it| {
         let is_written = it.on_disk == node.setup.configuration.documents && it.binary_version == Some(node.version);
-        is_written && (it.applied.documents != it.on_disk || it.applied_version != it.binary_version)
+        // A system keeps no copy of what it ran before.
+        let is_on_trial = node.setup.system.is_some() && it.service == Service::Starting;
+        is_written && (is_on_trial || it.applied.documents != it.on_disk || it.applied_version != it.binary_version)
     })
 }

@@ -9,6 +9,7 @@ use crate::desired::{Desired, Node};
 use crate::names::{HostKey, Identity, KubeName, OperationId};
 use crate::observed::{ClusterView, Health, Machine, Observed, Revision, Seen, Sights, Workloads};
 use crate::operation::Operation;
+use crate::plan::{Blocked, Plan};
 use crate::provision::{Existing, Site};
 use crate::reach::{Credentials, Reach};
 use crate::stacks::Stacks;
@@ -27,7 +28,7 @@ pub trait World: Sync {
     async fn unlock(&self) {}
 
     /// Why the plan could not succeed, as far as that can be told without changing anything. Any reason refuses all of it.
-    async fn vet(&self, _: &crate::plan::Plan, _: &Desired) -> Vec<crate::plan::Blocked> {
+    async fn vet(&self, _: &Plan, _: &Desired) -> Vec<Blocked> {
         Vec::new()
     }
 

@@ -1,7 +1,9 @@
 //! A plan for a pull request on GitHub or GitLab.
 
+use std::collections::HashMap;
+
 use clusterplan_engine::document::{Diff, LineChange};
-use clusterplan_engine::operation::Disruption;
+use clusterplan_engine::operation::{Disruption, Kind};
 use clusterplan_engine::plan::ObjectFate;
 use clusterplan_engine::report::{Change, NodeChange, Report};
 use clusterplan_engine::words::{count, list, printable};
@@ -139,13 +141,13 @@ impl Page<'_> {
         let mut victims: Vec<_> =
             self.report.nodes.iter().filter(|node| node.disruption == Disruption::Destroy).collect();
         victims.sort_by_key(|node| (node.lost_volumes.is_empty(), node.role));
+        let destructions = self.report.operations.iter().filter(|step| step.disruption == Disruption::Destroy);
+        let ends: HashMap<_, _> = destructions.filter_map(|step| Some((step.node.as_ref()?, step.kind))).collect();
         let entries = victims.iter().map(|node| {
-            let fate = if node.steps.iter().any(|step| step == "abandon") {
-                "is abandoned"
-            } else if node.steps.iter().any(|step| step == "delete the machine") {
-                "is deleted"
-            } else {
-                "is wiped"
+            let fate = match ends.get(&node.node) {
+                Some(Kind::DeleteNode) => "is abandoned",
+                Some(Kind::DeleteMachine) => "is deleted",
+                _ => "is wiped",
             };
             let place =
                 if node.change == Change::Replace { "its former machine".into() } else { code(&self.clip(&node.host)) };

@@ -45,16 +45,21 @@ impl Presentation {
 /// The format of what is not a plan.
 #[derive(clap::Args)]
 pub struct Listing {
-    #[arg(long, default_value = "text", ignore_case = true, value_parser = ["text", "json"])]
-    format: String,
+    #[arg(long, value_enum, default_value = "text", ignore_case = true)]
+    format: ListFormat,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum ListFormat {
+    Text,
+    Json,
 }
 
 impl Listing {
     pub fn print<T: serde::Serialize>(&self, value: &T, as_text: impl Fn(&T) -> String) -> Result<(), Error> {
-        if self.format.eq_ignore_ascii_case("json") {
-            terminal::print_json(value)
-        } else {
-            terminal::print(&as_text(value))
+        match self.format {
+            ListFormat::Text => terminal::print(&as_text(value)),
+            ListFormat::Json => terminal::print_json(value),
         }
     }
 }

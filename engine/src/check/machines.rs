@@ -5,6 +5,7 @@ use crate::names::Role;
 use crate::observed::{Occupant, Phase};
 use crate::operation::{Action, Kind, Operation};
 use crate::plan::Goal;
+use crate::provision::State;
 
 pub fn check(facts: &Facts<'_>, found: &mut Findings) {
     for operation in &facts.plan.operations {
@@ -30,7 +31,7 @@ fn self_joiners(facts: &Facts<'_>, found: &mut Findings) {
             let awaited: Vec<usize> =
                 joins.flat_map(|it| facts.operation(it).after.clone()).filter(|&it| it != made).collect();
             facts.require_order(&awaited, &[made], Rule::RemovalOrder, "the machine joins as it boots", found);
-        } else if node.identity.role == crate::names::Role::Server {
+        } else if node.identity.role == Role::Server {
             facts.require_order(&[made], &inits, Rule::Founding, "no server may be unknown at the founding", found);
         }
     }
@@ -97,7 +98,7 @@ fn provided(facts: &Facts<'_>, operation: &Operation) -> Option<Result<(), &'sta
     let is_unfinished = own(Kind::DeleteMachine).is_none()
         && declared
             .and_then(|node| facts.observed.instances.get(&node.host))
-            .is_some_and(|it| it.state == crate::provision::State::Unfinished);
+            .is_some_and(|it| it.state == State::Unfinished);
     let (holds, otherwise) = match &operation.action {
         Action::CreateMachine { .. } if exists && !is_unfinished => {
             (follows(Kind::DeleteMachine), "makes a machine that exists")

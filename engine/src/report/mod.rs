@@ -2,6 +2,7 @@
 
 mod nodes;
 mod order;
+mod phrases;
 mod workloads;
 
 use std::collections::BTreeMap;

@@ -27,8 +27,10 @@ pub use self::upkeep::duration;
 use crate::desired::{Cluster, Desired, Node, Settings, Setup};
 use crate::document::Binding;
 use crate::names::{KubeName, ProviderName, Role};
+use crate::plan::Goal;
 use crate::problem::{Problems, Severity};
 use crate::provision::{MachineSettings, Provision};
+use crate::request::Request;
 use crate::secret::FingerprintKey;
 use crate::spec::tree::Item;
 use crate::spec::{self, Source};
@@ -47,7 +49,7 @@ pub trait Distribution: Send + Sync {
     fn chart(&self, cluster: &Cluster, chart: &Chart) -> Result<Vec<serde_json::Value>, SettingError>;
 
     /// Why it cannot do what a command asks for.
-    fn objection(&self, _: crate::plan::Goal, _: &crate::request::Request) -> Option<&'static str> {
+    fn objection(&self, _: Goal, _: &Request) -> Option<&'static str> {
         None
     }
 
@@ -82,6 +84,21 @@ pub struct SettingError {
     pub key: String,
     pub message: String,
     pub hint: String,
+}
+
+impl SettingError {
+    /// `key` is empty if no one key is at fault.
+    pub fn new(key: &str, message: impl Into<String>, hint: impl Into<String>) -> Self {
+        SettingError { key: key.into(), message: message.into(), hint: hint.into() }
+    }
+
+    pub fn lacking_secret(key: &str, secret: &str, cause: &str) -> Self {
+        Self::new(
+            key,
+            format!("{secret} is not to be had: {cause}"),
+            "provide it, or work offline with --simulate or --against",
+        )
+    }
 }
 
 /// Reads and resolves a cluster file. There is no result if any problem is an error.

@@ -53,10 +53,10 @@ pub fn objects(cluster: &Cluster, chart: &Chart, secrets: &Secrets) -> Result<Ve
         }
         let mut values = json!({});
         for (path, secret) in &chart.secret_values {
-            let hint = "provide it, or work offline with --simulate or --against";
-            let text = secrets
-                .reveal(secret)
-                .map_err(|cause| refuse(&format!("lacks the secret for `{path}`: {cause}"), hint))?;
+            let lacking = |cause: String| {
+                SettingError::lacking_secret("", &format!("the secret for `{path}` of the chart {name}"), &cause)
+            };
+            let text = secrets.reveal(secret).map_err(lacking)?;
             overlay(&mut values, path.rsplit('.').fold(text.into(), |inner, key| json!({ key: inner })));
         }
         let secret = format!("clusterplan-values-{name}");

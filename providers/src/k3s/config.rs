@@ -34,14 +34,11 @@ pub fn render(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Result<Strin
             // Only the order within one flag means anything.
             entries.sort_by_key(|entry| super::arguments::flag_in(entry));
         }
-        let values =
-            entries.iter().map(|entry| scalar(entry, secrets)).collect::<Result<Vec<_>, _>>().map_err(|cause| {
-                SettingError {
-                    key: key.into(),
-                    message: format!("the secret for `k3s.{key}` is not to be had: {cause}"),
-                    hint: "provide it, or work offline with --simulate or --against".into(),
-                }
-            })?;
+        let values = entries
+            .iter()
+            .map(|entry| scalar(entry, secrets))
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(|cause| SettingError::lacking_secret(key, &format!("the secret for `k3s.{key}`"), &cause))?;
         text += &entry(key, &values);
     }
     Ok(text)

@@ -37,13 +37,8 @@ const RESERVED: [&str; 13] = [
 ];
 
 pub fn render(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Result<Vec<File>, SettingError> {
-    let refuse = |message: String, hint: &str| SettingError { key: String::new(), message, hint: hint.into() };
-    let lacking = |cause| {
-        refuse(
-            format!("a secret is not to be had: {cause}"),
-            "provide it, or work offline with --simulate or --against",
-        )
-    };
+    let refuse = |message: String, hint: &str| SettingError::new("", message, hint);
+    let lacking = |cause: String| SettingError::lacking_secret("", "a secret", &cause);
     let (api, tuning) = (&cluster.api, &node.tuning);
     let mut restarting = vec![(REGISTRIES, registries(cluster, secrets).map_err(lacking)?)];
     if node.identity.role == Role::Server {

@@ -59,27 +59,23 @@ impl Distribution for K3s {
 
     fn set_up(&self, cluster: &Cluster, node: &Node, of_server: &Settings) -> Result<Setup, SettingError> {
         if node.joins_at_boot() {
-            let (message, hint) =
-                ("this provider is only for Talos", "use another, or set `distribution = \"talos\"` under [cluster]");
-            return Err(SettingError { key: "provider".into(), message: message.into(), hint: hint.into() });
+            let hint = "use another, or set `distribution = \"talos\"` under [cluster]";
+            return Err(SettingError::new("provider", "this provider is only for Talos", hint));
         }
         let role = node.identity.role;
         let config = config::render(cluster, node, &self.secrets)?;
         let files = crate::host::files::mask(&files::render(cluster, node, &self.secrets)?, self.key());
         let token = cluster.token.as_ref().filter(|_| role == Role::Server).map(|secret| {
-            let refuse = |what: &str, hint: &str| SettingError {
-                key: String::new(),
-                message: format!("`cluster.token` {what}"),
-                hint: hint.into(),
-            };
-            let token = self.secrets.reveal(secret).map_err(|cause| {
-                refuse(
-                    &format!("is not to be had: {cause}"),
-                    "provide it, or work offline with --simulate or --against",
-                )
-            })?;
+            let token = self
+                .secrets
+                .reveal(secret)
+                .map_err(|cause| SettingError::lacking_secret("", "`cluster.token`", &cause))?;
             token::objection(&token).map_or(Ok(self.masker.fingerprint(&token)), |what| {
-                Err(refuse(what, "choose another, such as from `openssl rand -hex 32`"))
+                Err(SettingError::new(
+                    "",
+                    format!("`cluster.token` {what}"),
+                    "choose another, such as from `openssl rand -hex 32`",
+                ))
             })
         });
         Ok(Setup {

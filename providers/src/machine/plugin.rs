@@ -45,9 +45,18 @@ struct Listing {
 struct Machine {
     name: String,
     id: Option<String>,
-    state: State,
+    state: Reported,
     settings: MachineSettings,
     ssh: Option<Login>,
+}
+
+/// The protocol has fewer states than the engine.
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Reported {
+    Running,
+    Stopped,
+    Foreign,
 }
 
 #[derive(Deserialize)]
@@ -152,7 +161,11 @@ impl Provider for Plugin {
             Listed {
                 name: machine.name,
                 id: machine.id,
-                state: machine.state,
+                state: match machine.state {
+                    Reported::Running => State::Running,
+                    Reported::Stopped => State::Stopped,
+                    Reported::Foreign => State::Foreign,
+                },
                 settings: machine.settings,
                 login,
                 address: None,

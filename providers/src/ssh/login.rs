@@ -33,8 +33,10 @@ fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
 /// Known without a passphrase. IdentityFile may also name just the public half of an agent's key.
 fn public_half(file: &Path) -> Option<KeyData> {
     let private = || PrivateKey::from_openssh(std::fs::read(file).ok()?).ok().map(|key| key.public_key().clone());
-    let public =
-        keys::load_public_key(with_suffix(file, ".pub")).or_else(|_| keys::load_public_key(file)).ok().or_else(private);
+    let public = keys::load_public_key(file.with_added_extension("pub"))
+        .or_else(|_| keys::load_public_key(file))
+        .ok()
+        .or_else(private);
     public.map(|key| key.key_data().clone())
 }
 

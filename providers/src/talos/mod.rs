@@ -31,10 +31,6 @@ pub use self::cluster::TalosCluster;
 
 pub struct Talos(pub FingerprintKey);
 
-fn refuse(key: &str, message: impl Into<String>, hint: impl Into<String>) -> SettingError {
-    SettingError { key: key.into(), message: message.into(), hint: hint.into() }
-}
-
 impl Distribution for Talos {
     /// The `k3s` table is refused as a whole.
     fn check(&self, _: Option<Role>, _: &Settings) -> Vec<SettingError> {
@@ -78,10 +74,12 @@ impl Distribution for Talos {
 fn check_machine(cluster: &Cluster, node: &Node) -> Result<(), SettingError> {
     let (native, instance) = (node.reach.place.native(), node.reach.place.instance());
     match &node.provision {
-        None if native.is_some_and(|it| it.user.is_some() || it.port.is_some()) => {
-            Err(refuse("host", "Talos has no login, and its API is at port 50000", "write only an address or a name"))
-        }
-        None if node.talos.disk.is_none() => Err(refuse(
+        None if native.is_some_and(|it| it.user.is_some() || it.port.is_some()) => Err(SettingError::new(
+            "host",
+            "Talos has no login, and its API is at port 50000",
+            "write only an address or a name",
+        )),
+        None if node.talos.disk.is_none() => Err(SettingError::new(
             "host",
             "a host in maintenance mode needs `talos.disk`",
             "name the disk to wipe and install on; `talosctl get disks --insecure` lists them",
@@ -89,13 +87,15 @@ fn check_machine(cluster: &Cluster, node: &Node) -> Result<(), SettingError> {
         None => Ok(()),
         // Its own mistakes have been reported.
         Some(provision) if *provision == Provision::default() => Ok(()),
-        Some(provision) if !provision.takes_boot_data => {
-            Err(refuse("provider", "this provider cannot boot Talos", "use \"metal3\", or a host in maintenance mode"))
-        }
+        Some(provision) if !provision.takes_boot_data => Err(SettingError::new(
+            "provider",
+            "this provider cannot boot Talos",
+            "use \"metal3\", or a host in maintenance mode",
+        )),
         Some(_) if cluster.management.is_none() => {
-            Err(refuse("provider", "this provider needs a management cluster", "add a [management] table"))
+            Err(SettingError::new("provider", "this provider needs a management cluster", "add a [management] table"))
         }
-        Some(_) if instance.is_some_and(|it| it.site.host.is_some()) => Err(refuse(
+        Some(_) if instance.is_some_and(|it| it.site.host.is_some()) => Err(SettingError::new(
             "host",
             "`host` has no effect with this provider",
             "name the BareMetalHost in `metal3.host`, or its address in `address`",
@@ -114,13 +114,25 @@ fn check_settings(cluster: &Cluster, node: &Node, talos: Version) -> Result<(), 
     let tunes_proxy = node.tuning.args.get(&Component::KubeProxy).is_some_and(|args| !args.is_empty());
     if !(oldest..=newest).contains(&node.version.minor()) {
         let message = format!("Talos {talos} does not run Kubernetes {}", node.version);
-        Err(refuse("version", message, format!("choose a release from v1.{oldest} to v1.{newest}")))
+        Err(SettingError::new("version", message, format!("choose a release from v1.{oldest} to v1.{newest}")))
     } else if matches!(cluster.network.cni, Cni::Cilium { .. }) {
-        Err(refuse("", "`cni = \"cilium\"` is only for K3s", "set `cni = \"none\"`, and put Cilium in a stack"))
+        Err(SettingError::new(
+            "",
+            "`cni = \"cilium\"` is only for K3s",
+            "set `cni = \"none\"`, and put Cilium in a stack",
+        ))
     } else if node.identity.kube_name.as_str().contains('.') {
-        Err(refuse("node_name", "Talos cuts a node's name at its first dot", "set a `node_name` without one"))
+        Err(SettingError::new(
+            "node_name",
+            "Talos cuts a node's name at its first dot",
+            "set a `node_name` without one",
+        ))
     } else if tunes_proxy && node.identity.role == Role::Agent {
-        Err(refuse("args", "on Talos all nodes share one kube-proxy", "set `args.kube_proxy` under [defaults.server]"))
+        Err(SettingError::new(
+            "args",
+            "on Talos all nodes share one kube-proxy",
+            "set `args.kube_proxy` under [defaults.server]",
+        ))
     } else {
         Ok(())
     }

@@ -96,9 +96,7 @@ impl Settings {
             ),
         ];
         let broken = rules.into_iter().filter(|(holds, ..)| !holds);
-        let errors: Vec<_> = broken
-            .map(|(_, key, message, hint)| SettingError { key: key.into(), message: message.into(), hint: hint.into() })
-            .collect();
+        let errors: Vec<_> = broken.map(|(_, key, message, hint)| SettingError::new(key, message, hint)).collect();
         if !errors.is_empty() {
             return Err(errors);
         }

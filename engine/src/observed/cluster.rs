@@ -1,0 +1,191 @@
+//! What Kubernetes and etcd say, and what we keep there.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::Machine;
+use crate::desired::{Node, Taint};
+use crate::names::{ClusterId, Identity, KubeName, MachineId, NodeName, Role, StackName, Zone};
+use crate::reach::Place;
+use crate::stacks::seen::Inventory;
+use crate::version::Version;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClusterView {
+    pub id: ClusterId,
+    pub nodes: BTreeMap<KubeName, KubeNode>,
+    pub members: Vec<Member>,
+    pub records: BTreeMap<NodeName, Record>,
+    pub revision: Option<Revision>,
+    /// The distribution's own add-ons, and whether each is healthy.
+    pub components: BTreeMap<String, bool>,
+    pub stacks: BTreeMap<StackName, Inventory>,
+}
+
+impl ClusterView {
+    pub fn empty(id: ClusterId) -> Self {
+        ClusterView {
+            id,
+            nodes: BTreeMap::new(),
+            members: Vec::new(),
+            records: BTreeMap::new(),
+            revision: None,
+            components: BTreeMap::new(),
+            stacks: BTreeMap::new(),
+        }
+    }
+
+    pub fn members_of<'a>(&'a self, node: &'a KubeName) -> impl Iterator<Item = &'a Member> {
+        self.members.iter().filter(move |member| member.node.as_ref() == Some(node))
+    }
+
+    /// Whether stopping the node would take something away: a vote, or a place for pods.
+    pub fn is_up(&self, node: &Identity) -> bool {
+        match node.role {
+            Role::Server => self.members_of(&node.kube_name).any(|member| member.healthy),
+            Role::Agent => self.nodes.get(&node.kube_name).is_some_and(|node| node.ready),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct KubeNode {
+    pub ready: bool,
+    /// Why it is not, in Kubernetes's words.
+    pub trouble: Option<String>,
+    pub outage: Option<Outage>,
+    pub version: Option<Version>,
+    pub cordoned_by_us: bool,
+    /// Only those that the file names: the others may hold anything.
+    pub annotations: BTreeMap<String, String>,
+    pub labels: BTreeMap<String, String>,
+    pub taints: BTreeSet<Taint>,
+}
+
+/// How long a Node had not been Ready when it was observed, and how long it had existed before that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outage {
+    pub seconds: u64,
+    pub after_seconds: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct MemberId(pub u64);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub id: MemberId,
+    /// Absent until the member has started.
+    pub node: Option<KubeName>,
+    pub healthy: bool,
+    pub voter: bool,
+    pub leader: bool,
+}
+
+impl Member {
+    pub fn name(&self) -> &str {
+        self.node.as_ref().map_or("an unnamed member", KubeName::as_str)
+    }
+}
+
+/// What the cluster keeps about one node, so that any clone can find and remove it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub identity: Identity,
+    pub place: Place,
+    pub machine: MachineId,
+    /// Its provider's id for the machine, which can be read while that is stopped.
+    pub instance_id: Option<String>,
+    pub addresses: Vec<IpAddr>,
+    pub zone: Option<Zone>,
+    pub protect: bool,
+    /// The labels, annotations and taints that we set. No other is ever taken off.
+    #[serde(default)]
+    pub annotations: BTreeMap<String, String>,
+    pub labels: BTreeMap<String, String>,
+    pub taints: BTreeSet<Taint>,
+    /// How many times in a row remediation has replaced its machine.
+    #[serde(default)]
+    pub replacements: u32,
+}
+
+impl Record {
+    /// With what a new machine, or one new to its tailnet, could not tell the planner.
+    pub fn on(&self, machine: &Machine, id: &MachineId) -> Self {
+        Record {
+            machine: id.clone(),
+            instance_id: machine.instance_id.clone(),
+            addresses: machine.addresses.clone(),
+            ..self.clone()
+        }
+    }
+
+    pub fn new(node: &Node, machine: &Machine) -> Self {
+        Record {
+            identity: node.identity.clone(),
+            place: node.reach.place.clone(),
+            machine: machine.id.clone(),
+            instance_id: machine.instance_id.clone(),
+            addresses: machine.addresses.clone(),
+            zone: node.zone.clone(),
+            protect: node.protect,
+            annotations: node.annotations.clone(),
+            labels: node.labels.clone(),
+            taints: node.taints.clone(),
+            replacements: 0,
+        }
+    }
+}
+
+/// A git commit of the cluster file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Revision {
+    pub commit: String,
+    /// Seconds since 1970. It orders two commits when a clone lacks one of them.
+    pub committed_at: i64,
+}
+
+/// The little that is looked at again before each disruption.
+#[derive(Clone, Debug)]
+pub struct Health {
+    pub members: Vec<Member>,
+    pub unready: Vec<KubeName>,
+    /// Whether the node that was asked about is Ready.
+    pub subject_is_ready: bool,
+}
+
+impl Health {
+    pub fn new(members: Vec<Member>, nodes: BTreeMap<KubeName, KubeNode>, subject: Option<&KubeName>) -> Self {
+        Health {
+            members,
+            subject_is_ready: subject.and_then(|name| nodes.get(name)).is_some_and(|node| node.ready),
+            unready: nodes.into_iter().filter(|(_, node)| !node.ready).map(|(name, _)| name).collect(),
+        }
+    }
+}
+
+/// What draining or wiping a node would do to the workloads on it.
+#[derive(Clone, Debug, Default)]
+pub struct Workloads {
+    /// Each as `NAMESPACE/NAME`, like all else here.
+    pub pods: Vec<String>,
+    /// Pods whose eviction deletes an emptyDir on disk.
+    pub pods_with_empty_dirs: Vec<String>,
+    /// Claims whose data lives only on this node.
+    pub local_volumes: Vec<String>,
+    /// Pods that nothing would create again.
+    pub unmanaged_pods: Vec<String>,
+    /// Disruption budgets that allow no eviction at present.
+    pub spent_budgets: Vec<String>,
+}
+
+/// What only `status` asks the cluster.
+#[derive(Clone, Debug, Default)]
+pub struct Sights {
+    /// The API servers that the cluster itself lists, as ADDRESS:PORT.
+    pub endpoints: Vec<String>,
+    /// For each node and static pod: "Ready", or why not.
+    pub static_pods: BTreeMap<NodeName, BTreeMap<String, String>>,
+}

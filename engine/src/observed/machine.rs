@@ -1,0 +1,262 @@
+//! What a machine says of itself.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Seen;
+use crate::addressing::Attachment;
+use crate::document::{self, Configuration, Diff, Documents};
+use crate::firewall::Rule;
+use crate::names::{ClusterId, ClusterName, HostKey, Identity, KubeName, MachineId, NodeName, Role};
+use crate::need::Need;
+use crate::secret::Fingerprint;
+use crate::version::Version;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Machine {
+    pub id: MachineId,
+    /// False if its provider has yet to make it.
+    pub exists: bool,
+    pub instance_id: Option<String>,
+    /// Where other nodes reach it: one address for each family of the pod network, once it has them.
+    pub addresses: Vec<IpAddr>,
+    /// Present if the node says how to choose them.
+    pub attachment: Option<Seen<Attachment>>,
+    pub hostname: Option<String>,
+    pub occupant: Occupant,
+    /// What any node would need on this host, whatever the file says.
+    pub own_needs: BTreeSet<Need>,
+    pub met: BTreeSet<Need>,
+    /// The settings that we made. No other is ever undone.
+    pub ours: BTreeSet<Need>,
+    pub packaging: Packaging,
+    /// Releases that are on the machine, checked and ready to be switched to.
+    pub staged: BTreeSet<Version>,
+    /// Present if a firewall is on.
+    pub firewall: Option<Firewall>,
+    /// Why it could not become a node.
+    pub obstacles: Vec<String>,
+    /// Files that change the node's settings, and that we did not write.
+    pub foreign_files: Vec<String>,
+    /// Its system has updates that only a reboot puts to use.
+    pub wants_reboot: bool,
+    pub snapshots: Vec<Snapshot>,
+    /// Present until a restore has ended.
+    pub restore: Option<RestoreIntent>,
+    /// Present if its stranger is a node that could be imported.
+    pub foreign: Option<Foreign>,
+}
+
+/// A snapshot of etcd.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub name: String,
+    pub bytes: u64,
+    pub taken_at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RestoreIntent {
+    /// As it was given to `snapshot restore`.
+    pub source: String,
+    pub leader: NodeName,
+    pub stage: RestoreStage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum RestoreStage {
+    /// The server still has the old cluster's data.
+    Marked,
+    /// It has the restored data or, unless it leads, none.
+    Rebuilt,
+}
+
+impl RestoreIntent {
+    pub fn reminder(&self) -> String {
+        format!("a restore is unfinished; resume it with `clusterplan snapshot restore {}`", self.source)
+    }
+}
+
+/// A node that another tool installed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Foreign {
+    pub cluster_id: ClusterId,
+    pub role: Role,
+    pub kube_name: KubeName,
+    /// Why it cannot be adopted.
+    pub obstacles: Vec<String>,
+}
+
+impl Machine {
+    /// A machine with all that a node needs, and no node.
+    pub fn empty(id: MachineId, address: Option<IpAddr>) -> Self {
+        Machine {
+            id,
+            exists: true,
+            instance_id: None,
+            addresses: address.into_iter().collect(),
+            attachment: None,
+            hostname: None,
+            occupant: Occupant::Nobody,
+            own_needs: BTreeSet::new(),
+            met: BTreeSet::new(),
+            ours: BTreeSet::new(),
+            packaging: Packaging::Live,
+            staged: BTreeSet::new(),
+            firewall: None,
+            obstacles: Vec::new(),
+            foreign_files: Vec::new(),
+            wants_reboot: false,
+            snapshots: Vec::new(),
+            restore: None,
+            foreign: None,
+        }
+    }
+
+    pub fn unmade(host: &HostKey) -> Self {
+        Machine { exists: false, ..Machine::empty(MachineId::unmade(host), None) }
+    }
+
+    /// Notes that we have seen to these needs.
+    pub fn meet(&mut self, needs: impl Iterator<Item = Need>) {
+        for need in needs {
+            self.ours.extend(need.is_undone_when_dropped().then(|| need.clone()));
+            self.met.insert(need);
+        }
+    }
+
+    pub fn installation_of(&self, cluster: &ClusterName) -> Option<&Installation> {
+        match &self.occupant {
+            Occupant::Node(installation) if installation.cluster == *cluster => Some(installation),
+            _ => None,
+        }
+    }
+}
+
+/// How a package comes to be there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Packaging {
+    Live,
+    /// Onto an image, where some take a reboot.
+    Layered,
+    /// We have layered one that does.
+    AwaitsReboot,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Occupant {
+    Nobody,
+    /// We have staged files or opened ports for this cluster, and started nothing.
+    Prepared(ClusterName),
+    Node(Box<Installation>),
+    /// Something that we must not touch.
+    Stranger {
+        what: String,
+        /// It has a marker that cannot be trusted, and so may belong to this cluster.
+        is_marked: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Installation {
+    pub cluster: ClusterName,
+    pub cluster_id: ClusterId,
+    pub identity: Identity,
+    pub phase: Phase,
+    /// A copy of the record's, for when the cluster does not answer.
+    pub protect: bool,
+    /// What the service was last started with, successfully.
+    pub applied: Configuration,
+    pub applied_version: Option<Version>,
+    /// What it would be started with now.
+    pub on_disk: Documents,
+    /// The files that change without a restart, as they were written and as they are.
+    pub files: Documents,
+    pub files_on_disk: Documents,
+    pub binary_version: Option<Version>,
+    pub service: Service,
+    pub starts_at_boot: bool,
+    /// True on SQLite too: the server holds the cluster.
+    pub has_etcd_data: bool,
+    pub is_on_sqlite: bool,
+    /// Of the token that a server would start with.
+    pub token: Option<Fingerprint>,
+    /// It has been given a token that it has not yet started with.
+    pub awaits_restart: bool,
+    /// Of the certificate that ends first.
+    pub certificates: Option<Expiry>,
+    /// It was adopted, and has not been restarted onto our files since.
+    pub has_imported_files: bool,
+    /// The release of its operating system, if the distribution is that too.
+    #[serde(default)]
+    pub system_version: Option<Version>,
+    /// What applying the file would change, where only the distribution's own tools can tell.
+    #[serde(default)]
+    pub forecast: Vec<Diff>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Expiry {
+    pub at: Timestamp,
+    /// When it was observed. Negative once it has passed.
+    pub days_left: i64,
+}
+
+impl Installation {
+    /// What a restart onto this configuration changes.
+    pub fn changes_to(&self, wanted: &Configuration) -> Vec<Diff> {
+        [document::diff(&self.applied.documents, &wanted.documents), self.forecast.clone()].concat()
+    }
+
+    /// All that tells whether the node is up while the cluster does not answer.
+    pub fn may_be_serving(&self) -> bool {
+        self.service == Service::Running && self.certificates.is_none_or(|expiry| expiry.days_left >= 0)
+    }
+
+    /// The oldest release that may be running.
+    pub fn oldest_version(&self) -> Option<Version> {
+        self.applied_version.into_iter().chain(self.binary_version).min()
+    }
+
+    /// The newest release that may have written its data. A patch release that never came up
+    /// does not count, so that a failed upgrade can be taken back.
+    pub fn newest_version(&self) -> Option<Version> {
+        let never_came_up = |binary: &Version| {
+            self.service != Service::Running
+                && self.applied_version.is_some_and(|applied| binary.minors_after(applied) == 0)
+        };
+        self.applied_version.max(self.binary_version.filter(|binary| !never_came_up(binary)))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Phase {
+    /// It has its configuration and no data, and joins by itself once there is a cluster.
+    Waiting,
+    Founding,
+    Joining,
+    Joined,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Service {
+    Running,
+    /// Started and not ready, or crashing in a loop.
+    Starting,
+    Stopped,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Firewall {
+    pub open: BTreeSet<Rule>,
+    /// The rules that we added. No other is ever closed.
+    pub ours: BTreeSet<Rule>,
+}
