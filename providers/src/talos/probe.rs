@@ -34,7 +34,7 @@ pub struct Running {
     pub version: Version,
     pub has_etcd_data: bool,
     /// Another configuration waits for the next boot.
-    has_staged: bool,
+    pub has_staged: bool,
 }
 
 impl Findings {

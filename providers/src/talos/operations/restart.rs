@@ -61,7 +61,10 @@ impl Host<'_> {
             return self.apply(&text, true).await;
         }
         let pods = self.control_plane_pods(&former.config, &wanted).await;
-        self.apply(&text, reboots).await?;
+        // A run that was cut short may have got this far.
+        if reboots || former.has_staged || former.marker != marker || former.config.documents != wanted.documents {
+            self.apply(&text, reboots).await?;
+        }
         let trial = async {
             match reboots {
                 true => self.reboot(image.as_deref()).await?,
