@@ -133,8 +133,7 @@ impl<'a> Reader<'a> {
         let folder = self.folder(table.near(key)).to_owned();
         self.optional(table, key, text, |text| match text {
             "" => Err("name a path, or remove the key"),
-            text if Path::new(text).starts_with("~") => Ok(text.into()),
-            text => Ok(folder.join(text)),
+            text => Ok(spec::beside(&folder, text)),
         })
     }
 

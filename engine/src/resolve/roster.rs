@@ -101,6 +101,7 @@ fn members(pool_name: &str, pool: &Item, reader: &mut Reader<'_>) -> Vec<(String
     shared.overlay(pool.without(&["hosts"]));
     match (pool.get("count"), pool.get("hosts"), pool.get("zones")) {
         (Some(count), None, _) if count_in(count).is_some() => return vec![(pool_name.to_owned(), shared)],
+        (Some(Item { value: Value::Rejected, .. }), ..) => return Vec::new(),
         (Some(count), hosts, _) => {
             let (message, hint) = if hosts.is_some() {
                 ("a pool has `count` or `hosts`, not both", "remove one")

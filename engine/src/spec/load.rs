@@ -15,6 +15,9 @@ use crate::problem::{Location, Problems, SourceFile};
 pub const LARGEST_FILE: usize = 16 << 20;
 const MOST_FILES: usize = 256;
 const DEEPEST_INCLUDE: usize = 16;
+/// TOML's parser bounds brackets and dotted keys one by one, and the two together would overflow the stack.
+const DEEPEST_VALUE: usize = 64;
+const TOO_DEEP: &str = "nest tables and lists at most 64 deep";
 
 /// Where files come from: a folder, or a git revision.
 pub trait Source {
@@ -40,6 +43,11 @@ pub fn decode(bytes: Vec<u8>) -> Result<String, (String, &'static str)> {
     let text = String::from_utf8(bytes)
         .map_err(|_| ("it is not UTF-8 (UTF-16 or a Windows code page, perhaps)".to_owned(), "save it as UTF-8"))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// Where `path` leads, if a file in `folder` names it.
+pub fn beside(folder: &Path, path: &str) -> PathBuf {
+    if Path::new(path).starts_with("~") { path.into() } else { folder.join(path) }
 }
 
 /// A cluster file that includes no other.
@@ -90,9 +98,13 @@ impl Loader<'_> {
         let folder = path.parent().unwrap_or(Path::new(""));
         let mut merged = Some(Item::table(own.at));
         for name in own.get("include").map_or(&[][..], Item::elements) {
-            let included = self.file(&folder.join(name.text().unwrap_or_default().trim()), Some(name.at));
+            let included = self.file(&beside(folder, name.text().unwrap_or_default().trim()), Some(name.at));
             match (&mut merged, included) {
                 (Some(merged), Some(included)) => merged.overlay(included),
+                _ if self.problems.files.len() > MOST_FILES => {
+                    merged = None;
+                    break;
+                }
                 _ => merged = None,
             }
         }
@@ -103,8 +115,11 @@ impl Loader<'_> {
     }
 
     fn text(&self, path: &Path) -> Result<String, (String, &'static str)> {
-        if self.open.iter().any(|open| open == path) || self.open.len() > DEEPEST_INCLUDE {
+        if self.open.iter().any(|open| open == path) {
             return Err(("it includes itself".into(), "take it out of `include`"));
+        }
+        if self.open.len() > DEEPEST_INCLUDE {
+            return Err((format!("files are included more than {DEEPEST_INCLUDE} deep"), "look for a circle"));
         }
         if self.problems.files.len() > MOST_FILES {
             return Err((format!("more than {MOST_FILES} files are included"), "merge some of them"));
@@ -139,7 +154,7 @@ impl Parser<'_> {
                 reported_up_to = self.syntax_error(span.clone(), "TOML", message) + 1;
             }
         }
-        errors.is_empty().then(|| self.toml_item(0..0, DeValue::Table(table.into_inner())))
+        errors.is_empty().then(|| self.toml_item(0..0, DeValue::Table(table.into_inner()), 0))
     }
 
     /// Returns where the line ends.
@@ -147,7 +162,11 @@ impl Parser<'_> {
         let (before, rest) = self.text.split_at(self.text.floor_char_boundary(span.start));
         let end = before.len() + rest.find('\n').unwrap_or(rest.len());
         let line = &self.text[before.rfind('\n').map_or(0, |newline| newline + 1)..end];
-        let hint = if line.contains(['“', '”', '‘', '’']) {
+        let hint = if message.contains("recursion") {
+            TOO_DEEP
+        } else if line.starts_with("```") {
+            "remove the Markdown fence that was pasted with the text"
+        } else if line.contains(['“', '”', '‘', '’']) {
             "replace the curly quotes with straight ones"
         } else if line.contains('\u{a0}') {
             "replace the no-break space with a plain one"
@@ -162,8 +181,14 @@ impl Parser<'_> {
         end
     }
 
-    fn toml_item(&self, span: Range<usize>, value: DeValue<'_>) -> Item {
+    fn too_deep(&mut self, span: Range<usize>) -> Value {
+        self.problems.error(self.at(span), "this value is nested too deeply", TOO_DEEP);
+        Value::Rejected
+    }
+
+    fn toml_item(&mut self, span: Range<usize>, value: DeValue<'_>, depth: usize) -> Item {
         let value = match value {
+            _ if depth > DEEPEST_VALUE => self.too_deep(span.clone()),
             DeValue::String(text) => Value::Text(text.into_owned()),
             DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
                 .map_or(Value::Other("a number that is too large"), Value::Integer),
@@ -176,12 +201,16 @@ impl Parser<'_> {
                 .map_or(Value::Other("not a number"), Value::Decimal),
             DeValue::Datetime(_) => Value::Other("a date"),
             DeValue::Array(list) => Value::List(
-                list.into_iter().map(|element| self.toml_item(element.span(), element.into_inner())).collect(),
+                list.into_iter()
+                    .map(|element| self.toml_item(element.span(), element.into_inner(), depth + 1))
+                    .collect(),
             ),
             DeValue::Table(table) => Value::Table(
                 table
                     .into_iter()
-                    .map(|(key, value)| (key.get_ref().to_string(), self.toml_item(key.span(), value.into_inner())))
+                    .map(|(key, value)| {
+                        (key.get_ref().to_string(), self.toml_item(key.span(), value.into_inner(), depth + 1))
+                    })
                     .collect(),
             ),
         };
@@ -194,7 +223,7 @@ impl Parser<'_> {
         }
         // Reading it whole first bounds the nesting, which raw values would not.
         let whole = serde_json::from_str::<serde_json::Value>(self.text);
-        match whole.and_then(|_| self.json_item(self.text.trim())) {
+        match whole.and_then(|_| self.json_item(self.text.trim(), 0)) {
             Ok(item) => Some(item),
             Err(error) => {
                 let start = self.text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
@@ -205,16 +234,26 @@ impl Parser<'_> {
     }
 
     /// `raw` is a slice of the file's text, which is how its place is known.
-    fn json_item(&self, raw: &str) -> serde_json::Result<Item> {
+    fn json_item(&mut self, raw: &str, depth: usize) -> serde_json::Result<Item> {
+        let start = raw.as_ptr().addr() - self.text.as_ptr().addr();
         let value = match raw.as_bytes().first() {
+            _ if depth > DEEPEST_VALUE => self.too_deep(start..start + 1),
             Some(b'{') => {
                 let entries: BTreeMap<String, &RawValue> = serde_json::from_str(raw)?;
                 let set = entries.into_iter().filter(|(_, value)| value.get() != "null");
-                Value::Table(set.map(|(key, value)| Ok((key, self.json_item(value.get())?))).collect::<Result<_, _>>()?)
+                Value::Table(
+                    set.map(|(key, value)| Ok((key, self.json_item(value.get(), depth + 1)?)))
+                        .collect::<Result<_, _>>()?,
+                )
             }
             Some(b'[') => {
                 let elements: Vec<&RawValue> = serde_json::from_str(raw)?;
-                Value::List(elements.iter().map(|element| self.json_item(element.get())).collect::<Result<_, _>>()?)
+                Value::List(
+                    elements
+                        .iter()
+                        .map(|element| self.json_item(element.get(), depth + 1))
+                        .collect::<Result<_, _>>()?,
+                )
             }
             _ => match serde_json::from_str(raw)? {
                 serde_json::Value::String(text) => Value::Text(text),
@@ -225,7 +264,6 @@ impl Parser<'_> {
                 _ => Value::Other("null"),
             },
         };
-        let start = raw.as_ptr().addr() - self.text.as_ptr().addr();
         Ok(Item { at: self.at(start..start + 1), value })
     }
 }

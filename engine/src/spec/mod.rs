@@ -17,7 +17,7 @@ use serde::Deserialize;
 
 pub(crate) use deployed::{Chart, Deployed, Stack};
 pub(crate) use load::load;
-pub use load::{Entry, LARGEST_FILE, Source, Text, decode};
+pub use load::{Entry, LARGEST_FILE, Source, Text, beside, decode};
 pub(crate) use shape::{any_table, nearest_node_key, provider_tables, visit as check_shape};
 pub(crate) use talos::{Management, Talos, TalosNode};
 pub(crate) use tuning::{Api, Document, HostFile, Tuning};
