@@ -9,12 +9,8 @@ use clusterplan_engine::names::{ClusterName, OperationId};
 use clusterplan_engine::observed::{Observed, Revision};
 use clusterplan_engine::world::{Outcome, Store, StoreError};
 use rusqlite::{Connection, OptionalExtension, Params, params};
-use rusqlite_migration::{M, Migrations};
 
-use crate::{now, operator};
-
-/// Only ever appended to: a released step is in users' databases.
-const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("migrations/1.sql"))];
+use crate::{now, operator, schema};
 
 pub struct Database {
     connection: Mutex<Connection>,
@@ -23,7 +19,7 @@ pub struct Database {
     run: AtomicI64,
 }
 
-fn unusable(path: &Path, cause: impl std::fmt::Display) -> StoreError {
+pub(crate) fn unusable(path: &Path, cause: impl std::fmt::Display) -> StoreError {
     StoreError(format!(
         "cannot use the state file {}: {cause}; if the disk has room and the file is damaged, move it away: only history is lost",
         path.display()
@@ -35,22 +31,7 @@ impl Database {
         let failed = |error: rusqlite::Error| unusable(path, error);
         let mut connection = Connection::open(path).map_err(failed)?;
         connection.busy_timeout(Duration::from_secs(10)).map_err(failed)?;
-        let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(failed)?;
-        if version as usize > MIGRATIONS.len() {
-            return Err(StoreError(format!(
-                "a newer clusterplan wrote the state file {}; upgrade this one",
-                path.display()
-            )));
-        }
-        if (version as usize) < MIGRATIONS.len() {
-            // Two first runs would otherwise race to create the tables.
-            let turn = std::fs::File::create(path.with_added_extension("migration"))
-                .and_then(|file| file.lock().map(|()| file));
-            let _turn = turn.map_err(|error| unusable(path, error))?;
-            connection.pragma_update(None, "journal_mode", "WAL").map_err(failed)?;
-            Migrations::from_slice(MIGRATIONS).to_latest(&mut connection).map_err(|error| unusable(path, error))?;
-            drop(std::fs::remove_file(path.with_added_extension("migration")));
-        }
+        schema::update(&mut connection, path, schema::MIGRATIONS)?;
         // Survives a crash of this process. A power cut may lose the last entries, and recovery needs none.
         connection.pragma_update(None, "synchronous", "NORMAL").map_err(failed)?;
         Ok(Database {

@@ -5,6 +5,7 @@
 mod database;
 mod history;
 mod lock;
+mod schema;
 
 pub use self::database::Database;
 pub use self::history::{Ending, PastOperation, PastRun};
