@@ -123,7 +123,7 @@ impl Project {
         let folder = ignore.parent().unwrap_or(Path::new(""));
         fs::create_dir_all(folder).map_err(|error| cannot("create", folder, error))?;
         if self.state.is_none() && !ignore.exists() {
-            fs::write(&ignore, "*\n").map_err(|error| cannot("write", &ignore, error))?;
+            local::write_private(&ignore, b"*\n").map_err(|error| cannot("write", &ignore, error))?;
         }
         Ok(())
     }

@@ -20,7 +20,7 @@ pub async fn download(url: Url, path: &Path, limit: u64) -> Result<(), String> {
         std::fs::create_dir_all(folder)?;
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         let mut size = 0;
-        while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
+        while let Some(chunk) = response.chunk().await.map_err(cut_short)? {
             size += chunk.len() as u64;
             if size > limit {
                 return Err(format!("it is larger than {} MiB", limit >> 20).into());
@@ -31,6 +31,11 @@ pub async fn download(url: Url, path: &Path, limit: u64) -> Result<(), String> {
         Ok::<(), Box<dyn std::error::Error + Send + Sync>>(())
     };
     transfer.await.map_err(|error| crate::explain(error.as_ref()))
+}
+
+/// The library's own words are four layers of causes.
+fn cut_short(error: reqwest::Error) -> &'static str {
+    if error.is_timeout() { "the server stopped sending; try again" } else { "it was cut short; try again" }
 }
 
 pub async fn digest_of(path: &Path) -> std::io::Result<String> {

@@ -1,5 +1,4 @@
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -7,7 +6,7 @@ use clusterplan_engine::names::ClusterName;
 use clusterplan_engine::reach::Destination;
 use clusterplan_engine::words::{count, printable};
 use clusterplan_providers::k3s;
-use clusterplan_providers::local::write_private;
+use clusterplan_providers::local::{write_new, write_private};
 use serde_json::{Value, json};
 
 use crate::error::{Error, Outcome};
@@ -86,5 +85,5 @@ fn write(project: &Project, path: &Path, found: &k3s::Import) -> std::io::Result
         }
         write_private(&file, text.as_bytes())?;
     }
-    File::create_new(path)?.write_all(render::cluster_file::render(&found.tables).as_bytes())
+    write_new(path, render::cluster_file::render(&found.tables).as_bytes())
 }

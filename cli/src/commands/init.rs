@@ -1,6 +1,8 @@
-use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
+use std::fs;
+use std::io::ErrorKind;
 use std::process::ExitCode;
+
+use clusterplan_providers::local::write_new;
 
 use crate::error::{Error, Outcome};
 use crate::project::Project;
@@ -19,11 +21,8 @@ impl Init {
         let path = project.display(&project.file_name);
         let write = || {
             fs::create_dir_all(&project.folder.0)?;
-            File::create_new(&path)?.write_all(if self.lima {
-                include_bytes!("starter-lima.toml")
-            } else {
-                include_bytes!("starter.toml")
-            })
+            let text = if self.lima { include_str!("starter-lima.toml") } else { include_str!("starter.toml") };
+            write_new(&path, text.as_bytes())
         };
         write().map_err(|error| match error.kind() {
             ErrorKind::AlreadyExists => {

@@ -79,16 +79,49 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::host::Report;
+
+    const HOSTILE: &str = r#"([ -~\n\r\t\x1bé]|\$\(id\)|`id`|'|"|\\|\$1|%s|\nend:yes){0,40}"#;
+
+    fn run(script: &Script) -> Result<String, Failure> {
+        let mut shell = Command::new("sh");
+        let mut shell = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        shell.stdin.take().unwrap().write_all(script.text().as_bytes()).unwrap();
+        let ended = shell.wait_with_output().unwrap();
+        let [stdout, stderr] = [ended.stdout, ended.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Script::conclude(Output { status: u32::from(!ended.status.success()), stdout, stderr })
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { cases: 100, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
         #[test]
-        fn any_value_arrives_in_a_real_shell_as_text(value in r#"([ -~\n\t\x1bé]|\$\(id\)|`id`|'|"|\\|\$1){0,40}"#) {
+        fn any_value_arrives_in_a_real_shell_as_text(value in HOSTILE) {
             let script = Script::new(Duration::ZERO).set("value", &value).then(r#"printf %s "$value""#);
-            let mut shell = Command::new("sh").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-            shell.stdin.take().unwrap().write_all(script.text().as_bytes()).unwrap();
-            prop_assert_eq!(String::from_utf8(shell.wait_with_output().unwrap().stdout).unwrap(), value);
+            prop_assert_eq!(run(&script).unwrap(), value);
         }
+
+        #[test]
+        fn any_text_is_written_to_a_file_and_reported_as_that_files_alone(text in HOSTILE) {
+            let folder = tempfile::tempdir().unwrap();
+            let (path, text) = (format!("{}/it's $(a) file", folder.path().display()), text + "\n");
+            let script = Script::new(Duration::ZERO).set("file", &path).set("text", &text);
+            let printed = run(&script.then(r#"sync() { :; }; put "$file" 600 "$text"; show "$file""#)).unwrap();
+            let report = Report::parse(&printed);
+            prop_assert_eq!(&std::fs::read_to_string(&path).unwrap(), &text);
+            prop_assert_eq!((report.file(&path), report.one("end")), (Some(text), None));
+        }
+    }
+
+    #[test]
+    fn a_full_disk_is_named_and_leaves_the_former_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("config.yaml");
+        std::fs::write(&path, "former").unwrap();
+        let script = Script::new(Duration::ZERO).set("file", path.to_string_lossy()).set("text", "new\n".repeat(1000));
+        let failure = run(&script.then(r#"trap '' XFSZ; ulimit -f 1; put "$file" 600 "$text""#)).unwrap_err();
+        assert!(failure.cause.ends_with("is the host's disk full?"), "{failure}");
+        assert_eq!(std::fs::read_to_string(&path).unwrap(), "former");
+        assert_eq!(folder.path().read_dir().unwrap().count(), 1);
     }
 }

@@ -189,16 +189,19 @@ mod tests {
     use std::path::Path;
     use std::sync::Arc;
 
+    use clusterplan_engine::desired::Desired;
     use clusterplan_engine::secret::FingerprintKey;
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
     use crate::k3s::K3s;
     use crate::local::{Folder, Secrets};
     use crate::machine::Registry;
 
-    /// If the files that we write came out differently, upgrading clusterplan would restart every node.
-    #[test]
-    fn a_host_with_a_marker_of_each_format_needs_no_change() {
+    /// The sample's cluster file, and the lines in which a host reports its marker's folder.
+    fn sample() -> (Arc<K3s>, Desired, String) {
         let sample = Folder("../fixtures/formats/1".into());
         let k3s = Arc::new(K3s::new(Arc::new(Secrets::offline()), FingerprintKey::new(b"key")));
         let (desired, _) = clusterplan_engine::resolve::resolve(
@@ -207,8 +210,6 @@ mod tests {
             &|_| k3s.clone(),
             &Registry::new(false),
         );
-        let desired = desired.unwrap();
-        let node = desired.nodes.values().next().unwrap();
         let mut grep = std::process::Command::new("grep");
         let lines = grep.args(["-rH", "", "marker"]).current_dir(&sample.0).output().unwrap().stdout;
         let lines: String = String::from_utf8(lines)
@@ -216,6 +217,14 @@ mod tests {
             .lines()
             .map(|line| line.replacen("marker", marker::FOLDER, 1) + "\n")
             .collect();
+        (k3s, desired.unwrap(), lines)
+    }
+
+    /// If the files that we write came out differently, upgrading clusterplan would restart every node.
+    #[test]
+    fn a_host_with_a_marker_of_each_format_needs_no_change() {
+        let (k3s, desired, lines) = sample();
+        let node = desired.nodes.values().next().unwrap();
         let read = |machine: &str, lines: &str| {
             let report =
                 format!("machine:{machine}\nfirewall:ufw\nextra:/etc/rancher/k3s/registries.yaml\n{lines}end:yes\n");
@@ -233,5 +242,63 @@ mod tests {
         for (machine, words) in [(newer, "newer clusterplan"), (read(&"0".repeat(32), &lines), "a clone")] {
             assert!(matches!(machine.occupant, Occupant::Stranger { what, is_marked: true } if what.contains(words)));
         }
+    }
+
+    const FACTS: &str = "hostname:cp-1
+architecture:x86_64
+now:2026-01-01T00:00:00Z
+address:eth0 10.77.0.11
+candidate:2: eth0 inet 10.77.0.11/24 brd 10.77.0.255 scope global eth0
+listener:0: 00000000:192B 00000000:0000 0A
+disk:/dev/sda1 100 50 50 50% /
+firewall:ufw
+need:package iptables
+obstacle:it has no cgroups
+occupant:/usr/bin/k3s
+foreign:/etc/default/k3s
+staged:v1.34.3+k3s1
+binary:v1.34.3+k3s1
+snapshot:1767225600 4096 on-demand-1
+service:ActiveState=active
+etcd-data:yes
+extra:/etc/rancher/k3s/registries.yaml
+mode/etc/rancher/k3s/registries.yaml:600
+/etc/rancher/k3s/registries.yaml:{}
+foreign-service:k3s
+foreign-stamp:1
+settings-file:/etc/systemd/system/k3s.service
+/etc/systemd/system/k3s.service:ExecStart=/usr/local/bin/k3s server --node-label 'a=b' --debug
+";
+
+    #[test]
+    fn no_report_causes_a_panic_or_passes_for_whole_without_its_end() {
+        let (k3s, desired, lines) = sample();
+        let id = Marker::parse(&Report::parse(&lines).file(marker::PATH).unwrap()).unwrap().machine;
+        let read = |text: &str| read(text, &k3s.masker, desired.nodes.values().next(), &desired.cluster);
+        // What clusterplan applied stands in for what is on disk, too.
+        let on_disk = lines.replace("/var/lib/clusterplan/applied/", "/etc/rancher/k3s/");
+        let reports = [format!("{FACTS}{on_disk}{lines}"), FACTS.to_owned()];
+        let pieces = r#"([ :=/"'\\\n\r\x1bé\[\]{}-]|18446744073709551615|-9223372036854775808|-009999-01-02T12:00:00Z|null){0,3}"#;
+        let splices = prop::collection::vec((any::<Index>(), 0..24usize, pieces), 1..12);
+        let config = ProptestConfig {
+            cases: 300,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        };
+        proptest!(config, |(text in prop::sample::select(reports.to_vec()), splices in splices)| {
+            let mut text = text;
+            for (place, length, piece) in splices {
+                let start = text.floor_char_boundary(place.index(text.len()));
+                text.replace_range(start..text.floor_char_boundary(start + length), &piece);
+            }
+            let cut = format!("machine:{id}\n{text}\n");
+            prop_assert!(read(&cut).is_err());
+            let machine = read(&(cut + "end:yes\n")).unwrap().machine;
+            // The state keeps it, and the next run must be able to read it.
+            let stored = serde_json::to_string(&machine).unwrap();
+            let reread = serde_json::from_str::<Machine>(&stored);
+            prop_assert!(reread.is_ok(), "{:?} in {}", reread.err(), stored);
+        });
     }
 }

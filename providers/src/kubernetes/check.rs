@@ -1,6 +1,5 @@
 //! Runs `rollout.check` until it passes.
 
-use std::process::Stdio;
 use std::time::Duration;
 
 use clusterplan_engine::names::KubeName;
@@ -10,6 +9,7 @@ use tokio::time::sleep;
 
 use super::kubeconfig::Kubeconfig;
 use crate::local::Folder;
+use crate::machine::process;
 
 pub async fn run(kubeconfig: &Kubeconfig, folder: &Folder, node: &KubeName, step: &Step<'_>) -> Result<(), Failure> {
     let rollout = &step.desired.rollout;
@@ -23,8 +23,9 @@ pub async fn run(kubeconfig: &Kubeconfig, folder: &Folder, node: &KubeName, step
     let attempts = async {
         for pause in [1, 2].into_iter().chain(std::iter::repeat(5)) {
             let mut command = Command::new(program);
-            command.args(arguments).current_dir(&folder.0).stdin(Stdio::null()).kill_on_drop(true);
-            let output = command.env("KUBECONFIG", file.path()).env("CLUSTERPLAN_NODE", node.as_str()).output().await;
+            command.args(arguments).current_dir(&folder.0);
+            command.env("KUBECONFIG", file.path()).env("CLUSTERPLAN_NODE", node.as_str());
+            let output = process::output(&mut command, "").await;
             let output = output.map_err(|error| format!("cannot run `rollout.check`: {error}"))?;
             if output.status.success() {
                 break;

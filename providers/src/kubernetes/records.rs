@@ -151,7 +151,13 @@ mod tests {
     fn reads_each_format_and_refuses_a_newer_one() {
         let sample = std::fs::read_to_string("../fixtures/formats/1/records.json").unwrap();
         let read = |text: &str| Records::read(serde_json::from_str(text).unwrap());
-        let records: Vec<Record> = read(&sample).unwrap().nodes.into_values().collect();
+        let Records { nodes, stacks, revision } = read(&sample).unwrap();
+        let stack = &stacks[&"web".parse::<StackName>().unwrap()];
+        let objects: Vec<_> = stack.objects.iter().map(|it| (&*it.group, it.namespace.as_deref(), &*it.name)).collect();
+        assert_eq!(objects, [("", None, "shop"), ("apps", Some("shop"), "web")]);
+        assert!(stack.is_settled && stack.depends_on.len() == 1 && stack.fleeting.len() == 1 && revision.is_some());
+        assert!(read(&sample.replace("is_settled", "is_")).unwrap_err().cause.contains("stack-web is damaged"));
+        let records: Vec<Record> = nodes.into_values().collect();
         assert_eq!(
             records.iter().map(|it| it.place.key().to_string()).collect::<Vec<_>>(),
             ["10.77.0.11", "lima:sample-vm-1"]

@@ -73,6 +73,11 @@ pub fn write_private(path: &Path, content: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
+/// Never replaces a file, and leaves no part of one that would be in the way of the next try.
+pub fn write_new(path: &Path, content: &[u8]) -> io::Result<()> {
+    File::create_new(path)?.write_all(content).inspect_err(|_| drop(fs::remove_file(path)))
+}
+
 pub fn random_hex(bytes: usize) -> io::Result<String> {
     let mut random = vec![0; bytes];
     getrandom::fill(&mut random).map_err(|error| io::Error::other(error.to_string()))?;
@@ -86,5 +91,8 @@ pub fn fingerprint_key(path: &Path) -> io::Result<FingerprintKey> {
         // If another process wins the race, its key is read below.
         drop(temporary_beside(path, random_hex(32)?.as_bytes())?.persist_noclobber(path));
     }
-    Ok(FingerprintKey::new(&fs::read(path)?))
+    match fs::read(path)? {
+        key if key.is_empty() => Err(io::Error::other("it is empty; delete it, and a new one is made")),
+        key => Ok(FingerprintKey::new(&key)),
+    }
 }

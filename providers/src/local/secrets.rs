@@ -1,7 +1,8 @@
 //! Fetches the secrets that the cluster file refers to, each at most once.
 
 use std::collections::BTreeMap;
-use std::process::{Command, Stdio};
+use std::io::{self, Read};
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::Mutex;
 
 use clusterplan_engine::secret::SecretRef;
@@ -47,17 +48,13 @@ fn fetch(secret: &SecretRef, folder: &Folder) -> Result<String, String> {
         }
         SecretRef::Command { words, folder: place } => {
             let program = words.first().map_or("", String::as_str);
-            let output = Command::new(program)
-                .args(words.iter().skip(1))
-                .current_dir(folder.locate(place))
-                .stdin(Stdio::null())
-                .stderr(Stdio::inherit())
-                .output()
-                .map_err(|error| format!("cannot run `{program}`: {error}"))?;
-            if !output.status.success() {
-                return Err(format!("`{program}` failed ({})", output.status));
+            let (status, bytes) =
+                run(Command::new(program).args(words.iter().skip(1)).current_dir(folder.locate(place)))
+                    .map_err(|error| format!("cannot run `{program}`: {error}"))?;
+            if !status.success() && bytes.len() <= LARGEST_SECRET {
+                return Err(format!("`{program}` failed ({status})"));
             }
-            (format!("the output of `{program}`"), output.stdout)
+            (format!("the output of `{program}`"), bytes)
         }
     };
     if bytes.len() > LARGEST_SECRET {
@@ -68,4 +65,16 @@ fn fetch(secret: &SecretRef, folder: &Folder) -> Result<String, String> {
         "" => Err(format!("{source} is empty")),
         value => Ok(value.to_owned()),
     }
+}
+
+/// It has no time limit, because it may be asking a person. It is killed one byte past the largest secret.
+fn run(command: &mut Command) -> io::Result<(ExitStatus, Vec<u8>)> {
+    let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
+    let mut bytes = Vec::new();
+    child.stdout.as_mut().ok_or(io::ErrorKind::BrokenPipe)?.take(LARGEST_SECRET as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > LARGEST_SECRET {
+        child.kill()?;
+    }
+    drop(child.stdout.take());
+    Ok((child.wait()?, bytes))
 }

@@ -83,6 +83,10 @@ fn whole(script: &str) -> String {
     format!("{{\n{script}\n}}\n")
 }
 
+fn all_input(script: &str) -> String {
+    format!("eval \"$(cat)\"\n{}", whole(script))
+}
+
 /// It leaves the rest of standard input to the script.
 fn one_line(script: &str) -> String {
     format!("eval \"$(printf %s {} | base64 -d)\"\n", BASE64_STANDARD.encode(whole(script)))
@@ -121,10 +125,7 @@ impl Link {
     async fn run(&self, launcher: &str, input: Input<'_>) -> Result<Output, SshError> {
         let _slot = self.commands.acquire().await;
         let (channel, mut received) = self.open_shell(launcher).await?;
-        let first_line = match input.upload {
-            None => format!("eval \"$(cat)\"\n{}", whole(input.script)),
-            Some(_) => one_line(input.script),
-        };
+        let first_line = if input.upload.is_some() { one_line(input.script) } else { all_input(input.script) };
         let file = input.upload.map(|path| {
             std::fs::File::open(path).map_err(|error| SshError(format!("cannot read {}: {error}", path.display())))
         });
@@ -217,5 +218,52 @@ impl Link {
                 )
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::process::{Command, Stdio};
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::host::Script;
+
+    /// What sshd does with our command line, and what is printed after the greeting.
+    fn log_in(input: &str) -> String {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!("{AS_USER} {READER}")]);
+        let mut shell = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        shell.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+        String::from_utf8(shell.wait_with_output().unwrap().stdout).unwrap().strip_prefix(READY).unwrap().to_owned()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 50, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_value_and_any_upload_survive_the_way_to_the_host(value in r#"([ -~\n\r\x1bé]|\$\(id\)|`id`|'|"|\\|\n\}\n){0,40}"#) {
+            let script = Script::with_prelude("", Duration::ZERO).set("value", &value).then(r#"printf %s "$value"; cat"#).text();
+            prop_assert_eq!(&log_in(&all_input(&script)), &value);
+            prop_assert_eq!(log_in(&(one_line(&script) + &value)), value.repeat(2));
+        }
+    }
+
+    #[test]
+    fn a_script_that_is_cut_short_does_nothing() {
+        let input = all_input("echo first\necho second");
+        assert_eq!(log_in(&input), "first\nsecond\n");
+        (0..input.len() - 1).for_each(|length| assert_eq!(log_in(&input[..length]), "", "{:?}", &input[..length]));
+    }
+
+    #[test]
+    fn a_host_may_print_16_mib_on_both_streams_together() {
+        let mut received = Received::default();
+        assert!(received.take(Some(ChannelMsg::Data { data: vec![0; 16 << 20].into() })).unwrap());
+        let refusal = received.take(Some(ChannelMsg::ExtendedData { data: vec![0].into(), ext: 1 })).unwrap_err();
+        assert!(refusal.0.contains("more than 16 MiB"));
     }
 }

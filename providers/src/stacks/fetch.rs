@@ -2,7 +2,6 @@
 
 use std::io::ErrorKind;
 use std::path::Path;
-use std::process::Stdio;
 use std::time::Duration;
 
 use clusterplan_engine::spec::{LARGEST_FILE, decode};
@@ -12,6 +11,7 @@ use tokio::process::Command;
 use super::Deployer;
 use crate::download::{digest_of, download};
 use crate::local::read_bounded;
+use crate::machine::process;
 
 const BUILD_TIME: Duration = Duration::from_secs(120);
 
@@ -55,9 +55,10 @@ impl Deployer {
 async fn build(folder: &Path) -> Result<Vec<u8>, String> {
     for (program, verb) in [("kustomize", "build"), ("kubectl", "kustomize")] {
         let mut command = Command::new(program);
-        command.args([verb, "."]).current_dir(folder).stdin(Stdio::null()).kill_on_drop(true);
-        return match tokio::time::timeout(BUILD_TIME, command.output()).await {
+        command.args([verb, "."]).current_dir(folder);
+        return match tokio::time::timeout(BUILD_TIME, process::output(&mut command, "")).await {
             Ok(Err(error)) if error.kind() == ErrorKind::NotFound => continue,
+            Ok(Err(error)) if error.kind() == ErrorKind::FileTooLarge => Err(format!("{program} {error}")),
             Ok(Ok(output)) if output.status.success() => Ok(output.stdout),
             // What it prints can quote a Secret, and this ends up in a plan.
             Ok(Ok(_)) => Err(format!("it does not build; run `{program} {verb} .` there to see why")),
