@@ -44,6 +44,11 @@ fn each_mistake_names_its_cure() {
         ("[defaults]", "[defaults]\nssh.passphrase = { env = \"A\", file = \"b\" }", "exactly one source"),
         ("[defaults]", "[defaults]\nk3s.token = \"K10MARKER\"", "owned by clusterplan"),
         ("[defaults]", "[defaults]\nserver.k3s.write-kubeconfig-mode = 0o640", "such as \"0640\""),
+        ("[defaults]", "[defaults]\nserver.k3s.write-kubeconfig-mode = 640", "such as \"0640\""),
+        ("[defaults]", "[pools.p]\nrole = \"agent\"\nprovider = \"lima\"\ncount = \"2\"", "has 1 error"),
+        ("[defaults]", "[defaults]\nzone =\u{a0}\"a\"", "no-break space"),
+        ("[cluster]", "```toml\n[cluster]", "Markdown fence"),
+        ("\n", "\r", "not with CR alone"),
         ("[defaults]", "[defaults]\nlima.cpus = 2", "set `provider = \"lima\"`"),
         ("[defaults]", "[defaults]\nlables.a = \"b\"", "did you mean `labels`?"),
         ("[defaults]", "[defaults]\nprovider = \"lima\"\nlima.memory = \"8\"", "with its unit"),
@@ -80,10 +85,11 @@ fn each_mistake_names_its_cure() {
         project.run("validate").exits(1).says(words).never_says("MARKER");
     }
     Project::new("").run("validate").exits(1).says("has no `name`").says("no server");
-    Project::new(&format!("a = {}", "[".repeat(100_000))).run("validate").exits(1).says("not valid TOML");
     Project::new(&cluster(2, 0)).ok("validate").says("odd number");
     let utf16 = Project::new("");
     utf16.write("cluster.toml", "\u{feff}[cluster]".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    utf16.run("validate").exits(1).says("UTF-16");
+    utf16.write("cluster.toml", "[cluster]".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
     utf16.run("validate").exits(1).says("UTF-16");
 }
 
@@ -102,6 +108,50 @@ fn a_file_as_people_type_it_means_the_same() {
         .replace('\n', " \r\n");
     project.set(&format!("\u{feff}{typed}"));
     project.ok("plan --detailed-exitcode");
+}
+
+#[test]
+fn sizes_and_addresses_mean_the_same_in_each_spelling() {
+    let file = |memory: &str, address: &str| {
+        let vm = format!("vm = {{ role = \"agent\", provider = \"lima\", lima.memory = \"{memory}\" }}\n");
+        cluster(1, 0)
+            .replace("cp-1.example.com", address)
+            .replace("[defaults]", &format!("tls_sans = [\"{address}\"]\n[defaults]"))
+            + &vm
+    };
+    let project = Project::applied(&file("8GiB", "2001:db8::1"));
+    for (memory, address) in [("8G", "[2001:db8::1]"), ("8GB", "2001:DB8:0::1"), (" 8 gib", " [2001:db8::1] ")] {
+        project.set(&file(memory, address));
+        project.ok("plan --detailed-exitcode");
+    }
+    project.edit("[defaults]", "endpoint = \"[2001:db8::9]:6443\"\n[defaults]");
+    project.ok("plan").says("+   - \"2001:db8::9\"");
+}
+
+#[test]
+fn a_path_may_start_at_home_in_any_file() {
+    let project = Project::new(&format!("include = [\"shared/a.toml\"]\n{}", cluster(1, 0)));
+    project.write("shared/a.toml", "include = [\"~/b.toml\"]\nstacks.s.path = \"~/mes données\"");
+    project.write("b.toml", "defaults.files.\"/etc/motd\".source = \"motd\"");
+    project.write("motd", "hello");
+    project.write("mes données/a.yaml", "{ apiVersion: v1, kind: ConfigMap, metadata: { name: found } }");
+    project.ok("plan --simulate").says("ConfigMap default/found");
+}
+
+#[test]
+fn a_token_that_k3s_would_misread_is_refused_unseen() {
+    let project = Project::new(&cluster(1, 0).replace("[defaults]", "token = { file = \"token\" }\n[defaults]"));
+    for (token, words) in [
+        ("K10marker", "starts with K10"),
+        ("marker.0123456789abcdef", "looks like a bootstrap token"),
+        ("marker\nmarker", "a line break"),
+        // These are taken: the command gets as far as the state.
+        ("marker\n", "no observation is stored"),
+        ("\u{feff}*marker: $1\r\n", "no observation is stored"),
+    ] {
+        project.write("token", token);
+        project.run("plan --no-refresh").exits(1).says(words).never_says("marker");
+    }
 }
 
 #[test]

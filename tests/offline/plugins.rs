@@ -5,7 +5,7 @@ use crate::support::{Project, VERSION, repository};
 const DESCRIPTION: &str =
     r#"{"protocol": 1, "schema": {"type": "object", "properties": {"size": {"type": "integer"}}}, "replace": []}"#;
 
-fn with_programs(provider: &str, programs: &[(&str, &str)]) -> Project {
+pub fn with_programs(provider: &str, programs: &[(&str, &str)]) -> Project {
     let mut project = Project::new(&format!(
         "[cluster]\nname = \"shop\"\nversion = \"{VERSION}\"\n[nodes.cp-1]\nrole = \"server\"\nprovider = \"{provider}\"\n"
     ));
@@ -21,7 +21,7 @@ fn with_programs(provider: &str, programs: &[(&str, &str)]) -> Project {
 }
 
 /// A plugin that describes itself well, and otherwise runs `script`.
-fn plugin(script: &str) -> Project {
+pub fn plugin(script: &str) -> Project {
     let text = format!(
         "#!/bin/sh\ntouch \"$HOME/ran\"\nread -r request\ncase $request in *describe*) echo '{DESCRIPTION}' ;; *) {script} ;; esac\n"
     );
