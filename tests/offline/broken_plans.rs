@@ -229,3 +229,11 @@ fn a_token_or_a_restore_out_of_order() {
     restore().omit("stop/cp-3").breaks(Rule::Restore, "cp-3 would run");
     restore().unchain("rejoin/cp-3").breaks(Rule::Quorum, "one at a time");
 }
+
+#[test]
+fn a_machine_that_joins_as_it_boots_waits_for_its_turn() {
+    let file = crate::talos::example();
+    Case::of(Harness::new(&file, Model::default())).unchain("init-server/cp-1").breaks(Rule::Founding, "unknown");
+    let grown = format!("{file}[pools.more]\nrole = \"server\"\ncount = 2\nmetal3.selector.kind = \"small\"\n");
+    Case::edit(&file, &grown).unchain("create-machine/more-2").breaks(Rule::RemovalOrder, "joins as it boots");
+}

@@ -4,7 +4,7 @@ use crate::support::{Project, repository};
 
 const TIME: &str = "machine.time.servers = [\"time.example.com\"]";
 
-fn example() -> String {
+pub fn example() -> String {
     std::fs::read_to_string(repository().join("fixtures/clusters/talos-metal3.toml")).unwrap()
 }
 
