@@ -1,0 +1,78 @@
+"""The parts that need no hosts."""
+
+import shutil
+import statistics
+import subprocess
+from dataclasses import replace
+from functools import partial
+
+from measure import TARGET, Bench, Timing, cluster_file, in_turns, race, repeat, row, verdict
+
+RESOURCES = """
+resource "terraform_data" "node" {
+  count = 5000
+  input = "host-${count.index}.example.com"
+}
+"""
+
+
+def hosts(count: int) -> list[str]:
+    return [f"host-{number}.example.com" for number in range(count)]
+
+
+def executor(bench: Bench) -> None:
+    program = TARGET / "debug/examples/executor"
+    lines = subprocess.check_output([program, str(bench.slow_runs)], text=True).splitlines()
+    for name in ("create", "upgrade"):
+        runs = [line.split()[1:] for line in lines if line.startswith(name)]
+        path = statistics.median(float(path) for path, _ in runs)
+        timing = Timing([float(taken) for _, taken in runs])
+        ratio = timing.median / path
+        result = verdict(f"{ratio:.3f}× as long", "1.05×", ratio <= 1.05)
+        row(f"Executor, {name} 3+27", timing, f"Critical path: {path:.3f} s", result)
+
+
+def from_nothing(bench: Bench, arguments: str) -> Timing:
+    shutil.rmtree(bench.folder / ".clusterplan", ignore_errors=True)
+    return bench.clusterplan(arguments)
+
+
+def large(bench: Bench) -> None:
+    bench.declare(cluster_file(hosts(5000)))
+    ours, theirs = repeat(bench.runs, lambda: from_nothing(bench, "plan --simulate")), Timing()
+    is_met = ours.median < 1 and ours.megabytes < 200
+    row(
+        "Plan 5,000 nodes",
+        ours.with_memory(),
+        "",
+        verdict("Checked and rendered", "1 s, 200 MB", is_met),
+    )
+    if tofu := bench.tofu:
+        (bench.folder / "main.tf").write_text(RESOURCES)
+        bench.time([tofu, "init"])
+        theirs = repeat(bench.slow_runs, lambda: bench.time([tofu, "plan", "-no-color"]))
+    race("Plan 5,000 nodes", ours, "`tofu plan`", theirs, 50)
+
+
+def growth(bench: Bench) -> None:
+    sizes = {size: replace(bench, folder=bench.folder / str(size)) for size in (500, 5000)}
+    for size, each in sizes.items():
+        each.folder.mkdir()
+        each.declare(cluster_file(hosts(size)))
+
+    def compare(work: str, arguments: str, runs: int, is_new: bool) -> None:
+        once = from_nothing if is_new else Bench.clusterplan
+        small, big = in_turns(runs, *(partial(once, each, arguments) for each in sizes.values()))
+        time, memory = big.median / small.median, big.megabytes / small.megabytes
+        figure = f"{time:.1f}× the time, {memory:.1f}× the memory"
+        result = verdict(figure, "12×", max(time, memory) <= 12)
+        row(f"{work}, 5,000 nodes", big.with_memory(), f"500: {small.with_memory()}", result)
+
+    compare("Plan to create", "plan --simulate", bench.runs, is_new=True)
+    compare("Simulated apply", "apply --simulate --yes", bench.slow_runs, is_new=True)
+    for size, each in sizes.items():
+        each.declare(cluster_file(hosts(size), "v1.35.0+k3s1"))
+    compare("Plan a minor upgrade", "plan --simulate", bench.runs, is_new=False)
+    for each in sizes.values():
+        each.declare(cluster_file(hosts(3)))
+    compare("Plan to remove every agent", "plan --simulate", bench.runs, is_new=False)
