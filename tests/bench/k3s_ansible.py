@@ -12,7 +12,7 @@ from measure import VERSION, Bench, Timing
 
 def prepare(hosts: list[str]) -> None:
     """Its `prereq` role fails on a host without this."""
-    lab.on_each(hosts, "root", "apt-get", "-qq", "install", "python3-apt")
+    lab.on_each(hosts, "root", "sh", "-c", "apt-get -qq install python3-apt 2>&1")
 
 
 def site(bench: Bench, hosts: list[str]) -> Timing:
