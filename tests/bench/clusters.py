@@ -33,7 +33,9 @@ def compare(bench: Bench, size: int) -> None:
             theirs += k3s_ansible.site(bench, hosts)
             rerun += k3s_ansible.site(bench, hosts)
             lab.wipe(hosts)
-        created += bench.clusterplan(f"apply --yes --state {run}.db")
+        # Dozens of nodes that start at once on one machine starve the servers.
+        limit = "--parallelism 4" if size > 6 else ""
+        created += bench.clusterplan(f"apply --yes --state {run}.db {limit}")
     race(f"Create 3+{size - 3}", created, "k3s-ansible", theirs, 3 if size == 6 else None)
 
     time.sleep(20)  # A new cluster is busy for a while.
