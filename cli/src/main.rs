@@ -19,6 +19,7 @@ use clap::{Args, Parser};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
+const OPEN_FILES: u64 = 32_768;
 const EXAMPLES: &str = "\
 Examples:
   clusterplan init && clusterplan apply --simulate    Try it, with no machines
@@ -67,6 +68,8 @@ fn main() -> ExitCode {
             .with(ours)
             .init();
     }
+    // Each host takes an open file, and macOS starts a program with 256.
+    drop(rlimit::increase_nofile_limit(OPEN_FILES));
     let outcome = tokio::runtime::Runtime::new().map_err(error::Error::plain).and_then(|runtime| {
         let outcome = runtime.block_on(cli.command.run(cli.options));
         // A question may still be waiting on the terminal.

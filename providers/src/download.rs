@@ -16,15 +16,15 @@ pub async fn download(url: Url, path: &Path, limit: u64) -> Result<(), String> {
         let response = client.build()?.get(url).send().await;
         let mut response =
             response.and_then(reqwest::Response::error_for_status).map_err(reqwest::Error::without_url)?;
+        let admit = |size| if size > limit { Err(format!("it is larger than {} MiB", limit >> 20)) } else { Ok(()) };
+        admit(response.content_length().unwrap_or(0))?;
         let folder = path.parent().unwrap_or(path);
         std::fs::create_dir_all(folder)?;
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         let mut size = 0;
         while let Some(chunk) = response.chunk().await.map_err(cut_short)? {
             size += chunk.len() as u64;
-            if size > limit {
-                return Err(format!("it is larger than {} MiB", limit >> 20).into());
-            }
+            admit(size)?;
             file.write_all(&chunk)?;
         }
         file.persist(path)?;

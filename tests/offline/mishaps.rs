@@ -100,6 +100,19 @@ fn a_host_that_hangs_is_unknown_and_nothing_is_built_without_it() {
 }
 
 #[test]
+fn more_hosts_are_reached_than_the_shell_allows_open_files() {
+    let silent: Vec<_> = (0..40).map(|_| TcpListener::bind("127.0.0.1:0").unwrap()).collect();
+    let project = Project::new(&cluster(1, 39));
+    project.edit("[nodes]", "ssh = { config = \"config\", known_hosts = \"known\" }\n[nodes]");
+    project.write("config", "ConnectTimeout 1\nIdentityAgent none\n");
+    let names = ["cp-1".into()].into_iter().chain((1..).map(|number| format!("w-{number}")));
+    for (name, host) in names.zip(&silent) {
+        project.edit(&format!("\"{name}.example.com"), &format!("\"{}", host.local_addr().unwrap()));
+    }
+    project.shell("ulimit -Sn 32; \"$CLUSTERPLAN\" plan").exits(1).says("timed out").never_says("open files");
+}
+
+#[test]
 fn a_download_that_is_cut_short_or_endless_is_not_kept() {
     let manifest = "{ apiVersion: v1, kind: ConfigMap, metadata: { name: fetched } }\n";
     let whole = format!("Content-Length: {}\r\n\r\n{manifest}", manifest.len());

@@ -35,6 +35,9 @@ fn unlike_hosts(lab: &Lab) -> Project {
     );
     lab.on(5, "echo 'DenyUsers *@10.77.0.1' >/etc/ssh/sshd_config.d/only-jump.conf; systemctl restart ssh");
     lab.on(6, "apt-get purge -qy iptables; hostname Worker-A");
+    for host in [1, 5] {
+        lab.on(host, "hostname raspberrypi; echo 'Defaults secure_path=/usr/bin:/bin' >/etc/sudoers.d/path");
+    }
     let config = std::fs::read_to_string(lab.path("ssh_config")).unwrap();
     std::fs::write(lab.path("ssh_config"), format!("Host inner\n  HostName {}\n  ProxyJump h7\n{config}", address(5)))
         .unwrap();
@@ -85,6 +88,10 @@ fn builds(lab: &Lab, project: &Project) {
             "find /etc /var/lib/clusterplan /usr/local/bin -type f -perm /044 | xargs grep -l {password} || true"
         );
         assert_eq!(lab.on(host, &exposed), "");
+        // sudo logs each command line in the journal.
+        let lines = lab.on(host, "cat /proc/[0-9]*/cmdline 2>/dev/null || true; journalctl -q; systemctl show 'k3s*'");
+        assert!(lines.contains("COMMAND=") && lines.contains("ExecStart="));
+        assert!([&server_token, &agent_token].iter().all(|token| !lines.contains(token.rsplit(':').next().unwrap())));
         assert_eq!(lab.on(host, "grep -rl cluster-init /etc/rancher /var/lib/clusterplan || true"), "");
     }
     assert!(

@@ -21,6 +21,11 @@ fn of_two_applies_one_runs_and_a_silent_holder_is_shut_out() {
     won.exits(0);
     lost.exits(1).says(&format!("locked by `apply` (pid {winner}), which tester@"));
 
+    let plain = project.read("cluster.toml");
+    project.edit("[defaults]\n", "[rollout]\ncheck = \"yes\"\n[defaults]\nagent.k3s.debug = true\n");
+    project.run("apply --yes").exits(1).says("`rollout.check`: printed more than 16 MiB").never_says("start  restart");
+    project.set(&plain);
+
     // The check holds the first apply just before a restart, and then its process freezes.
     let check = "[rollout]\ncheck = \"test -e go && test $CLUSTERPLAN_NODE = w-1 && grep -q 127.0.0.1 $KUBECONFIG\"\n";
     project.edit("[defaults]\n", &format!("{check}[defaults]\nagent.k3s.debug = true\n"));

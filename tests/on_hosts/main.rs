@@ -6,6 +6,7 @@ mod lifecycle;
 mod locking;
 mod logins;
 mod machines;
+mod mishaps;
 mod parity;
 mod recovery;
 mod rollouts;

@@ -1,6 +1,6 @@
 //! Package managers, host settings, networks and runtimes.
 
-use crate::lab::{Lab, address};
+use crate::lab::{Lab, address, eventually};
 use crate::support::node;
 
 /// The lab's kernel loads no modules, so this one is passed off as built in.
@@ -72,8 +72,9 @@ fn a_tailnet_carries_the_cluster() {
     project.environment.insert("KEY".into(), "tskey-auth-lab".into());
     project.apply().never_says("tskey");
 
-    let node = lab.on(1, "k3s kubectl get node w-1 -o jsonpath='{.status.addresses[0].address} .'");
-    assert!(node.starts_with("100.64.0.12 "), "{node}");
+    eventually("the Node has its tailnet address", || {
+        lab.on(1, "k3s kubectl get node w-1 -o jsonpath='{.status.addresses[*].address}'").starts_with("100.64.0.12 ")
+    });
     // Which node gets which network depends on when the controller manager is elected.
     let pods = lab.on(1, "k3s kubectl get node w-1 -o jsonpath='{.spec.podCIDR}'");
     let prefs = lab.on(2, "tailscale debug prefs");
@@ -91,7 +92,7 @@ fn cilium_is_handed_to_k3s_without_waiting_for_a_pod_network() {
         lab.project(&(node("cp-1", &address(1), "") + &node("w-1", &address(2), "") + "[network]\ncni = \"cilium\"\n"));
     project.apply();
     let kubectl = lab.kubectl(&project);
-    crate::lab::eventually("the chart is there", || {
+    eventually("the chart is there", || {
         kubectl.run("-n kube-system get helmchart cilium -o yaml").stdout.contains("kubernetes\"}")
     });
     lab.on(1, "grep -x 'flannel-backend: none' /etc/rancher/k3s/config.yaml");
@@ -115,7 +116,7 @@ fn preflight_names_what_would_fail_later() {
          printf '#!/bin/sh\\nexec /bin/date -d \"+3 hours\" \"$@\"\\n' >/usr/local/bin/date; chmod +x /usr/local/bin/date",
     );
     project.append("[network]\npod_cidr = \"10.77.0.0/16\"\n");
-    crate::lab::eventually("the port is taken", || project.run("plan").all().contains("port 6443 is in use"));
+    eventually("the port is taken", || project.run("plan").all().contains("port 6443 is in use"));
     let ran = project.run("apply --yes").exits(1).says("0 to add");
     ran.says("cgroup_enable=memory")
         .says("less than 2 GiB")
@@ -141,4 +142,21 @@ fn two_address_families_and_two_architectures_share_a_cluster() {
     assert!(lab.on(1, "k3s kubectl get node w-1 -o jsonpath={.spec.podCIDRs}").contains("fd42:"));
     let rules = lab.on(1, "firewall-cmd --list-rich-rules; firewall-cmd --zone=trusted --list-sources");
     assert!(["10.77.0.12", "fd77::12", "fd42::/56"].iter().all(|source| rules.contains(source)), "{rules}");
+}
+
+#[test]
+fn a_cluster_runs_on_ipv6_alone() {
+    let lab = Lab::up(2);
+    let networks = "[network]\npod_cidr = \"fd42::/56\"\nservice_cidr = \"fd43::/112\"\n";
+    let project = lab.project(&(node("cp-1", "[fd77::11]", "") + &node("w-1", "fd77::12", "") + networks));
+    project.edit("[artifacts]", "tls_sans = [\"[fd77::99]\"]\n[artifacts]");
+    project.apply();
+    lab.on(2, "grep -F 'https://[fd77::11]:6443' /etc/rancher/k3s/config.yaml.d/*");
+    lab.on(1, "grep -xF '  - \"fd77::99\"' /etc/rancher/k3s/config.yaml");
+    project.ok("kubeconfig").says("https://[fd77::11]:6443");
+    let kubectl = lab.kubectl(&project);
+    assert_eq!(kubectl.ready_nodes(), ["cp-1", "w-1"]);
+    eventually("the Node has its address", || {
+        kubectl.ok("get node w-1 -o jsonpath={.status.addresses[*].address}").starts_with("fd77::12 ")
+    });
 }

@@ -160,3 +160,25 @@ impl Release<'_> {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_file_that_is_announced_as_too_large_is_not_fetched() {
+        let mirror = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let origin = Origin::Mirror(format!("http://{}", mirror.local_addr().unwrap()).parse().unwrap());
+        tokio::spawn(async move {
+            let (mut client, _) = mirror.accept().await.unwrap();
+            assert!(client.read(&mut [0; 4096]).await.unwrap() > 0);
+            client.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 4294967297\r\n\r\n").await.unwrap();
+        });
+        let cache = tempfile::tempdir().unwrap();
+        let artifacts = Artifacts::new(desired::Artifacts { origin, images: None }, Folder(".".into()), cache.path());
+        let assets = artifacts.assets("v1.34.3+k3s1".parse().unwrap(), Architecture::of("amd64").unwrap()).await;
+        assert!(assets.is_err_and(|failure| failure.cause.contains("larger than 4096 MiB")));
+    }
+}

@@ -7,7 +7,7 @@ use clusterplan_engine::names::KubeName;
 use clusterplan_engine::observed::{KubeNode, Outage, Record};
 use clusterplan_engine::world::{Failure, Step};
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{Node, Secret};
+use k8s_openapi::api::core::v1::{Node, NodeCondition, Secret};
 use kube::ResourceExt;
 use kube::api::{Api, DeleteParams, ListParams, Patch, PatchParams};
 use serde_json::{Value, json};
@@ -22,15 +22,17 @@ fn taints(node: &Node) -> impl Iterator<Item = (Value, Option<Taint>)> {
     written.map(|taint| (taint.clone(), serde_json::from_value(taint).ok()))
 }
 
+fn readiness(node: &Node) -> Option<&NodeCondition> {
+    node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == "Ready")
+}
+
 impl Kubernetes {
     fn api(&self) -> Api<Node> {
         Api::all(self.client.clone())
     }
 
     fn summarise(&self, node: &Node) -> KubeNode {
-        let status = node.status.as_ref();
-        let condition =
-            status.and_then(|it| it.conditions.as_ref()?.iter().find(|condition| condition.type_ == "Ready"));
+        let (status, condition) = (node.status.as_ref(), readiness(node));
         let lacks_only_network = |message: &String| !self.has_pod_network && message.contains("NetworkPluginNotReady");
         let ready = condition.is_some_and(|it| {
             it.status == "True" || (it.status == "False" && it.message.as_ref().is_some_and(lacks_only_network))
@@ -103,7 +105,16 @@ impl Kubernetes {
         Ok(node.and_then(|node| Some(node.status?.node_info?.boot_id)))
     }
 
-    /// By the node's own clock. A Node stays Ready across a restart, so only this shows that it is back.
+    /// A Node stays Ready across a restart, so its kubelet must have spoken since, by the node's own clock.
+    pub async fn is_ready_since(&self, name: &KubeName, since: Option<jiff::Timestamp>) -> Result<bool, Failure> {
+        let node = self.api().get_opt(name.as_str()).await.map_err(failure("read the Node"))?;
+        let Some(node) = node.filter(|node| self.summarise(node).ready) else { return Ok(false) };
+        // A new Node gets its lease only at the kubelet's second try, ten seconds later.
+        let reported = readiness(&node).and_then(|it| Some(it.last_heartbeat_time.as_ref()?.0));
+        Ok(reported >= since || self.last_heartbeat(name).await? >= since)
+    }
+
+    /// When the kubelet last renewed its lease.
     pub async fn last_heartbeat(&self, name: &KubeName) -> Result<Option<jiff::Timestamp>, Failure> {
         let leases: Api<Lease> = Api::namespaced(self.client.clone(), "kube-node-lease");
         let lease = leases.get_opt(name.as_str()).await.map_err(failure("read the node's heartbeat"))?;

@@ -135,11 +135,7 @@ impl Host<'_> {
             };
             wait::until(self.step, "etcd to count the server as a healthy voter", has_vote).await?;
         }
-        let is_ready = || async {
-            let (node, heartbeat) =
-                futures::try_join!(cluster.kubernetes_now.node(name), cluster.kubernetes_now.last_heartbeat(name))?;
-            Ok(node.filter(|node| node.ready && heartbeat >= since).map(drop))
-        };
+        let is_ready = || async { Ok(cluster.kubernetes_now.is_ready_since(name, since).await?.then_some(())) };
         wait::until(self.step, "the Node to be Ready", is_ready).await
     }
 }

@@ -1,0 +1,24 @@
+//! A host that hangs or has no room gives a clear error, and is left as it was.
+
+use crate::lab::{Lab, address};
+use crate::support::node;
+
+#[test]
+fn a_host_that_hangs_after_the_login_is_unknown() {
+    let lab = Lab::up(2);
+    lab.on(1, "chsh -s /bin/bash lab; echo 'sleep 999' >~lab/.bashrc");
+    lab.on(2, "printf '#!/bin/sh\\nsleep 999\\n' >/usr/local/bin/uname; chmod +x /usr/local/bin/uname");
+    let project = lab.project(&(node("cp-1", &address(1), "") + &node("w-1", &address(2), "")));
+    let ran = project.run("plan").exits(1).says("0 to add");
+    ran.says("cp-1: the shell of lab does not start").says("w-1: the host did not finish within 60 s");
+}
+
+#[test]
+fn an_upload_to_a_full_disk_leaves_no_part_of_a_release() {
+    let lab = Lab::up(1);
+    lab.on(1, "mkdir /var/lib/clusterplan; mount -t tmpfs -o size=16k small /var/lib/clusterplan");
+    let project = lab.project(&node("cp-1", &address(1), ""));
+    project.run("apply --yes").exits(1).says("cannot store k3s; is the host's disk full?");
+    assert_eq!(lab.on(1, "ls /var/lib/clusterplan/releases /usr/local/bin | grep -e k3s -e partial || true"), "");
+    assert_eq!(project.plan().ids(), ["stage-binary/cp-1", "init-server/cp-1"]);
+}
