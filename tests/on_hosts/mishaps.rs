@@ -7,7 +7,7 @@ use crate::support::node;
 fn a_host_that_hangs_after_the_login_is_unknown() {
     let lab = Lab::up(2);
     lab.on(1, "chsh -s /bin/bash lab; echo 'sleep 999' >~lab/.bashrc");
-    lab.on(2, "printf '#!/bin/sh\\nsleep 999\\n' >/usr/local/bin/uname; chmod +x /usr/local/bin/uname");
+    lab.on(2, "printf '#!/bin/sh\\nsleep 999\\n' >/usr/local/bin/sha256sum; chmod +x /usr/local/bin/sha256sum");
     let project = lab.project(&(node("cp-1", &address(1), "") + &node("w-1", &address(2), "")));
     let ran = project.run("plan").exits(1).says("0 to add");
     ran.says("cp-1: the shell of lab does not start").says("w-1: the host did not finish within 60 s");

@@ -24,11 +24,11 @@ const SCENARIOS: &[(&[Event], &str)] = &[
         &[Stop("cp-1", 1), Stop("cp-2", 2), Stop("cp-3", 3), Stop("w-1", 4)],
         "start/cp-1 start/cp-2 start/cp-3 start/w-1",
     ),
-    (&[PowerOff("cp-1", 1), Edit("10.77.0.11", "10.77.0.15")], "delete-node/cp-1 join-server/cp-1 remove-member/cp-1"),
     (
-        &[Wipe("cp-1", 5), Wipe("w-1", 4)],
+        &[Wipe("cp-1", 1), Wipe("w-1", 4)],
         "delete-node/cp-1 delete-node/w-1 join-agent/w-1 join-server/cp-1 remove-member/cp-1",
     ),
+    (&[PowerOff("cp-1", 1), Edit("10.77.0.11", "10.77.0.15")], "delete-node/cp-1 join-server/cp-1 remove-member/cp-1"),
     (&[Edit("10.77.0.14", "10.77.0.16")], "delete-node/w-1 drain/w-1 join-agent/w-1 uninstall/w-1"),
     (
         &[Remove("cp-2"), Remove("cp-3")],

@@ -104,7 +104,9 @@ fn applies_that_are_killed_at_seeded_points_converge() {
             ran.code == 0
         });
         clone.ok("plan --detailed-exitcode");
-        assert_eq!(lab.kubectl(&clone).ready_nodes(), nodes, "none is left cordoned");
+        // A host whose power was cut comes back in its own time.
+        let kubectl = lab.kubectl(&clone);
+        eventually("all are Ready, and none is left cordoned", || kubectl.ready_nodes() == nodes);
         assert_eq!(
             lab.etcd_members(1),
             nodes.iter().copied().filter(|name| name.starts_with("cp")).collect::<Vec<_>>()

@@ -148,11 +148,13 @@ fn two_address_families_and_two_architectures_share_a_cluster() {
 fn a_cluster_runs_on_ipv6_alone() {
     let lab = Lab::up(2);
     let networks = "[network]\npod_cidr = \"fd42::/56\"\nservice_cidr = \"fd43::/112\"\n";
-    let project = lab.project(&(node("cp-1", "[fd77::11]", "") + &node("w-1", "fd77::12", "") + networks));
+    let project = lab
+        .project(&(node("cp-1", "[fd77::11]", "") + &node("w-1", "fd77::12", "address = \"[fd77::12]\"") + networks));
     project.edit("[artifacts]", "tls_sans = [\"[fd77::99]\"]\n[artifacts]");
     project.apply();
     lab.on(2, "grep -F 'https://[fd77::11]:6443' /etc/rancher/k3s/config.yaml.d/*");
     lab.on(1, "grep -xF '  - \"fd77::99\"' /etc/rancher/k3s/config.yaml");
+    lab.on(2, "grep -xF '  - \"fd77::12\"' /etc/rancher/k3s/config.yaml");
     project.ok("kubeconfig").says("https://[fd77::11]:6443");
     let kubectl = lab.kubectl(&project);
     assert_eq!(kubectl.ready_nodes(), ["cp-1", "w-1"]);

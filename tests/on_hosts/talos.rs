@@ -68,7 +68,10 @@ fn a_cluster_on_metal3_is_built_patched_upgraded_shrunk_and_destroyed() {
     project.edit("[defaults]\n", "[defaults]\ntalos.patches = [{ machine.env.HTTPS_PROXY = \"http://MARK\" }]\n");
     project.apply().says("takes a reboot").never_says("MARK");
     assert_one_server_at_a_time(&lab, since);
-    assert_eq!(lab.hosts_that("upgraded", since)[2..], ["bm-1", "bm-4", "bm-5"]);
+    // The pool's members claimed their hosts at once, so either may have either.
+    let mut upgraded = lab.hosts_that("upgraded", since);
+    upgraded[3..].sort();
+    assert_eq!(upgraded[2..], ["bm-1", "bm-4", "bm-5"]);
     assert_eq!(kubectl(&project, "get nodes -o wide").matches("Talos (v1.12.7)").count(), 5);
     assert!(kubectl(&project, "-n kube-system get daemonset kube-proxy -o wide").contains("kube-proxy:v1.34.3"));
     project.ok("snapshot save");

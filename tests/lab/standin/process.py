@@ -66,7 +66,8 @@ def launch(
             ["setpriv", "--pdeathsig", "KILL", *command],
             stdin=subprocess.DEVNULL,
             stderr=subprocess.PIPE if on_line else None,
-            env={k: v for k, v in os.environ.items() if k != "NOTIFY_SOCKET"},
+            # The hosts share few cores and much memory, so Go collects garbage less often.
+            env={"GOGC": "300"} | {k: v for k, v in os.environ.items() if k != "NOTIFY_SOCKET"},
         )
         _children.append((child, gentle))
         if child.stderr and on_line:
