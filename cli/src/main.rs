@@ -15,7 +15,9 @@ mod watching;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Parser};
+use clusterplan_providers::local::expand_home;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
@@ -41,10 +43,10 @@ struct Cli {
 #[command(next_help_heading = "Global options")]
 struct Options {
     /// The cluster file
-    #[arg(short, long, global = true, default_value = "cluster.toml")]
+    #[arg(short, long, global = true, default_value = project::DEFAULT_FILE, value_parser = local_path().try_map(not_a_folder))]
     file: PathBuf,
     /// The state file [default: under .clusterplan/ beside the cluster file]
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE", value_parser = local_path())]
     state: Option<PathBuf>,
     /// Work on simulated machines, without any connection or credential
     #[arg(long, global = true)]
@@ -52,6 +54,15 @@ struct Options {
     /// Log connections and retries
     #[arg(short, long, global = true, action = clap::ArgAction::Count)]
     verbose: u8,
+}
+
+/// A shell leaves `~` alone after `=`, and in quotes.
+fn local_path() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().map(|path| expand_home(&path))
+}
+
+fn not_a_folder(path: PathBuf) -> Result<PathBuf, &'static str> {
+    if path.is_dir() { Err("it is a folder; name the cluster file in it") } else { Ok(path) }
 }
 
 fn main() -> ExitCode {

@@ -15,7 +15,7 @@ use clusterplan_engine::world::{Store, World};
 use clusterplan_providers::Workshop;
 use clusterplan_providers::k3s::{K3s, LiveCluster};
 use clusterplan_providers::kubernetes::Entrance;
-use clusterplan_providers::local::{self, Folder, Secrets};
+use clusterplan_providers::local::{self, Folder, KeyFile, Secrets};
 use clusterplan_providers::machine::Registry;
 use clusterplan_providers::sim::{Model, Simulator};
 use clusterplan_providers::talos::{Talos, TalosCluster};
@@ -24,6 +24,8 @@ use clusterplan_state::{Database, Lock};
 use crate::error::Error;
 use crate::terminal::{self, Terminal};
 use crate::{Options, render};
+
+pub const DEFAULT_FILE: &str = "cluster.toml";
 
 pub struct Project {
     pub folder: Folder,
@@ -63,19 +65,26 @@ fn cannot(doing: &str, path: &Path, error: impl std::fmt::Display) -> Error {
 
 impl Project {
     pub fn new(options: Options) -> Self {
-        let file = local::expand_home(&options.file);
+        let file = options.file;
         let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         Project {
             folder: Folder(folder.to_owned()),
             file_name: file.file_name().unwrap_or_default().into(),
             simulate: options.simulate,
-            state: options.state.as_deref().map(local::expand_home),
+            state: options.state,
         }
     }
 
     /// A file of this folder, as the user would name it.
     pub fn display(&self, path: &Path) -> PathBuf {
         if self.folder.0 == Path::new(".") { path.to_owned() } else { self.folder.0.join(path) }
+    }
+
+    /// The flags that lead another command to this cluster file and its state, each after a space.
+    pub fn flags(&self) -> String {
+        let file = Some(self.display(&self.file_name)).filter(|file| file != Path::new(DEFAULT_FILE));
+        let given = [("-f", file.as_ref()), ("--state", self.state.as_ref())];
+        given.into_iter().filter_map(|(flag, path)| Some(format!(" {flag} {}", terminal::quoted(path?)))).collect()
     }
 
     /// Prints the problems if any is an error. `origin` says where the files came from, if not from the folder.
@@ -138,17 +147,17 @@ impl Project {
 
     /// `changing` names a command that must be the only one to change this cluster from here.
     pub fn open(&self, changing: Option<&str>) -> Result<Session, Error> {
-        let key_file = self.local("fingerprint.key");
-        if !key_file.exists() {
-            // A mistyped -f should leave no folder behind.
-            self.resolve_offline(&self.folder, "", "")?;
-        }
-        self.prepare_folder()?;
-        let key = local::fingerprint_key(&key_file).map_err(|error| cannot("use", &key_file, error))?;
+        let key_path = self.local("fingerprint.key");
+        let key_file = KeyFile::read(&key_path).map_err(|error| cannot("use", &key_path, error))?;
         let secrets = if self.simulate { Secrets::offline() } else { Secrets::live(self.folder.clone()) };
         let (secrets, providers) = (Arc::new(secrets), Registry::new(!self.simulate));
-        let desired =
-            Arc::new(self.resolve(&self.folder, &distributions(Arc::clone(&secrets), key), &providers, "")?.0);
+        let distributions = distributions(Arc::clone(&secrets), key_file.key());
+        let desired = Arc::new(self.resolve(&self.folder, &distributions, &providers, "")?.0);
+        // Only now, so that a mistyped -f leaves no folder behind.
+        self.prepare_folder()?;
+        if !key_file.store().map_err(|error| cannot("use", &key_path, error))? {
+            return self.open(changing);
+        }
 
         let ([model_file, _], state) = (self.simulator_files(), self.state_file(&desired));
         let lock = changing.map(|command| Lock::take(&state.with_added_extension("lock"), command)).transpose()?;

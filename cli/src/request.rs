@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clusterplan_engine::names::NodeName;
 use clusterplan_engine::request::{Reboot, Request};
-use clusterplan_providers::local::{expand_home, read_bounded};
+use clusterplan_providers::local::read_bounded;
 
 use crate::error::Error;
 
@@ -17,7 +17,7 @@ pub struct Flags {
     #[arg(long, value_name = "WHICH", num_args = 0..=1, require_equals = true, default_missing_value = "all", ignore_case = true)]
     reboot: Option<Which>,
     /// A file to run as root on each node, between its drain and its reboot
-    #[arg(long, value_name = "SCRIPT", requires = "reboot")]
+    #[arg(long, value_name = "SCRIPT", requires = "reboot", value_parser = crate::local_path())]
     run: Option<PathBuf>,
     /// Restart each node in turn with new certificates
     #[arg(long)]
@@ -25,7 +25,7 @@ pub struct Flags {
     /// Wipe this node, or make its machine anew, and join it again
     #[arg(long, value_name = "NODE", value_delimiter = ',', value_parser = |text: &str| text.trim().to_lowercase().parse::<NodeName>())]
     replace: Vec<NodeName>,
-    /// Leave out all but this node, pool or stack
+    /// Leave out all but this node, pool, stack or chart
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     only: Vec<String>,
 }
@@ -55,7 +55,7 @@ impl Flags {
 fn read_script(path: &Path) -> Result<String, Error> {
     let cannot =
         |cause: &dyn std::fmt::Display| Error::plain(format!("--run cannot use the file {}: {cause}", path.display()));
-    let bytes = read_bounded(&expand_home(path), LARGEST_SCRIPT).map_err(|error| cannot(&error))?;
+    let bytes = read_bounded(path, LARGEST_SCRIPT).map_err(|error| cannot(&error))?;
     if bytes.len() > LARGEST_SCRIPT {
         return Err(cannot(&"it is larger than 1 MiB"));
     }

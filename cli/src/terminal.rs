@@ -11,8 +11,11 @@ use crate::error::Error;
 
 /// Colours are dropped where they are not wanted.
 pub fn print(text: &str) -> Result<(), Error> {
-    let mut stdout = anstream::stdout().lock();
-    stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).map_err(|error| match error.kind() {
+    let mut stdout = std::io::stdout().lock();
+    // Through a buffer, or each stretch between two colours would be a write of its own.
+    let mut shown = anstream::AutoStream::new(Vec::new(), anstream::AutoStream::choice(&stdout));
+    let written = shown.write_all(text.as_bytes()).and_then(|()| stdout.write_all(&shown.into_inner()));
+    written.and_then(|()| stdout.flush()).map_err(|error| match error.kind() {
         ErrorKind::BrokenPipe => Error::ClosedPipe,
         _ => Error::plain(format!("cannot write the output: {error}")),
     })
@@ -25,6 +28,11 @@ pub fn print_json(value: &impl serde::Serialize) -> Result<(), Error> {
 /// A line that cannot be written is dropped: that must never stop an apply halfway.
 pub fn tell(line: &str) {
     drop(anstream::stderr().write_all(format!("{line}\n").as_bytes()));
+}
+
+/// For a command that the user may paste.
+pub fn quoted(path: &std::path::Path) -> String {
+    shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into_owned()
 }
 
 pub struct Terminal;

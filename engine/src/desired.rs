@@ -1,5 +1,6 @@
 //! What the cluster file asks for, with every default filled in.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
@@ -73,8 +74,8 @@ impl Desired {
         Desired { stacks: stacks.collect(), ..self.clone() }
     }
 
-    pub fn with_request(&self, request: Request) -> Self {
-        Desired { request, ..self.clone() }
+    pub fn with_request(&self, request: Request) -> Cow<'_, Self> {
+        if request == self.request { Cow::Borrowed(self) } else { Cow::Owned(Desired { request, ..self.clone() }) }
     }
 
     /// The oldest release that a server is to run. No agent's is newer.

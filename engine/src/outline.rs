@@ -40,7 +40,7 @@ pub fn text_lines<'a>(text: &'a str, key: &'a FingerprintKey) -> impl Iterator<I
                     .then(|| &line[..=end])
                     .map(|start| if has_credentials(&line[..end]) { "" } else { start })
             }
-            None => has_credentials(line).then_some(""),
+            None => (has_credentials(line) || is_spaced_credential(line)).then_some(""),
         };
         is_in_key &= !line.contains("-----END");
         shown.map_or(Line::plain(line), |start| Line {
@@ -60,10 +60,23 @@ fn names_a_secret(name: &str) -> bool {
 /// An image's digest follows an `@` too.
 fn has_credentials(text: &str) -> bool {
     let is_assigned = |word: &str| {
-        word.split_once('=').is_some_and(|(name, _)| names_a_secret(name))
+        word.split([';', '&', ',']).any(|pair| pair.split_once('=').is_some_and(|(name, _)| names_a_secret(name)))
             || word.split([',', '{']).any(|entry| entry.split_once("\":").is_some_and(|(name, _)| names_a_secret(name)))
     };
-    text.split_whitespace().any(|word| is_assigned(word) || may_embed_credentials(&word.replace("@sha256:", "")))
+    // As people type it, the password in a URL may hold a space.
+    let has_user = |rest: &str| rest.split('/').next().is_some_and(may_embed_credentials);
+    text.split("://").skip(1).any(has_user)
+        || text.split_whitespace().any(|word| is_assigned(word) || may_embed_credentials(&word.replace("@sha256:", "")))
+}
+
+/// As in `.netrc` and `redis.conf`, where a space is all that follows a name.
+fn is_spaced_credential(line: &str) -> bool {
+    let words: Vec<&str> = line.split_whitespace().collect();
+    match words[..] {
+        [name, _] => name.chars().all(|c| c.is_ascii_alphabetic() || "_-".contains(c)) && names_a_secret(name),
+        ["machine" | "default" | "login", ..] => words.contains(&"password"),
+        _ => false,
+    }
 }
 
 struct Writer<'a> {
@@ -90,8 +103,12 @@ impl Writer<'_> {
             };
             let values =
                 value.as_str().filter(|_| name == "valuesContent").and_then(|text| serde_saphyr::from_str(text).ok());
-            let start = format!("{}{name}:", if position == 0 { first } else { indent });
-            self.entry(&start, &format!("{indent}  "), values.as_ref().unwrap_or(value), hides);
+            let (margin, at) = (if position == 0 { first } else { indent }, self.lines.len());
+            self.entry(&format!("{margin}{name}:"), &format!("{indent}  "), values.as_ref().unwrap_or(value), hides);
+            if has_credentials(name) {
+                let hidden = Some(self.key.fingerprint(format!("{:?}", self.lines[at])));
+                self.lines[at] = Line { shown: format!("{margin}{HIDDEN}"), hidden };
+            }
         }
     }
 
@@ -156,6 +173,9 @@ mod tests {
             json!({ "env": [{ "name": "DB_PASSWORD", "value": "MARK" }] }),
             json!({ "valuesContent": "db:\n  url: postgres://me:MARK@db/x" }),
             json!({ "auth": { "apiKey": "MARK", "tokens": ["MARK"], "secrets": { "a": "MARK\nMARK" } } }),
+            json!({ "a": "Server=db;Password=MARK;", "b": "Server=db;Uid=a;Pwd=MARK", "c": "postgres://me:MARK 1@db" }),
+            json!({ "https://me:MARK@one": 1, "https://me:MARK@two": { "a": 1 } }),
+            json!({ "a": "machine a login b password MARK\n", "b": "machine a\n password MARK\nrequirepass MARK\n" }),
             json!({ "args": ["--db-password=MARK"], "file": "a\npassword = MARK\n-----BEGIN PRIVATE KEY-----\nMARK\n" }),
         ] {
             assert!(!shown(value.clone()).contains("MARK"), "{}", shown(value));

@@ -11,7 +11,7 @@ use crate::operation::Kind;
 use crate::plan::Plan;
 use crate::secret::FingerprintKey;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Request {
     pub reboot: Option<Reboot>,
     /// The text of a script to run on each node before its reboot.

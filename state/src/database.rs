@@ -70,7 +70,10 @@ impl Store for Database {
 
     fn save_observation(&self, observed: &Observed) -> Result<(), StoreError> {
         let text = serde_json::to_string(observed).map_err(|error| unusable(&self.path, error))?;
-        self.execute("REPLACE INTO observations VALUES (?, ?, ?)", params![self.cluster.as_str(), now(), text])
+        // Unlike REPLACE, this writes only the pages that differ.
+        let statement =
+            "INSERT INTO observations VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET observed_at = ?2, observation = ?3";
+        self.execute(statement, params![self.cluster.as_str(), now(), text])
     }
 
     fn begin_run(&self, command: &str, revision: Option<&Revision>) -> Result<(), StoreError> {

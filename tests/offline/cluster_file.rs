@@ -37,7 +37,12 @@ path = "manifests"
 fn each_mistake_names_its_cure() {
     for (from, to, words) in [
         ("[defaults]", "[defaults]\nlabels = { \"a b\" = \"c\" }", "not a valid label"),
-        ("[defaults]", "[defaults]\nlabels.a = 1.5", "a decimal number"),
+        ("[defaults]", "[defaults]\nssh.port = 1.5", "a decimal number"),
+        ("[defaults]", "[defaults]\nlabels.app.example.com = \"a\"", "holds dots in quotes"),
+        ("[defaults]", "[defaults]\nlabels.example.com/a = \"a\"", "holds `/` in quotes"),
+        ("[defaults]", "[defaults]\nserver.k3s.write-kubeconfig-mode = \"0o640\"", "is no file mode"),
+        ("[defaults]", "[defaults]\nserver.k3s.write-kubeconfig-mode = \"0999\"", "is no file mode"),
+        ("[defaults]", "[stacks.a]\nurl = \"oci://example.com/a\"", "starts with https://"),
         ("[defaults]", "[defaults]\nssh.port = 70000", "1 to 65535"),
         ("[defaults]", "[defaults]\nssh.sudo_password = \"MARKER\"", "{ env = \"NAME\" }"),
         ("[defaults]", "[defaults]\nssh.sudo_password = \"MARKER", "not valid TOML"),
@@ -86,6 +91,9 @@ fn each_mistake_names_its_cure() {
     }
     Project::new("").run("validate").exits(1).says("has no `name`").says("no server");
     Project::new(&cluster(2, 0)).ok("validate").says("odd number");
+    let misspelt = cluster(1, 0).replace("[defaults]", "disable = [\"traefk\", \"coredns\", \"mine\"]\n[defaults]");
+    Project::new(&misspelt).ok("validate").says("did you mean `traefik`?").never_says("no `coredns`");
+    Project::new("").run("validate -f .").exits(1).says("it is a folder");
     let utf16 = Project::new("");
     utf16.write("cluster.toml", "\u{feff}[cluster]".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
     utf16.run("validate").exits(1).says("UTF-16");
@@ -97,11 +105,15 @@ fn each_mistake_names_its_cure() {
 fn a_file_as_people_type_it_means_the_same() {
     let clean = cluster(1, 1).replace(
         "w-1.example.com\"",
-        "2001:db8::1\", ssh = { user = \"ops\", port = 2222 }, labels = { a = \"1\", b = \"true\" }",
+        "2001:db8::1\", ssh = { user = \"ops\", port = 2222 }, labels = { a = \"1\", b = \"true\", c = \"1.10\" }, \
+         k3s.kubelet-arg = [\"v=1\"]",
     );
     let project = Project::applied(&clean);
     let typed = cluster(1, 1)
-        .replace("w-1.example.com\"", " ops@[2001:DB8::1]:2222 \", labels = { a = 1, b = true }")
+        .replace(
+            "w-1.example.com\"",
+            " ops@[2001:DB8::1]:2222 \", labels = { a = 1, b = true, c = 1.10 }, k3s.kubelet-arg = \" v=1 \"",
+        )
         .replace("\"server\"", "\"Control-Plane\"")
         .replace("\"agent\"", "\" worker\"")
         .replace(VERSION, "1.34.3+K3s1 ")
@@ -136,6 +148,26 @@ fn a_path_may_start_at_home_in_any_file() {
     project.write("motd", "hello");
     project.write("mes données/a.yaml", "{ apiVersion: v1, kind: ConfigMap, metadata: { name: found } }");
     project.ok("plan --simulate").says("ConfigMap default/found");
+}
+
+#[test]
+fn the_command_that_is_suggested_next_works() {
+    let project = Project::new("");
+    let suggested = |arguments: &str| {
+        let said = project.shell(&format!("\"$CLUSTERPLAN\" {arguments}")).exits(0).all();
+        said.split('`').nth(1).unwrap().replacen("clusterplan", "\"$CLUSTERPLAN\"", 1)
+    };
+    let apply = suggested("init -f 'my lab/c.toml'");
+    project.shell(&suggested("plan --simulate -f 'my lab/c.toml' '--out=~/a plan'")).exits(0).says("Done");
+    project.shell(&apply).exits(0).says("No changes");
+    assert!(project.path("a plan").exists());
+}
+
+#[test]
+fn a_file_of_passwords_is_hidden_by_its_name() {
+    let project = Project::applied(&cluster(1, 0));
+    project.edit("[defaults]", "[defaults]\nfiles.\"/root/.pgpass\".content = \"db:5432:*:me:MARKER\"");
+    project.ok("plan").says("/root/.pgpass").never_says("MARKER");
 }
 
 #[test]
@@ -191,6 +223,10 @@ taints = ["new:NoSchedule"]
 
     project.write("shared/hosts.json", hosts.replace("\"taints\"", "\"taint\""));
     project.run("validate").exits(1).says("shared/hosts.json:3: unknown key `pools.named.taint`");
+    project.write("shared/hosts.json", hosts.replace("named", "big"));
+    project.run("validate").exits(1).says("shared/hosts.json:3: `big` appears twice");
+    project.write("shared/hosts.json", "{ // none\n}");
+    project.run("validate").exits(1).says("shared/hosts.json:1: not valid JSON");
 }
 
 #[test]

@@ -12,6 +12,7 @@ fn a_release_holds_the_licence_the_man_pages_and_the_completions() {
     let unpacked =
         "tar -xzf dist/*.tar.gz; cd clusterplan-v*; ls . completions; cat man1/clusterplan-snapshot-restore.1";
     project.shell(unpacked).exits(0).says("LICENSE").says("_clusterplan").says(r"\-\-from\-server");
+    project.shell("cat clusterplan-v*/man1/clusterplan-plan.1").says(".SH EXAMPLES\n.nf\n");
 }
 
 #[test]

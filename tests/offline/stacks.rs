@@ -47,6 +47,20 @@ fn definitions_go_first_across_stacks_and_deletions_last() {
 }
 
 #[test]
+fn a_slip_in_a_manifest_prunes_nothing() {
+    let list = "kind: List\napiVersion: v1\nitems:\n- { apiVersion: v1, kind: ConfigMap, metadata: { name: one } }\n";
+    let project = with("[stacks.a]\npath = \"a.yaml\"\n", &[("a.yaml", list)]);
+    project.apply();
+    let utf16 = list.chars().flat_map(|c| [c, '\0']).collect();
+    for (slip, words) in
+        [(list.replace("- ", "  "), "not a list"), (list.replace("one", "“one”"), "curly quotes"), (utf16, "UTF-16")]
+    {
+        project.write("a.yaml", slip);
+        project.run("apply --yes").exits(1).says(words);
+    }
+}
+
+#[test]
 fn what_moves_or_is_still_needed_is_never_pruned() {
     let project = two_stacks();
     project.apply();

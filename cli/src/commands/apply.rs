@@ -19,6 +19,7 @@ Examples:
   clusterplan apply --reboot=needed   Reboot the nodes that have updates, in turn")]
 pub struct Apply {
     /// A file from `plan --out`. It runs unasked, and only if it is still the right plan
+    #[arg(value_parser = crate::local_path())]
     saved_plan: Option<PathBuf>,
     #[command(flatten)]
     rollout: Rollout,

@@ -12,8 +12,9 @@ use crate::{rollout, terminal};
 #[derive(clap::Args)]
 pub struct Graph {
     /// A file from `plan --out`, instead of a new plan
-    #[arg(conflicts_with_all = ["against", "no_refresh", "request"])]
+    #[arg(conflicts_with_all = ["against", "no_refresh", "request"], value_parser = crate::local_path())]
     saved_plan: Option<PathBuf>,
+    /// How to print the graph
     #[arg(long, value_enum, default_value = "dot", ignore_case = true)]
     format: Notation,
     #[command(flatten)]

@@ -30,7 +30,11 @@ impl Init {
             }
             _ => Error::plain(format!("cannot write {}: {error}", path.display())),
         })?;
-        terminal::print(&format!("Wrote {}. Try it with `clusterplan apply --simulate`.\n", path.display()))?;
+        terminal::print(&format!(
+            "Wrote {}. Try it with `clusterplan apply --simulate{}`.\n",
+            path.display(),
+            project.flags()
+        ))?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::CommandFactory;
@@ -10,14 +10,26 @@ use crate::error::{Error, Outcome};
 #[derive(clap::Args)]
 pub struct Man {
     /// Where to put them, such as ~/.local/share/man/man1
+    #[arg(value_parser = crate::local_path())]
     folder: PathBuf,
 }
 
 impl Man {
     pub fn run(self) -> Outcome {
+        let mut command = Cli::command().disable_help_subcommand(true);
+        command.build();
         std::fs::create_dir_all(&self.folder)
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), &self.folder))
+            .and_then(|()| write_pages(&command, &self.folder))
             .map_err(|error| Error::plain(format!("cannot write to {}: {error}", self.folder.display())))?;
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn write_pages(command: &clap::Command, folder: &Path) -> std::io::Result<()> {
+    let (page, mut text) = (clap_mangen::Man::new(command.clone()), Vec::new());
+    page.render(&mut text)?;
+    // `man` would run the examples together as prose.
+    let text = String::from_utf8_lossy(&text).replace(".SH EXTRA\nExamples:", ".SH EXAMPLES\n.nf");
+    std::fs::write(folder.join(page.get_filename()), text)?;
+    command.get_subcommands().try_for_each(|inner| write_pages(inner, folder))
 }

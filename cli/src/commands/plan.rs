@@ -26,11 +26,11 @@ pub struct Plan {
     #[command(flatten)]
     presentation: Presentation,
     /// Save the plan, for `apply FILE` and `show FILE`
-    #[arg(long, value_name = "FILE", conflicts_with = "against")]
+    #[arg(long, value_name = "FILE", conflicts_with = "against", value_parser = crate::local_path())]
     out: Option<PathBuf>,
     #[command(flatten)]
     comparison: Comparison,
-    /// Exit with 2 if there are changes
+    /// Exit with 2 if there are changes or drift
     #[arg(long)]
     detailed_exitcode: bool,
 }
@@ -89,7 +89,9 @@ impl Comparison {
             local::write_private(path, &bytes)
                 .map_err(|error| Error::plain(format!("cannot write {}: {error}", path.display())))?;
             let flags = if desired.request.flags().is_empty() { "" } else { ", and the same flags" };
-            terminal::tell(&format!("Saved the plan. Run it with `clusterplan apply {}`{flags}.", path.display()));
+            let simulate = if project.simulate { " --simulate" } else { "" };
+            let command = format!("clusterplan apply {}{}{simulate}", terminal::quoted(path), project.flags());
+            terminal::tell(&format!("Saved the plan. Run it with `{command}`{flags}."));
         }
         Ok(proposal.report)
     }

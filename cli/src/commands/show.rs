@@ -13,6 +13,7 @@ const LARGEST_PLAN: usize = 256 << 20;
 #[derive(clap::Args)]
 pub struct Show {
     /// A file from `plan --out`
+    #[arg(value_parser = crate::local_path())]
     saved_plan: PathBuf,
     #[command(flatten)]
     presentation: Presentation,

@@ -18,6 +18,7 @@ use crate::terminal;
 
 #[derive(clap::Args)]
 pub struct Presentation {
+    /// How to print the plan
     #[arg(long, value_enum, default_value = "text", ignore_case = true)]
     format: Format,
     /// The most that Markdown may take; detail is dropped to fit
@@ -45,6 +46,7 @@ impl Presentation {
 /// The format of what is not a plan.
 #[derive(clap::Args)]
 pub struct Listing {
+    /// How to print it
     #[arg(long, value_enum, default_value = "text", ignore_case = true)]
     format: ListFormat,
 }

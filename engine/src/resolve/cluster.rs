@@ -31,6 +31,7 @@ pub fn cluster(root: &Item, flavour: super::Flavour, reader: &mut Reader<'_>) ->
         let name = text.to_lowercase();
         is_dns_name(&name, 253).then_some(name).ok_or("name one packaged component, such as \"traefik\"")
     });
+    warn_of_misspelt_components(item.near("disable"), reader);
     let network = network(&table(root, "network"), reader);
     let registries = registries(&table(root, "registries"), reader);
     let token = spec.token.and_then(|secret| reader.secret(item.near("token"), secret));
@@ -196,4 +197,15 @@ pub fn artifacts(root: &Item, reader: &mut Reader<'_>) -> Artifacts {
         }
     };
     Artifacts { origin, images: spec.images }
+}
+
+/// K3s takes any name, since a manifest of the user's own can be disabled too.
+fn warn_of_misspelt_components(list: &Item, reader: &mut Reader<'_>) {
+    const PACKAGED: [&str; 6] = ["coredns", "servicelb", "traefik", "local-storage", "metrics-server", "runtimes"];
+    for item in list.elements() {
+        let name = item.text().unwrap_or_default().trim().to_lowercase();
+        if let Some(meant) = crate::words::nearest(&name, PACKAGED.into_iter()).filter(|meant| *meant != name) {
+            reader.problems.warning(item.at, format!("K3s packages no `{name}`"), format!("did you mean `{meant}`?"));
+        }
+    }
 }

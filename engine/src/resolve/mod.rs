@@ -139,7 +139,7 @@ fn resolve_tree(
         fleet: machine::Fleet::new(providers, &declared),
         distribution: distribution.as_ref(),
     };
-    let mut nodes: Vec<(Node, Declared)> = Vec::new();
+    let mut nodes: Vec<(Node, Declared)> = Vec::with_capacity(declared.len());
     for declared in declared {
         let node = node::node(&declared, &context, nodes.first().map(|(node, _)| &node.settings), reader);
         nodes.extend(node.map(|node| (node, declared)));
@@ -149,8 +149,8 @@ fn resolve_tree(
     let remediation = upkeep::remediation(root, reader);
     machine::check_networks(&nodes, reader);
     let server_settings = nodes.first().map(|(node, _)| node.settings.clone()).unwrap_or_default();
-    let (pools, nodes): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|(_, declared)| declared.count.is_some());
-    let pools = pools.into_iter().map(|(template, declared)| node::pool(template, &declared, reader)).collect();
+    let pools = nodes.extract_if(.., |(_, declared)| declared.count.is_some());
+    let pools = pools.map(|(template, declared)| node::pool(template, &declared, reader)).collect();
 
     let artifacts = cluster::artifacts(root, reader);
     let stacks = stacks::stacks(root, cluster.as_ref(), distribution.as_ref(), reader);

@@ -237,13 +237,13 @@ fn settings(item: &Item, written: BTreeMap<String, spec::Setting>, reader: &mut 
     for (key, value) in written {
         let at = item.near(&key);
         let setting = match value {
-            spec::Setting::Text(text) => Some(Setting::Text(text)),
+            spec::Setting::Text(text) => Some(Setting::Text(text.trim().into())),
             spec::Setting::Integer(number) => Some(Setting::Integer(number)),
             spec::Setting::Boolean(flag) => Some(Setting::Boolean(flag)),
             spec::Setting::Secret(secret) => reader.secret(at, secret).map(Setting::Secret),
             spec::Setting::List(entries) => {
                 let entries = entries.into_iter().zip(at.elements()).filter_map(|(entry, at)| match entry {
-                    Element::Text(text) => Some(Setting::Text(text)),
+                    Element::Text(text) => Some(Setting::Text(text.trim().into())),
                     Element::Secret(secret) => reader.secret(at, secret).map(Setting::Secret),
                 });
                 Some(Setting::List(entries.collect()))

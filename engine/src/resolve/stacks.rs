@@ -97,7 +97,7 @@ fn manifests(
     if item.get("url").is_some() {
         reader.require(item, &format!("the stack {name}"), "sha256", "what `sha256sum` prints for the file");
     }
-    let url = reader.optional(item, "url", spec.url, web_address);
+    let url = reader.optional(item, "url", spec.url, |text| web_address(text, &["http", "https"]));
     let sha256 = reader.optional(item, "sha256", spec.sha256, |text| {
         let sum = text.to_lowercase().trim_start_matches("sha256:").to_owned();
         (sum.len() == 64 && sum.bytes().all(|b| b.is_ascii_hexdigit())).then_some(sum).ok_or("write 64 hex digits")
@@ -132,8 +132,8 @@ fn manifests(
     parts.collect()
 }
 
-fn web_address(text: &str) -> Result<String, &'static str> {
-    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https" | "oci"));
+fn web_address(text: &str, schemes: &[&str]) -> Result<String, &'static str> {
+    let url = Url::parse(text).ok().filter(|url| schemes.contains(&url.scheme()));
     url.map(|_| text.to_owned()).ok_or("write a URL that starts with https://")
 }
 
@@ -146,7 +146,7 @@ fn chart(
     reader: &mut Reader<'_>,
 ) -> Result<Stack, Mistake> {
     let spec: spec::Chart = item.read();
-    let repo = reader.optional(item, "repo", spec.repo, web_address);
+    let repo = reader.optional(item, "repo", spec.repo, |text| web_address(text, &["http", "https", "oci"]));
     let version = reader.optional(item, "version", spec.version, |text| {
         let numbers = text.trim_start_matches('v').split(['-', '+']).next().unwrap_or_default();
         let is_exact = numbers.split('.').count() == 3 && numbers.split('.').all(|part| part.parse::<u64>().is_ok());

@@ -84,7 +84,10 @@ fn host_file(item: &Item, path: &str, file: spec::HostFile, reader: &mut Reader<
         let is_part = |part: &str| {
             !["", ".", ".."].contains(&part) && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-+@".contains(c))
         };
-        let is_plain = path.len() <= 200 && path.strip_prefix('/').is_some_and(|rest| rest.split('/').all(is_part));
+        if path.len() > 200 {
+            return Err("keep it to 200 characters");
+        }
+        let is_plain = path.strip_prefix('/').is_some_and(|rest| rest.split('/').all(is_part));
         is_plain.then(|| path.to_owned()).ok_or("write an absolute path of letters, digits and `._-+@`, in quotes")
     });
     let mode = reader.optional(item, "mode", file.mode, |text| {

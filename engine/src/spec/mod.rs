@@ -4,6 +4,7 @@
 
 mod deployed;
 mod load;
+mod parse;
 mod shape;
 mod talos;
 pub(crate) mod tree;
@@ -316,7 +317,6 @@ impl Scalar {
     pub fn into_text(self) -> String {
         match self {
             Scalar::Text(text) => text,
-            Scalar::Integer(number) => number.to_string(),
             Scalar::Boolean(flag) => flag.to_string(),
         }
     }
@@ -325,8 +325,8 @@ impl Scalar {
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Scalar {
-    Text(String),
-    Integer(i64),
+    // The shape check turns a number into its text, so that 1.10 does not become 1.1.
+    Text(#[schemars(extend("type" = ["string", "number"], "format" = "as-written"))] String),
     Boolean(bool),
 }
 

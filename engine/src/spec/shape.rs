@@ -63,15 +63,18 @@ pub fn visit(item: &mut Item, schema: &Schema, path: &str, problems: &mut Proble
     else {
         let wanted: Vec<&str> = choices.iter().map(|(name, schema)| describe(name, schema)).collect();
         let subject = if path.is_empty() { "the file".to_owned() } else { format!("`{path}`") };
-        problems.error(
-            item.at,
-            format!("{subject} has the wrong type: {found}"),
-            format!("write {}", wanted.join(", or ")),
-        );
+        let hint = match choices.iter().any(|(_, schema)| schema["format"] == "as-written") {
+            true if json_type == "object" => "put a key that holds dots in quotes".into(),
+            true => "write a string, a number, true or false".into(),
+            false => format!("write {}", wanted.join(", or ")),
+        };
+        problems.error(item.at, format!("{subject} has the wrong type: {found}"), hint);
         item.value = Value::Rejected;
         return;
     };
     match &mut item.value {
+        Value::Decimal(text) if schema["format"] == "as-written" => item.value = Value::Text(std::mem::take(text)),
+        Value::Integer(number) if schema["format"] == "as-written" => item.value = Value::Text(number.to_string()),
         Value::List(list) => {
             list.iter_mut().for_each(|element| visit(element, &schema["items"], &format!("{path}[]"), problems));
             list.retain(|element| !matches!(element.value, Value::Rejected));

@@ -16,7 +16,8 @@ pub struct Item {
 pub enum Value {
     Text(String),
     Integer(i64),
-    Decimal(f64),
+    /// As it is written.
+    Decimal(String),
     Boolean(bool),
     List(Vec<Item>),
     Table(BTreeMap<String, Item>),
@@ -81,7 +82,7 @@ impl Item {
         Some(match &self.value {
             Value::Text(text) => text.as_str().into(),
             Value::Integer(number) => (*number).into(),
-            Value::Decimal(number) => (*number).into(),
+            Value::Decimal(number) => number.parse::<f64>().ok()?.into(),
             Value::Boolean(flag) => (*flag).into(),
             Value::List(list) => list.iter().filter_map(Item::json).collect(),
             Value::Table(table) => table.iter().filter_map(|(key, item)| Some((key.clone(), item.json()?))).collect(),

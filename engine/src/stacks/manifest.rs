@@ -63,7 +63,11 @@ fn add(mut document: Value, objects: &mut Vec<Object>) -> Result<(), String> {
         return Object::new(document).map(|object| objects.push(object));
     };
     let inherited = [("kind", Value::from(kind)), ("apiVersion", document["apiVersion"].clone())];
-    let Value::Array(items) = document["items"].take() else { return Ok(()) };
+    let items = match document["items"].take() {
+        Value::Array(items) => items,
+        Value::Null => Vec::new(),
+        _ => return Err("its `items` are not a list; begin each with `- `".into()),
+    };
     items.into_iter().try_for_each(|mut item| {
         if let Value::Object(fields) = &mut item {
             inherited.iter().for_each(|(key, value)| _ = fields.entry(*key).or_insert(value.clone()));

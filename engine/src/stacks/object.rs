@@ -121,6 +121,9 @@ impl Object {
         }
         let name = text("/metadata/name").filter(|name| !name.contains(['/', '%']) && ![".", ".."].contains(name));
         let name = name.ok_or(format!("the {kind} needs a `metadata.name` that is a string, without `/` or `%`"))?;
+        if name.contains(['“', '”', '‘', '’']) {
+            return Err(format!("the name {name} has curly quotes; replace them with straight ones"));
+        }
         let namespace = text("/metadata/namespace");
         if namespace.is_some_and(|namespace| !is_dns_name(namespace, 63)) {
             return Err(format!("the namespace of {name} is malformed"));

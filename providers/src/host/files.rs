@@ -1,6 +1,7 @@
 //! Files that only some nodes have. The host keeps a copy of each, under a line that says how it was written.
 
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clusterplan_engine::document::{Documents, HIDDEN, Line};
@@ -13,7 +14,7 @@ use super::{Report, marker};
 pub const FUNCTIONS: &str = include_str!("scripts/files.sh");
 
 /// It may hold a secret, so it has no `Debug`.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct File {
     pub path: String,
     pub mode: u32,
@@ -23,7 +24,7 @@ pub struct File {
 }
 
 /// How it is masked.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Style {
     Text,
     Json,
@@ -89,10 +90,18 @@ pub fn listing(files: &[File]) -> String {
     files.iter().map(line).collect()
 }
 
-pub fn mask(files: &[File], key: &FingerprintKey) -> Masked {
-    let mut masked = Masked::default();
-    files.iter().for_each(|file| masked.add(file, file.lines(key)));
-    masked
+/// The lines of each file, masked under one key. Thousands of nodes may have the same file.
+#[derive(Default)]
+pub struct SharedLines(Mutex<HashMap<File, Arc<[Line]>>>);
+
+impl SharedLines {
+    pub fn mask(&self, files: &[File], key: &FingerprintKey) -> Masked {
+        let (mut masked, mut known) = (Masked::default(), crate::lock(&self.0));
+        for file in files {
+            masked.add(file, Arc::clone(known.entry(file.clone()).or_insert_with(|| file.lines(key))));
+        }
+        masked
+    }
 }
 
 /// The files as they were last applied, and as they are. A line that neither we wrote nor `wanted` has is hidden.
@@ -104,13 +113,12 @@ pub fn read(report: &Report<'_>, wanted: &[&Documents], key: &FingerprintKey) ->
         let written = file.lines(key);
         if let Some(mode) = report.one(&format!("mode{path}")).and_then(|mode| u32::from_str_radix(mode, 8).ok()) {
             let present = File { mode, text: report.file(path).unwrap_or_default(), ..file.clone() };
-            let known: Vec<_> = wanted.iter().filter_map(|documents| documents.get(*path)).chain([&written]).collect();
+            let known = wanted.iter().filter_map(|documents| documents.get(*path)).chain([&written]);
+            let known: HashSet<&Line> = known.flat_map(|lines| lines.iter()).collect();
             let lines = present.lines(key);
-            let lines = lines.iter().enumerate().map(|(number, line)| {
-                match number == 0 || known.iter().any(|it| it.contains(line)) {
-                    true => line.clone(),
-                    false => Line { shown: HIDDEN.into(), hidden: Some(key.fingerprint(format!("{line:?}"))) },
-                }
+            let lines = lines.iter().enumerate().map(|(number, line)| match number == 0 || known.contains(line) {
+                true => line.clone(),
+                false => Line { shown: HIDDEN.into(), hidden: Some(key.fingerprint(format!("{line:?}"))) },
             });
             on_disk.add(&file, lines.collect());
         }

@@ -3,6 +3,7 @@
 use clusterplan_engine::desired::{Cluster, Cni, Node};
 use clusterplan_engine::names::Role;
 use clusterplan_engine::resolve::SettingError;
+use clusterplan_engine::secret::looks_sensitive;
 use clusterplan_engine::tuning::{Content, HostFile};
 use serde_json::{Value, json};
 
@@ -75,6 +76,10 @@ pub fn render(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Result<Vec<F
             return Err(refuse(format!("{path} cannot be in `files`"), "clusterplan, K3s or the kernel writes it"));
         }
         let (style, text) = match content {
+            // Such files, `.pgpass` for one, have no word in front of a password.
+            Content::Text(text) if path.rsplit('/').next().is_some_and(looks_sensitive) => {
+                (Style::Secret, text.to_string())
+            }
             Content::Text(text) => (Style::Text, text.to_string()),
             Content::Secret(secret) => (Style::Secret, secrets.reveal(secret).map_err(lacking)? + "\n"),
         };

@@ -137,6 +137,9 @@ pub fn check(role: Option<Role>, name: &str, setting: &Setting) -> Result<(), Se
             ("flannel-backend", _) => {
                 refuse("is no backend of K3s's", "write \"vxlan\", \"host-gw\" or \"wireguard-native\"")
             }
+            ("write-kubeconfig-mode", mode) if !u32::from_str_radix(mode, 8).is_ok_and(|mode| mode <= 0o777) => {
+                refuse("is no file mode", "write it in octal, such as \"0640\"")
+            }
             _ => Ok(()),
         },
         (Type::Text | Type::List, Setting::Secret(_))

@@ -30,17 +30,19 @@ use clusterplan_engine::stacks::Chart;
 pub use self::cluster::LiveCluster;
 pub use self::import::Import;
 use self::mask::Masker;
+use crate::host::files::SharedLines;
 use crate::kubernetes::API_PORT;
 use crate::local::Secrets;
 
 pub struct K3s {
     secrets: Arc<Secrets>,
     masker: Masker,
+    shared_lines: SharedLines,
 }
 
 impl K3s {
     pub fn new(secrets: Arc<Secrets>, key: FingerprintKey) -> Self {
-        K3s { secrets, masker: Masker::new(key) }
+        K3s { secrets, masker: Masker::new(key), shared_lines: SharedLines::default() }
     }
 }
 
@@ -64,7 +66,7 @@ impl Distribution for K3s {
         }
         let role = node.identity.role;
         let config = config::render(cluster, node, &self.secrets)?;
-        let files = crate::host::files::mask(&files::render(cluster, node, &self.secrets)?, self.key());
+        let files = self.shared_lines.mask(&files::render(cluster, node, &self.secrets)?, self.key());
         let token = cluster.token.as_ref().filter(|_| role == Role::Server).map(|secret| {
             let token = self
                 .secrets

@@ -8,7 +8,7 @@ use clusterplan_engine::stacks::seen::Inventory;
 use clusterplan_engine::world::Failure;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Api, DeleteParams, ListParams, Patch, PatchParams};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Kubernetes, failure, list_all, unless_gone};
@@ -21,6 +21,13 @@ pub struct Records {
     pub nodes: BTreeMap<NodeName, Record>,
     pub stacks: BTreeMap<StackName, Inventory>,
     pub revision: Option<Revision>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StackRecord {
+    name: StackName,
+    #[serde(flatten)]
+    inventory: Inventory,
 }
 
 fn name_for(node: &NodeName) -> String {
@@ -70,7 +77,7 @@ impl Records {
                 records.nodes.insert(record.identity.name.clone(), record);
             }
             if let Some(text) = data.get("stack") {
-                let (name, inventory) = serde_json::from_str(text).map_err(damaged)?;
+                let StackRecord { name, inventory } = serde_json::from_str(text).map_err(damaged)?;
                 records.stacks.insert(name, inventory);
             }
             if let Some(text) = data.get("revision") {
@@ -119,7 +126,8 @@ impl Kubernetes {
     }
 
     pub async fn write_inventory(&self, stack: &StackName, inventory: &Inventory) -> Result<(), Failure> {
-        self.write(&name_of_stack(stack), "stack", &(stack, inventory)).await
+        self.write(&name_of_stack(stack), "stack", &StackRecord { name: stack.clone(), inventory: inventory.clone() })
+            .await
     }
 
     pub async fn delete_inventory(&self, stack: &StackName) -> Result<(), Failure> {

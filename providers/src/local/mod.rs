@@ -1,16 +1,17 @@
 //! The operator's own machine: files, git and secrets.
 
 mod git;
+mod key_file;
 mod secrets;
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use clusterplan_engine::secret::FingerprintKey;
 use clusterplan_engine::spec::{Entry, LARGEST_FILE, Source};
 
 pub use self::git::{Relation, Repository, Snapshot};
+pub use self::key_file::KeyFile;
 pub use self::secrets::Secrets;
 
 /// The cluster file's folder, from which relative paths start.
@@ -82,17 +83,4 @@ pub fn random_hex(bytes: usize) -> io::Result<String> {
     let mut random = vec![0; bytes];
     getrandom::fill(&mut random).map_err(|error| io::Error::other(error.to_string()))?;
     Ok(hex::encode(random))
-}
-
-/// The key in this file, which is made if it is missing. It is kept apart from the state
-/// database, so that the database alone cannot be used to test guesses at a secret.
-pub fn fingerprint_key(path: &Path) -> io::Result<FingerprintKey> {
-    if !path.exists() {
-        // If another process wins the race, its key is read below.
-        drop(temporary_beside(path, random_hex(32)?.as_bytes())?.persist_noclobber(path));
-    }
-    match fs::read(path)? {
-        key if key.is_empty() => Err(io::Error::other("it is empty; delete it, and a new one is made")),
-        key => Ok(FingerprintKey::new(&key)),
-    }
 }

@@ -1,6 +1,12 @@
 # shellcheck shell=sh disable=SC2154
-# Reports on the host, and changes nothing.
-echo "machine:$(machine_id)"
+# Reports on the host, and changes nothing. Starting processes is most of its time, so it starts few.
+marker=
+[ ! -f "$ours/marker.json" ] || while read -r line || [ -n "$line" ]; do marker=$marker$line; done <"$ours/marker.json"
+case $marker in *'"identity"'*) is_node=true ;; *) is_node=false ;; esac
+
+printf machine:
+machine_id
+echo
 echo "architecture:$(uname -m)"
 date -u +now:%Y-%m-%dT%H:%M:%SZ
 for family in $families; do
@@ -42,7 +48,7 @@ echo "firewall:$kind"
 [ -z "$kind" ] || list_rules "$kind" | tag rule
 
 # What would make a new node fail later.
-if ! grep -qs '"identity"' "$ours/marker.json"; then
+if ! $is_node; then
     if [ -e /sys/fs/cgroup/cgroup.controllers ]; then
         grep -qw memory /sys/fs/cgroup/cgroup.controllers
     else

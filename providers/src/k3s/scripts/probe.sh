@@ -1,6 +1,5 @@
 # shellcheck shell=sh disable=SC2154
-# Reports on K3s, and changes nothing.
-occupants | tag occupant
+# Reports on K3s, and changes nothing. It follows facts.sh.
 for release in "$ours"/releases/v*; do
     [ ! -d "$release" ] || echo "staged:${release##*/}"
 done
@@ -8,7 +7,9 @@ list_snapshots
 
 report_node() {
     systemctl show "$service" -p ActiveState -p UnitFileState | tag service
-    echo "binary:$(installed_version)"
+    printf binary:
+    installed_version
+    echo
     if [ -d "$data/server/db/etcd/member/wal" ]; then
         echo etcd-data:yes
     elif [ -e "$data/server/db/state.db" ]; then
@@ -29,7 +30,9 @@ report_our_files() {
     for file in "$etc"/config.yaml.d/*.yaml "$etc"/config.yaml.d/*.yml; do
         [ ! -e "$file" ] || [ "$file" = "$join_file" ] || echo "foreign:$file"
     done
-    grep -ls '^K3S_' "/etc/systemd/system/$service.service.env" "/etc/default/$service" "/etc/sysconfig/$service" | tag foreign
+    for file in "/etc/systemd/system/$service.service.env" "/etc/default/$service" "/etc/sysconfig/$service"; do
+        [ ! -e "$file" ] || ! grep -qs '^K3S_' "$file" || echo "foreign:$file"
+    done
 }
 
 report_foreign_files() {
@@ -42,8 +45,9 @@ report_foreign_files() {
 }
 
 service=k3s
-if grep -qs '"identity"' "$ours/marker.json"; then
-    ! grep -q '"role":"agent"' "$ours/marker.json" || service=k3s-agent
+$is_node || occupants | tag occupant
+if $is_node; then
+    case $marker in *'"role":"agent"'*) service=k3s-agent ;; esac
     report_node
     if [ -e "$ours/imported" ]; then report_foreign_files; else report_our_files; fi
 elif [ "$imports" = true ]; then

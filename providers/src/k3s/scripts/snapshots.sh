@@ -4,6 +4,7 @@ kept=/var/lib/clusterplan-snapshots/$cluster
 snapshots=${snapshot_dir:-$data/server/db/snapshots}
 
 list_snapshots() {
+    [ -d "$snapshots" ] || [ -d "$kept" ] || return 0
     find "$snapshots" "$kept" -maxdepth 1 -type f ! -name '.*' ! -name '*.part' ! -name 'tokens-until-*' \
         -printf 'snapshot:%Ts %s %f\n' 2>/dev/null || true
 }
