@@ -204,7 +204,7 @@ fn warn_of_misspelt_components(list: &Item, reader: &mut Reader<'_>) {
     const PACKAGED: [&str; 6] = ["coredns", "servicelb", "traefik", "local-storage", "metrics-server", "runtimes"];
     for item in list.elements() {
         let name = item.text().unwrap_or_default().trim().to_lowercase();
-        if let Some(meant) = crate::words::nearest(&name, PACKAGED.into_iter()).filter(|meant| *meant != name) {
+        if let Some(meant) = crate::words::nearest(&name, PACKAGED).filter(|meant| *meant != name) {
             reader.problems.warning(item.at, format!("K3s packages no `{name}`"), format!("did you mean `{meant}`?"));
         }
     }
