@@ -53,9 +53,11 @@ fn a_cluster_on_metal3_is_built_patched_upgraded_shrunk_and_destroyed() {
     project.shell(config).exits(0).says("enforce: restricted").never_says("enforce: baseline").says("level: None");
     project.shell("talosctl --talosconfig talosconfig -n 10.88.0.13 etcd members").exits(0).says("cp-3");
 
-    let (versions, quiet) = (lab.manage("get bmh -o jsonpath={..resourceVersion}"), lab.events().len());
+    let revisions = || lab.manage("get bmh -o jsonpath={.items[*].metadata.resourceVersion}");
+    let (before, quiet) = (revisions(), lab.events().len());
+    assert_eq!(before.split_whitespace().count(), 5);
     project.fresh_clone().ok("apply --yes").says("No changes");
-    assert_eq!((lab.manage("get bmh -o jsonpath={..resourceVersion}"), lab.events().len()), (versions, quiet));
+    assert_eq!((revisions(), lab.events().len()), (before, quiet));
 
     project.edit("[defaults]\n", "[defaults]\nserver.args.apiserver.event-ttl = \"2h\"\n");
     project.apply().says("event-ttl: 2h").says("without a reboot");
