@@ -195,10 +195,33 @@ fn watch_applies_edits_refuses_to_destroy_and_stops_on_sigterm() {
 }
 
 #[test]
-fn what_takes_its_volume_claims_along_needs_consent() {
-    let set = "{ apiVersion: apps/v1, kind: StatefulSet, metadata: { name: db }, spec: { persistentVolumeClaimRetentionPolicy: { whenDeleted: Delete } } }";
-    let project = with("[stacks.a]\npath = \"a.yaml\"\n", &[("a.yaml", set)]);
+fn what_holds_data_needs_consent() {
+    for object in [
+        "apiVersion: v1, kind: PersistentVolumeClaim",
+        "apiVersion: v1, kind: PersistentVolume",
+        "apiVersion: v1, kind: Namespace",
+        "apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition",
+        "apiVersion: helm.cattle.io/v1, kind: HelmChart",
+        "apiVersion: apps/v1, kind: StatefulSet, spec: { persistentVolumeClaimRetentionPolicy: { whenDeleted: Delete } }",
+    ] {
+        let manifest = format!("{{ {object}, metadata: {{ name: db }} }}");
+        let project = with("[stacks.a]\npath = \"a.yaml\"\n", &[("a.yaml", &manifest)]);
+        project.apply();
+        project.write("a.yaml", "");
+        let plan = project.plan();
+        assert_eq!(plan.ids(), ["prune-stack/a"]);
+        assert_eq!(plan.0["operations"][0]["disruption"], "destroy", "{object}");
+        project.run("apply --yes").exits(1).says("deletes 1 object with data");
+    }
+}
+
+#[test]
+fn an_object_whose_move_is_abandoned_is_pruned_by_its_first_stack() {
+    let project = two_stacks();
     project.apply();
-    project.write("a.yaml", "");
-    project.run("apply --yes").exits(1).says("deletes 1 object with data");
+    project.write("a/deep/one.yaml", "");
+    project.write("b.yaml", map("two", "x") + &map("one, namespace: default", "x"));
+    project.ok("apply --yes --only a").never_says("- ConfigMap");
+    project.write("b.yaml", map("two", "x"));
+    project.ok("apply --yes").says("- ConfigMap default/one");
 }

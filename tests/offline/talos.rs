@@ -17,7 +17,9 @@ fn the_example_is_built_changed_and_destroyed_in_the_simulator() {
     assert!(!plan.ids().iter().any(|id| id.starts_with("stage-binary") || id.starts_with("install-deps")));
     project.apply();
 
-    project.edit("\nversion = \"v1.12.6\"", "\nversion = \"v1.13.0\"");
+    project.edit("\nversion = \"v1.12.6\"", "\nversion = \"v1.14.0\"");
+    project.run("plan").exits(1).says("would skip a minor version of the system");
+    project.edit("v1.14.0", "v1.13.0");
     let plan = project.plan();
     assert!(plan.orders("snapshot/etcd", "drain/cp-2") && plan.orders("uncordon/cp-2", "drain/cp-3"));
     project.apply();
