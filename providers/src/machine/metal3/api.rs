@@ -86,32 +86,29 @@ impl Hosts {
 
 #[cfg(test)]
 mod tests {
-    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-    use tokio::net::TcpListener;
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::TcpListener;
 
     use super::*;
 
     /// Two real claimants seldom collide, so the conflict is staged.
     #[tokio::test]
     async fn a_patch_names_the_version_that_was_seen_and_yields_to_a_newer_one() {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let config = kube::Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
         let management =
             Management { client: config.try_into().unwrap(), namespace: "metal3".into(), timeout: Duration::ZERO };
-        let serve = async {
-            let (mut stream, mut request) = (BufReader::new(listener.accept().await.unwrap().0), Vec::new());
-            let depth =
-                |bytes: &[u8]| bytes.iter().map(|it| i32::from(*it == b'{') - i32::from(*it == b'}')).sum::<i32>();
-            while stream.read_until(b'}', &mut request).await.unwrap() > 0 && depth(&request) > 0 {}
+        let server = std::thread::spawn(move || {
+            let (client, _) = listener.accept().unwrap();
+            let mut request = BufReader::new(&client);
+            let _end_of_headers = (&mut request).lines().map(Result::unwrap).find(String::is_empty);
+            let body = serde_json::Deserializer::from_reader(request).into_iter::<Value>().next();
             let status = json!({ "status": "Failure", "reason": "Conflict", "code": 409 }).to_string();
-            let reply = format!("HTTP/1.1 409 Conflict\r\nContent-Length: {}\r\n\r\n{status}", status.len());
-            stream.write_all(reply.as_bytes()).await.unwrap();
-            String::from_utf8(request).unwrap()
-        };
+            write!(&client, "HTTP/1.1 409 Conflict\r\nContent-Length: {}\r\n\r\n{status}", status.len()).unwrap();
+            body.unwrap().unwrap()
+        });
         let seen = BareMetalHost(json!({ "metadata": { "name": "bm-1", "resourceVersion": "7" } }));
-        let hosts = Hosts::of(&management);
-        let (request, patched) = tokio::join!(serve, hosts.patch(&seen, json!({})));
-        assert!(request.ends_with(r#"{"metadata":{"resourceVersion":"7"}}"#), "{request}");
-        assert!(!patched.unwrap());
+        assert!(!Hosts::of(&management).patch(&seen, json!({})).await.unwrap());
+        assert_eq!(server.join().unwrap(), json!({ "metadata": { "resourceVersion": "7" } }));
     }
 }
