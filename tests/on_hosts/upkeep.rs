@@ -39,6 +39,8 @@ fn reboots_and_a_new_token_keep_the_api_up_and_a_restore_brings_back_wiped_serve
     let seen = during(&kubectl, &[1, 2, 3], "reboot", || _ = project.ok("apply --yes --reboot --run patch.sh"));
     assert_eq!(seen.outages, 0);
     assert!(boot_ids(&lab, 4).iter().zip(before).all(|(now, before)| *now != before));
+    let reported = kubectl.ok("get nodes -o jsonpath={..bootID}");
+    assert_eq!(reported, boot_ids(&lab, 4).join(" "), "each Node has reported from its new boot");
     assert_eq!((lab.on(4, "cat /root/patched"), kubectl.ready_nodes().len()), ("w-1".into(), 4));
 
     // It was taken under the former token.

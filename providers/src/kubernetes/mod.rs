@@ -2,6 +2,7 @@
 
 mod access;
 pub(crate) mod check;
+pub(crate) mod comeback;
 mod drain;
 pub mod election;
 pub(crate) mod failover;

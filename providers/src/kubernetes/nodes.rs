@@ -105,13 +105,11 @@ impl Kubernetes {
         Ok(node.and_then(|node| Some(node.status?.node_info?.boot_id)))
     }
 
-    /// A Node stays Ready across a restart, so its kubelet must have spoken since, by the node's own clock.
-    pub async fn is_ready_since(&self, name: &KubeName, since: Option<jiff::Timestamp>) -> Result<bool, Failure> {
+    /// If the Node is Ready, when its kubelet last said so.
+    pub(super) async fn reported_ready_at(&self, name: &KubeName) -> Result<Option<jiff::Timestamp>, Failure> {
         let node = self.api().get_opt(name.as_str()).await.map_err(failure("read the Node"))?;
-        let Some(node) = node.filter(|node| self.summarise(node).ready) else { return Ok(false) };
-        // A new Node gets its lease only at the kubelet's second try, ten seconds later.
-        let reported = readiness(&node).and_then(|it| Some(it.last_heartbeat_time.as_ref()?.0));
-        Ok(reported >= since || self.last_heartbeat(name).await? >= since)
+        let ready = node.filter(|node| self.summarise(node).ready);
+        Ok(ready.and_then(|node| Some(readiness(&node)?.last_heartbeat_time.as_ref()?.0)))
     }
 
     /// When the kubelet last renewed its lease.

@@ -9,6 +9,7 @@ use super::{Host, leave, wait};
 use crate::host::{Report, Script};
 use crate::k3s::config::join_file;
 use crate::k3s::control_plane::url_at;
+use crate::kubernetes::comeback::Comeback;
 
 /// From what `start_service` printed.
 pub fn start_time(printed: &str) -> Option<jiff::Timestamp> {
@@ -92,7 +93,7 @@ impl Host<'_> {
         )
     }
 
-    /// Only a heartbeat after `since`, by the host's clock, counts.
+    /// Only what the kubelet says after `since`, by the host's clock, counts.
     pub(super) async fn until_healthy(&self, since: Option<jiff::Timestamp>) -> Result<(), Failure> {
         let outcome = tokio::select! {
             outcome = self.until_ready(since) => outcome,
@@ -135,7 +136,8 @@ impl Host<'_> {
             };
             wait::until(self.step, "etcd to count the server as a healthy voter", has_vote).await?;
         }
-        let is_ready = || async { Ok(cluster.kubernetes_now.is_ready_since(name, since).await?.then_some(())) };
+        let comeback = Comeback::since(since);
+        let is_ready = || async { Ok(comeback.is_complete(&cluster.kubernetes_now, name).await?.then_some(())) };
         wait::until(self.step, "the Node to be Ready", is_ready).await
     }
 }

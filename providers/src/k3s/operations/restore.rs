@@ -63,19 +63,22 @@ impl Host<'_> {
             Some(id) => id,
             None => ClusterId::new(random(16)?),
         };
+        let url = self.own_url()?;
+        self.note("restoring etcd");
+        let script = self
+            .restoring(self.script_with_files()?)?
+            .set("entering_marker", self.marker(&cluster_id, Phase::Joining))
+            .set("founding_join", join_file(None, std::iter::empty()));
+        let started = self.run(script.then("claim; reset_server; start_service")).await?;
         let ticket = Ticket {
             cluster_id,
             phase: Phase::Joining,
             token: String::new(),
             agent_token: String::new(),
-            url: self.own_url()?,
+            url,
+            // The snapshot has the Node as Ready.
+            running_since: super::restart::start_time(&started),
         };
-        self.note("restoring etcd");
-        let script = self
-            .restoring(self.script_with_files()?)?
-            .set("entering_marker", self.marker(&ticket.cluster_id, Phase::Joining))
-            .set("founding_join", join_file(None, std::iter::empty()));
-        self.run(script.then("claim; reset_server; start_service")).await?;
 
         self.cluster.control_plane.clear();
         self.cluster.inspect(&self.target.host, Arc::clone(&self.link), self.declared().ok()).await?;
