@@ -210,7 +210,15 @@ fn a_chart_survives_a_failed_upgrade_and_one_of_two_watchers_acts() {
     first.kill().unwrap();
     first.wait().unwrap();
     eventually("the second takes over", || note() == "second");
+
+    // It resigns even if the signal comes in the middle of a renewal, which a stalled sshd draws out.
+    let signal_sshd =
+        |name| lab.on(1, &format!("kill -{name} $(grep -ls ^sshd /proc/[0-9]*/comm | cut -d/ -f3) || true"));
+    eventually("its apply is over", || other.read("log").contains("done "));
+    signal_sshd("STOP");
+    std::thread::sleep(std::time::Duration::from_secs(4));
     other.shell(&format!("kill {}", second.id())).exits(0);
+    signal_sshd("CONT");
     assert_eq!(second.wait().unwrap().code(), Some(0));
     assert_eq!(kubectl.ok("-n kube-system get lease clusterplan-watch -o jsonpath={.spec.holderIdentity}"), "");
 }

@@ -18,6 +18,8 @@ use crate::watching::{Files, Health, Standing};
 
 const TICK: Duration = Duration::from_millis(500);
 const RENEWAL: Duration = Duration::from_secs(3);
+/// For a renewal that is under way, and then the resignation. Failing that, the Lease lapses.
+const PARTING_TIME: Duration = Duration::from_secs(9);
 const FIRST_RETRY: Duration = Duration::from_secs(5);
 const LONGEST_RETRY: Duration = Duration::from_secs(600);
 
@@ -51,31 +53,39 @@ impl Watch {
         let listener = crate::watching::listen(self.health).await?;
         let mut election =
             Election { candidate: Candidate::watcher(clusterplan_state::holder("watch")), session: None };
-        let may_act = Cell::new(false);
+        let (may_act, idle) = (Cell::new(false), CancellationToken::new());
 
+        // A renewal is not cut short, since it could then reach the API after the resignation.
         let campaign = async {
-            loop {
+            while !idle.is_cancelled() {
                 let standing = election.stand(project).await;
                 may_act.set(!matches!(standing, Standing::Follows(_)));
                 if health.borrow().standing != standing {
                     log(&standing.to_string());
                     health.borrow_mut().standing = standing;
                 }
-                sleep(RENEWAL).await;
+                idle.run_until_cancelled(sleep(RENEWAL)).await;
             }
+            election.resign().await;
         };
         let interrupted = async {
             signals.next().await;
             stop.cancel();
             signals.next().await;
         };
+        let work = async {
+            tokio::select! {
+                () = self.keep(project, &may_act, &health, &stop) => {}
+                () = interrupted => {}
+                () = crate::watching::serve(listener, &health) => {}
+            }
+            idle.cancel();
+            sleep(PARTING_TIME).await;
+        };
         tokio::select! {
-            () = self.keep(project, &may_act, &health, &stop) => {}
-            () = interrupted => {}
+            () = work => {}
             () = campaign => {}
-            () = crate::watching::serve(listener, &health) => {}
         }
-        election.resign().await;
         log("stopped");
         Ok(ExitCode::SUCCESS)
     }
@@ -156,7 +166,7 @@ impl Election {
 
     async fn resign(&mut self) {
         if let Some(cluster) = self.session.as_ref().and_then(|session| session.entrance().ok()) {
-            drop(timeout(RENEWAL, cluster.api().campaign(&mut self.candidate, true)).await);
+            drop(cluster.api().campaign(&mut self.candidate, true).await);
         }
     }
 }
