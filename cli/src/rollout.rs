@@ -15,7 +15,7 @@ use clusterplan_engine::saved::SavedPlan;
 use clusterplan_engine::words;
 use clusterplan_engine::workflow::Proposal;
 use clusterplan_providers::Prompter;
-
+use futures::future::OptionFuture;
 use tokio_util::sync::CancellationToken;
 
 use crate::checkout::Checkout;
@@ -88,10 +88,17 @@ impl Rollout {
 
     /// A provisional plan is followed by another, which sees more.
     async fn converge(&self, project: &Project, session: &Session, mut job: Job) -> Result<(), Error> {
+        let interrupt = self.stop.child_token();
+        // Once listened for, a signal no longer ends the process, so the listener lasts through all rounds.
+        let mut signals: Option<Signals> = None;
         for round in 0..MOST_PLANS {
             let desired = session.desired.with_request(job.request);
-            let mut proposal =
-                Proposal::live(job.goal, &desired, session.world(), &session.store, project.simulate).await?;
+            let mut proposal = tokio::select! {
+                biased;
+                Some(()) = OptionFuture::from(signals.as_mut().map(Signals::next)) => return Err(interrupted()),
+                () = interrupt.cancelled() => return Err(interrupted()),
+                live = Proposal::live(job.goal, &desired, session.world(), &session.store, project.simulate) => live?,
+            };
             let is_empty = proposal.report.operations.is_empty() && proposal.report.blocked.is_empty();
             match &job.reviewed {
                 _ if round > 0 && is_empty => return Ok(()),
@@ -114,7 +121,11 @@ impl Rollout {
             if !report.operations.is_empty() {
                 self.get_consent(report)?;
                 let began = Instant::now();
-                let run = self.execute(session, &proposal, checkout.head.as_ref()).await;
+                let signals = match &mut signals {
+                    Some(signals) => signals,
+                    None => signals.insert(Signals::listen()?),
+                };
+                let run = self.execute(session, &proposal, checkout.head.as_ref(), signals, &interrupt).await;
                 session.save_world()?;
                 conclude(run?, began, report.simulated)?;
             }
@@ -159,17 +170,17 @@ impl Rollout {
         session: &Session,
         proposal: &Proposal<'_>,
         revision: Option<&Revision>,
+        signals: &mut Signals,
+        interrupt: &CancellationToken,
     ) -> Result<Run, Error> {
         let progress = Progress::new(&proposal.report);
-        let interrupt = self.stop.child_token();
         let executor = Executor {
             world: session.world(),
             store: &session.store,
             parallelism: self.parallelism,
-            interrupt: &interrupt,
+            interrupt,
             on_event: &|event| progress.show(&event),
         };
-        let mut signals = Signals::listen()?;
         let stop = async {
             signals.next().await;
             interrupt.cancel();
@@ -179,10 +190,16 @@ impl Rollout {
             signals.next().await;
         };
         tokio::select! {
+            // A signal that came during the question must stop the first operation.
+            biased;
+            () = stop => Err(interrupted()),
             run = proposal.execute(&executor, revision) => Ok(run?),
-            () = stop => Err(Error::plain("interrupted; run the command again to pick up from here")),
         }
     }
+}
+
+fn interrupted() -> Error {
+    Error::plain("interrupted; run the command again to pick up from here")
 }
 
 fn conclude(run: Run, began: Instant, simulated: bool) -> Result<(), Error> {

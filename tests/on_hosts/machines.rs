@@ -104,6 +104,14 @@ fn the_lima_starter_gives_a_cluster_that_kubectl_reaches() {
     project.apply();
     project.ok("kubeconfig").says("https://127.0.0.1:2");
     project.shell("limactl stop local-cp-1").exits(0);
+    // Ctrl-C comes between the plan that starts the machine and the one that follows it.
+    project.write(
+        "spy/limactl",
+        "#!/bin/sh\n! grep -q 'done   start-machine' \"$LOG\" || kill -INT $APPLY\nPATH=${PATH#*:} exec limactl \"$@\"\n",
+    );
+    let spied = "chmod +x spy/limactl; export APPLY=$$ LOG=$PWD/log PATH=$PWD/spy:$PATH; exec \"$CLUSTERPLAN\" apply --yes 2>log";
+    project.shell(spied).exits(1);
+    assert!(project.read("log").contains("interrupted; run the command again"), "{}", project.read("log"));
     project.apply();
     assert_eq!(lab.kubectl(&project).ready_nodes(), ["cp-1"]);
 }
