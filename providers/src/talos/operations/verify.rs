@@ -67,9 +67,10 @@ impl Host<'_> {
             };
             wait::until(self.step, &format!("{name} to be replaced"), is_replaced).await?;
         }
-        // The first is from before the change, and the second may be the former kubelet's last.
+        // The first is from before the change, the second may be the former kubelet's last, and the third may
+        // precede the new one's first report.
         let mut last = None;
-        for _ in 0..3 {
+        for _ in 0..4 {
             let is_new =
                 || async { Ok(kubernetes.last_heartbeat(&self.node.kube_name).await?.filter(|it| Some(*it) != last)) };
             last = Some(wait::within(self.patience(), self.step, "the kubelet's heartbeat", is_new).await?);
@@ -91,9 +92,9 @@ impl Host<'_> {
         let booted = || async { futures::try_join!(self.running(), self.boot_id()).map(Some) };
         let (running, boot) = wait::within(limit, self.step, "the machine", booted).await?;
         let is_ready = || async {
-            let (node, reported) =
-                futures::try_join!(cluster.kubernetes_now.node(name), cluster.kubernetes_now.boot_id(name))?;
-            let is_current = reported.as_ref() == Some(&boot);
+            // In this order, so that the readiness is this boot's.
+            let is_current = cluster.kubernetes_now.boot_id(name).await?.as_ref() == Some(&boot);
+            let node = cluster.kubernetes_now.node(name).await?;
             Ok(node.filter(|it| is_current && it.ready && it.version == running.config.kubernetes_version()).map(drop))
         };
         wait::within(limit, self.step, "the Node to be Ready", is_ready).await?;
