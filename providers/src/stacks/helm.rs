@@ -93,7 +93,7 @@ impl Work<'_> {
         wait::within(self.stack.timeout, self.step, "the Helm controller", is_gone).await
     }
 
-    /// How often the Job's pod has failed, and the log of its last failure. Absent if it has not.
+    /// How often the Job's pod has failed, and the log of its earliest known failure. Absent if it has not.
     async fn attempts(&self, objects: &Objects, job: Option<&Value>) -> Result<Option<(u64, Option<String>)>, Failure> {
         let (Some(job), pods) = (job, Resource::known("v1", "pods", true)) else { return Ok(None) };
         for pod in objects.list(&pods, Some(SYSTEM), &format!("controller-uid={}", uid(job))).await? {
@@ -101,7 +101,7 @@ impl Work<'_> {
             let has_failed =
                 |state: &str| container[state]["terminated"]["exitCode"].as_i64().is_some_and(|code| code != 0);
             if has_failed("state") || has_failed("lastState") {
-                let query = [("tailLines", "25"), ("previous", if has_failed("state") { "false" } else { "true" })];
+                let query = [("tailLines", "25"), ("previous", if has_failed("lastState") { "true" } else { "false" })];
                 let path =
                     pods.path(Some(SYSTEM), &[pod["metadata"]["name"].as_str().unwrap_or_default(), "log"], &query);
                 let count = container["restartCount"].as_u64().unwrap_or(0)
@@ -129,7 +129,7 @@ impl Work<'_> {
                 (Readiness::Failed(_), _) => Ok(Some(false)),
                 (_, None) => Ok(None),
                 (_, Some((count, log))) => {
-                    let log = log.filter(|log| !log.starts_with("unable to retrieve"));
+                    let log = log.filter(|log| !log.is_empty() && !log.starts_with("unable to retrieve"));
                     let has_log = {
                         let mut first = crate::lock(&first_log);
                         *first = first.take().or(log);
