@@ -43,12 +43,14 @@ fn of_two_applies_one_runs_and_a_silent_holder_is_shut_out() {
     assert_eq!(lab.invocation(2), before);
 
     // What a dead holder began ends before the next one looks.
-    project.write("slow.sh", "touch /root/begun; sleep 4; touch /root/ended");
+    project
+        .write("slow.sh", "touch /root/begun; until [ -e /root/go ]; do sleep 0.2; done; sleep 4; touch /root/ended");
     let (mut killed, _log) =
         run_until(&project, "apply --yes --reboot=needed --run slow.sh --only w-1", "start  run-script/w-1");
     eventually("the script has begun", || lab.on(2, "ls /root").contains("begun"));
     killed.kill().unwrap();
     killed.wait().unwrap();
+    lab.on(2, "touch /root/go");
     project.ok("apply --yes").says("uncordon/w-1");
     assert!(lab.on(2, "ls /root").contains("ended"));
 }

@@ -33,7 +33,9 @@ fn killed_applies_converge() {
     let names = ["cp-1", "cp-2", "cp-3", "w-1"];
     let project =
         lab.project(&names.iter().zip(1..).map(|(name, host)| node(name, &address(host), "")).collect::<String>());
-    kill_at(&project, APPLY, "init-server/cp-1: starting", 1500);
+    let (mut apply, _log) = run_until(&project, APPLY, "init-server/cp-1: starting");
+    eventually("the init has begun", || lab.on(1, "cat /var/lib/clusterplan/marker.json || true").contains("founding"));
+    apply.kill().and(apply.wait()).unwrap();
     // An unfinished init resumes on its own host, although another now sorts first.
     let reordered = project.fresh_clone();
     reordered.edit("cp-3 =", "cp-0 =");
@@ -73,14 +75,16 @@ fn killed_applies_converge() {
 /// Kills three applies, each from a fresh clone and a moment after one of its next few operations has begun.
 fn kill_at_random(project: &Project, random: &mut TestRng) {
     for _ in 0..3 {
-        let plan = project.plan();
-        let steps: Vec<_> = plan.ids().into_iter().filter(|id| !id.starts_with("barrier")).collect();
-        let Some(step) = steps.get(random.random_range(0..steps.len().div_ceil(2).max(1))) else { return };
-        println!("killing at {step}");
+        let steps = project.plan().ids().into_iter().filter(|id| !id.starts_with("barrier")).count();
+        if steps == 0 {
+            return;
+        }
         let clone = project.fresh_clone();
         let mut apply = clone.command(APPLY).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
-        let mut log = BufReader::new(apply.stderr.take().unwrap()).lines().map(Result::unwrap);
-        log.any(|line| line.ends_with(&format!("start  {step}")));
+        let log = BufReader::new(apply.stderr.take().unwrap()).lines().map(Result::unwrap);
+        // By number, since the apply plans again and may no longer have a given operation.
+        let mut starts = log.filter(|line| line.contains("start  ") && !line.contains("barrier"));
+        println!("killing at {:?}", starts.nth(random.random_range(0..steps.div_ceil(2))));
         std::thread::sleep(std::time::Duration::from_millis(random.random_range(0..1500)));
         apply.kill().unwrap();
         apply.wait().unwrap();

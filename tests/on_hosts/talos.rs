@@ -183,7 +183,9 @@ fn what_goes_wrong_on_metal3_is_named_and_harms_nothing() {
 
     let since = lab.events().len();
     project.set(
-        &file.replace("4m", "20s").replace("[defaults]\n", "[defaults]\nserver.args.apiserver.no-such-flag = 1\n"),
+        &file
+            .replace("\"4m\"", "\"20s\"")
+            .replace("[defaults]\n", "[defaults]\nserver.args.apiserver.no-such-flag = 1\n"),
     );
     project
         .run("apply --yes")

@@ -78,7 +78,7 @@ fn reboots_and_a_new_token_keep_the_api_up_and_a_restore_brings_back_wiped_serve
 fn one_server_is_restored_from_s3_and_given_new_certificates() {
     let lab = Lab::up(2);
     lab.on(1, "echo CATTLE_NEW_SIGNED_CERT_EXPIRATION_DAYS=30 >/etc/default/k3s");
-    let s3 = "[snapshots]\nschedule = \"0 3 * * 0\"\ns3 = { endpoint = \"http://10.77.0.1:8000\", bucket = \"snapshots\", \
+    let s3 = "[snapshots]\nschedule = \"0 3 29 2 *\"\ns3 = { endpoint = \"http://10.77.0.1:8000\", bucket = \"snapshots\", \
               access_key = { env = \"ID\" }, secret_key = { env = \"KEY\" } }\n";
     let mut project = lab.project(&(node("cp-1", &address(1), "") + &node("w-1", &address(2), "") + s3));
     project.environment.extend([("ID".into(), "lab".into()), ("KEY".into(), "lab-secret".into())]);
