@@ -88,7 +88,19 @@ fn one_server_is_restored_from_s3_and_given_new_certificates() {
     project.ok("apply --yes --rotate-certs").says("revoke nothing");
     project.ok("plan").never_says("expire");
 
+    // The Node still reads Ready when a script has restarted K3s, or has left it stopped for a while.
     let kubectl = lab.kubectl(&project);
+    for restart in [
+        "systemctl start k3s-agent",
+        "systemd-run --on-active=5 --timer-property=AccuracySec=100ms systemctl start k3s-agent",
+    ] {
+        project.write("patch.sh", &format!("systemctl stop k3s-agent; date -u +%FT%TZ >/root/stopped; {restart}"));
+        project.ok("apply --yes --reboot=needed --run patch.sh --only w-1");
+        let renewed = kubectl.ok("get lease w-1 --namespace kube-node-lease -o jsonpath={.spec.renewTime}");
+        let reported = kubectl.ok("get node w-1 -o jsonpath={.status.conditions[-1].lastHeartbeatTime}");
+        assert!(renewed.max(reported) > lab.on(2, "cat /root/stopped"), "{restart}");
+    }
+
     kubectl.ok("create clusterrolebinding readers --clusterrole=view --group=readers");
     let snapshot = project.ok("snapshot save").stdout.trim().to_owned();
     kubectl.ok("delete clusterrolebinding readers");

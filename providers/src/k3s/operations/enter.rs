@@ -21,8 +21,6 @@ pub struct Ticket {
     /// The server that it is pointed at. A founder is pointed at itself once it is up: it starts
     /// from its data all the same, and without its data it fails instead of founding a second cluster.
     pub url: String,
-    /// When K3s was started, if the caller has done that.
-    pub running_since: Option<jiff::Timestamp>,
 }
 
 pub fn random(bytes: usize) -> Result<String, Failure> {
@@ -45,7 +43,6 @@ impl Host<'_> {
             token: chosen.unwrap_or_else(|| random(32))? + "\n",
             agent_token: random(32)? + "\n",
             url: self.own_url()?,
-            running_since: None,
         };
         self.enter(&ticket, record).await
     }
@@ -68,7 +65,6 @@ impl Host<'_> {
                 String::new()
             },
             url,
-            running_since: None,
         };
         // First, so that a join that is cut short can be found and undone from any clone.
         self.cluster.kubernetes.write_record(record).await?;
@@ -102,8 +98,7 @@ impl Host<'_> {
             .set("agent_token", &ticket.agent_token)
             .set("first_join", first_join)
             .then(include_str!("../scripts/enter.sh"));
-        let started = self.run(script).await?;
-        self.until_healthy(super::restart::start_time(&started).or(ticket.running_since)).await?;
+        self.come_up(script).await?;
 
         self.cluster.kubernetes.dress(record, None).await?;
         self.cluster.kubernetes.write_record(record).await?;

@@ -61,7 +61,7 @@ pub async fn run(cluster: &LiveCluster, operation: &Operation, step: &Step<'_>) 
         Action::DeleteMachine { instance } => machine::delete(cluster, instance, step).await,
         Action::RunScript => on_host()?.run_script().await,
         Action::Reboot { only_if_needed: true } if !on_host()?.wants_reboot().await? => {
-            on_host()?.until_healthy(None).await
+            on_host()?.confirm_health().await
         }
         Action::Reboot { .. } => {
             on_host()?.step_down().await;

@@ -11,15 +11,15 @@ use crate::k3s::config::join_file;
 use crate::k3s::control_plane::url_at;
 use crate::kubernetes::comeback::Comeback;
 
-/// From what `start_service` printed.
-pub fn start_time(printed: &str) -> Option<jiff::Timestamp> {
-    Report::parse(printed).one("since")?.parse().ok()
-}
-
 impl Host<'_> {
     pub async fn start(&self) -> Result<(), Failure> {
         let script = self.with_join_target(self.script()).await;
         self.come_up(script.then("guard; repoint; start_service")).await
+    }
+
+    /// The user's script may have restarted K3s, as package upgrades do.
+    pub async fn confirm_health(&self) -> Result<(), Failure> {
+        self.come_up(self.script().then("print_start")).await
     }
 
     /// It saves etcd an election, but going down is safe without it.
@@ -48,9 +48,10 @@ impl Host<'_> {
         }
     }
 
-    async fn come_up(&self, script: Script) -> Result<(), Failure> {
-        let started = self.run(script).await?;
-        self.until_healthy(start_time(&started)).await
+    /// Runs a script that ends in `start_service` or `print_start`, and sees the node healthy after that start.
+    pub(super) async fn come_up(&self, script: Script) -> Result<(), Failure> {
+        let printed = self.run(script).await?;
+        self.until_healthy(Report::parse(&printed).one("since").and_then(|it| it.parse().ok())).await
     }
 
     /// Tries to bring the node back as it was, and adds to the failure how that went.

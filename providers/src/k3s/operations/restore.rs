@@ -69,16 +69,9 @@ impl Host<'_> {
             .restoring(self.script_with_files()?)?
             .set("entering_marker", self.marker(&cluster_id, Phase::Joining))
             .set("founding_join", join_file(None, std::iter::empty()));
-        let started = self.run(script.then("claim; reset_server; start_service")).await?;
-        let ticket = Ticket {
-            cluster_id,
-            phase: Phase::Joining,
-            token: String::new(),
-            agent_token: String::new(),
-            url,
-            // The snapshot has the Node as Ready.
-            running_since: super::restart::start_time(&started),
-        };
+        self.run(script.then("claim; reset_server; start_service")).await?;
+        let ticket =
+            Ticket { cluster_id, phase: Phase::Joining, token: String::new(), agent_token: String::new(), url };
 
         self.cluster.control_plane.clear();
         self.cluster.inspect(&self.target.host, Arc::clone(&self.link), self.declared().ok()).await?;

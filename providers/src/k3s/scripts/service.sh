@@ -122,12 +122,22 @@ catch_up_with_token() {
     crashes=0
 }
 
+# Prints the time from which heartbeats are the running K3s's: now, if none runs or the clock was set back.
+print_start() {
+    now=$(date +%s)
+    started=$(systemctl is-active --quiet "$service" &&
+        date -d "$(TZ=UTC systemctl show "$service" -p ExecMainStartTimestamp --value)" +%s) || started=$now
+    # Rounded up, since the former kubelet may have reported in the same second.
+    date -u -d "@$(((started < now ? started : now) + 1))" +since:%Y-%m-%dT%H:%M:%SZ
+}
+
 # Returns once K3s tells systemd that it is ready. Prints the time from which heartbeats are new.
 start_service() {
     rm -f "$no_restart"
     systemctl daemon-reload
     systemctl enable --quiet "$service"
     if systemctl is-active --quiet "$service"; then
+        print_start
         return 0
     fi
     stop_service
