@@ -16,6 +16,7 @@ HOSTS=$LAB_DIR/hosts
 SUBNET=10.77.0
 GATEWAY=$SUBNET.1
 SUBNET6=fd77:
+PODS=10.42 # under kubeadm, the host at $SUBNET.N has the pods of $PODS.N.0/24
 # Capabilities that would let a host change the real machine.
 DROPPED=-sys_module,-sys_time,-sys_rawio,-sys_pacct,-syslog,-audit_control,-audit_read
 DROPPED+=,-mac_admin,-mac_override,-wake_alarm,-block_suspend

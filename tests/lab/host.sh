@@ -124,6 +124,11 @@ boot() {
   mount_dev
   mount_proc
   mount_sys
+  if [[ -e $HOSTS/.kubeadm ]]; then
+    # shellcheck source-path=SCRIPTDIR source=kubeadm/fit.sh
+    source "$HERE/kubeadm/fit.sh"
+    fit_for_kubeadm "$name"
+  fi
   pivot_root . mnt
   hash -r
   umount --lazy /mnt

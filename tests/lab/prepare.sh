@@ -4,43 +4,16 @@
 
 # shellcheck source-path=SCRIPTDIR
 source "$(dirname "$0")/common.sh"
+# shellcheck source-path=SCRIPTDIR
+source "$(dirname "$0")/cache.sh"
 
 VERSIONS=(v1.33.4+k3s1 v1.34.3+k3s1 v1.34.3+k3s2)
 INSTALLED=systemd,systemd-sysv,dbus,openssh-server,sudo,python3,curl,ca-certificates,openssl
 INSTALLED+=,iptables,iproute2,iputils-ping,procps,kmod,fish
-IPTABLES="iptables libip6tc2 libnetfilter-conntrack3 libnfnetlink0 libnftnl11"
 INSTALLABLE="firewalld ufw nftables conntrack socat open-iscsi nfs-common python3-apt"
 INSTALLABLE+=" docker.io dnf zypper rpm createrepo-c"
+INSTALLABLE+=" containerd runc containernetworking-plugins haproxy ethtool"
 INSTALLABLE+=" policycoreutils acl netbase $IPTABLES ${LAB_EXTRA_DEBS:-}"
-
-# recipe FUNCTION ARG...  A hash of the function's text and of its arguments.
-recipe() { { declare -f "$1"; echo "${*:2}"; } | sha256sum | cut -c-16; }
-
-# cached DIR FUNCTION ARG...  Has FUNCTION fill DIR, unless the same recipe already has.
-cached() {
-  local dir=$1 stamp new=$LAB_CACHE/new
-  stamp=$(recipe "${@:2}")
-  [[ $(cat "$dir/.recipe" 2>/dev/null) != "$stamp" ]] || return 0
-  say "making $dir"
-  rm -rf --one-file-system "$new" "$LAB_CACHE/old"
-  NAME=${dir##*/} "$2" "$new" "${@:3}" >&2
-  echo "$stamp" >"$new/.recipe"
-  [[ ! -e $dir ]] || mv "$dir" "$LAB_CACHE/old"
-  mv "$new" "$dir"
-  rm -rf --one-file-system "$LAB_CACHE/old"
-}
-
-# Prints the Debian mirror that this machine's apt uses.
-debian_mirror() {
-  local uri try
-  for try in 1 2; do
-    # shellcheck disable=SC2016
-    uri=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
-    [[ -z $uri ]] || { echo "$uri"; return; }
-    ((try == 2)) || apt-get -qq update >&2
-  done
-  die "no Debian mirror in this machine's apt sources"
-}
 
 # make_rootfs DIR INSTALLED INSTALLABLE
 make_rootfs() (
@@ -77,26 +50,6 @@ END
     proc-sys-fs-binfmt_misc.{auto,}mount dev-hugepages.mount \
     sys-{kernel-config,kernel-debug,kernel-tracing,fs-fuse-connections}.mount
   mkdir -p opt/lab
-)
-
-# from_conda DIR PACKAGE...
-from_conda() {
-  # runc finds its libseccomp by an absolute path, which must be the one that hosts see.
-  micromamba create -q -y -r "$LAB_CACHE/mamba" --override-channels -c conda-forge \
-    --relocate-prefix "/opt/lab/$NAME" -p "$@"
-}
-
-# from_debian DIR SUITE PACKAGE...  Uses apt state of its own and installs nothing.
-from_debian() (
-  tmp=$(mktemp -d "$LAB_CACHE/apt.XXXXXX") && trap 'rm -rf "$tmp"' EXIT
-  mkdir -p "$1" "$tmp/lists/partial" && cd "$tmp"
-  mirror=$(debian_mirror)
-  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $2 main" >list
-  apt=(apt-get -qq -o "Dir::Etc::SourceList=$tmp/list" -o Dir::Etc::SourceParts=-
-    -o "Dir::State::Lists=$tmp/lists" -o "Dir::Cache=$tmp" -o APT::Sandbox::User=root)
-  "${apt[@]}" update
-  "${apt[@]}" download "${@:3}"
-  for deb in *.deb; do dpkg -x "$deb" "$1"; done
 )
 
 # make_image DIR TAG  One layer of busybox. It only sleeps, so it is also the pause image.

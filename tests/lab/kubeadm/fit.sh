@@ -1,0 +1,29 @@
+# shellcheck shell=bash
+# What a host needs to run kubeadm. Sourced by host.sh at each boot.
+
+# fit_for_kubeadm HOST  Runs in the host's root folder, before that becomes its root.
+fit_for_kubeadm() {
+  local unit=usr/lib/systemd/system/containerd.service.d modules
+  modules=lib/modules/$(uname -r)
+  mkdir -p "$HOSTS/$1/containerd" var/lib/containerd "$unit" "$modules"
+
+  # An overlay cannot write to another overlay, so containerd gets a plain folder.
+  mount --bind "$HOSTS/$1/containerd" var/lib/containerd
+  cat >"$unit/lab.conf" <<END
+[Service]
+Environment=PATH=/opt/lab/kubeadm:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin GOGC=300
+ExecStartPre=/opt/lab/kubeadm/network.sh
+END
+  echo "$PODS.$(number "$1").0/24" >etc/lab-pods
+
+  # CoreDNS exits without a name server. Nothing listens at this one, so lookups fail at once.
+  [[ -s etc/resolv.conf ]] || echo "nameserver $GATEWAY" >etc/resolv.conf
+
+  # The kernel has these already, so modprobe may say so.
+  if [[ ! -e $modules/modules.dep ]]; then
+    printf 'kernel/%s.ko\n' overlay br_netfilter >"$modules/modules.builtin"
+    touch "$modules"/modules.{order,builtin.modinfo}
+    chroot . depmod
+  fi
+  touch "$HOSTS/$1/fitted"
+}

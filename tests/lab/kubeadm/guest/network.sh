@@ -1,0 +1,18 @@
+#!/bin/sh
+# Tells containerd of the lab's registry and of this host's pod network, unless it has others.
+set -eu
+registry=/etc/containerd/certs.d/10.77.0.1:5000
+mkdir -p "$registry" /etc/cni/net.d
+[ -e "$registry/hosts.toml" ] || cat >"$registry/hosts.toml" <<END
+server = "http://10.77.0.1:5000"
+[host."http://10.77.0.1:5000"] # containerd 1.6 ignores a file with no host
+END
+
+[ -z "$(find /etc/cni/net.d -name '*.conf*')" ] || exit 0
+cat >/etc/cni/lab.new <<END
+{"cniVersion": "1.0.0", "name": "lab", "plugins": [
+  {"type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "hairpinMode": true,
+   "ipam": {"type": "host-local", "subnet": "$(cat /etc/lab-pods)", "dataDir": "/run/cni/lab"}},
+  {"type": "portmap", "capabilities": {"portMappings": true}}]}
+END
+mv /etc/cni/lab.new /etc/cni/net.d/10-lab.conflist
