@@ -154,6 +154,8 @@ upgrade() {
     kube drain "$node" --ignore-daemonsets --delete-emptydir-data --timeout=180s
     on "$node" <<<"$(download kubelet kubectl); systemctl restart kubelet"
     POLL=1 wait_for 180 "$node to be ready" upgraded "$node"
+    [[ " ${servers[*]} " != *" $node "* ]] ||
+      POLL=1 wait_for 180 "the API server on $node" steady "$node"
     kube uncordon "$node"
     step "upgraded $node"
   done
@@ -162,6 +164,15 @@ upgrade() {
 upgraded() {
   local query='{.status.nodeInfo.kubeletVersion} {.status.conditions[?(@.type=="Ready")].status}'
   [[ $(kube get node "$1" -o "jsonpath=$query") == "$version True" ]]
+}
+
+# A kubelet of a new minor version restarts the static pods, just after its node is Ready. Until an
+# API server is ready again it may answer "forbidden", which kubeadm does not retry.
+steady() {
+  for _ in {1..8}; do
+    kube --server "https://$(address "$1"):6443" --request-timeout 5s get --raw /readyz || return
+    sleep 1
+  done
 }
 
 # pod NAME NODE SCRIPT
