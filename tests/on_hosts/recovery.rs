@@ -135,3 +135,36 @@ fn applies_that_are_killed_at_seeded_points_converge() {
     kill_at_random(&project, &mut random);
     converges_on(&["cp-1", "cp-3"]);
 }
+
+#[test]
+fn a_server_comes_back_or_is_rolled_back_when_the_apply_is_killed_while_it_stops() {
+    let lab = Lab::up(1);
+    let project = lab.project(&node("cp-1", &address(1), ""));
+    project.apply();
+    // The service stops only once the test lets it.
+    lab.on(1, "mkdir /etc/systemd/system/k3s.service.d; cd /etc/systemd/system/k3s.service.d
+        printf '[Service]\\nExecStop=/bin/sh -c \"touch /run/stopping; while [ -e /run/hold ]; do sleep 0.1; done\"\\n' >slow.conf
+        systemctl daemon-reload");
+    let kill_while_stopping = || {
+        lab.on(1, "rm -f /run/stopping; touch /run/hold");
+        let mut apply = project.command(APPLY).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        eventually("the server is stopping", || lab.on(1, "ls /run").contains("stopping"));
+        apply.kill().and(apply.wait()).unwrap();
+        eventually("sshd has seen the connection end", || {
+            lab.on(1, "ss -Htn state connected exclude time-wait sport = :22").is_empty()
+        });
+        lab.on(1, "rm /run/hold");
+        eventually("the server runs again", || lab.on(1, "systemctl is-active k3s || true") == "active");
+    };
+
+    let good = project.read("cluster.toml");
+    let config = lab.on(1, "cat /etc/rancher/k3s/config.yaml");
+    project.edit("[nodes]", "args.apiserver.no-such-flag = 1\n[nodes]");
+    kill_while_stopping();
+    assert_eq!(lab.on(1, "cat /etc/rancher/k3s/config.yaml"), config);
+
+    project.set(&good.replace("[nodes]", "k3s.debug = true\n[nodes]"));
+    kill_while_stopping();
+    lab.on(1, "grep -x 'debug: true' /etc/rancher/k3s/config.yaml");
+    project.apply();
+}

@@ -15,6 +15,7 @@ pub struct Script {
     variables: String,
     code: String,
     pub time_limit: Duration,
+    is_unattended: bool,
 }
 
 impl Script {
@@ -24,7 +25,7 @@ impl Script {
 
     /// For a script that does not run as root on a node.
     pub fn with_prelude(prelude: &'static str, time_limit: Duration) -> Self {
-        Script { variables: String::new(), code: prelude.to_owned(), time_limit }
+        Script { variables: String::new(), code: prelude.to_owned(), time_limit, is_unattended: false }
     }
 
     pub fn set(mut self, name: &'static str, value: impl AsRef<str>) -> Self {
@@ -40,8 +41,16 @@ impl Script {
         self
     }
 
+    /// Has it run to its end even if nobody reads its output any more.
+    pub fn unattended(self) -> Self {
+        Script { is_unattended: true, ..self }
+    }
+
     pub fn text(&self) -> String {
-        format!("{}{}", self.variables, self.code)
+        match self.is_unattended {
+            true => format!("{}body() (\n{})\n{}", self.variables, self.code, include_str!("scripts/unattended.sh")),
+            false => format!("{}{}", self.variables, self.code),
+        }
     }
 
     pub async fn run(self, link: &Link) -> Result<String, Failure> {
@@ -111,6 +120,26 @@ mod tests {
             prop_assert_eq!(&std::fs::read_to_string(&path).unwrap(), &text);
             prop_assert_eq!((report.file(&path), report.one("end")), (Some(text), None));
         }
+    }
+
+    #[test]
+    fn an_unattended_script_keeps_its_output_and_status_and_outlives_its_reader() {
+        let unattended = |code| Script::new(Duration::ZERO).unattended().then(code);
+        assert_eq!(run(&unattended("echo out; echo log >&2")).unwrap(), "out\n");
+        let failure = run(&unattended("echo log >&2; false; echo unreached >&2")).unwrap_err();
+        assert_eq!(failure.remote_log.as_deref(), Some("log"));
+
+        let folder = tempfile::tempdir().unwrap();
+        let script = unattended("seq 100000; seq 100000 >&2; touch finished").text();
+        let closed = || std::io::pipe().unwrap().1;
+        Command::new("sh")
+            .args(["-c", &script])
+            .current_dir(&folder)
+            .stdout(closed())
+            .stderr(closed())
+            .status()
+            .unwrap();
+        assert!(folder.path().join("finished").exists());
     }
 
     #[test]

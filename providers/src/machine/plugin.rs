@@ -71,9 +71,12 @@ struct Login {
 async fn call<Reply: DeserializeOwned>(program: &str, mut request: Value, limit: Duration) -> Result<Reply, Failure> {
     request["protocol"] = PROTOCOL.into();
     let method = request["method"].as_str().unwrap_or_default().to_owned();
-    let output = process::run(program, &format!("{request}\n"), limit)
-        .await
-        .map_err(|cause| Failure::new(format!("{program} {cause}")))?;
+    let input = format!("{request}\n");
+    let output = match method.as_str() {
+        "update" => process::run_unattended(program, &input, limit).await,
+        _ => process::run(program, &input, limit).await,
+    };
+    let output = output.map_err(|cause| Failure::new(format!("{program} {cause}")))?;
     let reply: Value = serde_json::from_str(&output.stdout).unwrap_or_default();
     let cause = match reply["error"].as_str() {
         Some(error) => format!("could not {method}: {error:.500}"),

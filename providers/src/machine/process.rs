@@ -13,7 +13,9 @@ const LARGEST_OUTPUT: u64 = 16 << 20;
 
 async fn read(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    pipe.ok_or(ErrorKind::BrokenPipe)?.take(LARGEST_OUTPUT + 1).read_to_end(&mut bytes).await?;
+    if let Some(pipe) = pipe {
+        pipe.take(LARGEST_OUTPUT + 1).read_to_end(&mut bytes).await?;
+    }
     match bytes.len() as u64 > LARGEST_OUTPUT {
         true => Err(io::Error::new(ErrorKind::FileTooLarge, format!("printed more than {} MiB", LARGEST_OUTPUT >> 20))),
         false => Ok(bytes),
@@ -22,8 +24,11 @@ async fn read(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<Vec<u8>> {
 
 /// As `Command::output`, but a program that prints too much is killed, with an error of the kind `FileTooLarge`.
 pub async fn output(command: &mut Command, input: &str) -> io::Result<std::process::Output> {
-    let mut child =
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn()?;
+    communicate(command.stderr(Stdio::piped()), input).await
+}
+
+async fn communicate(command: &mut Command, input: &str) -> io::Result<std::process::Output> {
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
     let stdin = child.stdin.take();
     // A program that does not read its input will fail in a way that says more.
     let write =
@@ -37,9 +42,25 @@ pub async fn run(program: &str, input: &str, limit: Duration) -> Result<Output, 
     run_command(Command::new(program), input, limit).await
 }
 
+/// As [`run`], for a program that takes something down. It logs to a file, so that no SIGPIPE ends it if we are killed.
+pub async fn run_unattended(program: &str, input: &str, limit: Duration) -> Result<Output, String> {
+    let no_log = |error| format!("has no file to log to: {error}");
+    let (log, mut command) = (tempfile::tempfile().map_err(no_log)?, Command::new(program));
+    command.stderr(log.try_clone().map_err(no_log)?);
+    let output = supervise(command, input, limit).await?;
+    let mut log = tokio::fs::File::from_std(log);
+    tokio::io::AsyncSeekExt::rewind(&mut log).await.map_err(no_log)?;
+    Ok(Output { stderr: String::from_utf8_lossy(&read(Some(log)).await.unwrap_or_default()).into_owned(), ..output })
+}
+
 pub async fn run_command(mut command: Command, input: &str, limit: Duration) -> Result<Output, String> {
+    command.stderr(Stdio::piped());
+    supervise(command, input, limit).await
+}
+
+async fn supervise(mut command: Command, input: &str, limit: Duration) -> Result<Output, String> {
     // Its own group, so that Ctrl-C lets it finish.
-    let ended = tokio::time::timeout(limit, output(command.process_group(0), input)).await;
+    let ended = tokio::time::timeout(limit, communicate(command.process_group(0), input)).await;
     let ended = ended.map_err(|_| format!("did not answer within {} s", limit.as_secs()))?;
     let ended = ended.map_err(|error| match error.kind() {
         ErrorKind::NotFound => "is not on PATH; install it, or correct `provider`".to_owned(),

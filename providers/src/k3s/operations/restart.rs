@@ -37,9 +37,9 @@ impl Host<'_> {
             .with_join_target(self.script_with_files()?)
             .await
             .set("founding_join", join_file(None, std::iter::empty()))
-            .then("guard; write_files; repoint; stop_service")
+            .set("may_downgrade", self.stuck_on().is_none().to_string()).then(r#"guard; rm -f "$rolled_back"; write_files; repoint; stop_service"#)
             .then(if new_certificates { r#""$binary" certificate rotate >&2 </dev/null || { start_service; fail "K3s could not rotate the certificates"; }"# } else { "" })
-            .then(if onto_etcd { r#"put "$join_file" 600 "$founding_join"; start_service; repoint"# } else { "start_service" });
+            .then(if onto_etcd { r#"put "$join_file" 600 "$founding_join"; start_service; repoint"# } else { "start_or_roll_back" });
         match self.come_up(script).await {
             // Nothing moves data back from etcd.
             Err(failure) if !onto_etcd && !self.step.interrupt.is_cancelled() => Err(self.take_back(failure).await),
@@ -54,19 +54,24 @@ impl Host<'_> {
         self.until_healthy(Report::parse(&printed).one("since").and_then(|it| it.parse().ok())).await
     }
 
-    /// Tries to bring the node back as it was, and adds to the failure how that went.
-    async fn take_back(&self, failure: Failure) -> Failure {
+    /// The releases between which a server is going, if it cannot go back.
+    fn stuck_on(&self) -> Option<(clusterplan_engine::version::Version, clusterplan_engine::version::Version)> {
         let installed = self.findings.machine.installation_of(&self.step.desired.cluster.name);
         let versions = installed.and_then(|it| it.applied_version).zip(self.declared().ok().map(|node| node.version));
         // The new release may already have changed etcd's data.
-        let stuck_on = versions.filter(|(old, new)| self.node.role == Role::Server && new.minors_after(*old) > 0);
+        versions.filter(|(old, new)| self.node.role == Role::Server && new.minors_after(*old) > 0)
+    }
+
+    /// Tries to bring the node back as it was, and adds to the failure how that went.
+    async fn take_back(&self, failure: Failure) -> Failure {
+        let stuck_on = self.stuck_on();
         let script = self.script().set("may_downgrade", stuck_on.is_none().to_string());
         let attempt = async {
-            if self.run(script.then(r#"guard; take_back; echo "$changed""#)).await?.trim().is_empty() {
+            if self.run(script.then(r#"guard; take_back; [ -z "$changed" ] || stop_service; [ ! -e "$rolled_back" ] || changed=yes; echo "$changed""#)).await?.trim().is_empty() {
                 return Ok(false);
             }
             self.note("it does not come up, so its former configuration is put back");
-            self.come_up(self.script().then("guard; stop_service; start_service")).await?;
+            self.come_up(self.script().then("guard; start_service")).await?;
             self.cluster.kubernetes.uncordon(&self.node.kube_name).await.map(|()| true)
         };
         let way_back = stuck_on.map(|(old, _)| {

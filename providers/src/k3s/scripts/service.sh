@@ -2,6 +2,7 @@
 unit_path=/etc/systemd/system/$service.service
 former_binary=${binary%/*}/.k3s-before-upgrade
 originals=$ours/before-import
+rolled_back=$runtime/rolled-back
 no_restart=/run/systemd/system/$service.service.d/clusterplan-leaving.conf
 
 switch_release() {
@@ -160,6 +161,24 @@ start_service() {
         [ "$crashes" -lt 3 ] || catch_up_with_token || fail_with_journal "$service keeps exiting"
         [ $(($(date +%s) - began)) -lt "$patience" ] || fail_with_journal "$service was not ready after $patience s"
     done
+}
+
+# Rolls back by itself, since clusterplan may no longer be there to ask for that.
+start_or_roll_back() {
+    # Run in the background, it keeps `set -e`, which a condition would turn off.
+    start_service &
+    exec 8>&-
+    wait $! && return
+    (
+        guard
+        take_back
+        [ -n "$changed" ] || exit 0
+        touch "$rolled_back"
+        stop_service
+        start_service
+    ) >/dev/null 2>&1 &
+    wait $! || true
+    exit 1
 }
 
 # quote_journal SINCE: the lines that name a fault, since the last ones are mostly those of the next attempt.

@@ -36,6 +36,7 @@ fn script_for(at: &Venue, order: &Order<'_>) -> Result<Script, Failure> {
         .map_err(|_| Failure::new(format!("the settings noted in the VM {} are damaged; delete it", order.name)))?;
     let id = crate::local::random_hex(16).map_err(|error| Failure::new(error.to_string()))?;
     Ok(script(TIME_LIMIT)
+        .unattended()
         .set("name", order.name)
         .set("file", settings.instance_file(&at.cluster, order.name, order.role, &id).to_string())
         .set("edit", settings.edit())
