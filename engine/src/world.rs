@@ -70,6 +70,15 @@ pub struct Step<'a> {
 }
 
 impl<'a> Step<'a> {
+    /// Follows any wait that comes before an operation's first change.
+    pub fn require_no_interrupt(&self) -> Result<(), Failure> {
+        if self.interrupt.is_cancelled() {
+            Err(Failure::new("not begun, because the run was interrupted"))
+        } else {
+            Ok(())
+        }
+    }
+
     pub fn declared(&self, node: &Identity) -> Result<&'a Node, Failure> {
         self.desired.nodes.get(&node.name).ok_or_else(|| Failure::new("the node is not in the cluster file"))
     }

@@ -52,7 +52,7 @@ impl Gate {
                 }
                 Err(failure) => Some(failure.cause),
             };
-            let Some(objection) = objection else { return Ok(()) };
+            let Some(objection) = objection else { return step.require_no_interrupt() };
             (step.note)(format!("waiting, because {objection}"));
             if step.interrupt.is_cancelled() || !world.wait_for_recovery(waits).await {
                 return Err(Failure::new(format!("not begun, because {objection}")));

@@ -36,6 +36,7 @@ const SCRIPT_TIME: Duration = Duration::from_secs(3600);
 
 pub async fn run(cluster: &LiveCluster, operation: &Operation, step: &Step<'_>) -> Result<(), Failure> {
     cluster.lease.ensure().await?;
+    step.require_no_interrupt()?;
     let node = || operation.node.as_ref().ok_or_else(|| Failure::new("the operation names no node"));
     let host = operation
         .node
@@ -175,6 +176,7 @@ impl<'a> Host<'a> {
         let cluster = &self.cluster.desired.cluster;
         self.cluster
             .script(self.declared().ok().filter(|node| node.host == self.target.host), SCRIPT_TIME)
+            .unattended()
             .set("machine", self.machine().as_str())
             .set(
                 "own_join",

@@ -31,6 +31,7 @@ pub async fn run(cluster: &TalosCluster, operation: &Operation, step: &Step<'_>)
     let turn =
         operation.target.as_ref().map(|it| Arc::clone(crate::lock(&cluster.turns).entry(it.host.clone()).or_default()));
     let _turn = futures::future::OptionFuture::from(turn.map(|it| it.lock_owned())).await;
+    step.require_no_interrupt()?;
     let host = async || {
         let target = operation.target.as_ref().ok_or_else(|| Failure::new("the operation names no machine"))?;
         Host::reach(cluster, node()?, target, step).await
@@ -95,6 +96,7 @@ impl<'a> Host<'a> {
         let place = place.ok_or_else(|| Failure::new(format!("{} was not observed; plan again", target.host)))?;
         let look = || async { cluster.inspect(&place, declared).await.map(Some) };
         let findings = wait::within(cluster.talos.timeout, step, "the machine", look).await?;
+        step.require_no_interrupt()?;
         let is_planned = match &findings.running {
             Some(Running { marker, .. }) => {
                 let is_same = target.machine.is_unmade() || marker.machine == target.machine;
