@@ -255,6 +255,8 @@ pub struct Node {
     pub settings: Settings,
     pub talos: TalosNode,
     pub setup: Setup,
+    /// Why `setup` could not be made again with the name and address that the machine gave.
+    pub render_error: Option<String>,
 }
 
 /// Where a node's name in Kubernetes comes from.
@@ -269,6 +271,11 @@ impl Node {
     /// Whether its machine is made with the node's configuration, and then joins by itself.
     pub fn joins_at_boot(&self) -> bool {
         self.provision.as_ref().is_some_and(|it| it.takes_boot_data)
+    }
+
+    /// Why it must not be installed on an empty machine.
+    pub fn install_obstacle(&self) -> Option<&String> {
+        self.render_error.as_ref().or(self.setup.system.as_ref().and_then(|system| system.disk_conflict.as_ref()))
     }
 
     /// The interface on which it reaches other nodes, if that is not left to the distribution.
@@ -315,6 +322,9 @@ pub struct System {
     pub reboots_for: &'static [&'static str],
     /// The disk that joining installs it on.
     pub wipes: Option<String>,
+    /// Why installing it might wipe another disk than that.
+    #[serde(skip)]
+    pub disk_conflict: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -32,7 +32,14 @@ impl Desired {
         }
         let chosen = machine.and_then(|it| it.attachment.as_ref()?.known()).filter(|_| node.addressing.is_some());
         node.attachment = chosen.cloned().or(node.attachment);
-        node.setup = self.distribution.set_up(&self.cluster, &node, &self.server_settings).unwrap_or(node.setup);
+        self.render(node)
+    }
+
+    pub(crate) fn render(&self, mut node: Node) -> Node {
+        match self.distribution.set_up(&self.cluster, &node, &self.server_settings) {
+            Ok(setup) => node.setup = setup,
+            Err(error) => node.render_error = Some(format!("{}; {}", error.message, error.hint)),
+        }
         node
     }
 }

@@ -115,9 +115,7 @@ impl Desired {
             node.labels.insert(ZONE_LABEL.into(), zone.to_string());
             node.zone = Some(zone.clone());
         }
-        // The model was set up without fault, and this differs only in its name.
-        node.setup = self.distribution.set_up(&self.cluster, &node, &self.server_settings).ok()?;
-        Some(node)
+        Some(self.render(node))
     }
 
     fn with_members(&self, choose: impl Fn(&Pool) -> Members) -> Cow<'_, Desired> {

@@ -13,7 +13,7 @@ use crate::support::{Project, Ran, cluster, node};
 
 const HOSTILE: &str = "a \x1b[2J\r\u{9b}2J\u{202e}é";
 
-fn seeded(cases: u32) -> ProptestConfig {
+pub fn seeded(cases: u32) -> ProptestConfig {
     ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
 }
 

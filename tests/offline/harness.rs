@@ -10,9 +10,10 @@ use clusterplan_engine::names::OperationId;
 use clusterplan_engine::observe::observe;
 use clusterplan_engine::observed::{Observed, Revision};
 use clusterplan_engine::plan::Plan;
+use clusterplan_engine::problem::Problems;
 use clusterplan_engine::resolve::{Flavour, resolve};
 use clusterplan_engine::secret::FingerprintKey;
-use clusterplan_engine::spec::Text;
+use clusterplan_engine::spec::{Source, Text};
 use clusterplan_engine::world::{Outcome, Store, StoreError};
 use clusterplan_providers::k3s::K3s;
 use clusterplan_providers::local::Secrets;
@@ -50,6 +51,23 @@ impl Store for NoState {
     }
 }
 
+pub fn resolve_from(source: &dyn Source, file_name: &Path) -> (Option<Desired>, Problems) {
+    let key = FingerprintKey::new(b"key");
+    resolve(
+        source,
+        file_name,
+        &|flavour| match flavour {
+            Flavour::K3s => Arc::new(K3s::new(Arc::new(Secrets::offline()), key.clone())),
+            Flavour::Talos => Arc::new(Talos(key.clone())),
+        },
+        &clusterplan_providers::machine::Registry::new(false),
+    )
+}
+
+pub fn resolve_text(text: &str, file_name: &str) -> (Option<Desired>, Problems) {
+    resolve_from(&Text(text), Path::new(file_name))
+}
+
 pub struct Harness {
     pub desired: Desired,
     pub world: Simulator,
@@ -57,16 +75,7 @@ pub struct Harness {
 
 impl Harness {
     pub fn new(cluster_file: &str, model: Model) -> Self {
-        let key = FingerprintKey::new(b"key");
-        let (desired, problems) = resolve(
-            &Text(cluster_file),
-            Path::new("cluster.toml"),
-            &|flavour| match flavour {
-                Flavour::K3s => Arc::new(K3s::new(Arc::new(Secrets::offline()), key.clone())),
-                Flavour::Talos => Arc::new(Talos(key.clone())),
-            },
-            &clusterplan_providers::machine::Registry::new(false),
-        );
+        let (desired, problems) = resolve_text(cluster_file, "cluster.toml");
         let desired = desired.unwrap_or_else(|| panic!("{problems:#?}"));
         Harness { world: Simulator::new(model), desired }
     }

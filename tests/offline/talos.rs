@@ -85,3 +85,25 @@ fn a_missing_or_mismatched_talosctl_is_named() {
     project.write("bin/talosctl", "#!/bin/sh\necho 'Client:'; echo 'Talos v1.11.5'\n");
     project.shell("chmod +x bin/talosctl; \"$CLUSTERPLAN\" plan").exits(1).says("talosctl is v1.11.5");
 }
+
+#[test]
+fn a_patch_that_names_another_disk_blocks_an_installation_and_only_warns_of_an_installed_node() {
+    let plain = "[cluster]\nname = \"shop\"\ndistribution = \"talos\"\nversion = \"v1.34.3\"\nendpoint = \"k8s.example.com\"\n\
+                 [talos]\nversion = \"v1.12.6\"\nsecrets.env = \"BUNDLE\"\n\
+                 [nodes.cp-1]\nrole = \"server\"\nhost = \"192.0.2.1\"\n\
+                 [nodes.w-1]\nrole = \"agent\"\nhost = \"192.0.2.2\"\n[defaults]\ntalos.disk = \"/dev/sda\"\n";
+    let patched = |patches: &str| format!("{plain}agent.talos.patches = [{patches}]\n");
+    let (other, same) = ("{ machine.install.disk = \"/dev/sdb\" }", "{ machine.install.disk = \"/dev/sda\" }");
+    for patch in
+        [other, "{ machine.install.diskSelector.size = \">= 1TB\" }", "{ machine.install.\"$patch\" = \"delete\" }"]
+    {
+        assert_eq!(Project::simulated(&patched(patch)).plan().blocked(), ["w-1"], "{patch}");
+        let project = Project::applied(plain);
+        project.set(&patched(patch));
+        assert!(project.plan().0["warnings"][0].as_str().unwrap().contains("`talos.disk`"));
+        project.apply();
+        let replaced = project.run("plan --replace w-1 --format json").exits(1).json();
+        assert_eq!(replaced["operations"], serde_json::json!([]));
+    }
+    assert!(Project::simulated(&patched(&format!("{other}, {same}"))).plan().blocked().is_empty());
+}

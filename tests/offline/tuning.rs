@@ -1,5 +1,8 @@
 //! Node settings: what each restarts, and what is refused.
 
+use clusterplan_engine::addressing::Attachment;
+use clusterplan_engine::observed::Seen;
+
 use crate::support::{Project, cluster};
 
 fn edited(setting: &str) -> Project {
@@ -51,4 +54,19 @@ fn what_would_break_a_node_is_refused_by_name() {
             .says(words);
     }
     edited("[api]\nsecrets_encryption = true").run("plan").exits(1).says("cannot change");
+}
+
+#[test]
+fn a_node_whose_address_contradicts_its_settings_is_blocked_once_that_is_seen() {
+    let file = crate::support::cluster(1, 0)
+        .replace("[nodes]", "address = \"192.0.2.0/24\"\nk3s.node-ip = \"192.0.2.9\"\n[nodes]");
+    let harness = crate::harness::Harness::new(&file, Default::default());
+    let (_, mut observed) = harness.plan();
+    for seen in observed.hosts.values_mut() {
+        let Seen::Known(machine) = seen else { panic!("the simulator's hosts are reachable") };
+        let addresses = vec!["192.0.2.1".parse().unwrap()];
+        machine.attachment = Some(Seen::Known(Attachment { addresses, interface: None }));
+    }
+    let plan = clusterplan_engine::plan::plan(&harness.desired.as_planned(&observed), &observed);
+    assert!(plan.operations.is_empty() && plan.blocked[0].cause.contains("`k3s.node-ip`"), "{plan:?}");
 }

@@ -262,6 +262,13 @@ fn hosts_in_maintenance_mode_are_installed_mended_and_reset() {
     let generate = "talosctl gen secrets; talosctl gen config lab https://10.88.0.51:6443 --with-secrets secrets.yaml \
                     --kubernetes-version 1.33.5 -t worker";
     project.shell(generate).exits(0);
+    let whole = project.read("worker.yaml");
+    project.write(
+        "worker.yaml",
+        whole.replacen("    install:\n", "    install:\n        diskSelector: { size: 4GB }\n", 1),
+    );
+    assert_eq!(project.plan().blocked(), ["w-1"]);
+    project.write("worker.yaml", whole);
     project.apply().says("install over /dev/sda");
     assert_eq!(lab.hosts_that("bootstrapped", 0), ["mt-1"]);
 

@@ -19,7 +19,7 @@ pub fn table(root: &Item, key: &str) -> Item {
 
 pub fn cluster(root: &Item, flavour: super::Flavour, reader: &mut Reader<'_>) -> Option<Cluster> {
     let item = table(root, "cluster");
-    let spec: spec::Cluster = item.read();
+    let spec: spec::Cluster = reader.typed(&item);
     reader.require(&item, "[cluster]", "name", "homelab");
     reader.require(&item, "[cluster]", "version", "v1.34.3+k3s1");
     let name = reader.optional(&item, "name", spec.name, str::parse);
@@ -104,7 +104,7 @@ fn networks(
 }
 
 fn network(item: &Item, reader: &mut Reader<'_>) -> Option<Network> {
-    let spec: spec::Network = item.read();
+    let spec: spec::Network = reader.typed(&item);
     let pods = networks(item, "pod_cidr", spec.pod_cidr, "10.42.0.0/16", reader);
     let services = networks(item, "service_cidr", spec.service_cidr, "10.43.0.0/16", reader);
     let version = reader.optional(item, "cilium_version", spec.cilium_version, |text| {
@@ -149,7 +149,7 @@ fn network(item: &Item, reader: &mut Reader<'_>) -> Option<Network> {
 fn registries(all: &Item, reader: &mut Reader<'_>) -> BTreeMap<String, Registry> {
     let mut registries = BTreeMap::new();
     for (name, item) in all.entries() {
-        let spec: spec::Registry = item.read();
+        let spec: spec::Registry = reader.typed(&item);
         let name = reader.parse(item, "registry", name, |name| match name.parse::<Destination>() {
             Ok(Destination { user: None, .. }) => Ok(name.to_lowercase()),
             _ if name == "*" => Ok(name.to_owned()),
@@ -182,7 +182,7 @@ fn registries(all: &Item, reader: &mut Reader<'_>) -> BTreeMap<String, Registry>
 
 pub fn artifacts(root: &Item, reader: &mut Reader<'_>) -> Artifacts {
     let item = table(root, "artifacts");
-    let spec: spec::Artifacts = item.read();
+    let spec: spec::Artifacts = reader.typed(&item);
     let mirror = reader.optional(&item, "mirror", spec.mirror, |text| {
         Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or("write an http or https URL")
     });

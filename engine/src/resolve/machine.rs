@@ -55,7 +55,7 @@ impl<'a> Fleet<'a> {
         let schema = self.providers.schema(provider).unwrap_or_else(spec::any_table);
         spec::check_shape(&mut table, &schema, provider.as_str(), reader.problems);
         let circumstances = Circumstances { is_mixed: self.in_use.len() > 1, on_tailnet };
-        self.providers.provision(provider, table.read(), circumstances).unwrap_or_else(|errors| {
+        self.providers.provision(provider, reader.typed(&table), circumstances).unwrap_or_else(|errors| {
             errors
                 .into_iter()
                 .for_each(|error| reader.problems.error(table.near(&error.key).at, error.message, error.hint));

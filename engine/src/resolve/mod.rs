@@ -142,6 +142,14 @@ fn resolve_tree(
     let mut nodes: Vec<(Node, Declared)> = Vec::with_capacity(declared.len());
     for declared in declared {
         let node = node::node(&declared, &context, nodes.first().map(|(node, _)| &node.settings), reader);
+        // A node that is left out would be wiped.
+        if node.is_none() && reader.problems.errors() == 0 {
+            reader.problems.error(
+                declared.item.at,
+                format!("node {} cannot be read", declared.name),
+                "check its `role` and `host`",
+            );
+        }
         nodes.extend(node.map(|node| (node, declared)));
     }
     check_servers_match(&nodes, reader);

@@ -31,7 +31,7 @@ pub fn node(
     reader: &mut Reader<'_>,
 ) -> Option<Node> {
     let item = &declared.item;
-    let spec: spec::Node = item.read();
+    let spec: spec::Node = reader.typed(&item);
     let owner = format!("node {}", declared.name);
     reader.require(item, &owner, "role", "agent");
     let name: Option<NodeName> = reader.parse(item, "node name", &declared.name, str::parse);
@@ -128,6 +128,7 @@ pub fn node(
         settings,
         talos,
         setup: Setup::default(),
+        render_error: None,
     };
     if let Some(cluster) = context.cluster.filter(|_| is_sound) {
         node.setup = context
@@ -136,13 +137,18 @@ pub fn node(
             .map_err(report)
             .unwrap_or_default();
     }
+    if let Some(conflict) = node.setup.system.as_ref().and_then(|system| system.disk_conflict.as_ref()) {
+        let message = format!("{} cannot be installed: {conflict}", node.identity.name);
+        reader.problems.warning(item.near("talos").near("patches").at, message, "name the disk in `talos.disk` alone");
+    }
     Some(node)
 }
 
 /// `template` is what each member is like, but for its name and zone.
 pub fn pool(template: Node, declared: &Declared, reader: &mut Reader<'_>) -> Pool {
     let (item, count) = (&declared.item, declared.count.unwrap_or(0));
-    let zones: Vec<String> = reader.each(item, "zones", item.read::<spec::Pool>().zones, labels::value);
+    let spec: spec::Pool = reader.typed(item);
+    let zones: Vec<String> = reader.each(item, "zones", spec.zones, labels::value);
     reader.parse::<NodeName, _>(item, "node name", &format!("{}-{}", declared.name, count.max(10_000)), str::parse);
     if let Some(name) = item.get("node_name") {
         reader.problems.error(name.at, "the members of this pool cannot share a `node_name`", "remove it");
@@ -190,7 +196,7 @@ fn destination(
 
 pub fn credentials(ssh: Option<&Item>, reader: &mut Reader<'_>) -> Credentials {
     let Some(item) = ssh else { return Credentials::default() };
-    let spec: spec::Ssh = item.read();
+    let spec: spec::Ssh = reader.typed(&item);
     Credentials {
         key: reader.path(item, "key", spec.key),
         config: reader.path(item, "config", spec.config),

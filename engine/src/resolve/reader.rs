@@ -26,6 +26,16 @@ impl<'a> Reader<'a> {
         Reader { problems, source, texts: HashMap::new() }
     }
 
+    /// The typed form of a table. The shape check should have left nothing that does not fit.
+    pub fn typed<T: serde::de::DeserializeOwned + Default>(&mut self, item: &Item) -> T {
+        // serde's own message may quote a value, and a value may be a secret.
+        item.typed().unwrap_or_else(|_| {
+            let hint = "compare the types of its keys with `clusterplan schema`";
+            self.problems.error(item.at, "this table cannot be read once its includes and defaults are merged", hint);
+            T::default()
+        })
+    }
+
     pub fn text(&mut self, path: &Path) -> Result<Arc<str>, String> {
         let read = || {
             let text = spec::decode(self.source.read(path)?).map_err(|(cause, hint)| format!("{cause}; {hint}"))?;

@@ -37,7 +37,7 @@ impl Roster {
                 if let Some(item) = specific.get("role") {
                     reader.problems.error(item.at, format!("[defaults.{role}] cannot set `role`"), "remove it");
                 }
-                merged.overlay(specific.without(&["role"]));
+                merged.overlay_node(specific.without(&["role"]));
             }
             merged
         });
@@ -69,7 +69,7 @@ impl Roster {
             let role = own.get("role").or(self.common.get("role")).and_then(Item::text);
             let role = role.and_then(|text| text.trim().parse().ok());
             let mut item = role.map_or(&self.common, |role| self.defaults(role)).clone();
-            item.overlay(own.clone());
+            item.overlay_node(own.clone());
             let count = own.get("count").and_then(count_in);
             Declared {
                 name: name.clone(),
@@ -98,7 +98,7 @@ fn members(pool_name: &str, pool: &Item, reader: &mut Reader<'_>) -> Vec<(String
         ),
     };
     let mut shared = Item { at: pool.at, value: Value::Table([("labels".to_owned(), label)].into()) };
-    shared.overlay(pool.without(&["hosts"]));
+    shared.overlay_node(pool.without(&["hosts"]));
     match (pool.get("count"), pool.get("hosts"), pool.get("zones")) {
         (Some(count), None, _) if count_in(count).is_some() => return vec![(pool_name.to_owned(), shared)],
         (Some(Item { value: Value::Rejected, .. }), ..) => return Vec::new(),
@@ -139,7 +139,7 @@ fn members(pool_name: &str, pool: &Item, reader: &mut Reader<'_>) -> Vec<(String
         .chain(named)
         .map(|(name, own)| {
             let mut item = shared.clone();
-            item.overlay(own);
+            item.overlay_node(own);
             (name, item)
         })
         .collect()

@@ -61,7 +61,7 @@ pub fn namespace(text: &str) -> Result<String, &'static str> {
 }
 
 fn common(item: &Item, kind: StackKind, reader: &mut Reader<'_>) -> Stack {
-    let spec: spec::Deployed = item.read();
+    let spec: spec::Deployed = reader.typed(&item);
     Stack {
         kind,
         objects: Vec::new(),
@@ -84,7 +84,7 @@ fn manifests(
     distribution: &dyn Distribution,
     reader: &mut Reader<'_>,
 ) -> Result<Vec<(StackName, Stack)>, Mistake> {
-    let spec: spec::Stack = item.read();
+    let spec: spec::Stack = reader.typed(&item);
     (stack.waits, stack.forces) = (spec.wait == Some(true), spec.force == Some(true));
     if ["path", "inline", "url"].iter().all(|key| item.get(key).is_none()) {
         return Err((format!("the stack {name} has no manifests"), "give it `path`, `inline` or `url`".into()));
@@ -145,7 +145,7 @@ fn chart(
     distribution: &dyn Distribution,
     reader: &mut Reader<'_>,
 ) -> Result<Stack, Mistake> {
-    let spec: spec::Chart = item.read();
+    let spec: spec::Chart = reader.typed(&item);
     let repo = reader.optional(item, "repo", spec.repo, |text| web_address(text, &["http", "https", "oci"]));
     let version = reader.optional(item, "version", spec.version, |text| {
         let numbers = text.trim_start_matches('v').split(['-', '+']).next().unwrap_or_default();

@@ -73,7 +73,7 @@ impl Flavour {
 
 pub fn talos(root: &Item, reader: &mut Reader<'_>) -> Option<Talos> {
     let item = table(root, "talos");
-    let spec: spec::Talos = item.read();
+    let spec: spec::Talos = reader.typed(&item);
     reader.require(&item, "[talos]", "version", "v1.12.6");
     reader.require(root.near("cluster"), "a Talos cluster", "endpoint", "k8s.example.com");
     if item.get("secrets").is_none() && root.get("management").is_none() {
@@ -91,7 +91,7 @@ pub fn talos(root: &Item, reader: &mut Reader<'_>) -> Option<Talos> {
 
 pub fn management(root: &Item, reader: &mut Reader<'_>) -> Option<Management> {
     let item = root.get("management")?;
-    let spec: spec::Management = item.read();
+    let spec: spec::Management = reader.typed(&item);
     reader.require(item, "[management]", "kubeconfig", "~/.kube/management");
     reader.require(item, "[management]", "namespace", "metal3");
     let namespace = reader.optional(item, "namespace", spec.namespace, super::stacks::namespace);

@@ -36,7 +36,7 @@ pub fn tuning(item: &Item, spec: spec::Tuning, role: Option<Role>, reader: &mut 
     let mut args = BTreeMap::new();
     for component in Component::ALL.into_iter().filter(|component| role.is_none_or(|role| component.runs_on(role))) {
         let Some(table) = item.get("args").and_then(|args| args.get(component.key())) else { continue };
-        let flags = table.read::<BTreeMap<String, spec::Scalar>>().into_iter().filter_map(|(flag, value)| {
+        let flags = reader.typed::<BTreeMap<String, spec::Scalar>>(table).into_iter().filter_map(|(flag, value)| {
             let name =
                 reader.parse(table.near(&flag), &format!("flag for `args.{}`", component.key()), &flag, |flag| {
                     match flag.trim_start_matches('-').to_lowercase() {
@@ -131,7 +131,7 @@ fn static_pod(item: &Item, name: &str, pod: spec::Document, reader: &mut Reader<
 
 pub fn api(root: &Item, reader: &mut Reader<'_>) -> Api {
     let item = table(root, "api");
-    let spec: spec::Api = item.read();
+    let spec: spec::Api = reader.typed(&item);
     let audit_policy =
         spec.audit_policy.and_then(|policy| reader.document(item.near("audit_policy"), policy, "Policy"));
     let audit_policy = audit_policy.map(|policy| {

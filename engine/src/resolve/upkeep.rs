@@ -22,7 +22,7 @@ fn number(reader: &mut Reader<'_>, item: &Item, key: &str, written: Option<i64>,
 
 pub fn rollout(root: &Item, agents: usize, reader: &mut Reader<'_>) -> Rollout {
     let item = table(root, "rollout");
-    let spec: spec::Rollout = item.read();
+    let spec: spec::Rollout = reader.typed(&item);
     let amount = spec.max_unavailable.map(|amount| match amount {
         Amount::Number(number) => number.to_string(),
         Amount::Text(text) => text,
@@ -64,7 +64,7 @@ pub fn rollout(root: &Item, agents: usize, reader: &mut Reader<'_>) -> Rollout {
 
 pub fn remediation(root: &Item, reader: &mut Reader<'_>) -> Option<Remediation> {
     let item = root.get("remediation")?;
-    let spec: spec::Remediation = item.read();
+    let spec: spec::Remediation = reader.typed(&item);
     reader.require(item, "[remediation]", "after", "10m");
     let max_retries = number(reader, item, "max_retries", spec.max_retries, 0).unwrap_or(2);
     Some(Remediation { after: reader.optional(item, "after", spec.after, duration)?, max_retries })
@@ -72,7 +72,7 @@ pub fn remediation(root: &Item, reader: &mut Reader<'_>) -> Option<Remediation> 
 
 pub fn snapshots(root: &Item, reader: &mut Reader<'_>) -> Snapshots {
     let item = table(root, "snapshots");
-    let spec: spec::Snapshots = item.read();
+    let spec: spec::Snapshots = reader.typed(&item);
     let s3 = spec.s3.map(|s3| {
         let item = item.near("s3");
         reader.require(item, "[snapshots.s3]", "bucket", "backups");

@@ -95,7 +95,7 @@ impl Loader<'_> {
         for name in own.get("include").map_or(&[][..], Item::elements) {
             let included = self.file(&beside(folder, name.text().unwrap_or_default().trim()), Some(name.at));
             match (&mut merged, included) {
-                (Some(merged), Some(included)) => merged.overlay(included),
+                (Some(merged), Some(included)) => merged.overlay_file(included),
                 _ if self.problems.files.len() > MOST_FILES => {
                     merged = None;
                     break;
@@ -105,7 +105,7 @@ impl Loader<'_> {
         }
         self.open.pop();
         let mut merged = merged?;
-        merged.overlay(own);
+        merged.overlay_file(own);
         Some(merged)
     }
 

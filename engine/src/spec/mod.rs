@@ -4,6 +4,7 @@
 
 mod deployed;
 mod load;
+mod merge;
 mod parse;
 mod shape;
 mod talos;
@@ -246,6 +247,7 @@ pub struct Node {
     pub taints: Option<Vec<String>>,
     pub ssh: Option<Ssh>,
     /// Any K3s setting that clusterplan does not own.
+    #[schemars(extend("x-merge" = "k3s-settings"))]
     pub k3s: Option<BTreeMap<String, Setting>>,
     pub talos: Option<TalosNode>,
     #[serde(flatten)]
@@ -350,7 +352,7 @@ pub enum Element {
 
 /// Where a secret is kept. Give exactly one key.
 #[derive(Deserialize, JsonSchema)]
-#[schemars(deny_unknown_fields)]
+#[schemars(deny_unknown_fields, extend("x-merge" = "replace"))]
 pub struct Secret {
     /// An environment variable.
     pub env: Option<String>,

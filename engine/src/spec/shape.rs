@@ -10,7 +10,7 @@ use super::tree::{Item, Value};
 use crate::problem::Problems;
 use crate::words;
 
-static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
+pub static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
     settings.into_generator().into_root_schema_for::<File>().to_value()
 });
@@ -124,7 +124,7 @@ fn report_unknown<'a>(
 }
 
 /// Each JSON type that `schema` takes, with the schema for it.
-fn choices(schema: &Schema) -> Vec<(&str, &Schema)> {
+pub fn choices(schema: &Schema) -> Vec<(&str, &Schema)> {
     if let Some(alternatives) = schema["anyOf"].as_array().or(schema["allOf"].as_array()) {
         return alternatives.iter().flat_map(choices).collect();
     }

@@ -31,6 +31,7 @@ pub struct Management {
 #[schemars(deny_unknown_fields)]
 pub struct TalosNode {
     /// Strategic merge patches. Those of the defaults, the role, the pool and the node apply in that order.
+    #[schemars(extend("x-merge" = "append"))]
     pub patches: Option<Vec<Document>>,
     /// A whole machine configuration, in place of a generated one.
     pub config: Option<Secret>,

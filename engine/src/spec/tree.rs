@@ -1,4 +1,4 @@
-//! A file's values, each knowing where it was written, and the rules for merging them.
+//! A file's values, each knowing where it was written.
 
 use std::collections::BTreeMap;
 
@@ -73,9 +73,9 @@ impl Item {
         Item { at: self.at, value: Value::Table(kept.map(|(key, item)| (key.clone(), item.clone())).collect()) }
     }
 
-    /// The typed form. The shape check has already rejected whatever would not fit.
-    pub fn read<T: DeserializeOwned + Default>(&self) -> T {
-        self.json().and_then(|json| serde_json::from_value(json).ok()).unwrap_or_default()
+    /// The typed form. An item that is already reported as wrong counts as empty.
+    pub fn typed<T: DeserializeOwned + Default>(&self) -> serde_json::Result<T> {
+        self.json().map_or_else(|| Ok(T::default()), serde_json::from_value)
     }
 
     fn json(&self) -> Option<serde_json::Value> {
@@ -88,53 +88,5 @@ impl Item {
             Value::Table(table) => table.iter().filter_map(|(key, item)| Some((key.clone(), item.json()?))).collect(),
             Value::Other(_) | Value::Rejected => return None,
         })
-    }
-
-    /// Lays `upper` over this: tables merge and all else replaces, but `*-arg` lists merge by flag, and patches add up.
-    pub fn overlay(&mut self, upper: Item) {
-        self.overlay_at("", upper);
-    }
-
-    fn overlay_at(&mut self, key: &str, upper: Item) {
-        self.at = upper.at;
-        match (&mut self.value, upper.value) {
-            (Value::Table(lower), Value::Table(upper)) => {
-                for (name, item) in upper {
-                    // A secret has one source, so its table replaces like a value.
-                    let is_secret = ["ssh", "k3s", "talos", "tailscale", "cluster", "s3", "files", "secret_values"]
-                        .contains(&key)
-                        || name == "password";
-                    match lower.get_mut(&name) {
-                        Some(Item { value: Value::List(patches), .. })
-                            if (key, name.as_str()) == ("talos", "patches") =>
-                        {
-                            patches.extend_from_slice(item.elements());
-                        }
-                        Some(below) if !(is_secret && matches!(item.value, Value::Table(_))) => {
-                            below.overlay_at(&name, item);
-                        }
-                        _ => drop(lower.insert(name, item)),
-                    }
-                }
-            }
-            (lower @ (Value::List(_) | Value::Text(_)), upper @ (Value::List(_) | Value::Text(_)))
-                if key.ends_with("-arg") =>
-            {
-                let as_list = |value| match value {
-                    Value::List(list) => list,
-                    value => vec![Item { at: self.at, value }],
-                };
-                let upper = as_list(upper);
-                let mut merged = as_list(std::mem::replace(lower, Value::Rejected));
-                merged.retain(|below| below.flag().is_none() || upper.iter().all(|item| item.flag() != below.flag()));
-                merged.extend(upper);
-                *lower = Value::List(merged);
-            }
-            (lower, upper) => *lower = upper,
-        }
-    }
-
-    fn flag(&self) -> Option<&str> {
-        self.text()?.trim().trim_start_matches('-').split('=').next()
     }
 }

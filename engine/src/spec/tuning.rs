@@ -32,7 +32,7 @@ pub struct Args {
 }
 
 #[derive(Deserialize, JsonSchema)]
-#[schemars(deny_unknown_fields)]
+#[schemars(deny_unknown_fields, extend("x-merge" = "replace"))]
 pub struct HostFile {
     pub content: Option<String>,
     /// A local file.

@@ -50,12 +50,13 @@ impl Distribution for Talos {
         check_machine(cluster, node)?;
         check_settings(cluster, node, talos.version)?;
         let wipes = node.talos.disk.clone().filter(|_| node.provision.is_none());
+        let disk_conflict = patch::disk_conflict(node, node.talos.patches.iter().flat_map(|patch| &patch.documents));
         Ok(Setup {
             configuration: Configuration {
                 documents: documents::of_inputs(cluster, node, talos.version, &self.0),
                 bound: documents::bound(cluster, node),
             },
-            system: Some(System { version: talos.version, reboots_for: &documents::REBOOTING, wipes }),
+            system: Some(System { version: talos.version, reboots_for: &documents::REBOOTING, wipes, disk_conflict }),
             ..Setup::default()
         })
     }

@@ -88,3 +88,26 @@ pub fn of_settings(cluster: &Cluster, node: &Node) -> Vec<Value> {
         json!({ "cluster": { "apiServer": { "admissionControl": [{ "name": "PodSecurity", "$patch": "delete" }] } } });
     replaces_default.then_some(deletion).into_iter().chain(Some(patch).filter(|it| *it != json!({}))).collect()
 }
+
+/// Why Talos would not install on `talos.disk`, given these documents in the order in which they merge.
+pub fn disk_conflict<'a>(node: &Node, documents: impl IntoIterator<Item = &'a Value>) -> Option<String> {
+    let named = node.talos.disk.as_deref().filter(|_| node.provision.is_none())?;
+    let (mut disk, mut has_selector) = (Some(named), false);
+    let is_deleted = |value: &Value| value["$patch"] == "delete";
+    for install in documents.into_iter().map(|document| &document["machine"]["install"]) {
+        if is_deleted(install) {
+            (disk, has_selector) = (None, false);
+        }
+        disk = install["disk"].as_str().or(disk).filter(|_| !is_deleted(&install["disk"]));
+        has_selector = (has_selector || install["diskSelector"].is_object()) && !is_deleted(&install["diskSelector"]);
+    }
+    match disk {
+        // Talos ignores `disk` beside a selector.
+        _ if has_selector => {
+            Some(format!("`machine.install.diskSelector` may wipe another disk than `talos.disk`, {named}"))
+        }
+        Some(disk) if disk == named => None,
+        Some(_) => Some(format!("`machine.install.disk` would wipe another disk than `talos.disk`, {named}")),
+        None => Some(format!("a patch deletes the `machine.install.disk` that `talos.disk` sets to {named}")),
+    }
+}

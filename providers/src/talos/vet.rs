@@ -30,6 +30,8 @@ impl TalosCluster {
             chosen.filter_map(|it| Some(&it.node.as_ref()?.name)).collect()
         };
         let configured = subjects(&[Kind::InitServer, Kind::JoinServer, Kind::JoinAgent, Kind::Restart]);
+        let joining = subjects(&[Kind::InitServer, Kind::JoinServer, Kind::JoinAgent]);
+        let wiped = subjects(&[Kind::Uninstall]);
         let made = subjects(&[Kind::CreateMachine]);
         let checks = desired.nodes.values().filter(|node| !node.skip).map(async |node| {
             let checked = async {
@@ -37,6 +39,12 @@ impl TalosCluster {
                 if configured.contains(&node.identity.name) {
                     config::validate(&config.text, node).await?;
                     self.require_upgradable(node, desired)?;
+                }
+                // A whole configuration is a secret, so only here is its disk seen.
+                let is_installed = self.visited(&node.host).is_some_and(|findings| findings.running.is_some());
+                if joining.contains(&node.identity.name) && (!is_installed || wiped.contains(&node.identity.name)) {
+                    patch::disk_conflict(node, &config.documents)
+                        .map_or(Ok(()), |conflict| Err(Failure::new(conflict)))?;
                 }
                 if made.contains(&node.identity.name) {
                     self.require_fitting_image(node)?;

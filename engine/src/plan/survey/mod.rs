@@ -101,6 +101,7 @@ impl<'a> Survey<'a> {
                 continue;
             }
             if let Some(outcome) = survey.replacement(node, &claims) {
+                let outcome = node.install_obstacle().map_or(outcome, |obstacle| Err(obstacle.clone()));
                 outcome.map(|arrival| survey.arrivals.push(arrival)).unwrap_or_else(|cause| {
                     builder.keep(&node.identity.name, cause);
                     survey.note_protection(node);
@@ -260,6 +261,14 @@ impl<'a> Survey<'a> {
             asked: self.asked(node),
             target,
         };
+        match &node.render_error {
+            Some(error) if resident.must_restart() => {
+                builder.keep(name, error);
+                return self.note_protection(node);
+            }
+            Some(error) => builder.warn(format!("{name} could not be restarted: {error}")),
+            None => {}
+        }
         for file in &machine.foreign_files {
             builder.warn(format!(
                 "{name} has {file}, which clusterplan did not write and which may override its settings"

@@ -22,8 +22,8 @@ impl<'a> Survey<'a> {
             return Err(cause.clone());
         }
         let Some(installation) = installation else {
-            if let Some(twin) = claims.twin_of(node, machine) {
-                return Err(twin);
+            if let Some(obstacle) = claims.twin_of(node, machine).or(node.install_obstacle().cloned()) {
+                return Err(obstacle);
             }
             return match machine.obstacles.is_empty() {
                 true => Ok(machine),
