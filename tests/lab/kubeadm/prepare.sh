@@ -63,6 +63,7 @@ trap 'exit 0' INT TERM
 END
 )
 
+# shellcheck disable=SC2030
 # make_iptables DIR HASH  What kube-proxy runs. It uses nftables, as the hosts' iptables does.
 make_iptables() (
   mkdir -p "$1/usr/sbin" && cd "$1"
@@ -71,6 +72,7 @@ make_iptables() (
   for name in ip{,6}tables{,-save,-restore}; do ln -s xtables-nft-multi "usr/sbin/$name"; done
 )
 
+# shellcheck disable=SC2031
 # make_release DIR VERSION KUBERNETES ETCD HASH  Also puts the images into the registry's storage.
 make_release() (
   mkdir -p "$1/bin/linux/amd64" && cd "$1/bin/linux/amd64"
