@@ -1,7 +1,7 @@
 //! How the git checkout stands to the commit that was applied last.
 
 use clusterplan_engine::observed::Revision;
-use clusterplan_engine::workflow::Proposal;
+use clusterplan_engine::pipeline::CheckedPlan;
 use clusterplan_providers::local::{Relation, Repository};
 
 use crate::project::Project;
@@ -15,13 +15,13 @@ pub struct Checkout {
 }
 
 impl Checkout {
-    pub fn of(project: &Project, proposal: &Proposal<'_>) -> Self {
+    pub fn of(project: &Project, checked: &CheckedPlan<'_>) -> Self {
         let repository =
-            (!proposal.report.operations.is_empty()).then(|| Repository::around(&project.folder.0).ok()).flatten();
+            (!checked.report.operations.is_empty()).then(|| Repository::around(&project.folder.0).ok()).flatten();
         let Some((head, repository)) = repository.and_then(|it| Some((it.head()?, it))) else {
             return Checkout::default();
         };
-        let applied = proposal.applied_revision();
+        let applied = checked.applied_revision();
         let relation = applied.map_or(Relation::Follows, |applied| repository.compare(&head, applied));
         let is_older = relation == Relation::Older;
         let warning = applied.filter(|_| relation != Relation::Follows).map(|applied| {

@@ -3,10 +3,11 @@
 use std::fmt::Display;
 use std::process::ExitCode;
 
+use clusterplan_engine::backend::StoreError;
+use clusterplan_engine::pipeline;
 use clusterplan_engine::saved::Stale;
-use clusterplan_engine::words::printable;
-use clusterplan_engine::workflow;
-use clusterplan_engine::world::{Failure, StoreError};
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::words::printable;
 
 use crate::render::style::RED;
 use crate::terminal;
@@ -36,12 +37,12 @@ impl Error {
     }
 
     pub fn report(self) -> ExitCode {
-        const MOST_DETAILS: usize = 20;
+        const MAX_DETAILS: usize = 20;
         if let Error::Message { summary, details } = self {
             terminal::tell(&format!("{RED}Error:{RED:#} {}", printable(&summary)));
-            details.iter().take(MOST_DETAILS).for_each(|detail| terminal::tell(&format!("  {}", printable(detail))));
-            if details.len() > MOST_DETAILS {
-                terminal::tell(&format!("  and {} more", details.len() - MOST_DETAILS));
+            details.iter().take(MAX_DETAILS).for_each(|detail| terminal::tell(&format!("  {}", printable(detail))));
+            if details.len() > MAX_DETAILS {
+                terminal::tell(&format!("  and {} more", details.len() - MAX_DETAILS));
             }
         }
         ExitCode::FAILURE
@@ -63,8 +64,8 @@ impl From<Failure> for Error {
     }
 }
 
-impl From<workflow::Error> for Error {
-    fn from(error: workflow::Error) -> Self {
+impl From<pipeline::Error> for Error {
+    fn from(error: pipeline::Error) -> Self {
         Error::plain(error)
     }
 }

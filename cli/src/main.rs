@@ -5,21 +5,24 @@ mod commands;
 #[cfg(test)]
 mod documented;
 mod error;
+mod options;
+mod output;
 mod project;
 mod render;
 mod request;
 mod rollout;
+mod session;
+mod signals;
 mod terminal;
 mod watching;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::builder::{PathBufValueParser, TypedValueParser};
-use clap::{Args, Parser};
-use clusterplan_providers::local::expand_home;
+use clap::{CommandFactory, Parser};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
+
+use crate::options::Options;
 
 const OPEN_FILES: u64 = 32_768;
 const EXAMPLES: &str = "\
@@ -39,32 +42,6 @@ struct Cli {
     options: Options,
 }
 
-#[derive(Args, Clone)]
-#[command(next_help_heading = "Global options")]
-struct Options {
-    /// The cluster file
-    #[arg(short, long, global = true, default_value = project::DEFAULT_FILE, value_parser = local_path().try_map(not_a_folder))]
-    file: PathBuf,
-    /// The state file [default: under .clusterplan/ beside the cluster file]
-    #[arg(long, global = true, value_name = "FILE", value_parser = local_path())]
-    state: Option<PathBuf>,
-    /// Work on simulated machines, without any connection or credential
-    #[arg(long, global = true)]
-    simulate: bool,
-    /// Log connections and retries
-    #[arg(short, long, global = true, action = clap::ArgAction::Count)]
-    verbose: u8,
-}
-
-/// A shell leaves `~` alone after `=`, and in quotes.
-fn local_path() -> impl TypedValueParser<Value = PathBuf> {
-    PathBufValueParser::new().map(|path| expand_home(&path))
-}
-
-fn not_a_folder(path: PathBuf) -> Result<PathBuf, &'static str> {
-    if path.is_dir() { Err("it is a folder; name the cluster file in it") } else { Ok(path) }
-}
-
 fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
@@ -82,7 +59,7 @@ fn main() -> ExitCode {
     // Each host takes an open file, and macOS starts a program with 256.
     drop(rlimit::increase_nofile_limit(OPEN_FILES));
     let outcome = tokio::runtime::Runtime::new().map_err(error::Error::plain).and_then(|runtime| {
-        let outcome = runtime.block_on(cli.command.run(cli.options));
+        let outcome = runtime.block_on(cli.command.run(cli.options, Cli::command));
         // A question may still be waiting on the terminal.
         runtime.shutdown_background();
         outcome

@@ -1,31 +1,31 @@
-//! A cluster file, the local files that belong to it, and the world that it is applied to.
+//! A cluster file, and the local files that belong to it.
 
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use clusterplan_engine::desired::Desired;
-use clusterplan_engine::problem::Problems;
-use clusterplan_engine::resolve::{Distribution, Flavour, resolve};
-use clusterplan_engine::secret::FingerprintKey;
-use clusterplan_engine::spec::{Source, Text};
-use clusterplan_engine::words;
-use clusterplan_engine::world::{Store, World};
-use clusterplan_providers::Workshop;
-use clusterplan_providers::k3s::{K3s, LiveCluster};
-use clusterplan_providers::kubernetes::Entrance;
+use crate::session::Session;
+use clusterplan_engine::backend::Store;
+use clusterplan_engine::config::load::{Source, Text};
+use clusterplan_engine::config::resolve::resolve;
+use clusterplan_engine::config::{Config, Distribution, Distributions};
+use clusterplan_engine::types::names::DistributionKind;
+use clusterplan_engine::types::problem::Problems;
+use clusterplan_engine::types::secret::FingerprintKey;
+use clusterplan_engine::types::words;
+use clusterplan_providers::distro;
+use clusterplan_providers::live::{LiveBackend, LocalEnvironment};
 use clusterplan_providers::local::{self, Folder, KeyFile, Secrets};
 use clusterplan_providers::machine::Registry;
 use clusterplan_providers::sim::{Model, Simulator};
-use clusterplan_providers::talos::{Talos, TalosCluster};
 use clusterplan_state::{Database, Lock};
 
 use crate::error::Error;
+use crate::options::{DEFAULT_FILE, Options};
+use crate::render;
+use crate::session::Machines;
 use crate::terminal::{self, Terminal};
-use crate::{Options, render};
-
-pub const DEFAULT_FILE: &str = "cluster.toml";
 
 pub struct Project {
     pub folder: Folder,
@@ -34,29 +34,8 @@ pub struct Project {
     state: Option<PathBuf>,
 }
 
-/// A resolved cluster file, with its world and its store.
-pub struct Session {
-    pub desired: Arc<Desired>,
-    pub store: Database,
-    machines: Machines,
-    _lock: Option<Lock>,
-}
-
-enum Machines {
-    K3s(Box<LiveCluster>),
-    Talos(Box<TalosCluster>),
-    Simulated(Simulator, PathBuf),
-}
-
-fn distributions(secrets: Arc<Secrets>, key: FingerprintKey) -> impl Fn(Flavour) -> Arc<dyn Distribution> {
-    move |flavour| match flavour {
-        Flavour::K3s => Arc::new(K3s::new(Arc::clone(&secrets), key.clone())),
-        Flavour::Talos => Arc::new(Talos(key.clone())),
-    }
-}
-
-fn offline(key: &str) -> impl Fn(Flavour) -> Arc<dyn Distribution> {
-    distributions(Arc::new(Secrets::offline()), FingerprintKey::new(key.as_bytes()))
+fn offline(key: &str) -> impl Fn(DistributionKind) -> Arc<dyn Distribution> {
+    distro::distributions(Arc::new(Secrets::offline()), FingerprintKey::new(key.as_bytes()))
 }
 
 fn cannot(doing: &str, path: &Path, error: impl std::fmt::Display) -> Error {
@@ -91,12 +70,12 @@ impl Project {
     fn resolve(
         &self,
         source: &dyn Source,
-        distributions: &dyn Fn(Flavour) -> Arc<dyn Distribution>,
+        distributions: &Distributions<'_>,
         providers: &Registry,
         origin: &str,
-    ) -> Result<(Desired, Problems), Error> {
+    ) -> Result<(Config, Problems), Error> {
         match resolve(source, &self.file_name, distributions, providers) {
-            (Some(desired), problems) => Ok((desired, problems)),
+            (Some(config), problems) => Ok((config, problems)),
             (None, problems) => {
                 terminal::tell(&render::problems::render(&problems, |path| {
                     format!("{origin}{}", self.display(path).display())
@@ -111,7 +90,7 @@ impl Project {
     }
 
     /// Resolves without fetching any secret. `key` matters only if fingerprints are kept.
-    pub fn resolve_offline(&self, source: &dyn Source, key: &str, origin: &str) -> Result<(Desired, Problems), Error> {
+    pub fn resolve_offline(&self, source: &dyn Source, key: &str, origin: &str) -> Result<(Config, Problems), Error> {
         self.resolve(source, &offline(key), &Registry::new(false), origin)
     }
 
@@ -137,8 +116,8 @@ impl Project {
         Ok(())
     }
 
-    fn real_state(&self, desired: &Desired) -> PathBuf {
-        self.state.clone().unwrap_or_else(|| self.local(&format!("{}.db", desired.cluster.name)))
+    fn real_state(&self, config: &Config) -> PathBuf {
+        self.state.clone().unwrap_or_else(|| self.local(&format!("{}.db", config.cluster.name)))
     }
 
     fn simulator_files(&self) -> [PathBuf; 2] {
@@ -151,62 +130,68 @@ impl Project {
         let key_file = KeyFile::read(&key_path).map_err(|error| cannot("use", &key_path, error))?;
         let secrets = if self.simulate { Secrets::offline() } else { Secrets::live(self.folder.clone()) };
         let (secrets, providers) = (Arc::new(secrets), Registry::new(!self.simulate));
-        let distributions = distributions(Arc::clone(&secrets), key_file.key());
-        let desired = Arc::new(self.resolve(&self.folder, &distributions, &providers, "")?.0);
+        let distributions = distro::distributions(Arc::clone(&secrets), key_file.key());
+        let config = Arc::new(self.resolve(&self.folder, &distributions, &providers, "")?.0);
         // Only now, so that a mistyped -f leaves no folder behind.
         self.prepare_folder()?;
         if !key_file.store().map_err(|error| cannot("use", &key_path, error))? {
             return self.open(changing);
         }
 
-        let ([model_file, _], state) = (self.simulator_files(), self.state_file(&desired));
+        let ([model_file, _], state) = (self.simulator_files(), self.state_file(&config));
         let lock = changing.map(|command| Lock::take(&state.with_added_extension("lock"), command)).transpose()?;
-        let store = Database::open(&state, &desired.cluster.name)?;
-        let workshop = self.workshop(secrets, providers);
-        let machines = match desired.cluster.talos.clone() {
-            _ if self.simulate => Machines::Simulated(Simulator::new(self.model(&model_file, &desired)?), model_file),
-            Some(talos) => Machines::Talos(Box::new(TalosCluster::new(Arc::clone(&desired), talos, workshop)?)),
-            None => Machines::K3s(Box::new(LiveCluster::new(Arc::clone(&desired), workshop)?)),
+        let store = Database::open(&state, &config.cluster.name)?;
+        let environment = self.environment(secrets, providers);
+        let machines = match self.simulate {
+            true => Machines::Simulated(Box::new(Simulator::new(self.model(&model_file, &config)?)), model_file),
+            false => Machines::Live(distro::backend(Arc::clone(&config), environment)?),
         };
-        Ok(Session { desired, store, machines, _lock: lock })
+        Ok(Session { config, store, machines, _lock: lock })
     }
 
-    fn workshop(&self, secrets: Arc<Secrets>, providers: Registry) -> Workshop {
+    fn environment(&self, secrets: Arc<Secrets>, providers: Registry) -> LocalEnvironment {
         let (cache, snapshots) = (self.local("cache"), self.local("snapshots"));
-        Workshop { secrets, providers, folder: self.folder.clone(), cache, snapshots, prompter: Arc::new(Terminal) }
+        LocalEnvironment {
+            secrets,
+            providers,
+            folder: self.folder.clone(),
+            cache,
+            snapshots,
+            prompter: Arc::new(Terminal),
+        }
     }
 
     /// The real machines of a cluster file that is not written yet.
-    pub fn cluster_for(&self, text: &str) -> Result<LiveCluster, Error> {
+    pub fn cluster_for(&self, text: &str) -> Result<LiveBackend, Error> {
         if self.simulate {
             return Err(Error::plain("the simulator has no cluster of another tool's; leave out --simulate"));
         }
-        let (desired, _) = self.resolve_offline(&Text(text), "", "")?;
-        Ok(LiveCluster::new(Arc::new(desired), self.workshop(Arc::new(Secrets::offline()), Registry::new(false)))?)
+        let (config, _) = self.resolve_offline(&Text(text), "", "")?;
+        Ok(distro::backend(Arc::new(config), self.environment(Arc::new(Secrets::offline()), Registry::new(false)))?)
     }
 
     /// The state alone, if there is any. It needs no secret.
     pub fn store(&self) -> Result<Option<Database>, Error> {
-        let (desired, _) = self.resolve_offline(&self.folder, "", "")?;
-        let state = self.state_file(&desired);
-        Ok(state.exists().then(|| Database::open(&state, &desired.cluster.name)).transpose()?)
+        let (config, _) = self.resolve_offline(&self.folder, "", "")?;
+        let state = self.state_file(&config);
+        Ok(state.exists().then(|| Database::open(&state, &config.cluster.name)).transpose()?)
     }
 
-    fn state_file(&self, desired: &Desired) -> PathBuf {
+    fn state_file(&self, config: &Config) -> PathBuf {
         let [_, simulated] = self.simulator_files();
-        if self.simulate { simulated } else { self.real_state(desired) }
+        if self.simulate { simulated } else { self.real_state(config) }
     }
 
-    fn model(&self, file: &Path, desired: &Desired) -> Result<Model, Error> {
-        let real_state = self.real_state(desired);
+    fn model(&self, file: &Path, config: &Config) -> Result<Model, Error> {
+        let real_state = self.real_state(config);
         match fs::read(file) {
             Ok(bytes) => serde_json::from_slice(&bytes)
                 .map_err(|error| cannot("read", file, format!("{error}; run `clusterplan sim reset`"))),
             Err(error) if error.kind() != ErrorKind::NotFound => Err(cannot("read", file, error)),
             Err(_) if !real_state.exists() => Ok(Model::default()),
             Err(_) => {
-                let observed = Database::open(&real_state, &desired.cluster.name)?.last_observation()?;
-                Ok(observed.map(|observed| Model::from_observation(&observed, desired)).unwrap_or_default())
+                let observed = Database::open(&real_state, &config.cluster.name)?.last_observation()?;
+                Ok(observed.map(|observed| Model::from_observation(&observed, config)).unwrap_or_default())
             }
         }
     }
@@ -224,47 +209,5 @@ impl Project {
             fs::remove_file(path).map_err(|error| cannot("remove", path, error))?;
         }
         Ok(())
-    }
-}
-
-impl Session {
-    pub fn world(&self) -> &dyn World {
-        match &self.machines {
-            Machines::K3s(cluster) => cluster.as_ref(),
-            Machines::Talos(cluster) => cluster.as_ref(),
-            Machines::Simulated(simulator, _) => simulator,
-        }
-    }
-
-    pub fn simulator(&self) -> Option<&Simulator> {
-        if let Machines::Simulated(simulator, _) = &self.machines { Some(simulator) } else { None }
-    }
-
-    pub fn talos(&self) -> Option<&TalosCluster> {
-        if let Machines::Talos(cluster) = &self.machines { Some(cluster) } else { None }
-    }
-
-    pub fn entrance(&self) -> Result<&dyn Entrance, Error> {
-        match &self.machines {
-            Machines::Talos(cluster) => Ok(cluster.as_ref()),
-            _ => Ok(self.k3s()?),
-        }
-    }
-
-    pub fn k3s(&self) -> Result<&LiveCluster, Error> {
-        match &self.machines {
-            Machines::K3s(cluster) => Ok(cluster),
-            Machines::Talos(_) => Err(Error::plain("this needs SSH, which Talos does not have")),
-            Machines::Simulated(..) => {
-                Err(Error::plain("a simulated cluster has no API to connect to; leave out --simulate"))
-            }
-        }
-    }
-
-    /// Keeps the simulated world for the next command. The real one keeps itself.
-    pub fn save_world(&self) -> Result<(), Error> {
-        let Machines::Simulated(simulator, file) = &self.machines else { return Ok(()) };
-        let bytes = serde_json::to_vec(&*simulator.model()).map_err(Error::plain)?;
-        local::write_private(file, &bytes).map_err(|error| cannot("write", file, error))
     }
 }

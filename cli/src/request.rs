@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use clusterplan_engine::names::NodeName;
-use clusterplan_engine::request::{Reboot, Request};
+use clusterplan_engine::types::names::NodeName;
+use clusterplan_engine::types::options::{PlanOptions, Reboot};
 use clusterplan_providers::local::read_bounded;
 
 use crate::error::Error;
+use crate::options::local_path;
 
 const LARGEST_SCRIPT: usize = 1 << 20;
 
@@ -17,7 +18,7 @@ pub struct Flags {
     #[arg(long, value_name = "WHICH", num_args = 0..=1, require_equals = true, default_missing_value = "all", ignore_case = true)]
     reboot: Option<Which>,
     /// A file to run as root on each node, between its drain and its reboot
-    #[arg(long, value_name = "SCRIPT", requires = "reboot", value_parser = crate::local_path())]
+    #[arg(long, value_name = "SCRIPT", requires = "reboot", value_parser = local_path())]
     run: Option<PathBuf>,
     /// Restart each node in turn with new certificates
     #[arg(long)]
@@ -37,8 +38,8 @@ enum Which {
 }
 
 impl Flags {
-    pub fn request(&self) -> Result<Request, Error> {
-        Ok(Request {
+    pub fn request(&self) -> Result<PlanOptions, Error> {
+        Ok(PlanOptions {
             reboot: self.reboot.map(|which| match which {
                 Which::All => Reboot::Always,
                 Which::Needed => Reboot::IfNeeded,
@@ -47,7 +48,7 @@ impl Flags {
             rotate_certs: self.rotate_certs,
             replace: self.replace.iter().cloned().collect(),
             only: self.only.iter().map(|name| name.trim().to_lowercase()).collect(),
-            ..Request::default()
+            ..PlanOptions::default()
         })
     }
 }

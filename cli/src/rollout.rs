@@ -4,26 +4,27 @@ use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::time::Instant;
 
+use crate::session::Session;
 use clap::Args;
 use clusterplan_engine::execute::{Executor, Run};
 use clusterplan_engine::observe;
 use clusterplan_engine::observed::Revision;
-use clusterplan_engine::plan::Goal;
+use clusterplan_engine::pipeline::{CheckedPlan, Frontend, Job};
 use clusterplan_engine::report::Report;
-use clusterplan_engine::request::Request;
-use clusterplan_engine::saved::SavedPlan;
-use clusterplan_engine::words;
-use clusterplan_engine::workflow::Proposal;
-use clusterplan_providers::Prompter;
+use clusterplan_engine::types::options::Goal;
+use clusterplan_engine::types::words;
+use clusterplan_providers::local::Prompter;
 use futures::future::OptionFuture;
 use tokio_util::sync::CancellationToken;
 
 use crate::checkout::Checkout;
 use crate::error::{Error, Outcome};
-use crate::project::{Project, Session};
+use crate::output;
+use crate::project::Project;
 use crate::render::progress::Progress;
 use crate::render::{sentences, text};
-use crate::terminal::{self, Signals, Terminal};
+use crate::signals::Signals;
+use crate::terminal::{self, Terminal};
 
 const PARALLELISM: NonZeroUsize = NonZeroUsize::new(32).unwrap();
 
@@ -40,24 +41,10 @@ pub struct Rollout {
     parallelism: NonZeroUsize,
     #[arg(skip)]
     stop: CancellationToken,
-}
-
-/// What a command asks to have carried out.
-pub struct Job {
-    pub goal: Goal,
-    pub request: Request,
-    pub reviewed: Option<SavedPlan>,
+    /// Apply a checkout that is older than the one applied last.
+    #[arg(skip)]
     pub supersede: bool,
 }
-
-impl Job {
-    pub fn new(goal: Goal) -> Self {
-        Job { goal, request: Request::default(), reviewed: None, supersede: false }
-    }
-}
-
-/// Machines start, then their services, and then a surge server comes and goes.
-const MOST_PLANS: usize = 4;
 
 pub fn fail_if_blocked(report: &Report) -> Result<(), Error> {
     let causes = report.blocked.iter().map(ToString::to_string);
@@ -71,7 +58,13 @@ pub fn fail_if_blocked(report: &Report) -> Result<(), Error> {
 impl Rollout {
     /// For a command that wipes nothing.
     pub fn harmless(yes: bool) -> Self {
-        Rollout { yes, allow_destroy: false, parallelism: PARALLELISM, stop: CancellationToken::new() }
+        Rollout {
+            yes,
+            allow_destroy: false,
+            parallelism: PARALLELISM,
+            stop: CancellationToken::new(),
+            supersede: false,
+        }
     }
 
     pub fn unattended(allow_destroy: bool, stop: &CancellationToken) -> Self {
@@ -80,61 +73,13 @@ impl Rollout {
 
     pub async fn run(&self, project: &Project, job: Job) -> Outcome {
         let session = project.open(Some(job.goal.command()))?;
-        observe::lock(session.world(), &session.desired, &clusterplan_state::holder(job.goal.command())).await?;
-        let outcome = self.converge(project, &session, job).await;
-        session.world().unlock().await;
-        outcome.map(|()| ExitCode::SUCCESS)
-    }
-
-    /// A provisional plan is followed by another, which sees more.
-    async fn converge(&self, project: &Project, session: &Session, mut job: Job) -> Result<(), Error> {
-        let interrupt = self.stop.child_token();
-        // Once listened for, a signal no longer ends the process, so the listener lasts through all rounds.
-        let mut signals: Option<Signals> = None;
-        for round in 0..MOST_PLANS {
-            let desired = session.desired.with_request(job.request);
-            let mut proposal = tokio::select! {
-                biased;
-                Some(()) = OptionFuture::from(signals.as_mut().map(Signals::next)) => return Err(interrupted()),
-                () = interrupt.cancelled() => return Err(interrupted()),
-                live = Proposal::live(job.goal, &desired, session.world(), &session.store, project.simulate) => live?,
-            };
-            let is_empty = proposal.report.operations.is_empty() && proposal.report.blocked.is_empty();
-            match &job.reviewed {
-                _ if round > 0 && is_empty => return Ok(()),
-                Some(saved) if round == 0 => proposal = proposal.as_reviewed(saved)?,
-                Some(_) => {
-                    return Err(Error::plain(
-                        "the saved plan has run, but it could not see all that the file asks for; plan and review again",
-                    ));
-                }
-                None => {}
-            }
-
-            let checkout = Checkout::of(project, &proposal);
-            match checkout.warning.filter(|_| job.goal == Goal::Converge) {
-                Some(complaint) if checkout.is_older && !job.supersede => return Err(Error::plain(complaint)),
-                warning => proposal.report.warnings.extend(warning),
-            }
-            let report = &proposal.report;
-            terminal::print(&text::render(report))?;
-            if !report.operations.is_empty() {
-                self.get_consent(report)?;
-                let began = Instant::now();
-                let signals = match &mut signals {
-                    Some(signals) => signals,
-                    None => signals.insert(Signals::listen()?),
-                };
-                let run = self.execute(session, &proposal, checkout.head.as_ref(), signals, &interrupt).await;
-                session.save_world()?;
-                conclude(run?, began, report.simulated)?;
-            }
-            if !report.provisional || report.operations.is_empty() {
-                return fail_if_blocked(report);
-            }
-            job.request = proposal.remaining_request();
-        }
-        Err(Error::plain("what was started keeps stopping, so the rest was not done; see `clusterplan status`"))
+        let pipeline = session.pipeline();
+        observe::lock(pipeline.backend, &session.config, &clusterplan_state::holder(job.goal.command())).await?;
+        let mut console =
+            Console { rollout: self, project, session: &session, interrupt: self.stop.child_token(), signals: None };
+        let outcome = pipeline.converge(job, &mut console).await;
+        pipeline.backend.unlock().await;
+        fail_if_blocked(&outcome?).map(|()| ExitCode::SUCCESS)
     }
 
     fn get_consent(&self, report: &Report) -> Result<(), Error> {
@@ -164,26 +109,64 @@ impl Rollout {
             )),
         }
     }
+}
 
-    async fn execute(
-        &self,
-        session: &Session,
-        proposal: &Proposal<'_>,
-        revision: Option<&Revision>,
-        signals: &mut Signals,
-        interrupt: &CancellationToken,
-    ) -> Result<Run, Error> {
-        let progress = Progress::new(&proposal.report);
+/// One run, as the person at the terminal sees it.
+struct Console<'a> {
+    rollout: &'a Rollout,
+    project: &'a Project,
+    session: &'a Session,
+    interrupt: CancellationToken,
+    /// Once listened for, a signal no longer ends the process, so the listener lasts through all plans.
+    signals: Option<Signals>,
+}
+
+#[async_trait::async_trait(?Send)]
+impl Frontend for Console<'_> {
+    type Error = Error;
+
+    async fn interrupted(&mut self) -> Error {
+        tokio::select! {
+            Some(()) = OptionFuture::from(self.signals.as_mut().map(Signals::next)) => interrupted(),
+            () = self.interrupt.cancelled() => interrupted(),
+        }
+    }
+
+    async fn carry_out(&mut self, checked: &mut CheckedPlan<'_>) -> Result<(), Error> {
+        let checkout = Checkout::of(self.project, checked);
+        match checkout.warning.filter(|_| checked.present().plan.goal == Goal::Converge) {
+            Some(complaint) if checkout.is_older && !self.rollout.supersede => return Err(Error::plain(complaint)),
+            warning => checked.report.warnings.extend(warning),
+        }
+        output::print(&text::render(&checked.report))?;
+        if checked.report.operations.is_empty() {
+            return Ok(());
+        }
+        self.rollout.get_consent(&checked.report)?;
+        let began = Instant::now();
+        let run = self.execute(checked, checkout.head.as_ref()).await;
+        self.session.save_simulator()?;
+        conclude(run?, began, checked.report.simulated)
+    }
+}
+
+impl Console<'_> {
+    async fn execute(&mut self, checked: &CheckedPlan<'_>, revision: Option<&Revision>) -> Result<Run, Error> {
+        let signals = match &mut self.signals {
+            Some(signals) => signals,
+            none => none.insert(Signals::listen()?),
+        };
+        let (pipeline, progress) = (self.session.pipeline(), Progress::new(&checked.report));
         let executor = Executor {
-            world: session.world(),
-            store: &session.store,
-            parallelism: self.parallelism,
-            interrupt,
+            operator: pipeline.backend,
+            store: pipeline.store,
+            parallelism: self.rollout.parallelism,
+            interrupt: &self.interrupt,
             on_event: &|event| progress.show(&event),
         };
         let stop = async {
             signals.next().await;
-            interrupt.cancel();
+            self.interrupt.cancel();
             progress.say(
                 "Stopping: nothing new starts, and what is running may finish. Press Ctrl-C again to leave at once.",
             );
@@ -193,7 +176,7 @@ impl Rollout {
             // A signal that came during the question must stop the first operation.
             biased;
             () = stop => Err(interrupted()),
-            run = proposal.execute(&executor, revision) => Ok(run?),
+            run = pipeline.execute(checked, &executor, revision) => Ok(run?),
         }
     }
 }
@@ -206,7 +189,7 @@ fn conclude(run: Run, began: Instant, simulated: bool) -> Result<(), Error> {
     let done = words::count(run.done.len(), "operation");
     let place = if simulated { " (simulated)" } else { "" };
     if run.is_complete() {
-        return terminal::print(&format!("\nDone{place}: {done} in {:.1} s.\n", began.elapsed().as_secs_f32()));
+        return output::print(&format!("\nDone{place}: {done} in {:.1} s.\n", began.elapsed().as_secs_f32()));
     }
     let mut details: Vec<String> = run.failed.iter().map(|(id, failure)| format!("failed: {id}: {failure}")).collect();
     details.splice(0..0, (!run.not_run.is_empty()).then(|| format!("left to do: {}", words::list(&run.not_run, 12))));

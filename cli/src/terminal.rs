@@ -1,29 +1,9 @@
-//! Results go to standard output; progress, questions and errors to standard error.
+//! Progress, questions and errors, which go to standard error.
 
-use std::io::{ErrorKind, IsTerminal, Write};
+use std::io::{IsTerminal, Write};
 
-use clusterplan_engine::words::printable;
-use clusterplan_providers::Prompter;
-
-use tokio::signal::unix::{Signal, SignalKind, signal};
-
-use crate::error::Error;
-
-/// Colours are dropped where they are not wanted.
-pub fn print(text: &str) -> Result<(), Error> {
-    let mut stdout = std::io::stdout().lock();
-    // Through a buffer, or each stretch between two colours would be a write of its own.
-    let mut shown = anstream::AutoStream::new(Vec::new(), anstream::AutoStream::choice(&stdout));
-    let written = shown.write_all(text.as_bytes()).and_then(|()| stdout.write_all(&shown.into_inner()));
-    written.and_then(|()| stdout.flush()).map_err(|error| match error.kind() {
-        ErrorKind::BrokenPipe => Error::ClosedPipe,
-        _ => Error::plain(format!("cannot write the output: {error}")),
-    })
-}
-
-pub fn print_json(value: &impl serde::Serialize) -> Result<(), Error> {
-    print(&(serde_json::to_string_pretty(value).map_err(Error::plain)? + "\n"))
-}
+use clusterplan_engine::types::words::printable;
+use clusterplan_providers::local::Prompter;
 
 /// A line that cannot be written is dropped: that must never stop an apply halfway.
 pub fn tell(line: &str) {
@@ -58,20 +38,5 @@ impl Prompter for Terminal {
 
     fn secret(&self, question: &str) -> Option<String> {
         Self::is_attended().then(|| rpassword::prompt_password(format!("{} ", printable(question))).ok())?
-    }
-}
-
-/// Ctrl-C, and a supervisor's request to stop.
-pub struct Signals([Signal; 2]);
-
-impl Signals {
-    pub fn listen() -> Result<Self, Error> {
-        let listen = |kind| signal(kind).map_err(|error| Error::plain(format!("cannot listen for Ctrl-C: {error}")));
-        Ok(Signals([listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?]))
-    }
-
-    pub async fn next(&mut self) {
-        let [keyboard, supervisor] = &mut self.0;
-        tokio::select! { _ = keyboard.recv() => (), _ = supervisor.recv() => () }
     }
 }

@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use clusterplan_engine::spec::{Entry, Source};
+use clusterplan_engine::config::load::{Entry, Source};
 use clusterplan_providers::local::Folder;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -68,7 +68,7 @@ impl Files {
 }
 
 #[derive(Default, PartialEq)]
-pub enum Standing {
+pub enum Leadership {
     #[default]
     Starting,
     Leads,
@@ -77,20 +77,20 @@ pub enum Standing {
     NoElection,
 }
 
-impl fmt::Display for Standing {
+impl fmt::Display for Leadership {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Standing::Starting => f.write_str("starting"),
-            Standing::Leads => f.write_str("leading"),
-            Standing::Follows(leader) => write!(f, "following {leader}"),
-            Standing::NoElection => f.write_str("acting without an election, because the API does not answer"),
+            Leadership::Starting => f.write_str("starting"),
+            Leadership::Leads => f.write_str("leading"),
+            Leadership::Follows(leader) => write!(f, "following {leader}"),
+            Leadership::NoElection => f.write_str("acting without an election, because the API does not answer"),
         }
     }
 }
 
 #[derive(Default)]
 pub struct Health {
-    pub standing: Standing,
+    pub leadership: Leadership,
     /// Of the last round.
     pub failure: Option<String>,
 }
@@ -108,8 +108,7 @@ pub async fn serve(listener: Option<TcpListener>, health: &RefCell<Health>) {
     let Some(listener) = listener else { return std::future::pending().await };
     let answer = |request: hyper::Request<_>| {
         let health = health.borrow();
-        let body =
-            serde_json::json!({ "healthy": health.failure.is_none(), "leader": health.standing == Standing::Leads });
+        let body = serde_json::json!({ "healthy": health.failure.is_none(), "leader": health.leadership == Leadership::Leads });
         let mut response = Response::new(format!("{body}\n"));
         *response.status_mut() = match (request.uri().path(), &health.failure) {
             ("/healthz", None) => StatusCode::OK,

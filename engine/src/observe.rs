@@ -4,112 +4,112 @@ use std::collections::{BTreeMap, HashMap};
 
 use futures::future::{join, join_all};
 
-use crate::desired::{Desired, Node};
-use crate::names::{HostKey, Role};
-use crate::observed::{ClusterView, Machine, Observed, Occupant, Phase, Record, Seen, Service};
-use crate::provision::{Existing, Site, State};
-use crate::reach::{Place, Reach};
-use crate::world::{Failure, World};
+use crate::backend::{Backend, Observer};
+use crate::config::{Config, Node, Nodes};
+use crate::observed::{ClusterView, Machine, Observed, Ownership, Phase, Record, Seen, Service};
+use crate::types::connection::{Connection, Place};
+use crate::types::failure::Failure;
+use crate::types::machine::{MachineStatus, Site, State};
+use crate::types::names::{HostKey, Role};
 
 type Hosts = BTreeMap<HostKey, Seen<Machine>>;
 /// A way to a machine, and the node that the file wants there.
-type Visit<'a> = (Reach, Option<&'a Node>);
+type Visit<'a> = (Connection, Option<&'a Node>);
 
 /// `last` only suggests where to find the cluster if the file no longer names any of its servers.
-pub async fn observe(world: &dyn World, desired: &Desired, last: Option<Observed>) -> Observed {
+pub async fn observe(backend: &dyn Observer, config: &Config, last: Option<Observed>) -> Observed {
     let mut former_servers = last.map(servers_of).unwrap_or_default();
-    let mut observer = Observer::new(world, desired).await;
-    let former: Vec<Visit<'_>> = former_servers.iter().map(|record| recorded(desired, record)).collect();
-    observer.list(former.iter().map(|(reach, _)| reach)).await;
+    let mut scan = Scan::new(backend, config).await;
+    let former: Vec<Visit<'_>> = former_servers.iter().map(|record| recorded(config, record)).collect();
+    scan.list(former.iter().map(|(connection, _)| connection)).await;
 
-    let candidates = desired.with_candidates(&observer.instances, None);
-    let declared = |role, skip| candidates.with_role(role).filter(move |node| node.skip == skip).map(visit);
+    let candidates = config.candidates(&scan.instances, None);
+    let declared = |role, skip| with_role(&candidates, role).filter(move |node| node.skip == skip).map(visit);
     let control_plane = async {
-        let mut hosts = observer.probe(declared(Role::Server, false), &Hosts::new()).await;
-        if servers_among(&hosts, desired).is_empty() {
+        let mut hosts = scan.probe(declared(Role::Server, false), &Hosts::new()).await;
+        if servers_among(&hosts, config).is_empty() {
             // Before a cluster is founded, look at every host that could be a server of an existing one.
-            hosts.extend(observer.probe(declared(Role::Server, true).chain(former), &hosts).await);
+            hosts.extend(scan.probe(declared(Role::Server, true).chain(former), &hosts).await);
         }
-        let cluster = match servers_among(&hosts, desired).as_slice() {
+        let cluster = match servers_among(&hosts, config).as_slice() {
             [] => Seen::Unknown { cause: "none of its servers was found".into() },
-            servers => world.view(servers).await,
+            servers => backend.view(servers).await,
         };
         (hosts, cluster)
     };
     let ((mut hosts, mut cluster), agents) =
-        join(control_plane, observer.probe(declared(Role::Agent, false), &Hosts::new())).await;
+        join(control_plane, scan.probe(declared(Role::Agent, false), &Hosts::new())).await;
     hosts.extend(agents);
 
-    let candidates = desired.with_candidates(&observer.instances, cluster.known());
-    hosts.extend(observer.probe(candidates.nodes.values().filter(|node| !node.skip).map(visit), &hosts).await);
+    let candidates = config.candidates(&scan.instances, cluster.known());
+    hosts.extend(scan.probe(candidates.values().filter(|node| !node.skip).map(visit), &hosts).await);
     let records = cluster.known().into_iter().flat_map(|view| view.records.values());
     let mut rest: Vec<_> = records
         .filter(|record| !is_accounted_for(record, &candidates, &hosts))
-        .map(|record| recorded(desired, record))
+        .map(|record| recorded(config, record))
         .collect();
-    observer.list(rest.iter().map(|(reach, _)| reach)).await;
-    let skipped: Vec<_> = candidates.nodes.values().filter(|node| node.skip).map(|node| &node.host).collect();
-    let unclaimed = observer
+    scan.list(rest.iter().map(|(connection, _)| connection)).await;
+    let skipped: Vec<_> = candidates.values().filter(|node| node.skip).map(|node| &node.host).collect();
+    let unclaimed = scan
         .instances
         .iter()
         .filter(|(key, _)| !skipped.contains(key))
         .map(|(_, it)| Place::Provided(it.instance.clone()));
     rest.extend(
-        unclaimed.map(|place| (Reach { place, credentials: desired.default_credentials[&Role::Agent].clone() }, None)),
+        unclaimed
+            .map(|place| (Connection { place, credentials: config.default_credentials[&Role::Agent].clone() }, None)),
     );
-    hosts.extend(observer.probe(rest, &hosts).await);
+    hosts.extend(scan.probe(rest, &hosts).await);
 
     if let Seen::Known(view) = &mut cluster {
-        record_self_joiners(view, &hosts, &observer.instances, desired);
-        discount_stopped_nodes(view, &hosts, &observer.instances, desired);
+        record_self_joiners(view, &hosts, &scan.instances, config);
+        discount_stopped_nodes(view, &hosts, &scan.instances, config);
     }
     former_servers.retain(|record| {
         let machine = hosts.get(&record.place.key()).and_then(Seen::known);
         cluster.known().is_none()
-            && machine.is_none_or(|machine| machine.installation_of(&desired.cluster.name).is_some())
+            && machine.is_none_or(|machine| machine.installation_of(&config.cluster.name).is_some())
     });
-    Observed { hosts, instances: observer.instances, cluster, former_servers, ..Observed::nothing() }
+    Observed { hosts, instances: scan.instances, cluster, former_servers, ..Observed::nothing() }
 }
 
 /// Looks at the servers alone, and asks the cluster nothing.
-pub async fn observe_servers(world: &dyn World, desired: &Desired) -> BTreeMap<HostKey, Seen<Machine>> {
-    let observer = Observer::new(world, desired).await;
-    let candidates = desired.with_candidates(&observer.instances, None);
-    observer.probe(candidates.with_role(Role::Server).filter(|server| !server.skip).map(visit), &Hosts::new()).await
+pub async fn observe_servers(backend: &dyn Observer, config: &Config) -> BTreeMap<HostKey, Seen<Machine>> {
+    let scan = Scan::new(backend, config).await;
+    let candidates = config.candidates(&scan.instances, None);
+    scan.probe(with_role(&candidates, Role::Server).filter(|server| !server.skip).map(visit), &Hosts::new()).await
 }
 
 /// Takes the cluster's lock, on every server that is there.
-pub async fn lock(world: &dyn World, desired: &Desired, holder: &str) -> Result<(), Failure> {
-    let observer = Observer::new(world, desired).await;
-    let candidates = desired.with_candidates(&observer.instances, None);
-    let is_there = |it: &&Node| !it.skip && observer.without_logging_in(&it.host, &it.reach.place).is_none();
-    world.lock(&candidates.with_role(Role::Server).filter(is_there).collect::<Vec<_>>(), holder).await
+pub async fn lock(backend: &dyn Backend, config: &Config, holder: &str) -> Result<(), Failure> {
+    let scan = Scan::new(backend, config).await;
+    let candidates = config.candidates(&scan.instances, None);
+    let is_there = |it: &&Node| !it.skip && scan.without_logging_in(&it.host, &it.connection.place).is_none();
+    backend.lock(&with_role(&candidates, Role::Server).filter(is_there).collect::<Vec<_>>(), holder).await
 }
 
-struct Observer<'a> {
-    world: &'a dyn World,
+struct Scan<'a> {
+    backend: &'a dyn Observer,
     /// For each site, its machines that are not ours, or why it could not be asked.
     sites: HashMap<Site, Result<Vec<String>, String>>,
-    instances: BTreeMap<HostKey, Existing>,
+    instances: BTreeMap<HostKey, MachineStatus>,
 }
 
-impl<'a> Observer<'a> {
-    async fn new(world: &'a dyn World, desired: &Desired) -> Self {
-        let mut observer = Observer { world, sites: HashMap::new(), instances: BTreeMap::new() };
-        observer
-            .list(desired.nodes.values().chain(desired.pools.iter().map(|pool| &pool.template)).map(|node| &node.reach))
-            .await;
-        observer
+impl<'a> Scan<'a> {
+    async fn new(backend: &'a dyn Observer, config: &Config) -> Self {
+        let mut scan = Scan { backend, sites: HashMap::new(), instances: BTreeMap::new() };
+        scan.list(config.nodes_and_templates().map(|node| &node.connection)).await;
+        scan
     }
 
     /// Asks each site once which machines it has.
-    async fn list(&mut self, reaches: impl Iterator<Item = &Reach>) {
+    async fn list(&mut self, connections: impl Iterator<Item = &Connection>) {
         let sites: HashMap<_, _> =
-            reaches.filter_map(|it| Some((&it.place.instance()?.site, &it.credentials))).collect();
-        let world = self.world;
+            connections.filter_map(|it| Some((&it.place.instance()?.site, &it.credentials))).collect();
+        let backend = self.backend;
         let new = sites.into_iter().filter(|(site, _)| !self.sites.contains_key(site));
         for (site, listing) in
-            join_all(new.map(async |(site, credentials)| (site, world.instances(site, credentials).await))).await
+            join_all(new.map(async |(site, credentials)| (site, backend.instances(site, credentials).await))).await
         {
             let foreign = listing.map_err(|failure| failure.cause).map(|listing| {
                 let (foreign, ours): (Vec<_>, Vec<_>) = listing.into_iter().partition(|it| it.state == State::Foreign);
@@ -127,16 +127,19 @@ impl<'a> Observer<'a> {
         {
             unique.entry(host).or_insert(visit);
         }
-        let probes =
-            unique.into_iter().map(async |(host, (reach, node))| match self.without_logging_in(&host, &reach.place) {
+        let probes = unique.into_iter().map(async |(host, (connection, node))| {
+            match self.without_logging_in(&host, &connection.place) {
                 Some(seen) => (host, seen),
-                None => match (self.world.probe(&reach, node).await, self.instances.get(&host).map(|it| it.state)) {
-                    (Seen::Unknown { .. }, Some(State::Unfinished)) => {
-                        (host.clone(), Seen::Known(Machine::unmade(&host)))
+                None => {
+                    match (self.backend.probe(&connection, node).await, self.instances.get(&host).map(|it| it.state)) {
+                        (Seen::Unknown { .. }, Some(State::Unfinished)) => {
+                            (host.clone(), Seen::Known(Machine::unmade(&host)))
+                        }
+                        (seen, _) => (host, seen),
                     }
-                    (seen, _) => (host, seen),
-                },
-            });
+                }
+            }
+        });
         join_all(probes).await.into_iter().collect()
     }
 
@@ -150,7 +153,7 @@ impl<'a> Observer<'a> {
                 let what =
                     "exists without this cluster's mark, so it is never touched; delete it, or rename the node".into();
                 Seen::Known(Machine {
-                    occupant: Occupant::Stranger { what, is_marked: false },
+                    ownership: Ownership::Unmanaged { what, is_marked: false },
                     ..Machine::unmade(host)
                 })
             }
@@ -159,15 +162,19 @@ impl<'a> Observer<'a> {
     }
 }
 
+fn with_role(nodes: &Nodes, role: Role) -> impl Iterator<Item = &Node> {
+    nodes.values().filter(move |node| node.identity.role == role)
+}
+
 fn visit(node: &Node) -> Visit<'_> {
-    (node.reach.clone(), Some(node))
+    (node.connection.clone(), Some(node))
 }
 
 /// The record says where a node is. Keys and passwords come from the file alone.
-fn recorded<'a>(desired: &Desired, record: &Record) -> Visit<'a> {
-    let own = desired.nodes.get(&record.identity.name).map(|node| &node.reach.credentials);
-    let credentials = own.or(desired.default_credentials.get(&record.identity.role)).cloned().unwrap_or_default();
-    (Reach { place: record.place.clone(), credentials }, None)
+fn recorded<'a>(config: &Config, record: &Record) -> Visit<'a> {
+    let own = config.nodes.get(&record.identity.name).map(|node| &node.connection.credentials);
+    let credentials = own.or(config.default_credentials.get(&record.identity.role)).cloned().unwrap_or_default();
+    (Connection { place: record.place.clone(), credentials }, None)
 }
 
 fn servers_of(last: Observed) -> Vec<Record> {
@@ -177,14 +184,14 @@ fn servers_of(last: Observed) -> Vec<Record> {
     }
 }
 
-fn servers_among(hosts: &Hosts, desired: &Desired) -> Vec<HostKey> {
+fn servers_among(hosts: &Hosts, config: &Config) -> Vec<HostKey> {
     let is_server =
-        |machine: &Machine| machine.installation_of(&desired.cluster.name).is_some_and(|it| it.has_etcd_data);
+        |machine: &Machine| machine.installation_of(&config.cluster.name).is_some_and(|it| it.has_etcd_data);
     hosts.iter().filter(|(_, seen)| seen.known().is_some_and(is_server)).map(|(host, _)| host.clone()).collect()
 }
 
-fn is_accounted_for(record: &Record, desired: &Desired, hosts: &Hosts) -> bool {
-    let node = desired.nodes.get(&record.identity.name);
+fn is_accounted_for(record: &Record, nodes: &Nodes, hosts: &Hosts) -> bool {
+    let node = nodes.get(&record.identity.name);
     node.is_some_and(|node| {
         hosts.get(&node.host).and_then(Seen::known).is_none_or(|machine| machine.id == record.machine)
     })
@@ -194,12 +201,12 @@ fn is_accounted_for(record: &Record, desired: &Desired, hosts: &Hosts) -> bool {
 fn record_self_joiners(
     view: &mut ClusterView,
     hosts: &Hosts,
-    instances: &BTreeMap<HostKey, Existing>,
-    desired: &Desired,
+    instances: &BTreeMap<HostKey, MachineStatus>,
+    config: &Config,
 ) {
     for (host, existing) in instances {
         let Some(machine) = hosts.get(host).and_then(Seen::known) else { continue };
-        let begun = machine.installation_of(&desired.cluster.name).filter(|it| it.cluster_id == view.id);
+        let begun = machine.installation_of(&config.cluster.name).filter(|it| it.cluster_id == view.id);
         if let Some(it) = begun.filter(|it| matches!(it.phase, Phase::Waiting | Phase::Joining)) {
             view.records.entry(it.identity.name.clone()).or_insert_with(|| Record {
                 identity: it.identity.clone(),
@@ -222,13 +229,13 @@ fn record_self_joiners(
 fn discount_stopped_nodes(
     view: &mut ClusterView,
     hosts: &Hosts,
-    instances: &BTreeMap<HostKey, Existing>,
-    desired: &Desired,
+    instances: &BTreeMap<HostKey, MachineStatus>,
+    config: &Config,
 ) {
     let machines: BTreeMap<_, _> =
         hosts.values().filter_map(Seen::known).map(|machine| (&machine.id, machine)).collect();
     let is_idle = |machine: &&Machine| {
-        machine.installation_of(&desired.cluster.name).is_none_or(|it| it.service == Service::Stopped)
+        machine.installation_of(&config.cluster.name).is_none_or(|it| it.service == Service::Stopped)
     };
     for record in view.records.values() {
         let is_off =

@@ -5,11 +5,13 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use clusterplan_engine::names::{ClusterName, OperationId};
+use clusterplan_engine::backend::{Outcome, Store, StoreError};
 use clusterplan_engine::observed::{Observed, Revision};
-use clusterplan_engine::world::{Outcome, Store, StoreError};
+use clusterplan_engine::types::names::{ClusterName, OperationId};
 use rusqlite::{Connection, OptionalExtension, Params, params};
 
+use crate::error::unusable;
+use crate::history::PastRun;
 use crate::{now, operator, schema};
 
 pub struct Database {
@@ -17,13 +19,6 @@ pub struct Database {
     path: PathBuf,
     cluster: ClusterName,
     run: AtomicI64,
-}
-
-pub(crate) fn unusable(path: &Path, cause: impl std::fmt::Display) -> StoreError {
-    StoreError(format!(
-        "cannot use the state file {}: {cause}; if the disk has room and the file is damaged, move it away: only history is lost",
-        path.display()
-    ))
 }
 
 impl Database {
@@ -51,7 +46,7 @@ impl Database {
         self.with(|connection| connection.prepare_cached(statement)?.execute(parameters)).map(drop)
     }
 
-    pub fn history(&self, limit: u32) -> Result<Vec<crate::PastRun>, StoreError> {
+    pub fn history(&self, limit: u32) -> Result<Vec<PastRun>, StoreError> {
         self.with(|connection| crate::history::read(connection, self.cluster.as_str(), limit))
     }
 

@@ -3,6 +3,7 @@
 //! This crate is internal: its interface changes without notice.
 
 mod database;
+mod error;
 mod history;
 mod lock;
 mod schema;

@@ -4,7 +4,7 @@ use std::fs::{self, File, TryLockError};
 use std::io::Write;
 use std::path::Path;
 
-use clusterplan_engine::world::StoreError;
+use clusterplan_engine::backend::StoreError;
 
 #[must_use]
 pub struct Lock {

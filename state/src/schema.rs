@@ -3,11 +3,11 @@
 use std::fs::{self, File};
 use std::path::Path;
 
-use clusterplan_engine::world::StoreError;
+use clusterplan_engine::backend::StoreError;
 use rusqlite::Connection;
 use rusqlite_migration::{M, Migrations};
 
-use crate::database::unusable;
+use crate::error::unusable;
 
 /// Only ever appended to: a released step is in users' databases.
 pub const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("migrations/1.sql"))];

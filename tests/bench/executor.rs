@@ -6,22 +6,17 @@
 #[path = "../offline/harness.rs"]
 mod harness;
 
-use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
-use clusterplan_engine::desired::{Desired, Node};
+use clusterplan_engine::backend::{Operator, Step, Store};
+use clusterplan_engine::config::Node;
 use clusterplan_engine::execute::Executor;
-use clusterplan_engine::names::{HostKey, KubeName};
-use clusterplan_engine::observed::{ClusterView, Health, Machine, Revision, Seen, Sights, Workloads};
-use clusterplan_engine::operation::{Kind, Operation};
-use clusterplan_engine::plan::Plan;
-use clusterplan_engine::provision::{Existing, Site};
-use clusterplan_engine::reach::{Credentials, Reach};
-use clusterplan_engine::stacks::Stacks;
-use clusterplan_engine::stacks::seen::ObjectStates;
-use clusterplan_engine::world::{Failure, Step, Store, World};
+use clusterplan_engine::observed::{Health, Revision};
+use clusterplan_engine::plan::{Kind, Operation, Plan};
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::names::KubeName;
 use clusterplan_providers::sim::{Model, Simulator};
 use clusterplan_state::Database;
 use tokio_util::sync::CancellationToken;
@@ -47,7 +42,7 @@ fn critical_path(plan: &Plan) -> Duration {
 struct Slow<'a>(&'a Simulator);
 
 #[async_trait::async_trait]
-impl World for Slow<'_> {
+impl Operator for Slow<'_> {
     async fn run(&self, operation: &Operation, step: &Step<'_>) -> Result<(), Failure> {
         tokio::time::sleep(length(operation)).await;
         self.0.run(operation, step).await
@@ -61,31 +56,7 @@ impl World for Slow<'_> {
         false
     }
 
-    async fn instances(&self, _: &Site, _: &Credentials) -> Result<Vec<Existing>, Failure> {
-        unreachable!()
-    }
-
     async fn lock(&self, _: &[&Node], _: &str) -> Result<(), Failure> {
-        unreachable!()
-    }
-
-    async fn probe(&self, _: &Reach, _: Option<&Node>) -> Seen<Machine> {
-        unreachable!()
-    }
-
-    async fn view(&self, _: &[HostKey]) -> Seen<ClusterView> {
-        unreachable!()
-    }
-
-    async fn stacks(&self, _: &Desired, _: Option<&ClusterView>) -> (Stacks, Seen<ObjectStates>) {
-        unreachable!()
-    }
-
-    async fn sights(&self, _: &Desired) -> Result<Sights, Failure> {
-        unreachable!()
-    }
-
-    async fn workloads(&self, _: &[KubeName]) -> Result<BTreeMap<KubeName, Workloads>, Failure> {
         unreachable!()
     }
 
@@ -112,12 +83,12 @@ fn cluster_file(version: &str) -> String {
 
 async fn time(name: &str, harness: Harness) {
     let (plan, observed) = harness.plan();
-    let desired = harness.desired.as_planned(&observed);
+    let desired = harness.desired(&observed);
     let folder = tempfile::tempdir().unwrap();
     let store = Database::open(&folder.path().join("state.db"), &desired.cluster.name).unwrap();
     store.begin_run("apply", None).unwrap();
     let executor = Executor {
-        world: &Slow(&harness.world),
+        operator: &Slow(&harness.backend),
         store: &store,
         parallelism: NonZeroUsize::new(32).unwrap(),
         interrupt: &CancellationToken::new(),

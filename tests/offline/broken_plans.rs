@@ -2,10 +2,10 @@
 
 use clusterplan_engine::check::{Rule, check};
 use clusterplan_engine::desired::Desired;
-use clusterplan_engine::names::{MachineId, OperationId};
-use clusterplan_engine::observed::{Observed, Occupant, Seen};
-use clusterplan_engine::operation::{Action, Operation};
-use clusterplan_engine::plan::Plan;
+use clusterplan_engine::observed::{ClusterView, Machine, Observed, Ownership, Seen};
+use clusterplan_engine::plan::{Action, Operation, Plan};
+use clusterplan_engine::types::names::{HostKey, MachineId, OperationId};
+use clusterplan_engine::types::options::{Goal, PlanOptions, Restore};
 use clusterplan_providers::sim::Model;
 
 use crate::harness::Harness;
@@ -20,8 +20,8 @@ struct Case {
 impl Case {
     fn of(harness: Harness) -> Self {
         let (plan, observed) = harness.plan();
-        check(&plan, &harness.desired.as_planned(&observed), &observed).unwrap();
-        Case { desired: harness.desired.as_planned(&observed).into_owned(), plan, observed }
+        check(&plan, &harness.desired(&observed), &observed).unwrap();
+        Case { desired: harness.desired(&observed), plan, observed }
     }
 
     fn edit(before: &str, after: &str) -> Self {
@@ -62,7 +62,7 @@ impl Case {
     }
 
     fn for_file(self, cluster_file: &str) -> Self {
-        Case { desired: Harness::new(cluster_file, Default::default()).desired, ..self }
+        Case { desired: Harness::new(cluster_file, Default::default()).desired(&self.observed), ..self }
     }
 
     #[track_caller]
@@ -142,7 +142,7 @@ fn rule_4_removal_order() {
 fn rule_5_founding() {
     let new = || Case::of(Harness::new(&cluster(2, 1), Model::default()));
     let existing = Harness::applied(&cluster(2, 1)).plan().1;
-    let at = |name: &str| clusterplan_engine::names::HostKey::new(format!("{name}.example.com"));
+    let at = |name: &str| HostKey::new(format!("{name}.example.com"));
     new()
         .given(|it| drop(it.hosts.insert(at("cp-2"), Seen::Unknown { cause: String::new() })))
         .breaks(Rule::Founding, "cp-2 is unknown");
@@ -150,7 +150,7 @@ fn rule_5_founding() {
         .given(|it| drop(it.hosts.insert(at("w-1"), existing.hosts[&at("w-1")].clone())))
         .breaks(Rule::Founding, "w-1 already belongs");
     let mut clone = existing.machine(&at("w-1")).unwrap().clone();
-    clone.occupant = Occupant::Stranger { what: String::new(), is_marked: true };
+    clone.ownership = Ownership::Unmanaged { what: String::new(), is_marked: true };
     new()
         .given(|it| drop(it.hosts.insert(at("w-1"), Seen::Known(clone))))
         .breaks(Rule::Founding, "w-1.example.com may");
@@ -160,7 +160,7 @@ fn rule_5_founding() {
 
 #[test]
 fn rule_6_ownership() {
-    let each_machine = |change: fn(&mut clusterplan_engine::observed::Machine)| {
+    let each_machine = |change: fn(&mut Machine)| {
         restart(1, 0).given(|it| {
             it.hosts.values_mut().for_each(|seen| {
                 if let Seen::Known(machine) = seen {
@@ -170,9 +170,9 @@ fn rule_6_ownership() {
         })
     };
     each_machine(|it| it.id = MachineId::new("clone")).breaks(Rule::Ownership, "another machine");
-    each_machine(|it| it.occupant = Occupant::Stranger { what: String::new(), is_marked: false })
+    each_machine(|it| it.ownership = Ownership::Unmanaged { what: String::new(), is_marked: false })
         .breaks(Rule::Ownership, "not this node's");
-    each_machine(|it| it.occupant = Occupant::Prepared("other".parse().unwrap()))
+    each_machine(|it| it.ownership = Ownership::Prepared("other".parse().unwrap()))
         .breaks(Rule::Ownership, "not this node's");
     restart(1, 0).given(|it| it.hosts.clear()).breaks(Rule::Ownership, "unknown");
     restart(1, 0)
@@ -183,7 +183,7 @@ fn rule_6_ownership() {
 
 #[test]
 fn rule_7_protection() {
-    let with_view = |case: Case, change: fn(&mut clusterplan_engine::observed::ClusterView)| {
+    let with_view = |case: Case, change: fn(&mut ClusterView)| {
         case.given(|it| {
             if let Seen::Known(view) = &mut it.cluster {
                 change(view)
@@ -220,9 +220,15 @@ fn a_token_or_a_restore_out_of_order() {
 
     let restore = || {
         let harness = Harness::applied(&cluster(3, 1));
-        let source = clusterplan_engine::request::Restore::Server("cp-1".parse().unwrap());
-        let case = Case::of(harness);
-        Case { plan: clusterplan_engine::plan::restore(&case.desired, &case.observed, &source), ..case }
+        let source = Restore::Server("cp-1".parse().unwrap());
+        let (_, observed) = harness.plan();
+        let desired = Desired::new(
+            &harness.config,
+            Goal::Restore,
+            &PlanOptions { restore: Some(source), ..PlanOptions::default() },
+            &observed,
+        );
+        Case { plan: clusterplan_engine::planner::plan(&desired, &observed), desired, observed }
     };
     restore().unchain("stop/cp-2").breaks(Rule::Restore, "marked before any stops");
     restore().unchain("reset-server/cp-1").breaks(Rule::Restore, "stops before one is reset");

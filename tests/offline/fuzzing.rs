@@ -1,8 +1,8 @@
 //! What we parse, with seeded damage: it is read or refused, with no panic and no escape code.
 //! Host reports are fuzzed by the providers' own tests.
 
-use clusterplan_engine::reach::Destination;
-use clusterplan_engine::version::Version;
+use clusterplan_engine::types::destination::Destination;
+use clusterplan_engine::types::version::Version;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;

@@ -4,21 +4,22 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
 
+use clusterplan_engine::backend::{Outcome, Store, StoreError};
+use clusterplan_engine::config::Config;
+use clusterplan_engine::config::load::{Source, Text};
+use clusterplan_engine::config::resolve::resolve;
 use clusterplan_engine::desired::Desired;
-use clusterplan_engine::execute::{Executor, Run};
-use clusterplan_engine::names::OperationId;
+use clusterplan_engine::execute::{Event, Executor, Run};
 use clusterplan_engine::observe::observe;
 use clusterplan_engine::observed::{Observed, Revision};
 use clusterplan_engine::plan::Plan;
-use clusterplan_engine::problem::Problems;
-use clusterplan_engine::resolve::{Flavour, resolve};
-use clusterplan_engine::secret::FingerprintKey;
-use clusterplan_engine::spec::{Source, Text};
-use clusterplan_engine::world::{Outcome, Store, StoreError};
-use clusterplan_providers::k3s::K3s;
+use clusterplan_engine::types::names::OperationId;
+use clusterplan_engine::types::options::{Goal, PlanOptions};
+use clusterplan_engine::types::problem::Problems;
+use clusterplan_engine::types::secret::FingerprintKey;
 use clusterplan_providers::local::Secrets;
+use clusterplan_providers::machine::Registry;
 use clusterplan_providers::sim::{Model, Simulator};
-use clusterplan_providers::talos::Talos;
 use futures::executor::block_on;
 use tokio_util::sync::CancellationToken;
 
@@ -51,33 +52,26 @@ impl Store for NoState {
     }
 }
 
-pub fn resolve_from(source: &dyn Source, file_name: &Path) -> (Option<Desired>, Problems) {
-    let key = FingerprintKey::new(b"key");
-    resolve(
-        source,
-        file_name,
-        &|flavour| match flavour {
-            Flavour::K3s => Arc::new(K3s::new(Arc::new(Secrets::offline()), key.clone())),
-            Flavour::Talos => Arc::new(Talos(key.clone())),
-        },
-        &clusterplan_providers::machine::Registry::new(false),
-    )
+pub fn resolve_from(source: &dyn Source, file_name: &Path) -> (Option<Config>, Problems) {
+    let distributions =
+        clusterplan_providers::distro::distributions(Arc::new(Secrets::offline()), FingerprintKey::new(b"key"));
+    resolve(source, file_name, &distributions, &Registry::new(false))
 }
 
-pub fn resolve_text(text: &str, file_name: &str) -> (Option<Desired>, Problems) {
+pub fn resolve_text(text: &str, file_name: &str) -> (Option<Config>, Problems) {
     resolve_from(&Text(text), Path::new(file_name))
 }
 
 pub struct Harness {
-    pub desired: Desired,
-    pub world: Simulator,
+    pub config: Config,
+    pub backend: Simulator,
 }
 
 impl Harness {
     pub fn new(cluster_file: &str, model: Model) -> Self {
-        let (desired, problems) = resolve_text(cluster_file, "cluster.toml");
-        let desired = desired.unwrap_or_else(|| panic!("{problems:#?}"));
-        Harness { world: Simulator::new(model), desired }
+        let (config, problems) = resolve_text(cluster_file, "cluster.toml");
+        let config = config.unwrap_or_else(|| panic!("{problems:#?}"));
+        Harness { backend: Simulator::new(model), config }
     }
 
     pub fn applied(cluster_file: &str) -> Self {
@@ -88,12 +82,16 @@ impl Harness {
 
     /// The same machines under another cluster file.
     pub fn edited(&self, cluster_file: &str) -> Self {
-        Harness::new(cluster_file, self.world.model().clone())
+        Harness::new(cluster_file, self.backend.model().clone())
+    }
+
+    pub fn desired(&self, observed: &Observed) -> Desired {
+        Desired::new(&self.config, Goal::Converge, &PlanOptions::default(), observed)
     }
 
     pub fn plan(&self) -> (Plan, Observed) {
-        let observed = block_on(observe(&self.world, &self.desired, None));
-        (clusterplan_engine::plan::plan(&self.desired.as_planned(&observed), &observed), observed)
+        let observed = block_on(observe(&self.backend, &self.config, None));
+        (clusterplan_engine::planner::plan(&self.desired(&observed), &observed), observed)
     }
 
     /// With `stop_after`, it is interrupted once that many operations have ended.
@@ -101,18 +99,18 @@ impl Harness {
         let interrupt = CancellationToken::new();
         let ended = std::sync::atomic::AtomicUsize::new(1);
         let executor = Executor {
-            world: &self.world,
+            operator: &self.backend,
             store: &NoState,
             parallelism: NonZeroUsize::new(parallelism).unwrap(),
             interrupt: &interrupt,
             on_event: &|event| {
-                let has_ended = matches!(event, clusterplan_engine::execute::Event::Ended(..));
+                let has_ended = matches!(event, Event::Ended(..));
                 if has_ended && Some(ended.fetch_add(1, std::sync::atomic::Ordering::Relaxed)) == stop_after {
                     interrupt.cancel();
                 }
             },
         };
-        let observed = block_on(observe(&self.world, &self.desired, None));
-        block_on(executor.run(plan, &self.desired.as_planned(&observed)))
+        let observed = block_on(observe(&self.backend, &self.config, None));
+        block_on(executor.run(plan, &self.desired(&observed)))
     }
 }

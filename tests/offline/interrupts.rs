@@ -1,19 +1,15 @@
 //! Nothing is begun once the user has asked to stop.
 
-use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 
 use async_trait::async_trait;
-use clusterplan_engine::desired::{Desired, Node};
+use clusterplan_engine::backend::{Operator, Step};
+use clusterplan_engine::config::Node;
 use clusterplan_engine::execute::Executor;
-use clusterplan_engine::names::{HostKey, KubeName};
-use clusterplan_engine::observed::{ClusterView, Health, Machine, Revision, Seen, Sights, Workloads};
-use clusterplan_engine::operation::Operation;
-use clusterplan_engine::provision::{Existing, Site};
-use clusterplan_engine::reach::{Credentials, Reach};
-use clusterplan_engine::stacks::Stacks;
-use clusterplan_engine::stacks::seen::ObjectStates;
-use clusterplan_engine::world::{Failure, Step, World};
+use clusterplan_engine::observed::{Health, Revision};
+use clusterplan_engine::plan::Operation;
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::names::KubeName;
 use clusterplan_providers::sim::Simulator;
 use futures::executor::block_on;
 use tokio_util::sync::CancellationToken;
@@ -36,26 +32,8 @@ struct Interrupting<'a> {
 }
 
 #[async_trait]
-impl World for Interrupting<'_> {
-    async fn instances(&self, _: &Site, _: &Credentials) -> Result<Vec<Existing>, Failure> {
-        unreachable!()
-    }
+impl Operator for Interrupting<'_> {
     async fn lock(&self, _: &[&Node], _: &str) -> Result<(), Failure> {
-        unreachable!()
-    }
-    async fn probe(&self, _: &Reach, _: Option<&Node>) -> Seen<Machine> {
-        unreachable!()
-    }
-    async fn view(&self, _: &[HostKey]) -> Seen<ClusterView> {
-        unreachable!()
-    }
-    async fn stacks(&self, _: &Desired, _: Option<&ClusterView>) -> (Stacks, Seen<ObjectStates>) {
-        unreachable!()
-    }
-    async fn sights(&self, _: &Desired) -> Result<Sights, Failure> {
-        unreachable!()
-    }
-    async fn workloads(&self, _: &[KubeName]) -> Result<BTreeMap<KubeName, Workloads>, Failure> {
         unreachable!()
     }
     async fn save_snapshot(&self) -> Result<String, Failure> {
@@ -92,15 +70,15 @@ fn a_disruption_that_waits_at_the_gate_does_not_begin_after_an_interrupt() {
     {
         let harness = Harness::applied(&cluster(3, 0)).edited(edit);
         let (plan, observed) = harness.plan();
-        let backend = Interrupting { simulator: &harness.world, moment, interrupt: CancellationToken::new() };
+        let backend = Interrupting { simulator: &harness.backend, moment, interrupt: CancellationToken::new() };
         let executor = Executor {
-            world: &backend,
+            operator: &backend,
             store: &NoState,
             parallelism: NonZeroUsize::MIN,
             interrupt: &backend.interrupt,
             on_event: &|_| (),
         };
-        let run = block_on(executor.run(&plan, &harness.desired.as_planned(&observed)));
+        let run = block_on(executor.run(&plan, &harness.desired(&observed)));
         let is_harmless = |id: &str| id.starts_with("snapshot/") || id.starts_with("stage-binary/");
         assert!(run.done.iter().all(|id| is_harmless(id.as_str())) && run.failed.len() == 1, "{moment:?}: {run:?}");
     }

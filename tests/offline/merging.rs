@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use clusterplan_providers::local::Folder;
 use proptest::prelude::*;
 use proptest::sample::select;
 use serde_json::{Value, json};
@@ -54,7 +55,7 @@ fn included_values_and_labels_are_kept_under_any_name() {
         );
         let project = Project::new(&format!("include = [\"base.toml\"]\n{}", tables("upper")));
         project.write("base.toml", base + &tables("lower"));
-        let folder = clusterplan_providers::local::Folder(project.path(""));
+        let folder = Folder(project.path(""));
         let config = crate::harness::resolve_from(&folder, Path::new("cluster.toml")).0.unwrap();
 
         let chart = &config.stacks[&name.parse().unwrap()].objects[0].body;

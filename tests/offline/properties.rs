@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 
 use clusterplan_engine::check::check;
-use clusterplan_engine::names::{NodeName, Role};
-use clusterplan_engine::operation::Kind;
-use clusterplan_engine::plan::Plan;
+use clusterplan_engine::observed::Record;
+use clusterplan_engine::plan::{Kind, Plan};
+use clusterplan_engine::types::names::{HostKey, NodeName, Role};
 use clusterplan_providers::sim::Condition;
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -196,7 +196,7 @@ fn faults() -> impl Strategy<Value = Fault> {
 
 fn checked_plan(harness: &Harness) -> Result<Plan, TestCaseError> {
     let (plan, observed) = harness.plan();
-    let verdict = check(&plan, &harness.desired.as_planned(&observed), &observed);
+    let verdict = check(&plan, &harness.desired(&observed), &observed);
     prop_assert!(verdict.is_ok(), "{verdict:?}\n{}", outline(&plan));
     prop_assert!(plan.operations.iter().all(|it| it.kind() != Kind::InitServer), "{}", outline(&plan));
     Ok(plan)
@@ -215,14 +215,14 @@ fn may_wipe(harness: &Harness, name: &NodeName) -> bool {
     let others =
         view.members.iter().filter(|it| it.healthy && it.node.as_ref().is_some_and(|it| it.as_str() != name.as_str()));
     let others: Vec<_> = others.filter_map(|it| view.records.get(&it.node.as_ref()?.as_str().parse().ok()?)).collect();
-    let is_declared = |record: &&clusterplan_engine::observed::Record| {
-        harness.desired.nodes.get(&record.identity.name).is_some_and(|node| node.host == record.place.key())
+    let is_declared = |record: &&Record| {
+        harness.config.nodes.get(&record.identity.name).is_some_and(|node| node.host == record.place.key())
     };
     others.len() > view.members.len() / 2 && others.iter().any(is_declared)
 }
 
 fn round(harness: &Harness, names: &[NodeName], faults: &[Fault], parallelism: usize) -> Result<(), TestCaseError> {
-    let cluster = &harness.desired.cluster.name;
+    let cluster = &harness.config.cluster.name;
     prop_assert!(checked_plan(harness)?.blocked.is_empty(), "a valid edit is refused:\n{}", outline(&harness.plan().0));
     let mut hit = Vec::new();
     for fault in faults {
@@ -230,13 +230,13 @@ fn round(harness: &Harness, names: &[NodeName], faults: &[Fault], parallelism: u
         match fault {
             Fault::Machine(index, condition) => {
                 let name = index.get(names);
-                let host = harness.world.model().host_of(cluster, name).or(harness
-                    .desired
+                let host = harness.backend.model().host_of(cluster, name).or(harness
+                    .config
                     .nodes
                     .get(name)
                     .map(|node| node.host.clone()));
                 if let Some(host) = host.filter(|_| *condition != Condition::Wiped || may_wipe(harness, name)) {
-                    harness.world.model().set(&host, *condition);
+                    harness.backend.model().set(&host, *condition);
                     hit.push((name.clone(), host));
                 }
             }
@@ -244,8 +244,8 @@ fn round(harness: &Harness, names: &[NodeName], faults: &[Fault], parallelism: u
                 let plan = checked_plan(harness)?;
                 let failing = (!plan.operations.is_empty()).then(|| index.get(&plan.operations));
                 if let Some((operation, node)) = failing.and_then(|it| Some((it, it.node.as_ref()?))) {
-                    harness.world.model().fail(operation.id.clone());
-                    hit.push((node.name.clone(), clusterplan_engine::names::HostKey::new("elsewhere")));
+                    harness.backend.model().fail(operation.id.clone());
+                    hit.push((node.name.clone(), HostKey::new("elsewhere")));
                 }
             }
             Fault::Interrupt(count) => stop_after = Some(*count),
@@ -268,8 +268,8 @@ fn round(harness: &Harness, names: &[NodeName], faults: &[Fault], parallelism: u
     }
 
     for (name, host) in hit {
-        harness.world.model().set(&host, Condition::Healthy);
-        harness.world.model().forgive(&name);
+        harness.backend.model().set(&host, Condition::Healthy);
+        harness.backend.model().forgive(&name);
     }
     let mut plan = checked_plan(harness)?;
     for _ in 0..2 {
@@ -289,13 +289,16 @@ fn round(harness: &Harness, names: &[NodeName], faults: &[Fault], parallelism: u
         outline(&plan)
     );
 
-    let overview = harness.world.model().overview(cluster, harness.desired.nodes.keys());
-    prop_assert!(overview.nodes.keys().eq(harness.desired.nodes.keys()));
+    let overview = harness.backend.model().overview(cluster, harness.config.nodes.keys());
+    prop_assert!(overview.nodes.keys().eq(harness.config.nodes.keys()));
     prop_assert!(
-        overview.nodes.values().all(|node| node.running && node.version == Some(harness.desired.cluster.version))
+        overview.nodes.values().all(|node| node.running && node.version == Some(harness.config.cluster.version))
     );
     prop_assert!(
-        overview.etcd_members.iter().eq(harness.desired.with_role(Role::Server).map(|it| it.identity.name.as_str()))
+        overview
+            .etcd_members
+            .iter()
+            .eq(harness.desired(&harness.plan().1).with_role(Role::Server).map(|it| it.identity.name.as_str()))
     );
     Ok(())
 }
@@ -311,7 +314,10 @@ fn a_stop_after_any_operation_of_a_build_an_upgrade_or_a_removal_is_picked_up() 
             let harness = before.edited(file);
             harness.execute(&plan, 1, Some(stop));
             let (rest, observed) = harness.plan();
-            assert!(check(&rest, &harness.desired, &observed).is_ok() && harness.execute(&rest, 1, None).is_complete());
+            assert!(
+                check(&rest, &harness.desired(&observed), &observed).is_ok()
+                    && harness.execute(&rest, 1, None).is_complete()
+            );
             let (left, observed) = harness.plan();
             let view = observed.cluster.known().unwrap();
             assert!(
@@ -319,7 +325,7 @@ fn a_stop_after_any_operation_of_a_build_an_upgrade_or_a_removal_is_picked_up() 
                 "{}",
                 outline(&left)
             );
-            assert_eq!(view.members.len(), harness.desired.with_role(Role::Server).count());
+            assert_eq!(view.members.len(), harness.desired(&harness.plan().1).with_role(Role::Server).count());
         }
     }
 }

@@ -313,11 +313,11 @@ fn servers_that_left_the_file_unseen_prevent_a_second_cluster() {
 
 #[test]
 fn a_node_that_recovers_after_the_plan_is_not_treated_as_down() {
-    use clusterplan_engine::names::HostKey;
+    use clusterplan_engine::types::names::HostKey;
     use clusterplan_providers::sim::Condition;
 
     let harness = crate::harness::Harness::applied(&cluster(1, 1)).edited(&cluster(1, 0));
-    let set = |condition| harness.world.model().set(&HostKey::new("w-1.example.com"), condition);
+    let set = |condition| harness.backend.model().set(&HostKey::new("w-1.example.com"), condition);
     set(Condition::Unreachable);
     let (plan, _) = harness.plan();
     set(Condition::Healthy);

@@ -1,7 +1,7 @@
 //! Node settings: what each restarts, and what is refused.
 
-use clusterplan_engine::addressing::Attachment;
 use clusterplan_engine::observed::Seen;
+use clusterplan_engine::types::addressing::Attachment;
 
 use crate::support::{Project, cluster};
 
@@ -67,6 +67,6 @@ fn a_node_whose_address_contradicts_its_settings_is_blocked_once_that_is_seen() 
         let addresses = vec!["192.0.2.1".parse().unwrap()];
         machine.attachment = Some(Seen::Known(Attachment { addresses, interface: None }));
     }
-    let plan = clusterplan_engine::plan::plan(&harness.desired.as_planned(&observed), &observed);
+    let plan = clusterplan_engine::planner::plan(&harness.desired(&observed), &observed);
     assert!(plan.operations.is_empty() && plan.blocked[0].cause.contains("`k3s.node-ip`"), "{plan:?}");
 }

@@ -1,14 +1,15 @@
 use std::path::PathBuf;
 
-use clusterplan_engine::plan::Goal;
-use clusterplan_engine::request::Request;
+use clusterplan_engine::pipeline::Job;
 use clusterplan_engine::saved::SavedPlan;
+use clusterplan_engine::types::options::{Goal, PlanOptions};
 
 use super::show::read_saved;
 use crate::error::{Error, Outcome};
+use crate::options::local_path;
 use crate::project::Project;
 use crate::request;
-use crate::rollout::{Job, Rollout};
+use crate::rollout::Rollout;
 
 /// Show the plan, ask, and run it
 #[derive(clap::Args)]
@@ -19,7 +20,7 @@ Examples:
   clusterplan apply --reboot=needed   Reboot the nodes that have updates, in turn")]
 pub struct Apply {
     /// A file from `plan --out`. It runs unasked, and only if it is still the right plan
-    #[arg(value_parser = crate::local_path())]
+    #[arg(value_parser = local_path())]
     saved_plan: Option<PathBuf>,
     #[command(flatten)]
     rollout: Rollout,
@@ -38,13 +39,12 @@ impl Apply {
             check_offline(saved, &request, project)?;
             self.rollout.yes = true;
         }
-        self.rollout
-            .run(project, Job { request, reviewed, supersede: self.supersede, ..Job::new(Goal::Converge) })
-            .await
+        self.rollout.supersede = self.supersede;
+        self.rollout.run(project, Job { goal: Goal::Converge, options: request, reviewed }).await
     }
 }
 
-fn check_offline(saved: &SavedPlan, request: &Request, project: &Project) -> Result<(), Error> {
+fn check_offline(saved: &SavedPlan, request: &PlanOptions, project: &Project) -> Result<(), Error> {
     match (saved.plan.simulated, project.simulate) {
         (true, false) => Err(Error::plain("this plan was simulated, so it runs only with --simulate")),
         (false, true) => {
@@ -52,7 +52,7 @@ fn check_offline(saved: &SavedPlan, request: &Request, project: &Project) -> Res
         }
         _ => {
             let (offline, _) = project.resolve_offline(&project.folder, saved.salt(), "")?;
-            Ok(saved.compare_file(&offline.with_request(request.clone()))?)
+            Ok(saved.compare_file(&offline, request)?)
         }
     }
 }

@@ -1,9 +1,7 @@
 use std::process::ExitCode;
 
-use clap::CommandFactory;
-
 use crate::error::Outcome;
-use crate::{Cli, terminal};
+use crate::output;
 
 /// Print a shell's completion script
 #[derive(clap::Args)]
@@ -13,10 +11,10 @@ pub struct Completions {
 }
 
 impl Completions {
-    pub fn run(self) -> Outcome {
+    pub fn run(self, mut cli: clap::Command) -> Outcome {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "clusterplan", &mut script);
-        terminal::print(&String::from_utf8_lossy(&script))?;
+        clap_complete::generate(self.shell, &mut cli, "clusterplan", &mut script);
+        output::print(&String::from_utf8_lossy(&script))?;
         Ok(ExitCode::SUCCESS)
     }
 }

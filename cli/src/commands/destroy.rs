@@ -1,8 +1,9 @@
-use clusterplan_engine::plan::Goal;
+use clusterplan_engine::pipeline::Job;
+use clusterplan_engine::types::options::Goal;
 
 use crate::error::Outcome;
 use crate::project::Project;
-use crate::rollout::{Job, Rollout};
+use crate::rollout::Rollout;
 
 /// Remove the cluster, with all its data, from every machine
 #[derive(clap::Args)]

@@ -4,15 +4,16 @@ use std::process::ExitCode;
 use super::plan::Comparison;
 use super::show::read_saved;
 use crate::error::Outcome;
+use crate::options::local_path;
 use crate::project::Project;
 use crate::render::graph::{self, Notation};
-use crate::{rollout, terminal};
+use crate::{output, rollout};
 
 /// Print the plan's operations and what each waits for
 #[derive(clap::Args)]
 pub struct Graph {
     /// A file from `plan --out`, instead of a new plan
-    #[arg(conflicts_with_all = ["against", "no_refresh", "request"], value_parser = crate::local_path())]
+    #[arg(conflicts_with_all = ["against", "no_refresh", "request"], value_parser = local_path())]
     saved_plan: Option<PathBuf>,
     /// How to print the graph
     #[arg(long, value_enum, default_value = "dot", ignore_case = true)]
@@ -27,7 +28,7 @@ impl Graph {
             Some(path) => read_saved(path)?.plan,
             None => self.comparison.plan(project, None).await?,
         };
-        terminal::print(&graph::render(&report, self.format))?;
+        output::print(&graph::render(&report, self.format))?;
         rollout::fail_if_blocked(&report)?;
         Ok(ExitCode::SUCCESS)
     }

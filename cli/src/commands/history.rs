@@ -1,6 +1,6 @@
 use std::process::ExitCode;
 
-use clusterplan_engine::words::printable;
+use clusterplan_engine::types::words::printable;
 use clusterplan_state::{Ending, PastRun};
 use jiff::Timestamp;
 use serde::Serialize;

@@ -2,16 +2,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clusterplan_engine::names::ClusterName;
-use clusterplan_engine::reach::Destination;
-use clusterplan_engine::words::{count, printable};
-use clusterplan_providers::k3s;
+use clusterplan_engine::types::destination::Destination;
+use clusterplan_engine::types::names::ClusterName;
+use clusterplan_engine::types::words::{count, printable};
 use clusterplan_providers::local::{write_new, write_private};
 use serde_json::{Value, json};
 
 use crate::error::{Error, Outcome};
 use crate::project::Project;
-use crate::{render, terminal};
+use crate::{output, render, terminal};
 
 /// Write the cluster file for a running K3s cluster. Changes nothing on any machine
 #[derive(clap::Args)]
@@ -43,7 +42,12 @@ impl Import {
             "defaults": { "ssh": ssh },
             "nodes": { "start": { "role": "server", "host": self.server.host } },
         }));
-        let mut found = project.cluster_for(&seed)?.import().await?;
+        let mut found = project
+            .cluster_for(&seed)?
+            .driver
+            .import()
+            .await?
+            .ok_or_else(|| Error::plain(format!("{} has no K3s node that can be imported", self.server.key())))?;
         found.tables["cluster"]["name"] = json!(self.name);
         found.tables["defaults"]["ssh"] = ssh;
 
@@ -58,7 +62,7 @@ impl Import {
         }
         project.resolve_offline(&project.folder, "", "")?;
         let nodes = count(found.tables["nodes"].as_object().map_or(0, serde_json::Map::len), "node");
-        terminal::print(&format!(
+        output::print(&format!(
             "Wrote {}, with {nodes}. `clusterplan apply` takes ownership, and restarts nothing.\n",
             path.display()
         ))?;
@@ -73,7 +77,7 @@ fn portable(path: &Path) -> Value {
     at_home.unwrap_or(absolute).to_string_lossy().into()
 }
 
-fn write(project: &Project, path: &Path, found: &k3s::Import) -> std::io::Result<()> {
+fn write(project: &Project, path: &Path, found: &clusterplan_providers::live::Import) -> std::io::Result<()> {
     fs::create_dir_all(&project.folder.0)?;
     let ignore = (!found.secrets.is_empty()).then_some(("secrets/.gitignore", "*\n"));
     for (name, text) in

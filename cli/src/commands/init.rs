@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use clusterplan_providers::local::write_new;
 
 use crate::error::{Error, Outcome};
+use crate::output;
 use crate::project::Project;
-use crate::terminal;
 
 /// Write a starter cluster file
 #[derive(clap::Args)]
@@ -30,7 +30,7 @@ impl Init {
             }
             _ => Error::plain(format!("cannot write {}: {error}", path.display())),
         })?;
-        terminal::print(&format!(
+        output::print(&format!(
             "Wrote {}. Try it with `clusterplan apply --simulate{}`.\n",
             path.display(),
             project.flags()

@@ -8,7 +8,7 @@ use clusterplan_providers::local;
 
 use crate::error::{Error, Outcome};
 use crate::project::Project;
-use crate::terminal;
+use crate::{output, terminal};
 
 /// Print a kubeconfig, or merge it into yours. Without --user it is the administrator's
 #[derive(clap::Args)]
@@ -52,22 +52,22 @@ impl Kubeconfig {
     pub async fn run(self, project: &Project) -> Outcome {
         let session = project.open(None)?;
         if self.tunnel.is_some() {
-            session.k3s()?;
+            session.live()?.driver.tunnel()?;
         }
-        let mut access = session.entrance()?.access().await?;
+        let mut access = session.live()?.access().await?;
         if let Some(name) = self.user {
             let user = User { name, group: self.group, lifetime: self.ttl.unwrap_or(Duration::from_secs(8 * 3600)) };
-            access.narrow(session.entrance()?.api(), &user).await?;
+            access.narrow(session.live()?.api(), &user).await?;
             terminal::tell("The credential cannot be revoked, and may do only what RBAC grants its user or group.");
         }
         if let Some(port) = self.tunnel {
             access.kubeconfig.url = format!("https://127.0.0.1:{port}");
-            access.kubeconfig.is_certified = true;
+            access.kubeconfig.is_certified = access.certifies_loopback;
         } else if let Some(caveat) = access.caveat {
             terminal::tell(caveat);
         }
         let Some(path) = self.merge.map(|path| local::expand_home(&path.unwrap_or_else(default_file))) else {
-            terminal::print(&access.kubeconfig.merged_into("").map_err(Error::plain)?)?;
+            output::print(&access.kubeconfig.merged_into("").map_err(Error::plain)?)?;
             return Ok(ExitCode::SUCCESS);
         };
         let merge = || {
@@ -81,7 +81,7 @@ impl Kubeconfig {
         merge().map_err(|cause| {
             Error::plain(format!("cannot merge into {}, which is left as it was: {cause}", path.display()))
         })?;
-        terminal::print(&format!("Merged the context {} into {}.\n", access.kubeconfig.context(), path.display()))?;
+        output::print(&format!("Merged the context {} into {}.\n", access.kubeconfig.context(), path.display()))?;
         Ok(ExitCode::SUCCESS)
     }
 }

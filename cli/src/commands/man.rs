@@ -1,22 +1,20 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::CommandFactory;
-
-use crate::Cli;
 use crate::error::{Error, Outcome};
+use crate::options::local_path;
 
 /// Write the man pages
 #[derive(clap::Args)]
 pub struct Man {
     /// Where to put them, such as ~/.local/share/man/man1
-    #[arg(value_parser = crate::local_path())]
+    #[arg(value_parser = local_path())]
     folder: PathBuf,
 }
 
 impl Man {
-    pub fn run(self) -> Outcome {
-        let mut command = Cli::command().disable_help_subcommand(true);
+    pub fn run(self, cli: clap::Command) -> Outcome {
+        let mut command = cli.disable_help_subcommand(true);
         command.build();
         std::fs::create_dir_all(&self.folder)
             .and_then(|()| write_pages(&command, &self.folder))

@@ -23,8 +23,8 @@ mod watch;
 
 use clap::Subcommand;
 
-use crate::Options;
 use crate::error::Outcome;
+use crate::options::Options;
 use crate::project::Project;
 
 #[derive(Subcommand)]
@@ -54,7 +54,8 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, mut options: Options) -> Outcome {
+    /// `describe` gives the whole command line, for the commands that document it.
+    pub async fn run(self, mut options: Options, describe: fn() -> clap::Command) -> Outcome {
         options.simulate |= matches!(self, Command::Sim(_));
         let project = &Project::new(options);
         match self {
@@ -76,8 +77,8 @@ impl Command {
             Command::Tunnel(command) => command.run(project).await,
             Command::Sim(command) => command.run(project).await,
             Command::Schema(command) => command.run(),
-            Command::Completions(command) => command.run(),
-            Command::Man(command) => command.run(),
+            Command::Completions(command) => command.run(describe()),
+            Command::Man(command) => command.run(describe()),
         }
     }
 }

@@ -1,16 +1,16 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clusterplan_engine::plan::Goal;
-use clusterplan_engine::report::{Basis, Report};
-use clusterplan_engine::request::Request;
+use clusterplan_engine::backend::Store;
+use clusterplan_engine::pipeline::CheckedPlan;
+use clusterplan_engine::report::Report;
 use clusterplan_engine::saved::SavedPlan;
-use clusterplan_engine::workflow::Proposal;
-use clusterplan_engine::world::Store;
+use clusterplan_engine::types::options::{Goal, PlanOptions};
 use clusterplan_providers::local::{self, Repository};
 
 use crate::checkout::Checkout;
 use crate::error::{Error, Outcome};
+use crate::options::local_path;
 use crate::project::Project;
 use crate::render::Presentation;
 use crate::{request, rollout, terminal};
@@ -26,7 +26,7 @@ pub struct Plan {
     #[command(flatten)]
     presentation: Presentation,
     /// Save the plan, for `apply FILE` and `show FILE`
-    #[arg(long, value_name = "FILE", conflicts_with = "against", value_parser = crate::local_path())]
+    #[arg(long, value_name = "FILE", conflicts_with = "against", value_parser = local_path())]
     out: Option<PathBuf>,
     #[command(flatten)]
     comparison: Comparison,
@@ -65,16 +65,16 @@ impl Comparison {
             return against(project, revision, request);
         }
         let session = project.open(None)?;
-        let desired = session.desired.with_request(request);
-        let mut proposal = if self.no_refresh {
+
+        let mut checked = if self.no_refresh {
             let observed = session.store.last_observation()?;
             let observed =
                 observed.ok_or(Error::plain("no observation is stored yet; plan once without --no-refresh"))?;
-            Proposal::new(Goal::Converge, &desired, observed, Basis::Stored, project.simulate)?
+            CheckedPlan::from_stored(&session.config, &request, observed, project.simulate)?
         } else {
-            Proposal::live(Goal::Converge, &desired, session.world(), &session.store, project.simulate).await?
+            session.pipeline().plan(Goal::Converge, &request).await?
         };
-        proposal.report.warnings.extend(Checkout::of(project, &proposal).warning);
+        checked.report.warnings.extend(Checkout::of(project, &checked).warning);
         if let Some(path) = out {
             if path.metadata().is_ok_and(|it| it.is_file() && it.len() > 0) && super::show::read_saved(path).is_err() {
                 return Err(Error::plain(format!(
@@ -85,19 +85,19 @@ impl Comparison {
             let salt = local::random_hex(16).map_err(Error::plain)?;
             let (offline, _) = project.resolve_offline(&project.folder, &salt, "")?;
             let bytes =
-                serde_json::to_vec(&SavedPlan::new(&proposal.present(), &offline, salt)).map_err(Error::plain)?;
+                serde_json::to_vec(&SavedPlan::new(&checked.present(), &offline, salt)).map_err(Error::plain)?;
             local::write_private(path, &bytes)
                 .map_err(|error| Error::plain(format!("cannot write {}: {error}", path.display())))?;
-            let flags = if desired.request.flags().is_empty() { "" } else { ", and the same flags" };
+            let flags = if request.flags().is_empty() { "" } else { ", and the same flags" };
             let simulate = if project.simulate { " --simulate" } else { "" };
             let command = format!("clusterplan apply {}{}{simulate}", terminal::quoted(path), project.flags());
             terminal::tell(&format!("Saved the plan. Run it with `{command}`{flags}."));
         }
-        Ok(proposal.report)
+        Ok(checked.report)
     }
 }
 
-fn against(project: &Project, revision: &str, request: Request) -> Result<Report, Error> {
+fn against(project: &Project, revision: &str, request: PlanOptions) -> Result<Report, Error> {
     let repository = Repository::around(&project.folder.0)
         .map_err(|cause| Error::plain(format!("--against needs a git repository: {cause}")))?;
     let then = repository.at(revision).map_err(Error::plain)?;
@@ -108,5 +108,5 @@ fn against(project: &Project, revision: &str, request: Request) -> Result<Report
         Error::plain(format!("the cluster file is valid now, but was not at {revision}, so the two cannot be compared"))
     })?;
     let old = old.map(|(old, _)| old.with_stacks_by_inputs());
-    Ok(Proposal::between(old.as_ref(), &new.with_stacks_by_inputs().with_request(request), project.simulate)?.report)
+    Ok(CheckedPlan::between(old.as_ref(), &new.with_stacks_by_inputs(), &request, project.simulate)?.report)
 }

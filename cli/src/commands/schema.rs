@@ -1,10 +1,11 @@
 use std::process::ExitCode;
 
+use clusterplan_engine::config::schema;
 use clusterplan_engine::report::Report;
-use clusterplan_engine::spec;
+use clusterplan_providers::machine::Registry;
 
 use crate::error::Outcome;
-use crate::terminal;
+use crate::output;
 
 /// Print a JSON Schema, for editors or policy tools
 #[derive(clap::Args)]
@@ -23,8 +24,8 @@ enum Subject {
 
 impl Schema {
     pub fn run(self) -> Outcome {
-        terminal::print_json(&match self.of {
-            Subject::Cluster => spec::schema(&clusterplan_providers::machine::Registry::built_in_schemas()),
+        output::print_json(&match self.of {
+            Subject::Cluster => schema::schema(&Registry::built_in_schemas()),
             Subject::Plan => Report::schema(),
         })?;
         Ok(ExitCode::SUCCESS)

@@ -5,6 +5,7 @@ use clusterplan_engine::saved::SavedPlan;
 use clusterplan_providers::local::read_bounded;
 
 use crate::error::{Error, Outcome};
+use crate::options::local_path;
 use crate::render::Presentation;
 
 const LARGEST_PLAN: usize = 256 << 20;
@@ -13,7 +14,7 @@ const LARGEST_PLAN: usize = 256 << 20;
 #[derive(clap::Args)]
 pub struct Show {
     /// A file from `plan --out`
-    #[arg(value_parser = crate::local_path())]
+    #[arg(value_parser = local_path())]
     saved_plan: PathBuf,
     #[command(flatten)]
     presentation: Presentation,

@@ -1,13 +1,14 @@
 use std::process::ExitCode;
 
-use clusterplan_engine::names::{NodeName, OperationId};
+use clusterplan_engine::desired::Desired;
 use clusterplan_engine::observe::observe;
-use clusterplan_engine::operation::Kind;
+use clusterplan_engine::plan::Kind;
+use clusterplan_engine::types::names::{NodeName, OperationId};
 use clusterplan_providers::sim::{Condition, Overview};
 
 use crate::error::{Error, Outcome};
+use crate::output;
 use crate::project::Project;
-use crate::terminal;
 
 /// Drive the simulator
 #[derive(clap::Subcommand)]
@@ -56,12 +57,12 @@ impl Sim {
     pub async fn run(self, project: &Project) -> Outcome {
         if let Sim::Reset = self {
             project.reset_simulator()?;
-            terminal::print("The simulated machines are reset.\n")?;
+            output::print("The simulated machines are reset.\n")?;
             return Ok(ExitCode::SUCCESS);
         }
         let session = project.open((!matches!(self, Sim::Show { .. })).then_some("sim"))?;
         let simulator = session.simulator().ok_or(Error::plain("`sim` works only on the simulator"))?;
-        let desired = session.desired.fitted_to(&observe(simulator, &session.desired, None).await);
+        let desired = Desired::declared(&session.config, &observe(simulator, &session.config, None).await);
         let (cluster, nodes) = (&desired.cluster.name, &desired.nodes);
         let said = match self {
             Sim::Set { node, condition } => {
@@ -80,12 +81,12 @@ impl Sim {
                     State::Healthy => (Condition::Healthy, "healthy"),
                 };
                 present.iter().for_each(|host| simulator.model().set(host, condition));
-                session.save_world()?;
+                session.save_simulator()?;
                 format!("The simulated machine of {node} is {word}.\n")
             }
             Sim::Fail { operation_id } => {
                 simulator.model().fail(operation_id.clone());
-                session.save_world()?;
+                session.save_simulator()?;
                 format!("The simulated {operation_id} will fail.\n")
             }
             Sim::Show { json } => {
@@ -98,7 +99,7 @@ impl Sim {
             }
             Sim::Reset => String::new(),
         };
-        terminal::print(&said)?;
+        output::print(&said)?;
         Ok(ExitCode::SUCCESS)
     }
 }

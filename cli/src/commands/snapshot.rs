@@ -1,20 +1,21 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clusterplan_engine::names::{HostKey, NodeName, Role};
+use crate::session::Session;
+use clusterplan_engine::desired::Desired;
 use clusterplan_engine::observed::{self, Observed, Seen};
-use clusterplan_engine::plan::Goal;
-use clusterplan_engine::request::{Request, Restore};
-use clusterplan_engine::words::printable;
-use clusterplan_engine::workflow::refresh;
+use clusterplan_engine::pipeline::Job;
+use clusterplan_engine::types::names::{HostKey, NodeName, Role};
+use clusterplan_engine::types::options::{Goal, PlanOptions, Restore};
+use clusterplan_engine::types::words::printable;
 use clusterplan_providers::local::expand_home;
 use serde::Serialize;
 
 use crate::error::{Error, Outcome};
-use crate::project::{Project, Session};
+use crate::project::Project;
 use crate::render::{Listing, table};
-use crate::rollout::{Job, Rollout};
-use crate::terminal;
+use crate::rollout::Rollout;
+use crate::{output, terminal};
 
 /// Save, list, download and restore snapshots of etcd
 #[derive(clap::Subcommand)]
@@ -72,11 +73,14 @@ impl Snapshot {
         if let Snapshot::Restore { name, from_server, rollout } = self {
             let restore = from_server.map(Restore::Server).or(name.map(|name| source(name.trim())));
             return rollout
-                .run(project, Job { request: Request { restore, ..Request::default() }, ..Job::new(Goal::Restore) })
+                .run(
+                    project,
+                    Job { options: PlanOptions { restore, ..PlanOptions::default() }, ..Job::new(Goal::Restore) },
+                )
                 .await;
         }
         let session = project.open(None)?;
-        let observed = refresh(session.world(), &session.store, &session.desired).await?;
+        let observed = session.pipeline().refresh().await?;
         match self {
             Snapshot::List { listing } => list(&session, &observed, &listing).await?,
             Snapshot::Download { name, to } => download(&session, &observed, name.trim(), &expand_home(&to)).await?,
@@ -101,16 +105,16 @@ async fn save(session: &Session, observed: &Observed) -> Result<(), Error> {
     if let Seen::Unknown { cause } = &observed.cluster {
         return Err(Error::plain(format!("no snapshot was taken, because the cluster does not answer: {cause}")));
     }
-    let name = session.world().save_snapshot().await?;
-    session.save_world()?;
+    let name = session.pipeline().backend.save_snapshot().await?;
+    session.save_simulator()?;
     session.simulator().inspect(|_| terminal::tell("This snapshot is simulated."));
-    terminal::print(&format!("{}\n", printable(&name)))
+    output::print(&format!("{}\n", printable(&name)))
 }
 
 /// Names each server that could not be asked.
 fn on_servers(session: &Session, observed: &Observed) -> Vec<Entry> {
     let mut entries = Vec::new();
-    for server in session.desired.fitted_to(observed).with_role(Role::Server).filter(|it| !it.skip) {
+    for server in Desired::declared(&session.config, observed).with_role(Role::Server).filter(|it| !it.skip) {
         let name = &server.identity.name;
         match observed.machine(&server.host) {
             Ok(machine) => entries.extend(machine.snapshots.iter().map(|snapshot| Entry {
@@ -126,15 +130,15 @@ fn on_servers(session: &Session, observed: &Observed) -> Vec<Entry> {
 
 async fn list(session: &Session, observed: &Observed, listing: &Listing) -> Result<(), Error> {
     let mut snapshots = on_servers(session, observed);
-    if let (Ok(cluster), Some(_)) = (session.k3s(), &session.desired.cluster.snapshots.s3) {
-        match cluster.snapshots_in_s3().await {
-            Ok(found) => snapshots.extend(found.into_iter().map(|snapshot| Entry { snapshot, node: None, host: None })),
-            Err(failure) => terminal::tell(&printable(&format!("The snapshots in S3 are not known: {failure}"))),
-        }
+    let stored = match session.live() {
+        Ok(backend) => backend.driver.stored_snapshots().await,
+        Err(_) => None,
+    };
+    let (elsewhere, found) = stored.unwrap_or((String::new(), Ok(Vec::new())));
+    match found {
+        Ok(found) => snapshots.extend(found.into_iter().map(|snapshot| Entry { snapshot, node: None, host: None })),
+        Err(failure) => terminal::tell(&printable(&format!("The snapshots in {elsewhere} are not known: {failure}"))),
     }
-    let elsewhere = session.talos().map_or("S3".into(), |it| it.snapshot_folder().display().to_string());
-    let local = session.talos().into_iter().flat_map(|it| it.snapshots());
-    snapshots.extend(local.map(|snapshot| Entry { snapshot, node: None, host: None }));
     snapshots.sort_by_key(|entry| entry.snapshot.taken_at);
     listing.print(&Inventory { format_version: 1, simulated: session.simulator().is_some(), snapshots }, |inventory| {
         let rows = inventory.snapshots.iter().map(|Entry { snapshot, node, .. }| {
@@ -148,25 +152,20 @@ async fn list(session: &Session, observed: &Observed, listing: &Listing) -> Resu
 }
 
 async fn download(session: &Session, observed: &Observed, name: &str, folder: &Path) -> Result<(), Error> {
-    if let Some(talos) = session.talos() {
-        return Err(Error::plain(format!(
-            "a Talos cluster's snapshots are already here, in {}",
-            talos.snapshot_folder().display()
-        )));
+    let driver = &session.live()?.driver;
+    if let Some(here) = driver.snapshot_folder() {
+        let kind = session.config.cluster.distribution;
+        return Err(Error::plain(format!("a {kind} cluster's snapshots are already here, in {}", here.display())));
     }
-    let cluster = session.k3s()?;
     let entry =
         on_servers(session, observed).into_iter().find(|entry| entry.snapshot.name == name && !name.contains('/'));
-    let Some(Entry { snapshot, node: Some(node), host: Some(host) }) = entry else {
+    let Some(Entry { snapshot, host: Some(host), .. }) = entry else {
         return Err(Error::plain(format!("no server has a snapshot {name}; see `clusterplan snapshot list`")));
     };
     let path = folder.join(name);
     if path.exists() {
         return Err(Error::plain(format!("{} exists; name another folder with --to", path.display())));
     }
-    cluster.download(&node, &host, &snapshot, &path).await?;
-    terminal::tell(
-        "It holds all the cluster's secrets, and its tokens are beside it. Keep the three files together, and out of git.",
-    );
-    terminal::print(&format!("{}\n", printable(&path.display().to_string())))
+    terminal::tell(driver.download_snapshot(&host, &snapshot, &path).await?);
+    output::print(&format!("{}\n", printable(&path.display().to_string())))
 }

@@ -1,6 +1,7 @@
 use std::process::ExitCode;
 
-use clusterplan_engine::{status, workflow};
+use clusterplan_engine::desired::Desired;
+use clusterplan_engine::report::status;
 
 use crate::error::Outcome;
 use crate::project::Project;
@@ -16,14 +17,16 @@ pub struct Status {
 impl Status {
     pub async fn run(self, project: &Project) -> Outcome {
         let session = project.open(None)?;
-        let observed = workflow::refresh(session.world(), &session.store, &session.desired).await?;
-        let desired = session.desired.fitted_to(&observed);
-        let sights =
-            if observed.cluster.known().is_some() { session.world().sights(&desired).await.ok() } else { None };
-        let mut status = status::Status::of(&desired, &observed, sights.unwrap_or_default(), project.simulate);
-        if let Some(talos) = session.talos() {
-            status.add_stages(talos.credentials(&observed).await, &observed);
-            status.last_snapshot = talos.snapshots().pop();
+        let observed = session.pipeline().refresh().await?;
+        let desired = Desired::declared(&session.config, &observed);
+        let status_details = if observed.cluster.known().is_some() {
+            session.pipeline().backend.status_details(&desired).await.ok()
+        } else {
+            None
+        };
+        let mut status = status::Status::of(&desired, &observed, status_details.unwrap_or_default(), project.simulate);
+        if let Ok(backend) = session.live() {
+            backend.driver.extend_status(&mut status, &observed).await;
         }
         self.listing.print(&status, render::status::render)?;
         Ok(ExitCode::from(u8::from(!status.healthy)))

@@ -1,10 +1,8 @@
 use std::process::ExitCode;
 
-use clusterplan_engine::workflow::refresh;
-
 use crate::error::{Error, Outcome};
+use crate::output;
 use crate::project::Project;
-use crate::terminal;
 
 /// Print an administrator's talosconfig, with the servers' present addresses
 #[derive(clap::Args)]
@@ -13,9 +11,9 @@ pub struct Talosconfig;
 impl Talosconfig {
     pub async fn run(self, project: &Project) -> Outcome {
         let session = project.open(None)?;
-        let cluster = session.talos().ok_or(Error::plain("only a real Talos cluster has a talosconfig"))?;
-        let observed = refresh(session.world(), &session.store, &session.desired).await?;
-        terminal::print(&cluster.talosconfig(&observed).await?)?;
+        let cluster = session.live().map_err(|_| Error::plain("only a real Talos cluster has a talosconfig"))?;
+        let observed = session.pipeline().refresh().await?;
+        output::print(&cluster.driver.talosconfig(&observed).await?)?;
         Ok(ExitCode::SUCCESS)
     }
 }

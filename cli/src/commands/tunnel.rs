@@ -1,14 +1,13 @@
 use std::net::Ipv4Addr;
 use std::process::ExitCode;
 
-use clusterplan_engine::words::printable;
-use clusterplan_engine::world::Failure;
-use clusterplan_providers::kubernetes::Entrance;
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::words::printable;
 use tokio::net::TcpListener;
 
 use crate::error::{Error, Outcome};
 use crate::project::Project;
-use crate::terminal;
+use crate::{output, terminal};
 
 pub const DEFAULT_PORT: &str = "16443";
 
@@ -23,18 +22,18 @@ pub struct Tunnel {
 impl Tunnel {
     pub async fn run(self, project: &Project) -> Outcome {
         let session = project.open(None)?;
-        let cluster = session.k3s()?;
-        cluster.access().await?;
+        let tunnel = session.live()?.driver.tunnel()?;
+        session.live()?.access().await?;
         let cannot_listen =
             |error| Error::plain(format!("cannot listen on port {}: {error}; choose another with --port", self.port));
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, self.port)).await.map_err(cannot_listen)?;
-        terminal::print(&format!(
+        output::print(&format!(
             "The API is at https://{}. Press Ctrl-C to stop.\n",
             listener.local_addr().map_err(cannot_listen)?
         ))?;
         let complain = |failure: Failure| terminal::tell(&printable(&failure.cause));
         tokio::select! {
-            error = cluster.serve(&listener, &complain) => Err(cannot_listen(error)),
+            error = tunnel.serve(&listener, &complain) => Err(cannot_listen(error)),
             _ = tokio::signal::ctrl_c() => Ok(ExitCode::SUCCESS),
         }
     }

@@ -1,11 +1,13 @@
 use std::process::ExitCode;
 
-use clusterplan_engine::names::Role;
-use clusterplan_engine::words::count;
+use clusterplan_engine::desired::Desired;
+use clusterplan_engine::observed::Observed;
+use clusterplan_engine::types::names::Role;
+use clusterplan_engine::types::words::count;
 
 use crate::error::Outcome;
 use crate::project::Project;
-use crate::{render, terminal};
+use crate::{output, render, terminal};
 
 /// Check the cluster file, without any network or secret
 #[derive(clap::Args)]
@@ -13,17 +15,14 @@ pub struct Validate;
 
 impl Validate {
     pub fn run(self, project: &Project) -> Outcome {
-        let (desired, warnings) = project.resolve_offline(&project.folder, "", "")?;
+        let (config, warnings) = project.resolve_offline(&project.folder, "", "")?;
         if warnings.iter().next().is_some() {
             terminal::tell(&render::problems::render(&warnings, |path| project.display(path).display().to_string()));
         }
-        let desired = desired.fitted_to(&clusterplan_engine::observed::Observed::nothing());
+        let desired = Desired::declared(&config, &Observed::nothing());
         let [servers, agents] =
             [Role::Server, Role::Agent].map(|role| count(desired.with_role(role).count(), role.as_str()));
-        terminal::print(&format!(
-            "{} is valid: {servers}, {agents}.\n",
-            project.display(&project.file_name).display()
-        ))?;
+        output::print(&format!("{} is valid: {servers}, {agents}.\n", project.display(&project.file_name).display()))?;
         Ok(ExitCode::SUCCESS)
     }
 }

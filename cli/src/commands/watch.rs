@@ -3,18 +3,20 @@ use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clusterplan_engine::plan::Goal;
-use clusterplan_engine::words::printable;
-use clusterplan_engine::workflow::Proposal;
+use crate::session::Session;
+use clusterplan_engine::pipeline::Job;
+use clusterplan_engine::types::options::{Goal, PlanOptions};
+use clusterplan_engine::types::words::printable;
 use clusterplan_providers::kubernetes::election::Candidate;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Error, Outcome};
-use crate::project::{Project, Session};
-use crate::rollout::{self, Job, Rollout};
-use crate::terminal::{self, Signals};
-use crate::watching::{Files, Health, Standing};
+use crate::project::Project;
+use crate::rollout::{self, Rollout};
+use crate::signals::Signals;
+use crate::terminal;
+use crate::watching::{Files, Health, Leadership};
 
 const TICK: Duration = Duration::from_millis(500);
 const RENEWAL: Duration = Duration::from_secs(3);
@@ -38,7 +40,7 @@ pub struct Watch {
 }
 
 fn interval(text: &str) -> Result<Duration, &'static str> {
-    clusterplan_engine::resolve::duration(text.trim())
+    clusterplan_engine::config::resolve::duration(text.trim())
 }
 
 fn log(line: &str) {
@@ -58,11 +60,11 @@ impl Watch {
         // A renewal is not cut short, since it could then reach the API after the resignation.
         let campaign = async {
             while !idle.is_cancelled() {
-                let standing = election.stand(project).await;
-                may_act.set(!matches!(standing, Standing::Follows(_)));
-                if health.borrow().standing != standing {
-                    log(&standing.to_string());
-                    health.borrow_mut().standing = standing;
+                let leadership = election.stand(project).await;
+                may_act.set(!matches!(leadership, Leadership::Follows(_)));
+                if health.borrow().leadership != leadership {
+                    log(&leadership.to_string());
+                    health.borrow_mut().leadership = leadership;
                 }
                 idle.run_until_cancelled(sleep(RENEWAL)).await;
             }
@@ -119,10 +121,8 @@ impl Watch {
         // A look takes no lock, so a person's apply is in the way only of real work.
         let look = async {
             let session = project.open(None)?;
-            let proposal =
-                Proposal::live(Goal::Converge, &session.desired, session.world(), &session.store, project.simulate)
-                    .await?;
-            Ok::<_, Error>(proposal.report)
+            let report = session.pipeline().plan(Goal::Converge, &PlanOptions::default()).await?.report;
+            Ok::<_, Error>(report)
         };
         let Some(report) = stop.run_until_cancelled(look).await.transpose()? else { return Ok(()) };
         files.have_changed_and_settled();
@@ -144,28 +144,28 @@ struct Election {
 }
 
 impl Election {
-    async fn stand(&mut self, project: &Project) -> Standing {
+    async fn stand(&mut self, project: &Project) -> Leadership {
         if project.simulate {
-            return Standing::Leads;
+            return Leadership::Leads;
         }
         let attempt = async {
             let session = match self.session.take() {
                 Some(session) => session,
                 None => {
                     let session = project.open(None)?;
-                    session.entrance()?.access().await?;
+                    session.live()?.access().await?;
                     session
                 }
             };
-            let leader = session.entrance()?.api().campaign(&mut self.candidate, false).await?;
+            let leader = session.live()?.api().campaign(&mut self.candidate, false).await?;
             self.session = Some(session);
             Ok::<_, Error>(leader)
         };
-        attempt.await.map_or(Standing::NoElection, |leader| leader.map_or(Standing::Leads, Standing::Follows))
+        attempt.await.map_or(Leadership::NoElection, |leader| leader.map_or(Leadership::Leads, Leadership::Follows))
     }
 
     async fn resign(&mut self) {
-        if let Some(cluster) = self.session.as_ref().and_then(|session| session.entrance().ok()) {
+        if let Some(cluster) = self.session.as_ref().and_then(|session| session.live().ok()) {
             drop(cluster.api().campaign(&mut self.candidate, true).await);
         }
     }

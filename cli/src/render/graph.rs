@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 
-use clusterplan_engine::operation::{Disruption, Kind};
+use clusterplan_engine::plan::{Disruption, Kind};
 use clusterplan_engine::report::{Report, Step};
 
 use super::sentences;

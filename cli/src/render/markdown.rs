@@ -2,11 +2,10 @@
 
 use std::collections::HashMap;
 
-use clusterplan_engine::document::{Diff, LineChange};
-use clusterplan_engine::operation::{Disruption, Kind};
-use clusterplan_engine::plan::ObjectFate;
+use clusterplan_engine::plan::{Disruption, Drift, Kind, ObjectAction};
 use clusterplan_engine::report::{Change, NodeChange, Report};
-use clusterplan_engine::words::{count, list, printable};
+use clusterplan_engine::types::document::{Diff, LineChange};
+use clusterplan_engine::types::words::{count, list, printable};
 
 use super::markup::{code, fence, prose};
 use super::sentences;
@@ -144,7 +143,7 @@ impl Page<'_> {
         let destructions = self.report.operations.iter().filter(|step| step.disruption == Disruption::Destroy);
         let ends: HashMap<_, _> = destructions.filter_map(|step| Some((step.node.as_ref()?, step.kind))).collect();
         let entries = victims.iter().map(|node| {
-            let fate = match ends.get(&node.node) {
+            let disposal = match ends.get(&node.node) {
                 Some(Kind::DeleteNode) => "is abandoned",
                 Some(Kind::DeleteMachine) => "is deleted",
                 _ => "is wiped",
@@ -152,7 +151,7 @@ impl Page<'_> {
             let place =
                 if node.change == Change::Replace { "its former machine".into() } else { code(&self.clip(&node.host)) };
             let losses = sentences::losses(node).map(|losses| format!("; {}", self.say(&losses))).unwrap_or_default();
-            format!("- {} {}: {place} {fate}{losses}\n", node.role, code(node.node.as_str()))
+            format!("- {} {}: {place} {disposal}{losses}\n", node.role, code(node.node.as_str()))
         });
         let objects = self
             .report
@@ -167,8 +166,7 @@ impl Page<'_> {
 
     fn drift(&self) -> String {
         let groups = sentences::group_by(&self.report.drift, |&drift| (&drift.what, &drift.diff));
-        let nodes =
-            |group: &[&clusterplan_engine::plan::Drift]| list(group.iter().map(|drift| code(drift.node.as_str())), 10);
+        let nodes = |group: &[&Drift]| list(group.iter().map(|drift| code(drift.node.as_str())), 10);
         let entries = groups.iter().map(|group| format!("- {}: {}\n", nodes(group), self.say(&group[0].what)));
         let edits =
             groups.iter().filter_map(|group| Some((nodes(group), std::slice::from_ref(group[0].diff.as_ref()?))));
@@ -208,15 +206,15 @@ impl Page<'_> {
     fn stacks(&self) -> String {
         let stacks = &self.report.stacks;
         let rows = stacks.iter().map(|stack| {
-            let objects = |fate| {
-                let chosen = stack.objects.iter().filter(|it| it.change == fate);
+            let objects = |disposal| {
+                let chosen = stack.objects.iter().filter(|it| it.change == disposal);
                 let named = chosen.map(|it| {
                     code(&self.clip(&it.object.to_string()))
                         + &it.note.as_ref().map(|note| format!(" ({})", self.say(note))).unwrap_or_default()
                 });
                 list(named, self.detail.items.min(20))
             };
-            let [add, change, remove] = [ObjectFate::Add, ObjectFate::Change, ObjectFate::Remove].map(objects);
+            let [add, change, remove] = [ObjectAction::Add, ObjectAction::Change, ObjectAction::Remove].map(objects);
             let steps =
                 if stack.steps.is_empty() { String::new() } else { format!(": {}", self.say(&stack.steps.join(", "))) };
             format!("| {} {}{steps} | {add} | {change} | {remove} |\n", stack.kind, code(stack.stack.as_str()))

@@ -3,7 +3,7 @@
 //! Escaping is not enough: forges turn `@name`, `#1` and addresses into mentions and links after
 //! rendering. They leave code alone, so whatever is not a plain word becomes code.
 
-use clusterplan_engine::words::printable;
+use clusterplan_engine::types::words::printable;
 
 /// Backticks that are more than any run of them in `text`.
 pub fn fence(text: &str, at_least: usize) -> String {

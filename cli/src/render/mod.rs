@@ -14,7 +14,7 @@ pub mod text;
 use clusterplan_engine::report::Report;
 
 use crate::error::Error;
-use crate::terminal;
+use crate::output;
 
 #[derive(clap::Args)]
 pub struct Presentation {
@@ -36,9 +36,9 @@ enum Format {
 impl Presentation {
     pub fn print(&self, report: &Report) -> Result<(), Error> {
         match self.format {
-            Format::Text => terminal::print(&text::render(report)),
-            Format::Json => terminal::print_json(report),
-            Format::Markdown => terminal::print(&markdown::render(report, self.max_bytes as usize)),
+            Format::Text => output::print(&text::render(report)),
+            Format::Json => output::print_json(report),
+            Format::Markdown => output::print(&markdown::render(report, self.max_bytes as usize)),
         }
     }
 }
@@ -60,14 +60,14 @@ enum ListFormat {
 impl Listing {
     pub fn print<T: serde::Serialize>(&self, value: &T, as_text: impl Fn(&T) -> String) -> Result<(), Error> {
         match self.format {
-            ListFormat::Text => terminal::print(&as_text(value)),
-            ListFormat::Json => terminal::print_json(value),
+            ListFormat::Text => output::print(&as_text(value)),
+            ListFormat::Json => output::print_json(value),
         }
     }
 }
 
 pub fn table<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> String {
-    let rows: Vec<_> = rows.map(|row| row.map(|cell| clusterplan_engine::words::printable(&cell))).collect();
+    let rows: Vec<_> = rows.map(|row| row.map(|cell| clusterplan_engine::types::words::printable(&cell))).collect();
     let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
     let line =

@@ -3,12 +3,12 @@
 use std::io::IsTerminal;
 use std::path::Path;
 
-use clusterplan_engine::problem::{Problem, Problems, Severity};
-use clusterplan_engine::secret::looks_sensitive;
-use clusterplan_engine::words::printable;
+use clusterplan_engine::types::problem::{Problem, Problems, Severity};
+use clusterplan_engine::types::secret::looks_sensitive;
+use clusterplan_engine::types::words::printable;
 use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource};
 
-const MOST_SHOWN: usize = 100;
+const MAX_SHOWN: usize = 100;
 const LONGEST_LINE_SHOWN: usize = 300;
 
 /// `name` gives a file's name as the user would write it.
@@ -16,13 +16,11 @@ pub fn render(problems: &Problems, name: impl Fn(&Path) -> String) -> String {
     let theme = if std::io::stderr().is_terminal() { GraphicalTheme::unicode() } else { GraphicalTheme::none() };
     let handler = GraphicalReportHandler::new_themed(theme).with_context_lines(0).with_wrap_lines(false);
     let mut text = String::new();
-    for problem in problems.iter().take(MOST_SHOWN) {
+    for problem in problems.iter().take(MAX_SHOWN) {
         let file = &problems.files[problem.at.file];
         _ = handler.render_report(&mut text, diagnose(problem, &printable(&name(&file.path)), &file.text).as_ref());
     }
-    text.extend(
-        problems.iter().nth(MOST_SHOWN).map(|_| format!("  Only the first {MOST_SHOWN} problems are shown.\n")),
-    );
+    text.extend(problems.iter().nth(MAX_SHOWN).map(|_| format!("  Only the first {MAX_SHOWN} problems are shown.\n")));
     text
 }
 

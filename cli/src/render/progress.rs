@@ -5,12 +5,12 @@ use std::io::IsTerminal;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use clusterplan_engine::backend::Outcome;
 use clusterplan_engine::execute::Event;
-use clusterplan_engine::names::OperationId;
-use clusterplan_engine::operation::Kind;
+use clusterplan_engine::plan::Kind;
 use clusterplan_engine::report::Report;
-use clusterplan_engine::words::printable;
-use clusterplan_engine::world::Outcome;
+use clusterplan_engine::types::names::OperationId;
+use clusterplan_engine::types::words::printable;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::style::{DIM, GREEN, RED};

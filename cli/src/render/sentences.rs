@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use clusterplan_engine::report::{Basis, NodeChange, Report};
-use clusterplan_engine::words::{count, list, printable};
+use clusterplan_engine::types::words::{count, list, printable};
 
 pub fn size(report: &Report) -> String {
     let cluster = &report.cluster;

@@ -1,7 +1,7 @@
 //! The cluster's health, for the terminal.
 
-use clusterplan_engine::status::{Condition, NodeStatus, Status};
-use clusterplan_engine::words::printable;
+use clusterplan_engine::report::status::{Condition, NodeStatus, Status};
+use clusterplan_engine::types::words::printable;
 use serde::Serialize;
 
 use super::style::{BOLD, GREEN, RED};

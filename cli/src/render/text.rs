@@ -2,10 +2,10 @@
 
 use std::fmt::Write;
 
-use clusterplan_engine::document::{DiffLine, LineChange};
-use clusterplan_engine::plan::ObjectFate;
+use clusterplan_engine::plan::ObjectAction;
 use clusterplan_engine::report::{Change, NodeChange, Report};
-use clusterplan_engine::words::{count, printable};
+use clusterplan_engine::types::document::{DiffLine, LineChange};
+use clusterplan_engine::types::words::{count, printable};
 
 use super::sentences;
 use super::style::{BOLD, DIM, GREEN, RED, YELLOW};
@@ -88,9 +88,9 @@ fn stacks(report: &Report) -> String {
         _ = writeln!(text, "  {BOLD}{} {}{BOLD:#}{}", stack.kind, stack.stack, printable(&steps));
         for object in &stack.objects {
             let (sign, colour) = match object.change {
-                ObjectFate::Add => ('+', GREEN),
-                ObjectFate::Change => ('~', YELLOW),
-                ObjectFate::Remove => ('-', RED),
+                ObjectAction::Add => ('+', GREEN),
+                ObjectAction::Change => ('~', YELLOW),
+                ObjectAction::Remove => ('-', RED),
             };
             let note = object.note.as_ref().map(|note| format!("  {}", printable(note))).unwrap_or_default();
             _ = write!(

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::{Facts, Findings, Rule};
-use crate::names::{Role, Zone};
-use crate::operation::{Disruption, Kind};
+use super::facts::{Facts, Findings, Rule};
+use crate::plan::{Disruption, Kind};
+use crate::types::names::{Role, Zone};
 
 /// From the operation that takes a working agent out to the one after which it is back, or gone.
 struct Absence {

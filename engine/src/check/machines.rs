@@ -1,11 +1,11 @@
 //! Which machines may be changed, wiped, or made the start of a cluster.
 
-use super::{Facts, Findings, Rule};
-use crate::names::Role;
-use crate::observed::{Occupant, Phase};
-use crate::operation::{Action, Kind, Operation};
-use crate::plan::Goal;
-use crate::provision::State;
+use super::facts::{Facts, Findings, Rule};
+use crate::observed::{Ownership, Phase};
+use crate::plan::{Action, Kind, Operation};
+use crate::types::machine::State;
+use crate::types::names::Role;
+use crate::types::options::Goal;
 
 pub fn check(facts: &Facts<'_>, found: &mut Findings) {
     for operation in &facts.plan.operations {
@@ -60,15 +60,15 @@ fn trespass(facts: &Facts<'_>, operation: &Operation) -> Option<&'static str> {
     };
     let Ok(machine) = facts.observed.machine(&target.host) else { return Some("changes a machine that is unknown") };
     let cluster = &facts.desired.cluster.name;
-    let is_ours = match &machine.occupant {
-        Occupant::Nobody => true,
-        Occupant::Prepared(name) => name == cluster,
-        Occupant::Node(it) => {
+    let is_ours = match &machine.ownership {
+        Ownership::Nobody => true,
+        Ownership::Prepared(name) => name == cluster,
+        Ownership::Node(it) => {
             it.cluster == *cluster
                 && facts.view().is_none_or(|view| view.id == it.cluster_id)
                 && Some(&it.identity) == operation.node.as_ref()
         }
-        Occupant::Stranger { .. } => {
+        Ownership::Unmanaged { .. } => {
             let imported = facts.desired.cluster.imported.as_ref();
             operation.kind() == Kind::Adopt
                 && machine.foreign.as_ref().is_some_and(|it| Some(&it.cluster_id) == imported)
@@ -76,7 +76,7 @@ fn trespass(facts: &Facts<'_>, operation: &Operation) -> Option<&'static str> {
     };
     let is_still_wanted = facts.plan.goal == Goal::Converge
         && operation.kind() == Kind::Uninstall
-        && !declared.is_some_and(|node| facts.desired.request.replace.contains(&node.identity.name))
+        && !declared.is_some_and(|node| facts.desired.options.replace.contains(&node.identity.name))
         && declared.is_some_and(|node| facts.observed.machine(&node.host).is_ok_and(|it| it.id == machine.id));
     if machine.id != target.machine {
         Some("was planned for another machine")
@@ -106,7 +106,7 @@ fn provided(facts: &Facts<'_>, operation: &Operation) -> Option<Result<(), &'sta
         Action::CreateMachine { .. } => {
             let machine = declared.and_then(|node| facts.observed.machine(&node.host).ok());
             (
-                machine.is_some_and(|it| !it.exists && it.occupant == Occupant::Nobody),
+                machine.is_some_and(|it| !it.exists && it.ownership == Ownership::Nobody),
                 "makes a machine that is not known to be absent",
             )
         }
@@ -173,7 +173,7 @@ fn founding(facts: &Facts<'_>, found: &mut Findings) {
     for (host, seen) in &facts.observed.hosts {
         if seen
             .known()
-            .map_or(former.contains(host), |it| matches!(it.occupant, Occupant::Stranger { is_marked: true, .. }))
+            .map_or(former.contains(host), |it| matches!(it.ownership, Ownership::Unmanaged { is_marked: true, .. }))
         {
             refuse(format!("{host} may belong to one"));
         }

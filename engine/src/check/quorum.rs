@@ -1,9 +1,10 @@
 //! Servers change one at a time, and etcd keeps its majority through each change.
 
-use super::{Facts, Findings, Margin, Rule};
-use crate::names::{KubeName, Role};
+use super::cost::Margin;
+use super::facts::{Facts, Findings, Rule};
 use crate::observed::MemberId;
-use crate::operation::{Action, Disruption, Kind, Operation};
+use crate::plan::{Action, Disruption, Kind, Operation};
+use crate::types::names::{KubeName, Role};
 
 struct Voter<'a> {
     id: Option<MemberId>,
@@ -83,7 +84,38 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) -> Option<Margin> {
                 }
                 during
             }
-            _ => continue,
+            Action::CreateMachine { .. }
+            | Action::StartMachine { .. }
+            | Action::DeleteMachine { .. }
+            | Action::InstallDeps { .. }
+            | Action::ConfigureHost { .. }
+            | Action::OpenFirewall { .. }
+            | Action::CloseFirewall { .. }
+            | Action::StageBinary
+            | Action::JoinAgent { .. }
+            | Action::Start
+            | Action::Check
+            | Action::Snapshot
+            | Action::AwaitComponents { .. }
+            | Action::RotateToken
+            | Action::Adopt { .. }
+            | Action::Release
+            | Action::DeleteRecords
+            | Action::StageSnapshot
+            | Action::MarkRestore { .. }
+            | Action::Stop
+            | Action::ResetServer { .. }
+            | Action::Rejoin { .. }
+            | Action::EndRestore
+            | Action::UpdateNode { .. }
+            | Action::Drain { .. }
+            | Action::Uncordon
+            | Action::DeleteNode { .. }
+            | Action::Uninstall { .. }
+            | Action::DeleteRecord
+            | Action::WriteFiles
+            | Action::Stack { .. }
+            | Action::Barrier => continue,
         };
         least = least.into_iter().chain([low_point]).min_by_key(|margin| margin.spare);
     }

@@ -2,9 +2,11 @@
 
 use std::collections::HashSet;
 
-use super::{Facts, Findings, Rule};
-use crate::names::Role;
-use crate::operation::{Action, Kind};
+use super::facts::{Facts, Findings, Rule};
+use crate::observed::Phase;
+use crate::plan::{Action, Kind};
+use crate::types::machine::Instance;
+use crate::types::names::Role;
 
 pub fn check(facts: &Facts<'_>, found: &mut Findings) {
     let mut first_steps = Vec::new();
@@ -40,10 +42,9 @@ fn one_node(facts: &Facts<'_>, steps: &[usize], found: &mut Findings) -> Option<
     let node = operation.node.as_ref()?;
     let mut refuse = |why: &str| found.add(Rule::RemovalOrder, format!("{} is removed {why}", node.name));
     let Some(view) = facts.view() else {
-        let is_empty = |instance: &crate::provision::Instance| {
+        let is_empty = |instance: &Instance| {
             facts.observed.machine(&instance.key()).is_ok_and(|it| {
-                it.installation_of(&facts.desired.cluster.name)
-                    .is_none_or(|it| it.phase == crate::observed::Phase::Waiting)
+                it.installation_of(&facts.desired.cluster.name).is_none_or(|it| it.phase == Phase::Waiting)
             })
         };
         if !matches!(&operation.action, Action::DeleteMachine { instance } if is_empty(instance)) {

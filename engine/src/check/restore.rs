@@ -1,9 +1,9 @@
 //! No server of the old cluster runs, or can start by itself, while the new one is made.
 
-use super::{Facts, Findings, Rule};
-use crate::names::Role;
-use crate::operation::Kind;
-use crate::plan::Goal;
+use super::facts::{Facts, Findings, Rule};
+use crate::plan::Kind;
+use crate::types::names::Role;
+use crate::types::options::Goal;
 
 pub fn check(facts: &Facts<'_>, found: &mut Findings) {
     let [marks, stops, resets] =

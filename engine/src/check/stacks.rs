@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Facts, Findings, Rule};
-use crate::names::StackName;
-use crate::operation::{Action, Kind, StackStep};
+use super::facts::{Facts, Findings, Rule};
+use crate::plan::{Action, Kind, StackStep};
+use crate::types::names::StackName;
 
 pub fn check(facts: &Facts<'_>, found: &mut Findings) {
     let mut steps: BTreeMap<&StackName, Vec<(usize, &StackStep)>> = BTreeMap::new();

@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::{Facts, Findings, Rule};
-use crate::document::Binding;
-use crate::names::Role;
+use super::facts::{Facts, Findings, Rule};
 use crate::observed::Phase;
-use crate::operation::{Action, Kind, Operation};
-use crate::version::Version;
+use crate::plan::{Action, Kind, Operation};
+use crate::types::document::Binding;
+use crate::types::names::Role;
+use crate::types::version::Version;
 
 fn installs(operation: &Operation) -> bool {
     matches!(operation.kind(), Kind::InitServer | Kind::JoinServer | Kind::JoinAgent | Kind::Restart)
@@ -98,7 +98,7 @@ fn shared_settings(facts: &Facts<'_>, found: &mut Findings) {
         let node = operation.node.as_ref().and_then(|node| facts.desired.nodes.get(&node.name));
         operation.kind() == Kind::Restart
             && node.zip(facts.installation(operation)).is_some_and(|(node, installed)| {
-                !installed.applied.differing(&node.setup.configuration, Binding::Shared).is_empty()
+                !installed.applied.differing(&node.rendered.configuration, Binding::Shared).is_empty()
             })
     });
     let is_member = |operation: &Operation| {

@@ -4,11 +4,12 @@ use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
-use crate::names::{Identity, KubeName, Role};
+use crate::backend::{Operator, Step};
 use crate::observed::{Health, Member};
-use crate::operation::{Action, Disruption, Kind, Operation};
-use crate::words;
-use crate::world::{Failure, Step, World};
+use crate::plan::{Action, Disruption, Kind, Operation};
+use crate::types::failure::Failure;
+use crate::types::names::{Identity, KubeName, Role};
+use crate::types::words;
 
 #[derive(Default)]
 pub struct Gate {
@@ -29,7 +30,7 @@ impl Gate {
     }
 
     /// Waits until the operation is safe, or fails.
-    pub async fn admit(&self, operation: &Operation, world: &dyn World, step: &Step<'_>) -> Result<(), Failure> {
+    pub async fn admit(&self, operation: &Operation, operator: &dyn Operator, step: &Step<'_>) -> Result<(), Failure> {
         let changes_etcd = matches!(operation.kind(), Kind::JoinServer | Kind::RemoveMember);
         let takes_out =
             !operation.repair && (operation.kind() == Kind::Drain || operation.disruption() == Disruption::Restart);
@@ -38,7 +39,7 @@ impl Gate {
         }
         let mut waits = 0;
         loop {
-            let objection = match world.health(operation.node.as_ref().map(|node| &node.kube_name)).await {
+            let objection = match operator.health(operation.node.as_ref().map(|node| &node.kube_name)).await {
                 _ if takes_out && self.is_halted.load(Ordering::Relaxed) => {
                     return Err(Failure::new("not begun, because another disruption failed"));
                 }
@@ -54,7 +55,7 @@ impl Gate {
             };
             let Some(objection) = objection else { return step.require_no_interrupt() };
             (step.note)(format!("waiting, because {objection}"));
-            if step.interrupt.is_cancelled() || !world.wait_for_recovery(waits).await {
+            if step.interrupt.is_cancelled() || !operator.wait_for_recovery(waits).await {
                 return Err(Failure::new(format!("not begun, because {objection}")));
             }
             waits += 1;
@@ -75,7 +76,42 @@ fn presumes_down(operation: &Operation) -> bool {
         && match operation.action {
             Action::Restart { .. } => is_server,
             Action::Drain { .. } | Action::RemoveMember { .. } | Action::DeleteNode { abandons: true } => true,
-            _ => false,
+            Action::CreateMachine { .. }
+            | Action::StartMachine { .. }
+            | Action::UpdateMachine { .. }
+            | Action::DeleteMachine { .. }
+            | Action::InstallDeps { .. }
+            | Action::ConfigureHost { .. }
+            | Action::RunScript
+            | Action::Reboot { .. }
+            | Action::OpenFirewall { .. }
+            | Action::CloseFirewall { .. }
+            | Action::StageBinary
+            | Action::InitServer { .. }
+            | Action::JoinServer { .. }
+            | Action::JoinAgent { .. }
+            | Action::Start
+            | Action::Check
+            | Action::Snapshot
+            | Action::AwaitComponents { .. }
+            | Action::RotateToken
+            | Action::Adopt { .. }
+            | Action::Release
+            | Action::DeleteRecords
+            | Action::StageSnapshot
+            | Action::MarkRestore { .. }
+            | Action::Stop
+            | Action::ResetServer { .. }
+            | Action::Rejoin { .. }
+            | Action::EndRestore
+            | Action::UpdateNode { .. }
+            | Action::Uncordon
+            | Action::DeleteNode { .. }
+            | Action::Uninstall { .. }
+            | Action::DeleteRecord
+            | Action::WriteFiles
+            | Action::Stack { .. }
+            | Action::Barrier => false,
         }
 }
 

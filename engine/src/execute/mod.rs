@@ -11,11 +11,12 @@ use petgraph::graph::NodeIndex;
 use tokio_util::sync::CancellationToken;
 
 use self::gate::Gate;
+use crate::backend::{Operator, Outcome, Step, Store, StoreError};
 use crate::desired::Desired;
-use crate::names::{OperationId, Role};
-use crate::operation::{Disruption, Kind, Operation};
-use crate::plan::{Goal, Plan};
-use crate::world::{Failure, Outcome, Step, Store, StoreError, World};
+use crate::plan::{Disruption, Kind, Operation, Plan};
+use crate::types::failure::Failure;
+use crate::types::names::{OperationId, Role};
+use crate::types::options::Goal;
 
 pub enum Event<'a> {
     Started(&'a Operation),
@@ -24,7 +25,7 @@ pub enum Event<'a> {
 }
 
 pub struct Executor<'a> {
-    pub world: &'a dyn World,
+    pub operator: &'a dyn Operator,
     pub store: &'a dyn Store,
     pub parallelism: NonZeroUsize,
     pub interrupt: &'a CancellationToken,
@@ -109,9 +110,9 @@ impl Executor<'_> {
             Step { desired, note: &|note| (self.on_event)(Event::Note(operation, note)), interrupt: self.interrupt };
         let attempt = async {
             if let Some(gate) = gate {
-                gate.admit(operation, self.world, &step).await?;
+                gate.admit(operation, self.operator, &step).await?;
             }
-            self.world.run(operation, &step).await?;
+            self.operator.run(operation, &step).await?;
             gate.inspect(|gate| gate.note_done(operation));
             Ok(())
         };

@@ -5,12 +5,13 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::Machine;
-use crate::desired::{Node, Taint};
-use crate::names::{ClusterId, Identity, KubeName, MachineId, NodeName, Role, StackName, Zone};
-use crate::reach::Place;
-use crate::stacks::seen::Inventory;
-use crate::version::Version;
+use super::machine::Machine;
+use super::stacks::Inventory;
+use crate::config::Node;
+use crate::types::connection::Place;
+use crate::types::names::{ClusterId, Identity, KubeName, MachineId, NodeName, Role, StackName, Zone};
+use crate::types::taint::Taint;
+use crate::types::version::Version;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ClusterView {
@@ -125,7 +126,7 @@ impl Record {
     pub fn new(node: &Node, machine: &Machine) -> Self {
         Record {
             identity: node.identity.clone(),
-            place: node.reach.place.clone(),
+            place: node.connection.place.clone(),
             machine: machine.id.clone(),
             instance_id: machine.instance_id.clone(),
             addresses: machine.addresses.clone(),
@@ -183,7 +184,7 @@ pub struct Workloads {
 
 /// What only `status` asks the cluster.
 #[derive(Clone, Debug, Default)]
-pub struct Sights {
+pub struct StatusDetails {
     /// The API servers that the cluster itself lists, as ADDRESS:PORT.
     pub endpoints: Vec<String>,
     /// For each node and static pod: "Ready", or why not.

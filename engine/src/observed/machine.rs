@@ -6,14 +6,14 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Seen;
-use crate::addressing::Attachment;
-use crate::document::{self, Configuration, Diff, Documents};
-use crate::firewall::Rule;
-use crate::names::{ClusterId, ClusterName, HostKey, Identity, KubeName, MachineId, NodeName, Role};
-use crate::need::Need;
-use crate::secret::Fingerprint;
-use crate::version::Version;
+use super::seen::Seen;
+use crate::types::addressing::Attachment;
+use crate::types::document::{self, Configuration, Diff, Documents};
+use crate::types::firewall::Rule;
+use crate::types::names::{ClusterId, ClusterName, HostKey, Identity, KubeName, MachineId, NodeName, Role};
+use crate::types::requirement::HostRequirement;
+use crate::types::secret::Fingerprint;
+use crate::types::version::Version;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Machine {
@@ -26,12 +26,13 @@ pub struct Machine {
     /// Present if the node says how to choose them.
     pub attachment: Option<Seen<Attachment>>,
     pub hostname: Option<String>,
-    pub occupant: Occupant,
+    #[serde(rename = "occupant")]
+    pub ownership: Ownership,
     /// What any node would need on this host, whatever the file says.
-    pub own_needs: BTreeSet<Need>,
-    pub met: BTreeSet<Need>,
+    pub own_needs: BTreeSet<HostRequirement>,
+    pub met: BTreeSet<HostRequirement>,
     /// The settings that we made. No other is ever undone.
-    pub ours: BTreeSet<Need>,
+    pub ours: BTreeSet<HostRequirement>,
     pub packaging: Packaging,
     /// Releases that are on the machine, checked and ready to be switched to.
     pub staged: BTreeSet<Version>,
@@ -101,7 +102,7 @@ impl Machine {
             addresses: address.into_iter().collect(),
             attachment: None,
             hostname: None,
-            occupant: Occupant::Nobody,
+            ownership: Ownership::Nobody,
             own_needs: BTreeSet::new(),
             met: BTreeSet::new(),
             ours: BTreeSet::new(),
@@ -122,7 +123,7 @@ impl Machine {
     }
 
     /// Notes that we have seen to these needs.
-    pub fn meet(&mut self, needs: impl Iterator<Item = Need>) {
+    pub fn meet(&mut self, needs: impl Iterator<Item = HostRequirement>) {
         for need in needs {
             self.ours.extend(need.is_undone_when_dropped().then(|| need.clone()));
             self.met.insert(need);
@@ -130,8 +131,8 @@ impl Machine {
     }
 
     pub fn installation_of(&self, cluster: &ClusterName) -> Option<&Installation> {
-        match &self.occupant {
-            Occupant::Node(installation) if installation.cluster == *cluster => Some(installation),
+        match &self.ownership {
+            Ownership::Node(installation) if installation.cluster == *cluster => Some(installation),
             _ => None,
         }
     }
@@ -150,13 +151,14 @@ pub enum Packaging {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Occupant {
+pub enum Ownership {
     Nobody,
     /// We have staged files or opened ports for this cluster, and started nothing.
     Prepared(ClusterName),
     Node(Box<Installation>),
     /// Something that we must not touch.
-    Stranger {
+    #[serde(rename = "stranger")]
+    Unmanaged {
         what: String,
         /// It has a marker that cannot be trusted, and so may belong to this cluster.
         is_marked: bool,

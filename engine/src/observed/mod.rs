@@ -2,44 +2,30 @@
 
 mod cluster;
 mod machine;
+mod seen;
+mod stacks;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::types::machine::MachineStatus;
+use crate::types::names::{ClusterName, HostKey};
+
 pub use self::cluster::*;
 pub use self::machine::*;
-use crate::names::{ClusterName, HostKey};
-use crate::operation::Operation;
-use crate::provision::Existing;
-use crate::stacks::seen::ObjectStates;
+pub use self::seen::*;
+pub use self::stacks::*;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Observed {
     pub hosts: BTreeMap<HostKey, Seen<Machine>>,
     /// The machines that providers have for this cluster.
-    pub instances: BTreeMap<HostKey, Existing>,
+    pub instances: BTreeMap<HostKey, MachineStatus>,
     pub cluster: Seen<ClusterView>,
     /// While the cluster is not seen: its last known servers, but for those since found empty.
     pub former_servers: Vec<Record>,
     pub objects: Seen<ObjectStates>,
-}
-
-/// Unknown is not absent: nothing may be concluded from it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Seen<T> {
-    Known(T),
-    Unknown { cause: String },
-}
-
-impl<T> Seen<T> {
-    pub fn known(&self) -> Option<&T> {
-        match self {
-            Seen::Known(value) => Some(value),
-            Seen::Unknown { .. } => None,
-        }
-    }
 }
 
 impl Observed {
@@ -61,11 +47,6 @@ impl Observed {
             .any(|record| record.place.instance() == Some(&existing.instance) && record.instance_id == existing.id)
     }
 
-    /// What the cluster called `name` has on the machine that `operation` changes.
-    pub fn installation_under(&self, operation: &Operation, name: &ClusterName) -> Option<&Installation> {
-        let target = operation.target.as_ref().filter(|target| !target.machine.is_unmade())?;
-        self.machine(&target.host).ok()?.installation_of(name)
-    }
     pub fn unfinished_restore(&self) -> Option<&RestoreIntent> {
         self.hosts.values().find_map(|seen| seen.known()?.restore.as_ref())
     }

@@ -1,23 +1,26 @@
 //! A plan as people and policy tools see it. Every output format is drawn from this one value.
 
+mod change;
+mod inputs;
 mod nodes;
 mod order;
 mod phrases;
+pub mod status;
 mod workloads;
-
-use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::{Deserialize, Serialize};
 
-pub use self::nodes::{Change, NodeChange};
 use crate::check::{Cost, Margin};
-use crate::desired::Desired;
-use crate::names::{ClusterName, KubeName, NodeName, OperationId, Role};
-use crate::observed::{Observed, Workloads};
-use crate::operation::{Disruption, Kind};
-use crate::plan::{Blocked, Drift, Goal, ObjectFate, Plan, StackChange};
+use crate::plan::{Blocked, Disruption, Drift, Kind, ObjectAction, Plan, StackChange};
+use crate::types::names::{ClusterName, NodeName, OperationId, Role};
+use crate::types::options::Goal;
+use crate::types::stacks::ObjectId;
+
+pub use self::change::Change;
+pub use self::inputs::{Basis, Inputs};
+pub use self::nodes::NodeChange;
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -59,18 +62,6 @@ pub struct Heading {
     pub agents: usize,
 }
 
-/// What the file was compared with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Basis {
-    /// The machines, as they are.
-    Machines,
-    /// The last stored observation.
-    Stored,
-    /// The cluster file at another revision.
-    Files,
-}
-
 /// How many nodes and objects. A node that moves to another machine counts as both added and removed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
@@ -101,21 +92,13 @@ pub struct Step {
     pub disruption: Disruption,
 }
 
-pub struct Inputs<'a> {
-    pub desired: &'a Desired,
-    pub observed: &'a Observed,
-    pub workloads: &'a BTreeMap<KubeName, Workloads>,
-    pub basis: Basis,
-    pub simulated: bool,
-}
-
 impl Report {
     pub fn new(plan: &Plan, cost: Cost, inputs: &Inputs<'_>) -> Self {
         let desired = inputs.desired;
         let nodes = nodes::changes(plan, inputs);
         let count = |changes: &[Change]| nodes.iter().filter(|node| changes.contains(&node.change)).count();
         let objects = || plan.stacks.iter().flat_map(|stack| &stack.objects);
-        let count_objects = |fate| objects().filter(|it| it.change == fate).count();
+        let count_objects = |disposal| objects().filter(|it| it.change == disposal).count();
         let strays = plan.operations.iter().filter(|it| it.node.is_none() && it.kind() == Kind::RemoveMember).count();
         let steps = plan.operations.iter().map(|operation| Step {
             id: operation.id.clone(),
@@ -139,9 +122,9 @@ impl Report {
             provisional: plan.provisional,
             loss: plan.loss.clone(),
             summary: Summary {
-                add: count(&[Change::Add, Change::Replace]) + count_objects(ObjectFate::Add),
-                change: count(&[Change::Change]) + count_objects(ObjectFate::Change),
-                remove: count(&[Change::Remove, Change::Replace]) + strays + count_objects(ObjectFate::Remove),
+                add: count(&[Change::Add, Change::Replace]) + count_objects(ObjectAction::Add),
+                change: count(&[Change::Change]) + count_objects(ObjectAction::Change),
+                remove: count(&[Change::Remove, Change::Replace]) + strays + count_objects(ObjectAction::Remove),
             },
             impact: Impact {
                 api_outage: wipes_servers
@@ -163,7 +146,7 @@ impl Report {
     }
 
     /// The objects that are deleted with the data that they hold.
-    pub fn destroyed_objects(&self) -> impl Iterator<Item = &crate::stacks::ObjectId> {
+    pub fn destroyed_objects(&self) -> impl Iterator<Item = &ObjectId> {
         self.stacks.iter().flat_map(|stack| &stack.objects).filter(|it| it.destroys).map(|it| &it.object)
     }
 
@@ -174,7 +157,7 @@ impl Report {
 
 fn outage_warning(cost: Cost) -> Vec<String> {
     let outage = cost.least_margin.filter(|margin| margin.spare < 0);
-    let servers = outage.map(|margin| crate::words::count(margin.servers, "server"));
+    let servers = outage.map(|margin| crate::types::words::count(margin.servers, "server"));
     servers
         .map(|servers| format!("with only {servers}, a restart is an API outage; pods keep running"))
         .into_iter()

@@ -6,14 +6,15 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Inputs;
+use super::change::Change;
+use super::inputs::{Inputs, installation};
 use super::phrases::phrase;
-use crate::document::{self, Diff, Documents, Line};
-
-use crate::names::{Identity, NodeName, Role};
-use crate::observed::{Installation, Record};
-use crate::operation::{Action, Disruption, Kind, Operation};
-use crate::plan::Plan;
+use crate::observed::Record;
+use crate::plan::{Action, Disruption, Kind, Operation, Plan};
+use crate::types::document::{self, Diff, Documents, Line};
+use crate::types::machine::MachineSettings;
+use crate::types::names::{Identity, NodeName, Role};
+use crate::types::secret::FingerprintKey;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeChange {
@@ -34,16 +35,6 @@ pub struct NodeChange {
     pub evictions: Vec<String>,
     /// Claims, as NAMESPACE/NAME, whose data is lost with the node.
     pub lost_volumes: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Change {
-    Add,
-    Change,
-    /// The node moves to another machine, and its former one is wiped or abandoned.
-    Replace,
-    Remove,
 }
 
 pub fn changes(plan: &Plan, inputs: &Inputs<'_>) -> Vec<NodeChange> {
@@ -74,7 +65,7 @@ fn change(node: &Identity, operations: &[&Operation], inputs: &Inputs<'_>) -> No
     for operation in operations {
         match (&operation.action, installation(operation, inputs), declared) {
             (Action::Restart { .. }, Some(installed), Some(declared)) => {
-                diffs.extend(installed.changes_to(&declared.setup.configuration));
+                diffs.extend(installed.changes_to(&declared.rendered.configuration));
             }
             (
                 Action::CreateMachine { settings }
@@ -88,7 +79,7 @@ fn change(node: &Identity, operations: &[&Operation], inputs: &Inputs<'_>) -> No
                 diffs.extend(document::diff(&present.unwrap_or_default(), &describe_machine(settings)));
             }
             (Action::WriteFiles, Some(installed), Some(declared)) => {
-                diffs.extend(document::diff(&installed.files, &declared.setup.files))
+                diffs.extend(document::diff(&installed.files, &declared.rendered.files))
             }
             (Action::UpdateNode { record }, ..) => {
                 diffs.extend(document::diff(&describe(recorded), &describe(Some(record))))
@@ -127,10 +118,6 @@ fn change(node: &Identity, operations: &[&Operation], inputs: &Inputs<'_>) -> No
     }
 }
 
-pub(super) fn installation<'a>(operation: &Operation, inputs: &Inputs<'a>) -> Option<&'a Installation> {
-    inputs.observed.installation_under(operation, &inputs.desired.cluster.name)
-}
-
 fn describe(record: Option<&Record>) -> Documents {
     let Some(record) = record else { return Documents::new() };
     let mut lines = vec![format!("host: {}", record.place.key()), format!("protect: {}", record.protect)];
@@ -140,18 +127,18 @@ fn describe(record: Option<&Record>) -> Documents {
     lines.extend(record.taints.iter().map(|taint| format!("taint {taint}")));
     let annotations: String =
         record.annotations.iter().map(|(key, value)| format!("annotation {key}={value}\n")).collect();
-    let key = crate::secret::FingerprintKey::new(b"");
-    let lines = lines.into_iter().map(Line::plain).chain(crate::outline::text_lines(&annotations, &key));
+    let key = FingerprintKey::new(b"");
+    let lines = lines.into_iter().map(Line::plain).chain(crate::types::outline::text_lines(&annotations, &key));
     Documents::from([(Arc::from("node"), lines.collect())])
 }
 
-fn describe_machine(settings: &crate::provision::MachineSettings) -> Documents {
+fn describe_machine(settings: &MachineSettings) -> Documents {
     let line = |(key, value): (&String, &serde_json::Value)| match format!(
         "{key}: {}",
         value.as_str().map_or(value.to_string(), str::to_owned)
     ) {
-        text if crate::secret::looks_sensitive(&text) => {
-            let hidden = Some(crate::secret::FingerprintKey::new(b"").fingerprint(text));
+        text if crate::types::secret::looks_sensitive(&text) => {
+            let hidden = Some(FingerprintKey::new(b"").fingerprint(text));
             Line { shown: format!("{key}: {}", document::HIDDEN), hidden }
         }
         text => Line::plain(text),

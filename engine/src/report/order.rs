@@ -1,10 +1,10 @@
 //! The rollout's order, in a few sentences.
 
 use crate::check::Cost;
-use crate::names::Role;
-use crate::operation::{Action, Kind, Operation};
-use crate::plan::{Goal, Plan};
-use crate::words;
+use crate::plan::{Action, Kind, Operation, Plan};
+use crate::types::names::Role;
+use crate::types::options::Goal;
+use crate::types::words;
 
 /// The verb for one node and for several, if the operation is a milestone.
 fn verbs(operation: &Operation) -> Option<(&'static str, &'static str)> {

@@ -2,19 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use super::Inputs;
-use super::nodes::{Change, installation};
-use crate::firewall::Rule;
+use super::change::Change;
+use super::inputs::{Inputs, installation};
 use crate::observed::Installation;
-use crate::operation::{Action, Kind, Operation};
-use crate::words;
+use crate::plan::{Action, Kind, Operation};
+use crate::types::firewall::Rule;
+use crate::types::words;
 
 pub fn phrase(operation: &Operation, change: Change, inputs: &Inputs<'_>) -> Option<String> {
     let declared = operation.node.as_ref().and_then(|node| inputs.desired.nodes.get(&node.name));
     Some(match &operation.action {
         Action::CreateMachine { .. } => {
-            let renewal = inputs.desired.renewal(declared?, inputs.observed);
-            renewal.map_or("create the machine".into(), |why| format!("create it anew (forced by {why})"))
+            let replace_reason = inputs.desired.replace_reason(declared?, inputs.observed);
+            replace_reason.map_or("create the machine".into(), |why| format!("create it anew (forced by {why})"))
         }
         Action::StartMachine { .. } => "start the machine".into(),
         Action::UpdateMachine { .. } => "stop, change and start the machine".into(),
@@ -52,7 +52,7 @@ pub fn phrase(operation: &Operation, change: Change, inputs: &Inputs<'_>) -> Opt
         Action::CloseFirewall { rules, .. } => format!("close {}", ports(rules)),
         Action::InitServer { .. } | Action::JoinServer { .. } | Action::JoinAgent { .. }
             if let Some(disk) = declared?
-                .setup
+                .rendered
                 .system
                 .as_ref()
                 .and_then(|it| it.wipes.as_ref())
@@ -71,7 +71,7 @@ pub fn phrase(operation: &Operation, change: Change, inputs: &Inputs<'_>) -> Opt
                 (installation(operation, inputs).and_then(Installation::oldest_version), declared?.version);
             let upgrade = old.filter(|old| *old != new).map(|old| format!(", {old} to {new}")).unwrap_or_default();
             let certificates = if *new_certificates { " with new certificates" } else { "" };
-            let verb = match declared?.setup.system {
+            let verb = match declared?.rendered.system {
                 Some(_) if *reboots => "reconfigure with a reboot",
                 Some(_) => "reconfigure without a reboot",
                 None => "restart",

@@ -1,11 +1,10 @@
 //! What a plan's drains do to pods.
 
-use super::Inputs;
-use crate::desired::UnmanagedPods;
+use super::inputs::Inputs;
+use crate::config::UnmanagedPods;
 use crate::observed::Workloads;
-use crate::operation::{Action, Operation};
-use crate::plan::Plan;
-use crate::words;
+use crate::plan::{Action, Operation, Plan};
+use crate::types::words;
 
 /// For a drain: what runs on its node, and whether the pods without a controller stay there.
 fn at_stake<'a>(operation: &Operation, inputs: &Inputs<'a>) -> Option<(&'a Workloads, bool)> {

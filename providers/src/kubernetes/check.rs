@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use clusterplan_engine::names::KubeName;
-use clusterplan_engine::world::{Failure, Step};
+use clusterplan_engine::backend::Step;
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::names::KubeName;
 use tokio::process::Command;
 use tokio::time::sleep;
 
 use super::kubeconfig::Kubeconfig;
 use crate::local::Folder;
-use crate::machine::process;
+use crate::util::process::{self, Output};
 
 pub async fn run(kubeconfig: &Kubeconfig, folder: &Folder, node: &KubeName, step: &Step<'_>) -> Result<(), Failure> {
     let rollout = &step.desired.rollout;
@@ -31,18 +32,18 @@ pub async fn run(kubeconfig: &Kubeconfig, folder: &Folder, node: &KubeName, step
                 break;
             }
             let stderr = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-            log = crate::ssh::Output { stderr, ..Default::default() }.log();
+            log = Output { stderr, ..Default::default() }.log();
             (step.note)(format!("waiting for `rollout.check` to pass ({})", output.status));
             sleep(Duration::from_secs(pause)).await;
         }
         Ok(())
     };
-    let outcome = tokio::select! {
+    let outcome: Result<(), String> = tokio::select! {
         outcome = attempts => outcome,
         () = step.interrupt.cancelled() => Err("interrupted while waiting for `rollout.check`".into()),
         () = sleep(rollout.check_timeout) => {
             Err(format!("`rollout.check` did not pass within {} s, so {node} is not touched", rollout.check_timeout.as_secs()))
         }
     };
-    outcome.map_err(|cause| Failure { cause, remote_log: log })
+    outcome.map_err(|cause| Failure { remote_log: log, ..Failure::new(cause) })
 }

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use clusterplan_engine::desired::UnmanagedPods;
-use clusterplan_engine::names::KubeName;
-use clusterplan_engine::words;
-use clusterplan_engine::world::{Failure, Step};
+use clusterplan_engine::backend::Step;
+use clusterplan_engine::config::UnmanagedPods;
+use clusterplan_engine::types::failure::{ErrorCode, Failure};
+use clusterplan_engine::types::names::KubeName;
+use clusterplan_engine::types::words;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
@@ -82,12 +83,12 @@ impl Kubernetes {
             waits.sort_by_key(|wait| !wait.contains("budget"));
             let waits = words::list(waits, 3);
             if step.interrupt.is_cancelled() {
-                return Err(Failure::new(format!(
+                return Err(ErrorCode::Interrupted.because(format!(
                     "interrupted while waiting for {waits}; {name} stays cordoned until the next apply"
                 )));
             }
             if Instant::now() >= deadline {
-                return Err(Failure::new(format!(
+                return Err(ErrorCode::TimedOut.because(format!(
                     "timed out after {} s waiting for {waits}; make room for the pods or raise `rollout.drain_timeout`, and apply again",
                     limit.as_secs()
                 )));

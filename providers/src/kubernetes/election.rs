@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use clusterplan_engine::world::Failure;
+use clusterplan_engine::types::failure::Failure;
 use http::Method;
 use serde_json::{Value, json};
 

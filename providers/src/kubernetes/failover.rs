@@ -4,26 +4,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use bytes::Bytes;
-use clusterplan_engine::world::Failure;
 use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full, Limited};
 use kube::client::Body;
 use tokio::time::Instant;
 
-use crate::tunnel::HttpClient;
+use crate::transport::tunnel::HttpClient;
+use crate::util::ClusterLock;
 
 const ATTEMPT: Duration = Duration::from_secs(15);
 const LARGEST_REPLY: usize = 256 << 20;
 type Error = Box<dyn std::error::Error + Send + Sync>;
-
-/// The cluster's lock.
-#[async_trait]
-pub trait Permit: Send + Sync {
-    /// Returns once it is certain that no other run can hold the lock, or at once in a run that took none.
-    async fn ensure(&self) -> Result<(), Failure>;
-}
 
 pub trait Servers: Send + Sync + 'static {
     /// Where the API listens, as each server sees it.
@@ -37,7 +29,7 @@ pub trait Servers: Send + Sync + 'static {
 }
 
 /// Keeps trying all servers until `patience` is over. It writes only under the lease, if that was taken.
-pub fn client<S: Servers>(servers: Arc<S>, lease: Arc<dyn Permit>, patience: Duration) -> kube::Client {
+pub fn client<S: Servers>(servers: Arc<S>, lease: Arc<dyn ClusterLock>, patience: Duration) -> kube::Client {
     let service = tower::service_fn(move |request: Request<Body>| {
         send(Arc::clone(&servers), Arc::clone(&lease), request, patience)
     });
@@ -46,7 +38,7 @@ pub fn client<S: Servers>(servers: Arc<S>, lease: Arc<dyn Permit>, patience: Dur
 
 async fn send<S: Servers>(
     servers: Arc<S>,
-    lease: Arc<dyn Permit>,
+    lease: Arc<dyn ClusterLock>,
     request: Request<Body>,
     patience: Duration,
 ) -> Result<Response<Full<Bytes>>, Error> {
@@ -63,7 +55,7 @@ async fn send<S: Servers>(
             cause = match tokio::time::timeout(ATTEMPT, attempt(&client, request.clone())).await {
                 Ok(Ok(response)) if !is_unwell(&response) => return Ok(response.map(Full::new)),
                 Ok(Ok(response)) => format!("the API answers {}", response.status()),
-                Ok(Err(error)) => crate::explain(error.source().unwrap_or(error.as_ref())),
+                Ok(Err(error)) => crate::util::explain(error.source().unwrap_or(error.as_ref())),
                 Err(_) => "the API does not answer".into(),
             };
             tracing::debug!("{} {} failed: {cause}", request.method(), request.uri().path());

@@ -1,10 +1,10 @@
 //! A kubeconfig, on its own or merged into another.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use clusterplan_engine::names::ClusterName;
+use clusterplan_engine::types::names::ClusterName;
 use serde_json::{Value, json};
 
-use crate::tunnel::ClientIdentity;
+use crate::transport::tunnel::ClientIdentity;
 
 /// Every API server's certificate holds this name, whichever address it is reached at.
 const UNIVERSAL_NAME: &str = "kubernetes";

@@ -4,13 +4,14 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
-use clusterplan_engine::words::printable;
-use clusterplan_engine::world::Failure;
+use clusterplan_engine::types::failure::{ErrorCode, Failure};
+use clusterplan_engine::types::words::printable;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::election::Candidate;
-use super::failover::Permit;
+use crate::util::ClusterLock;
+use crate::util::wait::API_PATIENCE;
 
 const RENEWAL: Duration = Duration::from_secs(2);
 /// Others take a Lease after 15 s of silence. We stop relying on it well before.
@@ -25,7 +26,7 @@ struct Hold {
     candidate: tokio::sync::Mutex<Option<Candidate>>,
     /// When the last renewal that succeeded was sent, or who has the lock instead.
     /// The wall clock, unlike any other, counts a laptop's sleep.
-    standing: Mutex<Result<SystemTime, String>>,
+    state: Mutex<Result<SystemTime, String>>,
 }
 
 impl Lock {
@@ -37,25 +38,23 @@ impl Lock {
             match candidate.campaign(&client, false).await? {
                 None => break sent,
                 Some(other) if candidate.has_seen_renewal() => {
-                    return Err(Failure::new(format!(
-                        "the cluster is locked by {}; wait for it to end",
-                        printable(&other)
-                    )));
+                    return Err(ErrorCode::Locked
+                        .because(format!("the cluster is locked by {}; wait for it to end", printable(&other))));
                 }
                 Some(_) => sleep(RENEWAL / 4).await,
             }
         };
-        let hold = Arc::new(Hold { client, candidate: Some(candidate).into(), standing: Mutex::new(Ok(sent)) });
+        let hold = Arc::new(Hold { client, candidate: Some(candidate).into(), state: Mutex::new(Ok(sent)) });
         let task = AbortOnDropHandle::new(tokio::spawn(Arc::clone(&hold).renew()));
         self.0.set((hold, task)).map_err(|_| Failure::new("the lock was taken twice"))
     }
 
     /// Fails if another run has the lock. False if that cannot be ruled out.
     pub fn is_fresh(&self) -> Result<bool, Failure> {
-        match self.0.get().map(|(hold, _)| crate::lock(&hold.standing).clone()) {
+        match self.0.get().map(|(hold, _)| crate::util::lock(&hold.state).clone()) {
             None => Ok(true),
             Some(Ok(sent)) => Ok(sent.elapsed().is_ok_and(|age| age < TRUSTED_FOR)),
-            Some(Err(other)) => Err(Failure::new(format!("the cluster's lock was lost to {other}"))),
+            Some(Err(other)) => Err(ErrorCode::LockLost.because(format!("the cluster's lock was lost to {other}"))),
         }
     }
 
@@ -76,8 +75,8 @@ impl Hold {
             let (mut candidate, sent) = (self.candidate.lock().await, SystemTime::now());
             let Some(candidate) = candidate.as_mut() else { return };
             match timeout(TRUSTED_FOR, candidate.renew(&self.client)).await {
-                Ok(Ok(None)) => *crate::lock(&self.standing) = Ok(sent),
-                Ok(Ok(Some(other))) => return *crate::lock(&self.standing) = Err(printable(&other)),
+                Ok(Ok(None)) => *crate::util::lock(&self.state) = Ok(sent),
+                Ok(Ok(Some(other))) => return *crate::util::lock(&self.state) = Err(printable(&other)),
                 _ => {}
             }
         }
@@ -85,12 +84,12 @@ impl Hold {
 }
 
 #[async_trait]
-impl Permit for Lock {
+impl ClusterLock for Lock {
     async fn ensure(&self) -> Result<(), Failure> {
-        let deadline = Instant::now() + super::API_PATIENCE;
+        let deadline = Instant::now() + API_PATIENCE;
         while !self.is_fresh()? {
             if Instant::now() > deadline {
-                return Err(Failure::new("the cluster's lock was lost: its Lease cannot be renewed"));
+                return Err(ErrorCode::LockLost.because("the cluster's lock was lost: its Lease cannot be renewed"));
             }
             sleep(Duration::from_millis(100)).await;
         }

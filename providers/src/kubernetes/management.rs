@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use clusterplan_engine::talos;
-use clusterplan_engine::world::Failure;
+use clusterplan_engine::config::talos;
+use clusterplan_engine::types::failure::Failure;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{Api, DeleteParams, ObjectMeta, Patch, PatchParams, PostParams};

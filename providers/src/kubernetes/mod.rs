@@ -1,36 +1,32 @@
 //! What we ask of Kubernetes, whichever distribution supplies the client.
 
-mod access;
+pub(crate) mod certificates;
 pub(crate) mod check;
-pub(crate) mod comeback;
 mod drain;
 pub mod election;
+pub(crate) mod etcd;
 pub(crate) mod failover;
 pub mod kubeconfig;
 pub(crate) mod lock;
 pub(crate) mod management;
 mod nodes;
 pub(crate) mod objects;
+pub(crate) mod readiness;
 mod records;
-pub(crate) mod sights;
+pub(crate) mod stacks;
+pub(crate) mod status_details;
 pub mod users;
 mod workloads;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
-use clusterplan_engine::desired::{Cni, Desired};
-use clusterplan_engine::world::Failure;
+use clusterplan_engine::config::{Cni, Config};
+use clusterplan_engine::types::failure::Failure;
 use kube::api::{Api, ListParams};
 use serde::de::DeserializeOwned;
 
-pub use self::access::{Access, Entrance};
-
 pub const API_PORT: u16 = 6443;
-
-/// Long enough for a lone server to restart.
-pub(crate) const API_PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Clone)]
 pub struct Kubernetes {
@@ -42,10 +38,10 @@ pub struct Kubernetes {
 }
 
 impl Kubernetes {
-    pub(crate) fn new(client: kube::Client, desired: &Desired) -> Self {
-        let nodes = desired.nodes.values().chain(desired.pools.iter().map(|pool| &pool.template));
-        let annotations = Arc::new(nodes.flat_map(|node| node.annotations.keys().cloned()).collect());
-        Kubernetes { client, has_pod_network: desired.cluster.network.cni == Cni::Flannel, annotations }
+    pub(crate) fn new(client: kube::Client, config: &Config) -> Self {
+        let annotations =
+            Arc::new(config.nodes_and_templates().flat_map(|node| node.annotations.keys().cloned()).collect());
+        Kubernetes { client, has_pod_network: config.cluster.network.cni == Cni::Flannel, annotations }
     }
 }
 
@@ -53,7 +49,7 @@ pub(crate) fn failure(doing: &str) -> impl Fn(kube::Error) -> Failure {
     move |error| match error {
         kube::Error::Api(status) => Failure::new(format!("cannot {doing}: {}", status.message)),
         kube::Error::Service(cause) => Failure::new(format!("cannot {doing}: {cause}")),
-        other => Failure::new(format!("cannot {doing}: {}", crate::explain(&other))),
+        other => Failure::new(format!("cannot {doing}: {}", crate::util::explain(&other))),
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use clusterplan_engine::desired::Taint;
-use clusterplan_engine::names::KubeName;
+use clusterplan_engine::backend::Step;
 use clusterplan_engine::observed::{KubeNode, Outage, Record};
-use clusterplan_engine::world::{Failure, Step};
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::names::KubeName;
+use clusterplan_engine::types::taint::Taint;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, NodeCondition, Secret};
 use kube::ResourceExt;
@@ -139,7 +140,7 @@ impl Kubernetes {
     }
 
     /// Sets the record's labels, annotations and taints, and takes off only those that `former` lists.
-    pub async fn dress(&self, record: &Record, former: Option<&Record>) -> Result<(), Failure> {
+    pub async fn set_metadata(&self, record: &Record, former: Option<&Record>) -> Result<(), Failure> {
         self.amend(&record.identity.kube_name, "label the Node", |node| {
             let patch = |field: fn(&Record) -> &BTreeMap<String, String>| {
                 let dropped = former.into_iter().flat_map(|it| field(it).keys()).map(|key| (key, None));
@@ -182,14 +183,14 @@ impl Kubernetes {
     /// The record is written last, so that it lists a label for as long as the Node may have it.
     pub async fn update_node(&self, record: &Record) -> Result<(), Failure> {
         let former = self.record(&record.identity.name).await?;
-        self.dress(record, former.as_ref()).await?;
+        self.set_metadata(record, former.as_ref()).await?;
         self.write_record(record).await
     }
 
     pub async fn delete_node(&self, name: &KubeName, step: &Step<'_>) -> Result<(), Failure> {
         unless_gone(self.api().delete(name.as_str(), &DeleteParams::default()).await)
             .map_err(failure("delete the Node"))?;
-        crate::wait::until(step, "the Node's finalizers", || async {
+        crate::util::wait::until(step, "the Node's finalizers", || async {
             Ok(self.node(name).await?.is_none().then_some(()))
         })
         .await

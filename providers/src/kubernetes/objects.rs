@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use clusterplan_engine::stacks::ObjectId;
-use clusterplan_engine::world::Failure;
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::stacks::ObjectId;
 use http::Method;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
@@ -13,6 +13,8 @@ use url::Url;
 use super::{Kubernetes, failure, has_code};
 
 pub const MANAGER: &str = "clusterplan";
+/// Requests that are under way at once.
+pub const WIDTH: usize = 16;
 
 /// Where the objects of one kind are served.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -121,7 +123,7 @@ impl Objects {
     }
 
     async fn discover(&self, path: String) -> Result<Option<Value>, Failure> {
-        let cell = Arc::clone(crate::lock(&self.discovered).entry(path.clone()).or_default());
+        let cell = Arc::clone(crate::util::lock(&self.discovered).entry(path.clone()).or_default());
         cell.get_or_try_init(|| self.get(&path)).await.cloned()
     }
 

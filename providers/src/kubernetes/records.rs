@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use clusterplan_engine::names::{ClusterId, KubeName, NodeName, StackName};
-use clusterplan_engine::observed::{ClusterView, KubeNode, Member, Record, Revision};
-use clusterplan_engine::stacks::seen::Inventory;
-use clusterplan_engine::world::Failure;
+use clusterplan_engine::observed::{ClusterView, Inventory, KubeNode, Member, Record, Revision};
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::names::{ClusterId, KubeName, NodeName, StackName};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Api, DeleteParams, ListParams, Patch, PatchParams};
 use serde::{Deserialize, Serialize};

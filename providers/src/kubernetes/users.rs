@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use clusterplan_engine::world::Failure;
+use clusterplan_engine::types::failure::Failure;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestSpec};
 use kube::api::{Api, DeleteParams, ObjectMeta, Patch, PatchParams, PostParams};

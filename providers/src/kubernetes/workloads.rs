@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use clusterplan_engine::names::KubeName;
 use clusterplan_engine::observed::Workloads;
-use clusterplan_engine::world::Failure;
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::names::KubeName;
 use futures::TryFutureExt;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::{PersistentVolume, Pod};

@@ -5,8 +5,8 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Component, Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use clusterplan_engine::config::load::{Entry, LARGEST_FILE, Source};
 use clusterplan_engine::observed::Revision;
-use clusterplan_engine::spec::{Entry, LARGEST_FILE, Source};
 
 use super::read_bounded;
 

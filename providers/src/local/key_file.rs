@@ -4,7 +4,7 @@
 use std::path::Path;
 use std::{fs, io};
 
-use clusterplan_engine::secret::FingerprintKey;
+use clusterplan_engine::types::secret::FingerprintKey;
 
 pub struct KeyFile<'a> {
     path: &'a Path,

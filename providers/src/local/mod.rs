@@ -2,16 +2,19 @@
 
 mod git;
 mod key_file;
+mod prompter;
 mod secrets;
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use clusterplan_engine::spec::{Entry, LARGEST_FILE, Source};
+use clusterplan_engine::config::load::{Entry, LARGEST_FILE, Source};
+use clusterplan_engine::types::failure::Failure;
 
 pub use self::git::{Relation, Repository, Snapshot};
 pub use self::key_file::KeyFile;
+pub use self::prompter::Prompter;
 pub use self::secrets::Secrets;
 
 /// The cluster file's folder, from which relative paths start.
@@ -83,4 +86,9 @@ pub fn random_hex(bytes: usize) -> io::Result<String> {
     let mut random = vec![0; bytes];
     getrandom::fill(&mut random).map_err(|error| io::Error::other(error.to_string()))?;
     Ok(hex::encode(random))
+}
+
+/// For a token or an id.
+pub fn random(bytes: usize) -> Result<String, Failure> {
+    random_hex(bytes).map_err(|error| Failure::new(format!("cannot make a token: {error}")))
 }

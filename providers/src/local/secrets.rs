@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::Mutex;
 
-use clusterplan_engine::secret::SecretRef;
+use clusterplan_engine::types::secret::SecretRef;
 
 use super::{Folder, read_bounded};
 
@@ -29,7 +29,7 @@ impl Secrets {
 
     pub fn reveal(&self, secret: &SecretRef) -> Result<String, String> {
         let Some(folder) = &self.folder else { return Ok(serde_json::json!(secret).to_string()) };
-        crate::lock(&self.fetched).entry(secret.clone()).or_insert_with(|| fetch(secret, folder)).clone()
+        crate::util::lock(&self.fetched).entry(secret.clone()).or_insert_with(|| fetch(secret, folder)).clone()
     }
 }
 

@@ -4,17 +4,19 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use clusterplan_engine::names::ProviderName;
-use clusterplan_engine::provision::{MachineSettings, Provision, State};
-use clusterplan_engine::reach::{Destination, Host, User};
-use clusterplan_engine::resolve::{Circumstances, SettingError};
-use clusterplan_engine::world::{Failure, Step};
+use clusterplan_engine::backend::Step;
+use clusterplan_engine::config::{ProviderContext, SettingError};
+use clusterplan_engine::types::destination::{Destination, Hostname, User};
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::machine::{MachineSettings, MachineSpec, State};
+use clusterplan_engine::types::names::ProviderName;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use super::{Listed, Order, Provider, Venue, process};
-use crate::ssh::{Guest, GuestKey, HostKeyRule};
+use super::provider::{Listed, Order, Provider, ProviderSession};
+use crate::transport::ssh::{Guest, GuestKey, HostKeyRule};
+use crate::util::process;
 
 const PROTOCOL: u32 = 1;
 const TO_DESCRIBE: Duration = Duration::from_secs(10);
@@ -61,7 +63,7 @@ enum Reported {
 
 #[derive(Deserialize)]
 struct Login {
-    host: Host,
+    host: Hostname,
     port: Option<u16>,
     user: Option<User>,
     key: Option<PathBuf>,
@@ -89,8 +91,8 @@ async fn call<Reply: DeserializeOwned>(program: &str, mut request: Value, limit:
             Err(error) => format!("gave a malformed answer to `{method}`: {:.200}", error.to_string()),
         },
     };
-    tracing::debug!("{program} printed: {}", clusterplan_engine::words::printable(&output.stderr));
-    Err(Failure { cause: format!("{program} {cause}"), remote_log: output.log() })
+    tracing::debug!("{program} printed: {}", clusterplan_engine::types::words::printable(&output.stderr));
+    Err(Failure { remote_log: output.log(), ..Failure::new(format!("{program} {cause}")) })
 }
 
 /// Resolving a cluster file is synchronous, so this one call brings its own runtime.
@@ -124,7 +126,7 @@ impl Plugin {
     async fn ask<Reply: DeserializeOwned>(
         &self,
         method: &str,
-        at: &Venue,
+        at: &ProviderSession,
         mut request: Value,
         limit: Duration,
     ) -> Result<Reply, Failure> {
@@ -135,7 +137,7 @@ impl Plugin {
         call(&self.program, request, limit).await
     }
 
-    async fn order(&self, method: &str, at: &Venue, order: &Order<'_>) -> Result<(), Failure> {
+    async fn order(&self, method: &str, at: &ProviderSession, order: &Order<'_>) -> Result<(), Failure> {
         let request = json!({ "name": order.name, "role": order.role, "zone": order.zone, "settings": order.settings });
         self.ask::<IgnoredAny>(method, at, request, TO_CHANGE).await.map(drop)
     }
@@ -148,13 +150,13 @@ impl Provider for Plugin {
     }
 
     /// A plugin that cannot describe itself cannot observe either, so its machines are unknown.
-    fn provision(&self, settings: MachineSettings, _: Circumstances) -> Result<Provision, Vec<SettingError>> {
+    fn machine_spec(&self, settings: MachineSettings, _: ProviderContext) -> Result<MachineSpec, Vec<SettingError>> {
         let (replace, grow) =
             self.description.as_ref().map(|it| (it.replace.clone(), it.grow.clone())).unwrap_or_default();
-        Ok(Provision { settings, replace, grow, ..Provision::default() })
+        Ok(MachineSpec { settings, replace, grow, ..MachineSpec::default() })
     }
 
-    async fn observe(&self, at: &Venue) -> Result<Vec<Listed>, Failure> {
+    async fn observe(&self, at: &ProviderSession) -> Result<Vec<Listed>, Failure> {
         let listing: Listing = self.ask("observe", at, json!({}), TO_OBSERVE).await?;
         let listed = listing.machines.into_iter().map(|machine| {
             let login = machine.ssh.map(|Login { host, port, user, key, host_key }| {
@@ -178,15 +180,15 @@ impl Provider for Plugin {
         Ok(listed.collect())
     }
 
-    async fn create(&self, at: &Venue, order: &Order<'_>, _: &Step<'_>) -> Result<(), Failure> {
+    async fn create(&self, at: &ProviderSession, order: &Order<'_>, _: &Step<'_>) -> Result<(), Failure> {
         self.order("create", at, order).await
     }
 
-    async fn update(&self, at: &Venue, order: &Order<'_>) -> Result<(), Failure> {
+    async fn update(&self, at: &ProviderSession, order: &Order<'_>) -> Result<(), Failure> {
         self.order("update", at, order).await
     }
 
-    async fn delete(&self, at: &Venue, name: &str, _: &Step<'_>) -> Result<(), Failure> {
+    async fn delete(&self, at: &ProviderSession, name: &str, _: &Step<'_>) -> Result<(), Failure> {
         self.ask::<IgnoredAny>("delete", at, json!({ "name": name }), TO_CHANGE).await.map(drop)
     }
 }

@@ -1,22 +1,23 @@
 //! What a provider does to the model.
 
-use clusterplan_engine::desired::Node;
-use clusterplan_engine::names::{HostKey, MachineId};
+use clusterplan_engine::config::Node;
 use clusterplan_engine::observed::{Packaging, Service};
-use clusterplan_engine::provision::{Existing, MachineSettings, Site, State};
-use clusterplan_engine::world::Failure;
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::machine::{MachineSettings, MachineStatus, Site, State};
+use clusterplan_engine::types::names::{HostKey, MachineId};
 
-use super::model::{Host, Model};
+use super::model::{Model, SimulatedHost};
 
 impl Model {
-    pub(super) fn instances_at(&self, site: &Site) -> Vec<Existing> {
+    pub(super) fn instances_at(&self, site: &Site) -> Vec<MachineStatus> {
         self.instances.values().filter(|it| it.instance.site == *site).cloned().collect()
     }
 
     /// Makes the machine if it `may_create`, and leaves it running with these settings.
     pub(super) fn provide(&mut self, node: &Node, settings: &MachineSettings, may_create: bool) -> Result<(), Failure> {
-        let instance = node.reach.place.instance().ok_or_else(|| Failure::new("the node has no provider"))?.clone();
-        match self.instances.get(&node.host).zip(node.provision.as_ref()) {
+        let instance =
+            node.connection.place.instance().ok_or_else(|| Failure::new("the node has no provider"))?.clone();
+        match self.instances.get(&node.host).zip(node.machine_spec.as_ref()) {
             Some((existing, wanted))
                 if existing.settings != *settings && wanted.forces_replacement(&existing.settings).is_some() =>
             {
@@ -25,13 +26,13 @@ impl Model {
             None if !may_create => return Err(Failure::new("the machine is gone")),
             None => {
                 let id = MachineId::new(format!("simulated-{}", self.next_id()));
-                self.hosts.insert(node.host.clone(), Host::new(id));
+                self.hosts.insert(node.host.clone(), SimulatedHost::new(id));
             }
             Some(_) => {}
         }
         self.instances.insert(
             node.host.clone(),
-            Existing {
+            MachineStatus {
                 instance,
                 id: self.hosts.get(&node.host).and_then(|it| it.machine.instance_id.clone()),
                 state: State::Running,

@@ -10,15 +10,19 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use async_trait::async_trait;
-use clusterplan_engine::desired::{Desired, Node};
-use clusterplan_engine::names::{HostKey, KubeName};
-use clusterplan_engine::observed::{ClusterView, Health, Machine, Revision, Seen, Sights, Workloads};
-use clusterplan_engine::operation::Operation;
-use clusterplan_engine::provision::{Existing, Site};
-use clusterplan_engine::reach::{Credentials, Reach};
-use clusterplan_engine::stacks::Stacks;
-use clusterplan_engine::stacks::seen::ObjectStates;
-use clusterplan_engine::world::{Failure, Step, World};
+use clusterplan_engine::backend::{Observer, Operator, Step};
+use clusterplan_engine::config::{Config, Node};
+use clusterplan_engine::desired::Desired;
+use clusterplan_engine::observed::{
+    ClusterView, Health, Machine, ObjectStates, Revision, Seen, StatusDetails, Workloads,
+};
+use clusterplan_engine::plan::Operation;
+use clusterplan_engine::types::connection::{Connection, Credentials};
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::machine::{MachineStatus, Site};
+use clusterplan_engine::types::names::{HostKey, KubeName};
+use clusterplan_engine::types::options::PlanOptions;
+use clusterplan_engine::types::stacks::Stacks;
 
 pub use self::model::{Condition, Model, Overview};
 
@@ -32,43 +36,51 @@ impl Simulator {
     }
 
     pub fn model(&self) -> std::sync::MutexGuard<'_, Model> {
-        crate::lock(&self.model)
+        crate::util::lock(&self.model)
     }
 }
 
 #[async_trait]
-impl World for Simulator {
-    async fn instances(&self, site: &Site, _: &Credentials) -> Result<Vec<Existing>, Failure> {
+impl Observer for Simulator {
+    async fn instances(&self, site: &Site, _: &Credentials) -> Result<Vec<MachineStatus>, Failure> {
         Ok(self.model().instances_at(site))
     }
 
-    /// The lock on the state file is all that one simulator needs.
-    async fn lock(&self, _: &[&Node], _: &str) -> Result<(), Failure> {
-        Ok(())
-    }
-
-    async fn probe(&self, reach: &Reach, _: Option<&Node>) -> Seen<Machine> {
-        self.model().probe(&reach.place.key())
+    async fn probe(&self, connection: &Connection, _: Option<&Node>) -> Seen<Machine> {
+        self.model().probe(&connection.place.key())
     }
 
     async fn view(&self, servers: &[HostKey]) -> Seen<ClusterView> {
         self.model().view(servers).map_or_else(|failure| Seen::Unknown { cause: failure.cause }, Seen::Known)
     }
 
-    async fn stacks(&self, desired: &Desired, view: Option<&ClusterView>) -> (Stacks, Seen<ObjectStates>) {
-        let (stacks, model) = (desired.with_stacks_by_inputs().stacks, self.model());
+    async fn stacks(
+        &self,
+        config: &Config,
+        _: &PlanOptions,
+        view: Option<&ClusterView>,
+    ) -> (Stacks, Seen<ObjectStates>) {
+        let (stacks, model) = (config.with_stacks_by_inputs().stacks, self.model());
         let cluster = view.and_then(|view| model.clusters.get(&view.id));
-        let states = cluster.map(|cluster| cluster.stacks.states(&stacks, desired.key())).unwrap_or_default();
+        let states = cluster.map(|cluster| cluster.stacks.states(&stacks, config.key())).unwrap_or_default();
         (stacks, Seen::Known(states))
     }
 
-    async fn sights(&self, _: &Desired) -> Result<Sights, Failure> {
-        Ok(Sights::default())
+    async fn status_details(&self, _: &Desired) -> Result<StatusDetails, Failure> {
+        Ok(StatusDetails::default())
     }
 
     /// The model has no pods, so nothing is said of them.
     async fn workloads(&self, _: &[KubeName]) -> Result<BTreeMap<KubeName, Workloads>, Failure> {
         Ok(BTreeMap::new())
+    }
+}
+
+#[async_trait]
+impl Operator for Simulator {
+    /// The lock on the state file is all that one simulator needs.
+    async fn lock(&self, _: &[&Node], _: &str) -> Result<(), Failure> {
+        Ok(())
     }
 
     async fn health(&self, subject: Option<&KubeName>) -> Result<Health, Failure> {

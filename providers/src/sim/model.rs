@@ -2,23 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use clusterplan_engine::names::{ClusterId, ClusterName, HostKey, KubeName, MachineId, NodeName, OperationId};
 use clusterplan_engine::observed::{
-    ClusterView, Health, Installation, KubeNode, Machine, Member, MemberId, Occupant, Outage, Record, Revision, Seen,
+    ClusterView, Health, Installation, KubeNode, Machine, Member, MemberId, Outage, Ownership, Record, Revision, Seen,
     Service,
 };
-use clusterplan_engine::provision::{Existing, State};
-use clusterplan_engine::stacks::ledger::Ledger;
-use clusterplan_engine::version::Version;
-use clusterplan_engine::world::Failure;
+use clusterplan_engine::offline::ledger::Ledger;
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::machine::{MachineStatus, State};
+use clusterplan_engine::types::names::{ClusterId, ClusterName, HostKey, KubeName, MachineId, NodeName, OperationId};
+use clusterplan_engine::types::version::Version;
 use serde::{Deserialize, Serialize};
 
 /// A host that is not listed is reachable and empty.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Model {
-    pub(super) hosts: BTreeMap<HostKey, Host>,
+    pub(super) hosts: BTreeMap<HostKey, SimulatedHost>,
     pub(super) clusters: BTreeMap<ClusterId, Cluster>,
-    pub(super) instances: BTreeMap<HostKey, Existing>,
+    pub(super) instances: BTreeMap<HostKey, MachineStatus>,
     pub(super) snapshots: BTreeMap<String, Cluster>,
     pub(super) failing: BTreeSet<OperationId>,
     /// The source of new ids.
@@ -32,7 +32,7 @@ pub struct Model {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Host {
+pub(super) struct SimulatedHost {
     pub machine: Machine,
     pub reachable: bool,
     pub restarts: u32,
@@ -87,17 +87,17 @@ pub struct NodeOverview {
     pub restarts: u32,
 }
 
-impl Host {
+impl SimulatedHost {
     pub fn new(id: MachineId) -> Self {
-        Host { machine: Machine::empty(id, None), reachable: true, restarts: 0 }
+        SimulatedHost { machine: Machine::empty(id, None), reachable: true, restarts: 0 }
     }
 
     pub fn installation(&self) -> Option<&Installation> {
-        if let Occupant::Node(installation) = &self.machine.occupant { Some(installation) } else { None }
+        if let Ownership::Node(installation) = &self.machine.ownership { Some(installation) } else { None }
     }
 
     pub fn installation_mut(&mut self) -> Option<&mut Installation> {
-        if let Occupant::Node(installation) = &mut self.machine.occupant { Some(installation) } else { None }
+        if let Ownership::Node(installation) = &mut self.machine.ownership { Some(installation) } else { None }
     }
 
     pub fn is_running(&self) -> bool {
@@ -108,12 +108,12 @@ impl Host {
 /// The model has no clock. A node that is down has been for a day, and failed soon after it was made.
 const A_DAY_AT_ONCE: Outage = Outage { seconds: 86_400, after_seconds: 0 };
 
-fn first_machine_at(host: &HostKey) -> Host {
-    Host::new(MachineId::new(format!("simulated-{host}")))
+fn first_machine_at(host: &HostKey) -> SimulatedHost {
+    SimulatedHost::new(MachineId::new(format!("simulated-{host}")))
 }
 
 impl Model {
-    pub(super) fn host_mut(&mut self, host: &HostKey) -> &mut Host {
+    pub(super) fn host_mut(&mut self, host: &HostKey) -> &mut SimulatedHost {
         self.hosts.entry(host.clone()).or_insert_with(|| first_machine_at(host))
     }
 
@@ -188,8 +188,8 @@ impl Model {
 
     pub(super) fn view(&mut self, servers: &[HostKey]) -> Result<ClusterView, Failure> {
         let hosts = || servers.iter().filter_map(|host| self.hosts.get(host));
-        let id = hosts().find_map(Host::installation).map(|installation| installation.cluster_id.clone());
-        let has_way_in = hosts().any(Host::is_running);
+        let id = hosts().find_map(SimulatedHost::installation).map(|installation| installation.cluster_id.clone());
+        let has_way_in = hosts().any(SimulatedHost::is_running);
         self.current = id.clone();
         let cluster = self.readable()?;
         let id = id.filter(|_| has_way_in).ok_or_else(|| Failure::new("none of the servers in the file is running"))?;
@@ -228,7 +228,7 @@ impl Model {
     pub fn host_of(&self, cluster: &ClusterName, node: &NodeName) -> Option<HostKey> {
         let holders = self.hosts.iter().filter_map(|(host, it)| Some((host, it, it.machine.installation_of(cluster)?)));
         let holders = holders.filter(|(_, _, installation)| installation.identity.name == *node);
-        let is_recorded = |host: &Host, installation: &Installation| {
+        let is_recorded = |host: &SimulatedHost, installation: &Installation| {
             let record = self.clusters.get(&installation.cluster_id).and_then(|cluster| cluster.records.get(node));
             record.is_some_and(|record| record.machine == host.machine.id)
         };
@@ -245,7 +245,7 @@ impl Model {
         match (condition, state.installation_mut()) {
             (Condition::Stopped, Some(installation)) => installation.service = Service::Stopped,
             (Condition::Healthy, Some(installation)) => installation.service = Service::Running,
-            (Condition::Wiped, _) => *state = Host::new(fresh),
+            (Condition::Wiped, _) => *state = SimulatedHost::new(fresh),
             _ => {}
         }
         self.note_state(host);

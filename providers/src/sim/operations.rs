@@ -1,14 +1,15 @@
 //! What each operation does to the model. The world's rules are enforced here, whatever the plan says.
 
-use clusterplan_engine::converged;
-use clusterplan_engine::desired::{Desired, Node};
-use clusterplan_engine::document::Binding;
-use clusterplan_engine::names::{ClusterId, HostKey, Role, StackName};
-use clusterplan_engine::observed::{Installation, KubeNode, MemberId, Occupant, Record, Service};
-use clusterplan_engine::operation::{Action, Operation, StackStep};
-use clusterplan_engine::world::Failure;
+use clusterplan_engine::config::Node;
+use clusterplan_engine::desired::Desired;
+use clusterplan_engine::observed::{Installation, KubeNode, MemberId, Ownership, Record, Service};
+use clusterplan_engine::offline;
+use clusterplan_engine::plan::{Action, Operation, StackStep};
+use clusterplan_engine::types::document::Binding;
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::names::{ClusterId, HostKey, Role, StackName};
 
-use super::model::{Cluster, Host, Model, Runner, Seat};
+use super::model::{Cluster, Model, Runner, Seat, SimulatedHost};
 
 fn require(condition: bool, otherwise: &str) -> Result<(), Failure> {
     if condition { Ok(()) } else { Err(Failure::new(otherwise)) }
@@ -103,7 +104,7 @@ impl Model {
         let declared = || declared.ok_or_else(|| Failure::new("the node is not in the cluster file"));
         let host = self.host_mut(key);
         let machine = &mut host.machine;
-        if machine.occupant == Occupant::Nobody
+        if machine.ownership == Ownership::Nobody
             && matches!(
                 operation.action,
                 Action::InstallDeps { .. }
@@ -112,7 +113,7 @@ impl Model {
                     | Action::StageBinary
             )
         {
-            machine.occupant = Occupant::Prepared(desired.cluster.name.clone());
+            machine.ownership = Ownership::Prepared(desired.cluster.name.clone());
         }
         match &operation.action {
             Action::InstallDeps { packages, .. } => machine.meet(packages.iter().cloned()),
@@ -148,12 +149,12 @@ impl Model {
                 let record = &Record { machine: machine.id.clone(), ..*record.clone() };
                 let begun = host.installation().map(|installation| installation.cluster_id.clone());
                 let id = begun.unwrap_or_else(|| ClusterId::new(format!("simulated-{}", self.next_id())));
-                self.enter(declared()?, record, id, desired)?;
+                self.join(declared()?, record, id, desired)?;
             }
             Action::JoinServer { record } | Action::JoinAgent { record } => {
                 let record = &Record { machine: machine.id.clone(), ..*record.clone() };
                 let id = self.admit(declared()?, record)?;
-                self.enter(declared()?, record, id, desired)?;
+                self.join(declared()?, record, id, desired)?;
             }
             Action::Start => host.change(|it| (it.service, it.starts_at_boot) = (Service::Running, true))?,
             Action::Restart { .. } => self.restart(declared()?, desired)?,
@@ -162,11 +163,11 @@ impl Model {
                 host.change(|it| (it.service, it.starts_at_boot) = (Service::Stopped, false))?
             }
             Action::WriteFiles => {
-                let files = &declared()?.setup.files;
+                let files = &declared()?.rendered.files;
                 host.change(|it| (it.files, it.files_on_disk) = (files.clone(), files.clone()))?;
             }
             Action::RotateToken => {
-                let token = declared()?.setup.token.clone();
+                let token = declared()?.rendered.token.clone();
                 host.change(|it| (it.token, it.awaits_restart) = (token, true))?;
             }
             Action::Adopt { .. } => {
@@ -174,7 +175,7 @@ impl Model {
             }
             Action::Release => {
                 let what = "has a K3s that clusterplan has released (simulated)".into();
-                machine.occupant = Occupant::Stranger { what, is_marked: false };
+                machine.ownership = Ownership::Unmanaged { what, is_marked: false };
             }
             Action::MarkRestore { intent } => {
                 machine.restore = Some(intent.clone());
@@ -188,18 +189,32 @@ impl Model {
             }
             Action::EndRestore => machine.restore = None,
             Action::Uninstall { rejoins: true } => {
-                (machine.occupant, host.restarts) = (Occupant::Nobody, 0);
+                (machine.ownership, host.restarts) = (Ownership::Nobody, 0);
                 machine.staged.clear();
             }
             Action::Uninstall { .. } => {
                 machine.restore = None;
-                machine.occupant = Occupant::Nobody;
+                machine.ownership = Ownership::Nobody;
                 machine.staged.clear();
                 machine.met = &machine.met - &std::mem::take(&mut machine.ours);
                 machine.firewall.iter_mut().for_each(|it| it.open = &it.open - &std::mem::take(&mut it.ours));
                 host.restarts = 0;
             }
-            _ => {}
+            Action::CreateMachine { .. }
+            | Action::StartMachine { .. }
+            | Action::DeleteMachine { .. }
+            | Action::RunScript
+            | Action::Reboot { .. }
+            | Action::Check
+            | Action::Snapshot
+            | Action::AwaitComponents { .. }
+            | Action::DeleteRecords
+            | Action::StageSnapshot
+            | Action::Drain { .. }
+            | Action::Uncordon
+            | Action::DeleteRecord
+            | Action::Stack { .. }
+            | Action::Barrier => {}
         }
         Ok(())
     }
@@ -232,14 +247,14 @@ impl Model {
             let matches = |server: &Installation| {
                 [Binding::Shared, Binding::FixedForCluster]
                     .iter()
-                    .all(|it| server.applied.differing(&node.setup.configuration, *it).is_empty())
+                    .all(|it| server.applied.differing(&node.rendered.configuration, *it).is_empty())
             };
             require(self.running_servers(cluster).any(matches), "its settings match no running server's")?;
         }
         self.current.clone().ok_or_else(|| Failure::new("there is no cluster"))
     }
 
-    pub(super) fn enter(
+    pub(super) fn join(
         &mut self,
         node: &Node,
         record: &Record,
@@ -277,17 +292,17 @@ impl Model {
     }
 }
 
-impl Host {
+impl SimulatedHost {
     fn change(&mut self, change: impl FnOnce(&mut Installation)) -> Result<(), Failure> {
         self.installation_mut().map(change).ok_or_else(|| Failure::new("nothing is installed"))
     }
 
     fn install(&mut self, node: &Node, cluster_id: ClusterId, desired: &Desired) -> Result<(), Failure> {
         let version = node.version;
-        require(node.setup.system.is_some() || self.machine.staged.contains(&version), "the release is not staged")?;
+        require(node.rendered.system.is_some() || self.machine.staged.contains(&version), "the release is not staged")?;
         require(self.machine.own_needs.is_subset(&self.machine.met), "packages are missing")?;
         self.machine.staged = [version].into();
-        self.machine.occupant = Occupant::Node(Box::new(converged::installation(desired, node, cluster_id)));
+        self.machine.ownership = Ownership::Node(Box::new(offline::installation(desired, node, cluster_id)));
         Ok(())
     }
 }

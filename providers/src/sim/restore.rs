@@ -1,10 +1,11 @@
 //! Snapshots of the model's cluster, and going back to one.
 
-use clusterplan_engine::desired::{Desired, Node};
-use clusterplan_engine::names::Role;
+use clusterplan_engine::config::Node;
+use clusterplan_engine::desired::Desired;
 use clusterplan_engine::observed::{Record, RestoreStage, Snapshot};
-use clusterplan_engine::request::Restore;
-use clusterplan_engine::world::Failure;
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::names::Role;
+use clusterplan_engine::types::options::Restore;
 
 use super::model::{Model, Runner};
 
@@ -36,7 +37,7 @@ impl Model {
                 return Err(Failure::new("a server of the old cluster is still running"));
             }
             // Of a snapshot that was not taken in the simulator, the present is the best guess.
-            if let Some(Restore::Named(name)) = &desired.request.restore {
+            if let Some(Restore::Named(name)) = &desired.options.restore {
                 cluster = self.snapshots.get(name).cloned().unwrap_or(cluster);
             }
             cluster.members.clear();
@@ -55,6 +56,6 @@ impl Model {
         }
         let record = Record { machine: machine.id.clone(), ..record.clone() };
         self.clusters.entry(id.clone()).or_default().nodes.remove(&node.identity.kube_name);
-        self.enter(node, &record, id, desired)
+        self.join(node, &record, id, desired)
     }
 }

@@ -2,18 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use clusterplan_engine::converged;
+use clusterplan_engine::config::Config;
 use clusterplan_engine::desired::Desired;
-use clusterplan_engine::names::KubeName;
-use clusterplan_engine::observed::{Observed, Occupant, Seen};
-
-use clusterplan_engine::stacks::ledger::Ledger;
+use clusterplan_engine::observed::{Observed, Ownership, Seen};
+use clusterplan_engine::offline;
+use clusterplan_engine::offline::ledger::Ledger;
+use clusterplan_engine::types::names::KubeName;
 
 use super::model::{Cluster, Model, Runner, Seat};
 
 impl Model {
-    pub fn from_observation(observed: &Observed, desired: &Desired) -> Self {
-        let desired = &desired.fitted_to(observed);
+    pub fn from_observation(observed: &Observed, config: &Config) -> Self {
+        let desired = &Desired::declared(config, observed);
         let mut model = Model { instances: observed.instances.clone(), ..Model::default() };
         for (host, seen) in &observed.hosts {
             match seen {
@@ -34,8 +34,8 @@ impl Model {
                 host.machine.id = record.machine.clone();
                 host.machine.meet(node.needs.iter().cloned());
                 host.machine.staged.insert(node.version);
-                host.machine.occupant =
-                    Occupant::Node(Box::new(converged::installation(desired, node, view.id.clone())));
+                host.machine.ownership =
+                    Ownership::Node(Box::new(offline::installation(desired, node, view.id.clone())));
             }
         }
         for (key, host) in model.hosts.clone() {

@@ -5,18 +5,19 @@ mod settings;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use clusterplan_engine::provision::{MachineSettings, Provision, State};
-use clusterplan_engine::reach::Destination;
-use clusterplan_engine::resolve::{Circumstances, SettingError};
-use clusterplan_engine::world::{Failure, Step};
-
+use clusterplan_engine::backend::Step;
+use clusterplan_engine::config::{ProviderContext, SettingError};
+use clusterplan_engine::types::destination::Destination;
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::machine::{MachineSettings, MachineSpec, State};
 use serde_json::Value;
 
 use self::settings::{ID, OWNER, Settings, Written, mark};
-use super::{Listed, Order, Provider, Venue, process};
-use crate::host::{Report, Script};
+use super::provider::{Listed, Order, Provider, ProviderSession};
 use crate::kubernetes::API_PORT;
-use crate::ssh::{Guest, GuestKey, HostKeyRule, Input};
+use crate::linux::{Report, Script};
+use crate::transport::ssh::{Guest, GuestKey, HostKeyRule, Input};
+use crate::util::process;
 
 /// Long enough to download an image.
 const TIME_LIMIT: Duration = Duration::from_secs(3600);
@@ -31,7 +32,7 @@ fn script(time_limit: Duration) -> Script {
     Script::with_prelude(include_str!("limactl.sh"), time_limit)
 }
 
-fn script_for(at: &Venue, order: &Order<'_>) -> Result<Script, Failure> {
+fn script_for(at: &ProviderSession, order: &Order<'_>) -> Result<Script, Failure> {
     let settings: Settings = serde_json::from_value(order.settings.clone().into())
         .map_err(|_| Failure::new(format!("the settings noted in the VM {} are damaged; delete it", order.name)))?;
     let id = crate::local::random_hex(16).map_err(|error| Failure::new(error.to_string()))?;
@@ -43,7 +44,7 @@ fn script_for(at: &Venue, order: &Order<'_>) -> Result<Script, Failure> {
         .set("autostart", if settings.autostart { "enable" } else { "disable" }))
 }
 
-async fn run(at: &Venue, script: Script) -> Result<String, Failure> {
+async fn run(at: &ProviderSession, script: Script) -> Result<String, Failure> {
     // The braces make the shell read all of the script before any command can read its input.
     let (text, time_limit) = (format!("{{\n{}\n}} </dev/null\n", script.text()), script.time_limit);
     let output = match &at.host {
@@ -55,7 +56,7 @@ async fn run(at: &Venue, script: Script) -> Result<String, Failure> {
     Script::conclude(output)
 }
 
-fn listed(instance: &Value, key: &str, at: &Venue) -> Option<Listed> {
+fn listed(instance: &Value, key: &str, at: &ProviderSession) -> Option<Listed> {
     let name = instance["name"].as_str()?;
     let state = match instance["status"].as_str() {
         _ if instance["param"][OWNER] != mark(&at.cluster, name) => State::Foreign,
@@ -89,7 +90,7 @@ fn listed(instance: &Value, key: &str, at: &Venue) -> Option<Listed> {
 
 impl Lima {
     /// The VM as it is now. One that is not ours is an error.
-    async fn find(&self, at: &Venue, name: &str) -> Result<Option<Listed>, Failure> {
+    async fn find(&self, at: &ProviderSession, name: &str) -> Result<Option<Listed>, Failure> {
         match self.observe(at).await?.into_iter().find(|it| it.name == name) {
             Some(found) if found.state == State::Foreign => {
                 Err(Failure::new(format!("the VM {name} lacks this cluster's mark, so it is not touched")))
@@ -98,7 +99,7 @@ impl Lima {
         }
     }
 
-    async fn bring_about(&self, at: &Venue, order: &Order<'_>, may_create: bool) -> Result<(), Failure> {
+    async fn bring_about(&self, at: &ProviderSession, order: &Order<'_>, may_create: bool) -> Result<(), Failure> {
         let steps = match self.find(at, order.name).await? {
             None if may_create => {
                 let _turn = self.creating.lock().await;
@@ -123,18 +124,18 @@ impl Lima {
 #[async_trait]
 impl Provider for Lima {
     fn schema(&self) -> Option<Value> {
-        Some(super::schema_of::<Written>())
+        Some(super::provider::schema_of::<Written>())
     }
 
-    fn provision(
+    fn machine_spec(
         &self,
         settings: MachineSettings,
-        circumstances: Circumstances,
-    ) -> Result<Provision, Vec<SettingError>> {
-        serde_json::from_value::<Written>(settings.into()).unwrap_or_default().provision(circumstances)
+        context: ProviderContext,
+    ) -> Result<MachineSpec, Vec<SettingError>> {
+        serde_json::from_value::<Written>(settings.into()).unwrap_or_default().machine_spec(context)
     }
 
-    async fn observe(&self, at: &Venue) -> Result<Vec<Listed>, Failure> {
+    async fn observe(&self, at: &ProviderSession) -> Result<Vec<Listed>, Failure> {
         let text = run(at, script(Duration::from_secs(60)).then("list_vms")).await?;
         let report = Report::parse(&text);
         let key = report.file("key").unwrap_or_default();
@@ -144,19 +145,19 @@ impl Provider for Lima {
             .ok_or_else(|| Failure::new("`limactl list --json` printed something else than instances"))
     }
 
-    async fn vet_replacement(&self, at: &Venue, order: &Order<'_>) -> Result<(), Failure> {
+    async fn preflight_replacement(&self, at: &ProviderSession, order: &Order<'_>) -> Result<(), Failure> {
         run(at, script_for(at, order)?.then("vet_replacement")).await.map(drop)
     }
 
-    async fn create(&self, at: &Venue, order: &Order<'_>, _: &Step<'_>) -> Result<(), Failure> {
+    async fn create(&self, at: &ProviderSession, order: &Order<'_>, _: &Step<'_>) -> Result<(), Failure> {
         self.bring_about(at, order, true).await
     }
 
-    async fn update(&self, at: &Venue, order: &Order<'_>) -> Result<(), Failure> {
+    async fn update(&self, at: &ProviderSession, order: &Order<'_>) -> Result<(), Failure> {
         self.bring_about(at, order, false).await
     }
 
-    async fn delete(&self, at: &Venue, name: &str, _: &Step<'_>) -> Result<(), Failure> {
+    async fn delete(&self, at: &ProviderSession, name: &str, _: &Step<'_>) -> Result<(), Failure> {
         match self.find(at, name).await? {
             Some(_) => run(at, script(TIME_LIMIT).set("name", name).then("delete_vm")).await.map(drop),
             None => Ok(()),

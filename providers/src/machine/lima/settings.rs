@@ -1,8 +1,8 @@
 //! The `lima` table of a node, and the instance that it describes.
 
-use clusterplan_engine::names::{ClusterName, Role};
-use clusterplan_engine::provision::{MachineSettings, Provision};
-use clusterplan_engine::resolve::{Circumstances, SettingError};
+use clusterplan_engine::config::{ProviderContext, SettingError};
+use clusterplan_engine::types::machine::{MachineSettings, MachineSpec};
+use clusterplan_engine::types::names::{ClusterName, Role};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -86,7 +86,7 @@ fn is_plain(text: &str) -> bool {
 }
 
 impl Written {
-    pub fn provision(self, circumstances: Circumstances) -> Result<Provision, Vec<SettingError>> {
+    pub fn machine_spec(self, context: ProviderContext) -> Result<MachineSpec, Vec<SettingError>> {
         let mut errors = Vec::new();
         let mut require = |holds: bool, key: &str, hint: &str| {
             errors.extend((!holds).then(|| SettingError {
@@ -104,7 +104,7 @@ impl Written {
                 size.unwrap_or_default()
             });
         let image = self.image.as_deref().unwrap_or("ubuntu-24.04").trim().to_owned();
-        let is_public = !clusterplan_engine::secret::may_embed_credentials(&image);
+        let is_public = !clusterplan_engine::types::secret::may_embed_credentials(&image);
         require(
             is_plain(&image) && is_public,
             "image",
@@ -133,8 +133,7 @@ impl Written {
         });
         let mounts = mounts.collect();
         // Other machines can reach a VM only on a bridged network, which needs a Mac and root's help.
-        let usual =
-            if circumstances.is_mixed && !circumstances.on_tailnet { Network::Bridged } else { Network::UserV2 };
+        let usual = if context.is_mixed && !context.on_tailnet { Network::Bridged } else { Network::UserV2 };
         let network =
             self.network.map_or(Some(usual), |text| serde_json::from_value(text.trim().to_lowercase().into()).ok());
         require(network.is_some(), "network", "write \"user-v2\", \"shared\" or \"bridged\"");
@@ -142,16 +141,16 @@ impl Written {
 
         let settings =
             Settings { cpus, memory, disk, image, mounts, network, autostart: self.autostart != Some(false) };
-        Ok(Provision {
+        Ok(MachineSpec {
             settings: json!(settings).as_object().cloned().unwrap_or_default(),
             replace: vec!["image".into(), "network".into()],
-            fixed: if circumstances.on_tailnet { Vec::new() } else { vec!["network".into()] },
+            fixed: if context.on_tailnet { Vec::new() } else { vec!["network".into()] },
             grow: vec!["disk".into()],
             // user-v2 takes the place of the first interface; the others add a second.
             interface: Some(if network == Network::UserV2 { "eth0" } else { "lima0" }.into()),
             private_network: (network != Network::Bridged).then(|| format!("Lima's network {}", json!(network))),
             shares_hardware: true,
-            ..Provision::default()
+            ..MachineSpec::default()
         })
     }
 }

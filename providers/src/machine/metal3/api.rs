@@ -1,6 +1,7 @@
 //! The BareMetalHosts of the management cluster: listing, changing and following them.
 
-use clusterplan_engine::world::{Failure, Step};
+use clusterplan_engine::backend::Step;
+use clusterplan_engine::types::failure::Failure;
 use futures::{StreamExt, TryStreamExt};
 use kube::api::{
     Api, ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, WatchEvent, WatchParams,

@@ -2,14 +2,14 @@
 
 use std::net::IpAddr;
 
-use clusterplan_engine::desired::ZONE_LABEL;
-use clusterplan_engine::names::ClusterName;
-use clusterplan_engine::provision::{MachineSettings, State};
-use clusterplan_engine::words::printable;
+use clusterplan_engine::config::ZONE_LABEL;
+use clusterplan_engine::types::machine::{MachineSettings, State};
+use clusterplan_engine::types::names::ClusterName;
+use clusterplan_engine::types::words::printable;
 use serde_json::{Value, json};
 
 use super::settings::Settings;
-use crate::machine::{Listed, Order};
+use crate::machine::provider::{Listed, Order};
 
 const CONSUMER_VERSION: &str = "clusterplan/v1";
 const CLUSTER: &str = "clusterplan/cluster";

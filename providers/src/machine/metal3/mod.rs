@@ -5,20 +5,21 @@ mod host;
 mod settings;
 
 use async_trait::async_trait;
+use clusterplan_engine::backend::Step;
+use clusterplan_engine::config::{ProviderContext, SettingError};
 use clusterplan_engine::desired::Desired;
-use clusterplan_engine::provision::{MachineSettings, Provision};
-use clusterplan_engine::resolve::{Circumstances, SettingError};
-use clusterplan_engine::world::{Failure, Step};
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::machine::{MachineSettings, MachineSpec};
 use serde_json::{Value, json};
 
 use self::api::Hosts;
 use self::host::{ANSWERED, BareMetalHost};
 use self::settings::Settings;
-use super::{Listed, Order, Provider, Venue};
+use super::provider::{Listed, Order, Provider, ProviderSession};
 use crate::kubernetes::management::Management;
 
 /// Of a write that keeps meeting the operator's own.
-const MOST_ATTEMPTS: usize = 50;
+const MAX_ATTEMPTS: usize = 50;
 
 #[derive(Default)]
 pub struct Metal3 {
@@ -26,7 +27,7 @@ pub struct Metal3 {
     claiming: tokio::sync::Mutex<()>,
 }
 
-fn management(at: &Venue) -> Result<&Management, Failure> {
+fn management(at: &ProviderSession) -> Result<&Management, Failure> {
     at.management.as_deref().ok_or_else(|| Failure::new("Metal3 needs a [management] cluster"))
 }
 
@@ -34,17 +35,17 @@ fn secret_name(machine: &str) -> String {
     format!("{machine}-user-data")
 }
 
-async fn find(at: &Venue, name: &str) -> Result<Option<BareMetalHost>, Failure> {
+async fn find(at: &ProviderSession, name: &str) -> Result<Option<BareMetalHost>, Failure> {
     Ok(Hosts::of(management(at)?).list().await?.into_iter().find(|host| host.is(&at.cluster, name)))
 }
 
 /// Applies the patch that `change` makes, if any, for as long as the host is this machine. Returns the host as it was.
 async fn amend(
-    at: &Venue,
+    at: &ProviderSession,
     name: &str,
     change: impl Fn(&BareMetalHost) -> Option<Value>,
 ) -> Result<BareMetalHost, Failure> {
-    for _ in 0..MOST_ATTEMPTS {
+    for _ in 0..MAX_ATTEMPTS {
         let host = find(at, name)
             .await?
             .ok_or_else(|| Failure::new(format!("no host is claimed for {name} any more; plan again")))?;
@@ -65,7 +66,7 @@ fn choose<'a>(hosts: &'a [BareMetalHost], order: &Order<'_>, desired: &Desired) 
         return host.objection().map_or(Ok(host), Err);
     }
     let named: Vec<_> =
-        desired.nodes.values().filter_map(|node| node.provision.as_ref()?.settings.get("host")).collect();
+        desired.nodes.values().filter_map(|node| node.machine_spec.as_ref()?.settings.get("host")).collect();
     let fitting = || hosts.iter().filter(|host| host.fits(&settings, order) && !named.contains(&&json!(host.name())));
     let free = fitting().filter(|host| host.objection().is_none()).min_by_key(|host| !host.is_available());
     free.ok_or_else(|| {
@@ -76,9 +77,14 @@ fn choose<'a>(hosts: &'a [BareMetalHost], order: &Order<'_>, desired: &Desired) 
 
 impl Metal3 {
     /// One write, to the version of the host that was seen to be free, so that two claimants cannot both win.
-    async fn claim(&self, at: &Venue, order: &Order<'_>, desired: &Desired) -> Result<BareMetalHost, Failure> {
+    async fn claim(
+        &self,
+        at: &ProviderSession,
+        order: &Order<'_>,
+        desired: &Desired,
+    ) -> Result<BareMetalHost, Failure> {
         let (_turn, api) = (self.claiming.lock().await, Hosts::of(management(at)?));
-        for _ in 0..MOST_ATTEMPTS {
+        for _ in 0..MAX_ATTEMPTS {
             let hosts = api.list().await?;
             if let Some(ours) = hosts.iter().find(|host| host.is(&at.cluster, order.name)) {
                 return Ok(ours.clone());
@@ -93,20 +99,20 @@ impl Metal3 {
 #[async_trait]
 impl Provider for Metal3 {
     fn schema(&self) -> Option<Value> {
-        Some(super::schema_of::<Settings>())
+        Some(super::provider::schema_of::<Settings>())
     }
 
-    fn provision(&self, settings: MachineSettings, _: Circumstances) -> Result<Provision, Vec<SettingError>> {
-        Settings::of(&settings).provision()
+    fn machine_spec(&self, settings: MachineSettings, _: ProviderContext) -> Result<MachineSpec, Vec<SettingError>> {
+        Settings::of(&settings).machine_spec()
     }
 
-    async fn observe(&self, at: &Venue) -> Result<Vec<Listed>, Failure> {
+    async fn observe(&self, at: &ProviderSession) -> Result<Vec<Listed>, Failure> {
         Ok(Hosts::of(management(at)?).list().await?.iter().filter_map(|host| host.listed(&at.cluster)).collect())
     }
 
     async fn shortages(
         &self,
-        at: &Venue,
+        at: &ProviderSession,
         orders: &[Order<'_>],
         deleted: &[&str],
         desired: &Desired,
@@ -131,7 +137,7 @@ impl Provider for Metal3 {
         Ok(orders.iter().map(&mut judge).collect())
     }
 
-    async fn create(&self, at: &Venue, order: &Order<'_>, step: &Step<'_>) -> Result<(), Failure> {
+    async fn create(&self, at: &ProviderSession, order: &Order<'_>, step: &Step<'_>) -> Result<(), Failure> {
         let (management, secret) = (management(at)?, secret_name(order.name));
         let (api, host) = (Hosts::of(management), self.claim(at, order, step.desired).await?);
         if host.image().is_empty() {
@@ -158,16 +164,16 @@ impl Provider for Metal3 {
         api.follow(&host, "provisioned", step, |host| host.state() == "provisioned" && host.is_on()).await
     }
 
-    async fn confirm(&self, at: &Venue, name: &str) -> Result<(), Failure> {
+    async fn confirm(&self, at: &ProviderSession, name: &str) -> Result<(), Failure> {
         let mark = json!({ "metadata": { "annotations": { ANSWERED: "true" } } });
         amend(at, name, |host| host.annotation(ANSWERED).is_empty().then(|| mark.clone())).await.map(drop)
     }
 
-    async fn update(&self, at: &Venue, order: &Order<'_>) -> Result<(), Failure> {
+    async fn update(&self, at: &ProviderSession, order: &Order<'_>) -> Result<(), Failure> {
         amend(at, order.name, power_on).await.map(drop)
     }
 
-    async fn delete(&self, at: &Venue, name: &str, step: &Step<'_>) -> Result<(), Failure> {
+    async fn delete(&self, at: &ProviderSession, name: &str, step: &Step<'_>) -> Result<(), Failure> {
         let management = management(at)?;
         if find(at, name).await?.is_none() {
             return Ok(());

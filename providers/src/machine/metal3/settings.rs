@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use clusterplan_engine::names::is_dns_name;
-use clusterplan_engine::provision::{MachineSettings, Provision};
-use clusterplan_engine::resolve::SettingError;
+use clusterplan_engine::config::SettingError;
+use clusterplan_engine::types::machine::{MachineSettings, MachineSpec};
+use clusterplan_engine::types::names::is_dns_name;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -47,7 +47,7 @@ impl Settings {
         json!({ "url": self.image, "checksum": self.checksum, "checksumType": "auto", "format": self.format })
     }
 
-    pub fn provision(mut self) -> Result<Provision, Vec<SettingError>> {
+    pub fn machine_spec(mut self) -> Result<MachineSpec, Vec<SettingError>> {
         for text in [&mut self.host, &mut self.image, &mut self.checksum].into_iter().flatten() {
             *text = text.trim().to_owned();
         }
@@ -105,6 +105,6 @@ impl Settings {
             (vec!["image".into()], ["selector", "checksum", "format"].map(String::from).to_vec());
         if self.host.is_some() { &mut replace } else { &mut initial }.push("host".into());
         let settings = json!(self).as_object().cloned().unwrap_or_default();
-        Ok(Provision { settings, replace, initial, takes_boot_data: true, is_scarce: true, ..Provision::default() })
+        Ok(MachineSpec { settings, replace, initial, takes_boot_data: true, is_scarce: true, ..MachineSpec::default() })
     }
 }

@@ -1,0 +1,127 @@
+//! The settings that concern the whole cluster.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use ipnet::IpNet;
+use serde::Serialize;
+use url::Url;
+
+use super::talos::{Management, Talos};
+use super::tuning::Api;
+use crate::types::destination::Hostname;
+use crate::types::names::{ClusterId, ClusterName, DistributionKind, NodeName};
+use crate::types::secret::SecretRef;
+use crate::types::version::Version;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Cluster {
+    pub name: ClusterName,
+    /// A saved plan knows it by the distribution's own table.
+    #[serde(skip)]
+    pub distribution: DistributionKind,
+    /// No node's is newer.
+    pub version: Version,
+    pub endpoint: Option<Endpoint>,
+    pub tls_sans: BTreeSet<String>,
+    pub disable: BTreeSet<String>,
+    pub network: Network,
+    pub registries: BTreeMap<String, Registry>,
+    pub token: Option<SecretRef>,
+    /// The cluster, built by another tool, whose nodes may be adopted.
+    pub imported: Option<ClusterId>,
+    pub snapshots: Snapshots,
+    pub api: Api,
+    /// A field that is left out while unset keeps older saved plans valid.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub talos: Option<Talos>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub management: Option<Management>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Snapshots {
+    /// In cron's form, or "off".
+    pub schedule: Option<String>,
+    pub retention: Option<u32>,
+    pub s3: Option<Bucket>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Bucket {
+    pub name: String,
+    /// It starts with `http://` if it has no TLS.
+    pub endpoint: Option<String>,
+    pub region: Option<String>,
+    pub folder: Option<String>,
+    pub keys: Option<(SecretRef, SecretRef)>,
+}
+
+impl Cluster {
+    /// What a provider calls a node's machine.
+    pub fn machine_name(&self, node: &NodeName) -> String {
+        format!("{}-{node}", self.name)
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Registry {
+    pub mirrors: Vec<String>,
+    pub login: Option<(String, SecretRef)>,
+    /// A path on the nodes.
+    pub ca_file: Option<String>,
+    pub insecure: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Endpoint {
+    pub host: Hostname,
+    pub port: Option<u16>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Network {
+    /// One network, or one of each family. The first is the primary.
+    pub pod_cidrs: Vec<IpNet>,
+    pub service_cidrs: Vec<IpNet>,
+    pub cni: Cni,
+    /// If there are any, firewalls admit these instead of each node's own address.
+    pub node_cidrs: Vec<IpNet>,
+    pub api_sources: Vec<IpNet>,
+}
+
+impl Network {
+    /// The pods' and the services' networks, each with its key in the file.
+    pub fn internal(&self) -> impl Iterator<Item = (&'static str, IpNet)> {
+        self.pod_cidrs
+            .iter()
+            .map(|&it| ("pod_cidr", it))
+            .chain(self.service_cidrs.iter().map(|&it| ("service_cidr", it)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub enum Cni {
+    Flannel,
+    Cilium { version: Option<String> },
+    None,
+}
+
+/// Where releases come from.
+#[derive(Clone, Debug, Serialize)]
+pub struct Artifacts {
+    pub origin: Origin,
+    /// Whether image archives go to the hosts too. If unset, those that a folder holds do.
+    pub images: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub enum Origin {
+    Upstream,
+    Mirror(#[serde(serialize_with = "as_text")] Url),
+    Folder(PathBuf),
+}
+
+fn as_text<S: serde::Serializer>(url: &Url, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(url)
+}

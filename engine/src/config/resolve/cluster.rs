@@ -1,0 +1,197 @@
+//! The tables that concern the whole cluster.
+
+use std::collections::BTreeMap;
+
+use ipnet::IpNet;
+use url::Url;
+
+use super::distribution::parse_version;
+use super::reader::Reader;
+use super::values::{cidr, source};
+use crate::config::cluster::{Artifacts, Cluster, Cni, Endpoint, Network, Origin, Registry};
+use crate::config::load::tree::Item;
+use crate::config::schema;
+use crate::types::destination::{Destination, Hostname};
+use crate::types::names::{ClusterId, DistributionKind, is_dns_name};
+
+pub fn cluster(root: &Item, kind: DistributionKind, reader: &mut Reader<'_>) -> Option<Cluster> {
+    let item = root.table_at("cluster");
+    let spec: schema::Cluster = reader.typed(&item);
+    reader.require(&item, "[cluster]", "name", "homelab");
+    reader.require(&item, "[cluster]", "version", "v1.34.3+k3s1");
+    let name = reader.optional(&item, "name", spec.name, str::parse);
+    let version = reader.optional(&item, "version", spec.version, |text| parse_version(kind, text));
+    let talos = (kind == DistributionKind::Talos).then(|| super::talos::talos(root, reader));
+    let endpoint = reader.optional(&item, "endpoint", spec.endpoint, endpoint);
+    let tls_sans = reader.each(&item, "tls_sans", spec.tls_sans, certificate_name);
+    let disable = reader.each(&item, "disable", spec.disable, |text| {
+        let name = text.to_lowercase();
+        is_dns_name(&name, 253).then_some(name).ok_or("name one packaged component, such as \"traefik\"")
+    });
+    warn_of_misspelt_components(item.near("disable"), reader);
+    let network = network(&root.table_at("network"), reader);
+    let registries = registries(&root.table_at("registries"), reader);
+    let token = spec.token.and_then(|secret| reader.secret(item.near("token"), secret));
+    let imported = reader.optional(&item, "imported", spec.imported, |text| {
+        let is_id = text.len() == 32 && text.bytes().all(|b| b.is_ascii_hexdigit());
+        is_id.then(|| ClusterId::new(text.to_lowercase())).ok_or("keep it as `clusterplan import` wrote it")
+    });
+    let snapshots = super::upkeep::snapshots(root, reader);
+    Some(Cluster {
+        distribution: kind,
+        api: super::tuning::api(root, reader),
+        management: super::talos::management(root, reader),
+        talos: talos.map_or(Some(None), |it| it.map(Some))?,
+        token,
+        imported,
+        snapshots,
+        registries,
+        name: name?,
+        version: version?,
+        endpoint,
+        tls_sans,
+        disable,
+        network: network?,
+    })
+}
+
+fn endpoint(text: &str) -> Result<Endpoint, &'static str> {
+    let text = text.to_lowercase();
+    match text.trim_start_matches("https://").trim_end_matches('/').parse() {
+        Ok(Destination { host, user: None, port }) => Ok(Endpoint { host, port }),
+        _ => Err("write a DNS name or an address, with or without a port"),
+    }
+}
+
+fn certificate_name(text: &str) -> Result<String, &'static str> {
+    let text = text.to_lowercase();
+    match text.strip_prefix("*.").unwrap_or(&text).parse::<Hostname>() {
+        Ok(_) if text.starts_with('*') => Ok(text),
+        Ok(host) => Ok(host.as_str().to_owned()),
+        Err(_) => Err("write a DNS name or an address, without a port"),
+    }
+}
+
+fn networks(
+    item: &Item,
+    key: &str,
+    written: Option<schema::Texts>,
+    default: &str,
+    reader: &mut Reader<'_>,
+) -> Option<Vec<IpNet>> {
+    let text = written.map_or(default.into(), |it| it.into_list().join(","));
+    reader.optional(item, key, Some(text), |text| {
+        match text.split(',').map(|it| cidr(it.trim())).collect::<Result<Vec<_>, _>>()?[..] {
+            [one] => Ok(vec![one]),
+            [first, second] if first.addr().is_ipv4() != second.addr().is_ipv4() => Ok(vec![first, second]),
+            _ => Err("write one network or, for dual stack, one of IPv4 and one of IPv6".to_owned()),
+        }
+    })
+}
+
+fn network(item: &Item, reader: &mut Reader<'_>) -> Option<Network> {
+    let spec: schema::Network = reader.typed(&item);
+    let pods = networks(item, "pod_cidr", spec.pod_cidr, "10.42.0.0/16", reader);
+    let services = networks(item, "service_cidr", spec.service_cidr, "10.43.0.0/16", reader);
+    let version = reader.optional(item, "cilium_version", spec.cilium_version, |text| {
+        let version = text.trim_start_matches('v');
+        let is_exact = version.split('.').count() == 3 && version.split('.').all(|part| part.parse::<u16>().is_ok());
+        is_exact.then(|| version.to_owned()).ok_or("name one exact release, such as \"1.18.2\"")
+    });
+    let cni = match reader.choice(item, "cni", spec.cni, ["flannel", "cilium", "none"]) {
+        Some("cilium") => Cni::Cilium { version: version.clone() },
+        Some("none") => Cni::None,
+        _ => Cni::Flannel,
+    };
+    if version.is_some() && !matches!(cni, Cni::Cilium { .. }) {
+        reader.problems.error(
+            item.near("cilium_version").at,
+            "`cilium_version` has no effect",
+            "set `cni = \"cilium\"`, or remove it",
+        );
+    }
+    let node_cidrs: Vec<IpNet> = reader.each(item, "node_cidrs", spec.node_cidrs, source);
+    let api_sources = reader.each(item, "api_sources", spec.api_sources, source);
+    let (pod_cidrs, service_cidrs) = (pods?, services?);
+
+    let at = item.get("service_cidr").unwrap_or(item.near("pod_cidr")).at;
+    if !pod_cidrs.iter().map(|it| it.addr().is_ipv4()).eq(service_cidrs.iter().map(|it| it.addr().is_ipv4())) {
+        reader.problems.error(
+            at,
+            "`pod_cidr` and `service_cidr` differ in IPv4 and IPv6",
+            "give both the same families, in the same order",
+        );
+    }
+    for (pods, services) in pod_cidrs.iter().zip(&service_cidrs).filter(|(a, b)| a.contains(*b) || b.contains(*a)) {
+        reader.problems.error(
+            at,
+            format!("`pod_cidr` {pods} and `service_cidr` {services} overlap"),
+            "choose networks that share no address",
+        );
+    }
+    Some(Network { pod_cidrs, service_cidrs, cni, node_cidrs, api_sources })
+}
+
+fn registries(all: &Item, reader: &mut Reader<'_>) -> BTreeMap<String, Registry> {
+    let mut registries = BTreeMap::new();
+    for (name, item) in all.entries() {
+        let spec: schema::Registry = reader.typed(&item);
+        let name = reader.parse(item, "registry", name, |name| match name.parse::<Destination>() {
+            Ok(Destination { user: None, .. }) => Ok(name.to_lowercase()),
+            _ if name == "*" => Ok(name.to_owned()),
+            _ => Err("write HOST or HOST:PORT, or \"*\" for all"),
+        });
+        let mirrors = reader.each(item, "mirrors", spec.mirrors, |text| {
+            let is_plain = |url: &Url| {
+                matches!(url.scheme(), "http" | "https") && url.username().is_empty() && url.query().is_none()
+            };
+            Url::parse(text)
+                .ok()
+                .filter(is_plain)
+                .map(|_| text.to_owned())
+                .ok_or("write an http or https URL; its login goes under its own [registries.\"HOST\"]")
+        });
+        if item.get("username").is_some() != item.get("password").is_some() {
+            reader.problems.error(item.at, "`username` and `password` go together", "set both, or neither");
+        }
+        let password = spec.password.and_then(|secret| reader.secret(item.near("password"), secret));
+        let registry = Registry {
+            mirrors,
+            login: spec.username.zip(password),
+            ca_file: spec.ca_file,
+            insecure: spec.insecure == Some(true),
+        };
+        registries.extend(name.map(|name| (name, registry)));
+    }
+    registries
+}
+
+pub fn artifacts(root: &Item, reader: &mut Reader<'_>) -> Artifacts {
+    let item = root.table_at("artifacts");
+    let spec: schema::Artifacts = reader.typed(&item);
+    let mirror = reader.optional(&item, "mirror", spec.mirror, |text| {
+        Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or("write an http or https URL")
+    });
+    let origin = match (mirror, reader.path(&item, "folder", spec.folder)) {
+        (None, None) => Origin::Upstream,
+        (Some(url), None) => Origin::Mirror(url),
+        (mirror, Some(folder)) => {
+            if mirror.is_some() {
+                reader.problems.error(item.near("folder").at, "both `mirror` and `folder` are set", "keep one of them");
+            }
+            Origin::Folder(folder)
+        }
+    };
+    Artifacts { origin, images: spec.images }
+}
+
+/// K3s takes any name, since a manifest of the user's own can be disabled too.
+fn warn_of_misspelt_components(list: &Item, reader: &mut Reader<'_>) {
+    const PACKAGED: [&str; 6] = ["coredns", "servicelb", "traefik", "local-storage", "metrics-server", "runtimes"];
+    for item in list.elements() {
+        let name = item.text().unwrap_or_default().trim().to_lowercase();
+        if let Some(meant) = crate::types::words::nearest(&name, PACKAGED).filter(|meant| *meant != name) {
+            reader.problems.warning(item.at, format!("K3s packages no `{name}`"), format!("did you mean `{meant}`?"));
+        }
+    }
+}

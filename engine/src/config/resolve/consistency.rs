@@ -1,0 +1,85 @@
+//! What must hold among the nodes.
+
+use std::collections::BTreeMap;
+
+use super::reader::Reader;
+use super::roster::Declared;
+use crate::config::load::tree::Item;
+use crate::config::node::Node;
+use crate::types::document::Binding;
+use crate::types::names::{KubeName, Role};
+
+pub fn check_server_count(root: &Item, servers: usize, reader: &mut Reader<'_>) {
+    let at = root.get("nodes").or(root.get("pools")).unwrap_or(root).at;
+    if servers == 0 {
+        reader.problems.error(at, "the cluster has no server", "give one node, or three, `role = \"server\"`");
+    } else if servers.is_multiple_of(2) {
+        let message = format!("{servers} servers survive no more failures than {} would", servers - 1);
+        reader.problems.warning(at, message, "use an odd number of servers, not an even one");
+    }
+}
+
+/// Works on what is written, so that a clash is reported even for a node with other mistakes.
+pub fn check_unique(nodes: &[Declared], reader: &mut Reader<'_>) {
+    let mut taken = BTreeMap::new();
+    for Declared { name, item, .. } in nodes {
+        let kube_name = item.get("node_name").and_then(Item::text).unwrap_or(name);
+        let claims = [
+            ("host", "host", super::node::host_key(item).map(|host| host.to_string())),
+            ("name", "", Some(name.trim().to_owned())),
+            (
+                "Kubernetes name",
+                "node_name",
+                Some(KubeName::normalised(kube_name).map_or(kube_name.to_owned(), |it| it.to_string())),
+            ),
+        ];
+        for (what, key, value) in claims.into_iter().filter_map(|(what, key, value)| Some((what, key, value?))) {
+            if let Some(first) = taken.insert((what, value.clone()), name) {
+                let message = format!("{first} and {name} have the same {what}, {value}");
+                reader.problems.error(item.near(key).at, message, format!("each node needs a {what} of its own"));
+                break;
+            }
+        }
+    }
+}
+
+pub fn check_servers_match(nodes: &[(Node, Declared)], reader: &mut Reader<'_>) {
+    let is_set_up = |node: &Node| !node.rendered.configuration.documents.is_empty();
+    let mut servers = nodes.iter().filter(|(node, _)| node.identity.role == Role::Server && is_set_up(node));
+    let Some((first, first_declared)) = servers.next() else { return };
+    for (node, declared) in servers {
+        for binding in [Binding::Shared, Binding::FixedForCluster] {
+            for key in first.rendered.configuration.differing(&node.rendered.configuration, binding) {
+                let set_at = |declared: &Declared| Some(declared.item.get("k3s")?.get(key)?.at);
+                reader.problems.error(
+                    set_at(declared).or(set_at(first_declared)).unwrap_or(declared.item.at),
+                    format!("`{key}` differs between {} and {}", first.identity.name, node.identity.name),
+                    "it must be the same on all servers: set it under [defaults.server]",
+                );
+            }
+        }
+    }
+}
+
+/// Kubernetes's policy on how far apart the releases of its parts may be.
+pub fn check_skew(nodes: &[(Node, Declared)], reader: &mut Reader<'_>) {
+    let servers = || nodes.iter().filter(|(node, _)| node.identity.role == Role::Server);
+    let oldest = servers().min_by_key(|(node, _)| node.version);
+    let Some(((oldest, held_back), newest)) = oldest.zip(servers().map(|(node, _)| node.version).max()) else { return };
+    for (node, declared) in nodes {
+        let most = if node.identity.role == Role::Server { 1 } else { 3 };
+        if newest.minors_after(node.version) > most {
+            let message = format!("{} is too far behind the servers' {newest}", node.version);
+            let hint = format!(
+                "a {} may be at most {} behind",
+                node.identity.role,
+                crate::types::words::count(most as usize, "minor version")
+            );
+            reader.problems.error(declared.item.near("version").at, message, hint);
+        } else if node.identity.role == Role::Agent && node.version > oldest.version {
+            let message = format!("agents would be newer than the server {}", oldest.identity.name);
+            let hint = format!("hold them back too: `version = \"{}\"` under [defaults.agent]", oldest.version);
+            reader.problems.error(held_back.item.near("version").at, message, hint);
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! The nodes that there are to be: the file's, with pools' members, hosts' names and addresses, and replacements.
+
+mod identity;
+mod pools;
+mod replacement;
+
+use std::sync::Arc;
+
+use crate::config::{Cluster, Config, Distribution, Node, Nodes, Rollout};
+use crate::observed::{ClusterView, Observed};
+use crate::types::names::{NodeName, Role, StackName};
+use crate::types::options::{Goal, PlanOptions};
+use crate::types::secret::FingerprintKey;
+use crate::types::stacks::Stacks;
+use crate::types::version::Version;
+
+pub use self::replacement::ReplaceReason;
+
+/// What one plan aims at.
+#[derive(Clone)]
+pub struct Desired {
+    pub goal: Goal,
+    pub options: PlanOptions,
+    pub cluster: Cluster,
+    pub rollout: Rollout,
+    pub nodes: Nodes,
+    pub stacks: Stacks,
+    pub warnings: Vec<String>,
+    /// The node that remediation replaces, and how many times in a row that makes.
+    remedy: Option<(NodeName, u32)>,
+    /// Set while `nodes` has a server that only covers for others.
+    pub(crate) surge: Option<NodeName>,
+    pub(crate) distribution: Arc<dyn Distribution>,
+}
+
+impl Desired {
+    pub fn new(config: &Config, goal: Goal, options: &PlanOptions, observed: &Observed) -> Self {
+        let desired = Desired { goal, options: options.clone(), ..Desired::declared(config, observed) };
+        if goal == Goal::Converge { desired.with_replacements(config, observed) } else { desired }
+    }
+
+    /// For a command that plans nothing, and so replaces no machine.
+    pub fn declared(config: &Config, observed: &Observed) -> Self {
+        Desired {
+            goal: Goal::Converge,
+            options: PlanOptions::default(),
+            cluster: config.cluster.clone(),
+            rollout: config.rollout.clone(),
+            nodes: config.with_identities(config.with_pools_filled(observed), observed),
+            stacks: config.stacks.clone(),
+            warnings: config.warnings.clone(),
+            remedy: None,
+            surge: None,
+            distribution: Arc::clone(&config.distribution),
+        }
+    }
+
+    pub fn with_role(&self, role: Role) -> impl Iterator<Item = &Node> {
+        self.nodes.values().filter(move |node| node.identity.role == role)
+    }
+
+    pub fn key(&self) -> &FingerprintKey {
+        self.distribution.key()
+    }
+
+    /// The oldest release that a server is to run. No agent's is newer.
+    pub fn oldest_server_version(&self) -> Version {
+        self.with_role(Role::Server).map(|server| server.version).min().unwrap_or(self.cluster.version)
+    }
+
+    pub fn selects_stack(&self, name: &StackName) -> bool {
+        self.options.selects_stack(name, &self.stacks)
+    }
+
+    pub fn concerns_stacks(&self, view: Option<&ClusterView>) -> bool {
+        self.options.concerns_stacks(&self.stacks, view.into_iter().flat_map(|view| view.stacks.keys()))
+    }
+}

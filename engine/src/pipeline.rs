@@ -1,0 +1,254 @@
+//! Observe, plan, check, execute, and plan again if need be: the sequence that every command shares.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::pin::pin;
+
+use async_trait::async_trait;
+use futures::future::{Either, select};
+
+use crate::backend::{Backend, Store, StoreError};
+use crate::check::{Violation, check};
+use crate::config::Config;
+use crate::desired::Desired;
+use crate::execute::{Executor, Run};
+use crate::observe::observe;
+use crate::observed::{Observed, Revision, Workloads};
+use crate::plan::{Disruption, Kind, Plan};
+use crate::report::{Basis, Inputs, Report};
+use crate::saved::{Present, SavedPlan, Stale};
+use crate::types::names::{KubeName, OperationId};
+use crate::types::options::{Goal, PlanOptions};
+use crate::types::words;
+use crate::{offline, planner};
+
+/// Machines start, then their services, and then a surge server comes and goes.
+const MAX_PLANS: usize = 4;
+
+/// A plan that has passed the checker, with all that it was made from. Nothing else is executed.
+pub struct CheckedPlan<'a> {
+    config: Cow<'a, Config>,
+    desired: Desired,
+    observed: Observed,
+    workloads: BTreeMap<KubeName, Workloads>,
+    plan: Plan,
+    pub report: Report,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the plan breaks a safety rule, so it will not run: {}", words::list(.0, 5))]
+    Unsafe(Vec<Violation>),
+    #[error("the saved plan has run, but it could not see all that the file asks for; plan and review again")]
+    NeedsReview,
+    #[error("what was started keeps stopping, so the rest was not done; see `clusterplan status`")]
+    DoesNotConverge,
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+/// One cluster file, with its machines and its state.
+#[derive(Clone, Copy)]
+pub struct Pipeline<'a> {
+    pub config: &'a Config,
+    pub backend: &'a dyn Backend,
+    pub store: &'a dyn Store,
+    pub simulated: bool,
+}
+
+/// What a command asks to have carried out.
+pub struct Job {
+    pub goal: Goal,
+    pub options: PlanOptions,
+    pub reviewed: Option<SavedPlan>,
+}
+
+impl Job {
+    pub fn new(goal: Goal) -> Self {
+        Job { goal, options: PlanOptions::default(), reviewed: None }
+    }
+}
+
+/// The side of a run that faces the user.
+#[async_trait(?Send)]
+pub trait Frontend {
+    type Error: From<Error> + From<Stale>;
+
+    /// Ends only if the user asks to stop while a plan is being made.
+    async fn interrupted(&mut self) -> Self::Error;
+
+    /// Shows the plan, gets consent, and executes it whole.
+    async fn carry_out(&mut self, plan: &mut CheckedPlan<'_>) -> Result<(), Self::Error>;
+}
+
+impl<'a> Pipeline<'a> {
+    /// Observes, and stores what it found.
+    pub async fn refresh(self) -> Result<Observed, StoreError> {
+        let observed = self.observe().await;
+        self.store.save_observation(&observed)?;
+        Ok(observed)
+    }
+
+    async fn observe(self) -> Observed {
+        // An observation that cannot be read only costs a hint, and is about to be replaced.
+        observe(self.backend, self.config, self.store.last_observation().ok().flatten()).await
+    }
+
+    /// Like [`refresh`](Self::refresh), and it also fetches the stacks' objects and looks at them.
+    async fn refresh_with_stacks(self, options: &PlanOptions) -> Result<(Cow<'a, Config>, Observed), StoreError> {
+        let (mut config, mut observed) = (Cow::Borrowed(self.config), self.observe().await);
+        let view = observed.cluster.known();
+        if options.concerns_stacks(&config.stacks, view.into_iter().flat_map(|view| view.stacks.keys())) {
+            let (stacks, objects) = self.backend.stacks(&config, options, view).await;
+            (config, observed.objects) = (Cow::Owned(config.with_stacks(stacks)), objects);
+        }
+        self.store.save_observation(&observed)?;
+        Ok((config, observed))
+    }
+
+    /// Plans from the machines as they are.
+    pub async fn plan(self, goal: Goal, options: &PlanOptions) -> Result<CheckedPlan<'a>, Error> {
+        let (config, observed) = match goal {
+            Goal::Converge => self.refresh_with_stacks(options).await?,
+            Goal::Destroy | Goal::Restore | Goal::Release => (Cow::Borrowed(self.config), self.refresh().await?),
+        };
+        let mut draft = Draft::new(config, goal, options, observed);
+        let plan = &mut draft.plan;
+        let obstacles = self.backend.preflight(plan, &draft.desired).await;
+        if !obstacles.is_empty() {
+            (plan.operations, plan.stacks) = Default::default();
+            plan.blocked.extend(obstacles);
+        }
+        let emptied = plan.operations.iter().filter(|it| it.disruption() >= Disruption::Drain && goal != Goal::Restore);
+        let emptied: Vec<KubeName> = emptied.filter_map(|it| Some(it.node.as_ref()?.kube_name.clone())).collect();
+        if !emptied.is_empty() && draft.observed.cluster.known().is_some() {
+            match self.backend.workloads(&emptied).await {
+                Ok(found) => draft.workloads = found,
+                Err(failure) => {
+                    plan.warnings.push(format!("the pods and volumes at stake could not be listed: {failure}"))
+                }
+            }
+        }
+        draft.check(Basis::Machines, self.simulated)
+    }
+
+    /// Carries out the job. A provisional plan is followed by another, which sees more. Returns the last plan's report.
+    pub async fn converge<F: Frontend>(self, mut job: Job, frontend: &mut F) -> Result<Report, F::Error> {
+        for round in 0..MAX_PLANS {
+            let mut checked = match select(frontend.interrupted(), pin!(self.plan(job.goal, &job.options))).await {
+                Either::Left((error, _)) => return Err(error),
+                Either::Right((checked, _)) => checked?,
+            };
+            match &job.reviewed {
+                _ if round > 0 && checked.report.operations.is_empty() && checked.report.blocked.is_empty() => {
+                    return Ok(checked.report);
+                }
+                Some(saved) if round == 0 => checked = checked.into_reviewed(saved)?,
+                Some(_) => return Err(Error::NeedsReview.into()),
+                None => {}
+            }
+            frontend.carry_out(&mut checked).await?;
+            if !checked.report.provisional || checked.report.operations.is_empty() {
+                return Ok(checked.report);
+            }
+            job.options = checked.plan.remaining(&job.options);
+        }
+        Err(Error::DoesNotConverge.into())
+    }
+
+    /// Runs the plan under the journal. `revision` is the commit that is being applied.
+    pub async fn execute(
+        self,
+        checked: &CheckedPlan<'_>,
+        executor: &Executor<'_>,
+        revision: Option<&Revision>,
+    ) -> Result<Run, StoreError> {
+        let CheckedPlan { plan, desired, observed, config, .. } = checked;
+        self.store.begin_run(plan.goal.command(), revision)?;
+        // Recorded first, so that a run that is cut short still counts as the latest.
+        let mut unrecorded =
+            revision.filter(|revision| plan.goal == Goal::Converge && checked.applied_revision() != Some(revision));
+        if let (Some(revision), Some(_)) = (unrecorded, observed.cluster.known()) {
+            unrecorded = self.backend.record_revision(revision).await.is_err().then_some(revision);
+        }
+        let mut run = executor.run(plan, desired).await;
+        let has_api = run.is_complete()
+            || plan.operations.iter().any(|it| it.kind() == Kind::InitServer && run.done.contains(&it.id));
+        if let (Some(revision), true) = (unrecorded, has_api)
+            && let Err(failure) = self.backend.record_revision(revision).await
+        {
+            run.failed.push((OperationId::new("record-revision"), failure));
+        }
+        let mut stored = self.store.end_run(run.is_complete());
+        if !executor.interrupt.is_cancelled() {
+            stored = stored.and(Pipeline { config, ..self }.refresh_with_stacks(&desired.options).await.map(drop));
+        }
+        run.journal_error = run.journal_error.or(stored.err());
+        Ok(run)
+    }
+}
+
+/// A plan that has yet to pass the checker.
+struct Draft<'a> {
+    config: Cow<'a, Config>,
+    desired: Desired,
+    observed: Observed,
+    workloads: BTreeMap<KubeName, Workloads>,
+    plan: Plan,
+}
+
+impl<'a> Draft<'a> {
+    fn new(config: Cow<'a, Config>, goal: Goal, options: &PlanOptions, observed: Observed) -> Self {
+        let desired = Desired::new(&config, goal, options, &observed);
+        Draft { plan: planner::plan(&desired, &observed), config, desired, observed, workloads: BTreeMap::new() }
+    }
+
+    fn check(self, basis: Basis, simulated: bool) -> Result<CheckedPlan<'a>, Error> {
+        let Draft { config, desired, observed, workloads, plan } = self;
+        let cost = check(&plan, &desired, &observed).map_err(Error::Unsafe)?;
+        let inputs = Inputs { desired: &desired, observed: &observed, workloads: &workloads, basis, simulated };
+        Ok(CheckedPlan { report: Report::new(&plan, cost, &inputs), config, desired, observed, workloads, plan })
+    }
+}
+
+impl<'a> CheckedPlan<'a> {
+    /// Plans from a stored observation, without touching anything.
+    pub fn from_stored(
+        config: &'a Config,
+        options: &PlanOptions,
+        observed: Observed,
+        simulated: bool,
+    ) -> Result<Self, Error> {
+        Draft::new(Cow::Borrowed(config), Goal::Converge, options, observed).check(Basis::Stored, simulated)
+    }
+
+    /// Plans from one cluster file to another, as if the former were applied. Both have their stacks by inputs.
+    pub fn between(
+        applied: Option<&Config>,
+        config: &'a Config,
+        options: &PlanOptions,
+        simulated: bool,
+    ) -> Result<Self, Error> {
+        let draft = Draft::new(Cow::Borrowed(config), Goal::Converge, options, offline::converged(applied, config));
+        let mut checked = draft.check(Basis::Files, simulated)?;
+        checked.report.warnings.extend(applied.into_iter().flat_map(|applied| offline::blind_spots(applied, config)));
+        Ok(checked)
+    }
+
+    pub fn present(&self) -> Present<'_> {
+        Present { desired: &self.desired, observed: &self.observed, plan: &self.plan, report: &self.report }
+    }
+
+    /// The commit that the cluster says was applied last.
+    pub fn applied_revision(&self) -> Option<&Revision> {
+        self.observed.cluster.known()?.revision.as_ref()
+    }
+
+    /// What is left of a reviewed plan, in the reviewed order.
+    fn into_reviewed(self, saved: &SavedPlan) -> Result<Self, Stale> {
+        let plan = saved.remainder(&self.present())?;
+        let CheckedPlan { config, desired, observed, workloads, report, .. } = self;
+        let checked = Draft { config, desired, observed, workloads, plan }.check(report.basis, report.simulated);
+        checked.map_err(|error| Stale::Differs(vec![error.to_string()]))
+    }
+}

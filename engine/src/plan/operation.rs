@@ -1,0 +1,351 @@
+//! The steps of a plan. Each is safe to run twice.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::observed::{Installation, MemberId, Observed, Record, RestoreIntent};
+use crate::types::failure::Failure;
+use crate::types::firewall::{Port, Rule};
+use crate::types::machine::{Instance, MachineSettings};
+use crate::types::names::{ClusterName, HostKey, Identity, MachineId, OperationId, StackName};
+use crate::types::requirement::HostRequirement;
+use crate::types::stacks::ObjectId;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Operation {
+    pub id: OperationId,
+    pub action: Action,
+    pub node: Option<Identity>,
+    /// The machine that it changes, if any.
+    pub target: Option<Target>,
+    /// Its node is already down, so it spends no budget and its failure halts nothing else.
+    pub repair: bool,
+    /// What it waits for, as positions in the plan.
+    pub after: Vec<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Target {
+    pub host: HostKey,
+    /// Checked on the machine before anything changes there.
+    pub machine: MachineId,
+}
+
+/// The token and the server to join through are not here: they are looked up when it runs.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub enum Action {
+    CreateMachine {
+        settings: MachineSettings,
+    },
+    StartMachine {
+        settings: MachineSettings,
+    },
+    /// Stops the machine, changes it and starts it.
+    UpdateMachine {
+        settings: MachineSettings,
+    },
+    DeleteMachine {
+        instance: Instance,
+    },
+    /// On a machine that is yet to be made, also whatever else it turns out to lack.
+    InstallDeps {
+        packages: Vec<HostRequirement>,
+        may_reboot: bool,
+    },
+    ConfigureHost {
+        meet: Vec<HostRequirement>,
+        undo: Vec<HostRequirement>,
+    },
+    /// Runs the script that the request holds.
+    RunScript,
+    Reboot {
+        only_if_needed: bool,
+    },
+    /// The newcomer's addresses are looked up when it runs.
+    OpenFirewall {
+        rules: Vec<Rule>,
+        newcomer: Option<(HostKey, Vec<Port>)>,
+    },
+    /// One of the machines that it is `sparing` may have been given a former peer's address.
+    CloseFirewall {
+        rules: Vec<Rule>,
+        sparing: Vec<HostKey>,
+    },
+    StageBinary,
+    InitServer {
+        record: Box<Record>,
+    },
+    JoinServer {
+        record: Box<Record>,
+    },
+    JoinAgent {
+        record: Box<Record>,
+    },
+    /// Starts and enables the service, as it is configured. A running one is left running.
+    Start,
+    /// Writes the node's files, switches to the staged release and restarts. If the node does not come back, its former files do.
+    Restart {
+        new_certificates: bool,
+        onto_etcd: bool,
+        /// Whether the change takes the whole machine down.
+        reboots: bool,
+    },
+    /// Runs `rollout.check` until it passes.
+    Check,
+    /// Is taken on any healthy server.
+    Snapshot,
+    AwaitComponents {
+        names: Vec<String>,
+    },
+    /// Gives the cluster the file's token, unless it has it, and then this server.
+    RotateToken,
+    /// Marks a node that another tool installed as ours.
+    Adopt {
+        record: Box<Record>,
+    },
+    Release,
+    /// Deletes all that we keep in the cluster.
+    DeleteRecords,
+    /// Puts the request's snapshot and its token on the server, and checks it.
+    StageSnapshot,
+    /// Notes the restore on the server, and keeps its service from starting by itself.
+    MarkRestore {
+        intent: RestoreIntent,
+    },
+    Stop,
+    /// Makes the server the only member of the restored cluster.
+    ResetServer {
+        record: Box<Record>,
+    },
+    /// Joins the restored cluster. A server's old data is put aside.
+    Rejoin {
+        record: Box<Record>,
+    },
+    EndRestore,
+    /// Brings the node's record, labels and taints up to date.
+    UpdateNode {
+        record: Box<Record>,
+    },
+    Drain {
+        leaving: bool,
+    },
+    Uncordon,
+    /// Hands over leadership, removes the member and stops its server.
+    RemoveMember {
+        member: MemberId,
+    },
+    /// Stops the node, if there is a target, and deletes it from Kubernetes.
+    DeleteNode {
+        abandons: bool,
+    },
+    /// A host that `rejoins` keeps its firewall rules and settings.
+    Uninstall {
+        rejoins: bool,
+    },
+    DeleteRecord,
+    /// Writes and removes the files that take no restart.
+    WriteFiles,
+    Stack {
+        name: StackName,
+        step: StackStep,
+    },
+    /// Does nothing. It joins many edges, so that their number stays linear.
+    Barrier,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub enum StackStep {
+    /// Applies its namespaces and CustomResourceDefinitions. With each object, whether it is new.
+    Define(BTreeMap<ObjectId, bool>),
+    /// Applies its other objects.
+    Apply(BTreeMap<ObjectId, bool>),
+    Await,
+    /// Deletes the objects that still have these uids, and takes the `forgotten` off its record too.
+    Prune {
+        doomed: BTreeMap<ObjectId, String>,
+        forgotten: Vec<ObjectId>,
+        ends: bool,
+        destroys: bool,
+    },
+}
+
+/// More kinds may be added.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    CreateMachine,
+    StartMachine,
+    UpdateMachine,
+    DeleteMachine,
+    InstallDeps,
+    ConfigureHost,
+    Reboot,
+    OpenFirewall,
+    CloseFirewall,
+    StageBinary,
+    InitServer,
+    JoinServer,
+    JoinAgent,
+    Start,
+    Restart,
+    UpdateNode,
+    Drain,
+    Uncordon,
+    RemoveMember,
+    DeleteNode,
+    Uninstall,
+    DeleteRecord,
+    RunScript,
+    Check,
+    Snapshot,
+    AwaitComponents,
+    RotateToken,
+    Adopt,
+    Release,
+    DeleteRecords,
+    StageSnapshot,
+    MarkRestore,
+    Stop,
+    ResetServer,
+    Rejoin,
+    EndRestore,
+    WriteFiles,
+    DefineStack,
+    ApplyStack,
+    AwaitStack,
+    PruneStack,
+    Barrier,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What an operation takes away, from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Disruption {
+    None,
+    Restart,
+    Drain,
+    Destroy,
+}
+
+impl Action {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Action::CreateMachine { .. } => Kind::CreateMachine,
+            Action::StartMachine { .. } => Kind::StartMachine,
+            Action::UpdateMachine { .. } => Kind::UpdateMachine,
+            Action::DeleteMachine { .. } => Kind::DeleteMachine,
+            Action::InstallDeps { .. } => Kind::InstallDeps,
+            Action::ConfigureHost { .. } => Kind::ConfigureHost,
+            Action::Reboot { .. } => Kind::Reboot,
+            Action::OpenFirewall { .. } => Kind::OpenFirewall,
+            Action::CloseFirewall { .. } => Kind::CloseFirewall,
+            Action::StageBinary => Kind::StageBinary,
+            Action::InitServer { .. } => Kind::InitServer,
+            Action::JoinServer { .. } => Kind::JoinServer,
+            Action::JoinAgent { .. } => Kind::JoinAgent,
+            Action::Start => Kind::Start,
+            Action::Restart { .. } => Kind::Restart,
+            Action::UpdateNode { .. } => Kind::UpdateNode,
+            Action::Drain { .. } => Kind::Drain,
+            Action::Uncordon => Kind::Uncordon,
+            Action::RemoveMember { .. } => Kind::RemoveMember,
+            Action::DeleteNode { .. } => Kind::DeleteNode,
+            Action::Uninstall { .. } => Kind::Uninstall,
+            Action::DeleteRecord => Kind::DeleteRecord,
+            Action::RunScript => Kind::RunScript,
+            Action::Check => Kind::Check,
+            Action::Snapshot => Kind::Snapshot,
+            Action::AwaitComponents { .. } => Kind::AwaitComponents,
+            Action::RotateToken => Kind::RotateToken,
+            Action::Adopt { .. } => Kind::Adopt,
+            Action::Release => Kind::Release,
+            Action::DeleteRecords => Kind::DeleteRecords,
+            Action::StageSnapshot => Kind::StageSnapshot,
+            Action::MarkRestore { .. } => Kind::MarkRestore,
+            Action::Stop => Kind::Stop,
+            Action::ResetServer { .. } => Kind::ResetServer,
+            Action::Rejoin { .. } => Kind::Rejoin,
+            Action::EndRestore => Kind::EndRestore,
+            Action::WriteFiles => Kind::WriteFiles,
+            Action::Stack { step: StackStep::Define(_), .. } => Kind::DefineStack,
+            Action::Stack { step: StackStep::Apply(_), .. } => Kind::ApplyStack,
+            Action::Stack { step: StackStep::Await, .. } => Kind::AwaitStack,
+            Action::Stack { step: StackStep::Prune { .. }, .. } => Kind::PruneStack,
+            Action::Barrier => Kind::Barrier,
+        }
+    }
+}
+
+impl Operation {
+    pub fn kind(&self) -> Kind {
+        self.action.kind()
+    }
+
+    /// What the cluster called `name` has on the machine that this changes.
+    pub fn installation<'a>(&self, observed: &'a Observed, name: &ClusterName) -> Option<&'a Installation> {
+        let target = self.target.as_ref().filter(|target| !target.machine.is_unmade())?;
+        observed.machine(&target.host).ok()?.installation_of(name)
+    }
+
+    /// The node of an operation that cannot do without one.
+    pub fn subject(&self) -> Result<&Identity, Failure> {
+        self.node.as_ref().ok_or_else(|| Failure::new("the operation names no node"))
+    }
+
+    pub fn disruption(&self) -> Disruption {
+        match self.action {
+            Action::Restart { .. }
+            | Action::UpdateMachine { .. }
+            | Action::Reboot { .. }
+            | Action::RunScript
+            | Action::Stop
+            | Action::Rejoin { .. } => Disruption::Restart,
+            Action::ResetServer { .. } => Disruption::Destroy,
+            Action::Stack { step: StackStep::Prune { destroys: true, .. }, .. } => Disruption::Destroy,
+            Action::Drain { .. } => Disruption::Drain,
+            Action::Uninstall { .. } | Action::DeleteMachine { .. } | Action::DeleteNode { abandons: true } => {
+                Disruption::Destroy
+            }
+            // With a target these stop a node for good; without one they only tidy up.
+            Action::RemoveMember { .. } | Action::DeleteNode { .. } if self.target.is_some() => Disruption::Drain,
+            Action::CreateMachine { .. }
+            | Action::StartMachine { .. }
+            | Action::InstallDeps { .. }
+            | Action::ConfigureHost { .. }
+            | Action::OpenFirewall { .. }
+            | Action::CloseFirewall { .. }
+            | Action::StageBinary
+            | Action::InitServer { .. }
+            | Action::JoinServer { .. }
+            | Action::JoinAgent { .. }
+            | Action::Start
+            | Action::Check
+            | Action::Snapshot
+            | Action::AwaitComponents { .. }
+            | Action::RotateToken
+            | Action::Adopt { .. }
+            | Action::Release
+            | Action::DeleteRecords
+            | Action::StageSnapshot
+            | Action::MarkRestore { .. }
+            | Action::EndRestore
+            | Action::UpdateNode { .. }
+            | Action::Uncordon
+            | Action::RemoveMember { .. }
+            | Action::DeleteNode { .. }
+            | Action::DeleteRecord
+            | Action::WriteFiles
+            | Action::Stack { .. }
+            | Action::Barrier => Disruption::None,
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Who lays claim to each host, machine, address and name.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use crate::config::Node;
+use crate::desired::Desired;
+use crate::observed::{ClusterView, Machine, Observed, Ownership};
+use crate::types::names::{ClusterId, HostKey, KubeName, MachineId, NodeName};
+
+pub struct Claims<'a> {
+    observed: &'a Observed,
+    address_keys: &'static str,
+    pub cluster_id: Option<&'a ClusterId>,
+    pub hosts: BTreeMap<&'a HostKey, &'a NodeName>,
+    pub machines: BTreeMap<&'a MachineId, Vec<&'a NodeName>>,
+    addresses: BTreeMap<IpAddr, Vec<&'a NodeName>>,
+    /// As the cluster has recorded them.
+    pub kube_names: BTreeMap<&'a KubeName, &'a NodeName>,
+}
+
+impl<'a> Claims<'a> {
+    pub fn of(desired: &'a Desired, observed: &'a Observed, view: Option<&'a ClusterView>) -> Self {
+        let mut servers = observed.installations(&desired.cluster.name).filter(|(_, it)| it.has_etcd_data);
+        let records = view.into_iter().flat_map(|view| view.records.values());
+        let mut claims = Claims {
+            observed,
+            address_keys: desired.distribution.address_keys(),
+            cluster_id: servers.next().map(|(_, it)| &it.cluster_id),
+            hosts: desired.nodes.values().map(|node| (&node.host, &node.identity.name)).collect(),
+            machines: BTreeMap::new(),
+            addresses: BTreeMap::new(),
+            kube_names: records.map(|record| (&record.identity.kube_name, &record.identity.name)).collect(),
+        };
+        for node in desired.nodes.values() {
+            let Ok(machine) = observed.machine(&node.host) else { continue };
+            claims.machines.entry(&machine.id).or_default().push(&node.identity.name);
+            if let Some(&address) = machine.addresses.first() {
+                claims.addresses.entry(address).or_default().push(&node.identity.name);
+            }
+        }
+        claims
+    }
+
+    /// Whether `host` is known to hold no node.
+    pub fn is_free(&self, host: &HostKey) -> bool {
+        self.observed.machine(host).is_ok_and(|machine| !matches!(machine.ownership, Ownership::Node(_)))
+    }
+
+    pub fn twin_of(&self, node: &Node, machine: &Machine) -> Option<String> {
+        let other = |names: &Vec<&'a NodeName>| names.iter().copied().find(|name| **name != node.identity.name);
+        if let Some(twin) = self.machines.get(&machine.id).and_then(other) {
+            return Some(format!(
+                "it is the same machine as {twin}, or a clone of it; correct `host`, or give the clone a new /etc/machine-id"
+            ));
+        }
+        let address = *machine.addresses.first()?;
+        let twin = self.addresses.get(&address).and_then(other)?;
+        Some(format!("it has the same address as {twin}, {address}; choose another with {}", self.address_keys))
+    }
+}

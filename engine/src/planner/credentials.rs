@@ -1,0 +1,77 @@
+//! The cluster's token, and the nodes' certificates.
+
+use super::builder::{Builder, Index};
+use super::groups::{CurrentNode, NodeGroups};
+use crate::plan::Action;
+use crate::types::names::Role;
+use crate::types::words;
+
+/// K3s renews a certificate at any start within 120 days of its end, so a restart is always a cure.
+const WARNING_DAYS: i64 = 90;
+
+fn is_server(current: &CurrentNode<'_>) -> bool {
+    current.node.identity.role == Role::Server
+}
+
+/// If the token has changed, gives it to every server and has each restart. Returns what restarts wait for.
+pub fn rotate_token(groups: &mut NodeGroups<'_>, builder: &mut Builder) -> Vec<Index> {
+    let differs =
+        |it: &CurrentNode<'_>| it.node.rendered.token.is_some() && it.node.rendered.token != it.installation.token;
+    if groups.view().is_none() || !groups.current_nodes.iter().any(differs) {
+        return Vec::new();
+    }
+    if !groups.desired.options.only.is_empty() {
+        builder.warn("the new token waits for an apply without --only");
+        return Vec::new();
+    }
+    if let Some(cause) = why_no_rotation(groups) {
+        builder.block_cluster(format!("the token is not rotated, because {cause}"));
+        return Vec::new();
+    }
+    builder
+        .warn("snapshots taken before now need the old token; the servers keep it, and `snapshot download` saves it");
+    let installations = || groups.current_nodes.iter().map(|it| it.installation);
+    // Between the rotation and its restart, a server can take no snapshot.
+    let takes_snapshot = !installations().any(|it| it.awaits_restart || it.is_on_sqlite);
+    let mut last = Vec::from_iter(takes_snapshot.then(|| builder.add_loose(Action::Snapshot, "etcd", [])));
+    for server in groups.current_nodes.iter_mut().filter(|it| is_server(it)) {
+        last = vec![builder.add(Action::RotateToken, &server.node.identity, Some(&server.target), last)];
+        server.is_outdated = true;
+    }
+    last
+}
+
+fn why_no_rotation(groups: &NodeGroups<'_>) -> Option<String> {
+    let current_nodes = groups.current_nodes.iter().map(|it| it.node);
+    let at_hand: Vec<_> = current_nodes.chain(groups.joiners.iter().map(|it| it.node)).map(|it| &it.identity).collect();
+    if let Some(absent) = groups.desired.with_role(Role::Server).find(|it| !at_hand.contains(&&it.identity)) {
+        return Some(format!("{} would miss it, and could not start again", absent.identity.name));
+    }
+    let imported = groups.current_nodes.iter().filter(|it| it.installation.has_imported_files);
+    let imported = words::list(imported.map(|it| &it.node.identity.name), 5);
+    (!imported.is_empty()).then(|| {
+        format!("the files that {imported} came with hold the old one; first `apply --rotate-certs` without it")
+    })
+}
+
+pub fn warn_of_certificates(groups: &NodeGroups<'_>, builder: &mut Builder) {
+    if groups.desired.options.rotate_certs {
+        builder.warn(
+            "new certificates revoke nothing: the old ones, and kubeconfigs made from them, work until they expire",
+        );
+    }
+    let staying = groups.current_nodes.iter().filter(|it| !it.must_restart());
+    let mut ending: Vec<_> = staying
+        .filter_map(|it| Some((it.installation.certificates?, &it.node.identity.name)))
+        .filter(|(expiry, _)| expiry.days_left < WARNING_DAYS)
+        .collect();
+    ending.sort_by_key(|(expiry, _)| expiry.at);
+    if let Some((first, _)) = ending.first() {
+        builder.warn(format!(
+            "certificates on {} {} from {}; renew them with `apply --rotate-certs`",
+            words::list(ending.iter().map(|(_, name)| name), 5),
+            if first.days_left < 0 { "have expired" } else { "expire" },
+            first.at.strftime("%F"),
+        ));
+    }
+}

@@ -1,0 +1,101 @@
+//! The planner: a pure function from what is desired and what was observed to a graph of operations.
+
+mod adoption;
+mod agents;
+mod availability;
+mod builder;
+mod claims;
+mod cluster_state;
+mod credentials;
+mod current;
+mod destroy;
+mod drift;
+mod firewall;
+mod groups;
+mod host;
+mod joiner;
+mod machines;
+mod narrow;
+mod refusals;
+mod removal;
+mod restore;
+mod servers;
+mod stacks;
+mod stopped;
+
+use self::builder::Builder;
+use self::cluster_state::ClusterState;
+use self::groups::NodeGroups;
+use self::servers::ServerChain;
+use crate::desired::Desired;
+use crate::observed::Observed;
+use crate::plan::{Action, Kind, Plan};
+use crate::types::options::Goal;
+
+pub fn plan(desired: &Desired, observed: &Observed) -> Plan {
+    if let Some(cause) = desired.distribution.objection(desired.goal, &desired.options) {
+        let mut builder = Builder::new(desired.goal, desired);
+        builder.block_cluster(cause);
+        return builder.finish();
+    }
+    match (desired.goal, &desired.options.restore) {
+        (Goal::Restore, Some(source)) => restore::restore(desired, observed, source),
+        (Goal::Converge | Goal::Restore, _) => converge(desired, observed),
+        (Goal::Destroy, _) => destroy::destroy(desired, observed),
+        (Goal::Release, _) => adoption::release(desired, observed),
+    }
+}
+
+fn converge(desired: &Desired, observed: &Observed) -> Plan {
+    let mut builder = Builder::new(Goal::Converge, desired);
+    let refusals = refusals::refusals(desired, observed);
+    if !refusals.is_empty() {
+        refusals.into_iter().for_each(|cause| builder.block_cluster(cause));
+        return builder.finish();
+    }
+
+    if adoption::adopt(desired, observed, &mut builder) {
+        return narrow::narrow(builder.finish(), desired, observed);
+    }
+    if let Some(surge) = &desired.surge {
+        builder.provisional(format!("{surge} keeps up the number of servers, and the next plan removes it"));
+    }
+    availability::availability_warnings(desired.nodes.values()).into_iter().for_each(|warning| builder.warn(warning));
+    if stopped::wake(desired, observed, &mut builder) && observed.cluster.known().is_none() {
+        return narrow::narrow(builder.finish(), desired, observed);
+    }
+
+    let mut groups = NodeGroups::take(desired, observed, &mut builder);
+    let rotated = credentials::rotate_token(&mut groups, &mut builder);
+    credentials::warn_of_certificates(&groups, &mut builder);
+    let firewalls = firewall::Firewalls::open(&groups, &mut builder);
+    let mut servers = ServerChain::grow(&groups, &firewalls, rotated, &mut builder);
+    // Pods should have the new agents to move to before a server is drained. But no agent may be
+    // newer than a server, so old servers that leave during an upgrade go first.
+    let joined = if servers.leavers_hold_up_agents() {
+        servers.shrink(None, &mut builder);
+        agents::join(&groups, &firewalls, &servers, &mut builder)
+    } else {
+        let joined = agents::join(&groups, &firewalls, &servers, &mut builder);
+        servers.shrink(joined.all, &mut builder);
+        joined
+    };
+    agents::roll(&groups, &firewalls, &servers, &joined, &mut builder);
+    for (node, target, record) in &groups.updates {
+        let action = Action::UpdateNode { record: Box::new(record.clone()) };
+        builder.add(action, &node.identity, target.as_ref(), []);
+    }
+    if !matches!(groups.cluster_state, ClusterState::Silent { .. }) {
+        firewalls.close(&mut builder);
+        if servers.api.is_ok() && desired.concerns_stacks(observed.cluster.known()) {
+            let joins = builder.find(|it| it.kind() == Kind::JoinAgent);
+            let nodes = builder.gather("nodes", &joins).into_iter().collect();
+            stacks::plan(desired, observed, stacks::Footing { api: servers.end(), nodes }, &mut builder);
+        }
+    }
+    machines::delete_orphans(&groups, &mut builder);
+    machines::warn_of_snapshots(observed, &mut builder);
+
+    drift::find(&groups).into_iter().for_each(|drift| builder.note_drift(drift));
+    narrow::narrow(builder.finish(), desired, observed)
+}

@@ -1,0 +1,200 @@
+//! Puts the cluster back to a snapshot: every server is marked and stopped, one is reset, and the rest join it.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use super::builder::{Builder, Index};
+use super::claims::Claims;
+use super::cluster_state::ClusterState;
+use super::firewall::Firewalls;
+use super::groups::{Joiner, NodeGroups};
+use super::{refusals, stopped};
+use crate::config::Node;
+use crate::desired::Desired;
+use crate::observed::{Observed, Phase, Record, RestoreIntent, RestoreStage};
+use crate::plan::{Action, Plan, Target};
+use crate::types::names::{NodeName, Role};
+use crate::types::options::{Goal, Restore};
+use crate::types::words;
+
+pub fn restore(desired: &Desired, observed: &Observed, source: &Restore) -> Plan {
+    let mut builder = Builder::new(Goal::Restore, desired);
+    if stopped::wake(desired, observed, &mut builder) {
+        return builder.finish();
+    }
+    // Going back to a snapshot may go back to its release.
+    let versions = matches!(source, Restore::Server(_)).then(|| refusals::versions(desired, observed));
+    refusals::settings(desired, observed)
+        .into_iter()
+        .chain(versions.into_iter().flatten())
+        .for_each(|cause| builder.block_cluster(cause));
+    let groups = take_part(desired, observed, &mut builder);
+    let servers: Vec<&Joiner<'_>> = groups.joiners.iter().filter(|it| is_server(it.node)).collect();
+    match leader(&servers, source, desired) {
+        _ if builder.is_blocked() => {}
+        Ok((leader, loss)) => {
+            builder.loses(loss);
+            add_operations(&groups, &servers, leader, source, &mut builder);
+        }
+        Err(cause) => builder.block_cluster(cause),
+    }
+    builder.finish()
+}
+
+fn is_server(node: &Node) -> bool {
+    node.identity.role == Role::Server
+}
+
+/// Every node whose machine is at hand, as one that arrives. A server that is not blocks the restore.
+fn take_part<'a>(desired: &'a Desired, observed: &'a Observed, builder: &mut Builder) -> NodeGroups<'a> {
+    let mut groups = NodeGroups::empty(desired, observed, ClusterState::Unfounded);
+    let claims = Claims::of(desired, observed, None);
+    for node in desired.nodes.values() {
+        let name = &node.identity.name;
+        match if node.skip { Err("it is skipped".into()) } else { groups.usable_machine(node, &claims) } {
+            Ok(machine) => groups.joiners.push(Joiner {
+                node,
+                target: Target { host: node.host.clone(), machine: machine.id.clone() },
+                begun: machine.installation_of(&desired.cluster.name),
+                machine: Cow::Borrowed(machine),
+                former: None,
+                replaces: false,
+                is_resized: false,
+                replacements: 0,
+            }),
+            Err(cause) if is_server(node) => builder.block(
+                name,
+                format!(
+                    "a restore needs every server: {cause}; if it is lost for good, remove it or give it a new `host`"
+                ),
+            ),
+            Err(cause) => builder.warn(format!("{name} is left out, and may need `apply --replace` later: {cause}")),
+        }
+    }
+
+    let taking_part: BTreeSet<_> = groups.joiners.iter().map(|it| &it.target.machine).collect();
+    for (machine, other) in observed.installations(&desired.cluster.name).filter(|(_, it)| it.has_etcd_data) {
+        if !taking_part.contains(&machine.id) && !builder.is_blocked() {
+            let cause =
+                "it is a server on a machine that the file does not name; put it back, or apply its removal first";
+            builder.block(&other.identity.name, cause);
+        }
+    }
+    groups
+}
+
+/// The server that is reset, and what that loses.
+fn leader<'a>(
+    servers: &[&'a Joiner<'a>],
+    source: &Restore,
+    desired: &Desired,
+) -> Result<(&'a Joiner<'a>, String), String> {
+    let named = |name: &NodeName| servers.iter().copied().find(|it| it.node.identity.name == *name);
+    let intents = servers.iter().filter_map(|it| it.machine.restore.as_ref());
+    let begun = intents.filter(|it| it.source == source.argument()).find_map(|it| named(&it.leader));
+    let any = begun.or(servers.iter().copied().min_by_key(|it| it.begun.is_none())).ok_or("the file has no server")?;
+    let since = |time: Option<jiff::Timestamp>| {
+        let time = time.map_or("the snapshot".into(), |time| time.strftime("%F %T UTC").to_string());
+        format!("Everything written to the cluster since {time} is lost")
+    };
+    match source {
+        Restore::File { taken_at, .. } => Ok((any, since(*taken_at))),
+        Restore::Named(name) => {
+            let held = |it: &'a Joiner<'a>| Some((it, it.machine.snapshots.iter().find(|it| it.name == *name)?));
+            match begun.and_then(held).or_else(|| servers.iter().copied().find_map(held)) {
+                Some((holder, snapshot)) => Ok((holder, since(Some(snapshot.taken_at)))),
+                None if desired.cluster.snapshots.s3.is_some() && !name.contains('/') => {
+                    Ok((any, since(None) + ". No server has it, so it is fetched from S3 once all have stopped"))
+                }
+                None => {
+                    Err(format!("no server has a snapshot {name}, nor is it a file; see `clusterplan snapshot list`"))
+                }
+            }
+        }
+        Restore::Server(name) => match named(name) {
+            Some(server) if server.begun.is_some_and(|it| it.has_etcd_data && !it.is_on_sqlite) => {
+                Ok((server, format!("Whatever was written to the cluster and did not reach {name} is lost")))
+            }
+            _ => Err(format!("{name} is not a server in the file that holds etcd's data")),
+        },
+    }
+}
+
+fn add_operations(
+    groups: &NodeGroups<'_>,
+    servers: &[&Joiner<'_>],
+    leader: &Joiner<'_>,
+    source: &Restore,
+    builder: &mut Builder,
+) {
+    let intent = RestoreIntent {
+        source: source.argument(),
+        leader: leader.node.identity.name.clone(),
+        stage: RestoreStage::Marked,
+    };
+    let stage = |server: &Joiner<'_>| {
+        server.machine.restore.as_ref().filter(|it| it.source == intent.source).map(|it| it.stage)
+    };
+    let other = servers.iter().filter_map(|it| it.machine.restore.as_ref()).find(|it| it.source != intent.source);
+    let resumes = other.is_none() && stage(leader) == Some(RestoreStage::Rebuilt);
+    // Without a mark, only the restored cluster can say that a server is one of its own.
+    let is_member =
+        |server: &Joiner<'_>| groups.observed.cluster.known().is_some_and(|view| view.is_up(&server.node.identity));
+    let is_back = |server: &Joiner<'_>| {
+        resumes
+            && stage(server).map_or(is_member(server), |stage| stage == RestoreStage::Rebuilt)
+            && server.begun.is_some_and(|it| it.phase == Phase::Joined)
+    };
+    other.into_iter().for_each(|it| builder.warn(format!("this gives up the unfinished restore of {}", it.source)));
+    builder.warn("a former server that is not in the file must stay off, or it would go on as a second cluster");
+    if !matches!(source, Restore::Server(_)) {
+        builder
+            .warn("the file's `version` and networks must be those of the snapshot's time; volumes stay as they are");
+    }
+
+    let firewalls = Firewalls::open(groups, builder);
+    let add = |builder: &mut Builder, action, joiner: &Joiner<'_>, after: &[Index]| {
+        builder.add(action, &joiner.node.identity, Some(&joiner.target), after.iter().copied())
+    };
+    let record = |joiner: &Joiner<'_>| Box::new(Record::new(joiner.node, &joiner.machine));
+
+    // Nothing is stopped before all that can fail beforehand has passed.
+    let mut last: Vec<Index> = servers.iter().flat_map(|it| it.prepare(&firewalls, builder, &[])).collect();
+    if !resumes {
+        last = vec![add(builder, Action::StageSnapshot, leader, &last)];
+    }
+    let unmarked: Vec<_> = servers.iter().filter(|it| !resumes || (stage(it).is_none() && !is_back(it))).collect();
+    for action in [Action::MarkRestore { intent: intent.clone() }, Action::Stop] {
+        let steps: Vec<_> = unmarked.iter().map(|server| add(builder, action.clone(), server, &last)).collect();
+        last = if steps.is_empty() { last } else { steps };
+    }
+
+    for server in servers.iter().filter(|it| is_back(it)) {
+        let step = add(builder, Action::Start, server, &[]);
+        last.push(builder.mark_repair(step, true));
+    }
+    if !is_back(leader) {
+        last = vec![add(builder, Action::ResetServer { record: record(leader) }, leader, &last)];
+    }
+    let mut followers: Vec<_> = servers.iter().filter(|it| it.target != leader.target).collect();
+    followers.sort_by_key(|it| it.machine.restore.as_ref().is_none_or(|it| it.stage != RestoreStage::Rebuilt));
+    for server in followers.iter().filter(|it| !is_back(it)) {
+        last = vec![add(builder, Action::Rejoin { record: record(server) }, server, &last)];
+    }
+
+    let mut joined = last.clone();
+    for agent in groups.joiners.iter().filter(|it| !is_server(it.node) && it.begun.is_some()) {
+        let after = [agent.prepare(&firewalls, builder, &[]), last.clone()].concat();
+        joined.push(add(builder, Action::Rejoin { record: record(agent) }, agent, &after));
+    }
+    // The leader's mark goes last: it is what tells a second run that the data is already back.
+    let joined: Vec<Index> = builder.gather("joined", &joined).into_iter().collect();
+    let ended: Vec<_> = followers.iter().map(|server| add(builder, Action::EndRestore, server, &joined)).collect();
+    add(builder, Action::EndRestore, leader, &[ended, joined].concat());
+
+    let new = groups.joiners.iter().filter(|it| !is_server(it.node) && it.begun.is_none());
+    let new = words::list(new.map(|it| &it.node.identity.name), 5);
+    if !new.is_empty() {
+        builder.warn(format!("the next apply adds {new}"));
+    }
+}

@@ -1,0 +1,220 @@
+//! Orders the stacks: namespaces and definitions, then objects, then waits, and last of all deletions.
+
+mod judge;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use self::judge::{Judge, Verdict};
+use super::builder::{Builder, Index};
+use crate::desired::Desired;
+use crate::observed::{Inventory, ObjectStates, Observed, Seen};
+use crate::plan::{Action, ObjectAction, ObjectChange, StackChange, StackStep};
+use crate::types::names::StackName;
+use crate::types::stacks::{ObjectId, Stack, StackKind};
+use crate::types::words;
+
+/// What the nodes' part of the plan offers to wait for.
+pub struct Footing {
+    pub api: Vec<Index>,
+    pub nodes: Vec<Index>,
+}
+
+struct Planner<'a> {
+    desired: &'a Desired,
+    inventories: &'a BTreeMap<StackName, Inventory>,
+    judge: Judge<'a>,
+    changes: BTreeMap<StackName, StackChange>,
+    /// Each stack's last step, if it has one. A stack that is not here is blocked.
+    ends: BTreeMap<&'a StackName, Option<Index>>,
+}
+
+pub fn plan(desired: &Desired, observed: &Observed, footing: Footing, builder: &mut Builder) {
+    let (no_inventories, no_states) = (BTreeMap::new(), ObjectStates::new());
+    let (inventories, states) = match (observed.cluster.known(), &observed.objects) {
+        (None, _) => (&no_inventories, &no_states),
+        (Some(view), Seen::Known(states)) => (&view.stacks, states),
+        (Some(_), Seen::Unknown { cause }) => {
+            return builder.block_cluster(format!("the stacks cannot be planned: {cause}"));
+        }
+    };
+    let judge = Judge::new(desired, states);
+    let mut planner = Planner { desired, inventories, judge, changes: BTreeMap::new(), ends: BTreeMap::new() };
+    planner.apply(&footing, builder);
+    planner.prune(&footing, builder);
+    builder.note_stacks(planner.changes.into_values().collect());
+}
+
+/// Each after all that it depends on. The file has no cycle, and one in old records is cut.
+fn in_order<'a>(
+    names: impl Iterator<Item = &'a StackName>,
+    needs: &dyn Fn(&StackName) -> Vec<&'a StackName>,
+) -> Vec<&'a StackName> {
+    let mut graph = petgraph::graphmap::DiGraphMap::<&StackName, ()>::new();
+    let names: Vec<_> = names.collect();
+    for &name in &names {
+        graph.add_node(name);
+        needs(name).into_iter().for_each(|earlier| _ = graph.add_edge(name, earlier, ()));
+    }
+    let mut walk = petgraph::visit::DfsPostOrder::empty(&graph);
+    let mut order = Vec::new();
+    for &name in &names {
+        walk.move_to(name);
+        order.extend(std::iter::from_fn(|| walk.next(&graph)));
+    }
+    order.retain(|name| names.contains(name));
+    order
+}
+
+impl<'a> Planner<'a> {
+    fn change(&mut self, name: &StackName, kind: StackKind) -> &mut StackChange {
+        let new = || StackChange { stack: name.clone(), kind, steps: Vec::new(), objects: Vec::new() };
+        self.changes.entry(name.clone()).or_insert_with(new)
+    }
+
+    /// The stacks that can be applied and have something to do, in order.
+    fn work(&mut self, builder: &mut Builder) -> Vec<(&'a StackName, &'a Stack, Verdict)> {
+        let stacks = &self.desired.stacks;
+        let mut work = Vec::new();
+        for name in in_order(stacks.keys(), &|name| stacks[name].depends_on.iter().collect()) {
+            let (stack, inventory) = (&stacks[name], self.inventories.get(name));
+            let is_handed_over = stack.is_bootstrap && inventory.is_some_and(Inventory::is_handed_over);
+            if is_handed_over || !self.desired.selects_stack(name) {
+                self.ends.insert(name, None);
+                continue;
+            }
+            let mut verdict = self.judge.verdict(name, stack, inventory);
+            if !stack.pending.is_empty() {
+                verdict.objections =
+                    vec![stack.fault.clone().unwrap_or("it is not fetched or built without a refresh".into())];
+            }
+            let awaited = stack.depends_on.iter().find(|other| !self.ends.contains_key(other));
+            verdict.objections.extend(awaited.map(|other| format!("it depends on {other}, which is blocked")));
+            if !verdict.objections.is_empty() {
+                builder.block_stack(name, verdict.objections.iter().take(5).cloned().collect::<Vec<_>>().join("; "));
+                continue;
+            }
+            self.ends.insert(name, None);
+            if !verdict.warnings.is_empty() {
+                builder.warn(format!("in {name}, {}", words::list(&verdict.warnings, 3)));
+            }
+            let recorded = Inventory { is_settled: true, ..Inventory::opened(inventory, stack) };
+            if !verdict.changes.is_empty() || inventory != Some(&recorded) {
+                work.push((name, stack, verdict));
+            }
+        }
+        work
+    }
+
+    fn apply(&mut self, footing: &Footing, builder: &mut Builder) {
+        let work = self.work(builder);
+        let mut add = |name: &StackName, step, after: Vec<Index>| {
+            builder.add_loose(Action::Stack { name: name.clone(), step }, name.as_str(), after)
+        };
+        let listed = |verdict: &Verdict, definitions: bool| -> BTreeMap<ObjectId, bool> {
+            let changes = verdict.changes.iter().filter(|it| it.object.is_definition() == definitions);
+            changes.map(|it| (it.object.clone(), it.change == ObjectAction::Add)).collect()
+        };
+
+        let mut defined = BTreeMap::new();
+        for (name, _, verdict) in &work {
+            let objects = listed(verdict, true);
+            defined.extend(
+                (!objects.is_empty()).then(|| (*name, add(name, StackStep::Define(objects), footing.api.clone()))),
+            );
+        }
+        for (name, stack, verdict) in work {
+            let definers: BTreeSet<_> =
+                verdict.changes.iter().flat_map(|it| self.judge.definers(&it.object)).chain([name]).collect();
+            let mut after = footing.api.clone();
+            after.extend(definers.into_iter().filter_map(|other| defined.get(other)));
+            // A stack in between may have nothing to do, and still pass the order on.
+            let mut earlier: Vec<_> = stack.depends_on.iter().collect();
+            let mut seen = BTreeSet::new();
+            while let Some(other) = earlier.pop() {
+                match self.ends.get(other).copied().flatten() {
+                    Some(end) => after.push(end),
+                    None if seen.insert(other) => earlier.extend(&self.desired.stacks[other].depends_on),
+                    None => {}
+                }
+            }
+            let mut end = add(name, StackStep::Apply(listed(&verdict, false)), after);
+            if stack.waits {
+                end = add(name, StackStep::Await, [&footing.nodes[..], &[end]].concat());
+            }
+            self.ends.insert(name, Some(end));
+
+            let resumes = self.inventories.get(name).is_some_and(|it| !it.is_settled);
+            let change = self.change(name, stack.kind);
+            let steps = [
+                (verdict.changes.is_empty(), if resumes { "finish the last apply" } else { "update its record" }),
+                (stack.waits, "wait until ready"),
+                (stack.is_bootstrap, "then leave it alone"),
+            ];
+            change.steps.extend(steps.into_iter().filter(|(applies, _)| *applies).map(|(_, phrase)| phrase.into()));
+            change.objects = verdict.changes;
+        }
+    }
+
+    fn prune(&mut self, footing: &Footing, builder: &mut Builder) {
+        let (desired, inventories) = (self.desired, self.inventories);
+        let unfetched = desired.stacks.iter().find(|(_, stack)| !stack.pending.is_empty()).map(|(name, _)| name);
+        let mut applied = None;
+        let mut ends: BTreeMap<&StackName, Index> = BTreeMap::new();
+        let dependants = |name: &StackName| {
+            inventories.iter().filter(|(_, it)| it.depends_on.contains(name)).map(|(name, _)| name).collect()
+        };
+        for name in in_order(inventories.keys(), &dependants).into_iter().filter(|name| desired.selects_stack(name)) {
+            let (inventory, stack) = (&inventories[name], desired.stacks.get(name));
+            let is_left_alone = stack.map_or(inventory.is_bootstrap, |stack| stack.is_bootstrap);
+            if stack.is_some_and(|stack| is_left_alone || stack.is_opaque() || !self.ends.contains_key(name)) {
+                continue;
+            }
+            let mut leftovers = if is_left_alone { Default::default() } else { self.judge.leftovers(name, inventory) };
+            if let Some(other) = unfetched.filter(|_| !leftovers.doomed.is_empty()) {
+                leftovers.objections.push(format!("nothing is deleted while the objects of {other} are not known"));
+            }
+            if !leftovers.objections.is_empty() {
+                builder.block_stack(name, leftovers.objections.join("; "));
+                continue;
+            }
+            // What moves stays on record here until its new stack has it.
+            let is_stranded = |id: &ObjectId| {
+                self.judge.destination(id).is_some_and(|to| !desired.selects_stack(to) || !self.ends.contains_key(to))
+            };
+            let ends_here = stack.is_none() && !leftovers.forgotten.iter().any(is_stranded);
+            leftovers.forgotten.retain(|id| !is_stranded(id));
+            if !ends_here && leftovers.doomed.is_empty() && leftovers.forgotten.is_empty() {
+                continue;
+            }
+            leftovers.warnings.into_iter().for_each(|warning| builder.warn(warning));
+
+            let all: Vec<Index> = self.ends.values().flatten().chain(&footing.api).copied().collect();
+            let applied = *applied.get_or_insert_with(|| builder.gather("applied", &all));
+            let after: Vec<_> =
+                applied.into_iter().chain(dependants(name).iter().filter_map(|it| ends.get(it).copied())).collect();
+            let with_data: BTreeSet<_> =
+                leftovers.doomed.keys().filter(|id| self.judge.holds_data(id)).cloned().collect();
+            let change = self.change(name, inventory.kind);
+            change.steps.extend(
+                ends_here.then(|| if is_left_alone { "forget it, and leave its objects" } else { "delete it" }.into()),
+            );
+            change.objects.extend(leftovers.doomed.keys().map(|id| ObjectChange {
+                object: id.clone(),
+                change: ObjectAction::Remove,
+                destroys: with_data.contains(id),
+                note: with_data.contains(id).then(|| "with all that it holds".into()),
+                diff: Vec::new(),
+            }));
+            if change.steps.is_empty() && change.objects.is_empty() {
+                change.steps.push("update its record".into());
+            }
+            let step = StackStep::Prune {
+                doomed: leftovers.doomed,
+                forgotten: leftovers.forgotten,
+                ends: ends_here,
+                destroys: !with_data.is_empty(),
+            };
+            ends.insert(name, builder.add_loose(Action::Stack { name: name.clone(), step }, name.as_str(), after));
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! What a report is made from, besides the plan.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::desired::Desired;
+use crate::observed::{Installation, Observed, Workloads};
+use crate::plan::Operation;
+use crate::types::names::KubeName;
+
+/// What the file was compared with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Basis {
+    /// The machines, as they are.
+    Machines,
+    /// The last stored observation.
+    Stored,
+    /// The cluster file at another revision.
+    Files,
+}
+
+pub struct Inputs<'a> {
+    pub desired: &'a Desired,
+    pub observed: &'a Observed,
+    pub workloads: &'a BTreeMap<KubeName, Workloads>,
+    pub basis: Basis,
+    pub simulated: bool,
+}
+
+pub(super) fn installation<'a>(operation: &Operation, inputs: &Inputs<'a>) -> Option<&'a Installation> {
+    operation.installation(inputs.observed, &inputs.desired.cluster.name)
+}

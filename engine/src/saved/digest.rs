@@ -1,0 +1,93 @@
+//! The cluster file by its meaning. How to log in is left out: that may differ between machines.
+//!
+//! Each value is taken apart in full, so that a new field does not compile until it is covered or left out by name.
+//! The JSON that is hashed is a stored format: a new field joins it only while it is set.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::config::{Config, Node, Pool};
+use crate::types::names::NodeName;
+use crate::types::secret::{Fingerprint, FingerprintKey};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileDigest {
+    cluster: Fingerprint,
+    pub nodes: BTreeMap<NodeName, Fingerprint>,
+}
+
+impl FileDigest {
+    /// `config` must have been resolved offline, under the key that `salt` gives.
+    pub fn of(config: &Config, salt: &str) -> Self {
+        let Config {
+            cluster,
+            rollout,
+            remediation,
+            artifacts,
+            nodes,
+            pools,
+            stacks,
+            default_credentials: _,
+            // These follow from the rest.
+            warnings: _,
+            distribution: _,
+            server_settings: _,
+        } = config;
+        let key = FingerprintKey::new(salt.as_bytes());
+        let pools = pools
+            .iter()
+            .map(|Pool { name: _, count, zones, template }| (template, json!([count, zones, meaning(template)])));
+        let nodes = nodes.values().map(|node| (node, meaning(node))).chain(pools);
+        let nodes = nodes.map(|(node, meaning)| (node.identity.name.clone(), key.fingerprint(meaning.to_string())));
+        let stacks: BTreeMap<_, _> = stacks.iter().map(|(name, stack)| (name, stack.meaning())).collect();
+        let whole = json!([stacks, cluster, rollout, remediation, artifacts]);
+        FileDigest { cluster: key.fingerprint(whole.to_string()), nodes: nodes.collect() }
+    }
+}
+
+fn meaning(node: &Node) -> Value {
+    let Node {
+        identity,
+        host,
+        version,
+        zone,
+        protect,
+        skip,
+        labels,
+        taints,
+        rendered,
+        machine_spec,
+        needs,
+        annotations,
+        naming,
+        addressing,
+        // Ways to log in.
+        connection: _,
+        tailnet_key: _,
+        // These are covered through what is rendered from them.
+        tuning: _,
+        settings: _,
+        talos: _,
+        // Only a machine decides these.
+        attachment: _,
+        render_error: _,
+    } = node;
+    json!([
+        identity,
+        host,
+        version,
+        zone,
+        protect,
+        skip,
+        labels,
+        taints,
+        rendered,
+        machine_spec,
+        needs,
+        annotations,
+        naming,
+        addressing
+    ])
+}

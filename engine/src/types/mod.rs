@@ -1,0 +1,19 @@
+//! Small values that hold no decision.
+
+pub mod addressing;
+pub mod connection;
+pub mod destination;
+pub mod document;
+pub mod failure;
+pub mod firewall;
+pub mod machine;
+pub mod names;
+pub mod options;
+pub mod outline;
+pub mod problem;
+pub mod requirement;
+pub mod secret;
+pub mod stacks;
+pub mod taint;
+pub mod version;
+pub mod words;

@@ -1,0 +1,189 @@
+//! One Kubernetes object.
+
+use std::fmt;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use ring::digest;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::types::names::is_dns_name;
+
+/// The label that names an object's stack.
+pub const LABEL: &str = "clusterplan/stack";
+/// The annotation that tells an edit in the file from one in the cluster.
+pub const CHECKSUM: &str = "clusterplan/checksum";
+
+pub(super) const INPUTS: &str = "Inputs";
+
+/// An object's identity, which its API version is no part of.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct ObjectId {
+    pub group: String,
+    pub kind: String,
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+#[derive(Clone)]
+pub struct Object {
+    pub id: ObjectId,
+    pub body: Arc<Value>,
+    /// Not keyed, so it goes on the object and nowhere else.
+    pub checksum: String,
+}
+
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.id.fmt(f)
+    }
+}
+
+impl ObjectId {
+    pub fn namespace_called(name: &str) -> Self {
+        ObjectId { group: String::new(), kind: "Namespace".into(), namespace: None, name: name.into() }
+    }
+
+    pub fn is(&self, group: &str, kind: &str) -> bool {
+        self.group == group && self.kind == kind
+    }
+
+    pub fn is_crd(&self) -> bool {
+        self.is("apiextensions.k8s.io", "CustomResourceDefinition")
+    }
+
+    /// Whether other objects cannot exist without it.
+    pub fn is_definition(&self) -> bool {
+        self.is_crd() || self.is("", "Namespace")
+    }
+
+    /// Whether deleting it can delete data.
+    pub fn holds_data(&self) -> bool {
+        let is_volume = self.is("", "PersistentVolumeClaim") || self.is("", "PersistentVolume");
+        self.is_definition() || is_volume || self.is("helm.cattle.io", "HelmChart")
+    }
+
+    /// A guess, for when no cluster can be asked.
+    pub(super) fn is_usually_namespaced(&self) -> bool {
+        const OTHERS: &str = "Namespace Node PersistentVolume CustomResourceDefinition APIService StorageClass PriorityClass \
+            IngressClass RuntimeClass GatewayClass CSIDriver FlowSchema PriorityLevelConfiguration VolumeSnapshotClass Inputs \
+            ValidatingWebhookConfiguration MutatingWebhookConfiguration ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding";
+        let is_cluster_wide = self.kind.starts_with("Cluster") && self.kind != "Cluster";
+        !is_cluster_wide && !OTHERS.split_whitespace().any(|kind| kind == self.kind)
+    }
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let namespace = self.namespace.as_ref().map(|namespace| format!("{namespace}/")).unwrap_or_default();
+        write!(
+            f,
+            "{}{}{} {namespace}{}",
+            self.kind,
+            if self.group.is_empty() { "" } else { "." },
+            self.group,
+            self.name
+        )
+    }
+}
+
+impl From<ObjectId> for String {
+    fn from(id: ObjectId) -> String {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for ObjectId {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let (kind, place) = text.split_once(' ').ok_or("not an object's name")?;
+        let (kind, group) = kind.split_once('.').unwrap_or((kind, ""));
+        let (namespace, name) =
+            place.split_once('/').map_or((None, place), |(namespace, name)| (Some(namespace.into()), name));
+        Ok(ObjectId { group: group.into(), kind: kind.into(), namespace, name: name.into() })
+    }
+}
+
+impl Object {
+    /// Leaves out what only the cluster writes, as in a manifest that was exported from one.
+    pub fn new(mut body: Value) -> Result<Self, String> {
+        let text = |pointer: &str| body.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty());
+        let (api_version, kind) = text("/apiVersion").zip(text("/kind")).ok_or("it lacks `apiVersion` or `kind`")?;
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        if !(group.is_empty() || is_dns_name(group, 253))
+            || !is_dns_name(version, 63)
+            || !kind.chars().all(char::is_alphanumeric)
+        {
+            return Err("its `apiVersion` or `kind` is malformed".into());
+        }
+        let name = text("/metadata/name").filter(|name| !name.contains(['/', '%']) && ![".", ".."].contains(name));
+        let name = name.ok_or(format!("the {kind} needs a `metadata.name` that is a string, without `/` or `%`"))?;
+        if name.contains(['“', '”', '‘', '’']) {
+            return Err(format!("the name {name} has curly quotes; replace them with straight ones"));
+        }
+        let namespace = text("/metadata/namespace");
+        if namespace.is_some_and(|namespace| !is_dns_name(namespace, 63)) {
+            return Err(format!("the namespace of {name} is malformed"));
+        }
+        let id = ObjectId {
+            group: group.into(),
+            kind: kind.into(),
+            namespace: namespace.map(Into::into),
+            name: name.into(),
+        };
+        for key in ["labels", "annotations"] {
+            if !matches!(body["metadata"][key], Value::Null | Value::Object(_)) {
+                return Err(format!("the {key} of {id} are not a map"));
+            }
+        }
+
+        body.as_object_mut().map(|fields| fields.remove("status"));
+        body["metadata"].as_object_mut().into_iter().for_each(|metadata| {
+            metadata.retain(|key, _| {
+                !["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields"].contains(&key.as_str())
+            });
+        });
+        body.pointer_mut("/metadata/annotations")
+            .and_then(Value::as_object_mut)
+            .map(|it| it.remove("kubectl.kubernetes.io/last-applied-configuration"));
+        if id.is("", "Secret") {
+            encode_string_data(&mut body)
+                .ok_or(format!("the data of {id} must be a map of strings; put numbers in quotes"))?;
+        }
+        let checksum = hex::encode(&digest::digest(&digest::SHA256, body.to_string().as_bytes()).as_ref()[..16]);
+        Ok(Object { id, body: Arc::new(body), checksum })
+    }
+
+    pub fn api_version(&self) -> &str {
+        self.body["apiVersion"].as_str().unwrap_or_default()
+    }
+
+    /// Whether Kubernetes deletes it once it has run.
+    pub fn is_fleeting(&self) -> bool {
+        self.id.is("batch", "Job") && self.body["spec"]["ttlSecondsAfterFinished"].is_number()
+    }
+
+    /// The group and kind, if it is a CustomResourceDefinition.
+    pub fn defines(&self) -> Option<(&str, &str)> {
+        let spec = self.id.is_crd().then(|| &self.body["spec"])?;
+        spec["group"].as_str().zip(spec["names"]["kind"].as_str())
+    }
+
+    pub fn place(&mut self, is_namespaced: bool, default: &str) {
+        let written = self.body["metadata"]["namespace"].as_str().filter(|namespace| !namespace.is_empty());
+        self.id.namespace = is_namespaced.then(|| written.unwrap_or(default).to_owned());
+    }
+}
+
+/// A key that is dropped from `stringData` would otherwise stay in the Secret.
+fn encode_string_data(secret: &mut Value) -> Option<()> {
+    let Some(plain) = secret.as_object_mut()?.remove("stringData").filter(|it| !it.is_null()) else { return Some(()) };
+    matches!(secret["data"], Value::Null | Value::Object(_)).then_some(())?;
+    for (key, value) in plain.as_object()? {
+        secret["data"][key] = BASE64_STANDARD.encode(if value.is_null() { "" } else { value.as_str()? }).into();
+    }
+    Some(())
+}

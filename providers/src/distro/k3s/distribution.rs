@@ -1,0 +1,154 @@
+//! What K3s makes of the cluster file.
+
+use std::sync::Arc;
+
+use clusterplan_engine::config::{
+    Cluster, Cni, Distribution, Node, RenderedConfig, Setting, SettingError, Settings, SupportedKeys,
+};
+use clusterplan_engine::types::firewall::{Opening, Port};
+use clusterplan_engine::types::names::Role;
+use clusterplan_engine::types::secret::FingerprintKey;
+use clusterplan_engine::types::stacks::Chart;
+use clusterplan_engine::types::version::Version;
+
+use super::mask::Masker;
+use super::settings::texts_of;
+use super::{charts, config, files, keys, token};
+use crate::kubernetes::API_PORT;
+use crate::linux::files::SharedLines;
+use crate::local::Secrets;
+
+pub struct K3s {
+    secrets: Arc<Secrets>,
+    pub(super) masker: Masker,
+    shared_lines: SharedLines,
+}
+
+impl K3s {
+    pub fn new(secrets: Arc<Secrets>, key: FingerprintKey) -> Self {
+        K3s { secrets, masker: Masker::new(key), shared_lines: SharedLines::default() }
+    }
+}
+
+const KEYS: SupportedKeys = SupportedKeys {
+    file: &[
+        "cluster.endpoint",
+        "cluster.tls_sans",
+        "cluster.disable",
+        "cluster.token",
+        "cluster.imported",
+        "network.pod_cidr",
+        "network.service_cidr",
+        "network.cni",
+        "network.cilium_version",
+        "network.node_cidrs",
+        "network.api_sources",
+        "api.audit_policy",
+        "api.pod_security",
+        "api.admission",
+        "api.secrets_encryption",
+        "snapshots",
+        "remediation",
+        "artifacts",
+        "registries",
+        "charts",
+    ],
+    node: &[
+        "name_from",
+        "address",
+        "interface",
+        "ssh",
+        "k3s",
+        "packages",
+        "longhorn",
+        "keep_awake",
+        "selinux",
+        "kernel_modules",
+        "sysctls",
+        "runtime",
+        "tailscale",
+        "kubelet",
+        "args",
+        "files",
+        "static_pods",
+    ],
+    hint: |_| None,
+};
+
+impl Distribution for K3s {
+    fn supported_keys(&self) -> &'static SupportedKeys {
+        &KEYS
+    }
+
+    fn address_keys(&self) -> &'static str {
+        "`k3s.flannel-iface` or `k3s.node-ip`"
+    }
+
+    fn upgrade_warning(&self, from: Version, to: Version) -> Option<&'static str> {
+        let safe: Version = "v1.33.7+k3s3".parse().ok()?;
+        (from < safe && to.minors_after(safe) > 0).then_some(
+            "v1.34 brings etcd 3.6, which can fail on the data of an etcd before 3.5.26; K3s advises passing through v1.33.7+k3s3 or later",
+        )
+    }
+
+    fn check(&self, role: Option<Role>, settings: &Settings) -> Vec<SettingError> {
+        settings.iter().filter_map(|(key, setting)| keys::check(role, key, setting).err()).collect()
+    }
+
+    fn chart(&self, cluster: &Cluster, chart: &Chart) -> Result<Vec<serde_json::Value>, SettingError> {
+        charts::objects(cluster, chart, &self.secrets)
+    }
+
+    fn key(&self) -> &FingerprintKey {
+        &self.masker.key
+    }
+
+    fn render(&self, cluster: &Cluster, node: &Node, of_server: &Settings) -> Result<RenderedConfig, SettingError> {
+        if node.joins_at_boot() {
+            let hint = "use another, or set `distribution = \"talos\"` under [cluster]";
+            return Err(SettingError::new("provider", "this provider is only for Talos", hint));
+        }
+        let role = node.identity.role;
+        let config = config::render(cluster, node, &self.secrets)?;
+        let files = self.shared_lines.mask(&files::render(cluster, node, &self.secrets)?, self.key());
+        let token = cluster.token.as_ref().filter(|_| role == Role::Server).map(|secret| {
+            let token = self
+                .secrets
+                .reveal(secret)
+                .map_err(|cause| SettingError::lacking_secret("", "`cluster.token`", &cause))?;
+            token::objection(&token).map_or(Ok(self.masker.fingerprint(&token)), |what| {
+                Err(SettingError::new(
+                    "",
+                    format!("`cluster.token` {what}"),
+                    "choose another, such as from `openssl rand -hex 32`",
+                ))
+            })
+        });
+        Ok(RenderedConfig {
+            token: token.transpose()?,
+            configuration: self.masker.desired(role, &config, files.restarting),
+            files: files.live,
+            system: None,
+            openings: openings(cluster, role, of_server),
+        })
+    }
+}
+
+fn openings(cluster: &Cluster, role: Role, of_server: &Settings) -> Vec<Opening> {
+    let network = &cluster.network;
+    let mut from_nodes = vec![Port::Tcp(10250)];
+    match (&network.cni, texts_of(of_server, "flannel-backend").pop().unwrap_or("vxlan")) {
+        (Cni::Flannel, "vxlan") => from_nodes.push(Port::Udp(8472)),
+        (Cni::Flannel, "wireguard-native") => {
+            from_nodes
+                .extend(network.pod_cidrs.iter().map(|it| Port::Udp(if it.addr().is_ipv4() { 51820 } else { 51821 })));
+        }
+        (Cni::Cilium { .. }, _) => from_nodes.extend([Port::Udp(8472), Port::Tcp(4240)]),
+        _ => {}
+    }
+    let shares_images = of_server.get("embedded-registry") == Some(&Setting::Boolean(true));
+    from_nodes.extend(shares_images.then_some(Port::Tcp(5001)));
+    from_nodes.extend((shares_images || role == Role::Server).then_some(Port::Tcp(API_PORT)));
+
+    crate::linux::firewall::openings(network, role, from_nodes, Port::Tcp(API_PORT))
+}

@@ -1,0 +1,157 @@
+//! The files that only some nodes have. Ours are JSON, which is YAML too.
+
+use clusterplan_engine::config::tuning::{Content, HostFile};
+use clusterplan_engine::config::{Cluster, Cni, Node, SettingError};
+use clusterplan_engine::types::names::Role;
+use clusterplan_engine::types::secret::looks_sensitive;
+use serde_json::{Value, json};
+
+use super::layout;
+use super::settings::texts_of;
+use crate::linux::files::{File, Style};
+use crate::local::Secrets;
+
+pub const AUDIT_POLICY: &str = "/etc/rancher/k3s/audit-policy.json";
+pub const ADMISSION: &str = "/etc/rancher/k3s/admission.json";
+const KUBELET: &str = "/var/lib/rancher/k3s/agent/etc/kubelet.conf.d/50-clusterplan.conf";
+const STATIC_PODS: &str = "/var/lib/rancher/k3s/agent/pod-manifests";
+const REGISTRIES: &str = "/etc/rancher/k3s/registries.yaml";
+pub const CILIUM: &str = "/var/lib/rancher/k3s/server/manifests/clusterplan-cilium.yaml";
+/// Never changed: that would upgrade Cilium in every cluster that names no version.
+const CILIUM_VERSION: &str = "1.19.4";
+
+/// What the path of no file of the user's may begin with. `$` is its end.
+const RESERVED: [&str; 13] = [
+    layout::CONFIG,
+    layout::TOKEN,
+    layout::AGENT_TOKEN,
+    "/etc/rancher/k3s/k3s.yaml",
+    "/etc/systemd/system/k3s.service$",
+    "/etc/systemd/system/k3s-agent.service$",
+    "/usr/local/bin/k3s",
+    "/var/lib/clusterplan",
+    "/var/lib/rancher/k3s/server/db/",
+    "/var/lib/rancher/k3s/server/tls/",
+    "/proc/",
+    "/sys/",
+    "/dev/",
+];
+
+pub fn render(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Result<Vec<File>, SettingError> {
+    let refuse = |message: String, hint: &str| SettingError::new("", message, hint);
+    let lacking = |cause: String| SettingError::lacking_secret("", "a secret", &cause);
+    let (api, tuning) = (&cluster.api, &node.tuning);
+    let mut restarting = vec![(REGISTRIES, registries(cluster, secrets).map_err(lacking)?)];
+    if node.identity.role == Role::Server {
+        let admission = json!({ "apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": api.admission_plugins });
+        let admission = (!api.admission_plugins.is_empty()).then_some(admission);
+        restarting.extend([
+            (CILIUM, cilium(cluster)),
+            (AUDIT_POLICY, api.audit_policy.clone()),
+            (ADMISSION, admission),
+        ]);
+    }
+    if !tuning.kubelet.is_empty() {
+        if node.version.is_before(1, 32, 0) {
+            return Err(refuse("`kubelet` needs K3s v1.32 or later".into(), "use `args.kubelet`"));
+        }
+        let mut configuration = Value::from(tuning.kubelet.clone());
+        (configuration["apiVersion"], configuration["kind"]) =
+            ("kubelet.config.k8s.io/v1beta1".into(), "KubeletConfiguration".into());
+        restarting.push((KUBELET, Some(configuration)));
+    }
+
+    let mut files: Vec<File> =
+        restarting.into_iter().filter_map(|(path, value)| Some(File::json(path, &value?, true))).collect();
+    files.extend(
+        tuning
+            .static_pods
+            .iter()
+            .map(|(name, pod)| File::json(format!("{STATIC_PODS}/clusterplan-{name}.json"), pod, false)),
+    );
+    for (path, HostFile { content, mode, restarts }) in &tuning.files {
+        if RESERVED.iter().any(|start| format!("{path}$").starts_with(start))
+            || files.iter().any(|file| file.path == *path)
+        {
+            return Err(refuse(format!("{path} cannot be in `files`"), "clusterplan, K3s or the kernel writes it"));
+        }
+        let (style, text) = match content {
+            // Such files, `.pgpass` for one, have no word in front of a password.
+            Content::Text(text) if path.rsplit('/').next().is_some_and(looks_sensitive) => {
+                (Style::Secret, text.to_string())
+            }
+            Content::Text(text) => (Style::Text, text.to_string()),
+            Content::Secret(secret) => (Style::Secret, secrets.reveal(secret).map_err(lacking)? + "\n"),
+        };
+        files.push(File {
+            path: path.clone(),
+            mode: *mode,
+            style,
+            restarts: restarts.unwrap_or(is_read_by_k3s(path, cluster, node)),
+            text,
+        });
+    }
+    Ok(files)
+}
+
+fn is_read_by_k3s(path: &str, cluster: &Cluster, node: &Node) -> bool {
+    let passed = node.settings.keys().flat_map(|key| texts_of(&node.settings, key));
+    let flags = node.tuning.args.values().flat_map(|flags| flags.values()).map(String::as_str);
+    let authorities = cluster.registries.values().filter_map(|registry| registry.ca_file.as_deref());
+    let folders = [
+        "/var/lib/rancher/k3s/agent/etc/",
+        "/etc/systemd/system/k3s",
+        "/etc/default/k3s",
+        "/etc/sysconfig/k3s",
+        REGISTRIES,
+    ];
+    folders.iter().any(|start| path.starts_with(start))
+        || passed.chain(flags).chain(authorities).any(|value| value.rsplit('=').next() == Some(path))
+        || (node.identity.role == Role::Server
+            && json!(cluster.api.admission_plugins).to_string().contains(&format!("\"{path}\"")))
+}
+
+fn registries(cluster: &Cluster, secrets: &Secrets) -> Result<Option<Value>, String> {
+    let mut file = json!({});
+    for (name, registry) in &cluster.registries {
+        // An entry without endpoints is what the embedded registry needs.
+        file["mirrors"][name] =
+            if registry.mirrors.is_empty() { json!({}) } else { json!({ "endpoint": registry.mirrors }) };
+        if let Some((username, password)) = &registry.login {
+            file["configs"][name]["auth"] = json!({ "password": secrets.reveal(password)?, "username": username });
+        }
+        if let Some(path) = &registry.ca_file {
+            file["configs"][name]["tls"]["ca_file"] = json!(path);
+        }
+        if registry.insecure {
+            file["configs"][name]["tls"]["insecure_skip_verify"] = json!(true);
+        }
+    }
+    Ok((!cluster.registries.is_empty()).then_some(file))
+}
+
+fn cilium(cluster: &Cluster) -> Option<Value> {
+    let Cni::Cilium { version } = &cluster.network.cni else { return None };
+    // Two operators cannot share a node, and a cluster may have only one.
+    let mut values =
+        json!({ "operator": { "replicas": 1 }, "ipam": { "mode": "kubernetes" }, "ipv4": { "enabled": false } });
+    for network in &cluster.network.pod_cidrs {
+        let family = if network.addr().is_ipv4() { 4 } else { 6 };
+        values[format!("ipv{family}")]["enabled"] = json!(true);
+    }
+    Some(json!({
+        "apiVersion": "helm.cattle.io/v1",
+        "kind": "HelmChart",
+        "metadata": { "name": "cilium", "namespace": "kube-system" },
+        "spec": {
+            "repo": "https://helm.cilium.io/",
+            "chart": "cilium",
+            "version": version.as_deref().unwrap_or(CILIUM_VERSION),
+            "targetNamespace": "kube-system",
+            // Runs before there is a pod network, and does not uninstall it if an upgrade fails.
+            "bootstrap": true,
+            "failurePolicy": "abort",
+            "valuesContent": values.to_string(),
+        },
+    }))
+}

@@ -1,0 +1,51 @@
+# shellcheck shell=sh disable=SC2154,SC2034
+# A snapshot opens only with the token of its time, so former tokens are kept with what K3s would delete.
+snapshots=${snapshot_dir:-$data/server/db/snapshots}
+
+# The servers' token and the agents', a line each.
+present_tokens() {
+    for name in token agent-token; do
+        printf '%s\n' "$(cat "$applied/$name" 2>/dev/null || cat "$data/server/$name" 2>/dev/null || true)"
+    done
+}
+
+remember_tokens() {
+    [ -e "$applied/agent-token" ] || return 0
+    mkdir -p "$kept"
+    put "$kept/tokens-until-$(date +%s%N)" 600 "$(present_tokens)
+"
+}
+
+# tokens_for PATH
+tokens_for() {
+    earliest=$(find "$kept" -name 'tokens-until-*' -newer "$1" 2>/dev/null | sort | head -n 1)
+    if [ -n "$earliest" ]; then cat "$earliest"; else present_tokens; fi
+}
+
+# Before K3s's folder is emptied.
+keep_snapshots() {
+    # A node that has left the file is known only by its own settings.
+    configured=$(sed -n 's/^etcd-snapshot-dir: "\{0,1\}\([^"]*\).*/\1/p' "$applied/config.yaml" 2>/dev/null) || true
+    snapshots=${configured:-$snapshots}
+    [ -n "$(find "$snapshots" -maxdepth 1 -type f 2>/dev/null)" ] || return 0
+    remember_tokens
+    case $snapshots in "$data"/*) mkdir -p "$kept" ;; *) return 0 ;; esac
+    find "$snapshots" -maxdepth 1 -type f -exec mv -f -t "$kept" {} + || fail "the snapshots cannot be moved to $kept"
+}
+
+# save_snapshot BASE
+save_snapshot() {
+    mkdir -p "$snapshots"
+    "$binary" etcd-snapshot save --name "$1" >&2 </dev/null || fail "K3s could not save a snapshot"
+    echo "saved:$(newest_first -name "$1-*" | head -n 1)"
+}
+
+# Their names come on standard input.
+delete_snapshots() {
+    xargs -d '\n' "$binary" etcd-snapshot delete
+}
+
+# report_companions PATH
+report_companions() {
+    tokens_for "$1" | tag token
+}

@@ -1,0 +1,36 @@
+//! Credentials for the user's own tools, and whether they can be had.
+
+use clusterplan_engine::desired::Desired;
+use clusterplan_engine::observed::Observed;
+use clusterplan_engine::report::status::Condition;
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::names::Role;
+use serde_json::{Value, json};
+
+use super::cluster::TalosDriver;
+
+const UNBORN: &str = "the cluster has no secrets yet; run `clusterplan apply`";
+
+impl TalosDriver {
+    /// A new certificate, with the servers' present addresses. None of them needs to answer.
+    pub(super) async fn make_talosconfig(&self, observed: &Observed) -> Result<String, Failure> {
+        let bundle = Some(self.bundle().await?).filter(|it| it.is_kept()).ok_or_else(|| Failure::new(UNBORN))?;
+        let mut endpoints = Vec::new();
+        for server in Desired::declared(&self.context.config, observed).with_role(Role::Server) {
+            endpoints.extend(self.address(&server.connection.place, Some(server)).await);
+        }
+        let unreadable = || Failure::new("talosctl printed no talosconfig");
+        let mut config: Value = serde_saphyr::from_str(&bundle.talosconfig).map_err(|_| unreadable())?;
+        let context = config.pointer_mut(&format!("/contexts/{}", self.context.config.cluster.name));
+        context.and_then(Value::as_object_mut).ok_or_else(unreadable)?.insert("endpoints".into(), json!(endpoints));
+        serde_saphyr::to_string(&config).map_err(|_| unreadable())
+    }
+
+    pub async fn credentials(&self, observed: &Observed) -> Vec<Condition> {
+        let stored = self.stored_bundle().await.and_then(|it| it.ok_or_else(|| Failure::new(UNBORN)));
+        vec![
+            Condition::unless("SecretsReady", stored.err().map(|it| it.cause)),
+            Condition::unless("TalosconfigReady", self.make_talosconfig(observed).await.err().map(|it| it.cause)),
+        ]
+    }
+}

@@ -1,0 +1,80 @@
+//! A real Talos cluster, and the ways to its servers.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use clusterplan_engine::config::Config;
+use clusterplan_engine::config::talos::Talos;
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::names::HostKey;
+use tokio::sync::OnceCell;
+
+use super::servers::Servers;
+use super::state::{Bundle, Configs, Findings};
+use super::talosctl;
+use crate::kubernetes::lock::Lock;
+use crate::kubernetes::management::Management;
+use crate::kubernetes::{API_PORT, kubeconfig};
+use crate::live::{Context, LocalEnvironment};
+use crate::transport::tunnel::ClientIdentity;
+
+pub struct TalosDriver {
+    pub(super) talos: Talos,
+
+    pub(super) snapshots: PathBuf,
+    pub(super) management: Option<Arc<Management>>,
+
+    pub(super) bundle: OnceCell<Result<Arc<Bundle>, Failure>>,
+    pub(super) configs: Configs,
+    pub(super) admin: OnceCell<ClientIdentity>,
+    pub(super) servers: Arc<Servers>,
+
+    pub(super) lock: Arc<Lock>,
+    pub(super) context: Context,
+    pub(super) visited: Mutex<BTreeMap<HostKey, Findings>>,
+    pub(super) turns: Mutex<BTreeMap<HostKey, Arc<tokio::sync::Mutex<()>>>>,
+}
+
+impl TalosDriver {
+    pub fn new(config: Arc<Config>, environment: LocalEnvironment) -> Result<Self, Failure> {
+        let talos = config.cluster.talos.clone().ok_or("the file has no [talos]")?;
+        talosctl::check_version(talos.version)?;
+        let management =
+            config.cluster.management.as_ref().map(|it| Management::open(it, &environment.folder, talos.timeout));
+        let management = management.transpose()?.map(Arc::new);
+        let (servers, lock) = (Arc::new(Servers::default()), Arc::new(Lock::default()));
+        Ok(TalosDriver {
+            snapshots: environment.snapshots.clone(),
+            context: Context::new(config, environment, &servers, lock.clone(), management.clone())?,
+            bundle: OnceCell::new(),
+            configs: Configs::default(),
+            admin: OnceCell::new(),
+            visited: Mutex::default(),
+            turns: Mutex::default(),
+            talos,
+            management,
+            servers,
+            lock,
+        })
+    }
+
+    pub(super) fn visited(&self, host: &HostKey) -> Option<Findings> {
+        crate::util::lock(&self.visited).get(host).cloned()
+    }
+
+    /// Lets etcd and the API be reached through this machine, if it is a server with data.
+    pub(super) async fn enlist(&self, findings: &Findings) -> Result<(), Failure> {
+        let is_ours = findings.machine.installation_of(&self.context.config.cluster.name).is_some();
+        let Some(running) = findings.running.as_ref().filter(|it| is_ours && it.has_etcd_data) else { return Ok(()) };
+        let fetch = async || {
+            let text = self.bundle().await?.call(findings.address, "kubeconfig -").run().await?;
+            kubeconfig::identity_in(&text).ok_or_else(|| Failure::new("Talos gave no kubeconfig"))
+        };
+        let port =
+            running.config.at("/cluster/controlPlane/localAPIServerPort").as_u64().and_then(|it| it.try_into().ok());
+        self.servers
+            .add(SocketAddr::new(findings.address, port.unwrap_or(API_PORT)), self.admin.get_or_try_init(fetch).await?)
+    }
+}

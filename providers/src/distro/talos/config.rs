@@ -1,0 +1,104 @@
+//! Has `talosctl` generate, patch and validate a node's machine configuration.
+
+use std::hash::Hash;
+use std::sync::Arc;
+
+use clusterplan_engine::config::Node;
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::names::Role;
+use clusterplan_engine::types::stacks::manifest;
+use serde_json::{Value, json};
+
+use super::cluster::TalosDriver;
+use super::marker::{Config, Marker};
+use super::patch;
+use super::state::{Cache, Made};
+use super::talosctl::Call;
+
+async fn once<Key: Eq + Hash>(cache: &Cache<Key>, key: Key, make: impl Future<Output = Made>) -> Made {
+    let cell = Arc::clone(crate::util::lock(cache).entry(key).or_default());
+    cell.get_or_init(|| make).await.clone()
+}
+
+fn invalid(cause: impl std::fmt::Display) -> Failure {
+    Failure::new(format!("its machine configuration is invalid: {cause}"))
+}
+
+fn machine_type(role: Role) -> &'static str {
+    if role == Role::Server { "controlplane" } else { "worker" }
+}
+
+async fn patched(base: &Config, patches: Vec<String>) -> Result<Config, Failure> {
+    let call = Call::new("machineconfig patch").file("", &base.text);
+    let text = patches.into_iter().fold(call, |call, patch| call.file("--patch=@", patch)).run().await;
+    Config::parse(text.map_err(invalid)?).map_err(invalid)
+}
+
+/// The text of `config`, with this marker in place of any other.
+pub async fn marked(config: &Config, marker: &Marker) -> Result<String, Failure> {
+    Ok(patched(config, vec![marker.patch().to_string()]).await?.text)
+}
+
+pub async fn validate(text: &str, node: &Node) -> Result<(), Failure> {
+    // Only the `openstack` platform reads Metal3's user data.
+    let mode = if node.joins_at_boot() { "--mode=cloud" } else { "--mode=metal" };
+    Call::new("validate --strict").argument(mode).file("--config=", text).run().await.map(drop).map_err(invalid)
+}
+
+impl TalosDriver {
+    async fn base(&self, node: &Node) -> Made {
+        if let Some(secret) = &node.talos.config {
+            let text = self.context.secrets.reveal(secret).map_err(Failure::new)?;
+            return Config::parse(text).map(Arc::new).map_err(invalid);
+        }
+        let generate = async {
+            let call = self
+                .generation(&self.bundle().await?.text)
+                .argument(format!("--output-types={}", machine_type(node.identity.role)))
+                .argument(format!("--kubernetes-version={}", node.version.to_string().trim_start_matches('v')));
+            Config::parse(call.run().await?).map(Arc::new).map_err(invalid)
+        };
+        once(&self.configs.generated, (node.identity.role, node.version), generate).await
+    }
+
+    /// What the node is to run, less its marker.
+    pub(super) async fn render(&self, node: &Node) -> Made {
+        let render = async {
+            let (base, name) = (self.base(node).await?, &node.identity.kube_name);
+            let naming = match base.at("/machine/network/hostname") {
+                Value::Null => {
+                    json!({ "apiVersion": "v1alpha1", "kind": "HostnameConfig", "auto": "off", "hostname": name })
+                }
+                _ => json!({ "machine": { "network": { "hostname": name } } }),
+            };
+            let mut own =
+                json!({ "machine": { "install": { "image": patch::installer_image(node, self.talos.version) } } });
+            patch::set(&mut own, "machine.kubelet.extraConfig.registerWithTaints", json!(node.taints));
+            let ours = [naming, own].into_iter().chain(patch::of_settings(&self.context.config.cluster, node));
+            let patches = ours.map(|it| it.to_string()).chain(node.talos.patches.iter().map(|it| it.text.to_string()));
+            let config = patched(&base, patches.collect()).await?;
+            self.require_agreement(&config, node).await?;
+            Ok(Arc::new(config))
+        };
+        once(&self.configs.rendered, node.identity.name.clone(), render).await
+    }
+
+    /// The planner goes by the file's keys, so no patch may contradict them.
+    async fn require_agreement(&self, config: &Config, node: &Node) -> Result<(), Failure> {
+        let bundle = manifest::documents(&self.bundle().await?.text).unwrap_or_default();
+        let named = config.documents.iter().find(|it| it["kind"] == "HostnameConfig").map(|it| &it["hostname"]);
+        let hostname = named.filter(|it| it.is_string()).unwrap_or(config.at("/machine/network/hostname"));
+        let image = patch::installer_image(node, self.talos.version);
+        let claims = [
+            (config.at("/machine/type") == machine_type(node.identity.role), "`machine.type` is not the node's `role`"),
+            (config.kubernetes_version() == Some(node.version), "the kubelet's image is not of the node's `version`"),
+            (hostname == node.identity.kube_name.as_str(), "it sets a hostname; set `node_name` instead"),
+            (*config.at("/machine/install/image") == image, "it sets the installer; set `talos.installer` instead"),
+            (
+                bundle.first().is_some_and(|it| it["certs"]["os"]["crt"] == *config.at("/machine/ca/crt")),
+                "it was not made from this cluster's secrets bundle",
+            ),
+        ];
+        claims.into_iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, cause)| Err(invalid(cause)))
+    }
+}

@@ -1,0 +1,147 @@
+//! What Talos makes of the cluster file.
+
+use clusterplan_engine::config::tuning::Component;
+use clusterplan_engine::config::{
+    Cluster, Cni, Distribution, Node, RenderedConfig, SettingError, Settings, SupportedKeys, System,
+};
+use clusterplan_engine::types::document::Configuration;
+use clusterplan_engine::types::machine::MachineSpec;
+use clusterplan_engine::types::names::Role;
+use clusterplan_engine::types::options::{Goal, PlanOptions};
+use clusterplan_engine::types::secret::FingerprintKey;
+use clusterplan_engine::types::version::Version;
+
+use super::{documents, patch};
+
+pub struct Talos(pub FingerprintKey);
+
+const KEYS: SupportedKeys = SupportedKeys {
+    file: &[
+        "cluster.endpoint",
+        "cluster.tls_sans",
+        "talos",
+        "management",
+        "network.pod_cidr",
+        "network.service_cidr",
+        "network.cni",
+        "api.audit_policy",
+        "api.pod_security",
+        "api.admission",
+    ],
+    node: &["address", "talos", "kubelet", "args", "static_pods"],
+    hint: |key| {
+        Some(match key {
+            "cluster.token" => "remove it; to bring your own secrets, set `secrets` under [talos]",
+            "cluster.imported" | "network.cilium_version" | "kubeadm" => "remove it",
+            "api.secrets_encryption" => "remove it: Talos always encrypts Secrets",
+            "snapshots" => "remove it, and run `clusterplan snapshot save` on a schedule",
+            "artifacts" => "remove it; `talos.installer` and `metal3.image` say where Talos comes from",
+            "charts" => "Talos has no Helm controller; put the output of `helm template` in a stack",
+            "remediation" => "remove it, and use `apply --replace`",
+            _ => "remove it; what Talos offers in its place goes in `talos.patches`",
+        })
+    },
+};
+
+impl Distribution for Talos {
+    fn supported_keys(&self) -> &'static SupportedKeys {
+        &KEYS
+    }
+
+    fn key(&self) -> &FingerprintKey {
+        &self.0
+    }
+
+    fn render(&self, cluster: &Cluster, node: &Node, _: &Settings) -> Result<RenderedConfig, SettingError> {
+        let Some(talos) = &cluster.talos else { return Ok(RenderedConfig::default()) };
+        check_machine(cluster, node)?;
+        check_settings(cluster, node, talos.version)?;
+        let wipes = node.talos.disk.clone().filter(|_| node.machine_spec.is_none());
+        let disk_conflict = patch::disk_conflict(node, node.talos.patches.iter().flat_map(|patch| &patch.documents));
+        Ok(RenderedConfig {
+            configuration: Configuration {
+                documents: documents::of_inputs(cluster, node, talos.version, &self.0),
+                bound: documents::bound(cluster, node),
+            },
+            system: Some(System { version: talos.version, reboots_for: &documents::REBOOTING, wipes, disk_conflict }),
+            ..RenderedConfig::default()
+        })
+    }
+
+    fn objection(&self, goal: Goal, request: &PlanOptions) -> Option<&'static str> {
+        match goal {
+            Goal::Restore => Some("clusterplan cannot restore Talos; use `talosctl bootstrap --recover-from`"),
+            Goal::Release => Some("a Talos cluster needs no release; keep the output of `clusterplan talosconfig`"),
+            _ if request.script.is_some() => Some("Talos has no shell, so --run cannot work"),
+            _ if request.rotate_certs => Some("Talos renews its certificates by itself; leave out --rotate-certs"),
+            Goal::Converge | Goal::Destroy => None,
+        }
+    }
+}
+
+fn check_machine(cluster: &Cluster, node: &Node) -> Result<(), SettingError> {
+    let (native, instance) = (node.connection.place.native(), node.connection.place.instance());
+    match &node.machine_spec {
+        None if native.is_some_and(|it| it.user.is_some() || it.port.is_some()) => Err(SettingError::new(
+            "host",
+            "Talos has no login, and its API is at port 50000",
+            "write only an address or a name",
+        )),
+        None if node.talos.disk.is_none() => Err(SettingError::new(
+            "host",
+            "a host in maintenance mode needs `talos.disk`",
+            "name the disk to wipe and install on; `talosctl get disks --insecure` lists them",
+        )),
+        None => Ok(()),
+        // Its own mistakes have been reported.
+        Some(machine_spec) if *machine_spec == MachineSpec::default() => Ok(()),
+        Some(machine_spec) if !machine_spec.takes_boot_data => Err(SettingError::new(
+            "provider",
+            "this provider cannot boot Talos",
+            "use \"metal3\", or a host in maintenance mode",
+        )),
+        Some(_) if cluster.management.is_none() => {
+            Err(SettingError::new("provider", "this provider needs a management cluster", "add a [management] table"))
+        }
+        Some(_) if instance.is_some_and(|it| it.site.host.is_some()) => Err(SettingError::new(
+            "host",
+            "`host` has no effect with this provider",
+            "name the BareMetalHost in `metal3.host`, or its address in `address`",
+        )),
+        Some(_) => Ok(()),
+    }
+}
+
+/// Each release of Talos runs six minor versions of Kubernetes: 1.12 runs 1.30 to 1.35.
+pub fn kubernetes_minors(talos: Version) -> std::ops::RangeInclusive<u16> {
+    talos.minor().saturating_add(18)..=talos.minor().saturating_add(23)
+}
+
+fn check_settings(cluster: &Cluster, node: &Node, talos: Version) -> Result<(), SettingError> {
+    let (oldest, newest) = kubernetes_minors(talos).into_inner();
+    let tunes_proxy = node.tuning.args.get(&Component::KubeProxy).is_some_and(|args| !args.is_empty());
+    if !(oldest..=newest).contains(&node.version.minor()) {
+        let message = format!("Talos {talos} does not run Kubernetes {}", node.version);
+        Err(SettingError::new("version", message, format!("choose a release from v1.{oldest} to v1.{newest}")))
+    } else if matches!(cluster.network.cni, Cni::Cilium { .. }) {
+        Err(SettingError::new(
+            "",
+            "`cni = \"cilium\"` is only for K3s",
+            "set `cni = \"none\"`, and put Cilium in a stack",
+        ))
+    } else if node.identity.kube_name.as_str().contains('.') {
+        Err(SettingError::new(
+            "node_name",
+            "Talos cuts a node's name at its first dot",
+            "set a `node_name` without one",
+        ))
+    } else if tunes_proxy && node.identity.role == Role::Agent {
+        Err(SettingError::new(
+            "args",
+            "on Talos all nodes share one kube-proxy",
+            "set `args.kube_proxy` under [defaults.server]",
+        ))
+    } else {
+        Ok(())
+    }
+}

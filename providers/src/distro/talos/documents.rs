@@ -1,0 +1,130 @@
+//! Machine configurations as masked documents, split by whether a change takes a reboot.
+
+use std::collections::BTreeMap;
+
+use clusterplan_engine::config::tuning::Component;
+use clusterplan_engine::config::{Cluster, Cni, Node};
+use clusterplan_engine::types::document::{Binding, BoundSetting, Diff, Documents, HIDDEN, Line};
+use clusterplan_engine::types::names::Role;
+use clusterplan_engine::types::outline::outline_hiding;
+use clusterplan_engine::types::secret::FingerprintKey;
+use clusterplan_engine::types::version::Version;
+use clusterplan_engine::types::words;
+use serde_json::{Value, json};
+
+use super::patch;
+
+pub const LIVE: &str = "machine configuration";
+const AT_BOOT: &str = "machine configuration (takes a reboot)";
+pub const SYSTEM: &str = "Talos (takes a reboot)";
+pub const REBOOTING: [&str; 2] = [AT_BOOT, SYSTEM];
+
+/// The fields of `machine`, and of its `features`, that Talos changes while it runs.
+const LIVE_FIELDS: &str = "acceptedCAs ca certSANs controlPlane install kernel kubelet logging network \
+    nodeAnnotations nodeLabels nodeTaints pods registries seccompProfiles sysctls sysfs time";
+const LIVE_FEATURES: &str = "hostDNS imageCache kubePrism kubernetesTalosAPIAccess nodeAddressSortAlgorithm";
+
+/// Beyond the names that look like a credential's anywhere.
+const SECRET_FIELDS: [&str; 10] =
+    ["auth", "clientIdentity", "content", "contents", "crt", "env", "environment", "id", "key", "variables"];
+
+/// What Talos takes up only when the cluster is founded: the key in the file, and its place in a configuration.
+pub const FIXED: [(&str, &str); 6] = [
+    ("pod_cidr", "/cluster/network/podSubnets"),
+    ("service_cidr", "/cluster/network/serviceSubnets"),
+    ("cni", "/cluster/network/cni/name"),
+    ("endpoint", "/cluster/controlPlane/endpoint"),
+    ("args.kube_proxy", "/cluster/proxy/extraArgs"),
+    ("cluster.network.dnsDomain", "/cluster/network/dnsDomain"),
+];
+
+pub fn fixed(value: String) -> BoundSetting {
+    BoundSetting { binding: Binding::FixedForCluster, value }
+}
+
+pub fn bound(cluster: &Cluster, node: &Node) -> BTreeMap<String, BoundSetting> {
+    let proxy = node.tuning.args.get(&Component::KubeProxy).filter(|args| !args.is_empty());
+    let values = [
+        ("distribution", Some("talos".into())),
+        ("pod_cidr", Some(words::list(&cluster.network.pod_cidrs, 2))),
+        ("service_cidr", Some(words::list(&cluster.network.service_cidrs, 2))),
+        ("cni", (cluster.network.cni == Cni::None).then(|| "none".into())),
+        ("endpoint", Some(patch::endpoint(cluster))),
+        ("args.kube_proxy", proxy.map(|args| json!(args).to_string())),
+    ];
+    let values = values.into_iter().filter(|_| node.identity.role == Role::Server);
+    values.filter_map(|(key, value)| Some((key.to_owned(), fixed(value?)))).collect()
+}
+
+/// What changes at once, and what waits for a boot.
+fn split(document: &Value) -> [Value; 2] {
+    let [mut live, mut at_boot] = [json!({}), json!({})];
+    if let Some(kind) = document["kind"].as_str() {
+        live[format!("{kind} {}", document["name"].as_str().unwrap_or_default()).trim_end()] = document.clone();
+        return [live, at_boot];
+    }
+    let fields = |table: &Value| table.as_object().cloned().unwrap_or_default();
+    let lists = |names: &str, name: &str| names.split_whitespace().any(|it| it == name);
+    for (section, content) in fields(document) {
+        if !content.is_object() {
+            live[section] = content;
+            continue;
+        }
+        for (name, value) in fields(&content) {
+            match (section.as_str(), name.as_str()) {
+                ("machine", "features") => fields(&value).into_iter().for_each(|(feature, value)| {
+                    let part = if lists(LIVE_FEATURES, &feature) { &mut live } else { &mut at_boot };
+                    part["machine"]["features"][feature] = value;
+                }),
+                ("machine", name) if !lists(LIVE_FIELDS, name) => at_boot["machine"][name] = value,
+                // Talos accepts this at once, and etcd reads it only when it starts.
+                ("cluster", "etcd") => at_boot["cluster"]["etcd"] = value,
+                _ => live[&section][&name] = value,
+            }
+        }
+    }
+    [live, at_boot]
+}
+
+pub fn masked<'a>(documents: impl IntoIterator<Item = &'a Value>, key: &FingerprintKey) -> Documents {
+    let mut lines = [Vec::new(), Vec::new()];
+    for document in documents {
+        for (lines, part) in lines.iter_mut().zip(split(document)).filter(|(_, part)| *part != json!({})) {
+            lines.extend(outline_hiding(&part, key, &SECRET_FIELDS));
+        }
+    }
+    [LIVE, AT_BOOT].into_iter().zip(lines).map(|(name, lines)| (name.into(), lines.into())).collect()
+}
+
+pub fn system(installer: &str, version: Version) -> Documents {
+    let lines = [format!("installer: {installer}"), format!("version: {version}")].map(Line::plain);
+    [(SYSTEM.into(), lines.into())].into()
+}
+
+/// All that a configuration is made from. It needs neither `talosctl` nor a secret.
+pub fn of_inputs(cluster: &Cluster, node: &Node, version: Version, key: &FingerprintKey) -> Documents {
+    let ours = patch::of_settings(cluster, node);
+    let mut documents = masked(ours.iter().chain(node.talos.patches.iter().flat_map(|it| &it.documents)), key);
+    documents.extend(system(patch::installer(node), version));
+    if let Some(whole) = &node.talos.config {
+        let line = Line { shown: format!("from: {HIDDEN}"), hidden: Some(key.fingerprint(json!(whole).to_string())) };
+        documents.insert("talos.config".into(), [line].into());
+    }
+    documents
+}
+
+/// For a configuration that is a secret, or that someone has edited: any value in it may be one.
+pub fn hide_values(diffs: &mut [Diff]) {
+    for line in diffs.iter_mut().filter(|diff| diff.file != SYSTEM).flat_map(|diff| &mut diff.lines) {
+        let rest = line.text.trim_start_matches([' ', '-']);
+        let name = rest.split_inclusive(':').next().filter(|name| {
+            let is_plain =
+                name.strip_suffix(':').is_some_and(|it| it.chars().all(|c| c.is_alphanumeric() || "._-/ ".contains(c)));
+            is_plain && (rest == *name || rest[name.len()..].starts_with(' '))
+        });
+        if name != Some(rest) {
+            let start = &line.text[..line.text.len() - rest.len()];
+            line.text = format!("{start}{}{HIDDEN}", name.map(|name| format!("{name} ")).unwrap_or_default());
+        }
+    }
+}

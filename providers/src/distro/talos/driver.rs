@@ -1,0 +1,140 @@
+//! Talos as the backend's driver.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use clusterplan_engine::backend::Step;
+use clusterplan_engine::config::Node;
+use clusterplan_engine::desired::Desired;
+use clusterplan_engine::observed::{Machine, Member, Observed, Seen, Snapshot};
+use clusterplan_engine::plan::{Action, Blocked, Operation, Plan};
+use clusterplan_engine::report::status::Status;
+use clusterplan_engine::types::connection::Connection;
+use clusterplan_engine::types::failure::{ErrorCode, Failure};
+use clusterplan_engine::types::names::{ClusterId, HostKey, Role};
+use futures::future::join_all;
+
+use super::cluster::TalosDriver;
+use super::{operations, patch};
+use crate::kubernetes::failover;
+use crate::kubernetes::kubeconfig::Kubeconfig;
+use crate::kubernetes::lock::Lock;
+use crate::live::{Access, Context, Driver, Occasion, Tunnel};
+use crate::util::ClusterLock;
+
+#[async_trait]
+impl Driver for TalosDriver {
+    fn context(&self) -> &Context {
+        &self.context
+    }
+
+    async fn lock(&self, servers: &[&Node], holder: &str) -> Result<(), Failure> {
+        let name = format!("clusterplan-lock-{}", self.context.config.cluster.name);
+        if let Some(management) = &self.management {
+            return self.lock.take(management.client.clone(), &management.namespace, &name, holder).await;
+        }
+        let found = join_all(servers.iter().map(|node| self.inspect(&node.connection.place, Some(node)))).await;
+        for findings in found.iter().flatten() {
+            self.enlist(findings).await?;
+        }
+        // Without an API, all that a plan can do is to found the cluster or to start it.
+        if self.context.kubernetes_now.records().await.is_err() {
+            return Ok(());
+        }
+        let unguarded = failover::client(Arc::clone(&self.servers), Arc::new(Lock::default()), Duration::ZERO);
+        self.lock.take(unguarded, "kube-system", &name, holder).await
+    }
+
+    async fn unlock(&self) {
+        self.lock.release().await;
+    }
+
+    async fn ensure_lock(&self, operation: &Operation) -> Result<(), Failure> {
+        // The last servers of a cluster that is destroyed take its lock with them.
+        match operation.action == (Action::Uninstall { rejoins: false }) && operation.subject()?.role == Role::Server {
+            true => Ok(()),
+            false => self.lock.ensure().await,
+        }
+    }
+
+    async fn preflight(&self, plan: &Plan, desired: &Desired) -> Vec<Blocked> {
+        self.obstacles(plan, desired).await
+    }
+
+    async fn probe(&self, connection: &Connection, node: Option<&Node>) -> Result<Machine, Failure> {
+        Ok(self.inspect(&connection.place, node).await?.machine)
+    }
+
+    async fn connect(&self, servers: &[HostKey]) -> Result<(), Failure> {
+        self.servers.addresses().into_iter().for_each(|address| self.servers.forget(address));
+        for findings in servers.iter().filter_map(|host| self.visited(host)) {
+            self.enlist(&findings).await?;
+        }
+        Ok(())
+    }
+
+    async fn etcd_members(&self) -> Result<(Vec<Member>, ClusterId), Failure> {
+        let (members, _) = self.members().await?;
+        let visited = crate::util::lock(&self.visited);
+        let mut servers =
+            visited.values().filter_map(|findings| findings.machine.installation_of(&self.context.config.cluster.name));
+        let server = servers.find(|installation| installation.has_etcd_data).ok_or("no server is known")?;
+        Ok((members, server.cluster_id.clone()))
+    }
+
+    fn component(&self, deployment: &str) -> Option<&'static str> {
+        (deployment == "coredns").then_some("coredns")
+    }
+
+    async fn run(&self, operation: &Operation, step: &Step<'_>) -> Result<(), Failure> {
+        operations::run(self, operation, step).await
+    }
+
+    async fn save_snapshot(&self, occasion: Occasion, _: Option<&Desired>) -> Result<String, Failure> {
+        match occasion {
+            Occasion::Asked => self.take_snapshot("on-demand").await,
+            Occasion::BeforeChange => self.snapshot_before_change().await,
+        }
+    }
+
+    async fn stored_snapshots(&self) -> Option<(String, Result<Vec<Snapshot>, Failure>)> {
+        Some((self.snapshots.display().to_string(), Ok(self.snapshots())))
+    }
+
+    async fn download_snapshot(&self, _: &HostKey, _: &Snapshot, _: &Path) -> Result<&'static str, Failure> {
+        Err(ErrorCode::Unsupported.because("Talos keeps no snapshot on its servers"))
+    }
+
+    fn snapshot_folder(&self) -> Option<&Path> {
+        Some(&self.snapshots)
+    }
+
+    async fn access(&self, hosts: &BTreeMap<HostKey, Seen<Machine>>) -> Result<Access, Failure> {
+        for findings in hosts.keys().filter_map(|host| self.visited(host)) {
+            self.enlist(&findings).await?;
+        }
+        let identity = self.admin.get().cloned().ok_or_else(|| Access::lacking(hosts))?;
+        let (name, url) = (self.context.config.cluster.name.clone(), patch::endpoint(&self.context.config.cluster));
+        Ok(Access {
+            kubeconfig: Kubeconfig { name, user: None, identity, url, is_certified: true },
+            caveat: None,
+            certifies_loopback: false,
+        })
+    }
+
+    fn tunnel(&self) -> Result<&dyn Tunnel, Failure> {
+        Err(ErrorCode::Unsupported.because("this needs SSH, which Talos does not have"))
+    }
+
+    async fn talosconfig(&self, observed: &Observed) -> Result<String, Failure> {
+        self.make_talosconfig(observed).await
+    }
+
+    async fn extend_status(&self, status: &mut Status, observed: &Observed) {
+        status.add_stages(self.credentials(observed).await, observed);
+        status.last_snapshot = self.snapshots().pop();
+    }
+}

@@ -1,0 +1,82 @@
+//! etcd's members, from the tables that `talosctl etcd` prints.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use clusterplan_engine::observed::{Member, MemberId};
+use clusterplan_engine::types::failure::Failure;
+use futures::future::join_all;
+
+use super::cluster::TalosDriver;
+use super::state::Bundle;
+use super::talosctl::Call;
+
+const PROMPTLY: Duration = Duration::from_secs(10);
+
+fn id(word: &str) -> Option<MemberId> {
+    u64::from_str_radix(word, 16).ok().filter(|_| word.len() == 16).map(MemberId)
+}
+
+/// A member that has not started has no name and no client URL.
+fn listed(row: &str) -> Option<(Member, Option<IpAddr>)> {
+    let words: Vec<&str> = row.split_whitespace().skip_while(|word| id(word).is_none()).collect();
+    let url = words.iter().find_map(|word| url::Url::parse(word.split(',').next()?).ok());
+    let member = Member {
+        id: id(words.first()?)?,
+        node: words.get(1)?.parse().ok(),
+        healthy: false,
+        voter: *words.last()? != "true",
+        leader: false,
+    };
+    Some((member, url.and_then(|url| url.host_str()?.trim_matches(['[', ']']).parse().ok())))
+}
+
+/// Asks every member by way of one server, so that its health does not depend on our own route to it.
+async fn members_through(bundle: &Bundle, server: IpAddr) -> Result<Vec<Member>, Failure> {
+    let table = bundle.call(server, "etcd members").within(PROMPTLY).run().await?;
+    let ask = async |(member, address): (Member, Option<IpAddr>)| {
+        let call = Call::new("etcd status").to(address.unwrap_or(server), server, &bundle.talosconfig);
+        let status = call.within(PROMPTLY).run().await.unwrap_or_default();
+        if status.contains("alarm:") {
+            return Err(Failure::new("etcd has raised an alarm; see `talosctl etcd alarm list`"));
+        }
+        // A reinstalled server answers at its old member's address, as another member.
+        Ok(match status.split_whitespace().filter_map(id).collect::<Vec<_>>()[..] {
+            [own, leader] if own == member.id => Member { healthy: leader.0 != 0, leader: leader == own, ..member },
+            _ => member,
+        })
+    };
+    let members = join_all(table.lines().filter_map(listed).map(ask)).await;
+    crate::kubernetes::etcd::with_quorum(members.into_iter().collect::<Result<_, _>>()?)
+}
+
+impl TalosDriver {
+    /// etcd's members, and the server that told. An answer proves a quorum.
+    pub(super) async fn members(&self) -> Result<(Vec<Member>, IpAddr), Failure> {
+        let (bundle, mut failure) = (self.bundle().await?, Failure::new("none of its servers has started yet"));
+        for address in self.servers.addresses() {
+            match members_through(&bundle, address).await {
+                Ok(members) => return Ok((members, address)),
+                Err(error) => failure = error,
+            }
+            self.servers.put_last(address);
+        }
+        Err(failure)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_members_that_have_started_and_those_that_have_not() {
+        let table = "NODE ID HOSTNAME PEER URLS CLIENT URLS LEARNER\n\
+            192.0.2.1   00000000000000ab   cp-1   https://[2001:db8::1]:2380,https://192.0.2.1:2380   https://192.0.2.1:2379   false\n\
+            192.0.2.1   f0000000000000cd          https://192.0.2.2:2380      true\n";
+        let rows = table.lines().filter_map(listed);
+        let rows: Vec<_> =
+            rows.map(|(it, at)| format!("{:x} {} {} {}", it.id.0, it.name(), it.voter, at.unwrap())).collect();
+        assert_eq!(rows, ["ab cp-1 true 2001:db8::1", "f0000000000000cd an unnamed member false 192.0.2.2"]);
+    }
+}

@@ -1,0 +1,45 @@
+//! Taking a server out of etcd, and a node off its machine.
+
+use clusterplan_engine::backend::Step;
+use clusterplan_engine::observed::MemberId;
+use clusterplan_engine::types::failure::Failure;
+
+use super::session::MachineSession;
+use crate::distro::talos::cluster::TalosDriver;
+use crate::util::{ClusterLock, wait};
+
+pub async fn remove_member(
+    cluster: &TalosDriver,
+    host: Option<&MachineSession<'_>>,
+    id: MemberId,
+    step: &Step<'_>,
+) -> Result<(), Failure> {
+    host.inspect(|host| cluster.servers.forget(host.findings.address));
+    // etcd refuses for some seconds after any member has reconnected.
+    let remove = || async {
+        let (members, server) = cluster.members().await?;
+        let Some(member) = members.iter().find(|member| member.id == id) else { return Ok(Some(())) };
+        cluster.lock.ensure().await?;
+        let call = match host.filter(|_| member.healthy) {
+            Some(host) => {
+                host.step_down().await;
+                host.call("etcd leave")
+            }
+            None => cluster.bundle().await?.call(server, "etcd remove-member").argument(format!("{:016x}", id.0)),
+        };
+        call.run().await.map(|_| None)
+    };
+    wait::until(step, "etcd to remove the member", remove).await
+}
+
+impl MachineSession<'_> {
+    /// Wipes the configuration and all data, and leaves Talos in maintenance mode.
+    pub async fn reset(&self) -> Result<(), Failure> {
+        self.cluster.servers.forget(self.findings.address);
+        if self.findings.running.is_some() {
+            let words = "reset --graceful=false --reboot --system-labels-to-wipe=STATE,EPHEMERAL --wait=false";
+            self.call(words).run().await?;
+        }
+        self.until("maintenance mode", || async { Ok(self.inspect().await?.is_in_maintenance().then_some(())) }).await
+    }
+}

@@ -1,0 +1,77 @@
+//! Carries out one operation on a real Talos cluster.
+
+mod join;
+mod leave;
+mod machine;
+mod restart;
+mod session;
+mod verify;
+
+use std::sync::Arc;
+
+use clusterplan_engine::backend::Step;
+use clusterplan_engine::plan::{Action, Operation};
+use clusterplan_engine::types::failure::{ErrorCode, Failure};
+
+use self::session::MachineSession;
+use super::cluster::TalosDriver;
+use crate::live::actions::cluster_actions;
+
+pub async fn run(cluster: &TalosDriver, operation: &Operation, step: &Step<'_>) -> Result<(), Failure> {
+    let node = || operation.subject();
+    // Each reads a machine's whole configuration and writes it back.
+    let turn = operation
+        .target
+        .as_ref()
+        .map(|it| Arc::clone(crate::util::lock(&cluster.turns).entry(it.host.clone()).or_default()));
+    let _turn = futures::future::OptionFuture::from(turn.map(|it| it.lock_owned())).await;
+    step.require_no_interrupt()?;
+    let host = async || {
+        let target = operation.target.as_ref().ok_or_else(|| Failure::new("the operation names no machine"))?;
+        MachineSession::open(cluster, node()?, target, step).await
+    };
+    let host_if_any = async || if operation.target.is_some() { host().await.map(Some) } else { Ok(None) };
+    let kubernetes = &cluster.context.kubernetes;
+    match &operation.action {
+        Action::CreateMachine { settings } => machine::create(cluster, step.declared(node()?)?, settings, step).await,
+        Action::StartMachine { settings } => machine::start(cluster, step.declared(node()?)?, settings, step).await,
+        Action::DeleteMachine { instance } => machine::delete(cluster, instance, step).await,
+        Action::InitServer { record } => host().await?.bootstrap(record).await,
+        Action::JoinServer { record } | Action::JoinAgent { record } => host().await?.join(record).await,
+        Action::Start => host().await?.restart(false).await,
+        Action::Restart { reboots, .. } => host().await?.restart(*reboots).await,
+        Action::Reboot { .. } => host().await?.reboot_and_settle().await,
+        Action::Check => verify::check(cluster, &node()?.kube_name, step).await,
+        Action::UpdateNode { record } => {
+            if let Some(host) = host_if_any().await? {
+                host.mark(|marker| marker.protect = record.protect).await?;
+            }
+            kubernetes.update_node(record).await
+        }
+        Action::RemoveMember { member } => {
+            leave::remove_member(cluster, host_if_any().await?.as_ref(), *member, step).await
+        }
+        Action::DeleteNode { .. } => kubernetes.delete_node(&node()?.kube_name, step).await,
+        Action::Uninstall { .. } => host().await?.reset().await,
+        Action::UpdateMachine { .. }
+        | Action::InstallDeps { .. }
+        | Action::ConfigureHost { .. }
+        | Action::RunScript
+        | Action::OpenFirewall { .. }
+        | Action::CloseFirewall { .. }
+        | Action::StageBinary
+        | Action::RotateToken
+        | Action::Adopt { .. }
+        | Action::Release
+        | Action::StageSnapshot
+        | Action::MarkRestore { .. }
+        | Action::Stop
+        | Action::ResetServer { .. }
+        | Action::Rejoin { .. }
+        | Action::EndRestore
+        | Action::WriteFiles
+        | cluster_actions!() => {
+            Err(ErrorCode::Unsupported.because(format!("Talos has no operation {}", operation.kind())))
+        }
+    }
+}

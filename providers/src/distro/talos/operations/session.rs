@@ -1,0 +1,109 @@
+//! Talks to the machine that an operation changes.
+
+use std::sync::Arc;
+
+use clusterplan_engine::backend::Step;
+use clusterplan_engine::config::Node;
+use clusterplan_engine::plan::Target;
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::names::Identity;
+
+use crate::distro::talos::cluster::TalosDriver;
+use crate::distro::talos::config;
+use crate::distro::talos::marker::Marker;
+use crate::distro::talos::state::{Bundle, Findings, Running};
+use crate::distro::talos::talosctl::Call;
+use crate::util::{ClusterLock, wait};
+
+/// The machine that an operation changes, once it has shown itself to be the planned one.
+#[derive(Clone)]
+pub struct MachineSession<'a> {
+    pub cluster: &'a TalosDriver,
+    pub node: &'a Identity,
+    pub step: &'a Step<'a>,
+    pub bundle: Arc<Bundle>,
+    /// As the operation began.
+    pub findings: Findings,
+    /// A bad change may have taken down the very API that holds the lock.
+    pub is_rolling_back: bool,
+}
+
+impl<'a> MachineSession<'a> {
+    pub async fn open(
+        cluster: &'a TalosDriver,
+        node: &'a Identity,
+        target: &Target,
+        step: &'a Step<'a>,
+    ) -> Result<Self, Failure> {
+        let declared = step.declared(node).ok().filter(|it| it.host == target.host);
+        let place =
+            declared.map(|it| it.connection.place.clone()).or_else(|| Some(cluster.visited(&target.host)?.place));
+        let place = place.ok_or_else(|| Failure::new(format!("{} was not observed; plan again", target.host)))?;
+        let look = || async { cluster.inspect(&place, declared).await.map(Some) };
+        let findings = wait::within(cluster.talos.timeout, step, "the machine", look).await?;
+        step.require_no_interrupt()?;
+        let is_planned = match &findings.running {
+            Some(Running { marker, .. }) => {
+                let is_same = target.machine.is_unmade() || marker.machine == target.machine;
+                is_same && marker.cluster == cluster.context.config.cluster.name && marker.identity == *node
+            }
+            None => findings.is_in_maintenance(),
+        };
+        match is_planned {
+            true => Ok(MachineSession {
+                cluster,
+                node,
+                step,
+                bundle: cluster.bundle().await?,
+                findings,
+                is_rolling_back: false,
+            }),
+            false => Err(Failure::new(format!("another machine answers at {} than was planned for", findings.address))),
+        }
+    }
+
+    pub fn declared(&self) -> Result<&'a Node, Failure> {
+        self.step.declared(self.node)
+    }
+
+    pub fn call(&self, words: &str) -> Call {
+        self.bundle.call(self.findings.address, words)
+    }
+
+    pub async fn change(&self, call: Call) -> Result<(), Failure> {
+        match self.is_rolling_back {
+            true => _ = self.cluster.lock.is_fresh()?,
+            false => self.cluster.lock.ensure().await?,
+        }
+        call.run().await.map(drop)
+    }
+
+    pub async fn inspect(&self) -> Result<Findings, Failure> {
+        self.cluster
+            .inspect(&self.findings.place, self.declared().ok().filter(|it| it.connection.place == self.findings.place))
+            .await
+    }
+
+    pub async fn running(&self) -> Result<Running, Failure> {
+        self.inspect().await?.running.ok_or_else(|| Failure::new("the machine has no configuration of ours"))
+    }
+
+    pub async fn until<T, Answer>(&self, what: &str, ask: impl Fn() -> Answer) -> Result<T, Failure>
+    where
+        Answer: Future<Output = Result<Option<T>, Failure>>,
+    {
+        wait::within(self.cluster.talos.timeout, self.step, what, ask).await
+    }
+
+    /// Changes the marker, and nothing else of the running configuration.
+    pub async fn mark(&self, change: impl FnOnce(&mut Marker)) -> Result<(), Failure> {
+        let running = self.running().await?;
+        let mut marker = running.marker.clone();
+        change(&mut marker);
+        if marker == running.marker {
+            return Ok(());
+        }
+        let text = config::marked(&running.config, &marker).await?;
+        self.change(self.call("apply-config --mode=no-reboot").file("--file=", text)).await
+    }
+}

@@ -1,0 +1,113 @@
+//! What must hold of a node before a rollout goes on.
+
+use std::time::Duration;
+
+use clusterplan_engine::backend::Step;
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::names::{KubeName, Role};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::session::MachineSession;
+use crate::distro::talos::cluster::TalosDriver;
+use crate::distro::talos::marker::Config;
+use crate::kubernetes::kubeconfig::Kubeconfig;
+use crate::kubernetes::status_details::state_of;
+use crate::util::wait;
+
+/// Each static pod of a server, with its settings, and the switch that turns it off.
+const CONTROL_PLANE: [(&str, &str, &str); 3] = [
+    ("kube-apiserver", "/cluster/apiServer", "/machine/controlPlane/apiServer/disabled"),
+    ("kube-controller-manager", "/cluster/controllerManager", "/machine/controlPlane/controllerManager/disabled"),
+    ("kube-scheduler", "/cluster/scheduler", "/machine/controlPlane/scheduler/disabled"),
+];
+
+/// A change of its settings that has not replaced a pod by then does not concern it.
+const REPLACEMENT_TIME: Duration = Duration::from_secs(120);
+
+pub async fn check(cluster: &TalosDriver, node: &KubeName, step: &Step<'_>) -> Result<(), Failure> {
+    cluster.members().await?;
+    let way = cluster.admin.get().cloned().zip(cluster.servers.apis().first().copied());
+    let (identity, api) = way.ok_or_else(|| Failure::new("no server is known"))?;
+    let (name, url) = (cluster.context.config.cluster.name.clone(), format!("https://{api}"));
+    let kubeconfig = Kubeconfig { name, user: None, identity, url, is_certified: false };
+    crate::kubernetes::check::run(&kubeconfig, &cluster.context.folder, node, step).await
+}
+
+fn hash(pod: &Value) -> &Value {
+    &pod["metadata"]["annotations"]["kubernetes.io/config.hash"]
+}
+
+impl MachineSession<'_> {
+    /// How long a node that has been in the cluster gets to be healthy again.
+    pub fn patience(&self) -> Duration {
+        self.cluster.talos.timeout.min(wait::LIMIT)
+    }
+
+    async fn mirror_pod(&self, name: &str) -> Result<Value, Failure> {
+        let path = format!("/api/v1/namespaces/kube-system/pods/{name}-{}", self.node.kube_name);
+        Ok(self.cluster.context.kubernetes_now.objects().get(&path).await?.unwrap_or_default())
+    }
+
+    /// The pods that the new configuration replaces, as they are now. Without an API there are none to see.
+    pub async fn control_plane_pods(&self, old: &Config, new: &Config) -> Vec<(&'static str, Value)> {
+        let mut pods = Vec::new();
+        for (name, ..) in CONTROL_PLANE.into_iter().filter(|(_, settings, _)| old.at(settings) != new.at(settings)) {
+            pods.extend(self.mirror_pod(name).await.map(|pod| (name, pod)));
+        }
+        pods
+    }
+
+    /// A Node and its pods stay Ready for a while after a bad change, so it takes news of them.
+    pub async fn until_taken_up(&self, pods: &[(&str, Value)]) -> Result<(), Failure> {
+        let (began, kubernetes) = (Instant::now(), &self.cluster.context.kubernetes_now);
+        for (name, former) in pods {
+            let is_replaced = || async {
+                Ok((began.elapsed() > REPLACEMENT_TIME || hash(&self.mirror_pod(name).await?) != hash(former))
+                    .then_some(()))
+            };
+            wait::until(self.step, &format!("{name} to be replaced"), is_replaced).await?;
+        }
+        // The first is from before the change, the second may be the former kubelet's last, and the third may
+        // precede the new one's first report.
+        let mut last = None;
+        for _ in 0..4 {
+            let is_new =
+                || async { Ok(kubernetes.last_heartbeat(&self.node.kube_name).await?.filter(|it| Some(*it) != last)) };
+            last = Some(wait::within(self.patience(), self.step, "the kubelet's heartbeat", is_new).await?);
+        }
+        Ok(())
+    }
+
+    pub async fn until_healthy(&self, limit: Duration) -> Result<(), Failure> {
+        let (cluster, name) = (self.cluster, &self.node.kube_name);
+        let is_server = self.node.role == Role::Server;
+        if is_server {
+            let has_vote = || async {
+                cluster.enlist(&self.inspect().await?).await?;
+                let (members, _) = cluster.members().await?;
+                Ok(members.iter().any(|it| it.node.as_ref() == Some(name) && it.healthy && it.voter).then_some(()))
+            };
+            wait::within(limit, self.step, "etcd to count the server as a healthy voter", has_vote).await?;
+        }
+        let booted = || async { futures::try_join!(self.running(), self.boot_id()).map(Some) };
+        let (running, boot) = wait::within(limit, self.step, "the machine", booted).await?;
+        let is_ready = || async {
+            // In this order, so that the readiness is this boot's.
+            let is_current = cluster.context.kubernetes_now.boot_id(name).await?.as_ref() == Some(&boot);
+            let node = cluster.context.kubernetes_now.node(name).await?;
+            Ok(node.filter(|it| is_current && it.ready && it.version == running.config.kubernetes_version()).map(drop))
+        };
+        wait::within(limit, self.step, "the Node to be Ready", is_ready).await?;
+        for (pod, ..) in CONTROL_PLANE.into_iter().filter(|(.., off)| is_server && *running.config.at(off) != true) {
+            let is_ready = || async {
+                match state_of(&self.mirror_pod(pod).await?).as_str() {
+                    "Ready" => Ok(Some(())),
+                    state => Err(Failure::new(format!("it is {state}"))),
+                }
+            };
+            wait::within(limit, self.step, pod, is_ready).await?;
+        }
+        Ok(())
+    }
+}

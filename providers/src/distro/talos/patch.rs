@@ -1,0 +1,113 @@
+//! The keys that both distributions share, as patches to a machine configuration.
+
+use clusterplan_engine::config::tuning::Component;
+use clusterplan_engine::config::{Cluster, Cni, Node};
+use clusterplan_engine::types::names::Role;
+use clusterplan_engine::types::version::Version;
+use serde_json::{Value, json};
+
+use crate::kubernetes::API_PORT;
+
+const PLAIN_INSTALLER: &str = "ghcr.io/siderolabs/installer";
+
+pub fn installer(node: &Node) -> &str {
+    node.talos.installer.as_deref().unwrap_or(PLAIN_INSTALLER)
+}
+
+/// The URL of the disk image that a provider's machine starts from.
+pub fn disk_image(node: &Node) -> Option<&str> {
+    node.machine_spec.as_ref()?.settings.get("image")?.as_str()
+}
+
+/// A disk image stands for the node's installer only if both name the same schematic of the Image Factory.
+pub fn first_installer(node: &Node) -> &str {
+    let schematic = installer(node).rsplit('/').next().unwrap_or_default();
+    match disk_image(node) {
+        Some(url) if !url.split('/').any(|part| part == schematic) => PLAIN_INSTALLER,
+        _ => installer(node),
+    }
+}
+
+pub fn installer_image(node: &Node, version: Version) -> String {
+    format!("{}:{version}", installer(node))
+}
+
+pub fn endpoint(cluster: &Cluster) -> String {
+    let url =
+        cluster.endpoint.as_ref().map(|it| format!("https://{}:{}", it.host.bracketed(), it.port.unwrap_or(API_PORT)));
+    url.unwrap_or_default()
+}
+
+/// Sets the value at a dotted path, unless it is empty.
+pub fn set(document: &mut Value, path: &str, value: Value) {
+    if ![Value::Null, json!([]), json!({})].contains(&value) {
+        *path.split('.').fold(document, |parent, key| &mut parent[key]) = value;
+    }
+}
+
+/// In the order in which they apply, before the user's own.
+pub fn of_settings(cluster: &Cluster, node: &Node) -> Vec<Value> {
+    let (mut patch, tuning) = (json!({}), &node.tuning);
+    let args = |component| json!(tuning.args.get(&component));
+    let filters = node.addressing.iter().flat_map(|it| &it.filters);
+    let subnets: Value = filters.map(|it| format!("{}{}", if it.excludes { "!" } else { "" }, it.network)).collect();
+    let is_generated = node.talos.config.is_none();
+    let mut entries = vec![
+        ("machine.install.disk", json!(node.talos.disk)),
+        ("machine.kubelet.extraArgs", args(Component::Kubelet)),
+        ("machine.kubelet.extraConfig", json!(tuning.kubelet)),
+        ("machine.kubelet.nodeIP.validSubnets", subnets.clone()),
+        ("machine.pods", json!(tuning.static_pods.values().collect::<Vec<_>>())),
+    ];
+    if is_generated {
+        entries.extend([
+            ("cluster.network.podSubnets", json!(cluster.network.pod_cidrs)),
+            ("cluster.network.serviceSubnets", json!(cluster.network.service_cidrs)),
+            ("cluster.network.cni.name", json!((cluster.network.cni == Cni::None).then_some("none"))),
+        ]);
+    }
+    let is_server = node.identity.role == Role::Server;
+    if is_server {
+        entries.extend([
+            ("cluster.apiServer.admissionControl", json!(cluster.api.admission_plugins)),
+            ("cluster.apiServer.auditPolicy", json!(cluster.api.audit_policy)),
+            ("cluster.apiServer.certSANs", json!(cluster.tls_sans)),
+            ("cluster.apiServer.extraArgs", args(Component::Apiserver)),
+            ("cluster.controllerManager.extraArgs", args(Component::ControllerManager)),
+            ("cluster.etcd.advertisedSubnets", subnets),
+            ("cluster.etcd.extraArgs", args(Component::Etcd)),
+            ("cluster.proxy.extraArgs", args(Component::KubeProxy)),
+            ("cluster.scheduler.extraArgs", args(Component::Scheduler)),
+        ]);
+    }
+    entries.into_iter().for_each(|(path, value)| set(&mut patch, path, value));
+    // Otherwise the file's exemptions would be added to Talos's own, instead of replacing them.
+    let replaces_default =
+        is_generated && is_server && cluster.api.admission_plugins.iter().any(|it| it["name"] == "PodSecurity");
+    let deletion =
+        json!({ "cluster": { "apiServer": { "admissionControl": [{ "name": "PodSecurity", "$patch": "delete" }] } } });
+    replaces_default.then_some(deletion).into_iter().chain(Some(patch).filter(|it| *it != json!({}))).collect()
+}
+
+/// Why Talos would not install on `talos.disk`, given these documents in the order in which they merge.
+pub fn disk_conflict<'a>(node: &Node, documents: impl IntoIterator<Item = &'a Value>) -> Option<String> {
+    let named = node.talos.disk.as_deref().filter(|_| node.machine_spec.is_none())?;
+    let (mut disk, mut has_selector) = (Some(named), false);
+    let is_deleted = |value: &Value| value["$patch"] == "delete";
+    for install in documents.into_iter().map(|document| &document["machine"]["install"]) {
+        if is_deleted(install) {
+            (disk, has_selector) = (None, false);
+        }
+        disk = install["disk"].as_str().or(disk).filter(|_| !is_deleted(&install["disk"]));
+        has_selector = (has_selector || install["diskSelector"].is_object()) && !is_deleted(&install["diskSelector"]);
+    }
+    match disk {
+        // Talos ignores `disk` beside a selector.
+        _ if has_selector => {
+            Some(format!("`machine.install.diskSelector` may wipe another disk than `talos.disk`, {named}"))
+        }
+        Some(disk) if disk == named => None,
+        Some(_) => Some(format!("`machine.install.disk` would wipe another disk than `talos.disk`, {named}")),
+        None => Some(format!("a patch deletes the `machine.install.disk` that `talos.disk` sets to {named}")),
+    }
+}

@@ -1,0 +1,69 @@
+//! What a run learns or makes once, and then keeps.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
+
+use clusterplan_engine::observed::{Machine, Ownership};
+use clusterplan_engine::types::connection::Place;
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::names::{NodeName, Role};
+use clusterplan_engine::types::version::Version;
+use tokio::sync::OnceCell;
+
+use super::marker::{Config, Marker};
+use super::talosctl::Call;
+
+/// It has no `Debug`, so that it cannot reach a log.
+pub struct Bundle {
+    pub text: String,
+    pub talosconfig: String,
+    /// Unset while a new bundle has been used for nothing but planning.
+    pub kept: OnceCell<()>,
+}
+
+impl Bundle {
+    pub fn is_kept(&self) -> bool {
+        self.kept.initialized()
+    }
+
+    pub fn call(&self, address: IpAddr, words: &str) -> Call {
+        Call::new(words).to(address, address, &self.talosconfig)
+    }
+}
+
+pub type Made = Result<Arc<Config>, Failure>;
+
+pub type Cache<Key> = Mutex<HashMap<Key, Arc<OnceCell<Made>>>>;
+
+#[derive(Default)]
+pub struct Configs {
+    pub generated: Cache<(Role, Version)>,
+    pub rendered: Cache<NodeName>,
+}
+
+/// All that was learnt about a machine. Only `machine` leaves this crate.
+#[derive(Clone)]
+pub struct Findings {
+    pub place: Place,
+    pub address: IpAddr,
+    pub machine: Machine,
+    /// Present if it has our marker.
+    pub running: Option<Running>,
+}
+
+#[derive(Clone)]
+pub struct Running {
+    pub config: Arc<Config>,
+    pub marker: Marker,
+    pub version: Version,
+    pub has_etcd_data: bool,
+    /// Another configuration waits for the next boot.
+    pub has_staged: bool,
+}
+
+impl Findings {
+    pub fn is_in_maintenance(&self) -> bool {
+        self.machine.ownership == Ownership::Nobody
+    }
+}

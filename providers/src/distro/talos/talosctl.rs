@@ -1,0 +1,130 @@
+//! Runs `talosctl`. Secrets reach it in files that have no name, so that a killed run leaves none behind.
+
+use std::io::{Seek, Write};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::version::Version;
+use clusterplan_engine::types::words::printable;
+use command_fds::{CommandFdExt, FdMapping};
+use tokio::process::Command;
+use tokio::sync::Semaphore;
+
+use crate::util::process;
+
+const PROGRAM: &str = "talosctl";
+const FIRST_FILE: i32 = 3;
+
+/// Each process takes about 50 MB.
+static TURNS: Semaphore = Semaphore::const_new(16);
+
+pub struct Call {
+    arguments: Vec<String>,
+    files: Vec<String>,
+    limit: Duration,
+}
+
+pub fn check_version(wanted: Version) -> Result<(), Failure> {
+    let cure = format!("a cluster on Talos {wanted} needs talosctl v1.{} on PATH", wanted.minor());
+    let output = std::process::Command::new(PROGRAM).args(["version", "--client", "--short"]).output();
+    let output = output.map_err(|error| Failure::new(format!("cannot run talosctl ({error}); {cure}")))?;
+    let text = String::from_utf8_lossy(&output.stdout);
+    match text.split_whitespace().find_map(|word| word.split('-').next()?.parse::<Version>().ok()) {
+        Some(found) if found.minors_after(wanted) == 0 => Ok(()),
+        Some(found) => Err(Failure::new(format!("talosctl is {found}; {cure}"))),
+        None => Err(Failure::new(format!("talosctl does not tell its version; {cure}"))),
+    }
+}
+
+impl Call {
+    /// `words` are split at spaces.
+    pub fn new(words: &str) -> Self {
+        let arguments = words.split(' ').map(str::to_owned).collect();
+        Call { arguments, files: Vec::new(), limit: Duration::from_secs(30) }
+    }
+
+    pub fn argument(mut self, argument: impl Into<String>) -> Self {
+        self.arguments.push(argument.into());
+        self
+    }
+
+    /// Adds `prefix` and the path of a file with this content, as one argument.
+    pub fn file(mut self, prefix: &str, content: impl Into<String>) -> Self {
+        let number = (FIRST_FILE..).nth(self.files.len()).unwrap_or(FIRST_FILE);
+        self.files.push(content.into());
+        self.argument(format!("{prefix}/dev/fd/{number}"))
+    }
+
+    pub fn within(self, limit: Duration) -> Self {
+        Call { limit, ..self }
+    }
+
+    /// Addresses `node`, by way of `endpoint`.
+    pub fn to(self, node: IpAddr, endpoint: IpAddr, talosconfig: &str) -> Self {
+        self.argument(format!("--nodes={node}"))
+            .argument(format!("--endpoints={endpoint}"))
+            .file("--talosconfig=", talosconfig)
+    }
+
+    fn command(&self) -> Result<Command, Box<dyn std::error::Error>> {
+        let mut mappings = Vec::new();
+        for (content, child_fd) in self.files.iter().zip(FIRST_FILE..) {
+            let mut file = tempfile::tempfile()?;
+            file.write_all(content.as_bytes())?;
+            file.rewind()?;
+            mappings.push(FdMapping { parent_fd: file.into(), child_fd });
+        }
+        let mut command = Command::new(PROGRAM);
+        command.args(&self.arguments).fd_mappings(mappings)?;
+        Ok(command)
+    }
+
+    pub async fn run(self) -> Result<String, Failure> {
+        let _turn = TURNS.acquire().await;
+        tracing::debug!("talosctl {}", self.arguments.join(" "));
+        let command =
+            self.command().map_err(|error| Failure::new(format!("cannot hand talosctl its files: {error}")))?;
+        match process::run_command(command, "", self.limit).await {
+            Ok(output) if output.status == 0 => Ok(output.stdout),
+            Ok(output) => Err(Failure::new(complaint(&output.stderr))),
+            Err(cause) => Err(Failure::new(format!("talosctl {cause}"))),
+        }
+    }
+}
+
+/// On one line, and without the diffs and values that Talos quotes, which may be secret.
+fn complaint(stderr: &str) -> String {
+    let text = stderr.split("diff:").next().unwrap_or_default();
+    let mut lists_keys = false;
+    let lines = text.lines().map(str::trim).filter(|line| !line.is_empty()).take(12).filter_map(|line| {
+        let shown = if lists_keys { line.split_once(':').map(|(key, _)| key) } else { Some(line) };
+        lists_keys |= line.contains("unknown keys");
+        shown
+    });
+    let line = lines.collect::<Vec<_>>().join(" ");
+    let line = line.split('`').step_by(2).collect::<Vec<_>>().join("…");
+    let spans =
+        line.split('"').map(|span| span.split_once("://").map_or(span.to_owned(), |(start, _)| format!("{start}://…")));
+    printable(&spans.collect::<Vec<_>>().join("\""))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::complaint;
+
+    #[test]
+    fn quotes_no_value() {
+        for (stderr, shown) in [
+            ("can't be applied in immediate mode\ndiff:\n+ token: MARK\n", "can't be applied in immediate mode"),
+            (
+                "unknown keys found:\nmachine:\n    tokn: MARK\n    a:\n    - MARK\n",
+                "unknown keys found: machine tokn a",
+            ),
+            ("parse \"tcp://u:MARK%@h:1\": invalid", "parse \"tcp://…\": invalid"),
+            ("cannot unmarshal !!str `MARK...` into int", "cannot unmarshal !!str … into int"),
+        ] {
+            assert_eq!(complaint(stderr), shown);
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Who owns an object, and which of its fields.
+
+use clusterplan_engine::observed::Presence;
+use clusterplan_engine::types::names::StackName;
+use clusterplan_engine::types::secret::FingerprintKey;
+use clusterplan_engine::types::stacks::{CHECKSUM, LABEL, Object};
+use serde_json::Value;
+
+use crate::kubernetes::objects::MANAGER;
+
+/// What people edit with. A change that one of these made is drift, and any other is a controller's doing.
+const BY_HAND: [&str; 12] = [
+    "kubectl",
+    "k3s",
+    "k9s",
+    "helm",
+    "curl",
+    "mozilla",
+    "node-fetch",
+    "headlamp",
+    "dashboard",
+    "rancher",
+    "before-first-apply",
+    "unknown",
+];
+
+fn managers(live: &Value) -> impl Iterator<Item = (&str, &Value)> {
+    let entries = live["metadata"]["managedFields"].as_array().into_iter().flatten();
+    entries.filter(|it| it["subresource"] != "status").map(|it| (it["manager"].as_str().unwrap_or_default(), it))
+}
+
+pub fn presence(live: &Value, key: &FingerprintKey) -> Presence {
+    let (metadata, labels) = (&live["metadata"], &live["metadata"]["labels"]);
+    let annotation = |name: &str| metadata["annotations"][name].as_str();
+    let mut owners = metadata["ownerReferences"].as_array().into_iter().flatten();
+    let controller = owners
+        .find(|it| it["controller"] == true)
+        .and_then(|it| Some(format!("{} {}", it["kind"].as_str()?, it["name"].as_str()?)));
+    // Tools leave their marks on manifests that they render, so one counts only if that tool has written the object.
+    let tool = managers(live).find_map(|(manager, _)| match manager {
+        "kustomize-controller" | "helm-controller" => Some("Flux"),
+        "argocd-controller" | "argocd-application-controller" => Some("Argo CD"),
+        "helm" => Some("Helm"),
+        _ => manager.starts_with("deploy@").then_some("K3s"),
+    });
+    Presence {
+        uid: metadata["uid"].as_str().unwrap_or_default().into(),
+        stack: labels[LABEL]
+            .as_str()
+            .filter(|_| managers(live).any(|(it, _)| it == MANAGER))
+            .and_then(|name| name.parse().ok()),
+        fingerprint: annotation(CHECKSUM).map(|checksum| key.fingerprint(checksum)),
+        claimant: controller.or(tool.map(Into::into)),
+        owns_claims: false,
+    }
+}
+
+/// What is sent for the object.
+pub fn marked(object: &Object, stack: &StackName) -> Value {
+    let mut body = Value::clone(&object.body);
+    body["metadata"]["labels"][LABEL] = stack.as_str().into();
+    body["metadata"]["annotations"][CHECKSUM] = object.checksum.as_str().into();
+    body["metadata"]["namespace"] = object.id.namespace.as_deref().into();
+    body["metadata"].as_object_mut().into_iter().for_each(|metadata| metadata.retain(|_, value| !value.is_null()));
+    body
+}
+
+/// Takes out of `body` each field to which a controller has given another value, and names them.
+pub fn yield_to_controllers(body: &mut Value, live: &Value) -> Vec<String> {
+    let ours = managers(live).find(|(manager, _)| *manager == MANAGER).map(|(_, entry)| &entry["fieldsV1"]);
+    let mut yielded = Vec::new();
+    for (manager, entry) in managers(live) {
+        let is_by_hand = BY_HAND.iter().any(|tool| manager.to_lowercase().starts_with(tool)) && manager != "k3s";
+        // An object that is taken over keeps only what an autoscaler has set.
+        if manager != MANAGER && !is_by_hand && (ours.is_some() || entry["subresource"] == "scale") {
+            drop_owned(body, live, [&entry["fieldsV1"], ours.unwrap_or(&Value::Null)], "", &mut |path| {
+                yielded.push(format!("`{path}` to {manager}"))
+            });
+        }
+    }
+    yielded
+}
+
+/// `owned` is in the form of `fieldsV1`: `f:` leads to a field, and `k:` to a list's element by its keys.
+/// A field that we still share was not changed by them, so it stays.
+fn drop_owned(body: &mut Value, live: &Value, [owned, shared]: [&Value; 2], path: &str, note: &mut dyn FnMut(&str)) {
+    for (step, inner) in owned.as_object().into_iter().flatten() {
+        match step.split_once(':') {
+            Some(("f", name)) if body.get(name).is_some() && ![LABEL, CHECKSUM].contains(&name) => {
+                let path = format!("{path}{}{name}", if path.is_empty() { "" } else { "." });
+                if inner.as_object().is_some_and(|inner| !inner.is_empty()) {
+                    drop_owned(&mut body[name], &live[name], [inner, &shared[step]], &path, note);
+                } else if shared.get(step).is_none() && !is_within(&body[name], &live[name]) {
+                    body.as_object_mut().map(|fields| fields.remove(name));
+                    note(&path);
+                }
+            }
+            Some(("k", keys)) => {
+                let keys: serde_json::Map<String, Value> = serde_json::from_str(keys).unwrap_or_default();
+                let is_it =
+                    |element: &Value| keys.iter().all(|(key, value)| element.get(key).is_none_or(|own| own == value));
+                let ours = body.as_array_mut().and_then(|list| list.iter_mut().find(|it| is_it(it)));
+                if let Some((ours, theirs)) =
+                    ours.zip(live.as_array().and_then(|list| list.iter().find(|it| is_it(it))))
+                {
+                    drop_owned(ours, theirs, [inner, &shared[step]], &format!("{path}[]"), note);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Whether `live` has all that `wanted` says. It may have more, as defaults.
+fn is_within(wanted: &Value, live: &Value) -> bool {
+    match (wanted, live) {
+        (Value::Object(wanted), Value::Object(_)) => wanted.iter().all(|(key, value)| is_within(value, &live[key])),
+        (Value::Array(wanted), Value::Array(live)) => {
+            wanted.len() == live.len() && wanted.iter().zip(live).all(|(a, b)| is_within(a, b))
+        }
+        _ => wanted == live,
+    }
+}
+
+/// Whether applying `body` is certain to change nothing, so that no dry run is needed.
+pub fn is_untouched(body: &Value, live: &Value) -> bool {
+    let only_annotates = |entry: &Value| {
+        entry["fieldsV1"]
+            .as_object()
+            .is_some_and(|owned| owned.keys().all(|key| key == "f:metadata" || key == "f:status"))
+    };
+    let mut content =
+        body.as_object().into_iter().flatten().filter(|(key, _)| !["apiVersion", "kind"].contains(&key.as_str()));
+    managers(live).any(|(manager, _)| manager == MANAGER)
+        && managers(live).all(|(manager, entry)| manager == MANAGER || only_annotates(entry))
+        && content.all(|(key, value)| is_within(value, &live[key]))
+}
+
+/// Less what changes by itself, and our own marks.
+pub fn comparable(mut object: Value) -> Value {
+    let drop_keys = |table: &mut Value, keys: &[&str]| {
+        table.as_object_mut().into_iter().for_each(|table| {
+            table.retain(|key, value| {
+                !keys.contains(&key.as_str()) && !value.is_null() && value.as_object().is_none_or(|it| !it.is_empty())
+            });
+        });
+    };
+    drop_keys(&mut object["metadata"]["labels"], &[LABEL]);
+    drop_keys(
+        &mut object["metadata"]["annotations"],
+        &[CHECKSUM, "kubectl.kubernetes.io/last-applied-configuration", "deprecated.daemonset.template.generation"],
+    );
+    drop_keys(&mut object["metadata"], &["managedFields", "resourceVersion", "generation"]);
+    drop_keys(&mut object, &["status", "apiVersion"]);
+    object
+}

@@ -1,0 +1,235 @@
+//! Compares the stacks with the cluster: one listing for each kind, and a dry run only where that leaves doubt.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use clusterplan_engine::config::Config;
+use clusterplan_engine::observed::{ClusterView, Forecast, Inventory, ObjectState, ObjectStates, Seen};
+use clusterplan_engine::types::document::diff_lines;
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::names::StackName;
+use clusterplan_engine::types::options::PlanOptions;
+use clusterplan_engine::types::outline::outline;
+use clusterplan_engine::types::secret::{FingerprintKey, looks_sensitive};
+use clusterplan_engine::types::stacks::{self, LABEL, Object, ObjectId, Stack, Stacks};
+use futures::future::{join_all, try_join_all};
+use futures::{StreamExt, TryStreamExt};
+use serde_json::Value;
+
+use super::{Deployer, fields};
+use crate::kubernetes::objects::{Objects, Resource, WIDTH};
+
+/// Each kind at the version that a manifest names. Absent if the cluster does not serve it.
+type Served = HashMap<(String, String), Option<Resource>>;
+
+fn kind_of(object: &Object) -> (String, String) {
+    (object.api_version().into(), object.id.kind.clone())
+}
+
+impl Deployer {
+    pub async fn observe(
+        &self,
+        config: &Config,
+        options: &PlanOptions,
+        view: Option<&ClusterView>,
+    ) -> (Stacks, Seen<ObjectStates>) {
+        let mut stacks = config.stacks.clone();
+        let is_handed_over = |name: &StackName, stack: &Stack| {
+            stack.is_bootstrap && view.and_then(|view| view.stacks.get(name)).is_some_and(Inventory::is_handed_over)
+        };
+        join_all(stacks.values_mut().map(|stack| self.complete(stack))).await;
+        stacks::scope(&mut stacks, |_| None);
+        let Some(view) = view else { return (stacks, Seen::Known(ObjectStates::new())) };
+        let is_wanted = |name: &StackName, stack: &Stack| {
+            options.selects_stack(name, &config.stacks) && !is_handed_over(name, stack)
+        };
+        let states = compare(&self.kubernetes.objects(), &mut stacks, view, is_wanted, config.key()).await;
+        (stacks, states.map_or_else(|failure| Seen::Unknown { cause: failure.cause }, Seen::Known))
+    }
+}
+
+async fn compare(
+    objects: &Objects,
+    stacks: &mut Stacks,
+    view: &ClusterView,
+    is_wanted: impl Fn(&StackName, &Stack) -> bool,
+    key: &FingerprintKey,
+) -> Result<ObjectStates, Failure> {
+    let kinds: BTreeSet<_> = stacks.values().flat_map(|stack| &stack.objects).map(kind_of).collect();
+    let discoveries =
+        kinds.into_iter().map(async |kind| objects.resource(&kind.0, &kind.1).await.map(|found| (kind, found)));
+    let served: Served = try_join_all(discoveries).await?.into_iter().collect();
+    stacks::scope(stacks, |object| Some(served.get(&kind_of(object))?.as_ref()?.is_namespaced));
+
+    let wanted = stacks.iter().filter(|(name, stack)| is_wanted(name, stack));
+    let declared: Vec<_> =
+        wanted.flat_map(|(name, stack)| stack.objects.iter().map(move |object| (name, stack, object))).collect();
+    let mut resources: BTreeMap<&ObjectId, Option<Resource>> =
+        declared.iter().map(|(.., object)| (&object.id, served.get(&kind_of(object)).cloned().flatten())).collect();
+    let recorded = view.stacks.values().flat_map(|inventory| &inventory.objects);
+    for id in recorded.filter(|id| resources.get(id).is_none_or(Option::is_none)).collect::<Vec<_>>() {
+        resources.insert(id, objects.resource_of(id).await?);
+    }
+
+    let namespaces = Resource::known("v1", "namespaces", false);
+    let (listed, namespaces) = futures::try_join!(list_ours(objects, &resources), objects.list(&namespaces, None, ""))?;
+    let namespaces = namespaces.iter().filter_map(|it| it["metadata"]["name"].as_str()).collect();
+    let groups = NodeGroups { objects, listed: &listed, namespaces, key };
+
+    let mut states: ObjectStates = resources
+        .iter()
+        .map(|(&id, resource)| (id.clone(), resource.as_ref().and_then(|it| groups.listed(it, id))))
+        .map(|(id, live)| {
+            (id, ObjectState { present: live.map(|live| fields::presence(live, key)), ..ObjectState::default() })
+        })
+        .collect();
+    let mut forecasts = Vec::new();
+    for &(name, stack, object) in &declared {
+        match served.get(&kind_of(object)).and_then(Option::as_ref) {
+            Some(resource) => forecasts.push(groups.try_out(resource, name, stack, object)),
+            None => {
+                states.entry(object.id.clone()).or_default().forecast =
+                    Some((key.fingerprint(&object.checksum), Forecast::KindUnknown))
+            }
+        }
+    }
+    states.extend(futures::stream::iter(forecasts).buffer_unordered(WIDTH).try_collect::<Vec<_>>().await?);
+
+    if resources.len() > declared.len() {
+        let claims = objects.list(&Resource::known("v1", "persistentvolumeclaims", true), None, "").await?;
+        let owners = claims.iter().filter_map(|claim| claim["metadata"]["ownerReferences"].as_array()).flatten();
+        let owners: BTreeSet<_> = owners.filter_map(|owner| owner["uid"].as_str()).collect();
+        states
+            .values_mut()
+            .filter_map(|state| state.present.as_mut())
+            .for_each(|it| it.owns_claims = owners.contains(it.uid.as_str()));
+    }
+    Ok(states)
+}
+
+type Listed = HashMap<Resource, HashMap<(Option<String>, String), Value>>;
+
+/// All that has the label of any stack.
+async fn list_ours(objects: &Objects, resources: &BTreeMap<&ObjectId, Option<Resource>>) -> Result<Listed, Failure> {
+    let distinct: std::collections::HashSet<&Resource> = resources.values().flatten().collect();
+    let place = |it: &Value| {
+        let text = |key: &str| it["metadata"][key].as_str().map(str::to_owned);
+        (text("namespace"), text("name").unwrap_or_default())
+    };
+    let mut listings = Vec::new();
+    for resource in distinct {
+        listings.push(async move {
+            let items = objects.list(resource, None, LABEL).await?;
+            Ok((resource.clone(), items.into_iter().map(|item| (place(&item), item)).collect()))
+        });
+    }
+    futures::stream::iter(listings).buffer_unordered(WIDTH).try_collect().await
+}
+
+struct NodeGroups<'a> {
+    objects: &'a Objects,
+    listed: &'a Listed,
+    namespaces: BTreeSet<&'a str>,
+    key: &'a FingerprintKey,
+}
+
+impl NodeGroups<'_> {
+    fn listed(&self, resource: &Resource, id: &ObjectId) -> Option<&Value> {
+        self.listed.get(resource)?.get(&(id.namespace.clone(), id.name.clone()))
+    }
+
+    async fn try_out(
+        &self,
+        resource: &Resource,
+        name: &StackName,
+        stack: &Stack,
+        object: &Object,
+    ) -> Result<(ObjectId, ObjectState), Failure> {
+        let (id, body) = (&object.id, fields::marked(object, name));
+        let state = |live: Option<&Value>, forecast, left_alone| {
+            let forecast = Some((self.key.fingerprint(&object.checksum), forecast));
+            Ok((
+                id.clone(),
+                ObjectState { present: live.map(|live| fields::presence(live, self.key)), forecast, left_alone },
+            ))
+        };
+        let unlabelled;
+        let live = match self.listed(resource, id) {
+            Some(live) if fields::is_untouched(&body, live) => {
+                return state(Some(live), Forecast::Accepted(Vec::new()), Vec::new());
+            }
+            Some(live) => live,
+            None if id.namespace.as_deref().is_some_and(|it| !self.namespaces.contains(it)) => {
+                return state(None, Forecast::NamespaceMissing, Vec::new());
+            }
+            None => {
+                // Only an object that exists has a version, so most new ones take a single request.
+                let tried = self.objects.apply(resource, id, &body, true).await;
+                if tried.as_ref().is_ok_and(|it| it["metadata"]["resourceVersion"].is_null()) {
+                    return state(None, Forecast::Accepted(Vec::new()), Vec::new());
+                }
+                unlabelled = self.objects.get(&resource.path_of(id, &[])).await?;
+                match &unlabelled {
+                    Some(live) => live,
+                    None => {
+                        return state(
+                            None,
+                            tried.map_or_else(|error| refusal(error, id), |_| Forecast::Accepted(Vec::new())),
+                            Vec::new(),
+                        );
+                    }
+                }
+            }
+        };
+
+        let mut body = body;
+        let left_alone = if stack.forces { Vec::new() } else { fields::yield_to_controllers(&mut body, live) };
+        let forecast = self.objects.apply(resource, id, &body, true).await.map_or_else(
+            |error| refusal(error, id),
+            |result| {
+                let [before, after] = [live.clone(), result].map(|mut object| {
+                    // A listing leaves it out, and masking goes by it.
+                    object["kind"] = id.kind.as_str().into();
+                    outline(&fields::comparable(object), self.key)
+                });
+                Forecast::Accepted(diff_lines(&before, &after))
+            },
+        );
+        state(Some(live), forecast, left_alone)
+    }
+}
+
+/// Completes a sentence about the object. The API server quotes what it refuses, so only its reasons are kept.
+pub fn explain(status: &kube::core::Status, id: &ObjectId) -> String {
+    let causes: Vec<_> = status.details.iter().flat_map(|details| &details.causes).collect();
+    let is_fixed = |message: &str| {
+        ["immutable", "may not change", "are forbidden", "may not be changed"].iter().any(|sign| message.contains(sign))
+    };
+    if let Some(cause) = causes.iter().find(|cause| is_fixed(&cause.message)) {
+        return format!(
+            "cannot change `{}` once it exists; put that back, give it a new name, or delete it yourself first",
+            cause.field
+        );
+    }
+    let reasons = causes
+        .iter()
+        .map(|cause| format!("`{}`: {}", cause.field, cause.message.rsplit(": ").next().unwrap_or_default()));
+    let reasons =
+        if causes.is_empty() { status.message.clone() } else { clusterplan_engine::types::words::list(reasons, 3) };
+    match causes.is_empty() && (id.is("", "Secret") || looks_sensitive(&reasons.replace("hook", ""))) {
+        true => "is refused; `kubectl apply --dry-run=server` tells why".into(),
+        false => format!("is refused: {}", reasons.chars().take(400).collect::<String>()),
+    }
+}
+
+fn refusal(error: kube::Error, id: &ObjectId) -> Forecast {
+    match error {
+        kube::Error::Api(status)
+            if matches!(status.code, 400 | 413 | 422) || status.message.contains("typed patch") =>
+        {
+            Forecast::Rejected(explain(&status, id))
+        }
+        // Admission can turn on what this very plan is to create, such as a ServiceAccount.
+        kube::Error::Api(status) => Forecast::Unverified(format!("it {}", explain(&status, id))),
+        other => Forecast::Unverified(crate::util::explain(&other)),
+    }
+}

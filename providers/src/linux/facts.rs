@@ -1,0 +1,114 @@
+//! Reads what any host reports about itself, and foresees what would make a new node fail.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use clusterplan_engine::config::{Cluster, Node};
+use clusterplan_engine::observed::{Machine, Packaging, Seen};
+use clusterplan_engine::types::addressing::Candidate;
+use clusterplan_engine::types::names::MachineId;
+use clusterplan_engine::types::requirement::HostRequirement;
+use clusterplan_engine::types::words::printable;
+use jiff::Timestamp;
+
+use super::firewall;
+use super::report::Report;
+
+const LEAST_FREE_KIB: u64 = 2 << 20;
+const MAX_CLOCK_SKEW_MINUTES: i64 = 5;
+
+/// What a node is to run with.
+pub struct Demands<'a> {
+    pub node: Option<&'a Node>,
+    pub cluster: &'a Cluster,
+    pub ports: &'a [u16],
+}
+
+pub fn clock(report: &Report<'_>) -> Option<Timestamp> {
+    report.one("now")?.parse().ok()
+}
+
+/// One to a line, as the scripts take them.
+pub fn lines<'a>(needs: impl IntoIterator<Item = &'a HostRequirement>) -> String {
+    needs.into_iter().map(|need| format!("{need}\n")).collect()
+}
+
+/// A machine with nobody on it: who is there is for the distribution to tell.
+pub fn read(report: &Report<'_>, demands: &Demands<'_>) -> Result<Machine, String> {
+    let id = report
+        .one("end")
+        .and(report.one("machine"))
+        .filter(|id| id.len() == 32 && id.bytes().all(|b| b.is_ascii_hexdigit()));
+    let id = MachineId::new(id.ok_or("its report is incomplete; check that it has sha256sum, and try again")?);
+    let needs =
+        |key| report.all(key).iter().filter_map(|line| line.parse().ok()).collect::<BTreeSet<HostRequirement>>();
+    let mut machine = Machine {
+        addresses: report
+            .all("address")
+            .iter()
+            .filter_map(|line| line.split_once(' ')?.1.trim().parse::<IpAddr>().ok())
+            .collect(),
+        hostname: report.one("hostname").map(printable),
+        own_needs: needs("need"),
+        met: needs("met"),
+        ours: needs("/var/lib/clusterplan/settings"),
+        packaging: match (report.one("manager"), report.one("reboot")) {
+            (_, Some(_)) => Packaging::AwaitsReboot,
+            (Some("rpm-ostree"), _) => Packaging::Layered,
+            _ => Packaging::Live,
+        },
+        wants_reboot: report.one("updated").or(report.one("reboot")).is_some(),
+        restore: report.one("/var/lib/clusterplan/restore.json").and_then(|text| serde_json::from_str(text).ok()),
+        firewall: firewall::read(report),
+        obstacles: report.all("obstacle").iter().map(|text| printable(text)).collect(),
+        ..Machine::empty(id, None)
+    };
+    if let Some(addressing) = demands.node.and_then(|node| node.addressing.as_ref()) {
+        let candidates: Vec<_> = report.all("candidate").iter().filter_map(|line| candidate(line)).collect();
+        let chosen = addressing.choose(&candidates, demands.cluster);
+        machine.addresses = chosen.iter().flat_map(|it| it.addresses.clone()).collect();
+        machine.attachment = Some(chosen.map_or_else(|cause| Seen::Unknown { cause }, Seen::Known));
+    }
+    machine.obstacles.extend(preflight(report, &machine, demands));
+    Ok(machine)
+}
+
+/// From a line of `ip -o addr`.
+fn candidate(line: &str) -> Option<Candidate> {
+    let words: Vec<&str> = line.split_whitespace().collect();
+    let [_, interface, _, address, ref flags @ ..] = words[..] else { return None };
+    Some(Candidate {
+        interface: interface.into(),
+        // One with a peer has no prefix.
+        address: address.parse().or(address.parse::<IpAddr>().map(Into::into)).ok()?,
+        is_passing: flags.iter().any(|flag| ["secondary", "temporary", "deprecated", "dadfailed"].contains(flag)),
+    })
+}
+
+fn preflight(report: &Report<'_>, machine: &Machine, demands: &Demands<'_>) -> Vec<String> {
+    let mut obstacles = Vec::new();
+    let awaits_tailnet = demands.node.is_some_and(|node| node.needs.contains(&HostRequirement::Tailnet))
+        && !machine.met.contains(&HostRequirement::Tailnet);
+    if machine.addresses.len() < demands.cluster.network.pod_cidrs.len() && !awaits_tailnet {
+        obstacles.push("it has no default route, or lacks an address of each of the pod network's families (IPv4, IPv6) on its interface".into());
+    }
+    for (key, network) in demands.cluster.network.internal() {
+        let inside = machine.addresses.iter().filter(|address| network.contains(*address));
+        obstacles.extend(
+            inside.map(|address| format!("its address {address} is inside `{key}` {network}; choose another network")),
+        );
+    }
+    let port_of = |line: &&str| u16::from_str_radix(line.split_whitespace().nth(1)?.rsplit(':').next()?, 16).ok();
+    let taken: BTreeSet<u16> =
+        report.all("listener").iter().filter_map(port_of).filter(|port| demands.ports.contains(port)).collect();
+    obstacles.extend(taken.iter().map(|port| format!("port {port} is in use; stop what listens there")));
+    let free = report.all("disk").last().and_then(|line| line.split_whitespace().nth(3)?.parse::<u64>().ok());
+    if free.is_some_and(|free| free < LEAST_FREE_KIB) {
+        obstacles.push("it has less than 2 GiB free under /var/lib; make room".into());
+    }
+    let skew = clock(report).map_or(0, |theirs| Timestamp::now().duration_since(theirs).as_mins().abs());
+    if skew >= MAX_CLOCK_SKEW_MINUTES {
+        obstacles.push(format!("its clock is {skew} minutes from this machine's, and certificates need them close; set up time synchronisation"));
+    }
+    obstacles
+}

@@ -1,0 +1,131 @@
+//! Files that only some nodes have. The host keeps a copy of each, under a line that says how it was written.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use clusterplan_engine::types::document::{Documents, HIDDEN, Line};
+use clusterplan_engine::types::outline::{outline, text_lines};
+use clusterplan_engine::types::secret::FingerprintKey;
+
+use super::marker;
+use super::report::Report;
+
+/// Defines the shell functions that write and report them.
+pub const FUNCTIONS: &str = include_str!("scripts/files.sh");
+
+/// It may hold a secret, so it has no `Debug`.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct File {
+    pub path: String,
+    pub mode: u32,
+    pub style: Style,
+    pub restarts: bool,
+    pub text: String,
+}
+
+/// How it is masked.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Style {
+    Text,
+    Json,
+    Secret,
+}
+
+const STYLES: [(Style, &str); 3] = [(Style::Text, "text"), (Style::Json, "json"), (Style::Secret, "secret")];
+
+/// Split by whether a change takes a restart.
+#[derive(Default)]
+pub struct Masked {
+    pub restarting: Documents,
+    pub live: Documents,
+}
+
+impl Masked {
+    fn add(&mut self, file: &File, lines: Arc<[Line]>) {
+        let documents = if file.restarts { &mut self.restarting } else { &mut self.live };
+        documents.insert(file.path.as_str().into(), lines);
+    }
+}
+
+impl File {
+    pub fn json(path: impl Into<String>, value: &serde_json::Value, restarts: bool) -> Self {
+        File { path: path.into(), mode: 0o600, style: Style::Json, restarts, text: format!("{value:#}\n") }
+    }
+
+    fn lines(&self, key: &FingerprintKey) -> Arc<[Line]> {
+        // A host reports lines, so a final newline cannot be told.
+        let text = self.text.strip_suffix('\n').unwrap_or(&self.text);
+        let content = match (self.style, serde_json::from_str(text)) {
+            (Style::Json, Ok(value)) => outline(&value, key),
+            (Style::Text, _) => text_lines(text, key).collect(),
+            _ => vec![Line { shown: HIDDEN.into(), hidden: Some(key.fingerprint(text)) }],
+        };
+        std::iter::once(Line::plain(format!("(mode {:04o})", self.mode))).chain(content).collect()
+    }
+
+    /// From the host's copy.
+    fn parse(path: &str, copy: &str) -> Option<(Self, bool)> {
+        let (heading, text) = copy.split_once('\n')?;
+        let [effect, style, mode] = heading.split(' ').collect::<Vec<_>>()[..] else { return None };
+        let (style, _) = STYLES.into_iter().find(|(_, name)| *name == style)?;
+        let written = u32::from_str_radix(mode, 8).ok();
+        let file = File {
+            path: path.into(),
+            mode: written.unwrap_or(0),
+            style,
+            restarts: effect == "restart",
+            text: text.into(),
+        };
+        Some((file, written.is_some()))
+    }
+}
+
+/// A line for each, as the scripts take them.
+pub fn listing(files: &[File]) -> String {
+    let line = |file: &File| {
+        let style = STYLES.iter().find(|(style, _)| *style == file.style).map_or("", |(_, name)| name);
+        let effect = if file.restarts { "restart" } else { "live" };
+        format!("{} {effect} {style} {:o} {}\n", file.path, file.mode, BASE64_STANDARD.encode(&file.text))
+    };
+    files.iter().map(line).collect()
+}
+
+/// The lines of each file, masked under one key. Thousands of nodes may have the same file.
+#[derive(Default)]
+pub struct SharedLines(Mutex<HashMap<File, Arc<[Line]>>>);
+
+impl SharedLines {
+    pub fn mask(&self, files: &[File], key: &FingerprintKey) -> Masked {
+        let (mut masked, mut known) = (Masked::default(), crate::util::lock(&self.0));
+        for file in files {
+            masked.add(file, Arc::clone(known.entry(file.clone()).or_insert_with(|| file.lines(key))));
+        }
+        masked
+    }
+}
+
+/// The files as they were last applied, and as they are. A line that neither we wrote nor `wanted` has is hidden.
+pub fn read(report: &Report<'_>, wanted: &[&Documents], key: &FingerprintKey) -> (Masked, Masked) {
+    let (mut applied, mut on_disk) = (Masked::default(), Masked::default());
+    for path in report.all("extra") {
+        let copy = report.file(&format!("{}/files/{}", marker::FOLDER, path.replace('/', "%")));
+        let Some((file, was_applied)) = copy.and_then(|copy| File::parse(path, &copy)) else { continue };
+        let written = file.lines(key);
+        if let Some(mode) = report.one(&format!("mode{path}")).and_then(|mode| u32::from_str_radix(mode, 8).ok()) {
+            let present = File { mode, text: report.file(path).unwrap_or_default(), ..file.clone() };
+            let known = wanted.iter().filter_map(|documents| documents.get(*path)).chain([&written]);
+            let known: HashSet<&Line> = known.flat_map(|lines| lines.iter()).collect();
+            let lines = present.lines(key);
+            let lines = lines.iter().enumerate().map(|(number, line)| match number == 0 || known.contains(line) {
+                true => line.clone(),
+                false => line.concealed("", key),
+            });
+            on_disk.add(&file, lines.collect());
+        }
+        if was_applied {
+            applied.add(&file, written);
+        }
+    }
+    (applied, on_disk)
+}

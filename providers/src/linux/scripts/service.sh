@@ -1,0 +1,48 @@
+# shellcheck shell=sh disable=SC2154,SC2034
+# What every distribution does with the node's systemd unit, `service`.
+originals=$ours/before-import
+rolled_back=$runtime/rolled-back
+
+# Prints the time from which heartbeats are the running service's: now, if none runs or the clock was set back.
+print_start() {
+    now=$(date +%s)
+    started=$(systemctl is-active --quiet "$service" &&
+        date -d "$(TZ=UTC systemctl show "$service" -p ExecMainStartTimestamp --value)" +%s) || started=$now
+    # Rounded up, since the former kubelet may have reported in the same second.
+    date -u -d "@$(((started < now ? started : now) + 1))" +since:%Y-%m-%dT%H:%M:%SZ
+}
+
+# quote_journal SINCE: the lines that name a fault, since the last ones are mostly those of the next attempt.
+quote_journal() {
+    log=$(journalctl --unit "$service" --since "$1" --lines 3000 --no-pager --output cat | cut -c -500) || true
+    faults=$(printf '%s\n' "$log" | grep -E 'level=(fatal|error)|^(Error|panic)|^F[0-9]{4} |"level":"(fatal|panic)"' | tail -n 12)
+    printf '%s\n' "${faults:-$log}" | tail -n 25
+}
+
+fail_with_journal() {
+    quote_journal "@$began" >&2
+    fail "$1"
+}
+
+mark_protection() {
+    put "$ours/protect" 600 "$protect
+"
+}
+
+# or_roll_back FUNCTION: rolls back by itself if that fails, since clusterplan may no longer be there to ask for it.
+or_roll_back() {
+    # In the background it keeps `set -e`, which a condition would turn off.
+    "$1" &
+    exec 8>&-
+    wait $! && return
+    (
+        guard
+        roll_back
+        [ -n "$changed" ] || exit 0
+        touch "$rolled_back"
+        stop_service
+        start_service
+    ) >/dev/null 2>&1 &
+    wait $! || true
+    exit 1
+}

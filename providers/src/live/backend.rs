@@ -1,0 +1,184 @@
+//! Observes and changes a real cluster, and leaves its machines to the distribution's driver.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use clusterplan_engine::backend::{Observer, Operator, Step};
+use clusterplan_engine::config::{Config, Node};
+use clusterplan_engine::desired::Desired;
+use clusterplan_engine::observe::observe_servers;
+use clusterplan_engine::observed::{
+    ClusterView, Health, Machine, ObjectStates, Revision, Seen, StatusDetails, Workloads,
+};
+use clusterplan_engine::plan::{Action, Blocked, Operation, Plan};
+use clusterplan_engine::types::connection::{Connection, Credentials};
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::machine::{MachineStatus, Site};
+use clusterplan_engine::types::names::{HostKey, KubeName};
+use clusterplan_engine::types::options::PlanOptions;
+use clusterplan_engine::types::stacks::Stacks;
+
+use super::access::Access;
+use super::context::Context;
+use super::driver::{Driver, Occasion};
+use crate::kubernetes::Kubernetes;
+use crate::util::{seen, wait};
+
+pub struct LiveBackend {
+    pub driver: Box<dyn Driver>,
+}
+
+impl LiveBackend {
+    fn context(&self) -> &Context {
+        self.driver.context()
+    }
+
+    /// Works after [`access`](Self::access), or an observation.
+    pub fn api(&self) -> &Kubernetes {
+        &self.context().kubernetes_now
+    }
+
+    /// It needs the servers, and no working API.
+    pub async fn access(&self) -> Result<Access, Failure> {
+        self.driver.access(&observe_servers(self, &self.context().config).await).await
+    }
+
+    /// The distribution's own add-ons, and whether each is healthy.
+    async fn components(&self) -> Result<BTreeMap<String, bool>, Failure> {
+        let deployments = self.api().system_deployments().await?.into_iter();
+        Ok(deployments
+            .filter_map(|(name, is_healthy)| Some((self.driver.component(&name)?.into(), is_healthy)))
+            .collect())
+    }
+
+    async fn ask_cluster(&self, servers: &[HostKey]) -> Result<ClusterView, Failure> {
+        self.driver.connect(servers).await?;
+        let ((members, id), nodes, records, components) = futures::try_join!(
+            self.driver.etcd_members(),
+            self.api().nodes(),
+            self.api().records(),
+            self.components()
+        )?;
+        Ok(records.into_view(id, nodes, members, components))
+    }
+}
+
+#[async_trait]
+impl Observer for LiveBackend {
+    async fn instances(&self, site: &Site, credentials: &Credentials) -> Result<Vec<MachineStatus>, Failure> {
+        self.context().fleet.visit(site, credentials).await
+    }
+
+    async fn preflight(&self, plan: &Plan, desired: &Desired) -> Vec<Blocked> {
+        self.driver.preflight(plan, desired).await
+    }
+
+    async fn probe(&self, connection: &Connection, node: Option<&Node>) -> Seen<Machine> {
+        seen(self.driver.probe(connection, node).await)
+    }
+
+    async fn view(&self, servers: &[HostKey]) -> Seen<ClusterView> {
+        seen(self.ask_cluster(servers).await)
+    }
+
+    async fn stacks(
+        &self,
+        config: &Config,
+        options: &PlanOptions,
+        view: Option<&ClusterView>,
+    ) -> (Stacks, Seen<ObjectStates>) {
+        self.context().deployer.observe(config, options, view).await
+    }
+
+    async fn status_details(&self, desired: &Desired) -> Result<StatusDetails, Failure> {
+        self.api().status_details(desired).await
+    }
+
+    async fn workloads(&self, nodes: &[KubeName]) -> Result<BTreeMap<KubeName, Workloads>, Failure> {
+        self.api().workloads(nodes).await
+    }
+}
+
+#[async_trait]
+impl Operator for LiveBackend {
+    async fn lock(&self, servers: &[&Node], holder: &str) -> Result<(), Failure> {
+        self.driver.lock(servers, holder).await
+    }
+
+    async fn unlock(&self) {
+        self.driver.unlock().await;
+    }
+
+    async fn health(&self, subject: Option<&KubeName>) -> Result<Health, Failure> {
+        let ((members, _), nodes) = futures::try_join!(self.driver.etcd_members(), self.api().nodes())?;
+        Ok(Health::new(members, nodes, subject))
+    }
+
+    async fn wait_for_recovery(&self, waits: u32) -> bool {
+        wait::for_recovery(waits).await
+    }
+
+    async fn run(&self, operation: &Operation, step: &Step<'_>) -> Result<(), Failure> {
+        self.driver.ensure_lock(operation).await?;
+        step.require_no_interrupt()?;
+        let Context { kubernetes, deployer, .. } = self.context();
+        match &operation.action {
+            Action::AwaitComponents { names } => wait::for_components(names, step, || self.components()).await,
+            Action::Snapshot => {
+                let saved = self.driver.save_snapshot(Occasion::BeforeChange, Some(step.desired)).await;
+                saved.map(|name| (step.note)(format!("saved {name}")))
+            }
+            Action::Drain { leaving } => {
+                let node = operation.subject()?;
+                if let (true, Ok(successor)) = (leaving, step.declared(node)) {
+                    self.driver.preflight_removal(successor).await?;
+                }
+                kubernetes.drain(&node.kube_name, *leaving, operation.repair, step).await
+            }
+            Action::Uncordon => kubernetes.uncordon(&operation.subject()?.kube_name).await,
+            Action::DeleteRecord => kubernetes.delete_record(&operation.subject()?.name).await,
+            Action::DeleteRecords => kubernetes.disown_cordons().await.and(kubernetes.delete_records().await),
+            Action::Stack { name, step: task } => deployer.run(name, task, step).await,
+            Action::Barrier => Ok(()),
+            Action::CreateMachine { .. }
+            | Action::StartMachine { .. }
+            | Action::UpdateMachine { .. }
+            | Action::DeleteMachine { .. }
+            | Action::InstallDeps { .. }
+            | Action::ConfigureHost { .. }
+            | Action::RunScript
+            | Action::Reboot { .. }
+            | Action::OpenFirewall { .. }
+            | Action::CloseFirewall { .. }
+            | Action::StageBinary
+            | Action::InitServer { .. }
+            | Action::JoinServer { .. }
+            | Action::JoinAgent { .. }
+            | Action::Start
+            | Action::Restart { .. }
+            | Action::Check
+            | Action::RotateToken
+            | Action::Adopt { .. }
+            | Action::Release
+            | Action::StageSnapshot
+            | Action::MarkRestore { .. }
+            | Action::Stop
+            | Action::ResetServer { .. }
+            | Action::Rejoin { .. }
+            | Action::EndRestore
+            | Action::UpdateNode { .. }
+            | Action::RemoveMember { .. }
+            | Action::DeleteNode { .. }
+            | Action::Uninstall { .. }
+            | Action::WriteFiles => self.driver.run(operation, step).await,
+        }
+    }
+
+    async fn save_snapshot(&self) -> Result<String, Failure> {
+        self.driver.save_snapshot(Occasion::Asked, None).await
+    }
+
+    async fn record_revision(&self, revision: &Revision) -> Result<(), Failure> {
+        self.api().write_revision(revision).await
+    }
+}

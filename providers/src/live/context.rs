@@ -1,0 +1,62 @@
+//! What every driver works with.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use clusterplan_engine::config::Config;
+use clusterplan_engine::types::failure::{ErrorCode, Failure};
+
+use super::environment::LocalEnvironment;
+use crate::kubernetes::Kubernetes;
+use crate::kubernetes::failover::{self, Servers};
+use crate::kubernetes::management::Management;
+use crate::kubernetes::stacks::Deployer;
+use crate::local::{Folder, Secrets};
+use crate::machine::fleet::Fleet;
+use crate::transport::ssh::Ssh;
+use crate::util::ClusterLock;
+use crate::util::wait::API_PATIENCE;
+
+pub struct Context {
+    pub(crate) config: Arc<Config>,
+    pub(crate) secrets: Arc<Secrets>,
+    pub(crate) folder: Folder,
+    pub(crate) fleet: Fleet,
+    /// Waits for an API that is restarting.
+    pub(crate) kubernetes: Kubernetes,
+    /// Tries each server once.
+    pub kubernetes_now: Kubernetes,
+    pub(crate) deployer: Deployer,
+}
+
+impl Context {
+    pub(crate) fn new(
+        config: Arc<Config>,
+        environment: LocalEnvironment,
+        servers: &Arc<impl Servers>,
+        lock: Arc<dyn ClusterLock>,
+        management: Option<Arc<Management>>,
+    ) -> Result<Self, Failure> {
+        let LocalEnvironment { secrets, providers, folder, cache, prompter, .. } = environment;
+        let ssh = Ssh::new(folder.clone(), Arc::clone(&secrets), prompter);
+        let missing = ssh.missing_files(
+            config.nodes_and_templates().filter(|node| !node.skip).map(|node| &node.connection.credentials),
+        );
+        if !missing.is_empty() {
+            let each =
+                missing.iter().map(|(key, path)| format!("`{key}` names {}, which does not exist", path.display()));
+            return Err(ErrorCode::InvalidInput.because(each.collect::<Vec<_>>().join("; ")));
+        }
+        let kubernetes =
+            |patience| Kubernetes::new(failover::client(Arc::clone(servers), Arc::clone(&lock), patience), &config);
+        Ok(Context {
+            deployer: Deployer { kubernetes: kubernetes(Duration::from_secs(15)), folder: folder.clone(), cache },
+            kubernetes: kubernetes(API_PATIENCE),
+            kubernetes_now: kubernetes(Duration::ZERO),
+            fleet: Fleet::new(providers, config.cluster.name.clone(), ssh, management),
+            config,
+            secrets,
+            folder,
+        })
+    }
+}

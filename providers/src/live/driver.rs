@@ -1,0 +1,103 @@
+//! What a distribution does to real machines.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use async_trait::async_trait;
+use clusterplan_engine::backend::Step;
+use clusterplan_engine::config::Node;
+use clusterplan_engine::desired::Desired;
+use clusterplan_engine::observed::{Machine, Member, Observed, Seen, Snapshot};
+use clusterplan_engine::plan::{Blocked, Operation, Plan};
+use clusterplan_engine::report::status::Status;
+use clusterplan_engine::types::connection::Connection;
+use clusterplan_engine::types::failure::{ErrorCode, Failure};
+use clusterplan_engine::types::names::{ClusterId, HostKey};
+use tokio::net::TcpListener;
+
+use super::access::Access;
+use super::context::Context;
+use super::import::Import;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Occasion {
+    Asked,
+    /// Only the last few of these are kept.
+    BeforeChange,
+}
+
+#[async_trait]
+pub trait Driver: Send + Sync {
+    fn context(&self) -> &Context;
+
+    async fn lock(&self, servers: &[&Node], holder: &str) -> Result<(), Failure>;
+
+    async fn unlock(&self) {}
+
+    /// Returns once it is certain that no other run holds the lock that this operation needs.
+    async fn ensure_lock(&self, operation: &Operation) -> Result<(), Failure>;
+
+    async fn preflight(&self, plan: &Plan, desired: &Desired) -> Vec<Blocked>;
+
+    async fn probe(&self, connection: &Connection, node: Option<&Node>) -> Result<Machine, Failure>;
+
+    /// Has etcd and the API be reached through these servers alone. All of them have been probed.
+    async fn connect(&self, servers: &[HostKey]) -> Result<(), Failure>;
+
+    /// An answer proves a quorum.
+    async fn etcd_members(&self) -> Result<(Vec<Member>, ClusterId), Failure>;
+
+    /// The add-on that this Deployment in `kube-system` is, if it is the distribution's own.
+    fn component(&self, deployment: &str) -> Option<&'static str>;
+
+    /// Fails if a node that is about to leave could not then be replaced as planned.
+    async fn preflight_removal(&self, _successor: &Node) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// Carries out an operation that is none of the `cluster_actions`.
+    async fn run(&self, operation: &Operation, step: &Step<'_>) -> Result<(), Failure>;
+
+    /// Returns the snapshot's name. A plan's `desired` tells which servers stay.
+    async fn save_snapshot(&self, occasion: Occasion, desired: Option<&Desired>) -> Result<String, Failure>;
+
+    /// Where snapshots are kept besides the servers, and those that are there.
+    async fn stored_snapshots(&self) -> Option<(String, Result<Vec<Snapshot>, Failure>)>;
+
+    /// Copies a server's snapshot to `path`, and returns what to know about it.
+    async fn download_snapshot(
+        &self,
+        host: &HostKey,
+        snapshot: &Snapshot,
+        path: &Path,
+    ) -> Result<&'static str, Failure>;
+
+    /// The folder on this machine to which snapshots are saved, if the servers keep none.
+    fn snapshot_folder(&self) -> Option<&Path> {
+        None
+    }
+
+    /// Needs these servers, which have been probed, and no working API.
+    async fn access(&self, servers: &BTreeMap<HostKey, Seen<Machine>>) -> Result<Access, Failure>;
+
+    /// Works after [`access`](Self::access), or an observation.
+    fn tunnel(&self) -> Result<&dyn Tunnel, Failure>;
+
+    /// Describes the cluster of the file's one node. Absent if that host runs no node of this distribution.
+    async fn import(&self) -> Result<Option<Import>, Failure> {
+        Ok(None)
+    }
+
+    async fn talosconfig(&self, _: &Observed) -> Result<String, Failure> {
+        Err(ErrorCode::Unsupported.because("only a real Talos cluster has a talosconfig"))
+    }
+
+    /// Adds what only this distribution can tell.
+    async fn extend_status(&self, _: &mut Status, _: &Observed) {}
+}
+
+#[async_trait]
+pub trait Tunnel: Sync {
+    /// Carries connections to the API until the listener fails.
+    async fn serve(&self, listener: &TcpListener, complain: &(dyn Fn(Failure) + Sync)) -> std::io::Error;
+}

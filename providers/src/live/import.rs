@@ -1,0 +1,13 @@
+//! The cluster file for a cluster that another tool built.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+pub struct Import {
+    /// The file's tables, but for the cluster's name and the way to log in.
+    pub tables: Value,
+    /// The secrets that it refers to, by path.
+    pub secrets: BTreeMap<String, String>,
+    pub notes: Vec<String>,
+}

@@ -1,0 +1,133 @@
+//! The servers through which we reach Kubernetes and etcd. None of them is special.
+
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use clusterplan_engine::observed::{Member, MemberId};
+use clusterplan_engine::types::destination::Hostname;
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::names::{HostKey, KubeName};
+
+use super::findings::ServerKeys;
+use crate::kubernetes::API_PORT;
+use crate::kubernetes::etcd::Etcd;
+use crate::kubernetes::failover::Servers;
+use crate::transport::ssh::Link;
+use crate::transport::tunnel::{self, HttpClient, Protocol};
+
+pub struct Server {
+    number: usize,
+    pub host: HostKey,
+    pub name: KubeName,
+    pub address: Option<IpAddr>,
+    pub link: Arc<Link>,
+    pub keys: ServerKeys,
+    /// Absent on SQLite.
+    pub etcd: Option<Etcd>,
+    api: HttpClient,
+}
+
+pub fn url_at(address: IpAddr) -> String {
+    format!("https://{}:{API_PORT}", Hostname::from(address).bracketed())
+}
+
+impl Server {
+    /// A server on SQLite counts as the only member, for as long as its API is ready.
+    async fn members(&self, node_of: fn(&str) -> Option<KubeName>) -> Result<Vec<Member>, Failure> {
+        if let Some(etcd) = &self.etcd {
+            return etcd.members(node_of).await;
+        }
+        let url = format!("{}/readyz", ControlPlane::URL).parse().map_err(|_| Failure::new("the API has no URL"))?;
+        match tokio::time::timeout(std::time::Duration::from_secs(10), self.api.get(url)).await {
+            Ok(Ok(response)) if response.status().is_success() => Ok(vec![Member {
+                id: MemberId(0),
+                node: Some(self.name.clone()),
+                healthy: true,
+                voter: true,
+                leader: true,
+            }]),
+            _ => Err(Failure::new("the API is not ready")),
+        }
+    }
+
+    pub fn etcd(&self) -> Result<&Etcd, Failure> {
+        self.etcd.as_ref().ok_or_else(|| Failure::new("the server is on SQLite"))
+    }
+}
+
+pub struct ControlPlane {
+    /// Gives the node in an etcd member's name.
+    node_of: fn(&str) -> Option<KubeName>,
+
+    /// The one that failed last is last.
+    servers: Mutex<Vec<Arc<Server>>>,
+    added: AtomicUsize,
+}
+
+impl ControlPlane {
+    pub fn new(node_of: fn(&str) -> Option<KubeName>) -> Self {
+        ControlPlane { node_of, servers: Mutex::default(), added: AtomicUsize::new(0) }
+    }
+
+    pub fn add(
+        &self,
+        host: HostKey,
+        name: KubeName,
+        address: Option<IpAddr>,
+        link: Arc<Link>,
+        keys: ServerKeys,
+    ) -> Result<(), Failure> {
+        let client = |identity, protocol| {
+            tunnel::client(tunnel::Route::Through(Arc::clone(&link)), identity, protocol)
+                .map_err(|error| Failure::new(format!("the certificates on {name} are unusable: {error}")))
+        };
+        // In an IPv6 cluster etcd does not listen at 127.0.0.1.
+        let local = address.filter(IpAddr::is_ipv6).unwrap_or(std::net::Ipv4Addr::LOCALHOST.into());
+        let url = format!("https://{}:2379", Hostname::from(local).bracketed());
+        let etcd =
+            keys.etcd.as_ref().map(|it| client(it, Protocol::Http2)).transpose()?.map(|client| Etcd { client, url });
+        let api = client(&keys.admin, Protocol::Http1)?;
+        self.forget(&name);
+        let number = self.added.fetch_add(1, Ordering::Relaxed);
+        crate::util::lock(&self.servers).push(Arc::new(Server { number, host, name, address, link, keys, etcd, api }));
+        Ok(())
+    }
+
+    pub fn forget(&self, name: &KubeName) {
+        crate::util::lock(&self.servers).retain(|server| server.name != *name);
+    }
+
+    pub fn clear(&self) {
+        crate::util::lock(&self.servers).clear();
+    }
+
+    pub fn servers(&self) -> Vec<Arc<Server>> {
+        crate::util::lock(&self.servers).clone()
+    }
+
+    /// etcd's members, and the server that told. An answer proves a quorum.
+    pub async fn members(&self) -> Result<(Vec<Member>, Arc<Server>), Failure> {
+        let mut failure = Failure::new("none of its servers has started yet");
+        for server in self.servers() {
+            match server.members(self.node_of).await {
+                Ok(members) => return Ok((members, server)),
+                Err(error) => failure = error,
+            }
+            self.demote(server.number);
+        }
+        Err(failure)
+    }
+}
+
+impl Servers for ControlPlane {
+    const URL: &str = "https://127.0.0.1:6443";
+
+    fn clients(&self) -> Vec<(usize, HttpClient)> {
+        self.servers().iter().map(|server| (server.number, server.api.clone())).collect()
+    }
+
+    fn demote(&self, number: usize) {
+        crate::util::lock(&self.servers).sort_by_key(|server| server.number == number);
+    }
+}

@@ -1,0 +1,99 @@
+//! A Linux distribution as the backend's driver.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use async_trait::async_trait;
+use clusterplan_engine::backend::Step;
+use clusterplan_engine::config::Node;
+use clusterplan_engine::desired::Desired;
+use clusterplan_engine::observed::{Machine, Member, Seen, Snapshot};
+use clusterplan_engine::plan::{Blocked, Operation, Plan};
+use clusterplan_engine::types::connection::Connection;
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::names::{ClusterId, HostKey};
+
+use super::distribution::{LinuxDistribution, LinuxDriver};
+use super::operations;
+use crate::live::access::Access;
+use crate::live::context::Context;
+use crate::live::driver::{Driver, Occasion, Tunnel};
+use crate::live::import::Import;
+
+#[async_trait]
+impl<D: LinuxDistribution> Driver for LinuxDriver<D> {
+    fn context(&self) -> &Context {
+        &self.context
+    }
+
+    async fn lock(&self, servers: &[&Node], holder: &str) -> Result<(), Failure> {
+        let links = servers
+            .iter()
+            .filter_map(|server| Some((server.host.clone(), self.context.fleet.link(&server.connection).ok()?)));
+        self.lease.take(links.collect(), holder).await
+    }
+
+    async fn ensure_lock(&self, _: &Operation) -> Result<(), Failure> {
+        self.lease.ensure().await
+    }
+
+    async fn preflight(&self, plan: &Plan, desired: &Desired) -> Vec<Blocked> {
+        D::preflight(self, plan, desired)
+    }
+
+    async fn probe(&self, connection: &Connection, node: Option<&Node>) -> Result<Machine, Failure> {
+        Ok(self.inspect(&connection.place.key(), self.context.fleet.link(connection)?, node).await?.machine)
+    }
+
+    async fn connect(&self, servers: &[HostKey]) -> Result<(), Failure> {
+        let mut servers = servers.to_vec();
+        servers.sort_by_key(|host| !self.visited(host).is_ok_and(|it| self.runs_on(&it.findings.machine)));
+        self.control_plane.clear();
+        servers.iter().try_for_each(|host| self.enlist(host))
+    }
+
+    async fn etcd_members(&self) -> Result<(Vec<Member>, ClusterId), Failure> {
+        self.control_plane.members().await.map(|(members, server)| (members, server.keys.cluster_id.clone()))
+    }
+
+    fn component(&self, deployment: &str) -> Option<&'static str> {
+        D::component(deployment)
+    }
+
+    async fn preflight_removal(&self, successor: &Node) -> Result<(), Failure> {
+        self.preflight_replacement(successor).await
+    }
+
+    async fn run(&self, operation: &Operation, step: &Step<'_>) -> Result<(), Failure> {
+        operations::run(self, operation, step).await
+    }
+
+    async fn save_snapshot(&self, occasion: Occasion, desired: Option<&Desired>) -> Result<String, Failure> {
+        self.take_snapshot(occasion, desired).await
+    }
+
+    async fn stored_snapshots(&self) -> Option<(String, Result<Vec<Snapshot>, Failure>)> {
+        D::stored_snapshots(self).await
+    }
+
+    async fn download_snapshot(
+        &self,
+        host: &HostKey,
+        snapshot: &Snapshot,
+        path: &Path,
+    ) -> Result<&'static str, Failure> {
+        self.download(host, snapshot, path).await.map(|()| D::DOWNLOAD_NOTE)
+    }
+
+    async fn access(&self, servers: &BTreeMap<HostKey, Seen<Machine>>) -> Result<Access, Failure> {
+        self.access_through(servers).await
+    }
+
+    fn tunnel(&self) -> Result<&dyn Tunnel, Failure> {
+        Ok(self.control_plane.as_ref())
+    }
+
+    async fn import(&self) -> Result<Option<Import>, Failure> {
+        D::import(self).await
+    }
+}

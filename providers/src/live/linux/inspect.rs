@@ -1,0 +1,126 @@
+//! Looks at hosts, and keeps what was found.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use clusterplan_engine::config::{Config, Naming, Node};
+use clusterplan_engine::observed::{Machine, Service};
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::names::{ClusterId, HostKey, Role};
+
+use super::artifacts::Artifacts;
+use super::control_plane::ControlPlane;
+use super::distribution::{LinuxDistribution, LinuxDriver, Visited};
+use super::findings::Findings;
+use crate::linux::{self, Lease, Script};
+use crate::live::context::Context;
+use crate::live::environment::LocalEnvironment;
+use crate::transport::ssh::Link;
+
+impl<D: LinuxDistribution> LinuxDriver<D> {
+    pub fn new(distribution: D, config: Arc<Config>, environment: LocalEnvironment) -> Result<Self, Failure> {
+        let (control_plane, lease) = (Arc::new(ControlPlane::new(D::node_of)), Arc::new(Lease::default()));
+        Ok(LinuxDriver {
+            artifacts: Artifacts::new(config.artifacts.clone(), environment.folder.clone(), &environment.cache),
+            context: Context::new(config, environment, &control_plane, lease.clone(), None)?,
+            visited: Mutex::default(),
+            distribution,
+            control_plane,
+            lease,
+        })
+    }
+
+    /// A script with the functions that all of ours share.
+    pub fn script(&self, node: Option<&Node>, time_limit: Duration) -> Script {
+        let families =
+            self.context.config.cluster.network.pod_cidrs.iter().map(|it| if it.addr().is_ipv4() { "4" } else { "6" });
+        let chosen =
+            node.iter().flat_map(|node| &node.attachment).flat_map(|it| &it.addresses).map(ToString::to_string);
+        let script = Script::new(time_limit)
+            .set("node_ips", chosen.collect::<Vec<_>>().join(" "))
+            .set("interface", node.and_then(Node::interface).unwrap_or_default())
+            .set("families", families.collect::<Vec<_>>().join(" "))
+            .set("cluster", self.context.config.cluster.name.as_str())
+            .set("lease", self.lease.token())
+            .then(linux::firewall::FUNCTIONS)
+            .then(linux::NEEDS)
+            .then(linux::files::FUNCTIONS)
+            .then(linux::SNAPSHOTS);
+        D::prelude(script, node)
+    }
+
+    pub async fn inspect(
+        &self,
+        host: &HostKey,
+        link: Arc<Link>,
+        node: Option<&Node>,
+    ) -> Result<Findings<D::Details>, Failure> {
+        let takes_over = self.lease.is_news_to(host);
+        let (prelude, time_limit) = if takes_over { ("take_over", 960) } else { ("", 60) };
+        let script = self
+            .script(node, Duration::from_secs(time_limit))
+            .then(prelude)
+            .set("chooses_address", node.is_some_and(|node| node.addressing.is_some()).to_string())
+            .set(
+                "naming",
+                match node.map(|node| node.naming) {
+                    Some(Naming::Hostname) => "Hostname",
+                    Some(Naming::Fqdn) => "Fqdn",
+                    Some(Naming::AsWritten) | None => "",
+                },
+            )
+            .set("imports", self.context.config.cluster.imported.is_some().to_string())
+            .set("needs", linux::facts::lines(node.iter().flat_map(|node| &node.needs)));
+        let report = script.then(linux::FACTS).then(D::PROBE).run(&link).await?;
+        if takes_over {
+            self.lease.note_told(host);
+        }
+        if node.is_some_and(|node| node.identity.role == Role::Server && !node.skip) {
+            self.lease.extend(host, &link);
+        }
+        let mut findings = self.distribution.read(&report, node, &self.context.config.cluster)?;
+        findings.machine.instance_id =
+            node.and_then(|node| self.context.fleet.listed(node.connection.place.instance()?)?.id);
+        crate::util::lock(&self.visited)
+            .insert(host.clone(), Visited { link, findings: findings.clone(), node: node.cloned() });
+        Ok(findings)
+    }
+
+    pub fn visited(&self, host: &HostKey) -> Result<Visited<D::Details>, Failure> {
+        crate::util::lock(&self.visited)
+            .get(host)
+            .cloned()
+            .ok_or_else(|| Failure::new(format!("{host} was not observed; plan again")))
+    }
+
+    pub fn all_visited(&self) -> Vec<Visited<D::Details>> {
+        crate::util::lock(&self.visited).values().cloned().collect()
+    }
+
+    /// The id in the marker of this host or, failing that, of any.
+    pub fn id_in_use(&self, host: &HostKey) -> Option<ClusterId> {
+        let mut hosts = self.visited(host).into_iter().chain(self.all_visited());
+        hosts.find_map(|it| {
+            Some(it.findings.machine.installation_of(&self.context.config.cluster.name)?.cluster_id.clone())
+        })
+    }
+
+    /// Lets the API be reached through this server, if it has keys to it.
+    pub fn enlist(&self, host: &HostKey) -> Result<(), Failure> {
+        let Visited { link, findings: Findings { machine, keys, .. }, .. } = self.visited(host)?;
+        let Some((keys, installation)) = keys.zip(machine.installation_of(&self.context.config.cluster.name)) else {
+            return Ok(());
+        };
+        self.control_plane.add(
+            host.clone(),
+            installation.identity.kube_name.clone(),
+            machine.addresses.first().copied(),
+            link,
+            keys,
+        )
+    }
+
+    pub fn runs_on(&self, machine: &Machine) -> bool {
+        machine.installation_of(&self.context.config.cluster.name).is_some_and(|it| it.service == Service::Running)
+    }
+}

@@ -1,0 +1,16 @@
+//! Drives a distribution that is installed on Linux hosts, over SSH. K3s and kubeadm share all of this.
+
+mod access;
+pub mod artifacts;
+pub mod control_plane;
+mod distribution;
+mod driver;
+pub mod findings;
+pub mod import;
+mod inspect;
+mod operations;
+mod session;
+mod snapshots;
+pub(crate) mod tunnel;
+
+pub use self::distribution::*;

@@ -1,0 +1,45 @@
+//! The steps of a join that every distribution takes.
+
+use std::sync::Arc;
+
+use clusterplan_engine::observed::{Phase, Record};
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::names::{ClusterId, Role};
+
+use crate::linux::Script;
+use crate::live::linux::control_plane::{Server, url_at};
+use crate::live::linux::distribution::{LinuxDistribution, NodeSession};
+use crate::local::random;
+
+impl<D: LinuxDistribution> NodeSession<'_, D> {
+    /// Another server that is healthy, and its URL. One that stays in the file is best: it has the settings of now.
+    pub async fn healthy_peer(&self) -> Result<Option<(Arc<Server>, String)>, Failure> {
+        let (members, _) = self.driver.control_plane.members().await?;
+        let mut peers = self.driver.control_plane.servers();
+        peers.retain(|peer| {
+            peer.name != self.node.kube_name
+                && members.iter().any(|it| it.healthy && it.voter && it.node.as_ref() == Some(&peer.name))
+        });
+        peers.sort_by_key(|peer| {
+            !self.step.desired.with_role(Role::Server).any(|it| it.identity.kube_name == peer.name)
+        });
+        Ok(peers.into_iter().find_map(|peer| peer.address.map(url_at).map(|url| (peer, url))))
+    }
+
+    /// The cluster's id: the one that an unfinished founding chose, or a new one.
+    pub fn founding_id(&self) -> Result<ClusterId, Failure> {
+        self.installation().map_or_else(|| random(16).map(ClusterId::new), |begun| Ok(begun.cluster_id.clone()))
+    }
+
+    /// Records a node that has come up. `script` knows its files, and has called `guard`.
+    pub async fn finish_join(&self, script: Script, cluster_id: &ClusterId, record: &Record) -> Result<(), Failure> {
+        self.driver.context.kubernetes.set_metadata(record, None).await?;
+        self.driver.context.kubernetes.write_record(record).await?;
+        let script = script
+            .set("protect", record.protect.to_string())
+            .set("joined_marker", self.marker(cluster_id, Phase::Joined));
+        self.run(script.then(r#"mark_applied; mark_protection; put "$ours/marker.json" 600 "$joined_marker""#))
+            .await
+            .map(drop)
+    }
+}

@@ -1,0 +1,110 @@
+//! Saving, listing and downloading etcd's snapshots.
+
+use std::path::Path;
+use std::time::Duration;
+
+use clusterplan_engine::config::Node;
+use clusterplan_engine::desired::Desired;
+use clusterplan_engine::observed::Snapshot;
+use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::names::HostKey;
+
+use super::distribution::{LinuxDistribution, LinuxDriver, Visited};
+use crate::linux::{Report, Script};
+use crate::live::driver::Occasion;
+use crate::local::write_private;
+use crate::transport::download::digest_of;
+
+const TIME_LIMIT: Duration = Duration::from_secs(1800);
+
+impl<D: LinuxDistribution> LinuxDriver<D> {
+    /// A healthy server, at best one that stays in the file.
+    pub async fn snapshot_server(&self, desired: Option<&Desired>) -> Result<Visited<D::Details>, Failure> {
+        let (members, _) = self.control_plane.members().await?;
+        let is_healthy = |server: &Visited<D::Details>| {
+            let installed = server.findings.machine.installation_of(&self.context.config.cluster.name);
+            installed.is_some_and(|it| {
+                it.has_etcd_data
+                    && members
+                        .iter()
+                        .any(|member| member.healthy && member.node.as_ref() == Some(&it.identity.kube_name))
+            })
+        };
+        let healthy = self.all_visited().into_iter().filter(is_healthy);
+        let stays = |node: &Node| {
+            let present = node.connection.place.instance().and_then(|instance| self.context.fleet.listed(instance));
+            let is_outdated = present
+                .zip(node.machine_spec.as_ref())
+                .is_some_and(|(it, wanted)| wanted.forces_replacement(&it.settings).is_some());
+            let name = &node.identity.name;
+            !is_outdated
+                && desired
+                    .is_none_or(|desired| desired.nodes.contains_key(name) && !desired.options.replace.contains(name))
+        };
+        let server = healthy
+            .min_by_key(|it| !it.node.as_ref().is_some_and(stays))
+            .ok_or_else(|| Failure::new("no server is healthy"))?;
+        match server.findings.keys.as_ref().is_some_and(|keys| keys.etcd.is_none()) {
+            true => {
+                Err(Failure::new("a server on SQLite has no snapshots; copy /var/lib/rancher/k3s/server/db instead"))
+            }
+            false => Ok(server),
+        }
+    }
+
+    pub fn snapshot_script(&self, server: &Visited<D::Details>) -> Script {
+        self.script(server.node.as_ref(), TIME_LIMIT)
+    }
+
+    pub async fn take_snapshot(&self, occasion: Occasion, desired: Option<&Desired>) -> Result<String, Failure> {
+        let server = self.snapshot_server(desired).await?;
+        let installed = self.all_visited().into_iter().filter_map(|it| {
+            it.findings
+                .machine
+                .installation_of(&self.context.config.cluster.name)
+                .filter(|it| it.has_etcd_data)?
+                .newest_version()
+        });
+        let release = installed.max().map(|it| it.to_string().replace(['.', '+'], "-")).unwrap_or_default();
+        let script = self.snapshot_script(&server);
+        let script = match occasion {
+            Occasion::Asked => script.then("save_snapshot on-demand"),
+            Occasion::BeforeChange => script
+                .set("base", format!("pre-change-{release}"))
+                .then(r#"save_snapshot "$base"; prune_snapshots "$base""#),
+        };
+        let printed = script.run(&server.link).await?;
+        let name = Report::parse(&printed).one("saved").map(str::to_owned);
+        name.ok_or_else(|| Failure::new(format!("{} reported a snapshot, and none is in its folder", D::KIND)))
+    }
+
+    /// Writes the snapshot to `path`, which does not exist, and its companions beside it.
+    pub async fn download(&self, host: &HostKey, snapshot: &Snapshot, path: &Path) -> Result<(), Failure> {
+        let server = self.visited(host)?;
+        let script =
+            || self.snapshot_script(&server).set("snapshot", &snapshot.name).then(r#"path=$(path_of "$snapshot")"#);
+        let facts =
+            script().then(r#"sha256sum <"$path" | tag sum; report_companions "$path""#).run(&server.link).await?;
+        let facts = Report::parse(&facts);
+        let mut stream = server.link.stream_as_root(&script().then(r#"cat "$path""#).text()).await?;
+
+        let save = async {
+            let folder = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
+            std::fs::create_dir_all(folder)?;
+            let draft = tempfile::NamedTempFile::new_in(folder)?;
+            let mut file = tokio::fs::File::from_std(draft.reopen()?);
+            tokio::io::copy(&mut tokio::io::AsyncReadExt::take(&mut stream, snapshot.bytes), &mut file).await?;
+            file.sync_all().await?;
+            if facts.one("sum").and_then(|line| line.split(' ').next()) != Some(&digest_of(draft.path()).await?) {
+                return Err(std::io::Error::other(format!("it was cut short on its way from {host}; try again")));
+            }
+            // The time tells a restore what it loses.
+            draft.as_file().set_modified(snapshot.taken_at.into())?;
+            for (ending, text) in D::companions(&facts) {
+                write_private(&path.with_added_extension(ending), text.as_bytes())?;
+            }
+            draft.persist_noclobber(path).map(drop).map_err(|error| error.error)
+        };
+        save.await.map_err(|error| Failure::new(format!("cannot write {}: {error}", path.display())))
+    }
+}

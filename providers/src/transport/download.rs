@@ -1,0 +1,53 @@
+//! Downloads, and the digests that they are checked by.
+
+use std::io::{Read, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use ring::digest;
+use url::Url;
+
+/// Writes the file whole or not at all. The error leaves out the URL, which may hold a password.
+pub async fn download(url: Url, path: &Path, limit: u64) -> Result<(), String> {
+    let transfer = async {
+        drop(super::tunnel::cryptography().install_default());
+        let client =
+            reqwest::Client::builder().connect_timeout(Duration::from_secs(20)).read_timeout(Duration::from_secs(60));
+        let response = client.build()?.get(url).send().await;
+        let mut response =
+            response.and_then(reqwest::Response::error_for_status).map_err(reqwest::Error::without_url)?;
+        let admit = |size| if size > limit { Err(format!("it is larger than {} MiB", limit >> 20)) } else { Ok(()) };
+        admit(response.content_length().unwrap_or(0))?;
+        let folder = path.parent().unwrap_or(path);
+        std::fs::create_dir_all(folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        let mut size = 0;
+        while let Some(chunk) = response.chunk().await.map_err(cut_short)? {
+            size += chunk.len() as u64;
+            admit(size)?;
+            file.write_all(&chunk)?;
+        }
+        file.persist(path)?;
+        Ok::<(), Box<dyn std::error::Error + Send + Sync>>(())
+    };
+    transfer.await.map_err(|error| crate::util::explain(error.as_ref()))
+}
+
+/// The library's own words are four layers of causes.
+fn cut_short(error: reqwest::Error) -> &'static str {
+    if error.is_timeout() { "the server stopped sending; try again" } else { "it was cut short; try again" }
+}
+
+pub async fn digest_of(path: &Path) -> std::io::Result<String> {
+    let mut file = std::fs::File::open(path)?;
+    let hash = move || {
+        let (mut context, mut buffer) = (digest::Context::new(&digest::SHA256), vec![0; 1 << 20]);
+        loop {
+            match file.read(&mut buffer)? {
+                0 => return Ok(hex::encode(context.finish())),
+                length => context.update(&buffer[..length]),
+            }
+        }
+    };
+    tokio::task::spawn_blocking(hash).await?
+}

@@ -1,0 +1,180 @@
+//! Asks OpenSSH's own programs for a host's settings and known keys.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use russh::keys::parse_public_key_base64;
+use tokio::process::Command;
+
+use super::client::Ssh;
+use super::error::SshError;
+use super::host_keys::KnownKeys;
+use super::settings::{Guest, GuestKey, Hop, HostKeyRule, Proxy, Route, Settings, UnknownKeys};
+use crate::local::expand_home;
+
+impl Ssh {
+    /// Runs one of OpenSSH's programs.
+    pub(super) async fn openssh(
+        &self,
+        program: &str,
+        arguments: Vec<OsString>,
+    ) -> Result<std::process::Output, SshError> {
+        let _slot = self.processes.acquire().await;
+        let output = Command::new(program).args(arguments).stdin(Stdio::null()).kill_on_drop(true).output();
+        match tokio::time::timeout(Duration::from_secs(30), output).await {
+            Ok(Ok(output)) => Ok(output),
+            Ok(Err(error)) => Err(SshError(format!("cannot run `{program}`: {error}; install the OpenSSH client"))),
+            Err(_) => Err(SshError(format!("`{program}` hangs; look for a slow `Match exec` in your ssh_config"))),
+        }
+    }
+}
+
+impl Settings {
+    pub async fn resolve(ssh: &Ssh, route: &Route) -> Result<Self, SshError> {
+        let Route { destination, credentials, role, guest } = route;
+        if let Some(Guest { through, host_key: HostKeyRule::Any, .. }) = guest {
+            // The user's ssh_config has nothing to say about a port on loopback.
+            let user = destination.user.as_ref().map_or("root", |user| user.as_str());
+            let facts = format!(
+                "user {user}\nport {}\nidentityagent none\nstricthostkeychecking no",
+                destination.port.unwrap_or(22)
+            );
+            return Ok(Settings {
+                proxy: through.clone().map(Proxy::Through),
+                ..Settings::parse(&facts, destination.host.as_str())
+            });
+        }
+        let mut arguments: Vec<OsString> = vec!["-G".into(), "-T".into()];
+        arguments.extend(credentials.config.iter().flat_map(|path| ["-F".into(), ssh.folder.locate(path).into()]));
+        arguments.extend(destination.user.iter().flat_map(|user| ["-l".into(), user.as_str().into()]));
+        arguments.extend(destination.port.iter().flat_map(|port| ["-p".into(), port.to_string().into()]));
+        arguments.extend(["--".into(), destination.host.as_str().into()]);
+        let output = ssh.openssh("ssh", arguments).await?;
+        if !output.status.success() {
+            let complaint = String::from_utf8_lossy(&output.stderr);
+            return Err(SshError(format!(
+                "ssh rejects its configuration: {}",
+                complaint.lines().next().unwrap_or_default()
+            )));
+        }
+
+        let mut settings = Settings::parse(&String::from_utf8_lossy(&output.stdout), destination.host.as_str());
+        if let Hop::Jump { through: Some(earlier), .. } = role {
+            settings.proxy = Some(Proxy::Jump(earlier.clone()));
+        }
+        let provided = guest
+            .as_ref()
+            .and_then(|guest| if let Some(GuestKey::File(path)) = &guest.key { Some(path) } else { None });
+        if let Some(key) = provided.or(credentials.key.as_ref()) {
+            if *role == Hop::Target {
+                settings.identity_files.clear();
+                settings.identities_only = true;
+            }
+            settings.identity_files.insert(0, ssh.folder.locate(key));
+        }
+        if let Some(path) = &credentials.known_hosts {
+            settings.known_hosts = vec![ssh.folder.locate(path)];
+        }
+        if let Some(Guest { host_key: HostKeyRule::Pinned(_), .. }) = guest {
+            (settings.known_hosts, settings.unknown_keys) = (Vec::new(), UnknownKeys::Refuse);
+        } else if credentials.accept_new_host_keys {
+            settings.unknown_keys = UnknownKeys::Accept;
+        }
+        Ok(settings)
+    }
+
+    fn parse(text: &str, alias: &str) -> Self {
+        let all = |key: &'static str| text.lines().filter_map(move |line| line.strip_prefix(key)?.strip_prefix(' '));
+        let one = |key| all(key).next().filter(|value| *value != "none");
+        let hostname = one("hostname").unwrap_or(alias);
+        let port = one("port").and_then(|port| port.parse().ok()).unwrap_or(22);
+        let user = one("user").unwrap_or("root");
+        let expand = |text: &str| expand_tokens(text, alias, hostname, port, user);
+        let path = |text: &str| expand_home(Path::new(&expand(text)));
+        let agent = match all("identityagent").next().unwrap_or("SSH_AUTH_SOCK") {
+            "none" => None,
+            name if name == "SSH_AUTH_SOCK" || name.starts_with('$') => {
+                std::env::var_os(name.trim_start_matches('$')).map(PathBuf::from)
+            }
+            socket => Some(path(socket)),
+        };
+        let known_hosts =
+            ["userknownhostsfile", "globalknownhostsfile"].into_iter().filter_map(one).flat_map(split_paths);
+        Settings {
+            hostname: hostname.to_owned(),
+            port,
+            user: user.to_owned(),
+            proxy: one("proxyjump")
+                .map(|hops| Proxy::Jump(expand(hops)))
+                .or(one("proxycommand").map(|line| Proxy::Command(expand(line)))),
+            connect_timeout: Duration::from_secs(
+                one("connecttimeout").and_then(|it| it.parse().ok()).filter(|it| *it > 0).unwrap_or(10),
+            ),
+            identity_files: all("identityfile").map(path).collect(),
+            certificate_files: all("certificatefile").map(path).collect(),
+            identities_only: one("identitiesonly") == Some("yes"),
+            agent,
+            known_as: match (one("hostkeyalias"), port) {
+                (Some(name), _) => name.to_owned(),
+                (None, 22) => hostname.to_owned(),
+                (None, port) => format!("[{hostname}]:{port}"),
+            },
+            known_hosts: known_hosts.map(|text| path(&text)).collect(),
+            hash_known_hosts: one("hashknownhosts") == Some("yes"),
+            unknown_keys: match one("stricthostkeychecking") {
+                Some("accept-new" | "false" | "no") => UnknownKeys::Accept,
+                Some("true" | "yes") => UnknownKeys::Refuse,
+                _ => UnknownKeys::Ask,
+            },
+        }
+    }
+}
+
+/// `ssh -G` joins paths with spaces and quotes none, so a word starts a path only if it looks like a start.
+fn split_paths(line: &str) -> Vec<String> {
+    let words: Vec<&str> = line.split(' ').collect();
+    words.chunk_by(|_, next| !next.starts_with(['/', '~'])).map(|path| path.join(" ")).collect()
+}
+
+/// The `%` tokens that `ssh -G` leaves in place.
+fn expand_tokens(text: &str, alias: &str, hostname: &str, port: u16, user: &str) -> String {
+    let home = std::env::home_dir().unwrap_or_default().display().to_string();
+    let local_user = std::env::var("USER").unwrap_or_default();
+    let tokens =
+        [("%h", hostname), ("%n", alias), ("%p", &port.to_string()), ("%r", user), ("%d", &home), ("%u", &local_user)];
+    let pieces = text
+        .split("%%")
+        .map(|piece| tokens.iter().fold(piece.to_owned(), |piece, (token, value)| piece.replace(token, value)));
+    pieces.collect::<Vec<_>>().join("%")
+}
+
+impl KnownKeys {
+    pub async fn look_up(ssh: &Ssh, settings: &Settings) -> Result<Self, SshError> {
+        let principal = if settings.known_as.starts_with('[') { &settings.hostname } else { &settings.known_as };
+        let mut known = KnownKeys { principal: principal.clone(), ..KnownKeys::default() };
+        for file in settings.known_hosts.iter().filter(|file| file.is_file()) {
+            let output = ssh
+                .openssh("ssh-keygen", vec!["-F".into(), (&settings.known_as).into(), "-f".into(), file.into()])
+                .await?;
+            if !matches!(output.status.code(), Some(0 | 1)) {
+                return Err(SshError(format!(
+                    "cannot read {}: {}",
+                    file.display(),
+                    String::from_utf8_lossy(&output.stderr).trim()
+                )));
+            }
+            for line in String::from_utf8_lossy(&output.stdout).lines().filter(|line| !line.starts_with('#')) {
+                let words: Vec<&str> = line.split_whitespace().collect();
+                let key = |index: usize| parse_public_key_base64(words.get(index)?).ok();
+                match words.first() {
+                    Some(&"@revoked") => known.revoked.extend(key(3)),
+                    Some(&"@cert-authority") => known.authorities.extend(key(3)),
+                    _ => known.trusted.extend(key(2).map(|key| (key, file.clone()))),
+                }
+            }
+        }
+        Ok(known)
+    }
+}

@@ -1,0 +1,40 @@
+//! Waiting, processes and errors.
+
+pub mod process;
+pub mod wait;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use async_trait::async_trait;
+use clusterplan_engine::observed::Seen;
+use clusterplan_engine::types::failure::Failure;
+
+/// No lock here guards an invariant that a panic could leave half kept.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// An error with all its causes, on one line.
+pub fn explain(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut causes: Vec<String> =
+        std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect();
+    causes.dedup_by(|cause, outer| outer.contains(cause.as_str()));
+    causes.join(": ")
+}
+
+pub fn seen<T>(result: Result<T, Failure>) -> Seen<T> {
+    result.map_or_else(
+        |failure| {
+            tracing::debug!("{}: {}", failure.cause, failure.remote_log.as_deref().unwrap_or_default());
+            Seen::Unknown { cause: failure.cause }
+        },
+        Seen::Known,
+    )
+}
+
+/// The cluster's lock.
+#[async_trait]
+pub trait ClusterLock: Send + Sync {
+    /// Returns once it is certain that no other run can hold the lock, or at once in a run that took none.
+    async fn ensure(&self) -> Result<(), Failure>;
+}

@@ -1,0 +1,85 @@
+//! Runs a program on this machine, within limits of time and output.
+
+use std::io::{self, ErrorKind};
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::process::Command;
+
+const LARGEST_OUTPUT: u64 = 16 << 20;
+
+#[derive(Debug, Default)]
+pub struct Output {
+    pub status: u32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    /// The end of its standard error.
+    pub fn log(&self) -> Option<String> {
+        let lines: Vec<&str> = self.stderr.trim_end().lines().collect();
+        (!lines.is_empty()).then(|| lines[lines.len().saturating_sub(30)..].join("\n"))
+    }
+}
+
+async fn read(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if let Some(pipe) = pipe {
+        pipe.take(LARGEST_OUTPUT + 1).read_to_end(&mut bytes).await?;
+    }
+    match bytes.len() as u64 > LARGEST_OUTPUT {
+        true => Err(io::Error::new(ErrorKind::FileTooLarge, format!("printed more than {} MiB", LARGEST_OUTPUT >> 20))),
+        false => Ok(bytes),
+    }
+}
+
+/// As `Command::output`, but a program that prints too much is killed, with an error of the kind `FileTooLarge`.
+pub async fn output(command: &mut Command, input: &str) -> io::Result<std::process::Output> {
+    communicate(command.stderr(Stdio::piped()), input).await
+}
+
+async fn communicate(command: &mut Command, input: &str) -> io::Result<std::process::Output> {
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
+    let stdin = child.stdin.take();
+    // A program that does not read its input will fail in a way that says more.
+    let write =
+        async { Ok(if let Some(mut stdin) = stdin { stdin.write_all(input.as_bytes()).await.ok() } else { None }) };
+    let (stdout, stderr, _) = futures::try_join!(read(child.stdout.take()), read(child.stderr.take()), write)?;
+    Ok(std::process::Output { status: child.wait().await?, stdout, stderr })
+}
+
+/// The error completes a sentence about the program.
+pub async fn run(program: &str, input: &str, limit: Duration) -> Result<Output, String> {
+    run_command(Command::new(program), input, limit).await
+}
+
+/// As [`run`], for a program that takes something down. It logs to a file, so that no SIGPIPE ends it if we are killed.
+pub async fn run_unattended(program: &str, input: &str, limit: Duration) -> Result<Output, String> {
+    let no_log = |error| format!("has no file to log to: {error}");
+    let (log, mut command) = (tempfile::tempfile().map_err(no_log)?, Command::new(program));
+    command.stderr(log.try_clone().map_err(no_log)?);
+    let output = supervise(command, input, limit).await?;
+    let mut log = tokio::fs::File::from_std(log);
+    tokio::io::AsyncSeekExt::rewind(&mut log).await.map_err(no_log)?;
+    Ok(Output { stderr: String::from_utf8_lossy(&read(Some(log)).await.unwrap_or_default()).into_owned(), ..output })
+}
+
+pub async fn run_command(mut command: Command, input: &str, limit: Duration) -> Result<Output, String> {
+    command.stderr(Stdio::piped());
+    supervise(command, input, limit).await
+}
+
+async fn supervise(mut command: Command, input: &str, limit: Duration) -> Result<Output, String> {
+    // Its own group, so that Ctrl-C lets it finish.
+    let ended = tokio::time::timeout(limit, communicate(command.process_group(0), input)).await;
+    let ended = ended.map_err(|_| format!("did not answer within {} s", limit.as_secs()))?;
+    let ended = ended.map_err(|error| match error.kind() {
+        ErrorKind::NotFound => "is not on PATH; install it, or correct `provider`".to_owned(),
+        ErrorKind::FileTooLarge => error.to_string(),
+        _ => format!("cannot be run: {error}"),
+    })?;
+    let [stdout, stderr] = [ended.stdout, ended.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    Ok(Output { status: ended.status.code().map_or(255, i32::unsigned_abs), stdout, stderr })
+}

@@ -1,0 +1,80 @@
+//! Waits for the cluster to reach a state.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use clusterplan_engine::backend::Step;
+use clusterplan_engine::types::failure::{ErrorCode, Failure};
+use clusterplan_engine::types::words;
+use tokio::time::Instant;
+
+pub const LIMIT: Duration = Duration::from_secs(600);
+/// Long enough for a lone server to restart.
+pub const API_PATIENCE: Duration = Duration::from_secs(120);
+
+/// Asks until there is an answer. Errors that may pass count as "not yet", and the last one explains a timeout.
+pub async fn until<T, Answer>(step: &Step<'_>, what: &str, ask: impl Fn() -> Answer) -> Result<T, Failure>
+where
+    Answer: Future<Output = Result<Option<T>, Failure>>,
+{
+    within(LIMIT, step, what, ask).await
+}
+
+pub async fn within<T, Answer>(
+    limit: Duration,
+    step: &Step<'_>,
+    what: &str,
+    ask: impl Fn() -> Answer,
+) -> Result<T, Failure>
+where
+    Answer: Future<Output = Result<Option<T>, Failure>>,
+{
+    let began = Instant::now();
+    loop {
+        let why = match ask().await {
+            Ok(Some(answer)) => return Ok(answer),
+            Ok(None) => String::new(),
+            Err(failure) if failure.is_permanent() => return Err(failure),
+            Err(failure) => format!(" ({failure})"),
+        };
+        if step.interrupt.is_cancelled() {
+            return Err(ErrorCode::Interrupted.because(format!("interrupted while waiting for {what}")));
+        }
+        if began.elapsed() > limit {
+            return Err(
+                ErrorCode::TimedOut.because(format!("timed out after {} s waiting for {what}{why}", limit.as_secs()))
+            );
+        }
+        if began.elapsed() > Duration::from_secs(1) {
+            (step.note)(format!("waiting for {what}{why}"));
+        }
+        tokio::time::sleep((began.elapsed() / 10).clamp(Duration::from_millis(200), Duration::from_secs(2))).await;
+    }
+}
+
+/// Waits a moment. False if, after this many waits, it is time to give up.
+pub async fn for_recovery(waits: u32) -> bool {
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    u64::from(waits) < API_PATIENCE.as_secs()
+}
+
+/// `ask` tells whether each of the distribution's add-ons is healthy.
+pub async fn for_components<Answer>(names: &[String], step: &Step<'_>, ask: impl Fn() -> Answer) -> Result<(), Failure>
+where
+    Answer: Future<Output = Result<BTreeMap<String, bool>, Failure>>,
+{
+    // A server applies its manifests a moment after it is ready.
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    let are_healthy = || async {
+        let mut components = ask().await?;
+        components.retain(|name, is_healthy| names.contains(name) && !*is_healthy);
+        match components.is_empty() {
+            true => Ok(Some(())),
+            false => Err(Failure::new(format!(
+                "{} not available; to go on regardless, apply with --only",
+                words::list(components.keys(), 5)
+            ))),
+        }
+    };
+    until(step, "the packaged components", are_healthy).await
+}
