@@ -111,6 +111,8 @@ fn server_keys(report: &Report<'_>, cluster_id: ClusterId) -> Option<ServerKeys>
 
 #[cfg(test)]
 mod tests {
+    use clusterplan_engine::observed::Machine;
+
     use std::path::Path;
     use std::sync::Arc;
 
