@@ -32,7 +32,7 @@ Examples:
   clusterplan plan --against main --format markdown   Review an edit, with no credentials
   clusterplan apply                                   Make it so";
 
-/// Plan and apply changes to a K3s or Talos cluster, from one TOML file.
+/// Plan and apply changes to a K3s, kubeadm or Talos cluster, from one TOML file.
 #[derive(Parser)]
 #[command(name = "clusterplan", version, after_help = EXAMPLES)]
 struct Cli {

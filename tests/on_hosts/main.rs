@@ -1,6 +1,8 @@
 //! The built binary against lab hosts: real sshd, sudo, systemd, firewalls, etcd and Kubernetes.
 
 mod adoption;
+mod kubeadm;
+mod kubeadm_lab;
 mod lab;
 mod lifecycle;
 mod locking;

@@ -12,7 +12,7 @@ use crate::error::{Error, Outcome};
 use crate::project::Project;
 use crate::{output, render, terminal};
 
-/// Write the cluster file for a running K3s cluster. Changes nothing on any machine
+/// Write the cluster file for a running K3s or kubeadm cluster. Changes nothing on any machine
 #[derive(clap::Args)]
 pub struct Import {
     /// One of its servers, as [USER@]HOST[:PORT]. The other nodes are logged in to in the same way
@@ -37,17 +37,23 @@ impl Import {
         let [key, config] = [&self.ssh_key, &self.ssh_config].map(|path| path.as_deref().map(portable));
         let ssh = json!({ "user": self.server.user, "port": self.server.port, "key": key, "config": config });
         // Only the way to log in counts. The rest makes it a valid file.
-        let seed = render::cluster_file::render(&json!({
-            "cluster": { "name": self.name, "version": "v1.0.0+k3s1", "imported": "0".repeat(32) },
-            "defaults": { "ssh": ssh },
-            "nodes": { "start": { "role": "server", "host": self.server.host } },
-        }));
-        let mut found = project
-            .cluster_for(&seed)?
-            .driver
-            .import()
-            .await?
-            .ok_or_else(|| Error::plain(format!("{} has no K3s node that can be imported", self.server.key())))?;
+        let mut found = None;
+        for (distribution, version) in [("k3s", "v1.0.0+k3s1"), ("kubeadm", "v1.31.0")] {
+            let seed = render::cluster_file::render(&json!({
+                "cluster": { "name": self.name, "distribution": distribution, "version": version, "imported": "0".repeat(32) },
+                "defaults": { "ssh": ssh },
+                "nodes": { "start": { "role": "server", "host": self.server.host } },
+            }));
+            if found.is_none() {
+                found = project.cluster_for(&seed)?.driver.import().await?;
+            }
+        }
+        let mut found = found.ok_or_else(|| {
+            Error::plain(format!(
+                "{} has no K3s or kubeadm node that can be imported: that takes the usual units and folders, and a kubelet that has joined",
+                self.server.key()
+            ))
+        })?;
         found.tables["cluster"]["name"] = json!(self.name);
         found.tables["defaults"]["ssh"] = ssh;
 

@@ -14,6 +14,30 @@ pub struct Init {
     /// Describe Lima VMs on this machine, instead of hosts to fill in
     #[arg(long)]
     lima: bool,
+    /// What the nodes run
+    #[arg(long, value_enum, default_value = "k3s", ignore_case = true)]
+    distribution: Starter,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Starter {
+    K3s,
+    Kubeadm,
+}
+
+impl Starter {
+    /// The starters are written for K3s. These lines are what another distribution changes in them.
+    fn adapt(self, text: &str) -> String {
+        let line = |line: &str| match (self, line.split('=').next().unwrap_or_default().trim()) {
+            (Starter::Kubeadm, "version") => {
+                "distribution = \"kubeadm\"\nversion = \"v1.34.3\"               # an exact Kubernetes release\n".into()
+            }
+            (Starter::Kubeadm, "# disable") => String::new(),
+            (Starter::Kubeadm, "# k3s") => "# kubelet = { maxPods = 200 }\n".into(),
+            _ => line.to_owned(),
+        };
+        text.split_inclusive('\n').map(line).collect()
+    }
 }
 
 impl Init {
@@ -22,7 +46,7 @@ impl Init {
         let write = || {
             fs::create_dir_all(&project.folder.0)?;
             let text = if self.lima { include_str!("starter-lima.toml") } else { include_str!("starter.toml") };
-            write_new(&path, text.as_bytes())
+            write_new(&path, self.distribution.adapt(text).as_bytes())
         };
         write().map_err(|error| match error.kind() {
             ErrorKind::AlreadyExists => {

@@ -22,7 +22,7 @@ fn key(name: &str) -> String {
 fn section(title: &str, table: &Value) -> Option<String> {
     let mut entries: Vec<_> = toml_of(table)?.as_table()?.clone().into_iter().collect();
     entries.sort_by_key(|(name, _)| {
-        ["name", "role", "host", "version"].iter().position(|it| it == name).unwrap_or(usize::MAX)
+        ["name", "distribution", "role", "host", "version"].iter().position(|it| it == name).unwrap_or(usize::MAX)
     });
     let lines = entries.iter().flat_map(|(name, value)| match value.as_table() {
         Some(inner) => inner.iter().map(|(inner, value)| format!("{name}.{} = {value}\n", key(inner))).collect(),
@@ -35,7 +35,9 @@ pub fn render(tables: &Value) -> String {
     let defaults = &tables["defaults"];
     let mut sections = vec![
         section("cluster", &tables["cluster"]),
+        section("kubeadm", &tables["kubeadm"]),
         section("network", &tables["network"]),
+        section("api", &tables["api"]),
         section("defaults", &serde_json::json!({ "ssh": defaults["ssh"] })),
         section("defaults.server", &defaults["server"]),
         section("defaults.agent", &defaults["agent"]),

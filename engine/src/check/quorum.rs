@@ -114,6 +114,7 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) -> Option<Margin> {
             | Action::Uninstall { .. }
             | Action::DeleteRecord
             | Action::WriteFiles
+            | Action::UpdateProxy
             | Action::Stack { .. }
             | Action::Barrier => continue,
         };

@@ -37,6 +37,15 @@ pub struct Cluster {
     pub talos: Option<Talos>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub management: Option<Management>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubeadm: Option<Kubeadm>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Kubeadm {
+    pub image_repository: Option<String>,
+    /// Each names its `kind`.
+    pub patches: Vec<serde_json::Value>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]

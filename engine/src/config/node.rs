@@ -119,6 +119,9 @@ pub struct RenderedConfig {
     /// Present if the distribution is the machine's whole operating system, so that nothing is installed or staged.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub system: Option<System>,
+    /// Whether the node reaches the API through a proxy of its own, whose list of servers the plan keeps.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_api_proxy: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]

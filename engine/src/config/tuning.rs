@@ -106,3 +106,12 @@ impl Component {
         flags.split_whitespace().any(|known| known == flag)
     }
 }
+
+impl Api {
+    pub fn admission_configuration(&self) -> Option<Value> {
+        let plugins = Some(&self.admission_plugins).filter(|plugins| !plugins.is_empty())?;
+        Some(
+            serde_json::json!({ "apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": plugins }),
+        )
+    }
+}

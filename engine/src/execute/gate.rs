@@ -110,6 +110,7 @@ fn presumes_down(operation: &Operation) -> bool {
             | Action::Uninstall { .. }
             | Action::DeleteRecord
             | Action::WriteFiles
+            | Action::UpdateProxy
             | Action::Stack { .. }
             | Action::Barrier => false,
         }

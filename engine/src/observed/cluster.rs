@@ -83,6 +83,9 @@ pub struct Member {
     pub healthy: bool,
     pub voter: bool,
     pub leader: bool,
+    /// Where its clients reach it, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<IpAddr>,
 }
 
 impl Member {

@@ -201,6 +201,9 @@ pub struct Installation {
     /// What applying the file would change, where only the distribution's own tools can tell.
     #[serde(default)]
     pub forecast: Vec<Diff>,
+    /// The servers that its proxy to the API lists, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub api_servers: Option<BTreeSet<IpAddr>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -25,6 +25,7 @@ pub fn converged(applied: Option<&Config>, next: &Config) -> Observed {
             healthy: true,
             voter: true,
             leader: false,
+            address: None,
         });
         view.members = members.collect();
         for (name, stack) in &applied.stacks {
@@ -153,5 +154,6 @@ pub fn installation(desired: &Desired, node: &Node, cluster_id: ClusterId) -> In
         has_imported_files: false,
         system_version: node.rendered.system.as_ref().map(|it| it.version),
         forecast: Vec::new(),
+        api_servers: None,
     }
 }

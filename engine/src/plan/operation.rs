@@ -148,6 +148,8 @@ pub enum Action {
     DeleteRecord,
     /// Writes and removes the files that take no restart.
     WriteFiles,
+    /// Has the node's proxy to the API list etcd's present members.
+    UpdateProxy,
     Stack {
         name: StackName,
         step: StackStep,
@@ -213,6 +215,7 @@ pub enum Kind {
     Rejoin,
     EndRestore,
     WriteFiles,
+    UpdateProxy,
     DefineStack,
     ApplyStack,
     AwaitStack,
@@ -276,6 +279,7 @@ impl Action {
             Action::Rejoin { .. } => Kind::Rejoin,
             Action::EndRestore => Kind::EndRestore,
             Action::WriteFiles => Kind::WriteFiles,
+            Action::UpdateProxy => Kind::UpdateProxy,
             Action::Stack { step: StackStep::Define(_), .. } => Kind::DefineStack,
             Action::Stack { step: StackStep::Apply(_), .. } => Kind::ApplyStack,
             Action::Stack { step: StackStep::Await, .. } => Kind::AwaitStack,
@@ -344,6 +348,7 @@ impl Operation {
             | Action::DeleteNode { .. }
             | Action::DeleteRecord
             | Action::WriteFiles
+            | Action::UpdateProxy
             | Action::Stack { .. }
             | Action::Barrier => Disruption::None,
         }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::desired::Desired;
-use crate::plan::{Action, Blocked, Drift, Operation, Plan, StackChange, Target};
+use crate::plan::{Action, Blocked, Drift, Kind, Operation, Plan, StackChange, Target};
 use crate::types::names::{Identity, NodeName, OperationId, StackName};
 use crate::types::options::Goal;
 
@@ -18,6 +18,9 @@ pub struct Builder {
     pub staged: HashMap<NodeName, Index>,
     /// Each node's new machine, once it is planned.
     pub made: HashMap<NodeName, Index>,
+    /// The latest update of each node's proxy.
+    pub proxy_updates: HashMap<NodeName, Index>,
+    latest: HashMap<NodeName, Index>,
     ids: HashSet<OperationId>,
     /// The last operation of each node that leaves.
     pub removals: Vec<Index>,
@@ -42,6 +45,8 @@ impl Builder {
             checks: desired.rollout.check.is_some(),
             staged: HashMap::new(),
             made: HashMap::new(),
+            proxy_updates: HashMap::new(),
+            latest: HashMap::new(),
             ids: HashSet::new(),
             removals: Vec::new(),
             lingering: Vec::new(),
@@ -55,7 +60,18 @@ impl Builder {
         target: Option<&Target>,
         after: impl IntoIterator<Item = Index>,
     ) -> Index {
-        self.push(action, node.name.as_str(), Some(node), target, after)
+        let step = self.push(action, node.name.as_str(), Some(node), target, after);
+        self.latest.insert(node.name.clone(), step);
+        step
+    }
+
+    pub fn latest_of(&self, node: &NodeName) -> Option<Index> {
+        self.latest.get(node).copied()
+    }
+
+    pub fn nodes_with(&self, is_wanted: impl Fn(Kind) -> bool) -> HashSet<NodeName> {
+        let operations = self.plan.operations.iter().filter(|operation| is_wanted(operation.kind()));
+        operations.filter_map(|operation| Some(operation.node.as_ref()?.name.clone())).collect()
     }
 
     /// For an operation that belongs to no node; `subject` completes its id.

@@ -14,7 +14,9 @@ impl CurrentNode<'_> {
     }
 
     pub fn preparation(&self) -> Preparation<'_> {
-        Preparation { node: self.node, machine: self.machine, target: &self.target }
+        // An adopted node runs without what ours need of a host, until it restarts onto our files.
+        let has_own_needs = !self.installation.has_imported_files || self.must_restart_service();
+        Preparation { node: self.node, machine: self.machine, target: &self.target, has_own_needs }
     }
 
     /// What takes the whole machine down, pods and all.
@@ -48,7 +50,7 @@ impl CurrentNode<'_> {
         self.node.rendered.system.as_ref().is_some_and(|it| Some(it.version) != self.installation.system_version)
     }
 
-    fn must_restart_service(&self) -> bool {
+    pub fn must_restart_service(&self) -> bool {
         self.is_outdated || self.asked.new_certificates || self.onto_etcd
     }
 
@@ -70,7 +72,7 @@ impl CurrentNode<'_> {
         if self.installation.files != *files || self.installation.files_on_disk != *files {
             last.push(builder.add(Action::WriteFiles, node, target, []));
         }
-        last.extend(after);
+        last.extend(after.iter().chain(builder.proxy_updates.get(&node.name)));
 
         let restarts = self.must_restart_service() || (self.must_be_disrupted() && self.reboot().is_none());
         let restart = Action::Restart {

@@ -10,11 +10,19 @@ pub struct Preparation<'a> {
     pub node: &'a Node,
     pub machine: &'a Machine,
     pub target: &'a Target,
+    /// Whether what any node needs on this host counts too.
+    pub has_own_needs: bool,
 }
 
 impl Preparation<'_> {
     fn unmet(&self) -> impl Iterator<Item = HostRequirement> {
-        self.node.needs.union(&self.machine.own_needs).filter(|need| !self.machine.met.contains(need)).cloned()
+        let is_wanted = |need: &&HostRequirement| self.has_own_needs || self.node.needs.contains(need);
+        self.node
+            .needs
+            .union(&self.machine.own_needs)
+            .filter(is_wanted)
+            .filter(|need| !self.machine.met.contains(need))
+            .cloned()
     }
 
     pub fn has_packages_to_install(&self) -> bool {
@@ -44,7 +52,13 @@ impl Preparation<'_> {
             )];
         }
         let mut steps = installed.clone();
-        let undo: Vec<HostRequirement> = self.machine.ours.difference(&self.node.needs).cloned().collect();
+        let undo: Vec<HostRequirement> = self
+            .machine
+            .ours
+            .difference(&self.node.needs)
+            .filter(|need| !self.machine.own_needs.contains(need))
+            .cloned()
+            .collect();
         // A setting may need a layered package, which is there only after the reboot that the next plan holds.
         if is_layered && !may_reboot && !packages.is_empty() {
             builder.provisional(format!(

@@ -39,7 +39,7 @@ impl Joiner<'_> {
     }
 
     fn preparation(&self) -> Preparation<'_> {
-        Preparation { node: self.node, machine: &self.machine, target: &self.target }
+        Preparation { node: self.node, machine: &self.machine, target: &self.target, has_own_needs: true }
     }
 
     /// Readies the machine, and returns all that must be done before it joins. `gone` follows the

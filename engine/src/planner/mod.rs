@@ -16,6 +16,7 @@ mod host;
 mod joiner;
 mod machines;
 mod narrow;
+mod proxies;
 mod refusals;
 mod removal;
 mod restore;
@@ -81,6 +82,7 @@ fn converge(desired: &Desired, observed: &Observed) -> Plan {
         joined
     };
     agents::roll(&groups, &firewalls, &servers, &joined, &mut builder);
+    servers.update_proxies(&mut builder);
     for (node, target, record) in &groups.updates {
         let action = Action::UpdateNode { record: Box::new(record.clone()) };
         builder.add(action, &node.identity, target.as_ref(), []);

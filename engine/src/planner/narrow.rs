@@ -50,7 +50,7 @@ pub fn narrow(mut plan: Plan, desired: &Desired, observed: &Observed) -> Plan {
         let after: BTreeSet<usize> = operation.after.iter().filter_map(|&earlier| stand_ins[earlier]).collect();
         let after: Vec<usize> = after.into_iter().collect();
         let paves_the_way = match operation.kind() {
-            Kind::OpenFirewall | Kind::Snapshot => true,
+            Kind::OpenFirewall | Kind::Snapshot | Kind::UpdateProxy => true,
             kind => kind == Kind::RemoveMember && operation.node.is_none(),
         };
         if is_chosen(&operation) || (is_awaited && paves_the_way) {

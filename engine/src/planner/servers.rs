@@ -6,9 +6,10 @@ use super::builder::{Builder, Index};
 use super::cluster_state::ClusterState;
 use super::firewall::Firewalls;
 use super::groups::{CurrentNode, Joiner, NodeGroups};
+use super::proxies;
 use super::removal::Removal;
 use crate::observed::{ClusterView, Phase, Record};
-use crate::plan::Action;
+use crate::plan::{Action, Kind};
 use crate::types::document::Binding;
 use crate::types::names::{KubeName, NodeName, Role};
 use crate::types::words;
@@ -33,6 +34,10 @@ pub struct ServerChain<'a> {
     is_on_sqlite: bool,
     /// A rotation has taken its own snapshot.
     rotates_token: bool,
+    /// Some nodes' proxies lack a server that is a member at the chain's present end.
+    are_proxies_short: bool,
+    /// Some list a server that has left by then.
+    are_proxies_long: bool,
 }
 
 fn majority(voters: usize) -> usize {
@@ -54,6 +59,8 @@ impl<'a> ServerChain<'a> {
             rotates_token: !after.is_empty() || groups.current_nodes.iter().any(|it| it.installation.awaits_restart),
             tail: after,
             snapshot: None,
+            are_proxies_short: proxies::mend(groups, builder),
+            are_proxies_long: false,
             is_on_sqlite: groups.observed.installations(&groups.desired.cluster.name).any(|(_, it)| it.is_on_sqlite),
             older: BTreeSet::new(),
             unaddable: groups.unaddable.get(&Role::Server).copied(),
@@ -277,6 +284,7 @@ impl<'a> ServerChain<'a> {
                 let subject = member.node.as_ref().map_or(format!("{:x}", member.id.0), KubeName::to_string);
                 let step = builder.add_loose(Action::RemoveMember { member: member.id }, &subject, self.tail.clone());
                 self.tail = vec![builder.mark_repair(step, true)];
+                self.are_proxies_long = true;
                 self.voters.retain(|(node, up)| *up || *node != member.node.as_ref());
                 member.node.iter().for_each(|name| self.note_upgraded(name, vec![step]));
             }
@@ -353,6 +361,7 @@ impl<'a> ServerChain<'a> {
     fn add_join(&mut self, joiner: &'a Joiner<'a>, action: fn(Box<Record>) -> Action, builder: &mut Builder) {
         let name = &joiner.node.identity.kube_name;
         self.take_snapshot(builder);
+        self.are_proxies_short |= !self.voters.is_empty();
         self.tail = vec![joiner.add_to(action, self.firewalls, builder, &self.tail)];
         self.voters.retain(|(node, _)| *node != Some(name));
         self.voters.push((Some(name), true));
@@ -392,6 +401,7 @@ impl<'a> ServerChain<'a> {
         let name = &removal.identity.kube_name;
         if !removal.members.is_empty() {
             self.take_snapshot(builder);
+            self.are_proxies_long = true;
         }
         self.tail = removal.add_to(builder, [self.tail.clone(), also_after].concat(), stays_in_file);
         self.voters.retain(|(node, _)| *node != Some(name));
@@ -430,6 +440,8 @@ impl<'a> ServerChain<'a> {
                 Some(cause) => builder.keep(&former.identity.name, cause),
                 None => {
                     self.take_snapshot(builder);
+                    self.announce_new_servers(builder);
+                    self.are_proxies_short = true;
                     let after = [self.tail.clone(), joined.clone()].concat();
                     self.tail =
                         vec![joiner.add_move(|record| Action::JoinServer { record }, self.firewalls, builder, &after)];
@@ -441,8 +453,28 @@ impl<'a> ServerChain<'a> {
             let waits = self.unaddable.map(|new| format!("it is not removed before {new} has been added"));
             match waits.or_else(|| self.why_no_removal()) {
                 Some(cause) => builder.keep(&leaver.identity.name, cause),
-                None => self.leave(leaver, false, joined.clone(), builder),
+                None => {
+                    self.announce_new_servers(builder);
+                    self.leave(leaver, false, joined.clone(), builder);
+                }
             }
+        }
+    }
+
+    /// No working server leaves before every node knows of those that have joined.
+    fn announce_new_servers(&mut self, builder: &mut Builder) {
+        if std::mem::take(&mut self.are_proxies_short) {
+            let updates = proxies::update(self.groups, &self.tail, builder);
+            self.tail.extend(builder.gather("proxies", &updates));
+            self.are_proxies_long = false;
+        }
+    }
+
+    /// Gives every node the final list of servers, if this plan changes that. It follows all the nodes' own operations.
+    pub fn update_proxies(&self, builder: &mut Builder) {
+        let has_joins = !builder.nodes_with(|kind| kind == Kind::JoinServer).is_empty();
+        if self.are_proxies_long || (self.are_proxies_short && has_joins) {
+            proxies::update(self.groups, &self.tail, builder);
         }
     }
 

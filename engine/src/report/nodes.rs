@@ -90,6 +90,7 @@ fn change(node: &Identity, operations: &[&Operation], inputs: &Inputs<'_>) -> No
     let workloads = inputs.workloads.get(&node.kube_name);
     let evictions = operations.iter().find_map(|operation| super::workloads::evictions(operation, inputs));
     let mut steps: Vec<String> = operations.iter().filter_map(|operation| phrase(operation, change, inputs)).collect();
+    steps.dedup_by(|next, former| next == former && next.ends_with("list of servers"));
     if steps.is_empty() && has(&[Kind::StageBinary]) {
         steps.push("stage the release".into());
     }

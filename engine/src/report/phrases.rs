@@ -24,6 +24,8 @@ pub fn phrase(operation: &Operation, change: Change, inputs: &Inputs<'_>) -> Opt
         Action::Reboot { .. } => "reboot".into(),
         Action::Check => "check".into(),
         Action::WriteFiles => "write files".into(),
+        Action::UpdateProxy if change != Change::Change => return None,
+        Action::UpdateProxy => "update its list of servers".into(),
         Action::RotateToken => "take the new token".into(),
         Action::Adopt { .. } => "adopt".into(),
         Action::Release => "release".into(),

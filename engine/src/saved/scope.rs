@@ -63,6 +63,7 @@ impl Scope {
             | Action::Uninstall { .. }
             | Action::DeleteRecord
             | Action::WriteFiles
+            | Action::UpdateProxy
             | Action::Barrier => Vec::new(),
         };
         Scope {

@@ -194,16 +194,18 @@ pub struct Identity {
 pub enum DistributionKind {
     #[default]
     K3s,
+    Kubeadm,
     Talos,
 }
 
 impl DistributionKind {
-    pub const ALL: [DistributionKind; 2] = [DistributionKind::K3s, DistributionKind::Talos];
+    pub const ALL: [DistributionKind; 3] = [DistributionKind::K3s, DistributionKind::Kubeadm, DistributionKind::Talos];
 
     /// As the cluster file spells it.
     pub fn key(self) -> &'static str {
         match self {
             DistributionKind::K3s => "k3s",
+            DistributionKind::Kubeadm => "kubeadm",
             DistributionKind::Talos => "talos",
         }
     }
@@ -213,6 +215,7 @@ impl fmt::Display for DistributionKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             DistributionKind::K3s => "K3s",
+            DistributionKind::Kubeadm => "kubeadm",
             DistributionKind::Talos => "Talos",
         })
     }

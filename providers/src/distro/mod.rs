@@ -1,6 +1,7 @@
 //! The distributions, each with only what differs, and the one place where they are registered.
 
 mod k3s;
+mod kubeadm;
 mod talos;
 
 use std::sync::Arc;
@@ -16,11 +17,13 @@ use crate::live::{Driver, LiveBackend, LocalEnvironment};
 use crate::local::Secrets;
 
 use self::k3s::K3s;
+use self::kubeadm::Kubeadm;
 
 /// The half of each distribution that needs no machine. `key` keys its fingerprints.
 pub fn distributions(secrets: Arc<Secrets>, key: FingerprintKey) -> impl Fn(DistributionKind) -> Arc<dyn Distribution> {
     move |kind| match kind {
         DistributionKind::K3s => Arc::new(K3s::new(Arc::clone(&secrets), key.clone())),
+        DistributionKind::Kubeadm => Arc::new(Kubeadm::new(Arc::clone(&secrets), key.clone())),
         DistributionKind::Talos => Arc::new(Talos(key.clone())),
     }
 }
@@ -30,6 +33,7 @@ pub fn backend(config: Arc<Config>, environment: LocalEnvironment) -> Result<Liv
     let (secrets, key) = (Arc::clone(&environment.secrets), config.key().clone());
     let driver: Box<dyn Driver> = match config.cluster.distribution {
         DistributionKind::K3s => Box::new(LinuxDriver::new(K3s::new(secrets, key), config, environment)?),
+        DistributionKind::Kubeadm => Box::new(LinuxDriver::new(Kubeadm::new(secrets, key), config, environment)?),
         DistributionKind::Talos => Box::new(TalosDriver::new(config, environment)?),
     };
     Ok(LiveBackend { driver })

@@ -151,6 +151,10 @@ impl Etcd {
             node: node_of(&member.name),
             healthy: status.as_ref().is_some_and(|status| status.leader != 0),
             voter: !member.is_learner,
+            address: member
+                .client_urls
+                .first()
+                .and_then(|url| Some(url.strip_prefix("https://")?.parse::<std::net::SocketAddr>().ok()?.ip())),
             leader: status.is_some_and(|status| status.leader == member.id),
         });
         with_quorum(members.collect())

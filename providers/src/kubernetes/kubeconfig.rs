@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::transport::tunnel::ClientIdentity;
 
 /// Every API server's certificate holds this name, whichever address it is reached at.
-const UNIVERSAL_NAME: &str = "kubernetes";
+pub const UNIVERSAL_NAME: &str = "kubernetes";
 
 pub struct Kubeconfig {
     pub(crate) name: ClusterName,

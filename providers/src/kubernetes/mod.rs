@@ -15,6 +15,7 @@ pub(crate) mod readiness;
 mod records;
 pub(crate) mod stacks;
 pub(crate) mod status_details;
+mod tokens;
 pub mod users;
 mod workloads;
 

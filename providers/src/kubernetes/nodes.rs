@@ -180,6 +180,14 @@ impl Kubernetes {
         .await
     }
 
+    /// For a Node whose kubelet has stopped, which Kubernetes would notice only a minute later.
+    pub async fn mark_not_ready(&self, name: &KubeName) -> Result<(), Failure> {
+        let condition = json!({ "type": "Ready", "status": "Unknown", "reason": "Rejoining", "message": "The node is joining again." });
+        let patch = Patch::Strategic(json!({ "status": { "conditions": [condition] } }));
+        unless_gone(self.api().patch_status(name.as_str(), &PatchParams::default(), &patch).await)
+            .map_err(failure("update the Node's status"))
+    }
+
     /// The record is written last, so that it lists a label for as long as the Node may have it.
     pub async fn update_node(&self, record: &Record) -> Result<(), Failure> {
         let former = self.record(&record.identity.name).await?;
@@ -198,6 +206,7 @@ impl Kubernetes {
 
     pub async fn delete_system_secret(&self, name: &str) -> Result<(), Failure> {
         let secrets: Api<Secret> = Api::namespaced(self.client.clone(), "kube-system");
-        unless_gone(secrets.delete(name, &DeleteParams::default()).await).map_err(failure("delete the node's password"))
+        unless_gone(secrets.delete(name, &DeleteParams::default()).await)
+            .map_err(failure(&format!("delete the Secret {name}")))
     }
 }

@@ -4,12 +4,16 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use clusterplan_engine::config::tuning::{Content, HostFile};
+use clusterplan_engine::config::{Node, SettingError};
 use clusterplan_engine::types::document::{Documents, HIDDEN, Line};
+use clusterplan_engine::types::names::DistributionKind;
 use clusterplan_engine::types::outline::{outline, text_lines};
-use clusterplan_engine::types::secret::FingerprintKey;
+use clusterplan_engine::types::secret::{FingerprintKey, looks_sensitive};
 
 use super::marker;
 use super::report::Report;
+use crate::local::Secrets;
 
 /// Defines the shell functions that write and report them.
 pub const FUNCTIONS: &str = include_str!("scripts/files.sh");
@@ -79,6 +83,52 @@ impl File {
         };
         Some((file, written.is_some()))
     }
+}
+
+pub fn static_pods(node: &Node, folder: &str) -> impl Iterator<Item = File> {
+    node.tuning
+        .static_pods
+        .iter()
+        .map(move |(name, pod)| File::json(format!("{folder}/clusterplan-{name}.json"), pod, false))
+}
+
+/// Adds the node's `files`. No path may begin with one that the distribution has `reserved`, in which `$` is the end.
+pub fn add_declared(
+    files: &mut Vec<File>,
+    node: &Node,
+    secrets: &Secrets,
+    (reserved, owner): (&[&str], DistributionKind),
+    is_read_at_start: impl Fn(&str) -> bool,
+) -> Result<(), SettingError> {
+    for (path, HostFile { content, mode, restarts }) in &node.tuning.files {
+        let mut starts = reserved.iter().chain(&[marker::FOLDER, "/proc/", "/sys/", "/dev/"]);
+        if starts.any(|start| format!("{path}$").starts_with(start)) || files.iter().any(|file| file.path == *path) {
+            return Err(SettingError::new(
+                "",
+                format!("{path} cannot be in `files`"),
+                format!("clusterplan, {owner} or the kernel writes it"),
+            ));
+        }
+        let (style, text) = match content {
+            // Such files, `.pgpass` for one, have no word in front of a password.
+            Content::Text(text) if path.rsplit('/').next().is_some_and(looks_sensitive) => {
+                (Style::Secret, text.to_string())
+            }
+            Content::Text(text) => (Style::Text, text.to_string()),
+            Content::Secret(secret) => (
+                Style::Secret,
+                secrets.reveal(secret).map_err(|cause| SettingError::lacking_secret("", "a secret", &cause))? + "\n",
+            ),
+        };
+        files.push(File {
+            path: path.clone(),
+            mode: *mode,
+            style,
+            restarts: restarts.unwrap_or_else(|| is_read_at_start(path)),
+            text,
+        });
+    }
+    Ok(())
 }
 
 /// A line for each, as the scripts take them.

@@ -1,16 +1,19 @@
 //! The file that says whose a host is. The scripts' guard matches its exact, compact spelling.
 
 use clusterplan_engine::observed::Phase;
-use clusterplan_engine::types::names::{ClusterId, ClusterName, Identity, MachineId};
+use clusterplan_engine::types::names::{ClusterId, ClusterName, DistributionKind, Identity, MachineId};
 use serde::{Deserialize, Serialize};
 
 pub const FOLDER: &str = "/var/lib/clusterplan";
 pub const PATH: &str = "/var/lib/clusterplan/marker.json";
-const FORMAT: u32 = 1;
+/// The second adds `distribution`. K3s keeps to the first, so that an earlier clusterplan can still run its clusters.
+const FORMAT: u32 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Marker {
     format: u32,
+    #[serde(default, skip_serializing_if = "is_k3s")]
+    pub distribution: DistributionKind,
     pub cluster: ClusterName,
     pub machine: MachineId,
     /// Absent while the host is only being prepared.
@@ -24,9 +27,24 @@ pub struct Membership {
     pub phase: Phase,
 }
 
+fn is_k3s(distribution: &DistributionKind) -> bool {
+    *distribution == DistributionKind::K3s
+}
+
 impl Marker {
-    pub fn new(cluster: &ClusterName, machine: &MachineId, node: Option<Membership>) -> Self {
-        Marker { format: FORMAT, cluster: cluster.clone(), machine: machine.clone(), node }
+    pub fn new(
+        distribution: DistributionKind,
+        cluster: &ClusterName,
+        machine: &MachineId,
+        node: Option<Membership>,
+    ) -> Self {
+        Marker {
+            format: if is_k3s(&distribution) { 1 } else { FORMAT },
+            distribution,
+            cluster: cluster.clone(),
+            machine: machine.clone(),
+            node,
+        }
     }
 
     /// The error completes a sentence about the host.

@@ -170,7 +170,8 @@ impl Operator for LiveBackend {
             | Action::RemoveMember { .. }
             | Action::DeleteNode { .. }
             | Action::Uninstall { .. }
-            | Action::WriteFiles => self.driver.run(operation, step).await,
+            | Action::WriteFiles
+            | Action::UpdateProxy => self.driver.run(operation, step).await,
         }
     }
 

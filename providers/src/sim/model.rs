@@ -181,6 +181,7 @@ impl Model {
             node: seat.node.clone(),
             healthy: self.is_up(&seat.runner),
             voter: true,
+            address: None,
             leader: Some(seat.id) == leader,
         };
         cluster.members.iter().map(member).collect()

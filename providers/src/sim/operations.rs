@@ -210,6 +210,7 @@ impl Model {
             | Action::AwaitComponents { .. }
             | Action::DeleteRecords
             | Action::StageSnapshot
+            | Action::UpdateProxy
             | Action::Drain { .. }
             | Action::Uncordon
             | Action::DeleteRecord

@@ -38,6 +38,8 @@ pub struct ClientIdentity {
 pub enum Route {
     /// To the URL's host, as this one sees it.
     Through(Arc<Link>),
+    /// The same, to a server whose certificate holds this name instead.
+    ThroughAs(Arc<Link>, &'static str),
     /// To this address, whose certificate holds the URL's host.
     Direct(SocketAddr),
 }
@@ -90,15 +92,18 @@ impl tower::Service<Uri> for Connector {
         let Connector { route, tls } = self.clone();
         Box::pin(async move {
             let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+            let name = if let Route::ThroughAs(_, name) = route { name } else { host };
             let channel = match route {
-                Route::Through(link) => Either::Left(link.forward(host, uri.port_u16().unwrap_or(443)).await?),
+                Route::Through(link) | Route::ThroughAs(link, _) => {
+                    Either::Left(link.forward(host, uri.port_u16().unwrap_or(443)).await?)
+                }
                 Route::Direct(address) => {
                     let stream = TcpStream::connect(address).await?;
                     stream.set_nodelay(true)?;
                     Either::Right(stream)
                 }
             };
-            Ok(Stream(TokioIo::new(tls.connect(ServerName::try_from(host.to_owned())?, channel).await?)))
+            Ok(Stream(TokioIo::new(tls.connect(ServerName::try_from(name.to_owned())?, channel).await?)))
         })
     }
 }

@@ -3,8 +3,8 @@
 #
 #   by-hand.sh create  proxy|plain VERSION SERVER[,SERVER...] [AGENT[,AGENT...]]
 #   by-hand.sh upgrade proxy|plain VERSION SERVER[,SERVER...] [AGENT[,AGENT...]]
-#   by-hand.sh check SERVER OTHER   a pod on SERVER reaches one on OTHER by a Service's name,
-#                                   and kube-proxy cannot write the real machine's settings
+#   by-hand.sh check SERVER NODE NODE   a pod on one node reaches one on the other by a Service's name,
+#                                       and kube-proxy cannot write the real machine's settings
 #
 # proxy: the endpoint is haproxy on each node's loopback, and programs are in /usr/local/bin.
 # plain: the endpoint is the first server, and the kubelet is laid out as its Debian package is.
@@ -205,16 +205,16 @@ check() {
   confined || die "kube-proxy is not confined"
   kube create namespace check
   wait_for 60 "a service account" kube -n check get serviceaccount default
-  pod echo "$1" 'nc -ll -p 80 -e echo hello'
-  pod client "$first" /pause
+  pod echo "$2" 'nc -ll -p 80 -e echo hello'
+  pod client "$1" /pause
   kube -n check expose pod echo --port 80
   POLL=1 wait_for 120 "an answer from the Service" answers
-  step "a pod on $first reached a pod on $1"
+  step "a pod on $1 reached a pod on $2"
   kube delete namespace check
 }
 
 case ${1:-}:$#:${2:-} in
-  check:3:*) first=$2; check "$3"; exit ;;
+  check:4:*) first=$2; check "$3" "$4"; exit ;;
   create:[45]:* | upgrade:[45]:*) mode=$2 version=$3 ;;
   *) usage ;;
 esac

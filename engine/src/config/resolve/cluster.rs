@@ -39,6 +39,7 @@ pub fn cluster(root: &Item, kind: DistributionKind, reader: &mut Reader<'_>) -> 
     let snapshots = super::upkeep::snapshots(root, reader);
     Some(Cluster {
         distribution: kind,
+        kubeadm: (kind == DistributionKind::Kubeadm).then(|| super::kubeadm::kubeadm(root, reader)),
         api: super::tuning::api(root, reader),
         management: super::talos::management(root, reader),
         talos: talos.map_or(Some(None), |it| it.map(Some))?,

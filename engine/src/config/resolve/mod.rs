@@ -5,6 +5,7 @@ mod cluster;
 mod consistency;
 mod distribution;
 mod host;
+mod kubeadm;
 mod labels;
 mod machine;
 mod manifests;

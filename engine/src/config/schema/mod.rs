@@ -4,6 +4,7 @@
 
 mod deployed;
 
+mod kubeadm;
 mod talos;
 
 mod tuning;
@@ -16,6 +17,7 @@ use schemars::generate::SchemaSettings;
 use serde::Deserialize;
 
 pub(crate) use deployed::{Chart, Deployed, Stack};
+pub(crate) use kubeadm::Kubeadm;
 pub(crate) use talos::{Management, Talos, TalosNode};
 pub(crate) use tuning::{Api, HostFile, Tuning};
 pub(crate) use values::{Document, Element, Scalar, Secret, Setting, Texts};
@@ -39,6 +41,7 @@ pub struct File {
     /// TOML or JSON files that are merged beneath this one. A later file wins over an earlier one.
     pub include: Option<Vec<String>>,
     pub cluster: Option<Cluster>,
+    pub kubeadm: Option<Kubeadm>,
     pub talos: Option<Talos>,
     pub management: Option<Management>,
     pub network: Option<Network>,
@@ -65,10 +68,10 @@ pub struct File {
 pub struct Cluster {
     /// The cluster's name. It cannot change.
     pub name: Option<String>,
-    /// "k3s" by default, or "talos". It cannot change.
-    #[schemars(extend("examples" = ["k3s", "talos"]))]
+    /// "k3s" by default, "kubeadm" or "talos". It cannot change.
+    #[schemars(extend("examples" = ["k3s", "kubeadm", "talos"]))]
     pub distribution: Option<String>,
-    /// An exact K3s release, such as "v1.34.3+k3s1". For Talos, one of Kubernetes, such as "v1.34.3".
+    /// An exact K3s release, such as "v1.34.3+k3s1". For kubeadm and Talos, one of Kubernetes, such as "v1.34.3".
     pub version: Option<String>,
     /// A load balancer or virtual address in front of the servers, as HOST or HOST:PORT.
     pub endpoint: Option<String>,
@@ -170,9 +173,9 @@ pub enum Amount {
 #[derive(Default, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub struct Artifacts {
-    /// A URL that serves K3s releases as VERSION/FILE.
+    /// A URL that serves releases as their own site does.
     pub mirror: Option<String>,
-    /// A local folder that holds K3s releases as VERSION/FILE.
+    /// A local folder that holds releases in the same layout.
     pub folder: Option<String>,
     /// Whether to put the release's image archive on each host. By default, only if `folder` holds one.
     pub images: Option<bool>,

@@ -129,6 +129,7 @@ impl Distribution for K3s {
             configuration: self.masker.desired(role, &config, files.restarting),
             files: files.live,
             system: None,
+            has_api_proxy: false,
             openings: openings(cluster, role, of_server),
         })
     }

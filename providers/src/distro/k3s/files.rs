@@ -1,14 +1,12 @@
 //! The files that only some nodes have. Ours are JSON, which is YAML too.
 
-use clusterplan_engine::config::tuning::{Content, HostFile};
 use clusterplan_engine::config::{Cluster, Cni, Node, SettingError};
-use clusterplan_engine::types::names::Role;
-use clusterplan_engine::types::secret::looks_sensitive;
+use clusterplan_engine::types::names::{DistributionKind, Role};
 use serde_json::{Value, json};
 
 use super::layout;
 use super::settings::texts_of;
-use crate::linux::files::{File, Style};
+use crate::linux::files::{self, File};
 use crate::local::Secrets;
 
 pub const AUDIT_POLICY: &str = "/etc/rancher/k3s/audit-policy.json";
@@ -21,7 +19,7 @@ pub const CILIUM: &str = "/var/lib/rancher/k3s/server/manifests/clusterplan-cili
 const CILIUM_VERSION: &str = "1.19.4";
 
 /// What the path of no file of the user's may begin with. `$` is its end.
-const RESERVED: [&str; 13] = [
+const RESERVED: [&str; 9] = [
     layout::CONFIG,
     layout::TOKEN,
     layout::AGENT_TOKEN,
@@ -29,12 +27,8 @@ const RESERVED: [&str; 13] = [
     "/etc/systemd/system/k3s.service$",
     "/etc/systemd/system/k3s-agent.service$",
     "/usr/local/bin/k3s",
-    "/var/lib/clusterplan",
     "/var/lib/rancher/k3s/server/db/",
     "/var/lib/rancher/k3s/server/tls/",
-    "/proc/",
-    "/sys/",
-    "/dev/",
 ];
 
 pub fn render(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Result<Vec<File>, SettingError> {
@@ -43,12 +37,10 @@ pub fn render(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Result<Vec<F
     let (api, tuning) = (&cluster.api, &node.tuning);
     let mut restarting = vec![(REGISTRIES, registries(cluster, secrets).map_err(lacking)?)];
     if node.identity.role == Role::Server {
-        let admission = json!({ "apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": api.admission_plugins });
-        let admission = (!api.admission_plugins.is_empty()).then_some(admission);
         restarting.extend([
             (CILIUM, cilium(cluster)),
             (AUDIT_POLICY, api.audit_policy.clone()),
-            (ADMISSION, admission),
+            (ADMISSION, api.admission_configuration()),
         ]);
     }
     if !tuning.kubelet.is_empty() {
@@ -63,34 +55,10 @@ pub fn render(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Result<Vec<F
 
     let mut files: Vec<File> =
         restarting.into_iter().filter_map(|(path, value)| Some(File::json(path, &value?, true))).collect();
-    files.extend(
-        tuning
-            .static_pods
-            .iter()
-            .map(|(name, pod)| File::json(format!("{STATIC_PODS}/clusterplan-{name}.json"), pod, false)),
-    );
-    for (path, HostFile { content, mode, restarts }) in &tuning.files {
-        if RESERVED.iter().any(|start| format!("{path}$").starts_with(start))
-            || files.iter().any(|file| file.path == *path)
-        {
-            return Err(refuse(format!("{path} cannot be in `files`"), "clusterplan, K3s or the kernel writes it"));
-        }
-        let (style, text) = match content {
-            // Such files, `.pgpass` for one, have no word in front of a password.
-            Content::Text(text) if path.rsplit('/').next().is_some_and(looks_sensitive) => {
-                (Style::Secret, text.to_string())
-            }
-            Content::Text(text) => (Style::Text, text.to_string()),
-            Content::Secret(secret) => (Style::Secret, secrets.reveal(secret).map_err(lacking)? + "\n"),
-        };
-        files.push(File {
-            path: path.clone(),
-            mode: *mode,
-            style,
-            restarts: restarts.unwrap_or(is_read_by_k3s(path, cluster, node)),
-            text,
-        });
-    }
+    files.extend(files::static_pods(node, STATIC_PODS));
+    files::add_declared(&mut files, node, secrets, (&RESERVED, DistributionKind::K3s), |path| {
+        is_read_by_k3s(path, cluster, node)
+    })?;
     Ok(files)
 }
 

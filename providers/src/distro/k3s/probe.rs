@@ -167,7 +167,7 @@ mod tests {
         assert_eq!((installed.applied_version, installed.protect), (Some(desired.cluster.version), true));
         assert_eq!((&machine.ours, machine.firewall.unwrap().ours.len()), (&node.needs, 5));
 
-        let newer = read(id.as_str(), &lines.replace("\"format\":1", "\"format\":2"));
+        let newer = read(id.as_str(), &lines.replace("\"format\":1", "\"format\":3"));
         for (machine, words) in [(newer, "newer clusterplan"), (read(&"0".repeat(32), &lines), "a clone")] {
             assert!(
                 matches!(machine.ownership, Ownership::Unmanaged { what, is_marked: true } if what.contains(words))

@@ -26,6 +26,7 @@ fn listed(row: &str) -> Option<(Member, Option<IpAddr>)> {
         node: words.get(1)?.parse().ok(),
         healthy: false,
         voter: *words.last()? != "true",
+        address: None,
         leader: false,
     };
     Some((member, url.and_then(|url| url.host_str()?.trim_matches(['[', ']']).parse().ok())))

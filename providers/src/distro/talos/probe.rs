@@ -175,6 +175,7 @@ impl TalosDriver {
             certificates: None,
             has_imported_files: false,
             system_version: Some(running.version),
+            api_servers: None,
             forecast,
         }
     }

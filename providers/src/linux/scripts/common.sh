@@ -113,3 +113,27 @@ node_address() {
         echo "$found ${address%/*}"
     }
 }
+
+# Prints each sign of a Kubernetes on this host. PATH proves nothing either way.
+occupants() {
+    k3s=/var/lib/rancher/k3s
+    for sign in /usr/local/bin/k3s /opt/bin/k3s /usr/bin/k3s /usr/local/sbin/k3s /usr/sbin/k3s \
+        /etc/systemd/system/k3s*.service /usr/lib/systemd/system/k3s*.service /etc/rancher/k3s/config.yaml \
+        $k3s/server/db/etcd/member $k3s/server/db/state.db $k3s/agent/kubelet.kubeconfig /var/lib/rancher/rke2/agent \
+        /etc/kubernetes/kubelet.conf ${more_signs:-}; do
+        [ ! -e "$sign" ] || echo "$sign"
+    done
+}
+
+binary_stamp() {
+    stat -c '%i-%s-%Y' "$binary" 2>/dev/null || true
+}
+
+# Starting `binary` to ask its version is slow, so the answer is kept for as long as the file is the same.
+installed_version() {
+    if { read -r stamp number <"$applied/binary"; } 2>/dev/null && [ "$stamp" = "$(binary_stamp)" ]; then
+        echo "$number"
+    else
+        version_of "$binary"
+    fi
+}

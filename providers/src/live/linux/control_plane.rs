@@ -10,9 +10,9 @@ use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::{HostKey, KubeName};
 
 use super::findings::ServerKeys;
-use crate::kubernetes::API_PORT;
 use crate::kubernetes::etcd::Etcd;
 use crate::kubernetes::failover::Servers;
+use crate::kubernetes::{API_PORT, kubeconfig};
 use crate::transport::ssh::Link;
 use crate::transport::tunnel::{self, HttpClient, Protocol};
 
@@ -45,6 +45,7 @@ impl Server {
                 node: Some(self.name.clone()),
                 healthy: true,
                 voter: true,
+                address: None,
                 leader: true,
             }]),
             _ => Err(Failure::new("the API is not ready")),
@@ -59,15 +60,15 @@ impl Server {
 pub struct ControlPlane {
     /// Gives the node in an etcd member's name.
     node_of: fn(&str) -> Option<KubeName>,
-
+    certifies_loopback: bool,
     /// The one that failed last is last.
     servers: Mutex<Vec<Arc<Server>>>,
     added: AtomicUsize,
 }
 
 impl ControlPlane {
-    pub fn new(node_of: fn(&str) -> Option<KubeName>) -> Self {
-        ControlPlane { node_of, servers: Mutex::default(), added: AtomicUsize::new(0) }
+    pub fn new(node_of: fn(&str) -> Option<KubeName>, certifies_loopback: bool) -> Self {
+        ControlPlane { node_of, certifies_loopback, servers: Mutex::default(), added: AtomicUsize::new(0) }
     }
 
     pub fn add(
@@ -79,7 +80,11 @@ impl ControlPlane {
         keys: ServerKeys,
     ) -> Result<(), Failure> {
         let client = |identity, protocol| {
-            tunnel::client(tunnel::Route::Through(Arc::clone(&link)), identity, protocol)
+            let route = match protocol == Protocol::Http1 && !self.certifies_loopback {
+                true => tunnel::Route::ThroughAs(Arc::clone(&link), kubeconfig::UNIVERSAL_NAME),
+                false => tunnel::Route::Through(Arc::clone(&link)),
+            };
+            tunnel::client(route, identity, protocol)
                 .map_err(|error| Failure::new(format!("the certificates on {name} are unusable: {error}")))
         };
         // In an IPv6 cluster etcd does not listen at 127.0.0.1.

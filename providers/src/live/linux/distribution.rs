@@ -1,6 +1,6 @@
 //! What a distribution for Linux hosts supplies, and what it is given to work with.
 //!
-//! Its scripts define the shell functions that the shared ones call: `occupants`, `version_of`, `add_repositories`,
+//! Its scripts define the shell functions that the shared ones call: `version_of`, `add_repositories`,
 //! `start_service`, `stop_service`, `prevent_restart`, `roll_back`, `mark_applied`, `foreign_stamp`, `note_adopted`,
 //! `before_uninstall`, `uninstall_node`, `save_snapshot`, `delete_snapshots` and `report_companions`.
 
@@ -111,6 +111,11 @@ pub trait LinuxDistribution: Send + Sync + Sized + 'static {
 
     /// It ends in `start_service`, and rolls back by itself if that fails.
     async fn restart_script(session: &NodeSession<'_, Self>, options: RestartOptions) -> Result<Script, Failure>;
+
+    /// A distribution without a proxy to the API has nothing to do.
+    async fn update_proxy(_: &NodeSession<'_, Self>) -> Result<(), Failure> {
+        Ok(())
+    }
 
     fn uninstall_script(session: &NodeSession<'_, Self>) -> Script;
 

@@ -89,6 +89,10 @@ fn ownership(
              if only its hardware changed, set \"machine\" in {} to {id}",
             marker::PATH
         )),
+        (Some(Ok(marker)), _) if marker.distribution != kind && marker.node.is_some() => unmanaged(format!(
+            "is a {} node of {}, and `distribution` cannot change; put it back, or destroy that cluster first",
+            marker.distribution, marker.cluster
+        )),
         (Some(Ok(Marker { cluster, node: Some(membership), .. })), _) => {
             Ownership::Node(Box::new(complete(installation(report, cluster, membership))))
         }
@@ -131,6 +135,7 @@ fn installation(report: &Report<'_>, cluster: ClusterName, membership: Membershi
         has_imported_files: ours("imported").is_some(),
         system_version: None,
         forecast: Vec::new(),
+        api_servers: None,
     }
 }
 

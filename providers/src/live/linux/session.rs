@@ -49,7 +49,7 @@ impl<'a, D: LinuxDistribution> NodeSession<'a, D> {
 
     pub fn marker(&self, cluster_id: &ClusterId, phase: Phase) -> String {
         let membership = Membership { cluster_id: cluster_id.clone(), identity: self.node.clone(), phase };
-        Marker::new(&self.driver.context.config.cluster.name, self.machine(), Some(membership)).text()
+        Marker::new(D::KIND, &self.driver.context.config.cluster.name, self.machine(), Some(membership)).text()
     }
 
     pub fn note(&self, note: &str) {
@@ -65,7 +65,7 @@ impl<'a, D: LinuxDistribution> NodeSession<'a, D> {
             .unattended()
             .set("machine", self.machine().as_str())
             .set("node", self.node.name.as_str())
-            .set("prepared_marker", Marker::new(&cluster.name, self.machine(), None).text())
+            .set("prepared_marker", Marker::new(D::KIND, &cluster.name, self.machine(), None).text())
             .set("version", self.declared().map_or(cluster.version, |node| node.version).to_string())
             .set("patience", START_TIME.as_secs().to_string())
             .set("may_downgrade", self.minor_upgrade_from().is_none().to_string())

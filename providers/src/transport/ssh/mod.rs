@@ -11,6 +11,5 @@ mod session;
 mod settings;
 
 pub use self::client::{Link, Ssh, Stream};
-pub use self::error::SshError;
 pub use self::root_shell::Input;
 pub use self::settings::{Guest, GuestKey, HostKeyRule};

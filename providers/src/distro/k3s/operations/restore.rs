@@ -4,7 +4,6 @@ use std::path::Path;
 
 use clusterplan_engine::observed::{Phase, Record};
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::names::Role;
 use clusterplan_engine::types::options::Restore;
 
 use super::join::JoinConfig;
@@ -13,11 +12,9 @@ use crate::distro::k3s::distribution::K3s;
 use crate::distro::k3s::snapshots::TOKEN_ENDINGS;
 use crate::live::linux::{LinuxDistribution, NodeSession};
 use crate::local::read_bounded;
-use crate::util::wait;
 
 impl NodeSession<'_, K3s> {
     pub async fn stage_snapshot(&self) -> Result<(), Failure> {
-        let upload = if let Restore::File { path, .. } = self.source()? { Some(path.as_path()) } else { None };
         let chosen = self.step.desired.cluster.token.as_ref().filter(|_| self.findings.keys.is_none());
         if let Restore::Named(name) = self.source()?
             && self.findings.machine.snapshots.iter().all(|it| it.name != *name)
@@ -34,7 +31,7 @@ impl NodeSession<'_, K3s> {
                 .unwrap_or_default(),
         };
         let script = self.restoring(self.script())?.set("tokens", tokens).then("claim; stage_snapshot");
-        self.run_with(script, upload).await.map(drop)
+        self.run_with(script, self.upload()?).await.map(drop)
     }
 
     pub async fn reset(&self, record: &Record) -> Result<(), Failure> {
@@ -55,11 +52,7 @@ impl NodeSession<'_, K3s> {
     }
 
     pub async fn rejoin(&self, record: &Record) -> Result<(), Failure> {
-        let (peer, _) = wait::until(self.step, "the restored server", || self.healthy_peer()).await?;
-        if self.node.role == Role::Server {
-            let marker = self.marker(&peer.keys.cluster_id, Phase::Joining);
-            self.run(self.restoring(self.script())?.set("entering_marker", marker).then("claim; clear_server")).await?;
-        }
+        self.clear_server().await?;
         self.forget_password().await?;
         self.join(record).await
     }

@@ -8,34 +8,12 @@ data_disk=/var/lib/rancher
 node_ips="$node_ips $given_ips"
 interface=${interface:-$given_interface}
 
-# Prints each sign of a Kubernetes on this host. PATH proves nothing either way.
-occupants() {
-    for sign in "$binary" /opt/bin/k3s /usr/bin/k3s /usr/local/sbin/k3s /usr/sbin/k3s \
-        /etc/systemd/system/k3s*.service /usr/lib/systemd/system/k3s*.service "$etc/config.yaml" \
-        "$data/server/db/etcd/member" "$data/server/db/state.db" "$data/agent/kubelet.kubeconfig" /var/lib/rancher/rke2/agent /etc/kubernetes/kubelet.conf; do
-        [ ! -e "$sign" ] || echo "$sign"
-    done
-}
-
-binary_stamp() {
-    stat -c '%i-%s-%Y' "$binary" 2>/dev/null || true
-}
-
 # version_of BINARY
 version_of() {
     "$1" --version 2>/dev/null </dev/null | {
         read -r _ _ number _ || true
         echo "$number"
     }
-}
-
-# Starting K3s to ask its version is slow, so the answer is kept for as long as the file is the same.
-installed_version() {
-    if { read -r stamp number <"$applied/binary"; } 2>/dev/null && [ "$stamp" = "$(binary_stamp)" ]; then
-        echo "$number"
-    else
-        version_of "$binary"
-    fi
 }
 
 # The files that K3s's settings come from, in the order in which it reads them.

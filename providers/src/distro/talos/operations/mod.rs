@@ -70,6 +70,7 @@ pub async fn run(cluster: &TalosDriver, operation: &Operation, step: &Step<'_>) 
         | Action::Rejoin { .. }
         | Action::EndRestore
         | Action::WriteFiles
+        | Action::UpdateProxy
         | cluster_actions!() => {
             Err(ErrorCode::Unsupported.because(format!("Talos has no operation {}", operation.kind())))
         }

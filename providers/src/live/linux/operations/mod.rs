@@ -86,6 +86,7 @@ pub async fn run<D: LinuxDistribution>(
             .run(D::script_with_files(on_host()?)?.then("guard; write_extras live; note_extras live"))
             .await
             .map(drop),
+        Action::UpdateProxy => D::update_proxy(on_host()?).await,
         cluster_actions!() => Err(ErrorCode::Unsupported.because(format!("{} is not for a host", operation.id))),
     }
 }

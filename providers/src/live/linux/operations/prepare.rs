@@ -13,13 +13,13 @@ use crate::util::wait;
 
 impl<D: LinuxDistribution> NodeSession<'_, D> {
     pub async fn install(&self, packages: &[HostRequirement], may_reboot: bool) -> Result<(), Failure> {
-        let unforeseen = self.findings.machine.own_needs.iter().filter(|_| self.target.machine.is_unmade());
-        let script =
-            self.script().set("wanted", facts::lines(packages.iter().chain(unforeseen))).then(INSTALL_PACKAGES);
-        match Report::parse(&self.run(script).await?).one("reboot") {
-            Some(_) if may_reboot => self.reboot().await,
-            _ => Ok(()),
+        let unforeseen = self.findings.machine.own_needs.iter().filter(|_| self.target.machine.is_unmade()).cloned();
+        let (more, settings): (Vec<_>, Vec<_>) = unforeseen.partition(HostRequirement::is_installed);
+        let script = self.script().set("wanted", facts::lines(packages.iter().chain(&more))).then(INSTALL_PACKAGES);
+        if Report::parse(&self.run(script).await?).one("reboot").is_some() && may_reboot {
+            self.reboot().await?;
         }
+        if settings.is_empty() { Ok(()) } else { self.configure(&settings, &[]).await }
     }
 
     pub async fn configure(&self, meet: &[HostRequirement], undo: &[HostRequirement]) -> Result<(), Failure> {

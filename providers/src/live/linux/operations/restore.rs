@@ -1,13 +1,16 @@
 //! The steps of a restore that every distribution takes.
 
-use clusterplan_engine::observed::RestoreIntent;
+use std::path::Path;
+
+use clusterplan_engine::observed::{Phase, RestoreIntent};
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::names::ClusterId;
+use clusterplan_engine::types::names::{ClusterId, Role};
 use clusterplan_engine::types::options::Restore;
 
 use crate::linux::{RESTORE, Script};
 use crate::live::linux::distribution::{LinuxDistribution, NodeSession};
 use crate::local::random;
+use crate::util::wait;
 
 impl<D: LinuxDistribution> NodeSession<'_, D> {
     pub fn source(&self) -> Result<&Restore, Failure> {
@@ -26,12 +29,29 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
         Ok(script.set("kind", kind).set("snapshot", source.argument()).then(RESTORE).then(D::RESTORE))
     }
 
+    /// The snapshot, if it is a file on this machine.
+    pub fn upload(&self) -> Result<Option<&Path>, Failure> {
+        Ok(if let Restore::File { path, .. } = self.source()? { Some(path) } else { None })
+    }
+
+    /// Waits for the restored server, and then has any other put its former data aside.
+    pub async fn clear_server(&self) -> Result<(), Failure> {
+        let (peer, _) = wait::until(self.step, "the restored server", || self.healthy_peer()).await?;
+        if self.node.role == Role::Server {
+            let marker = self.marker(&peer.keys.cluster_id, Phase::Joining);
+            self.run(self.restoring(self.script())?.set("entering_marker", marker).then("claim; clear_server")).await?;
+        }
+        Ok(())
+    }
+
     pub async fn mark_restore(&self, intent: &RestoreIntent) -> Result<(), Failure> {
         let script = self.restoring(self.script())?.set("intent", format!("{}\n", serde_json::json!(intent)));
         self.run(script.then(r#"claim; put "$intent_file" 600 "$intent"; prevent_restart"#)).await.map(drop)
     }
 
     pub async fn end_restore(&self) -> Result<(), Failure> {
+        // Each server joined before those that follow it.
+        D::update_proxy(self).await?;
         self.run(self.restoring(self.script())?.then(r#"guard; rm -rf "$staging" "$intent_file""#)).await.map(drop)
     }
 

@@ -1,0 +1,155 @@
+//! What kubeadm makes of the cluster file.
+
+use std::sync::Arc;
+
+use clusterplan_engine::config::tuning::Component;
+use clusterplan_engine::config::{
+    Cluster, Cni, Distribution, Node, RenderedConfig, SettingError, Settings, SupportedKeys,
+};
+use clusterplan_engine::types::document::Configuration;
+use clusterplan_engine::types::firewall::Port;
+use clusterplan_engine::types::names::Role;
+use clusterplan_engine::types::requirement::{HostRequirement, Software};
+use clusterplan_engine::types::secret::FingerprintKey;
+use clusterplan_engine::types::version::Version;
+
+use super::{configuration, files};
+use crate::kubernetes::API_PORT;
+use crate::linux::files::SharedLines;
+use crate::linux::firewall;
+use crate::local::Secrets;
+
+pub struct Kubeadm {
+    secrets: Arc<Secrets>,
+    key: FingerprintKey,
+    shared_lines: SharedLines,
+}
+
+impl Kubeadm {
+    pub fn new(secrets: Arc<Secrets>, key: FingerprintKey) -> Self {
+        Kubeadm { secrets, key, shared_lines: SharedLines::default() }
+    }
+}
+
+const KEYS: SupportedKeys = SupportedKeys {
+    file: &[
+        "cluster.endpoint",
+        "cluster.tls_sans",
+        "cluster.imported",
+        "kubeadm",
+        "network.pod_cidr",
+        "network.service_cidr",
+        "network.cni",
+        "network.node_cidrs",
+        "network.api_sources",
+        "api.audit_policy",
+        "api.pod_security",
+        "api.admission",
+        "api.secrets_encryption",
+        "remediation",
+        "artifacts",
+        "registries",
+    ],
+    node: &[
+        "name_from",
+        "address",
+        "interface",
+        "ssh",
+        "packages",
+        "longhorn",
+        "keep_awake",
+        "selinux",
+        "kernel_modules",
+        "sysctls",
+        "runtime",
+        "tailscale",
+        "kubelet",
+        "args",
+        "files",
+        "static_pods",
+    ],
+    hint: |key| match key {
+        "cluster.disable" => {
+            Some("remove it; a patch with `dns.disabled` or `proxy.disabled` leaves out CoreDNS or kube-proxy")
+        }
+        "cluster.token" => Some("remove it: each join gets a short-lived token of its own"),
+        "network.cilium_version" => Some(CILIUM_HINT),
+        "snapshots" => Some("remove it, and run `clusterplan snapshot save` on a schedule"),
+        "charts" => Some("kubeadm has no Helm controller; put the output of `helm template` in a stack"),
+        "k3s" => Some("remove it; use `args`, `kubelet` or `patches` under [kubeadm]"),
+        _ => None,
+    },
+};
+const CILIUM_HINT: &str = "set `cni = \"none\"`, and put the output of `helm template` for Cilium in a stack";
+
+impl Distribution for Kubeadm {
+    fn supported_keys(&self) -> &'static SupportedKeys {
+        &KEYS
+    }
+
+    fn key(&self) -> &FingerprintKey {
+        &self.key
+    }
+
+    fn upgrade_warning(&self, from: Version, to: Version) -> Option<&'static str> {
+        (from.is_before(1, 34, 0) && !to.is_before(1, 34, 0)).then_some(
+            "v1.34 brings etcd 3.6, which can fail on the data of an etcd before 3.5.26; to pass through a later one, \
+             first apply a patch that sets `etcd.local.imageTag`, and remove it for this upgrade",
+        )
+    }
+
+    fn render(&self, cluster: &Cluster, node: &Node, _: &Settings) -> Result<RenderedConfig, SettingError> {
+        check(cluster, node)?;
+        let role = node.identity.role;
+        let masked = self.shared_lines.mask(&files::render(cluster, node, &self.secrets)?, &self.key);
+        let mut from_nodes = vec![Port::Tcp(10250)];
+        from_nodes.extend((cluster.network.cni == Cni::Flannel).then_some(Port::Udp(8472)));
+        from_nodes.extend((role == Role::Server).then_some(Port::Tcp(API_PORT)));
+        Ok(RenderedConfig {
+            configuration: Configuration { documents: masked.restarting, bound: configuration::bound(cluster, node) },
+            files: masked.live,
+            openings: firewall::openings(&cluster.network, role, from_nodes, Port::Tcp(API_PORT)),
+            has_api_proxy: true,
+            token: None,
+            system: None,
+        })
+    }
+}
+
+fn check(cluster: &Cluster, node: &Node) -> Result<(), SettingError> {
+    let tunes_proxy = node.tuning.args.get(&Component::KubeProxy).is_some_and(|flags| !flags.is_empty());
+    let sets_address = node.tuning.args.get(&Component::Kubelet).is_some_and(|flags| flags.contains_key("node-ip"));
+    let moves_config = node
+        .tuning
+        .args
+        .get(&Component::Kubelet)
+        .is_some_and(|flags| flags.contains_key("config") || flags.contains_key("config-dir"));
+    let faults = [
+        (
+            node.joins_at_boot(),
+            "provider",
+            "this provider is only for Talos",
+            "use another, or set `distribution = \"talos\"` under [cluster]",
+        ),
+        (node.version.is_before(1, 31, 0), "version", "kubeadm is supported from v1.31 on", "name a later release"),
+        (matches!(cluster.network.cni, Cni::Cilium { .. }), "", "`cni = \"cilium\"` is only for K3s", CILIUM_HINT),
+        (
+            node.needs.contains(&HostRequirement::Software(Software::Docker)),
+            "runtime",
+            "`runtime = \"docker\"` is only for K3s",
+            "remove it: kubeadm's nodes run containerd",
+        ),
+        (
+            tunes_proxy,
+            "args",
+            "under kubeadm, kube-proxy ignores flags in favour of its configuration",
+            "patch its KubeProxyConfiguration under [kubeadm]",
+        ),
+        (sets_address, "args", "`args.kubelet` sets `node-ip`", "set the node's `address`"),
+        (moves_config, "args", "`args.kubelet` names another configuration", "put its fields in `kubelet`"),
+    ];
+    faults
+        .into_iter()
+        .find(|(holds, ..)| *holds)
+        .map_or(Ok(()), |(_, key, message, hint)| Err(SettingError::new(key, message, hint)))
+}

@@ -1,0 +1,116 @@
+//! The files that a node is given. Their bytes are a stored format: a change to them restarts every node.
+
+use clusterplan_engine::config::tuning::Component;
+use clusterplan_engine::config::{Cluster, Node, SettingError};
+use clusterplan_engine::types::names::{DistributionKind, Role};
+use serde_json::{Value, json};
+
+use super::{configuration, layout, registries};
+use crate::linux::files::{self, File, Style};
+use crate::local::Secrets;
+
+/// What the path of no file of the user's may begin with. `$` is its end.
+const RESERVED: [&str; 12] = [
+    "/etc/haproxy/clusterplan.cfg",
+    "/etc/kubernetes/admin.conf",
+    "/etc/kubernetes/clusterplan",
+    "/etc/kubernetes/kubelet.conf$",
+    "/etc/kubernetes/manifests/etcd.yaml",
+    "/etc/kubernetes/manifests/kube-apiserver.yaml",
+    "/etc/kubernetes/manifests/kube-controller-manager.yaml",
+    "/etc/kubernetes/manifests/kube-scheduler.yaml",
+    "/etc/kubernetes/pki/",
+    "/usr/local/bin/kube",
+    "/var/lib/etcd/",
+    "/var/lib/kubelet/config.yaml",
+];
+
+pub fn render(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Result<Vec<File>, SettingError> {
+    let unit = |name: &str, text: String| File {
+        path: format!("/etc/systemd/system/{name}"),
+        mode: 0o644,
+        style: Style::Text,
+        restarts: true,
+        text,
+    };
+    let mut files = vec![
+        unit("kubelet.service", include_str!("scripts/kubelet.service").into()),
+        unit("kubelet.service.d/90-clusterplan.conf", kubelet_command(node)),
+        unit("clusterplan-proxy.service", include_str!("scripts/clusterplan-proxy.service").into()),
+        File::json(format!("{}/50-clusterplan.conf", layout::KUBELET_DROP_INS), &kubelet_configuration(node), true),
+    ];
+    if node.identity.role == Role::Server {
+        let documents = [
+            (layout::CLUSTER_CONFIGURATION, Some(configuration::cluster(cluster, node)?)),
+            (layout::KUBE_PROXY_CONFIGURATION, Some(configuration::kube_proxy(cluster))),
+            (layout::AUDIT_POLICY, cluster.api.audit_policy.clone()),
+            (layout::ADMISSION, cluster.api.admission_configuration()),
+        ];
+        files.extend(documents.into_iter().filter_map(|(path, document)| Some(File::json(path, &document?, true))));
+    }
+    files.extend(registries::files(cluster, secrets)?);
+    files.extend(files::static_pods(node, layout::MANIFESTS));
+    files::add_declared(&mut files, node, secrets, (&RESERVED, DistributionKind::Kubeadm), |path| {
+        is_read_at_start(path, cluster, node)
+    })?;
+    Ok(files)
+}
+
+/// A host keeps its swap, and pods get none of it unless `memorySwap` says so.
+fn kubelet_configuration(node: &Node) -> Value {
+    let mut fields = Value::from(node.tuning.kubelet.clone());
+    fields["failSwapOn"] = fields["failSwapOn"].as_bool().unwrap_or(false).into();
+    (fields["apiVersion"], fields["kind"]) = ("kubelet.config.k8s.io/v1beta1".into(), "KubeletConfiguration".into());
+    fields
+}
+
+/// It is a drop-in, so that it also overrides the one that the kubelet's package brings.
+fn kubelet_command(node: &Node) -> String {
+    let flags = node.tuning.args.get(&Component::Kubelet).into_iter().flatten();
+    let flags: String =
+        flags.map(|(flag, value)| format!(" \\\n  {}", unit_word(&format!("--{flag}={value}")))).collect();
+    // The address itself is in kubelet.env, since only the host may know it. This makes a new choice a change.
+    let addresses = node.attachment.iter().flat_map(|attachment| &attachment.addresses).map(ToString::to_string);
+    let choice: String =
+        addresses.chain(node.interface().map(str::to_owned)).map(|place| format!("# reached at {place}\n")).collect();
+    format!(
+        "{choice}[Service]\n\
+         EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env\n\
+         EnvironmentFile=-/etc/kubernetes/clusterplan/kubelet.env\n\
+         ExecStart=\n\
+         ExecStart=/usr/local/bin/kubelet $KUBELET_KUBEADM_ARGS $KUBELET_ADDRESS_ARGS \\\n  \
+         --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf --kubeconfig=/etc/kubernetes/kubelet.conf \\\n  \
+         --config=/var/lib/kubelet/config.yaml --config-dir={} \\\n  \
+         --hostname-override={}{flags}\n",
+        layout::KUBELET_DROP_INS,
+        node.identity.kube_name
+    )
+}
+
+/// One argument of a command in a unit file, in which systemd expands nothing.
+fn unit_word(text: &str) -> String {
+    let escape = |c: char| match c {
+        '"' | '\\' => format!("\\{c}"),
+        '%' | '$' => format!("{c}{c}"),
+        _ if c.is_ascii_control() => format!("\\x{:02x}", u32::from(c)),
+        _ => c.to_string(),
+    };
+    format!("\"{}\"", text.chars().map(escape).collect::<String>())
+}
+
+fn is_read_at_start(path: &str, cluster: &Cluster, node: &Node) -> bool {
+    let folders =
+        [layout::PATCHES, layout::KUBELET_DROP_INS, "/etc/systemd/system/kubelet", "/etc/containerd/config.toml"];
+    let patches = cluster.kubeadm.as_ref().map(|kubeadm| &kubeadm.patches);
+    let settings =
+        json!([Vec::from_iter(node.tuning.args.values()), node.tuning.kubelet, cluster.api.admission_plugins, patches]);
+    folders.iter().any(|start| path.starts_with(start)) || settings.to_string().contains(&format!("\"{path}\""))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_flag_stays_one_word_in_a_unit_file() {
+        assert_eq!(super::unit_word("--a=\"b\" \\ $HOME %n\n[Unit]"), r#""--a=\"b\" \\ $$HOME %%n\x0a[Unit]""#);
+    }
+}

@@ -1,0 +1,5 @@
+//! The operations that differ on kubeadm.
+
+mod join;
+mod restart;
+mod script;

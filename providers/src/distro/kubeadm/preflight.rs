@@ -1,0 +1,93 @@
+//! What would make a plan fail, or strand its nodes, as far as that shows before any host is touched.
+
+use clusterplan_engine::desired::Desired;
+use clusterplan_engine::plan::{Blocked, Kind, Operation, Plan};
+use clusterplan_engine::types::destination::Destination;
+use clusterplan_engine::types::version::Version;
+use clusterplan_engine::types::words;
+
+use super::distribution::Kubeadm;
+use super::probe::etcd_version;
+use super::{configuration, layout};
+use crate::live::linux::LinuxDriver;
+
+/// Why etcd cannot go from one release to the other.
+pub fn etcd_step_objection(running: Version, wanted: Version) -> Option<String> {
+    let cure = match wanted.minors_after(running) {
+        2.. => format!("a {} release", running.next_minor()),
+        // Earlier ones forget that they promoted a learner, which is how kubeadm joins a server.
+        1 if running.is_before(3, 5, 20) => "3.5.26 or later".into(),
+        _ => return None,
+    };
+    Some(format!(
+        "etcd cannot go from {running} to {wanted}; first apply a patch that sets `etcd.local.imageTag` to {cure}"
+    ))
+}
+
+impl LinuxDriver<Kubeadm> {
+    pub(super) fn obstacles(&self, plan: &Plan, desired: &Desired) -> Vec<Blocked> {
+        let obstacle = |operation: &Operation| {
+            let cause = match operation.kind() {
+                Kind::Restart => {
+                    self.etcd_step(operation, desired).or_else(|| self.stranded_by_new_endpoint(operation, desired))
+                }
+                Kind::RemoveMember => self.loss_of_endpoint(operation, desired),
+                _ => None,
+            };
+            Some(Blocked { node: Some(operation.node.as_ref()?.name.clone()), stack: None, cause: cause? })
+        };
+        plan.operations.iter().filter_map(obstacle).collect()
+    }
+
+    /// By etcd's minor version alone, unless a patch names its release. Staging checks the exact one.
+    fn etcd_step(&self, operation: &Operation, desired: &Desired) -> Option<String> {
+        let running = self.visited(&operation.target.as_ref()?.host).ok()?.findings.details.etcd?;
+        let version = desired.nodes.get(&operation.node.as_ref()?.name)?.version;
+        let usual = if version.is_before(1, 34, 0) { "3.5.0" } else { "3.6.0" };
+        etcd_step_objection(
+            running,
+            etcd_version(configuration::pinned_etcd(&desired.cluster).as_deref().unwrap_or(usual))?,
+        )
+    }
+
+    /// An adopted node has no proxy until its first restart, and kube-proxy follows the first server to the new endpoint.
+    fn stranded_by_new_endpoint(&self, operation: &Operation, desired: &Desired) -> Option<String> {
+        let present = self.visited(&operation.target.as_ref()?.host).ok()?.findings.details.endpoint?;
+        let visited = self.all_visited();
+        let installations =
+            visited.iter().filter_map(|host| host.findings.machine.installation_of(&desired.cluster.name));
+        let adopted =
+            words::list(installations.filter(|node| node.has_imported_files).map(|node| &node.identity.name), 5);
+        (present != layout::PROXY && configuration::endpoint(&desired.cluster) == layout::PROXY && !adopted.is_empty()).then(|| {
+            format!("{adopted} would lose the API; keep the patch's `controlPlaneEndpoint` until `apply --rotate-certs` has restarted them")
+        })
+    }
+
+    fn loss_of_endpoint(&self, operation: &Operation, desired: &Desired) -> Option<String> {
+        let (endpoint, host) =
+            (configuration::endpoint(&desired.cluster).parse::<Destination>().ok()?, &operation.target.as_ref()?.host);
+        let is_endpoint =
+            self.visited(host).ok()?.findings.machine.addresses.iter().any(|&address| endpoint.host == address.into());
+        is_endpoint.then(|| {
+            "it cannot leave while its address is `controlPlaneEndpoint`; first apply the file without that patch"
+                .into()
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn etcd_goes_one_minor_version_at_a_time_and_to_3_6_only_from_3_5_20() {
+        let is_refused =
+            |from, to| etcd_step_objection(etcd_version(from).unwrap(), etcd_version(to).unwrap()).is_some();
+        assert!(is_refused("3.5.16-0", "3.6.5-0") && is_refused("3.5.26-0", "3.7.0-0"));
+        assert!(
+            !is_refused("3.5.20-0", "3.6.5-0")
+                && !is_refused("3.5.16-0", "3.5.26-0")
+                && !is_refused("3.6.5-0", "3.6.4-0")
+        );
+    }
+}

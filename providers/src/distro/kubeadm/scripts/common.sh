@@ -1,0 +1,76 @@
+# shellcheck shell=sh disable=SC2154,SC2034
+etc=/etc/kubernetes
+pki=$etc/pki
+manifests=$etc/manifests
+own=$etc/clusterplan
+data=/var/lib/etcd
+data_disk=/var/lib/containerd
+snapshots=$kept
+selinux_policy=
+more_signs="$manifests/kube-apiserver.yaml $data/member $data/default/member"
+service=kubelet
+proxy_config=/etc/haproxy/clusterplan.cfg
+client_certificate=/var/lib/kubelet/pki/kubelet-client-current.pem
+components="etcd kube-apiserver kube-controller-manager kube-scheduler"
+# What a new server, or a restored one, cannot make for itself.
+shared_keys="ca.crt ca.key sa.pub sa.key front-proxy-ca.crt front-proxy-ca.key etcd/ca.crt etcd/ca.key"
+[ ! -e $pki/encryption.json ] || shared_keys="$shared_keys encryption.json"
+# Until its first restart, an adopted node runs the kubelet that it came with.
+binary=$(command -v kubelet) || binary=/usr/local/bin/kubelet
+
+add_repositories() {
+    :
+}
+
+# version_of KUBELET
+version_of() {
+    "$1" --version 2>/dev/null </dev/null | sed -n 's/^Kubernetes //p'
+}
+
+# image_in MANIFEST
+image_in() {
+    sed -n 's/^ *image: //p' "$1" 2>/dev/null | head -n 1
+}
+
+# tag_in MANIFEST
+tag_in() {
+    image_in "$1" | sed 's/@.*//; s/.*://'
+}
+
+# server_in KUBECONFIG
+server_in() {
+    sed -n 's|^ *server: https://||p' "$1" 2>/dev/null | head -n 1
+}
+
+# is_listening PORT
+is_listening() {
+    grep -qs ":$(printf %04X "$1") [0-9A-F:]* 0A " /proc/net/tcp /proc/net/tcp6
+}
+
+manifest_sums() {
+    (cd $manifests 2>/dev/null && sha256sum etcd.yaml kube-apiserver.yaml kube-controller-manager.yaml kube-scheduler.yaml 2>/dev/null) || true
+}
+
+foreign_stamp() {
+    { manifest_sums && systemctl cat kubelet && show /var/lib/kubelet/config.yaml /etc/default/kubelet /etc/sysconfig/kubelet; } 2>/dev/null |
+        sha256sum | cut -c -64
+}
+
+# run_kubeadm ARGUMENT...: what it prints goes to the log.
+run_kubeadm() {
+    (umask 022 && exec "${kubeadm:-kubeadm}" "$@") >&2 </dev/null
+}
+
+# with_etcd_tools IMAGE FUNCTION: calls it with `tools` set to the folder of the image's programs, which are static.
+with_etcd_tools() (
+    image=$(ctr -n k8s.io images ls -q | grep -F "$1" | head -n 1)
+    [ -n "$image" ] || fail "containerd lacks the image $1"
+    snapshotter=$(containerd config dump 2>/dev/null | sed -n "s/^ *snapshotter = ['\"]\([a-z-][a-z-]*\).*/\1/p" | head -n 1)
+    export CONTAINERD_NAMESPACE=k8s.io CONTAINERD_SNAPSHOTTER="${snapshotter:-overlayfs}"
+    mkdir -p "$runtime"
+    mounted=$(mktemp -d "$runtime/etcd.XXXXXX")
+    trap 'cd /; ctr images unmount --rm "$mounted" >/dev/null 2>&1; rmdir "$mounted"' EXIT
+    ctr images mount "$image" "$mounted" >/dev/null
+    tools=$mounted/usr/local/bin
+    "$2"
+)

@@ -1,0 +1,33 @@
+# shellcheck shell=sh disable=SC2154
+# The server's etcd member is already gone, and kubeadm must not wait for a cluster that may be gone too.
+uninstall_node() {
+    if has kubeadm && has containerd; then
+        systemctl start containerd
+        run_kubeadm reset --force --skip-phases remove-etcd-member --cleanup-tmp-dir --kubeconfig /nonexistent \
+            --cri-socket unix:///run/containerd/containerd.sock || fail "kubeadm could not remove the node whole"
+    fi
+    # kubeadm leaves etcd's data, the pod network and the firewall's rules.
+    rm -rf "${data:?}/member" "$data/new" "$data"/aside-* "$own" "$etc/kubelet.conf.d/40-runtime.conf" "$proxy_config" \
+        /etc/cni/net.d/10-flannel.conflist /run/flannel /var/lib/cni
+    for link in cni0 flannel.1 flannel-v6.1 kube-ipvs0; do
+        ip link delete $link 2>/dev/null || true
+    done
+    for tool in iptables ip6tables; do
+        saved=$($tool-save 2>/dev/null) || continue
+        printf '%s\n' "$saved" | grep -iv -e KUBE- -e CNI- -e flannel | $tool-restore || true
+    done
+    if [ "$(head -n 1 "$containerd_file" 2>/dev/null)" = "$containerd_header" ]; then
+        rm "$containerd_file"
+        [ ! -e "$ours/containerd.toml" ] || cp -p "$ours/containerd.toml" "$containerd_file"
+        systemctl try-restart containerd
+    fi
+    rm -f /usr/local/bin/kubeadm /usr/local/bin/kubectl /usr/local/bin/kubelet
+    rmdir "$data" /var/lib/kubelet "$etc"/*/ "$etc" /etc/systemd/system/kubelet.service.d 2>/dev/null || true
+    systemctl daemon-reload
+    [ -z "$(occupants)" ] || fail "$(occupants | head -n 1) could not be removed"
+
+    # The marker goes last, so that an interrupted removal is taken up again. A host that joins again keeps its rules and settings.
+    find "$ours" -mindepth 1 -maxdepth 1 ! -name marker.json ! -name firewall ! -name settings ! -name routes -exec rm -rf {} +
+    rm "$ours/marker.json"
+    grep -qs . "$ours/firewall" "$settings" || rm -rf "${ours:?}"
+}
