@@ -23,3 +23,12 @@ from_conda() {
   [ ! -d "$TOOLS/conda-meta" ] || verb=install
   micromamba $verb --quiet --yes --prefix "$TOOLS" --override-channels --channel conda-forge "$@"
 }
+
+need_nextest() {
+  command -v cargo-nextest >/dev/null || from_conda cargo-nextest || cargo install --locked --root "$TOOLS" cargo-nextest
+}
+
+# prepare_labs [--all]
+prepare_labs() {
+  tests/lab/lab.sh prepare && tests/lab/talos/lab.sh prepare && tests/lab/kubeadm/lab.sh prepare "$@"
+}

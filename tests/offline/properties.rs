@@ -10,7 +10,6 @@ use clusterplan_engine::types::names::{HostKey, NodeName, Role};
 use clusterplan_providers::sim::Condition;
 use proptest::prelude::*;
 use proptest::sample::Index;
-use proptest::test_runner::RngSeed;
 
 use crate::harness::Harness;
 
@@ -331,7 +330,7 @@ fn a_stop_after_any_operation_of_a_build_an_upgrade_or_a_removal_is_picked_up() 
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 400, ..ProptestConfig::default() })]
+    #![proptest_config(crate::fuzzing::seeded(400))]
 
     #[test]
     fn applies_converge_safely(

@@ -101,12 +101,9 @@ fn applies_that_are_killed_at_seeded_points_converge() {
         lab.project(&names.iter().zip(1..).map(|(name, host)| node(name, &address(host), "")).collect::<String>());
     let converges_on = |nodes: &[&str]| {
         let clone = project.fresh_clone();
-        // A server that was restarting when it was looked at blocks the others for that run.
-        eventually("an apply completes", || {
-            let ran = clone.run(APPLY);
-            println!("{}", ran.all());
-            ran.code == 0
-        });
+        // A server that a killed apply left restarting blocks the others until it is back.
+        eventually("nothing is blocked", || clone.plan().blocked().is_empty());
+        clone.ok(APPLY);
         clone.ok("plan --detailed-exitcode");
         // A host whose power was cut comes back in its own time.
         let kubectl = lab.kubectl(&clone);
