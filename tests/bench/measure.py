@@ -89,10 +89,10 @@ def in_turns(runs: int, *sides: Callable[[], Timing]) -> list[Timing]:
     return [sum(timings, Timing()) for timings in zip(*rounds)]
 
 
-def cluster_file(hosts: list[str], version: str = VERSION) -> str:
+def cluster_file(hosts: list[str], version: str = VERSION, distribution: str = "k3s") -> str:
     """The first three hosts are servers."""
     return f"""
-        cluster = {{ name = "bench", version = "{version}" }}
+        cluster = {{ name = "bench", version = "{version}", distribution = "{distribution}" }}
         pools.servers = {{ role = "server", hosts = {hosts[:3]} }}
         pools.agents = {{ role = "agent", hosts = {hosts[3:]} }}
     """
