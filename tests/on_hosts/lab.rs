@@ -130,7 +130,12 @@ impl Lab {
 
 impl Drop for Lab {
     fn drop(&mut self) {
-        self.run(&["down"]);
+        if std::thread::panicking() && std::env::var_os("KEEP").is_some() {
+            self.folder.disable_cleanup(true);
+            eprintln!("The lab is still up, with LAB_DIR={}", self.folder.path().display());
+        } else {
+            self.run(&["down"]);
+        }
     }
 }
 

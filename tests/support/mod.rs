@@ -70,7 +70,8 @@ impl Ran {
 
 impl Project {
     pub fn new(cluster_file: &str) -> Self {
-        let folder = tempfile::Builder::new().prefix("my clüster ").tempdir().unwrap();
+        let is_kept = std::env::var_os("KEEP").is_some();
+        let folder = tempfile::Builder::new().prefix("my clüster ").disable_cleanup(is_kept).tempdir().unwrap();
         let project = Project { folder, wrapper: Vec::new(), environment: BTreeMap::new(), flags: Vec::new() };
         project.set(cluster_file);
         project
