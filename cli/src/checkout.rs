@@ -18,7 +18,7 @@ impl Checkout {
     pub fn of(project: &Project, checked: &CheckedPlan<'_>) -> Self {
         let repository =
             (!checked.report.operations.is_empty()).then(|| Repository::around(&project.folder.0).ok()).flatten();
-        let Some((head, repository)) = repository.and_then(|it| Some((it.head()?, it))) else {
+        let Some((head, repository)) = repository.and_then(|repository| Some((repository.head()?, repository))) else {
             return Checkout::default();
         };
         let applied = checked.applied_revision();

@@ -17,7 +17,7 @@ fn every_documented_command_line_is_accepted() {
         pages.iter().flat_map(|page| page.split("```sh\n").skip(1)).filter_map(|rest| rest.split("```").next());
     let text = blocks.collect::<String>() + &help_of(&Cli::command());
     let commands = text.lines().flat_map(|line| line.trim().split("  ").next().unwrap().split(['|', '&', '>', '#']));
-    let commands: Vec<_> = commands.map(str::trim).filter(|it| it.starts_with("clusterplan ")).collect();
+    let commands: Vec<_> = commands.map(str::trim).filter(|command| command.starts_with("clusterplan ")).collect();
     assert!(commands.len() > 25, "{commands:?}");
     for command in commands {
         Cli::try_parse_from(shlex::split(command).unwrap()).unwrap_or_else(|error| panic!("{command}\n{error}"));

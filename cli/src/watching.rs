@@ -43,7 +43,10 @@ impl Source for Recorder<'_> {
 }
 
 fn stamps(paths: &BTreeSet<PathBuf>) -> Vec<Option<(SystemTime, u64)>> {
-    paths.iter().map(|path| path.metadata().and_then(|it| Ok((it.modified()?, it.len()))).ok()).collect()
+    paths
+        .iter()
+        .map(|path| path.metadata().and_then(|metadata| Ok((metadata.modified()?, metadata.len()))).ok())
+        .collect()
 }
 
 impl Files {

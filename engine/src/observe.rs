@@ -54,7 +54,7 @@ pub async fn observe(backend: &dyn Observer, config: &Config, last: Option<Obser
         .instances
         .iter()
         .filter(|(key, _)| !skipped.contains(key))
-        .map(|(_, it)| Place::Provided(it.instance.clone()));
+        .map(|(_, existing)| Place::Provided(existing.instance.clone()));
     rest.extend(
         unclaimed
             .map(|place| (Connection { place, credentials: config.default_credentials[&Role::Agent].clone() }, None)),
@@ -84,7 +84,7 @@ pub async fn observe_servers(backend: &dyn Observer, config: &Config) -> BTreeMa
 pub async fn lock(backend: &dyn Backend, config: &Config, holder: &str) -> Result<(), Failure> {
     let scan = Scan::new(backend, config).await;
     let candidates = config.candidates(&scan.instances, None);
-    let is_there = |it: &&Node| !it.skip && scan.without_logging_in(&it.host, &it.connection.place).is_none();
+    let is_there = |node: &&Node| !node.skip && scan.without_logging_in(&node.host, &node.connection.place).is_none();
     backend.lock(&with_role(&candidates, Role::Server).filter(is_there).collect::<Vec<_>>(), holder).await
 }
 
@@ -104,17 +104,19 @@ impl<'a> Scan<'a> {
 
     /// Asks each site once which machines it has.
     async fn list(&mut self, connections: impl Iterator<Item = &Connection>) {
-        let sites: HashMap<_, _> =
-            connections.filter_map(|it| Some((&it.place.instance()?.site, &it.credentials))).collect();
+        let sites: HashMap<_, _> = connections
+            .filter_map(|connection| Some((&connection.place.instance()?.site, &connection.credentials)))
+            .collect();
         let backend = self.backend;
         let new = sites.into_iter().filter(|(site, _)| !self.sites.contains_key(site));
         for (site, listing) in
             join_all(new.map(async |(site, credentials)| (site, backend.instances(site, credentials).await))).await
         {
             let foreign = listing.map_err(|failure| failure.cause).map(|listing| {
-                let (foreign, ours): (Vec<_>, Vec<_>) = listing.into_iter().partition(|it| it.state == State::Foreign);
-                self.instances.extend(ours.into_iter().map(|it| (it.instance.key(), it)));
-                foreign.into_iter().map(|it| it.instance.name).collect()
+                let (foreign, ours): (Vec<_>, Vec<_>) =
+                    listing.into_iter().partition(|existing| existing.state == State::Foreign);
+                self.instances.extend(ours.into_iter().map(|existing| (existing.instance.key(), existing)));
+                foreign.into_iter().map(|existing| existing.instance.name).collect()
             });
             self.sites.insert(site.clone(), foreign);
         }
@@ -131,7 +133,10 @@ impl<'a> Scan<'a> {
             match self.without_logging_in(&host, &connection.place) {
                 Some(seen) => (host, seen),
                 None => {
-                    match (self.backend.probe(&connection, node).await, self.instances.get(&host).map(|it| it.state)) {
+                    match (
+                        self.backend.probe(&connection, node).await,
+                        self.instances.get(&host).map(|instance| instance.state),
+                    ) {
                         (Seen::Unknown { .. }, Some(State::Unfinished)) => {
                             (host.clone(), Seen::Known(Machine::unmade(&host)))
                         }
@@ -185,8 +190,9 @@ fn servers_of(last: Observed) -> Vec<Record> {
 }
 
 fn servers_among(hosts: &Hosts, config: &Config) -> Vec<HostKey> {
-    let is_server =
-        |machine: &Machine| machine.installation_of(&config.cluster.name).is_some_and(|it| it.has_etcd_data);
+    let is_server = |machine: &Machine| {
+        machine.installation_of(&config.cluster.name).is_some_and(|installation| installation.has_etcd_data)
+    };
     hosts.iter().filter(|(_, seen)| seen.known().is_some_and(is_server)).map(|(host, _)| host.clone()).collect()
 }
 
@@ -206,16 +212,18 @@ fn record_self_joiners(
 ) {
     for (host, existing) in instances {
         let Some(machine) = hosts.get(host).and_then(Seen::known) else { continue };
-        let begun = machine.installation_of(&config.cluster.name).filter(|it| it.cluster_id == view.id);
-        if let Some(it) = begun.filter(|it| matches!(it.phase, Phase::Waiting | Phase::Joining)) {
-            view.records.entry(it.identity.name.clone()).or_insert_with(|| Record {
-                identity: it.identity.clone(),
+        let begun =
+            machine.installation_of(&config.cluster.name).filter(|installation| installation.cluster_id == view.id);
+        if let Some(begun) = begun.filter(|installation| matches!(installation.phase, Phase::Waiting | Phase::Joining))
+        {
+            view.records.entry(begun.identity.name.clone()).or_insert_with(|| Record {
+                identity: begun.identity.clone(),
                 place: Place::Provided(existing.instance.clone()),
                 machine: machine.id.clone(),
                 instance_id: existing.id.clone(),
                 addresses: machine.addresses.clone(),
                 zone: None,
-                protect: it.protect,
+                protect: begun.protect,
                 annotations: BTreeMap::new(),
                 labels: BTreeMap::new(),
                 taints: Default::default(),
@@ -235,11 +243,13 @@ fn discount_stopped_nodes(
     let machines: BTreeMap<_, _> =
         hosts.values().filter_map(Seen::known).map(|machine| (&machine.id, machine)).collect();
     let is_idle = |machine: &&Machine| {
-        machine.installation_of(&config.cluster.name).is_none_or(|it| it.service == Service::Stopped)
+        machine
+            .installation_of(&config.cluster.name)
+            .is_none_or(|installation| installation.service == Service::Stopped)
     };
     for record in view.records.values() {
-        let is_off =
-            !instances.is_empty() && instances.get(&record.place.key()).is_some_and(|it| it.state == State::Stopped);
+        let is_off = !instances.is_empty()
+            && instances.get(&record.place.key()).is_some_and(|instance| instance.state == State::Stopped);
         if let Some(node) = view.nodes.get_mut(&record.identity.kube_name) {
             node.ready &= !is_off && !machines.get(&record.machine).is_some_and(is_idle);
         }

@@ -119,8 +119,12 @@ impl<'a> Pipeline<'a> {
             (plan.operations, plan.stacks) = Default::default();
             plan.blocked.extend(obstacles);
         }
-        let emptied = plan.operations.iter().filter(|it| it.disruption() >= Disruption::Drain && goal != Goal::Restore);
-        let emptied: Vec<KubeName> = emptied.filter_map(|it| Some(it.node.as_ref()?.kube_name.clone())).collect();
+        let emptied = plan
+            .operations
+            .iter()
+            .filter(|operation| operation.disruption() >= Disruption::Drain && goal != Goal::Restore);
+        let emptied: Vec<KubeName> =
+            emptied.filter_map(|operation| Some(operation.node.as_ref()?.kube_name.clone())).collect();
         if !emptied.is_empty() && draft.observed.cluster.known().is_some() {
             match self.backend.workloads(&emptied).await {
                 Ok(found) => draft.workloads = found,
@@ -173,7 +177,10 @@ impl<'a> Pipeline<'a> {
         }
         let mut run = executor.run(plan, desired).await;
         let has_api = run.is_complete()
-            || plan.operations.iter().any(|it| it.kind() == Kind::InitServer && run.done.contains(&it.id));
+            || plan
+                .operations
+                .iter()
+                .any(|operation| operation.kind() == Kind::InitServer && run.done.contains(&operation.id));
         if let (Some(revision), true) = (unrecorded, has_api)
             && let Err(failure) = self.backend.record_revision(revision).await
         {

@@ -59,7 +59,7 @@ impl Store for Database {
     fn last_observation(&self) -> Result<Option<Observed>, StoreError> {
         let query = "SELECT observation FROM observations WHERE cluster = ?";
         let text: Option<String> =
-            self.with(|it| it.query_row(query, [self.cluster.as_str()], |row| row.get(0)).optional())?;
+            self.with(|connection| connection.query_row(query, [self.cluster.as_str()], |row| row.get(0)).optional())?;
         text.map(|text| serde_json::from_str(&text)).transpose().map_err(|error| unusable(&self.path, error))
     }
 

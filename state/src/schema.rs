@@ -66,7 +66,9 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (path, backup) = (folder.path().join("state.db"), folder.path().join("state.db.v1.backup"));
         let steps = [M::up("CREATE TABLE runs (id); INSERT INTO runs VALUES (7);"), M::up("DELETE FROM runs;")];
-        let runs = |it: &Connection| it.query_one("SELECT count(*) FROM runs", [], |row| row.get::<_, u32>(0)).unwrap();
+        let runs = |connection: &Connection| {
+            connection.query_one("SELECT count(*) FROM runs", [], |row| row.get::<_, u32>(0)).unwrap()
+        };
         let mut connection = Connection::open(&path).unwrap();
         update(&mut connection, &path, &steps[..1]).unwrap();
 

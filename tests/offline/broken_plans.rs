@@ -29,7 +29,11 @@ impl Case {
     }
 
     fn position(&self, id: &str) -> usize {
-        self.plan.operations.iter().position(|it| it.id.as_str() == id).unwrap_or_else(|| panic!("no {id}"))
+        self.plan
+            .operations
+            .iter()
+            .position(|operation| operation.id.as_str() == id)
+            .unwrap_or_else(|| panic!("no {id}"))
     }
 
     fn change(mut self, id: &str, change: impl FnOnce(&mut Operation)) -> Self {
@@ -57,7 +61,8 @@ impl Case {
     fn with_down(self, server: &str) -> Self {
         self.given(|observed| {
             let Seen::Known(view) = &mut observed.cluster else { panic!("no cluster") };
-            view.members.iter_mut().find(|it| it.node.as_ref().unwrap().as_str() == server).unwrap().healthy = false;
+            view.members.iter_mut().find(|member| member.node.as_ref().unwrap().as_str() == server).unwrap().healthy =
+                false;
         })
     }
 
@@ -68,7 +73,10 @@ impl Case {
     #[track_caller]
     fn breaks(self, rule: Rule, words: &str) {
         let violations = check(&self.plan, &self.desired, &self.observed).expect_err("the checker let it pass");
-        assert!(violations.iter().any(|it| it.rule == rule && it.message.contains(words)), "{violations:#?}");
+        assert!(
+            violations.iter().any(|violation| violation.rule == rule && violation.message.contains(words)),
+            "{violations:#?}"
+        );
     }
 }
 
@@ -86,10 +94,14 @@ fn upgrade() -> Case {
 
 #[test]
 fn a_malformed_graph() {
-    restart(3, 0).change("restart/cp-2", |it| it.after = vec![2]).breaks(Rule::WellFormed, "waits for itself");
-    restart(3, 0).change("restart/cp-2", |it| it.after = vec![9]).breaks(Rule::WellFormed, "not in the plan");
     restart(3, 0)
-        .change("restart/cp-2", |it| it.id = OperationId::new("restart/cp-3"))
+        .change("restart/cp-2", |operation| operation.after = vec![2])
+        .breaks(Rule::WellFormed, "waits for itself");
+    restart(3, 0)
+        .change("restart/cp-2", |operation| operation.after = vec![9])
+        .breaks(Rule::WellFormed, "not in the plan");
+    restart(3, 0)
+        .change("restart/cp-2", |operation| operation.id = OperationId::new("restart/cp-3"))
         .breaks(Rule::WellFormed, "twice");
     upgrade().unchain("uncordon/w-2").breaks(Rule::WellFormed, "in order");
 }
@@ -108,7 +120,7 @@ fn rule_2_agent_budget() {
     // Waiting for the restart is not enough: the agent is out until it is uncordoned.
     let case = upgrade();
     let early = case.position("restart/w-1");
-    case.change("drain/w-2", |it| it.after = vec![early]).breaks(Rule::AgentBudget, "2 agents");
+    case.change("drain/w-2", |operation| operation.after = vec![early]).breaks(Rule::AgentBudget, "2 agents");
 
     let wide = format!("rollout.max_unavailable = 2\n{}", cluster(1, 2));
     let zoned = tuned(&wide).replace("w-2.example.com\"", "w-2.example.com\", zone = \"b\"");
@@ -144,15 +156,15 @@ fn rule_5_founding() {
     let existing = Harness::applied(&cluster(2, 1)).plan().1;
     let at = |name: &str| HostKey::new(format!("{name}.example.com"));
     new()
-        .given(|it| drop(it.hosts.insert(at("cp-2"), Seen::Unknown { cause: String::new() })))
+        .given(|observed| drop(observed.hosts.insert(at("cp-2"), Seen::Unknown { cause: String::new() })))
         .breaks(Rule::Founding, "cp-2 is unknown");
     new()
-        .given(|it| drop(it.hosts.insert(at("w-1"), existing.hosts[&at("w-1")].clone())))
+        .given(|observed| drop(observed.hosts.insert(at("w-1"), existing.hosts[&at("w-1")].clone())))
         .breaks(Rule::Founding, "w-1 already belongs");
     let mut clone = existing.machine(&at("w-1")).unwrap().clone();
     clone.ownership = Ownership::Unmanaged { what: String::new(), is_marked: true };
     new()
-        .given(|it| drop(it.hosts.insert(at("w-1"), Seen::Known(clone))))
+        .given(|observed| drop(observed.hosts.insert(at("w-1"), Seen::Known(clone))))
         .breaks(Rule::Founding, "w-1.example.com may");
     new().unchain("join-agent/w-1").breaks(Rule::Founding, "no cluster to join");
     new().omit("init-server/cp-1").breaks(Rule::Founding, "no cluster to join");
@@ -161,20 +173,20 @@ fn rule_5_founding() {
 #[test]
 fn rule_6_ownership() {
     let each_machine = |change: fn(&mut Machine)| {
-        restart(1, 0).given(|it| {
-            it.hosts.values_mut().for_each(|seen| {
+        restart(1, 0).given(|observed| {
+            observed.hosts.values_mut().for_each(|seen| {
                 if let Seen::Known(machine) = seen {
                     change(machine)
                 }
             })
         })
     };
-    each_machine(|it| it.id = MachineId::new("clone")).breaks(Rule::Ownership, "another machine");
-    each_machine(|it| it.ownership = Ownership::Unmanaged { what: String::new(), is_marked: false })
+    each_machine(|machine| machine.id = MachineId::new("clone")).breaks(Rule::Ownership, "another machine");
+    each_machine(|machine| machine.ownership = Ownership::Unmanaged { what: String::new(), is_marked: false })
         .breaks(Rule::Ownership, "not this node's");
-    each_machine(|it| it.ownership = Ownership::Prepared("other".parse().unwrap()))
+    each_machine(|machine| machine.ownership = Ownership::Prepared("other".parse().unwrap()))
         .breaks(Rule::Ownership, "not this node's");
-    restart(1, 0).given(|it| it.hosts.clear()).breaks(Rule::Ownership, "unknown");
+    restart(1, 0).given(|observed| observed.hosts.clear()).breaks(Rule::Ownership, "unknown");
     restart(1, 0)
         .for_file(&cluster(1, 0).replace("[defaults]", "[defaults]\nskip = true"))
         .breaks(Rule::Ownership, "skipped");
@@ -184,14 +196,14 @@ fn rule_6_ownership() {
 #[test]
 fn rule_7_protection() {
     let with_view = |case: Case, change: fn(&mut ClusterView)| {
-        case.given(|it| {
-            if let Seen::Known(view) = &mut it.cluster {
+        case.given(|observed| {
+            if let Seen::Known(view) = &mut observed.cluster {
                 change(view)
             }
         })
     };
     let shrink = || Case::edit(&cluster(2, 0), &cluster(1, 0));
-    with_view(shrink(), |view| view.records.values_mut().for_each(|it| it.protect = true))
+    with_view(shrink(), |view| view.records.values_mut().for_each(|record| record.protect = true))
         .breaks(Rule::Protection, "protected");
     with_view(shrink(), |view| drop(view.members.remove(0))).breaks(Rule::Protection, "last server");
 }
@@ -208,7 +220,7 @@ fn a_providers_machines() {
     replace().unchain("create-machine/w-1").breaks(Rule::Ownership, "makes a machine that exists");
     replace().unchain("install-deps/w-1").breaks(Rule::Ownership, "before it is made");
     replace().omit("create-machine/w-1").breaks(Rule::Ownership, "still names");
-    replace().given(|it| it.instances.clear()).breaks(Rule::Ownership, "not this cluster's");
+    replace().given(|observed| observed.instances.clear()).breaks(Rule::Ownership, "not this cluster's");
     replace().omit("drain/w-1").breaks(Rule::RemovalOrder, "without being drained");
     Case::edit(&vms(""), &vms(", cpus = 9")).unchain("drain/cp-3").breaks(Rule::Quorum, "one at a time");
 }

@@ -7,7 +7,7 @@ use crate::support::{Project, cluster, repository};
 fn read_all(folder: &str, extension: &str) -> Vec<String> {
     let paths = fs::read_dir(repository().join(folder)).unwrap().map(|entry| entry.unwrap().path());
     paths
-        .filter(|path| path.extension().is_some_and(|it| it == extension))
+        .filter(|path| path.extension().is_some_and(|found| found == extension))
         .map(|path| fs::read_to_string(path).unwrap())
         .collect()
 }

@@ -19,11 +19,11 @@ pub fn seeded(cases: u32) -> ProptestConfig {
 
 fn pointers(value: &Value, at: String) -> Vec<String> {
     let inner: Vec<_> = match value {
-        Value::Object(table) => table.iter().map(|(key, it)| (key.replace('/', "~1"), it)).collect(),
-        Value::Array(list) => list.iter().enumerate().map(|(position, it)| (position.to_string(), it)).collect(),
+        Value::Object(table) => table.iter().map(|(key, child)| (key.replace('/', "~1"), child)).collect(),
+        Value::Array(list) => list.iter().enumerate().map(|(position, child)| (position.to_string(), child)).collect(),
         _ => Vec::new(),
     };
-    inner.into_iter().flat_map(|(key, it)| pointers(it, format!("{at}/{key}"))).chain([at.clone()]).collect()
+    inner.into_iter().flat_map(|(key, child)| pointers(child, format!("{at}/{key}"))).chain([at.clone()]).collect()
 }
 
 /// `sample` with a few values changed. Most keep their type, or few would get past the parser.
@@ -70,7 +70,7 @@ fn a_version_or_a_destination_reads_back_as_itself() {
         if let Ok(destination) = text.parse::<Destination>() {
             let key = destination.key();
             prop_assert!(!key.as_str().starts_with('-') && !key.as_str().contains([' ', '@']));
-            prop_assert_eq!(key.as_str().parse::<Destination>().ok().map(|it| it.key()), Some(key));
+            prop_assert_eq!(key.as_str().parse::<Destination>().ok().map(|destination| destination.key()), Some(key));
         }
     });
 }

@@ -43,7 +43,7 @@ fn a_large_plan_fits_any_budget_with_its_folds_closed() {
         let (text, markup) = outside_code(&markdown);
         assert!(markdown.lines().next().unwrap().contains("1500 to change, 500 to remove; **destroys 500 nodes**"));
         assert!(text.contains("Destroyed: 500 nodes") && text.ends_with("is whole."), "{markdown}");
-        let count = |start| markup.iter().filter(|it| it.starts_with(start)).count();
+        let count = |start| markup.iter().filter(|piece| piece.starts_with(start)).count();
         assert_eq!(count("<details"), count("</details"));
         assert_eq!(budget == 60_000, markdown.split("<details").next().unwrap().matches("is wiped").count() == 500);
         assert_eq!(budget == 60_000, markdown.contains("1500 agents: restart") && count("```diff") > 0);

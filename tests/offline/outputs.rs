@@ -23,30 +23,30 @@ fn a_new_cluster() {
 
 #[test]
 fn adding() {
-    snapshot("adding", &edited(|it| it.append(&node("w-3", "192.0.2.23", ""))));
+    snapshot("adding", &edited(|project| project.append(&node("w-3", "192.0.2.23", ""))));
 }
 
 #[test]
 fn removing() {
-    snapshot("removing", &edited(|it| ["cp-3", "w-2"].into_iter().for_each(|name| it.remove(name))));
+    snapshot("removing", &edited(|project| ["cp-3", "w-2"].into_iter().for_each(|name| project.remove(name))));
 }
 
 #[test]
 fn a_server_setting() {
     snapshot(
         "server_setting",
-        &edited(|it| it.edit("\"k8s.example.com\"", "\"k8s.example.com\", \"kube.example.com\"")),
+        &edited(|project| project.edit("\"k8s.example.com\"", "\"k8s.example.com\", \"kube.example.com\"")),
     );
 }
 
 #[test]
 fn a_version_change() {
-    snapshot("version_change", &edited(|it| it.edit(VERSION, "v1.34.4+k3s1")));
+    snapshot("version_change", &edited(|project| project.edit(VERSION, "v1.34.4+k3s1")));
 }
 
 #[test]
 fn drift() {
-    let project = edited(|it| drop(it.ok("sim set w-1 stopped")));
+    let project = edited(|project| drop(project.ok("sim set w-1 stopped")));
     // The simulator has no command that edits a file by hand, so its model is edited instead.
     let mut model: serde_json::Value = serde_json::from_str(&project.read(".clusterplan/simulator.json")).unwrap();
     let config = &mut model["hosts"]["w-2.example.com"]["machine"]["occupant"]["node"]["on_disk"]["/etc/rancher/k3s/config.yaml"];
@@ -58,7 +58,7 @@ fn drift() {
 
 #[test]
 fn a_blocked_node() {
-    snapshot("blocked", &edited(|it| drop(it.ok("sim set w-1 unreachable"))));
+    snapshot("blocked", &edited(|project| drop(project.ok("sim set w-1 unreachable"))));
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn no_change() {
 
 #[test]
 fn graphs() {
-    let project = edited(|it| it.set(&(cluster(3, 1) + &node("w-3", "a", "") + &node("w-4", "b", ""))));
+    let project = edited(|project| project.set(&(cluster(3, 1) + &node("w-3", "a", "") + &node("w-4", "b", ""))));
     insta::assert_snapshot!(project.ok("graph").stdout + &project.ok("graph --format mermaid").stdout);
 }
 

@@ -65,19 +65,19 @@ struct File {
 impl File {
     /// A third of the nodes are hosts in maintenance mode.
     fn talos_text(&self) -> String {
-        let nodes = self.nodes.iter().map(|(name, it)| {
+        let nodes = self.nodes.iter().map(|(name, node)| {
             let role = if name.starts_with("cp") { "server" } else { "agent" };
-            let machine = match it.host % 3 {
-                0 => format!("host = \"host-{}\", talos.disk = \"/dev/sda\"", it.host),
+            let machine = match node.host % 3 {
+                0 => format!("host = \"host-{}\", talos.disk = \"/dev/sda\"", node.host),
                 _ => format!(
                     "provider = \"metal3\", metal3 = {{ host = \"bm-{}\", image = \"https://example.com/{}.raw\", checksum = \"https://example.com/sums\" }}",
-                    it.host, it.image
+                    node.host, node.image
                 ),
             };
             format!(
                 "{name} = {{ role = \"{role}\", zone = \"z{}\", labels.n = {}, args.kubelet.v = {}, {machine}, \
                  talos.patches = [{{ machine.env.SIZE = \"{}\" }}] }}\n",
-                it.zone, it.label, it.tuning, it.size
+                node.zone, node.label, node.tuning, node.size
             )
         });
         format!(
@@ -98,18 +98,20 @@ impl File {
         if self.is_talos {
             return self.talos_text();
         }
-        let nodes = self.nodes.iter().map(|(name, it)| {
-            let more =
-                format!("zone = \"z{}\", labels.n = {}, k3s.kubelet-arg = [\"v={}\"]", it.zone, it.label, it.tuning);
-            let machine = match it.host % 3 {
+        let nodes = self.nodes.iter().map(|(name, node)| {
+            let more = format!(
+                "zone = \"z{}\", labels.n = {}, k3s.kubelet-arg = [\"v={}\"]",
+                node.zone, node.label, node.tuning
+            );
+            let machine = match node.host % 3 {
                 0 => format!(
                     "provider = \"lima\", lima = {{ network = \"bridged\", cpus = {}, image = \"i{}\" }}",
-                    it.size + 1,
-                    it.image
+                    node.size + 1,
+                    node.image
                 ),
-                _ => format!("packages = [\"p{}\"], sysctls.a = {}", it.image, it.size),
+                _ => format!("packages = [\"p{}\"], sysctls.a = {}", node.image, node.size),
             };
-            crate::support::node(name, &format!("host-{}", it.host), &format!("{more}, {machine}"))
+            crate::support::node(name, &format!("host-{}", node.host), &format!("{more}, {machine}"))
         });
         format!(
             "cluster = {{ name = \"c\", version = \"v1.{}.{}+k3s1\", tls_sans = [\"n{}\"], token.env = \"T{}\" }}\nrollout.max_unavailable = {}\n\
@@ -160,7 +162,7 @@ impl File {
         }
         let stays = |(name, node): (&String, &Node)| {
             name.starts_with("cp")
-                && next.nodes.get(name).is_some_and(|it| (it.host, it.image) == (node.host, node.image))
+                && next.nodes.get(name).is_some_and(|later| (later.host, later.image) == (node.host, node.image))
         };
         if before.nodes.is_empty() || before.nodes.iter().any(stays) {
             *self = next;
@@ -197,13 +199,16 @@ fn checked_plan(harness: &Harness) -> Result<Plan, TestCaseError> {
     let (plan, observed) = harness.plan();
     let verdict = check(&plan, &harness.desired(&observed), &observed);
     prop_assert!(verdict.is_ok(), "{verdict:?}\n{}", outline(&plan));
-    prop_assert!(plan.operations.iter().all(|it| it.kind() != Kind::InitServer), "{}", outline(&plan));
+    prop_assert!(plan.operations.iter().all(|operation| operation.kind() != Kind::InitServer), "{}", outline(&plan));
     Ok(plan)
 }
 
 fn outline(plan: &Plan) -> String {
-    let steps =
-        plan.operations.iter().enumerate().map(|(index, it)| format!("{index} {} after {:?}\n", it.id, it.after));
+    let steps = plan
+        .operations
+        .iter()
+        .enumerate()
+        .map(|(index, operation)| format!("{index} {} after {:?}\n", operation.id, operation.after));
     format!("{}{:#?}", steps.collect::<String>(), plan.blocked)
 }
 
@@ -211,9 +216,12 @@ fn outline(plan: &Plan) -> String {
 fn may_wipe(harness: &Harness, name: &NodeName) -> bool {
     let (_, observed) = harness.plan();
     let Some(view) = observed.cluster.known() else { return false };
-    let others =
-        view.members.iter().filter(|it| it.healthy && it.node.as_ref().is_some_and(|it| it.as_str() != name.as_str()));
-    let others: Vec<_> = others.filter_map(|it| view.records.get(&it.node.as_ref()?.as_str().parse().ok()?)).collect();
+    let others = view
+        .members
+        .iter()
+        .filter(|member| member.healthy && member.node.as_ref().is_some_and(|other| other.as_str() != name.as_str()));
+    let others: Vec<_> =
+        others.filter_map(|member| view.records.get(&member.node.as_ref()?.as_str().parse().ok()?)).collect();
     let is_declared = |record: &&Record| {
         harness.config.nodes.get(&record.identity.name).is_some_and(|node| node.host == record.place.key())
     };
@@ -242,7 +250,9 @@ fn round(harness: &Harness, names: &[NodeName], faults: &[Fault], parallelism: u
             Fault::Operation(index) => {
                 let plan = checked_plan(harness)?;
                 let failing = (!plan.operations.is_empty()).then(|| index.get(&plan.operations));
-                if let Some((operation, node)) = failing.and_then(|it| Some((it, it.node.as_ref()?))) {
+                if let Some((operation, node)) =
+                    failing.and_then(|operation| Some((operation, operation.node.as_ref()?)))
+                {
                     harness.backend.model().fail(operation.id.clone());
                     hit.push((node.name.clone(), HostKey::new("elsewhere")));
                 }
@@ -297,7 +307,7 @@ fn round(harness: &Harness, names: &[NodeName], faults: &[Fault], parallelism: u
         overview
             .etcd_members
             .iter()
-            .eq(harness.desired(&harness.plan().1).with_role(Role::Server).map(|it| it.identity.name.as_str()))
+            .eq(harness.desired(&harness.plan().1).with_role(Role::Server).map(|server| server.identity.name.as_str()))
     );
     Ok(())
 }

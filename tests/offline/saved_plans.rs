@@ -71,7 +71,7 @@ fn a_new_leader_does_not_make_it_stale() {
         .as_object_mut()
         .unwrap()
         .values_mut()
-        .for_each(|it| it["members"].as_array_mut().unwrap().rotate_left(1));
+        .for_each(|cluster| cluster["members"].as_array_mut().unwrap().rotate_left(1));
     project.write(".clusterplan/simulator.json", model.to_string());
     assert!(project.plan().orders("restart/cp-1", "restart/cp-2"));
     project.ok("apply saved --allow-destroy").says("cp-2, cp-3, cp-1 restart");
@@ -106,9 +106,9 @@ fn it_says_what_differs() {
 #[test]
 fn an_altered_file_is_refused() {
     let project = reviewed();
-    tamper(&project, |operations| operations.iter_mut().for_each(|it| it["after"] = json!([])));
+    tamper(&project, |operations| operations.iter_mut().for_each(|operation| operation["after"] = json!([])));
     refuses(&project, "breaks a safety rule");
-    tamper(&project, |operations| operations.retain(|it| it["id"] != "uninstall/w-2"));
+    tamper(&project, |operations| operations.retain(|operation| operation["id"] != "uninstall/w-2"));
     refuses(&project, "uninstall/w-2 is needed now, and was not reviewed");
     project.write("saved", "{\"saved_plan_version\": 2}");
     refuses(&project, "a newer clusterplan");

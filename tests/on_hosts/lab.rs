@@ -101,7 +101,7 @@ impl Lab {
             .as_array()
             .unwrap()
             .iter()
-            .map(|it| it["name"].as_str().unwrap().rsplit_once('-').unwrap().0.to_owned());
+            .map(|member| member["name"].as_str().unwrap().rsplit_once('-').unwrap().0.to_owned());
         let mut names: Vec<_> = names.collect();
         names.sort();
         names

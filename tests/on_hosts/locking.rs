@@ -11,8 +11,8 @@ fn of_two_applies_one_runs_and_a_silent_holder_is_shut_out() {
     let lab = Lab::up(2);
     let project = lab.project(&(node("cp-1", &address(1), "") + &node("w-1", &address(2), "")));
     let other = project.fresh_clone();
-    let spawn = |it: &crate::support::Project| {
-        it.command("apply --yes").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    let spawn = |project: &crate::support::Project| {
+        project.command("apply --yes").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     };
     let mut runs =
         [spawn(&project), spawn(&other)].map(|child| (child.id(), Ran::from(child.wait_with_output().unwrap())));

@@ -31,7 +31,7 @@ fn a_minor_upgrade_rolls_and_a_bad_setting_stops_at_one_server() {
     let restarts: Vec<_> = log
         .lines()
         .map(|line| line.split_whitespace().collect::<Vec<_>>())
-        .filter(|it| it.len() > 2 && it[2].starts_with("restart/"))
+        .filter(|words| words.len() > 2 && words[2].starts_with("restart/"))
         .collect();
     let sequence: Vec<_> = restarts.iter().map(|words| format!("{} {}", words[1], &words[2][8..9])).collect();
     assert_eq!(

@@ -12,10 +12,11 @@ const SERVERS: [&str; 3] = ["bm-1", "bm-2", "bm-3"];
 /// Each server's events of these kinds come in one stretch, with none of another server's in between.
 #[track_caller]
 fn assert_one_server_at_a_time(lab: &TalosLab, since: usize) {
-    let events = lab.events().into_iter().skip(since).filter(|it| SERVERS.iter().any(|server| it["host"] == *server));
     let events =
-        events.filter(|it| ["applied", "rebooting", "upgraded", "booted"].iter().any(|what| it["what"] == *what));
-    let mut turns: Vec<_> = events.map(|it| it["host"].clone()).collect();
+        lab.events().into_iter().skip(since).filter(|event| SERVERS.iter().any(|server| event["host"] == *server));
+    let events =
+        events.filter(|event| ["applied", "rebooting", "upgraded", "booted"].iter().any(|what| event["what"] == *what));
+    let mut turns: Vec<_> = events.map(|event| event["host"].clone()).collect();
     turns.dedup();
     assert_eq!(turns.len(), 3, "{turns:?}");
 }
@@ -235,7 +236,7 @@ fn two_clusters_never_claim_one_host() {
     });
     let runs = projects
         .each_ref()
-        .map(|it| it.command("apply --yes").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap());
+        .map(|project| project.command("apply --yes").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap());
     let mut ends = runs.map(|run| crate::support::Ran::from(run.wait_with_output().unwrap()));
     ends.sort_by_key(|ran| ran.code);
     let [winner, loser] = ends;

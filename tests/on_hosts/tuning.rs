@@ -43,7 +43,7 @@ fn settings_reach_the_kubelet_and_the_api_and_some_take_no_restart() {
     project.apply();
     let metadata = kubectl.ok("get node worker-a -o jsonpath={.metadata}");
     assert!(
-        ["foreign", "kubernetes.io/web", "\"note\":\"a b\""].iter().all(|it| metadata.contains(it))
+        ["foreign", "kubernetes.io/web", "\"note\":\"a b\""].iter().all(|text| metadata.contains(text))
             && !metadata.contains("\"tier\""),
         "{metadata}"
     );

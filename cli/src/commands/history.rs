@@ -50,8 +50,12 @@ fn render(history: &Runs) -> String {
         let commit = run.git_commit.as_ref().map(|commit| format!(" at {commit:.12}")).unwrap_or_default();
         let heading =
             format!("{} {}{place} by {}{commit}", run.started_at.strftime("%F %T UTC"), run.command, run.operator);
-        let operations = run.operations.iter().map(|it| {
-            [it.id.clone(), result(it.result, it.started_at, it.ended_at), it.failure.clone().unwrap_or_default()]
+        let operations = run.operations.iter().map(|operation| {
+            [
+                operation.id.clone(),
+                result(operation.result, operation.started_at, operation.ended_at),
+                operation.failure.clone().unwrap_or_default(),
+            ]
         });
         let ending = result(run.result, run.started_at, run.ended_at);
         format!("{BOLD}{}{BOLD:#}: {ending}\n{}", printable(&heading), table(operations))

@@ -44,8 +44,8 @@ fn subject(text: &str) -> Result<String, &'static str> {
 fn lifetime(text: &str) -> Result<Duration, &'static str> {
     let span = text.trim().to_lowercase().parse::<jiff::Span>().ok();
     let duration = span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok());
-    let within_limits = duration.filter(|it| (600..=365 * 86_400).contains(&it.as_secs()));
-    within_limits.map(|it| it.unsigned_abs()).ok_or("write a time from 10m to 365d, such as 8h")
+    let within_limits = duration.filter(|duration| (600..=365 * 86_400).contains(&duration.as_secs()));
+    within_limits.map(|duration| duration.unsigned_abs()).ok_or("write a time from 10m to 365d, such as 8h")
 }
 
 impl Kubeconfig {

@@ -76,7 +76,9 @@ impl Comparison {
         };
         checked.report.warnings.extend(Checkout::of(project, &checked).warning);
         if let Some(path) = out {
-            if path.metadata().is_ok_and(|it| it.is_file() && it.len() > 0) && super::show::read_saved(path).is_err() {
+            if path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0)
+                && super::show::read_saved(path).is_err()
+            {
                 return Err(Error::plain(format!(
                     "{} exists and is not a saved plan; name another file with --out",
                     path.display()

@@ -92,7 +92,7 @@ impl Snapshot {
 
 fn source(name: &str) -> Restore {
     let path = expand_home(Path::new(name));
-    match path.metadata().ok().filter(|it| it.is_file()) {
+    match path.metadata().ok().filter(|metadata| metadata.is_file()) {
         Some(file) => Restore::File {
             path: std::path::absolute(&path).unwrap_or(path),
             taken_at: file.modified().ok().and_then(|time| time.try_into().ok()),
@@ -114,7 +114,7 @@ async fn save(session: &Session, observed: &Observed) -> Result<(), Error> {
 /// Names each server that could not be asked.
 fn on_servers(session: &Session, observed: &Observed) -> Vec<Entry> {
     let mut entries = Vec::new();
-    for server in Desired::declared(&session.config, observed).with_role(Role::Server).filter(|it| !it.skip) {
+    for server in Desired::declared(&session.config, observed).with_role(Role::Server).filter(|server| !server.skip) {
         let name = &server.identity.name;
         match observed.machine(&server.host) {
             Ok(machine) => entries.extend(machine.snapshots.iter().map(|snapshot| Entry {

@@ -22,7 +22,7 @@ fn key(name: &str) -> String {
 fn section(title: &str, table: &Value) -> Option<String> {
     let mut entries: Vec<_> = toml_of(table)?.as_table()?.clone().into_iter().collect();
     entries.sort_by_key(|(name, _)| {
-        ["name", "distribution", "role", "host", "version"].iter().position(|it| it == name).unwrap_or(usize::MAX)
+        ["name", "distribution", "role", "host", "version"].iter().position(|key| key == name).unwrap_or(usize::MAX)
     });
     let lines = entries.iter().flat_map(|(name, value)| match value.as_table() {
         Some(inner) => inner.iter().map(|(inner, value)| format!("{name}.{} = {value}\n", key(inner))).collect(),

@@ -81,10 +81,9 @@ fn names(nodes: &[&NodeChange], most: usize) -> String {
 impl Page<'_> {
     fn sections(&self) -> [String; 9] {
         let (report, most) = (self.report, self.detail.items);
-        let blocked = report
-            .blocked
-            .iter()
-            .map(|it| format!("- {}: {}\n", it.subject().map_or("The cluster".into(), code), self.say(&it.cause)));
+        let blocked = report.blocked.iter().map(|blocked| {
+            format!("- {}: {}\n", blocked.subject().map_or("The cluster".into(), code), self.say(&blocked.cause))
+        });
         let warnings = report.warnings.iter().map(|warning| format!("- {}\n", self.say(warning)));
         let caveats: String = sentences::caveats(report).map(|caveat| format!(" {caveat}")).collect();
         [
@@ -207,10 +206,10 @@ impl Page<'_> {
         let stacks = &self.report.stacks;
         let rows = stacks.iter().map(|stack| {
             let objects = |disposal| {
-                let chosen = stack.objects.iter().filter(|it| it.change == disposal);
-                let named = chosen.map(|it| {
-                    code(&self.clip(&it.object.to_string()))
-                        + &it.note.as_ref().map(|note| format!(" ({})", self.say(note))).unwrap_or_default()
+                let chosen = stack.objects.iter().filter(|object| object.change == disposal);
+                let named = chosen.map(|object| {
+                    code(&self.clip(&object.object.to_string()))
+                        + &object.note.as_ref().map(|note| format!(" ({})", self.say(note))).unwrap_or_default()
                 });
                 list(named, self.detail.items.min(20))
             };
@@ -227,10 +226,10 @@ impl Page<'_> {
         let changed = stacks
             .iter()
             .flat_map(|stack| stack.objects.iter().map(move |object| (stack, object)))
-            .filter(|(_, it)| !it.diff.is_empty());
+            .filter(|(_, object)| !object.diff.is_empty());
         let diffs: Vec<_> = changed
-            .map(|(stack, it)| {
-                (code(stack.stack.as_str()), Diff { file: it.object.to_string(), lines: it.diff.clone() })
+            .map(|(stack, object)| {
+                (code(stack.stack.as_str()), Diff { file: object.object.to_string(), lines: object.diff.clone() })
             })
             .collect();
         let diffs = diffs.iter().map(|(stack, diff)| (stack.clone(), std::slice::from_ref(diff)));

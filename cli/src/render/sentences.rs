@@ -75,8 +75,10 @@ pub fn victims(report: &Report, machine: &str) -> [Option<String>; 2] {
 /// Completes "this plan".
 pub fn harm(report: &Report) -> String {
     let [machines, objects] = victims(report, "machine");
-    let harms =
-        [machines.map(|it| format!("wipes or abandons {it}")), objects.map(|it| format!("deletes {it} with data"))];
+    let harms = [
+        machines.map(|count| format!("wipes or abandons {count}")),
+        objects.map(|count| format!("deletes {count} with data")),
+    ];
     harms.into_iter().flatten().collect::<Vec<_>>().join(" and ")
 }
 

@@ -33,8 +33,9 @@ fn row(node: &NodeStatus) -> [String; 10] {
 
 fn faults<'a>(subject: &'a str, conditions: &'a [Condition]) -> impl Iterator<Item = String> {
     let failing = conditions.iter().filter(|condition| condition.holds == Some(false));
-    failing
-        .map(move |it| format!("  ! {subject}: {}: {}\n", it.name, printable(it.reason.as_deref().unwrap_or_default())))
+    failing.map(move |condition| {
+        format!("  ! {subject}: {}: {}\n", condition.name, printable(condition.reason.as_deref().unwrap_or_default()))
+    })
 }
 
 pub fn render(status: &Status) -> String {
@@ -46,10 +47,9 @@ pub fn render(status: &Status) -> String {
     let quorum = status.quorum.map_or("not known".into(), |margin| {
         format!("{} of {} servers are up, {} to spare", margin.servers_up, margin.servers, margin.spare)
     });
-    let snapshot = status
-        .last_snapshot
-        .as_ref()
-        .map_or("none".into(), |it| format!("{}, {}", printable(&it.name), it.taken_at.strftime("%F %T UTC")));
+    let snapshot = status.last_snapshot.as_ref().map_or("none".into(), |snapshot| {
+        format!("{}, {}", printable(&snapshot.name), snapshot.taken_at.strftime("%F %T UTC"))
+    });
     let endpoints = status
         .endpoint
         .iter()
@@ -63,8 +63,9 @@ pub fn render(status: &Status) -> String {
         .filter(|rows| !rows.is_empty())
         .map(|rows| format!("{BOLD}Static pods{BOLD:#}\n{rows}"))
         .unwrap_or_default();
-    let met = status.conditions.iter().filter(|it| it.holds == Some(true)).map(|it| it.name);
-    let met = Some(met.collect::<Vec<_>>().join(", ")).filter(|it| !it.is_empty()).unwrap_or("none".into());
+    let met =
+        status.conditions.iter().filter(|condition| condition.holds == Some(true)).map(|condition| condition.name);
+    let met = Some(met.collect::<Vec<_>>().join(", ")).filter(|names| !names.is_empty()).unwrap_or("none".into());
     let of_nodes = status.nodes.iter().flat_map(|node| faults(node.node.as_str(), &node.conditions));
     let faults: String = faults("cluster", &status.conditions).chain(of_nodes).collect();
     format!(

@@ -42,7 +42,7 @@ fn absences<'a>(facts: &Facts<'a>, found: &mut Findings) -> BTreeMap<Option<&'a 
                 && operation.node.as_ref().is_some_and(|node| node.role == Role::Agent && facts.is_up(node))
         };
         let brings_back = |&index: &usize| matches!(facts.operation(index).kind(), Kind::Uncordon | Kind::JoinAgent);
-        let span: Vec<usize> = steps.iter().copied().filter(|it| takes_out(it) || brings_back(it)).collect();
+        let span: Vec<usize> = steps.iter().copied().filter(|step| takes_out(step) || brings_back(step)).collect();
         let (Some(start), Some(&end)) = (span.iter().copied().find(takes_out), span.last()) else { continue };
         if takes_out(&end) && span.iter().any(brings_back) {
             found.add(Rule::WellFormed, format!("{name} would be left out: a node's steps happen in order"));
@@ -65,7 +65,7 @@ fn chains(facts: &Facts<'_>, zone: &[Absence]) -> usize {
     let floor = facts.order.place(zone[0].start);
     let mut open_ends = HashSet::new();
     for absence in zone {
-        if let Some(end) = facts.order.ancestors(absence.start, floor).find(|it| open_ends.contains(it)) {
+        if let Some(end) = facts.order.ancestors(absence.start, floor).find(|ancestor| open_ends.contains(ancestor)) {
             open_ends.remove(&end);
         }
         open_ends.insert(absence.end);

@@ -22,14 +22,15 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) {
 
 /// A machine that joins as it boots is made no sooner than it may join. A founding waits for all such servers.
 fn self_joiners(facts: &Facts<'_>, found: &mut Findings) {
-    let inits = facts.select(|it| it.kind() == Kind::InitServer);
+    let inits = facts.select(|operation| operation.kind() == Kind::InitServer);
     for node in facts.desired.nodes.values().filter(|node| node.joins_at_boot()) {
         let own = || facts.steps.get(&node.identity.name).into_iter().flatten().copied();
-        let Some(made) = own().find(|&it| facts.operation(it).kind() == Kind::CreateMachine) else { continue };
+        let Some(made) = own().find(|&index| facts.operation(index).kind() == Kind::CreateMachine) else { continue };
         if inits.is_empty() {
-            let joins = own().filter(|&it| matches!(facts.operation(it).kind(), Kind::JoinServer | Kind::JoinAgent));
+            let joins =
+                own().filter(|&index| matches!(facts.operation(index).kind(), Kind::JoinServer | Kind::JoinAgent));
             let awaited: Vec<usize> =
-                joins.flat_map(|it| facts.operation(it).after.clone()).filter(|&it| it != made).collect();
+                joins.flat_map(|index| facts.operation(index).after.clone()).filter(|&index| index != made).collect();
             facts.require_order(&awaited, &[made], Rule::RemovalOrder, "the machine joins as it boots", found);
         } else if node.identity.role == Role::Server {
             facts.require_order(&[made], &inits, Rule::Founding, "no server may be unknown at the founding", found);
@@ -63,21 +64,21 @@ fn trespass(facts: &Facts<'_>, operation: &Operation) -> Option<&'static str> {
     let is_ours = match &machine.ownership {
         Ownership::Nobody => true,
         Ownership::Prepared(name) => name == cluster,
-        Ownership::Node(it) => {
-            it.cluster == *cluster
-                && facts.view().is_none_or(|view| view.id == it.cluster_id)
-                && Some(&it.identity) == operation.node.as_ref()
+        Ownership::Node(installation) => {
+            installation.cluster == *cluster
+                && facts.view().is_none_or(|view| view.id == installation.cluster_id)
+                && Some(&installation.identity) == operation.node.as_ref()
         }
         Ownership::Unmanaged { .. } => {
             let imported = facts.desired.cluster.imported.as_ref();
             operation.kind() == Kind::Adopt
-                && machine.foreign.as_ref().is_some_and(|it| Some(&it.cluster_id) == imported)
+                && machine.foreign.as_ref().is_some_and(|foreign| Some(&foreign.cluster_id) == imported)
         }
     };
     let is_still_wanted = facts.plan.goal == Goal::Converge
         && operation.kind() == Kind::Uninstall
         && !declared.is_some_and(|node| facts.desired.options.replace.contains(&node.identity.name))
-        && declared.is_some_and(|node| facts.observed.machine(&node.host).is_ok_and(|it| it.id == machine.id));
+        && declared.is_some_and(|node| facts.observed.machine(&node.host).is_ok_and(|seen| seen.id == machine.id));
     if machine.id != target.machine {
         Some("was planned for another machine")
     } else if !is_ours {
@@ -98,7 +99,7 @@ fn provided(facts: &Facts<'_>, operation: &Operation) -> Option<Result<(), &'sta
     let is_unfinished = own(Kind::DeleteMachine).is_none()
         && declared
             .and_then(|node| facts.observed.instances.get(&node.host))
-            .is_some_and(|it| it.state == State::Unfinished);
+            .is_some_and(|instance| instance.state == State::Unfinished);
     let (holds, otherwise) = match &operation.action {
         Action::CreateMachine { .. } if exists && !is_unfinished => {
             (follows(Kind::DeleteMachine), "makes a machine that exists")
@@ -106,7 +107,7 @@ fn provided(facts: &Facts<'_>, operation: &Operation) -> Option<Result<(), &'sta
         Action::CreateMachine { .. } => {
             let machine = declared.and_then(|node| facts.observed.machine(&node.host).ok());
             (
-                machine.is_some_and(|it| !it.exists && it.ownership == Ownership::Nobody),
+                machine.is_some_and(|machine| !machine.exists && machine.ownership == Ownership::Nobody),
                 "makes a machine that is not known to be absent",
             )
         }
@@ -141,12 +142,16 @@ fn is_protected(facts: &Facts<'_>, operation: &Operation) -> bool {
             | Action::DeleteRecord
     );
     let record = operation.node.as_ref().and_then(|node| facts.view()?.records.get(&node.name));
-    removes && record.map(|it| it.protect).or(facts.installation(operation).map(|it| it.protect)).unwrap_or(false)
+    removes
+        && record
+            .map(|record| record.protect)
+            .or(facts.installation(operation).map(|installation| installation.protect))
+            .unwrap_or(false)
 }
 
 fn founding(facts: &Facts<'_>, found: &mut Findings) {
-    let inits = facts.select(|it| it.kind() == Kind::InitServer);
-    let joins = facts.select(|it| matches!(it.kind(), Kind::JoinServer | Kind::JoinAgent));
+    let inits = facts.select(|operation| operation.kind() == Kind::InitServer);
+    let joins = facts.select(|operation| matches!(operation.kind(), Kind::JoinServer | Kind::JoinAgent));
     let Some(&init) = inits.first() else {
         if let (None, Some(&join)) = (facts.view(), joins.first()) {
             found.add(Rule::Founding, format!("{} has no cluster to join", facts.operation(join).id));
@@ -159,22 +164,21 @@ fn founding(facts: &Facts<'_>, found: &mut Findings) {
     if inits.len() > 1 {
         refuse("another operation founds one too".into());
     }
-    for server in facts.desired.with_role(Role::Server).filter(|it| facts.observed.machine(&it.host).is_err()) {
+    for server in facts.desired.with_role(Role::Server).filter(|server| facts.observed.machine(&server.host).is_err()) {
         refuse(format!("the server {} is unknown", server.identity.name));
     }
     for (machine, installation) in facts.observed.installations(&facts.desired.cluster.name) {
         let resumes = installation.phase == Phase::Founding
-            && operation.target.as_ref().is_some_and(|it| it.machine == machine.id);
+            && operation.target.as_ref().is_some_and(|target| target.machine == machine.id);
         if !resumes {
             refuse(format!("{} already belongs to one", installation.identity.name));
         }
     }
     let former: Vec<_> = facts.observed.former_servers.iter().map(|record| record.place.key()).collect();
     for (host, seen) in &facts.observed.hosts {
-        if seen
-            .known()
-            .map_or(former.contains(host), |it| matches!(it.ownership, Ownership::Unmanaged { is_marked: true, .. }))
-        {
+        if seen.known().map_or(former.contains(host), |machine| {
+            matches!(machine.ownership, Ownership::Unmanaged { is_marked: true, .. })
+        }) {
             refuse(format!("{host} may belong to one"));
         }
     }

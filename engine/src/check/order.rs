@@ -53,7 +53,10 @@ impl Order {
         let mut queue = VecDeque::from([start]);
         std::iter::from_fn(move || {
             let next = queue.pop_front()?;
-            queue.extend(self.neighbours(next, direction).filter(|&it| within(self.place[it]) && seen.insert(it)));
+            queue.extend(
+                self.neighbours(next, direction)
+                    .filter(|&neighbour| within(self.place[neighbour]) && seen.insert(neighbour)),
+            );
             Some(next)
         })
     }
@@ -64,20 +67,20 @@ impl Order {
     }
 
     pub fn precedes(&self, earlier: usize, later: usize) -> bool {
-        self.ancestors(later, self.place[earlier]).any(|it| it == earlier)
+        self.ancestors(later, self.place[earlier]).any(|ancestor| ancestor == earlier)
     }
 
     /// One of `earlier` and one of `later` that could run the other way round, if there are such.
     pub fn unordered_pair(&self, earlier: &[usize], later: &[usize]) -> Option<(usize, usize)> {
-        let places = |operations: &[usize]| operations.iter().map(|&it| self.place[it]).collect::<Vec<_>>();
+        let places = |operations: &[usize]| operations.iter().map(|&index| self.place[index]).collect::<Vec<_>>();
         let (floor, top) = (places(earlier).into_iter().min()?, places(earlier).into_iter().max()?);
         let ceiling = places(later).into_iter().max()?;
         let missed_by = |operation| {
             let ancestors: HashSet<usize> = self.ancestors(operation, floor).collect();
-            earlier.iter().copied().find(|it| !ancestors.contains(it))
+            earlier.iter().copied().find(|index| !ancestors.contains(index))
         };
         let mut later = later.to_vec();
-        later.sort_by_key(|&it| self.place[it]);
+        later.sort_by_key(|&index| self.place[index]);
         let mut proven = HashSet::new();
         for operation in later {
             if proven.contains(&operation) {
@@ -92,7 +95,7 @@ impl Order {
             // Climb to the barrier, if there is one: a single search from there proves all the rest.
             let mut hub = operation;
             while let Some(parent) =
-                self.neighbours(hub, Incoming).find(|&it| self.place[it] >= top && missed_by(it).is_none())
+                self.neighbours(hub, Incoming).find(|&parent| self.place[parent] >= top && missed_by(parent).is_none())
             {
                 hub = parent;
             }

@@ -18,28 +18,31 @@ fn server_name(operation: &Operation) -> Option<&KubeName> {
 
 pub fn check(facts: &Facts<'_>, found: &mut Findings) -> Option<Margin> {
     let is_up = |operation: &Operation| operation.node.as_ref().is_some_and(|node| facts.is_up(node));
-    let steps = facts.select(|it| {
-        matches!(it.kind(), Kind::InitServer | Kind::JoinServer | Kind::RemoveMember)
-            || (server_name(it).is_some() && is_up(it) && it.disruption() != Disruption::None)
+    let steps = facts.select(|operation| {
+        matches!(operation.kind(), Kind::InitServer | Kind::JoinServer | Kind::RemoveMember)
+            || (server_name(operation).is_some() && is_up(operation) && operation.disruption() != Disruption::None)
     });
     for pair in steps.windows(2) {
         facts.require_order(&pair[..1], &pair[1..], Rule::Quorum, "servers change one at a time", found);
     }
-    let repairs = facts.select(|it| {
-        matches!(it.kind(), Kind::Start | Kind::Restart | Kind::UpdateMachine | Kind::Reboot)
-            && server_name(it).is_some()
-            && !is_up(it)
+    let repairs = facts.select(|operation| {
+        matches!(operation.kind(), Kind::Start | Kind::Restart | Kind::UpdateMachine | Kind::Reboot)
+            && server_name(operation).is_some()
+            && !is_up(operation)
     });
     let members = facts.view().into_iter().flat_map(|view| &view.members).filter(|member| member.voter);
     let mut voters: Vec<Voter<'_>> =
-        members.map(|it| Voter { id: Some(it.id), node: it.node.as_ref(), up: it.healthy }).collect();
+        members.map(|member| Voter { id: Some(member.id), node: member.node.as_ref(), up: member.healthy }).collect();
 
     let mut least: Option<Margin> = None;
     for index in steps {
         let operation = facts.operation(index);
         let name = server_name(operation);
         for &repair in repairs.iter().filter(|&&repair| facts.order.precedes(repair, index)) {
-            voters.iter_mut().filter(|it| it.node == server_name(facts.operation(repair))).for_each(|it| it.up = true);
+            voters
+                .iter_mut()
+                .filter(|voter| voter.node == server_name(facts.operation(repair)))
+                .for_each(|voter| voter.up = true);
         }
         let up = |voters: &[Voter<'_>]| voters.iter().filter(|voter| voter.up).count();
         let mut refuse = |rule, why: &str| found.add(rule, format!("{} {why}", operation.id));

@@ -16,7 +16,7 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) {
     let name = |index: usize| facts.operation(index).node.as_ref().map(|node| &node.name);
     let moving: HashSet<_> = first_steps.iter().map(|&index| name(index)).collect();
     for (role, join) in [(Role::Server, Kind::JoinServer), (Role::Agent, Kind::JoinAgent)] {
-        let mut additions = facts.select(|it| it.kind() == join);
+        let mut additions = facts.select(|operation| operation.kind() == join);
         additions.retain(|&index| !moving.contains(&name(index)));
         let mut removals = first_steps.clone();
         removals.retain(|&index| facts.operation(index).node.as_ref().is_some_and(|node| node.role == role));
@@ -33,7 +33,7 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) {
 /// Returns the first step of the removal, if it takes away a node that is up.
 fn one_node(facts: &Facts<'_>, steps: &[usize], found: &mut Findings) -> Option<usize> {
     let of_kind = |kinds: &[Kind]| {
-        steps.iter().copied().filter(|&it| kinds.contains(&facts.operation(it).kind())).collect::<Vec<_>>()
+        steps.iter().copied().filter(|&step| kinds.contains(&facts.operation(step).kind())).collect::<Vec<_>>()
     };
     let [drain, members, delete, forget] =
         [Kind::Drain, Kind::RemoveMember, Kind::DeleteNode, Kind::DeleteRecord].map(|kind| of_kind(&[kind]));
@@ -43,8 +43,10 @@ fn one_node(facts: &Facts<'_>, steps: &[usize], found: &mut Findings) -> Option<
     let mut refuse = |why: &str| found.add(Rule::RemovalOrder, format!("{} is removed {why}", node.name));
     let Some(view) = facts.view() else {
         let is_empty = |instance: &Instance| {
-            facts.observed.machine(&instance.key()).is_ok_and(|it| {
-                it.installation_of(&facts.desired.cluster.name).is_none_or(|it| it.phase == Phase::Waiting)
+            facts.observed.machine(&instance.key()).is_ok_and(|machine| {
+                machine
+                    .installation_of(&facts.desired.cluster.name)
+                    .is_none_or(|installation| installation.phase == Phase::Waiting)
             })
         };
         if !matches!(&operation.action, Action::DeleteMachine { instance } if is_empty(instance)) {
@@ -71,8 +73,10 @@ fn one_node(facts: &Facts<'_>, steps: &[usize], found: &mut Findings) -> Option<
     }
 
     let rejoin = of_kind(&[Kind::JoinServer, Kind::JoinAgent]);
-    let stages: Vec<&Vec<usize>> =
-        [&drain, &members, &delete, &uninstall, &forget, &rejoin].into_iter().filter(|it| !it.is_empty()).collect();
+    let stages: Vec<&Vec<usize>> = [&drain, &members, &delete, &uninstall, &forget, &rejoin]
+        .into_iter()
+        .filter(|steps| !steps.is_empty())
+        .collect();
     for pair in stages.windows(2) {
         facts.require_order(pair[0], pair[1], Rule::RemovalOrder, "a node leaves step by step", found);
     }

@@ -6,14 +6,14 @@ use crate::types::names::Role;
 use crate::types::options::Goal;
 
 pub fn check(facts: &Facts<'_>, found: &mut Findings) {
-    let [marks, stops, resets] =
-        [Kind::MarkRestore, Kind::Stop, Kind::ResetServer].map(|kind| facts.select(|it| it.kind() == kind));
-    let rejoins = facts.select(|it| it.kind() == Kind::Rejoin);
+    let [marks, stops, resets] = [Kind::MarkRestore, Kind::Stop, Kind::ResetServer]
+        .map(|kind| facts.select(|operation| operation.kind() == kind));
+    let rejoins = facts.select(|operation| operation.kind() == Kind::Rejoin);
     facts.require_order(&marks, &stops, Rule::Restore, "every server is marked before any stops", found);
     facts.require_order(&stops, &resets, Rule::Restore, "every server stops before one is reset", found);
     facts.require_order(&resets, &rejoins, Rule::Restore, "there is no cluster to join before that", found);
 
-    let is_server = |&index: &usize| facts.operation(index).node.as_ref().is_some_and(|it| it.role == Role::Server);
+    let is_server = |&index: &usize| facts.operation(index).node.as_ref().is_some_and(|node| node.role == Role::Server);
     for pair in rejoins.into_iter().filter(is_server).collect::<Vec<_>>().windows(2) {
         facts.require_order(&pair[..1], &pair[1..], Rule::Quorum, "servers join one at a time", found);
     }
@@ -22,10 +22,10 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) {
         return;
     }
     let stopped: Vec<_> =
-        stops.iter().filter_map(|&it| facts.operation(it).target.as_ref()).map(|it| &it.machine).collect();
-    let starts_afresh = facts.plan.operations.iter().any(|it| it.kind() == Kind::StageSnapshot);
+        stops.iter().filter_map(|&stop| facts.operation(stop).target.as_ref()).map(|target| &target.machine).collect();
+    let starts_afresh = facts.plan.operations.iter().any(|operation| operation.kind() == Kind::StageSnapshot);
     for (machine, server) in
-        facts.observed.installations(&facts.desired.cluster.name).filter(|(_, it)| it.has_etcd_data)
+        facts.observed.installations(&facts.desired.cluster.name).filter(|(_, installation)| installation.has_etcd_data)
     {
         // When a restore resumes, each marked server has been stopped for it already.
         let is_accounted_for = !starts_afresh

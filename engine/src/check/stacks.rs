@@ -14,7 +14,7 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) {
         }
     }
     let all: Vec<usize> = steps.values().flatten().map(|(index, _)| *index).collect();
-    let inits = facts.select(|it| it.kind() == Kind::InitServer);
+    let inits = facts.select(|operation| operation.kind() == Kind::InitServer);
     if let (Some(&first), None, true) = (all.first(), facts.view(), inits.is_empty()) {
         found.add(Rule::Stacks, format!("{} has no cluster to go to", facts.operation(first).id));
     }
@@ -25,7 +25,7 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) {
     };
     let builds: fn(&StackStep) -> bool = |step| !matches!(step, StackStep::Prune { .. });
     let declared: BTreeSet<_> =
-        facts.desired.stacks.values().flat_map(|stack| &stack.objects).map(|it| &it.id).collect();
+        facts.desired.stacks.values().flat_map(|stack| &stack.objects).map(|object| &object.id).collect();
     for (name, own) in &steps {
         for pair in own.windows(2) {
             facts.require_order(&[pair[0].0], &[pair[1].0], Rule::Stacks, "a stack's steps happen in order", found);
@@ -39,11 +39,12 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) {
             let inventory = facts.view().and_then(|view| view.stacks.get(*name));
             for id in doomed.keys() {
                 let present = facts.observed.objects.known().and_then(|states| states.get(id)?.present.as_ref());
-                let is_its_own = inventory.is_some_and(|it| it.objects.contains(id))
-                    && present.is_some_and(|it| it.stack.as_ref() == Some(name) && it.claimant.is_none());
+                let is_its_own = inventory.is_some_and(|inventory| inventory.objects.contains(id))
+                    && present
+                        .is_some_and(|present| present.stack.as_ref() == Some(name) && present.claimant.is_none());
                 if !is_its_own
                     || declared.contains(id)
-                    || facts.desired.stacks.values().any(|it| !it.pending.is_empty())
+                    || facts.desired.stacks.values().any(|stack| !stack.pending.is_empty())
                 {
                     found.add(
                         Rule::Stacks,

@@ -25,9 +25,11 @@ fn wanted(facts: &Facts<'_>, operation: &Operation) -> Version {
 }
 
 pub fn check(facts: &Facts<'_>, found: &mut Findings) {
-    for operation in facts.plan.operations.iter().filter(|it| installs(it)) {
+    for operation in facts.plan.operations.iter().filter(|operation| installs(operation)) {
         let wanted = wanted(facts, operation);
-        let installed = facts.installation(operation).filter(|it| it.phase == Phase::Joined || it.has_etcd_data);
+        let installed = facts
+            .installation(operation)
+            .filter(|installation| installation.phase == Phase::Joined || installation.has_etcd_data);
         let Some(installed) = installed else { continue };
         if installed.newest_version().is_some_and(|version| version > wanted) {
             found.add(Rule::Versions, format!("{} is a downgrade", operation.id));
@@ -40,27 +42,31 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) {
     servers_first(facts, found);
     shared_settings(facts, found);
 
-    let rotations = facts.select(|it| it.kind() == Kind::RotateToken);
-    let starts = facts.select(|it| installs(it) && has_role(it, Role::Server));
+    let rotations = facts.select(|operation| operation.kind() == Kind::RotateToken);
+    let starts = facts.select(|operation| installs(operation) && has_role(operation, Role::Server));
     facts.require_order(&rotations, &starts, Rule::Versions, "a server cannot start with a former token", found);
 }
 
 fn servers_first(facts: &Facts<'_>, found: &mut Findings) {
-    let agents = facts.select(|it| {
-        let wanted = wanted(facts, it);
-        let is_there_already =
-            facts.installation(it).and_then(|it| it.oldest_version()).is_some_and(|version| version >= wanted);
-        installs(it) && has_role(it, Role::Agent) && (it.kind() == Kind::JoinAgent || !is_there_already)
+    let agents = facts.select(|operation| {
+        let wanted = wanted(facts, operation);
+        let is_there_already = facts
+            .installation(operation)
+            .and_then(|installation| installation.oldest_version())
+            .is_some_and(|version| version >= wanted);
+        installs(operation)
+            && has_role(operation, Role::Agent)
+            && (operation.kind() == Kind::JoinAgent || !is_there_already)
     });
     let Some((wanted, first)) = agents
         .iter()
-        .map(|&it| (wanted(facts, facts.operation(it)), it))
+        .map(|&agent| (wanted(facts, facts.operation(agent)), agent))
         .max_by_key(|(version, index)| (*version, Reverse(*index)))
     else {
         return;
     };
     let Some(view) = facts.view() else {
-        if facts.select(|it| it.kind() == Kind::InitServer).is_empty() {
+        if facts.select(|operation| operation.kind() == Kind::InitServer).is_empty() {
             found.add(
                 Rule::Versions,
                 format!("{} could be newer than a server that is unknown", facts.operation(first).id),
@@ -68,10 +74,10 @@ fn servers_first(facts: &Facts<'_>, found: &mut Findings) {
         }
         return;
     };
-    let installations = facts.observed.installations(&facts.desired.cluster.name).map(|(_, it)| it);
+    let installations = facts.observed.installations(&facts.desired.cluster.name).map(|(_, installation)| installation);
     let seen: BTreeMap<_, _> = installations
-        .filter(|it| it.has_etcd_data && it.cluster_id == view.id)
-        .map(|it| (&it.identity.kube_name, it.oldest_version()))
+        .filter(|installation| installation.has_etcd_data && installation.cluster_id == view.id)
+        .map(|installation| (&installation.identity.kube_name, installation.oldest_version()))
         .collect();
     for member in &view.members {
         let Some(name) = &member.node else { continue };
@@ -79,9 +85,9 @@ fn servers_first(facts: &Facts<'_>, found: &mut Findings) {
         if version.is_none_or(|version| version >= wanted) {
             continue;
         }
-        let ends_old_release = facts.select(|it| match it.action {
+        let ends_old_release = facts.select(|operation| match operation.action {
             Action::RemoveMember { member: removed } => removed == member.id,
-            _ => installs(it) && it.node.as_ref().is_some_and(|node| node.kube_name == *name),
+            _ => installs(operation) && operation.node.as_ref().is_some_and(|node| node.kube_name == *name),
         });
         match ends_old_release.first() {
             Some(&step) => {
@@ -106,6 +112,6 @@ fn shared_settings(facts: &Facts<'_>, found: &mut Findings) {
         facts.installation(operation).is_some()
             && facts.view().zip(name).is_some_and(|(view, name)| view.members_of(name).count() > 0)
     };
-    let joins = facts.select(|it| it.kind() == Kind::JoinServer && !is_member(it));
+    let joins = facts.select(|operation| operation.kind() == Kind::JoinServer && !is_member(operation));
     facts.require_order(&changes, &joins, Rule::Versions, "a joining server's settings must match the others'", found);
 }

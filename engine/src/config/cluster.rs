@@ -104,8 +104,8 @@ impl Network {
     pub fn internal(&self) -> impl Iterator<Item = (&'static str, IpNet)> {
         self.pod_cidrs
             .iter()
-            .map(|&it| ("pod_cidr", it))
-            .chain(self.service_cidrs.iter().map(|&it| ("service_cidr", it)))
+            .map(|&cidr| ("pod_cidr", cidr))
+            .chain(self.service_cidrs.iter().map(|&cidr| ("service_cidr", cidr)))
     }
 }
 

@@ -70,7 +70,7 @@ pub enum Naming {
 impl Node {
     /// Whether its machine is made with the node's configuration, and then joins by itself.
     pub fn joins_at_boot(&self) -> bool {
-        self.machine_spec.as_ref().is_some_and(|it| it.takes_boot_data)
+        self.machine_spec.as_ref().is_some_and(|spec| spec.takes_boot_data)
     }
 
     /// Whether the run's reboots and rotations are asked of this node.

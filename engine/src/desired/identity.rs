@@ -19,16 +19,20 @@ impl Config {
         let machine = observed.machine(&node.host).ok();
         if node.naming != Naming::AsWritten {
             // A node keeps its name, whatever its host is called later.
-            let installed = machine.and_then(|it| it.installation_of(&self.cluster.name)).map(|it| &it.identity);
+            let installed = machine
+                .and_then(|machine| machine.installation_of(&self.cluster.name))
+                .map(|installation| &installation.identity);
             let recorded = observed.cluster.known().and_then(|view| view.records.get(&node.identity.name));
-            let known = installed.or(recorded.map(|it| &it.identity)).map(|it| it.kube_name.clone());
-            let hostname = machine.and_then(|it| it.hostname.as_deref());
+            let known =
+                installed.or(recorded.map(|record| &record.identity)).map(|identity| identity.kube_name.clone());
+            let hostname = machine.and_then(|machine| machine.hostname.as_deref());
             let hostname = hostname
                 .and_then(|full| if node.naming == Naming::Hostname { full.split('.').next() } else { Some(full) });
             node.identity.kube_name =
                 known.or_else(|| KubeName::normalised(hostname?).ok()).unwrap_or(node.identity.kube_name);
         }
-        let chosen = machine.and_then(|it| it.attachment.as_ref()?.known()).filter(|_| node.addressing.is_some());
+        let chosen =
+            machine.and_then(|machine| machine.attachment.as_ref()?.known()).filter(|_| node.addressing.is_some());
         node.attachment = chosen.cloned().or(node.attachment);
         self.render(node)
     }

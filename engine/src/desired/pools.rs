@@ -35,13 +35,14 @@ impl Pool {
     ) -> Members {
         let site = self.template.connection.place.instance().map(|instance| &instance.site);
         let prefix = format!("{}-", config.cluster.name);
-        let made = instances.values().filter(|it| Some(&it.instance.site) == site);
-        let mut members: Members =
-            made.filter_map(|it| Some((self.number_in(it.instance.name.strip_prefix(&prefix)?)?, None))).collect();
+        let made = instances.values().filter(|existing| Some(&existing.instance.site) == site);
+        let mut members: Members = made
+            .filter_map(|existing| Some((self.number_in(existing.instance.name.strip_prefix(&prefix)?)?, None)))
+            .collect();
         for record in view
             .into_iter()
             .flat_map(|view| view.records.values())
-            .filter(|it| it.labels.get(POOL_LABEL) == Some(&self.name))
+            .filter(|record| record.labels.get(POOL_LABEL) == Some(&self.name))
         {
             let zone = record.zone.clone().filter(|zone| self.zones.contains(zone));
             members.extend(self.number_in(record.identity.name.as_str()).map(|number| (number, zone)));
@@ -57,14 +58,15 @@ impl Pool {
             let record = view.records.get(&node.identity.name)?;
             let installed =
                 observed.machine(&node.host).ok().and_then(|machine| machine.installation_of(&config.cluster.name));
-            let is_current = installed.is_some_and(|it| {
-                it.changes_to(&node.rendered.configuration).is_empty() && it.applied_version == Some(node.version)
+            let is_current = installed.is_some_and(|installation| {
+                installation.changes_to(&node.rendered.configuration).is_empty()
+                    && installation.applied_version == Some(node.version)
             }) && observed
                 .instances
                 .get(&node.host)
                 .zip(node.machine_spec.as_ref())
-                .is_some_and(|(it, wanted)| !wanted.differs_from(&it.settings));
-            let is_whole = view.nodes.get(&node.identity.kube_name).is_some_and(|it| !it.cordoned_by_us);
+                .is_some_and(|(existing, wanted)| !wanted.differs_from(&existing.settings));
+            let is_whole = view.nodes.get(&node.identity.kube_name).is_some_and(|kube_node| !kube_node.cordoned_by_us);
             Some((record.protect, is_whole, view.is_up(&node.identity), is_current))
         };
         let standings: BTreeMap<usize, _> = members.keys().map(|&number| (number, rank(number))).collect();

@@ -39,7 +39,7 @@ impl Config {
     pub(super) fn surge_server(&self, nodes: &Nodes) -> Option<Node> {
         let name: NodeName = SURGE.parse().ok().filter(|name| !nodes.contains_key(name))?;
         let mut servers = nodes.values().filter(|node| node.identity.role == Role::Server && !node.skip);
-        let model = servers.find(|server| server.machine_spec.as_ref().is_some_and(|it| !it.is_scarce))?;
+        let model = servers.find(|server| server.machine_spec.as_ref().is_some_and(|spec| !spec.is_scarce))?;
         let mut server = self.sibling(model, name, None)?;
         server.labels.remove(POOL_LABEL);
         server.protect = false;
@@ -109,7 +109,8 @@ impl Desired {
             let name = &node.identity.name;
             let Some(record) = view.records.get(name) else { continue };
             let tried = if outage.after_seconds < PROVEN_SECONDS { record.replacements } else { 0 };
-            let mut others = view.members.iter().filter(|it| it.node.as_ref() != Some(&node.identity.kube_name));
+            let mut others =
+                view.members.iter().filter(|member| member.node.as_ref() != Some(&node.identity.kube_name));
             let objection = if record.protect {
                 "it is protected".into()
             } else if tried > policy.max_retries {
@@ -128,7 +129,8 @@ impl Desired {
 }
 
 fn needs_only_starting(node: &Node, desired: &Desired, observed: &Observed) -> bool {
-    let installed = observed.machine(&node.host).ok().and_then(|it| it.installation_of(&desired.cluster.name));
-    observed.instances.get(&node.host).is_none_or(|it| it.state == State::Stopped)
-        || installed.is_some_and(|it| it.service == Service::Stopped)
+    let installed =
+        observed.machine(&node.host).ok().and_then(|machine| machine.installation_of(&desired.cluster.name));
+    observed.instances.get(&node.host).is_none_or(|instance| instance.state == State::Stopped)
+        || installed.is_some_and(|installation| installation.service == Service::Stopped)
 }

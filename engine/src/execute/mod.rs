@@ -51,9 +51,9 @@ impl Run {
 impl Executor<'_> {
     pub async fn run(&self, plan: &Plan, desired: &Desired) -> Run {
         let (operations, graph, gate) = (&plan.operations, plan.graph(), Gate::default());
-        let disrupts = |it: &Operation| {
-            let guards = matches!(it.kind(), Kind::Check | Kind::AwaitComponents);
-            plan.goal == Goal::Converge && !it.repair && (guards || it.disruption() != Disruption::None)
+        let disrupts = |operation: &Operation| {
+            let guards = matches!(operation.kind(), Kind::Check | Kind::AwaitComponents);
+            plan.goal == Goal::Converge && !operation.repair && (guards || operation.disruption() != Disruption::None)
         };
         let mut waiting_for: Vec<usize> = operations.iter().map(|operation| operation.after.len()).collect();
         let mut ready = Ready::default();
@@ -97,7 +97,10 @@ impl Executor<'_> {
             }
             self.conclude(operation, outcome, &mut run);
         }
-        let left = operations.iter().zip(has_ended).filter(|(it, has_ended)| !has_ended && it.kind() != Kind::Barrier);
+        let left = operations
+            .iter()
+            .zip(has_ended)
+            .filter(|(operation, has_ended)| !has_ended && operation.kind() != Kind::Barrier);
         run.not_run = left.map(|(operation, _)| operation.id.clone()).collect();
         run
     }

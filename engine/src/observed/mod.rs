@@ -64,7 +64,7 @@ impl Observed {
     pub fn installations<'a>(&'a self, name: &'a ClusterName) -> impl Iterator<Item = (&'a Machine, &'a Installation)> {
         let machines = self.hosts.values().filter_map(Seen::known);
         machines.filter_map(move |machine| {
-            Some((machine, machine.installation_of(name).filter(|it| it.phase != Phase::Waiting)?))
+            Some((machine, machine.installation_of(name).filter(|installation| installation.phase != Phase::Waiting)?))
         })
     }
 }

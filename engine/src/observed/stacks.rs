@@ -26,11 +26,16 @@ pub struct Inventory {
 impl Inventory {
     /// For the time of an apply: all that the stack had, and all that it is to have.
     pub fn opened(former: Option<&Inventory>, stack: &Stack) -> Self {
-        let had = former.into_iter().flat_map(|it| &it.objects);
+        let had = former.into_iter().flat_map(|inventory| &inventory.objects);
         Inventory {
             kind: stack.kind,
             objects: had.chain(stack.objects.iter().map(|object| &object.id)).cloned().collect(),
-            fleeting: stack.objects.iter().filter(|it| it.is_fleeting()).map(|it| it.checksum.clone()).collect(),
+            fleeting: stack
+                .objects
+                .iter()
+                .filter(|object| object.is_fleeting())
+                .map(|object| object.checksum.clone())
+                .collect(),
             depends_on: stack.depends_on.clone(),
             is_bootstrap: stack.is_bootstrap,
             is_settled: false,

@@ -69,7 +69,7 @@ fn add_node(node: &Node, applied: &Desired, next: &Config, view: &mut ClusterVie
         };
         observed.instances.insert(node.host.clone(), existing);
     }
-    let successor = next.nodes.get(&node.identity.name).filter(|it| is_same_host(it, node));
+    let successor = next.nodes.get(&node.identity.name).filter(|successor| is_same_host(successor, node));
     observed.hosts.insert(successor.unwrap_or(node).host.clone(), Seen::Known(machine));
 }
 
@@ -94,7 +94,7 @@ pub fn blind_spots(applied: &Config, next: &Config) -> Vec<String> {
         (
             any_node(|old, new| {
                 old.machine_spec != new.machine_spec
-                    && new.machine_spec.as_ref().is_some_and(|it| it.replace.is_empty())
+                    && new.machine_spec.as_ref().is_some_and(|spec| spec.replace.is_empty())
             }),
             "a plugin's settings change, and only the plugin can tell whether that replaces the machine",
         ),
@@ -152,7 +152,7 @@ pub fn installation(desired: &Desired, node: &Node, cluster_id: ClusterId) -> In
         awaits_restart: false,
         certificates: None,
         has_imported_files: false,
-        system_version: node.rendered.system.as_ref().map(|it| it.version),
+        system_version: node.rendered.system.as_ref().map(|system| system.version),
         forecast: Vec::new(),
         api_servers: None,
     }

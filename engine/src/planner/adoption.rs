@@ -14,8 +14,10 @@ use crate::types::options::Goal;
 pub fn adopt(desired: &Desired, observed: &Observed, builder: &mut Builder) -> bool {
     let found = desired.nodes.values().filter(|node| !node.skip).filter_map(|node| {
         let machine = observed.machine(&node.host).ok()?;
-        let foreign =
-            machine.foreign.as_ref().filter(|it| Some(&it.cluster_id) == desired.cluster.imported.as_ref())?;
+        let foreign = machine
+            .foreign
+            .as_ref()
+            .filter(|foreign| Some(&foreign.cluster_id) == desired.cluster.imported.as_ref())?;
         Some((node, machine, foreign))
     });
     let mut found: Vec<(&Node, &Machine, &Foreign)> = found.collect();
@@ -60,9 +62,11 @@ pub fn release(desired: &Desired, observed: &Observed) -> Plan {
     let mut marked: BTreeMap<_, (&Identity, Target)> = BTreeMap::new();
     for (host, machine) in observed.hosts.iter().filter_map(|(host, seen)| Some((host, seen.known()?))) {
         let installation = machine.installation_of(&desired.cluster.name);
-        if let Some(it) = installation.filter(|it| view.is_none_or(|view| view.id == it.cluster_id)) {
+        if let Some(ours) =
+            installation.filter(|installation| view.is_none_or(|view| view.id == installation.cluster_id))
+        {
             let target = Target { host: host.clone(), machine: machine.id.clone() };
-            marked.insert((it.identity.role, &it.identity.name), (&it.identity, target));
+            marked.insert((ours.identity.role, &ours.identity.name), (&ours.identity, target));
         }
     }
     if let (Seen::Unknown { cause }, false) = (&observed.cluster, marked.is_empty()) {
@@ -70,8 +74,8 @@ pub fn release(desired: &Desired, observed: &Observed) -> Plan {
     }
     let records = || view.into_iter().flat_map(|view| view.records.values());
     let declared = desired.nodes.values().map(|node| (&node.identity.name, node.host.clone()));
-    let departed = records().filter(|it| !desired.nodes.contains_key(&it.identity.name));
-    for (name, host) in declared.chain(departed.map(|it| (&it.identity.name, it.place.key()))) {
+    let departed = records().filter(|record| !desired.nodes.contains_key(&record.identity.name));
+    for (name, host) in declared.chain(departed.map(|record| (&record.identity.name, record.place.key()))) {
         if desired.nodes.get(name).is_some_and(|node| node.skip) {
             marked.retain(|(_, other), _| *other != name);
             builder.warn(format!("{name} is skipped, and keeps its marker"));

@@ -14,8 +14,9 @@ pub fn availability_warnings<'a>(nodes: impl Iterator<Item = &'a Node>) -> Vec<S
             .connection
             .place
             .instance()
-            .filter(|_| server.machine_spec.as_ref().is_some_and(|it| it.shares_hardware));
-        let shared = server.zone.iter().map(|zone| format!("the zone {zone}")).chain(site.map(|it| it.site.key()));
+            .filter(|_| server.machine_spec.as_ref().is_some_and(|spec| spec.shares_hardware));
+        let shared =
+            server.zone.iter().map(|zone| format!("the zone {zone}")).chain(site.map(|instance| instance.site.key()));
         shared.for_each(|domain| *domains.entry(domain).or_default() += 1);
     }
     let fatal = domains.into_iter().filter(|(_, held)| servers.len() >= 3 && servers.len() - held <= servers.len() / 2);

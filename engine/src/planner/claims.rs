@@ -21,12 +21,13 @@ pub struct Claims<'a> {
 
 impl<'a> Claims<'a> {
     pub fn of(desired: &'a Desired, observed: &'a Observed, view: Option<&'a ClusterView>) -> Self {
-        let mut servers = observed.installations(&desired.cluster.name).filter(|(_, it)| it.has_etcd_data);
+        let mut servers =
+            observed.installations(&desired.cluster.name).filter(|(_, installation)| installation.has_etcd_data);
         let records = view.into_iter().flat_map(|view| view.records.values());
         let mut claims = Claims {
             observed,
             address_keys: desired.distribution.address_keys(),
-            cluster_id: servers.next().map(|(_, it)| &it.cluster_id),
+            cluster_id: servers.next().map(|(_, installation)| &installation.cluster_id),
             hosts: desired.nodes.values().map(|node| (&node.host, &node.identity.name)).collect(),
             machines: BTreeMap::new(),
             addresses: BTreeMap::new(),

@@ -16,19 +16,22 @@ pub enum ClusterState<'a> {
 }
 
 pub fn cluster_state<'a>(desired: &Desired, observed: &'a Observed) -> ClusterState<'a> {
-    let installations: Vec<&Installation> = observed.installations(&desired.cluster.name).map(|(_, it)| it).collect();
+    let installations: Vec<&Installation> =
+        observed.installations(&desired.cluster.name).map(|(_, installation)| installation).collect();
     let is_unfinished = matches!(installations[..], [only] if only.phase == Phase::Founding);
     let cause = match (&observed.cluster, doubt(desired, observed)) {
         (Seen::Known(view), _) if !is_unfinished => return ClusterState::Answering(view),
         (_, None) if installations.is_empty() || is_unfinished => return ClusterState::Unfounded,
-        (Seen::Unknown { cause }, _) if !is_unfinished && installations.iter().any(|it| it.has_etcd_data) => {
+        (Seen::Unknown { cause }, _)
+            if !is_unfinished && installations.iter().any(|installation| installation.has_etcd_data) =>
+        {
             format!("the cluster does not answer: {cause}")
         }
         (_, Some(doubt)) => doubt,
         (_, None) => format!(
             "no server in the file holds the cluster to which {} still belong; keep one of its servers in the file \
              or, if all are lost, run `clusterplan snapshot restore` or `clusterplan destroy`",
-            words::list(installations.iter().map(|it| &it.identity.name), 3)
+            words::list(installations.iter().map(|installation| &installation.identity.name), 3)
         ),
     };
     ClusterState::Silent { cause }
@@ -41,7 +44,7 @@ fn doubt(desired: &Desired, observed: &Observed) -> Option<String> {
     if let Some(server) = desired.with_role(Role::Server).find(|server| is_opaque(&server.host)) {
         return Some(format!("the server {} is unknown, and may hold the cluster", server.identity.name));
     }
-    if let Some(former) = observed.former_servers.iter().find(|it| observed.machine(&it.place.key()).is_err()) {
+    if let Some(former) = observed.former_servers.iter().find(|server| observed.machine(&server.place.key()).is_err()) {
         return Some(format!(
             "the former server {} is unknown, and may hold the cluster; if it is gone for good, delete the state file",
             former.identity.name

@@ -15,8 +15,9 @@ fn is_server(current: &CurrentNode<'_>) -> bool {
 
 /// If the token has changed, gives it to every server and has each restart. Returns what restarts wait for.
 pub fn rotate_token(groups: &mut NodeGroups<'_>, builder: &mut Builder) -> Vec<Index> {
-    let differs =
-        |it: &CurrentNode<'_>| it.node.rendered.token.is_some() && it.node.rendered.token != it.installation.token;
+    let differs = |current: &CurrentNode<'_>| {
+        current.node.rendered.token.is_some() && current.node.rendered.token != current.installation.token
+    };
     if groups.view().is_none() || !groups.current_nodes.iter().any(differs) {
         return Vec::new();
     }
@@ -30,11 +31,11 @@ pub fn rotate_token(groups: &mut NodeGroups<'_>, builder: &mut Builder) -> Vec<I
     }
     builder
         .warn("snapshots taken before now need the old token; the servers keep it, and `snapshot download` saves it");
-    let installations = || groups.current_nodes.iter().map(|it| it.installation);
+    let installations = || groups.current_nodes.iter().map(|current| current.installation);
     // Between the rotation and its restart, a server can take no snapshot.
-    let takes_snapshot = !installations().any(|it| it.awaits_restart || it.is_on_sqlite);
+    let takes_snapshot = !installations().any(|installation| installation.awaits_restart || installation.is_on_sqlite);
     let mut last = Vec::from_iter(takes_snapshot.then(|| builder.add_loose(Action::Snapshot, "etcd", [])));
-    for server in groups.current_nodes.iter_mut().filter(|it| is_server(it)) {
+    for server in groups.current_nodes.iter_mut().filter(|current| is_server(current)) {
         last = vec![builder.add(Action::RotateToken, &server.node.identity, Some(&server.target), last)];
         server.is_outdated = true;
     }
@@ -42,13 +43,14 @@ pub fn rotate_token(groups: &mut NodeGroups<'_>, builder: &mut Builder) -> Vec<I
 }
 
 fn why_no_rotation(groups: &NodeGroups<'_>) -> Option<String> {
-    let current_nodes = groups.current_nodes.iter().map(|it| it.node);
-    let at_hand: Vec<_> = current_nodes.chain(groups.joiners.iter().map(|it| it.node)).map(|it| &it.identity).collect();
-    if let Some(absent) = groups.desired.with_role(Role::Server).find(|it| !at_hand.contains(&&it.identity)) {
+    let current_nodes = groups.current_nodes.iter().map(|current| current.node);
+    let at_hand: Vec<_> =
+        current_nodes.chain(groups.joiners.iter().map(|joiner| joiner.node)).map(|node| &node.identity).collect();
+    if let Some(absent) = groups.desired.with_role(Role::Server).find(|server| !at_hand.contains(&&server.identity)) {
         return Some(format!("{} would miss it, and could not start again", absent.identity.name));
     }
-    let imported = groups.current_nodes.iter().filter(|it| it.installation.has_imported_files);
-    let imported = words::list(imported.map(|it| &it.node.identity.name), 5);
+    let imported = groups.current_nodes.iter().filter(|current| current.installation.has_imported_files);
+    let imported = words::list(imported.map(|current| &current.node.identity.name), 5);
     (!imported.is_empty()).then(|| {
         format!("the files that {imported} came with hold the old one; first `apply --rotate-certs` without it")
     })
@@ -60,9 +62,9 @@ pub fn warn_of_certificates(groups: &NodeGroups<'_>, builder: &mut Builder) {
             "new certificates revoke nothing: the old ones, and kubeconfigs made from them, work until they expire",
         );
     }
-    let staying = groups.current_nodes.iter().filter(|it| !it.must_restart());
+    let staying = groups.current_nodes.iter().filter(|current| !current.must_restart());
     let mut ending: Vec<_> = staying
-        .filter_map(|it| Some((it.installation.certificates?, &it.node.identity.name)))
+        .filter_map(|current| Some((current.installation.certificates?, &current.node.identity.name)))
         .filter(|(expiry, _)| expiry.days_left < WARNING_DAYS)
         .collect();
     ending.sort_by_key(|(expiry, _)| expiry.at);

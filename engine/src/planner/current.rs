@@ -26,7 +26,7 @@ impl CurrentNode<'_> {
             .machine_spec
             .as_ref()
             .filter(|_| self.is_resized)
-            .map(|it| Action::UpdateMachine { settings: it.settings.clone() });
+            .map(|spec| Action::UpdateMachine { settings: spec.settings.clone() });
         let only_if_needed = match self.asked.reboot {
             _ if self.machine.packaging == Packaging::AwaitsReboot => Some(false),
             Some(Reboot::Always) => Some(false),
@@ -47,7 +47,11 @@ impl CurrentNode<'_> {
     }
 
     pub fn upgrades_system(&self) -> bool {
-        self.node.rendered.system.as_ref().is_some_and(|it| Some(it.version) != self.installation.system_version)
+        self.node
+            .rendered
+            .system
+            .as_ref()
+            .is_some_and(|system| Some(system.version) != self.installation.system_version)
     }
 
     pub fn must_restart_service(&self) -> bool {

@@ -18,9 +18,13 @@ pub fn destroy(desired: &Desired, observed: &Observed) -> Plan {
     let records = || view.into_iter().flat_map(|view| view.records.values());
     let declared: BTreeMap<_, _> = desired.nodes.values().map(|node| (&node.host, node)).collect();
 
-    let mut protected: BTreeSet<&NodeName> = records().filter(|it| it.protect).map(|it| &it.identity.name).collect();
-    let ids: BTreeSet<_> =
-        observed.installations(cluster).filter(|(_, it)| it.has_etcd_data).map(|(_, it)| &it.cluster_id).collect();
+    let mut protected: BTreeSet<&NodeName> =
+        records().filter(|record| record.protect).map(|record| &record.identity.name).collect();
+    let ids: BTreeSet<_> = observed
+        .installations(cluster)
+        .filter(|(_, installation)| installation.has_etcd_data)
+        .map(|(_, installation)| &installation.cluster_id)
+        .collect();
     let mut victims: BTreeMap<_, (&Identity, Target)> = BTreeMap::new();
     let mut made = observed.instances.clone();
     for (host, seen) in &observed.hosts {
@@ -28,12 +32,14 @@ pub fn destroy(desired: &Desired, observed: &Observed) -> Plan {
         let Seen::Known(machine) = seen else { continue };
         let identity = match &machine.ownership {
             _ if node.is_some_and(|node| node.skip) => continue,
-            Ownership::Node(it) if it.cluster == *cluster && (ids.is_empty() || ids.contains(&it.cluster_id)) => {
-                let is_recorded = view.is_some_and(|view| view.records.contains_key(&it.identity.name));
-                if (it.protect && !is_recorded) || node.is_some_and(|node| node.protect) {
-                    protected.insert(&it.identity.name);
+            Ownership::Node(installation)
+                if installation.cluster == *cluster && (ids.is_empty() || ids.contains(&installation.cluster_id)) =>
+            {
+                let is_recorded = view.is_some_and(|view| view.records.contains_key(&installation.identity.name));
+                if (installation.protect && !is_recorded) || node.is_some_and(|node| node.protect) {
+                    protected.insert(&installation.identity.name);
                 }
-                &it.identity
+                &installation.identity
             }
             Ownership::Prepared(name) if name == cluster => match node {
                 Some(node) => &node.identity,
@@ -106,7 +112,11 @@ pub fn destroy(desired: &Desired, observed: &Observed) -> Plan {
     let mut steps: Vec<_> =
         installed.map(|(node, target)| (node.clone(), Action::Uninstall { rejoins: false }, Some(target))).collect();
     for (host, existing) in &made {
-        let installed = observed.machine(host).ok().and_then(|it| it.installation_of(cluster)).map(|it| &it.identity);
+        let installed = observed
+            .machine(host)
+            .ok()
+            .and_then(|machine| machine.installation_of(cluster))
+            .map(|installation| &installation.identity);
         let node = installed
             .or(declared.get(host).map(|node| &node.identity))
             .cloned()

@@ -15,7 +15,9 @@ pub fn find(groups: &NodeGroups<'_>) -> Vec<Drift> {
         let what = match joiner.former.as_ref().map(|former| &former.disposal) {
             Some(Disposal::Gone) if was_in => "its machine was wiped",
             Some(Disposal::Reset(_)) => "it is no longer a working etcd member",
-            None if joiner.begun.is_some_and(|it| it.phase == Phase::Joined) => "its Node was deleted",
+            None if joiner.begun.is_some_and(|installation| installation.phase == Phase::Joined) => {
+                "its Node was deleted"
+            }
             _ => continue,
         };
         drift.push(Drift { node: node.name.clone(), what: what.into(), diff: None });
@@ -54,7 +56,9 @@ fn of_current_node(current: &CurrentNode<'_>, groups: &NodeGroups<'_>) -> Vec<Dr
         Service::Running if !found.starts_at_boot => note("its service no longer starts at boot".into(), None),
         Service::Running => {}
     }
-    if let Some(firewall) = current.machine.firewall.as_ref().filter(|it| !it.ours.is_subset(&it.open)) {
+    if let Some(firewall) =
+        current.machine.firewall.as_ref().filter(|firewall| !firewall.ours.is_subset(&firewall.open))
+    {
         note(format!("firewall rules are gone: {}", words::list(firewall.ours.difference(&firewall.open), 3)), None);
     }
     for need in current.machine.ours.difference(&current.machine.met).filter(|need| node.needs.contains(need)) {

@@ -63,12 +63,13 @@ fn recorded<'a>(groups: &NodeGroups<'_>, names: impl Iterator<Item = &'a NodeNam
 
 impl<'a> Firewalls<'a> {
     pub fn open(groups: &'a NodeGroups<'a>, builder: &mut Builder) -> Self {
-        let current_nodes = groups.current_nodes.iter().map(|it| (it.node, it.machine, &it.target, true));
-        let hosts =
-            current_nodes.chain(groups.joiners.iter().map(|it| (it.node, it.machine.as_ref(), &it.target, false)));
+        let current_nodes =
+            groups.current_nodes.iter().map(|current| (current.node, current.machine, &current.target, true));
+        let hosts = current_nodes
+            .chain(groups.joiners.iter().map(|joiner| (joiner.node, joiner.machine.as_ref(), &joiner.target, false)));
         let mut peers: Vec<_> = hosts
             .clone()
-            .flat_map(|(node, machine, ..)| machine.addresses.iter().map(|&it| (it, node.identity.role)))
+            .flat_map(|(node, machine, ..)| machine.addresses.iter().map(|&address| (address, node.identity.role)))
             .collect();
         let skipped = groups.desired.nodes.values().filter(|node| node.skip).map(|node| &node.identity.name);
         peers.extend(recorded(groups, skipped.chain(&builder.lingering)));
@@ -91,9 +92,9 @@ impl<'a> Firewalls<'a> {
         let servers: Vec<_> = firewalls
             .guarded
             .iter()
-            .map(|it| &it.node.identity)
-            .filter(|it| it.role == Role::Server)
-            .map(|it| &it.name)
+            .map(|host| &host.node.identity)
+            .filter(|identity| identity.role == Role::Server)
+            .map(|identity| &identity.name)
             .collect();
         if cluster.endpoint.is_some() && cluster.network.api_sources.is_empty() && !servers.is_empty() {
             builder.warn(format!(
@@ -129,8 +130,12 @@ impl<'a> Firewalls<'a> {
 
     pub fn close(&self, builder: &mut Builder) {
         let peers = [self.peers.clone(), recorded(self.groups, builder.lingering.iter())].concat();
-        let newcomers =
-            self.groups.joiners.iter().filter(|it| it.machine.addresses.is_empty()).map(|it| it.node.host.clone());
+        let newcomers = self
+            .groups
+            .joiners
+            .iter()
+            .filter(|joiner| joiner.machine.addresses.is_empty())
+            .map(|joiner| joiner.node.host.clone());
         let newcomers: Vec<_> = newcomers.collect();
         let mut departed = None;
         for host in &self.guarded {

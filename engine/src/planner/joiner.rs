@@ -18,7 +18,7 @@ impl Joiner<'_> {
 
     /// Whether it has been chosen to found the cluster, or has begun to join it.
     pub fn has_begun(&self) -> bool {
-        self.begun.is_some_and(|it| it.phase != Phase::Waiting)
+        self.begun.is_some_and(|installation| installation.phase != Phase::Waiting)
     }
 
     /// Its machine takes the name of the former one, or would join before its turn.

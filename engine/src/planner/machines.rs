@@ -21,15 +21,17 @@ pub fn delete_orphans(groups: &NodeGroups<'_>, builder: &mut Builder) {
     let (desired, observed) = (groups.desired, groups.observed);
     for (host, existing) in &observed.instances {
         let Some(node) = intended_node(existing, desired) else { continue };
-        let is_declared = desired.nodes.get(&node.name).is_some_and(|it| it.host == *host);
-        let is_recorded =
-            groups.view().and_then(|view| view.records.get(&node.name)).is_some_and(|it| it.place.key() == *host);
+        let is_declared = desired.nodes.get(&node.name).is_some_and(|declared| declared.host == *host);
+        let is_recorded = groups
+            .view()
+            .and_then(|view| view.records.get(&node.name))
+            .is_some_and(|record| record.place.key() == *host);
         if is_declared || is_recorded || matches!(groups.cluster_state, ClusterState::Silent { .. }) {
             continue;
         }
-        let is_unused = observed.machine(host).is_ok_and(|it| match &it.ownership {
-            Ownership::Node(it) => it.phase == Phase::Waiting && groups.view().is_none(),
-            _ if !it.exists => !has_unexplained_node(groups),
+        let is_unused = observed.machine(host).is_ok_and(|machine| match &machine.ownership {
+            Ownership::Node(machine) => machine.phase == Phase::Waiting && groups.view().is_none(),
+            _ if !machine.exists => !has_unexplained_node(groups),
             ownership => matches!(ownership, Ownership::Nobody | Ownership::Prepared(_)),
         });
         if is_unused && !desired.nodes.contains_key(&node.name) {
@@ -44,10 +46,16 @@ pub fn delete_orphans(groups: &NodeGroups<'_>, builder: &mut Builder) {
 /// A machine that has never answered us may still have joined by itself, under any name.
 fn has_unexplained_node(groups: &NodeGroups<'_>) -> bool {
     let Some(view) = groups.view() else { return false };
-    let known =
-        view.records.values().map(|it| &it.identity).chain(groups.desired.nodes.values().map(|it| &it.identity));
-    let known: std::collections::BTreeSet<_> = known.map(|it| &it.kube_name).collect();
-    view.nodes.keys().chain(view.members.iter().filter_map(|it| it.node.as_ref())).any(|name| !known.contains(name))
+    let known = view
+        .records
+        .values()
+        .map(|record| &record.identity)
+        .chain(groups.desired.nodes.values().map(|node| &node.identity));
+    let known: std::collections::BTreeSet<_> = known.map(|identity| &identity.kube_name).collect();
+    view.nodes
+        .keys()
+        .chain(view.members.iter().filter_map(|member| member.node.as_ref()))
+        .any(|name| !known.contains(name))
 }
 
 /// An uninstalled host keeps its snapshots, but a deleted machine cannot.
@@ -55,7 +63,7 @@ pub fn warn_of_snapshots(observed: &Observed, builder: &mut Builder) {
     for (host, existing) in &observed.instances {
         let held = observed.machine(host).map_or(0, |machine| machine.snapshots.len());
         let deletion = Action::DeleteMachine { instance: existing.instance.clone() };
-        if held > 0 && !builder.find(|it| it.action == deletion).is_empty() {
+        if held > 0 && !builder.find(|operation| operation.action == deletion).is_empty() {
             builder.warn(format!(
                 "{} on {host} will be deleted with it; `snapshot download` keeps one",
                 crate::types::words::count(held, "snapshot")

@@ -90,7 +90,7 @@ fn converge(desired: &Desired, observed: &Observed) -> Plan {
     if !matches!(groups.cluster_state, ClusterState::Silent { .. }) {
         firewalls.close(&mut builder);
         if servers.api.is_ok() && desired.concerns_stacks(observed.cluster.known()) {
-            let joins = builder.find(|it| it.kind() == Kind::JoinAgent);
+            let joins = builder.find(|operation| operation.kind() == Kind::JoinAgent);
             let nodes = builder.gather("nodes", &joins).into_iter().collect();
             stacks::plan(desired, observed, stacks::Footing { api: servers.end(), nodes }, &mut builder);
         }

@@ -24,9 +24,10 @@ pub fn narrow(mut plan: Plan, desired: &Desired, observed: &Observed) -> Plan {
         return plan;
     }
     let is_selected = |name: &NodeName| {
-        let recorded = observed.cluster.known().and_then(|view| view.records.get(name)).map(|it| &it.labels);
+        let recorded = observed.cluster.known().and_then(|view| view.records.get(name)).map(|record| &record.labels);
         let labels = desired.nodes.get(name).map(|node| &node.labels).or(recorded);
-        desired.options.selects(name, labels.and_then(|it| it.get(POOL_LABEL))) || desired.surge.as_ref() == Some(name)
+        desired.options.selects(name, labels.and_then(|labels| labels.get(POOL_LABEL)))
+            || desired.surge.as_ref() == Some(name)
     };
     let is_chosen = |operation: &Operation| match (operation.kind(), &operation.node) {
         // The peer that it would shut out may not be leaving in this run.

@@ -18,7 +18,7 @@ pub fn refusals(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
         .flat_map(|find| find(desired, observed))
         .collect::<BTreeSet<_>>();
     if !desired.options.only.is_empty()
-        && observed.installations(&desired.cluster.name).any(|(_, it)| it.awaits_restart)
+        && observed.installations(&desired.cluster.name).any(|(_, installation)| installation.awaits_restart)
     {
         refusals.insert("a rotation of the token is unfinished; apply without --only first".into());
     }
@@ -52,10 +52,13 @@ pub fn versions(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
             oldest.next_minor()
         ));
     }
-    let installed: BTreeMap<_, _> = ours().filter_map(|it| Some((&it.identity.name, it.newest_version()?))).collect();
+    let installed: BTreeMap<_, _> =
+        ours().filter_map(|installation| Some((&installation.identity.name, installation.newest_version()?))).collect();
     for node in desired.nodes.values().filter(|node| node.version < wanted && !node.skip) {
         let floor = oldest.filter(|_| node.identity.role == Role::Server);
-        if let Some(runs) = installed.get(&node.identity.name).copied().or(floor).filter(|it| *it > node.version) {
+        if let Some(runs) =
+            installed.get(&node.identity.name).copied().or(floor).filter(|version| *version > node.version)
+        {
             let (name, held) = (&node.identity.name, node.version);
             refusals.insert(format!("{held} would be a downgrade from {runs} for {name}; raise its `version`"));
         }
@@ -66,12 +69,12 @@ pub fn versions(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
 
 /// An operating system may go back within its minor version, and forward by one.
 fn systems(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
-    let steps = observed.installations(&desired.cluster.name).filter_map(|(_, it)| {
+    let steps = observed.installations(&desired.cluster.name).filter_map(|(_, installation)| {
         let node = desired
             .nodes
-            .get(&it.identity.name)
+            .get(&installation.identity.name)
             .filter(|node| !node.skip && desired.replace_reason(node, observed).is_none())?;
-        Some((it.system_version?, node.rendered.system.as_ref()?.version))
+        Some((installation.system_version?, node.rendered.system.as_ref()?.version))
     });
     let refusal = |(runs, wanted): (Version, Version)| match wanted.minors_after(runs) {
         ..0 => Some(format!("{wanted} would be a downgrade of the system from {runs}")),
@@ -112,8 +115,9 @@ pub fn settings(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
             );
         }
     }
-    for (machine, installation) in
-        observed.installations(&desired.cluster.name).filter(|(_, it)| it.has_etcd_data || it.phase == Phase::Joined)
+    for (machine, installation) in observed
+        .installations(&desired.cluster.name)
+        .filter(|(_, installation)| installation.has_etcd_data || installation.phase == Phase::Joined)
     {
         let name = &installation.identity.name;
         let Some(node) = desired.nodes.get(name) else { continue };
@@ -131,7 +135,7 @@ pub fn settings(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
             .machine_spec
             .iter()
             .filter(|_| !node.skip)
-            .flat_map(|it| it.fixed.iter().map(|key| (key, it.settings.get(key))));
+            .flat_map(|spec| spec.fixed.iter().map(|key| (key, spec.settings.get(key))));
         for (key, wanted) in fixed {
             if let Some(present) = existing.settings.get(key).filter(|present| Some(*present) != wanted) {
                 refusals.insert(format!("`{key}` is {present} on machines that exist, and with another they could not reach each other; keep it, by setting it if need be, or build a new cluster"));
@@ -139,7 +143,7 @@ pub fn settings(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
         }
         let kept =
             node.machine_spec.as_ref().filter(|_| !node.skip && desired.replace_reason(node, observed).is_none());
-        if let Some(key) = kept.and_then(|it| it.shrinks(&existing.settings)) {
+        if let Some(key) = kept.and_then(|spec| spec.shrinks(&existing.settings)) {
             let (name, present) = (&node.identity.name, &existing.settings[key]);
             refusals.insert(format!(
                 "`{key}` of {name} is {present} and cannot get smaller; put it back, or remove {name} and add it again"
@@ -159,7 +163,7 @@ fn unknown_names(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
         options.only.iter().map(String::as_str).filter(|name| !known.contains(name) && options.served.is_empty());
     let replace = options.replace.iter().filter(|name| !desired.nodes.contains_key(name)).map(|name| name.as_str());
     let complain = |flag, name| {
-        let hint = words::nearest(name, known.iter().copied()).map(|it| format!("; did you mean {it}?"));
+        let hint = words::nearest(name, known.iter().copied()).map(|nearest| format!("; did you mean {nearest}?"));
         format!("{flag} names {name}, which is not in the file{}", hint.unwrap_or_default())
     };
     only.map(|name| complain("--only", name)).chain(replace.map(|name| complain("--replace", name))).collect()

@@ -70,8 +70,9 @@ impl Removal {
         let host = record.place.key();
         let seen = observed.machine(&host);
         let installation = seen.ok().and_then(|machine| machine.installation_of(cluster));
-        let installation =
-            installation.filter(|it| it.cluster_id == view.id && it.identity.name == record.identity.name);
+        let installation = installation.filter(|installation| {
+            installation.cluster_id == view.id && installation.identity.name == record.identity.name
+        });
         let up = view.is_up(&record.identity);
         let target = seen
             .ok()

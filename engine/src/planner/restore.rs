@@ -29,7 +29,7 @@ pub fn restore(desired: &Desired, observed: &Observed, source: &Restore) -> Plan
         .chain(versions.into_iter().flatten())
         .for_each(|cause| builder.block_cluster(cause));
     let groups = take_part(desired, observed, &mut builder);
-    let servers: Vec<&Joiner<'_>> = groups.joiners.iter().filter(|it| is_server(it.node)).collect();
+    let servers: Vec<&Joiner<'_>> = groups.joiners.iter().filter(|joiner| is_server(joiner.node)).collect();
     match leader(&servers, source, desired) {
         _ if builder.is_blocked() => {}
         Ok((leader, loss)) => {
@@ -72,8 +72,10 @@ fn take_part<'a>(desired: &'a Desired, observed: &'a Observed, builder: &mut Bui
         }
     }
 
-    let taking_part: BTreeSet<_> = groups.joiners.iter().map(|it| &it.target.machine).collect();
-    for (machine, other) in observed.installations(&desired.cluster.name).filter(|(_, it)| it.has_etcd_data) {
+    let taking_part: BTreeSet<_> = groups.joiners.iter().map(|joiner| &joiner.target.machine).collect();
+    for (machine, other) in
+        observed.installations(&desired.cluster.name).filter(|(_, installation)| installation.has_etcd_data)
+    {
         if !taking_part.contains(&machine.id) && !builder.is_blocked() {
             let cause =
                 "it is a server on a machine that the file does not name; put it back, or apply its removal first";
@@ -89,10 +91,12 @@ fn leader<'a>(
     source: &Restore,
     desired: &Desired,
 ) -> Result<(&'a Joiner<'a>, String), String> {
-    let named = |name: &NodeName| servers.iter().copied().find(|it| it.node.identity.name == *name);
-    let intents = servers.iter().filter_map(|it| it.machine.restore.as_ref());
-    let begun = intents.filter(|it| it.source == source.argument()).find_map(|it| named(&it.leader));
-    let any = begun.or(servers.iter().copied().min_by_key(|it| it.begun.is_none())).ok_or("the file has no server")?;
+    let named = |name: &NodeName| servers.iter().copied().find(|server| server.node.identity.name == *name);
+    let intents = servers.iter().filter_map(|server| server.machine.restore.as_ref());
+    let begun = intents.filter(|intent| intent.source == source.argument()).find_map(|intent| named(&intent.leader));
+    let any = begun
+        .or(servers.iter().copied().min_by_key(|server| server.begun.is_none()))
+        .ok_or("the file has no server")?;
     let since = |time: Option<jiff::Timestamp>| {
         let time = time.map_or("the snapshot".into(), |time| time.strftime("%F %T UTC").to_string());
         format!("Everything written to the cluster since {time} is lost")
@@ -100,7 +104,9 @@ fn leader<'a>(
     match source {
         Restore::File { taken_at, .. } => Ok((any, since(*taken_at))),
         Restore::Named(name) => {
-            let held = |it: &'a Joiner<'a>| Some((it, it.machine.snapshots.iter().find(|it| it.name == *name)?));
+            let held = |server: &'a Joiner<'a>| {
+                Some((server, server.machine.snapshots.iter().find(|snapshot| snapshot.name == *name)?))
+            };
             match begun.and_then(held).or_else(|| servers.iter().copied().find_map(held)) {
                 Some((holder, snapshot)) => Ok((holder, since(Some(snapshot.taken_at)))),
                 None if desired.cluster.snapshots.s3.is_some() && !name.contains('/') => {
@@ -112,7 +118,11 @@ fn leader<'a>(
             }
         }
         Restore::Server(name) => match named(name) {
-            Some(server) if server.begun.is_some_and(|it| it.has_etcd_data && !it.is_on_sqlite) => {
+            Some(server)
+                if server
+                    .begun
+                    .is_some_and(|installation| installation.has_etcd_data && !installation.is_on_sqlite) =>
+            {
                 Ok((server, format!("Whatever was written to the cluster and did not reach {name} is lost")))
             }
             _ => Err(format!("{name} is not a server in the file that holds etcd's data")),
@@ -133,9 +143,12 @@ fn add_operations(
         stage: RestoreStage::Marked,
     };
     let stage = |server: &Joiner<'_>| {
-        server.machine.restore.as_ref().filter(|it| it.source == intent.source).map(|it| it.stage)
+        server.machine.restore.as_ref().filter(|marked| marked.source == intent.source).map(|marked| marked.stage)
     };
-    let other = servers.iter().filter_map(|it| it.machine.restore.as_ref()).find(|it| it.source != intent.source);
+    let other = servers
+        .iter()
+        .filter_map(|server| server.machine.restore.as_ref())
+        .find(|marked| marked.source != intent.source);
     let resumes = other.is_none() && stage(leader) == Some(RestoreStage::Rebuilt);
     // Without a mark, only the restored cluster can say that a server is one of its own.
     let is_member =
@@ -143,9 +156,11 @@ fn add_operations(
     let is_back = |server: &Joiner<'_>| {
         resumes
             && stage(server).map_or(is_member(server), |stage| stage == RestoreStage::Rebuilt)
-            && server.begun.is_some_and(|it| it.phase == Phase::Joined)
+            && server.begun.is_some_and(|installation| installation.phase == Phase::Joined)
     };
-    other.into_iter().for_each(|it| builder.warn(format!("this gives up the unfinished restore of {}", it.source)));
+    other
+        .into_iter()
+        .for_each(|marked| builder.warn(format!("this gives up the unfinished restore of {}", marked.source)));
     builder.warn("a former server that is not in the file must stay off, or it would go on as a second cluster");
     if !matches!(source, Restore::Server(_)) {
         builder
@@ -159,31 +174,34 @@ fn add_operations(
     let record = |joiner: &Joiner<'_>| Box::new(Record::new(joiner.node, &joiner.machine));
 
     // Nothing is stopped before all that can fail beforehand has passed.
-    let mut last: Vec<Index> = servers.iter().flat_map(|it| it.prepare(&firewalls, builder, &[])).collect();
+    let mut last: Vec<Index> = servers.iter().flat_map(|server| server.prepare(&firewalls, builder, &[])).collect();
     if !resumes {
         last = vec![add(builder, Action::StageSnapshot, leader, &last)];
     }
-    let unmarked: Vec<_> = servers.iter().filter(|it| !resumes || (stage(it).is_none() && !is_back(it))).collect();
+    let unmarked: Vec<_> =
+        servers.iter().filter(|server| !resumes || (stage(server).is_none() && !is_back(server))).collect();
     for action in [Action::MarkRestore { intent: intent.clone() }, Action::Stop] {
         let steps: Vec<_> = unmarked.iter().map(|server| add(builder, action.clone(), server, &last)).collect();
         last = if steps.is_empty() { last } else { steps };
     }
 
-    for server in servers.iter().filter(|it| is_back(it)) {
+    for server in servers.iter().filter(|server| is_back(server)) {
         let step = add(builder, Action::Start, server, &[]);
         last.push(builder.mark_repair(step, true));
     }
     if !is_back(leader) {
         last = vec![add(builder, Action::ResetServer { record: record(leader) }, leader, &last)];
     }
-    let mut followers: Vec<_> = servers.iter().filter(|it| it.target != leader.target).collect();
-    followers.sort_by_key(|it| it.machine.restore.as_ref().is_none_or(|it| it.stage != RestoreStage::Rebuilt));
-    for server in followers.iter().filter(|it| !is_back(it)) {
+    let mut followers: Vec<_> = servers.iter().filter(|server| server.target != leader.target).collect();
+    followers.sort_by_key(|server| {
+        server.machine.restore.as_ref().is_none_or(|marked| marked.stage != RestoreStage::Rebuilt)
+    });
+    for server in followers.iter().filter(|server| !is_back(server)) {
         last = vec![add(builder, Action::Rejoin { record: record(server) }, server, &last)];
     }
 
     let mut joined = last.clone();
-    for agent in groups.joiners.iter().filter(|it| !is_server(it.node) && it.begun.is_some()) {
+    for agent in groups.joiners.iter().filter(|joiner| !is_server(joiner.node) && joiner.begun.is_some()) {
         let after = [agent.prepare(&firewalls, builder, &[]), last.clone()].concat();
         joined.push(add(builder, Action::Rejoin { record: record(agent) }, agent, &after));
     }
@@ -192,8 +210,8 @@ fn add_operations(
     let ended: Vec<_> = followers.iter().map(|server| add(builder, Action::EndRestore, server, &joined)).collect();
     add(builder, Action::EndRestore, leader, &[ended, joined].concat());
 
-    let new = groups.joiners.iter().filter(|it| !is_server(it.node) && it.begun.is_none());
-    let new = words::list(new.map(|it| &it.node.identity.name), 5);
+    let new = groups.joiners.iter().filter(|joiner| !is_server(joiner.node) && joiner.begun.is_none());
+    let new = words::list(new.map(|joiner| &joiner.node.identity.name), 5);
     if !new.is_empty() {
         builder.warn(format!("the next apply adds {new}"));
     }

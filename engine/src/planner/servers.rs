@@ -56,12 +56,16 @@ impl<'a> ServerChain<'a> {
             groups,
             firewalls,
             voters: Vec::new(),
-            rotates_token: !after.is_empty() || groups.current_nodes.iter().any(|it| it.installation.awaits_restart),
+            rotates_token: !after.is_empty()
+                || groups.current_nodes.iter().any(|current| current.installation.awaits_restart),
             tail: after,
             snapshot: None,
             are_proxies_short: proxies::mend(groups, builder),
             are_proxies_long: false,
-            is_on_sqlite: groups.observed.installations(&groups.desired.cluster.name).any(|(_, it)| it.is_on_sqlite),
+            is_on_sqlite: groups
+                .observed
+                .installations(&groups.desired.cluster.name)
+                .any(|(_, installation)| installation.is_on_sqlite),
             older: BTreeSet::new(),
             unaddable: groups.unaddable.get(&Role::Server).copied(),
             api: Ok(Vec::new()),
@@ -105,7 +109,7 @@ impl<'a> ServerChain<'a> {
         let mut made = Vec::new();
         // Machines that join by themselves have nothing to join yet, so they are made together. The founding
         // then sees for itself that no other server has data.
-        for joiner in self.groups.joiners.iter().filter(|it| it.node.joins_at_boot()) {
+        for joiner in self.groups.joiners.iter().filter(|joiner| joiner.node.joins_at_boot()) {
             match (joiner.node.identity.role, &joiner.former) {
                 (Role::Server, _) => made.extend(joiner.make(builder, &self.tail)),
                 (Role::Agent, None) => _ = joiner.make(builder, &[]),
@@ -178,8 +182,8 @@ impl<'a> ServerChain<'a> {
         };
         let (resumed, mut new): (Vec<_>, Vec<_>) = self
             .joiners()
-            .filter(|it| !it.moves() && !held.contains(&&it.node.identity.name))
-            .partition(|it| is_member(it));
+            .filter(|joiner| !joiner.moves() && !held.contains(&&joiner.node.identity.name))
+            .partition(|joiner| is_member(joiner));
         for joiner in resumed {
             // Finishing its join may restart a server that already votes.
             match self.why_no_restart().filter(|_| view.is_up(&joiner.node.identity)) {
@@ -223,22 +227,26 @@ impl<'a> ServerChain<'a> {
 
     /// A release that cannot be had should stop the upgrade before it has begun.
     fn stage_everywhere(&mut self, builder: &mut Builder) {
-        let upgrading = self.groups.current_nodes.iter().filter(|it| it.up && it.upgrades_from.is_some());
-        let unstaged: Vec<_> = upgrading.filter(|it| !builder.staged.contains_key(&it.node.identity.name)).collect();
-        let steps: Vec<_> = unstaged.iter().filter_map(|it| it.preparation().stage(builder, Vec::new())).collect();
+        let upgrading =
+            self.groups.current_nodes.iter().filter(|current| current.up && current.upgrades_from.is_some());
+        let unstaged: Vec<_> =
+            upgrading.filter(|current| !builder.staged.contains_key(&current.node.identity.name)).collect();
+        let steps: Vec<_> =
+            unstaged.iter().filter_map(|current| current.preparation().stage(builder, Vec::new())).collect();
         self.tail.extend(builder.gather("staged", &steps));
     }
 
     /// The servers upgrade their add-ons. Those that were healthy must be so again before agents follow.
     fn await_components(&mut self, view: &ClusterView, builder: &mut Builder) {
         let is_kept = |name: &&String| !self.groups.desired.cluster.disable.contains(*name);
-        let is_upgraded =
-            |it: &CurrentNode<'_>| it.upgrades_from.is_some() && !self.older.contains(&it.node.identity.kube_name);
+        let is_upgraded = |current: &CurrentNode<'_>| {
+            current.upgrades_from.is_some() && !self.older.contains(&current.node.identity.kube_name)
+        };
         let upgrades_servers = self.current_nodes().any(is_upgraded);
         // If only agents are left, an earlier run may have stopped at this very step.
         let resumes = !upgrades_servers
             && self.older.is_empty()
-            && self.groups.current_nodes.iter().any(|it| it.up && it.upgrades_from.is_some());
+            && self.groups.current_nodes.iter().any(|current| current.up && current.upgrades_from.is_some());
         let awaited =
             view.components.iter().filter(|(_, is_healthy)| if resumes { !**is_healthy } else { **is_healthy });
         let names: Vec<String> = awaited.map(|(name, _)| name).filter(is_kept).cloned().collect();
@@ -256,7 +264,9 @@ impl<'a> ServerChain<'a> {
             .filter_map(|member| member.node.as_ref())
             .map(|name| (name, view.nodes.get(name).and_then(|node| node.version)))
             .collect();
-        for (_, server) in installations.filter(|(_, it)| it.has_etcd_data && it.cluster_id == view.id) {
+        for (_, server) in
+            installations.filter(|(_, installation)| installation.has_etcd_data && installation.cluster_id == view.id)
+        {
             versions.entry(&server.identity.kube_name).and_modify(|version| *version = server.oldest_version());
         }
         let floor = self.groups.desired.oldest_server_version();
@@ -272,7 +282,8 @@ impl<'a> ServerChain<'a> {
 
     /// Dead members that belong to no node.
     fn remove_strays(&mut self, view: &'a ClusterView, builder: &mut Builder) {
-        let is_joining = self.joiners().any(|joiner| joiner.begun.is_some_and(|it| it.phase == Phase::Joining));
+        let is_joining =
+            self.joiners().any(|joiner| joiner.begun.is_some_and(|installation| installation.phase == Phase::Joining));
         let is_known = |name: &KubeName| {
             view.nodes.contains_key(name)
                 || view.records.values().any(|record| record.identity.kube_name == *name)
@@ -294,8 +305,12 @@ impl<'a> ServerChain<'a> {
     /// A dead member goes before any other joins: it counts against the quorum and never for it.
     /// Returns the servers whose machines are not replaced, because the new ones could not join.
     fn remove_dead(&mut self, builder: &mut Builder) -> Vec<&'a NodeName> {
-        let formers = self.joiners().filter(|it| !it.moves()).filter_map(|it| Some((it.former.as_ref()?, Some(it))));
-        let dead: Vec<_> = formers.chain(self.leavers().filter(|it| !it.up).map(|it| (it, None))).collect();
+        let formers = self
+            .joiners()
+            .filter(|joiner| !joiner.moves())
+            .filter_map(|joiner| Some((joiner.former.as_ref()?, Some(joiner))));
+        let dead: Vec<_> =
+            formers.chain(self.leavers().filter(|leaver| !leaver.up).map(|leaver| (leaver, None))).collect();
         let is_removed = |node| dead.iter().any(|(removal, _)| Some(&removal.identity.kube_name) == node);
         let stays_down = self.voters.iter().any(|&(node, up)| !up && !is_removed(node));
         let mut held = Vec::new();
@@ -339,10 +354,15 @@ impl<'a> ServerChain<'a> {
                 self.down()
             ));
         }
-        let leaving =
-            self.groups.observed.installations(&self.groups.desired.cluster.name).filter(|(_, it)| it.has_etcd_data);
+        let leaving = self
+            .groups
+            .observed
+            .installations(&self.groups.desired.cluster.name)
+            .filter(|(_, installation)| installation.has_etcd_data);
         let differing = leaving
-            .flat_map(|(_, it)| it.applied.differing(&joiner.node.rendered.configuration, Binding::Shared))
+            .flat_map(|(_, installation)| {
+                installation.applied.differing(&joiner.node.rendered.configuration, Binding::Shared)
+            })
             .next();
         let key = differing.filter(|_| self.groups.view().is_some() && self.current_nodes().next().is_none())?;
         Some(format!("`{key}` must match the running servers; change it in an apply of its own"))

@@ -9,7 +9,8 @@ use crate::types::machine::{MachineSettings, MachineStatus, State};
 
 /// The node's machine, if it is to be started. One that is to be replaced is not, if the cluster can do without it.
 pub fn asleep<'a>(node: &Node, desired: &Desired, observed: &'a Observed) -> Option<&'a MachineStatus> {
-    let existing = observed.instances.get(&node.host).filter(|it| it.state == State::Stopped && !node.skip)?;
+    let existing =
+        observed.instances.get(&node.host).filter(|instance| instance.state == State::Stopped && !node.skip)?;
     (!observed.vouches_for(&node.host) || desired.replace_reason(node, observed).is_none()).then_some(existing)
 }
 
@@ -19,8 +20,8 @@ pub fn wake(desired: &Desired, observed: &Observed, builder: &mut Builder) -> bo
         desired.nodes.values().filter_map(|node| Some((node, asleep(node, desired, observed)?))).collect();
     for (node, existing) in &sleepers {
         // With the file's settings, because the present ones may be why it does not start.
-        let wanted = node.machine_spec.as_ref().filter(|it| it.forces_replacement(&existing.settings).is_none());
-        start(node, wanted.map_or(&existing.settings, |it| &it.settings), builder);
+        let wanted = node.machine_spec.as_ref().filter(|spec| spec.forces_replacement(&existing.settings).is_none());
+        start(node, wanted.map_or(&existing.settings, |spec| &spec.settings), builder);
     }
     !sleepers.is_empty()
 }

@@ -98,8 +98,12 @@ impl Report {
         let nodes = nodes::changes(plan, inputs);
         let count = |changes: &[Change]| nodes.iter().filter(|node| changes.contains(&node.change)).count();
         let objects = || plan.stacks.iter().flat_map(|stack| &stack.objects);
-        let count_objects = |disposal| objects().filter(|it| it.change == disposal).count();
-        let strays = plan.operations.iter().filter(|it| it.node.is_none() && it.kind() == Kind::RemoveMember).count();
+        let count_objects = |disposal| objects().filter(|object| object.change == disposal).count();
+        let strays = plan
+            .operations
+            .iter()
+            .filter(|operation| operation.node.is_none() && operation.kind() == Kind::RemoveMember)
+            .count();
         let steps = plan.operations.iter().map(|operation| Step {
             id: operation.id.clone(),
             kind: operation.kind(),
@@ -133,7 +137,7 @@ impl Report {
                 least_margin: cost.least_margin,
                 agents_out_at_once: cost.agents_out_at_once,
                 destroyed: nodes.iter().filter(|node| node.disruption == Disruption::Destroy).count()
-                    + objects().filter(|it| it.destroys).count(),
+                    + objects().filter(|object| object.destroys).count(),
             },
             stacks: plan.stacks.clone(),
             order: order::stages(plan, cost),
@@ -147,7 +151,11 @@ impl Report {
 
     /// The objects that are deleted with the data that they hold.
     pub fn destroyed_objects(&self) -> impl Iterator<Item = &ObjectId> {
-        self.stacks.iter().flat_map(|stack| &stack.objects).filter(|it| it.destroys).map(|it| &it.object)
+        self.stacks
+            .iter()
+            .flat_map(|stack| &stack.objects)
+            .filter(|object| object.destroys)
+            .map(|object| &object.object)
     }
 
     pub fn schema() -> serde_json::Value {

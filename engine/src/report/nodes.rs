@@ -100,8 +100,8 @@ fn change(node: &Identity, operations: &[&Operation], inputs: &Inputs<'_>) -> No
         role: node.role,
         host: targeted
             .or(declared.map(|node| node.host.clone()))
-            .or(operations.iter().find_map(|it| {
-                if let Action::DeleteMachine { instance } = &it.action { Some(instance.key()) } else { None }
+            .or(operations.iter().find_map(|operation| {
+                if let Action::DeleteMachine { instance } = &operation.action { Some(instance.key()) } else { None }
             }))
             .or(recorded.map(|record| record.place.key()))
             .map(|host| host.to_string())
@@ -114,7 +114,7 @@ fn change(node: &Identity, operations: &[&Operation], inputs: &Inputs<'_>) -> No
         evictions: evictions.unwrap_or_default(),
         lost_volumes: workloads
             .filter(|_| disruption == Disruption::Destroy)
-            .map(|it| it.local_volumes.clone())
+            .map(|workloads| workloads.local_volumes.clone())
             .unwrap_or_default(),
     }
 }
@@ -122,7 +122,13 @@ fn change(node: &Identity, operations: &[&Operation], inputs: &Inputs<'_>) -> No
 fn describe(record: Option<&Record>) -> Documents {
     let Some(record) = record else { return Documents::new() };
     let mut lines = vec![format!("host: {}", record.place.key()), format!("protect: {}", record.protect)];
-    lines.extend(record.place.native().and_then(|it| it.user.as_ref()).map(|user| format!("user: {}", user.as_str())));
+    lines.extend(
+        record
+            .place
+            .native()
+            .and_then(|destination| destination.user.as_ref())
+            .map(|user| format!("user: {}", user.as_str())),
+    );
     lines.extend(record.addresses.iter().map(|address| format!("address: {address}")));
     lines.extend(record.labels.iter().map(|(key, value)| format!("label {key}={value}")));
     lines.extend(record.taints.iter().map(|taint| format!("taint {taint}")));

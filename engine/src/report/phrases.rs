@@ -57,7 +57,7 @@ pub fn phrase(operation: &Operation, change: Change, inputs: &Inputs<'_>) -> Opt
                 .rendered
                 .system
                 .as_ref()
-                .and_then(|it| it.wipes.as_ref())
+                .and_then(|system| system.wipes.as_ref())
                 .filter(|_| installation(operation, inputs).is_none()) =>
         {
             format!(

@@ -109,11 +109,13 @@ impl Status {
             let voters = || view.members.iter().filter(|member| member.voter);
             Margin::new(voters().filter(|member| member.healthy).count(), voters().count())
         });
-        let unwell = nodes.iter().filter(|it| !it.skipped && it.conditions.iter().any(|it| it.holds == Some(false)));
+        let unwell = nodes
+            .iter()
+            .filter(|node| !node.skipped && node.conditions.iter().any(|condition| condition.holds == Some(false)));
         let restore = observed.unfinished_restore();
         let mut conditions = cluster_conditions(&observed.cluster);
-        conditions.push(Condition::unless("NodesHealthy", listed(unwell.map(|it| &it.node), "not healthy")));
-        conditions.push(Condition::unless("NoRestorePending", restore.map(|it| it.reminder())));
+        conditions.push(Condition::unless("NodesHealthy", listed(unwell.map(|node| &node.node), "not healthy")));
+        conditions.push(Condition::unless("NoRestorePending", restore.map(|intent| intent.reminder())));
         Status {
             format_version: 1,
             cluster: desired.cluster.name.clone(),
@@ -125,9 +127,12 @@ impl Status {
                 .cluster
                 .endpoint
                 .as_ref()
-                .map(|it| format!("{}:{}", it.host.bracketed(), it.port.unwrap_or(6443))),
+                .map(|endpoint| format!("{}:{}", endpoint.host.bracketed(), endpoint.port.unwrap_or(6443))),
             discovered_endpoints: status_details.endpoints,
-            last_snapshot: machines().flat_map(|machine| &machine.snapshots).max_by_key(|it| it.taken_at).cloned(),
+            last_snapshot: machines()
+                .flat_map(|machine| &machine.snapshots)
+                .max_by_key(|snapshot| snapshot.taken_at)
+                .cloned(),
             nodes,
         }
     }
@@ -139,23 +144,26 @@ impl Status {
         let lacking = |name, state, lacks: &dyn Fn(&NodeStatus) -> bool| {
             Condition::unless(
                 name,
-                listed(self.nodes.iter().filter(|it| !it.skipped && lacks(it)).map(|it| &it.node), state),
+                listed(self.nodes.iter().filter(|node| !node.skipped && lacks(node)).map(|node| &node.node), state),
             )
         };
-        let is_unwell = |node: &NodeStatus| node.conditions.iter().any(|it| it.holds != Some(true));
-        let has_data = observed.installations(&self.cluster).any(|(_, it)| it.has_etcd_data);
+        let is_unwell = |node: &NodeStatus| node.conditions.iter().any(|condition| condition.holds != Some(true));
+        let has_data = observed.installations(&self.cluster).any(|(_, installation)| installation.has_etcd_data);
         let stages = [
-            lacking("InfrastructureReady", "not there", &|it| it.reachable != Some(true)),
-            lacking("BootstrapReady", "not configured", &|it| it.service.is_none()),
+            lacking("InfrastructureReady", "not there", &|node| node.reachable != Some(true)),
+            lacking("BootstrapReady", "not configured", &|node| node.service.is_none()),
             Condition::unless(
                 "ControlPlaneInitialized",
                 (!has_data).then(|| "no server that answers has etcd's data".into()),
             ),
-            lacking("ControlPlaneReady", "not ready", &|it| it.role == Role::Server && is_unwell(it)),
-            lacking("WorkersReady", "not ready", &|it| it.role == Role::Agent && is_unwell(it)),
+            lacking("ControlPlaneReady", "not ready", &|node| node.role == Role::Server && is_unwell(node)),
+            lacking("WorkersReady", "not ready", &|node| node.role == Role::Agent && is_unwell(node)),
         ];
         self.conditions.splice(0..0, credentials.into_iter().chain(stages));
-        let unmet = listed(self.conditions.iter().filter(|it| it.holds != Some(true)).map(|it| it.name), "not met");
+        let unmet = listed(
+            self.conditions.iter().filter(|condition| condition.holds != Some(true)).map(|condition| condition.name),
+            "not met",
+        );
         self.healthy = unmet.is_none();
         self.conditions.push(Condition::unless("Ready", unmet));
     }
@@ -187,12 +195,12 @@ fn node(identity: &Identity, host: HostKey, skipped: bool, cluster: &ClusterName
     let installed = machine.ok().and_then(|machine| machine.installation_of(cluster));
     let kube_node = view.and_then(|view| view.nodes.get(&identity.kube_name));
     let member = view.and_then(|view| view.members_of(&identity.kube_name).next());
-    let certificates = installed.and_then(|it| it.certificates);
+    let certificates = installed.and_then(|installation| installation.certificates);
 
     let mut conditions = Vec::new();
     if !skipped {
         conditions.push(Condition::unless("Reachable", machine.err().map(str::to_owned)));
-        let fault = match installed.map(|it| it.service) {
+        let fault = match installed.map(|installation| installation.service) {
             Some(Service::Running) => None,
             Some(Service::Starting) => Some("its service does not come up"),
             Some(Service::Stopped) => Some("its service is stopped"),
@@ -216,8 +224,8 @@ fn node(identity: &Identity, host: HostKey, skipped: bool, cluster: &ClusterName
         },
     );
     if identity.role == Role::Server {
-        let fault =
-            member.map_or(Some("it is no etcd member"), |it| (!it.healthy).then_some("its member does not answer"));
+        let fault = member
+            .map_or(Some("it is no etcd member"), |member| (!member.healthy).then_some("its member does not answer"));
         as_the_cluster_sees("EtcdMember", fault);
     }
     conditions.extend(certificates.map(|expiry| {
@@ -230,11 +238,13 @@ fn node(identity: &Identity, host: HostKey, skipped: bool, cluster: &ClusterName
         role: identity.role,
         skipped,
         reachable: (!skipped).then_some(machine.is_ok_and(|machine| machine.exists)),
-        service: installed.map(|it| it.service),
+        service: installed.map(|installation| installation.service),
         ready: view.map(|_| kube_node.is_some_and(|node| node.ready)),
-        version: installed.and_then(|it| it.applied_version).or(kube_node.and_then(|node| node.version)),
+        version: installed
+            .and_then(|installation| installation.applied_version)
+            .or(kube_node.and_then(|node| node.version)),
         etcd: member.map(|member| match (member.healthy, member.leader, member.voter) {
-            _ if installed.is_some_and(|it| it.is_on_sqlite) => EtcdRole::Sqlite,
+            _ if installed.is_some_and(|installation| installation.is_on_sqlite) => EtcdRole::Sqlite,
             (false, ..) => EtcdRole::Down,
             (_, true, _) => EtcdRole::Leader,
             (_, _, true) => EtcdRole::Voter,

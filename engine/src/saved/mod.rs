@@ -210,9 +210,10 @@ impl SavedPlan {
         }
 
         let reviewed: HashMap<_, _> =
-            self.plan.stacks.iter().flat_map(|it| &it.objects).map(|it| (&it.object, it)).collect();
-        for now in present.report.stacks.iter().flat_map(|it| &it.objects) {
-            if reviewed.get(&now.object).is_some_and(|it| (it.change, &it.diff) != (now.change, &now.diff)) {
+            self.plan.stacks.iter().flat_map(|stack| &stack.objects).map(|object| (&object.object, object)).collect();
+        for now in present.report.stacks.iter().flat_map(|stack| &stack.objects) {
+            if reviewed.get(&now.object).is_some_and(|before| (before.change, &before.diff) != (now.change, &now.diff))
+            {
                 note(None, format!("{} would change in another way than was reviewed", now.object));
             }
         }
@@ -222,18 +223,25 @@ impl SavedPlan {
 
 fn cluster_id<'a>(present: &Present<'a>) -> Option<&'a ClusterId> {
     let mut installations = present.observed.installations(&present.desired.cluster.name);
-    installations.find(|(_, it)| it.has_etcd_data).map(|(_, it)| &it.cluster_id)
+    installations.find(|(_, installation)| installation.has_etcd_data).map(|(_, installation)| &installation.cluster_id)
 }
 
 /// Whether the node holds what the plan was to write, and has not yet come up with it.
 fn was_interrupted_on(name: &NodeName, present: &Present<'_>) -> bool {
     let Some(node) = present.desired.nodes.get(name) else { return false };
-    let installed =
-        present.observed.machine(&node.host).ok().and_then(|it| it.installation_of(&present.desired.cluster.name));
-    installed.is_some_and(|it| {
-        let is_written = it.on_disk == node.rendered.configuration.documents && it.binary_version == Some(node.version);
+    let installed = present
+        .observed
+        .machine(&node.host)
+        .ok()
+        .and_then(|machine| machine.installation_of(&present.desired.cluster.name));
+    installed.is_some_and(|installation| {
+        let is_written = installation.on_disk == node.rendered.configuration.documents
+            && installation.binary_version == Some(node.version);
         // A system keeps no copy of what it ran before.
-        let is_on_trial = node.rendered.system.is_some() && it.service == Service::Starting;
-        is_written && (is_on_trial || it.applied.documents != it.on_disk || it.applied_version != it.binary_version)
+        let is_on_trial = node.rendered.system.is_some() && installation.service == Service::Starting;
+        is_written
+            && (is_on_trial
+                || installation.applied.documents != installation.on_disk
+                || installation.applied_version != installation.binary_version)
     })
 }

@@ -69,7 +69,7 @@ impl Scope {
         Scope {
             machine: operation.target.as_ref().map(|target| target.machine.clone()),
             was_down: operation.repair,
-            is_open_ended: operation.target.as_ref().is_some_and(|it| it.machine.is_unmade())
+            is_open_ended: operation.target.as_ref().is_some_and(|target| target.machine.is_unmade())
                 || matches!(operation.action, Action::OpenFirewall { newcomer: Some(_), .. }),
             items,
         }

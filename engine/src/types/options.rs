@@ -69,7 +69,9 @@ impl PlanOptions {
     /// The flags that ask for it, with the script by its digest.
     pub fn flags(&self) -> String {
         let mut flags = Vec::new();
-        flags.extend(self.reboot.map(|it| if it == Reboot::Always { "--reboot" } else { "--reboot=needed" }.into()));
+        flags.extend(
+            self.reboot.map(|reboot| if reboot == Reboot::Always { "--reboot" } else { "--reboot=needed" }.into()),
+        );
         let digest = |text| FingerprintKey::new(b"").fingerprint(text);
         flags.extend(self.script.as_ref().map(|text| format!("--run (a script with the digest {})", digest(text))));
         flags.extend(self.rotate_certs.then(|| "--rotate-certs".into()));

@@ -124,7 +124,7 @@ impl Writer<'_> {
                     let flag = list[..position]
                         .last()
                         .and_then(Value::as_str)
-                        .filter(|it| it.starts_with('-') && !it.contains('='));
+                        .filter(|flag| flag.starts_with('-') && !flag.contains('='));
                     let hides = hides || flag.is_some_and(names_a_secret);
                     match element.as_object().filter(|table| !table.is_empty()) {
                         Some(table) => self.table(table, &format!("{indent}- "), &deeper, hides),

@@ -61,7 +61,8 @@ impl FromStr for Version {
         };
         let text = text.trim().to_lowercase();
         let text = text.strip_prefix('v').unwrap_or(&text);
-        let (release, revision) = text.split_once("+k3s").map_or((text, None), |(it, revision)| (it, Some(revision)));
+        let (release, revision) =
+            text.split_once("+k3s").map_or((text, None), |(release, revision)| (release, Some(revision)));
         let (release, stage) = match release.split_once("-rc") {
             Some((release, candidate)) => (release, Stage::Candidate(number(candidate)?)),
             None => (release, Stage::Release),

@@ -43,7 +43,7 @@ impl Candidate {
         self.versions_seen = self.versions_seen.saturating_add(unchanged.is_none().into());
         let has_lapsed =
             self.seen.insert(unchanged.unwrap_or((version.clone(), Instant::now()))).1.elapsed() > DURATION;
-        match holder(&lease).filter(|it| *it != self.identity) {
+        match holder(&lease).filter(|holder| *holder != self.identity) {
             Some(other) if resigns || !has_lapsed => Ok(Some(other.to_owned())),
             _ => Ok((!self.write(&objects, lease, resigns).await?).then(|| "another run".into())),
         }
@@ -83,7 +83,7 @@ impl Candidate {
 }
 
 fn holder(lease: &Value) -> Option<&str> {
-    lease["spec"]["holderIdentity"].as_str().filter(|it| !it.is_empty())
+    lease["spec"]["holderIdentity"].as_str().filter(|holder| !holder.is_empty())
 }
 
 impl Kubernetes {

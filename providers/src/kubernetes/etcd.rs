@@ -107,7 +107,7 @@ impl Etcd {
             if outcome.get("grpc-status").is_none_or(|status| status != "0") {
                 return Err(outcome
                     .get("grpc-message")
-                    .and_then(|it| it.to_str().ok())
+                    .and_then(|message| message.to_str().ok())
                     .unwrap_or("it gave no reason")
                     .into());
             }

@@ -61,11 +61,11 @@ impl Kubeconfig {
                 _ => return Err(format!("its `{kind}s` is not a list")),
             };
             let mut entry = json!({ "name": name, kind: content });
-            let former = entries.iter().find(|it| it["name"] == name);
-            if let Some(namespace) = former.and_then(|it| it.pointer("/context/namespace")) {
+            let former = entries.iter().find(|entry| entry["name"] == name);
+            if let Some(namespace) = former.and_then(|entry| entry.pointer("/context/namespace")) {
                 entry[kind]["namespace"] = namespace.clone();
             }
-            entries.retain(|it| it["name"] != name);
+            entries.retain(|entry| entry["name"] != name);
             entries.push(entry);
             *list = entries.into();
         }

@@ -35,21 +35,23 @@ impl Kubernetes {
     fn summarise(&self, node: &Node) -> KubeNode {
         let (status, condition) = (node.status.as_ref(), readiness(node));
         let lacks_only_network = |message: &String| !self.has_pod_network && message.contains("NetworkPluginNotReady");
-        let ready = condition.is_some_and(|it| {
-            it.status == "True" || (it.status == "False" && it.message.as_ref().is_some_and(lacks_only_network))
+        let ready = condition.is_some_and(|condition| {
+            condition.status == "True"
+                || (condition.status == "False" && condition.message.as_ref().is_some_and(lacks_only_network))
         });
         let failing = condition.filter(|_| !ready);
         let seconds =
             |from: jiff::Timestamp, to: jiff::Timestamp| to.duration_since(from).as_secs().try_into().unwrap_or(0);
-        let times = failing.and_then(|it| Some((node.creation_timestamp()?.0, it.last_transition_time.as_ref()?.0)));
+        let times = failing
+            .and_then(|condition| Some((node.creation_timestamp()?.0, condition.last_transition_time.as_ref()?.0)));
         KubeNode {
             ready,
-            trouble: failing.and_then(|it| it.message.clone()),
+            trouble: failing.and_then(|condition| condition.message.clone()),
             outage: times.map(|(made, failed)| Outage {
                 seconds: seconds(failed, jiff::Timestamp::now()),
                 after_seconds: seconds(made, failed),
             }),
-            version: status.and_then(|it| it.node_info.as_ref()?.kubelet_version.parse().ok()),
+            version: status.and_then(|status| status.node_info.as_ref()?.kubelet_version.parse().ok()),
             cordoned_by_us: node.annotations().contains_key(CORDON_MARK),
             annotations: self
                 .annotations
@@ -78,7 +80,7 @@ impl Kubernetes {
             let name = node.name_any().parse().ok()?;
             let mut addresses = node.status?.addresses?;
             addresses.sort_by_key(|address| address.type_ != "ExternalIP");
-            Some((name, addresses.iter().filter_map(|it| it.address.parse().ok()).collect()))
+            Some((name, addresses.iter().filter_map(|address| address.address.parse().ok()).collect()))
         };
         Ok(nodes.into_iter().filter_map(of).collect())
     }
@@ -143,13 +145,13 @@ impl Kubernetes {
     pub async fn set_metadata(&self, record: &Record, former: Option<&Record>) -> Result<(), Failure> {
         self.amend(&record.identity.kube_name, "label the Node", |node| {
             let patch = |field: fn(&Record) -> &BTreeMap<String, String>| {
-                let dropped = former.into_iter().flat_map(|it| field(it).keys()).map(|key| (key, None));
+                let dropped = former.into_iter().flat_map(|record| field(record).keys()).map(|key| (key, None));
                 dropped.chain(field(record).iter().map(|(key, value)| (key, Some(value)))).collect::<BTreeMap<_, _>>()
             };
-            let (labels, annotations) = (patch(|it| &it.labels), patch(|it| &it.annotations));
+            let (labels, annotations) = (patch(|record| &record.labels), patch(|record| &record.annotations));
             let is_ours = |taint: &Taint| {
-                let mut ours = record.taints.iter().chain(former.iter().flat_map(|it| &it.taints));
-                ours.any(|it| it.key == taint.key && it.effect == taint.effect)
+                let mut ours = record.taints.iter().chain(former.iter().flat_map(|record| &record.taints));
+                ours.any(|own| own.key == taint.key && own.effect == taint.effect)
             };
             let others =
                 taints(node).filter(|(_, taint)| !taint.as_ref().is_some_and(is_ours)).map(|(written, _)| written);

@@ -46,7 +46,9 @@ impl Resource {
     pub fn path(&self, namespace: Option<&str>, rest: &[&str], query: &[(&str, &str)]) -> String {
         let Ok(mut url) = Url::parse(&format!("https://api{}", root(&self.api_version))) else { return String::new() };
         if let Ok(mut segments) = url.path_segments_mut() {
-            segments.extend(namespace.filter(|_| self.is_namespaced).into_iter().flat_map(|it| ["namespaces", it]));
+            segments.extend(
+                namespace.filter(|_| self.is_namespaced).into_iter().flat_map(|namespace| ["namespaces", namespace]),
+            );
             segments.push(&self.plural).extend(rest);
         }
         url.query_pairs_mut().extend_pairs(query);
@@ -130,8 +132,12 @@ impl Objects {
     pub async fn resource(&self, api_version: &str, kind: &str) -> Result<Option<Resource>, Failure> {
         let listing = self.discover(root(api_version)).await?.unwrap_or_default();
         let mut served = listing["resources"].as_array().into_iter().flatten();
-        let found = served.find(|it| it["kind"] == kind && it["name"].as_str().is_some_and(|name| !name.contains('/')));
-        Ok(found.and_then(|it| Some(Resource::known(api_version, it["name"].as_str()?, it["namespaced"] == true))))
+        let found = served.find(|resource| {
+            resource["kind"] == kind && resource["name"].as_str().is_some_and(|name| !name.contains('/'))
+        });
+        Ok(found.and_then(|resource| {
+            Some(Resource::known(api_version, resource["name"].as_str()?, resource["namespaced"] == true))
+        }))
     }
 
     /// At whichever version serves it.
@@ -140,7 +146,9 @@ impl Objects {
             return self.resource("v1", &id.kind).await;
         }
         let group = self.discover(format!("/apis/{}", id.group)).await?.unwrap_or_default();
-        for version in group["versions"].as_array().into_iter().flatten().filter_map(|it| it["groupVersion"].as_str()) {
+        for version in
+            group["versions"].as_array().into_iter().flatten().filter_map(|version| version["groupVersion"].as_str())
+        {
             if let Some(resource) = self.resource(version, &id.kind).await? {
                 return Ok(Some(resource));
             }

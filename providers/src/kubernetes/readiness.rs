@@ -42,7 +42,7 @@ mod tests {
 
     /// The first look, of a renewal and a report of Ready each, that ends the wait for a start at second 100.
     fn back_at(looks: &[(Option<i64>, Option<i64>)]) -> Option<usize> {
-        let time = |second: Option<i64>| second.map(|it| Timestamp::from_second(it).unwrap());
+        let time = |second: Option<i64>| second.map(|second| Timestamp::from_second(second).unwrap());
         let readiness = KubeletReadiness::since(time(Some(100)));
         looks.iter().position(|(renewed, ready)| readiness.judge(time(*renewed), time(*ready)))
     }

@@ -160,13 +160,14 @@ mod tests {
         let read = |text: &str| Records::read(serde_json::from_str(text).unwrap());
         let Records { nodes, stacks, revision } = read(&sample).unwrap();
         let stack = &stacks[&"web".parse::<StackName>().unwrap()];
-        let objects: Vec<_> = stack.objects.iter().map(|it| (&*it.group, it.namespace.as_deref(), &*it.name)).collect();
+        let objects: Vec<_> =
+            stack.objects.iter().map(|object| (&*object.group, object.namespace.as_deref(), &*object.name)).collect();
         assert_eq!(objects, [("", None, "shop"), ("apps", Some("shop"), "web")]);
         assert!(stack.is_settled && stack.depends_on.len() == 1 && stack.fleeting.len() == 1 && revision.is_some());
         assert!(read(&sample.replace("is_settled", "is_")).unwrap_err().cause.contains("stack-web is damaged"));
         let records: Vec<Record> = nodes.into_values().collect();
         assert_eq!(
-            records.iter().map(|it| it.place.key().to_string()).collect::<Vec<_>>(),
+            records.iter().map(|record| record.place.key().to_string()).collect::<Vec<_>>(),
             ["10.77.0.11", "lima:sample-vm-1"]
         );
         assert!(records[0].protect && records[0].taints.len() == 1 && records[1].instance_id.is_some());

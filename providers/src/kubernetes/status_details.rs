@@ -13,17 +13,20 @@ use super::objects::Resource;
 /// "Ready", or why not.
 pub fn state_of(pod: &Value) -> String {
     let status = &pod["status"];
-    let is_ready =
-        status["conditions"].as_array().into_iter().flatten().any(|it| it["type"] == "Ready" && it["status"] == "True");
+    let is_ready = status["conditions"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
     let waiting = status["containerStatuses"]
         .as_array()
         .into_iter()
         .flatten()
-        .find_map(|it| it["state"]["waiting"]["reason"].as_str());
+        .find_map(|container| container["state"]["waiting"]["reason"].as_str());
     if is_ready {
         "Ready"
     } else {
-        waiting.or(status["phase"].as_str().filter(|it| *it != "Running")).unwrap_or("NotReady")
+        waiting.or(status["phase"].as_str().filter(|phase| *phase != "Running")).unwrap_or("NotReady")
     }
     .into()
 }
@@ -39,7 +42,7 @@ impl Kubernetes {
             .as_array()
             .into_iter()
             .flatten()
-            .filter_map(|it| it["addresses"][0].as_str()?.parse::<Hostname>().ok());
+            .filter_map(|endpoint| endpoint["addresses"][0].as_str()?.parse::<Hostname>().ok());
         let endpoints = addresses.map(|host| format!("{}:{}", host.bracketed(), slice["ports"][0]["port"])).collect();
 
         let mut lookups = Vec::new();

@@ -27,8 +27,10 @@ impl Kubernetes {
             list_all(&budgets, ListParams::default()).map_err(failure("list the disruption budgets")),
             list_all(&volumes, ListParams::default()).map_err(failure("list the volumes")),
         )?;
-        let spent: Vec<_> =
-            budgets.iter().filter(|it| it.status.as_ref().is_some_and(|it| it.disruptions_allowed == 0)).collect();
+        let spent: Vec<_> = budgets
+            .iter()
+            .filter(|budget| budget.status.as_ref().is_some_and(|status| status.disruptions_allowed == 0))
+            .collect();
         let mut found: BTreeMap<KubeName, Workloads> =
             nodes.iter().map(|node| (node.clone(), Workloads::default())).collect();
         for pod in &pods {
@@ -65,16 +67,18 @@ impl Kubernetes {
     /// The Deployments in `kube-system`, and whether each has rolled out.
     pub async fn system_deployments(&self) -> Result<BTreeMap<String, bool>, Failure> {
         let api: Api<Deployment> = Api::namespaced(self.client.clone(), "kube-system");
-        let has_rolled_out = |it: &Deployment| {
-            let (wanted, status) =
-                (it.spec.as_ref().and_then(|spec| spec.replicas), it.status.clone().unwrap_or_default());
+        let has_rolled_out = |deployment: &Deployment| {
+            let (wanted, status) = (
+                deployment.spec.as_ref().and_then(|spec| spec.replicas),
+                deployment.status.clone().unwrap_or_default(),
+            );
             let counts = [status.replicas, status.updated_replicas, status.available_replicas];
-            status.observed_generation >= it.metadata.generation
+            status.observed_generation >= deployment.metadata.generation
                 && counts.iter().all(|count| count.or(Some(0)) == wanted)
         };
         let deployments =
             list_all(&api, ListParams::default()).await.map_err(failure("list the system's Deployments"))?;
-        Ok(deployments.iter().map(|it| (it.name_any(), has_rolled_out(it))).collect())
+        Ok(deployments.iter().map(|deployment| (deployment.name_any(), has_rolled_out(deployment))).collect())
     }
 }
 
@@ -89,8 +93,9 @@ fn sole_node(volume: &PersistentVolume) -> Option<KubeName> {
         return None;
     };
     let mut requirements = term.match_expressions.iter().chain(&term.match_fields).flatten();
-    let pin = requirements
-        .find(|it| it.operator == "In" && matches!(it.key.as_str(), "kubernetes.io/hostname" | "metadata.name"))?;
+    let pin = requirements.find(|requirement| {
+        requirement.operator == "In" && matches!(requirement.key.as_str(), "kubernetes.io/hostname" | "metadata.name")
+    })?;
     let [node] = &pin.values.as_ref()?[..] else { return None };
     node.parse().ok()
 }

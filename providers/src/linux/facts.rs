@@ -66,7 +66,7 @@ pub fn read(report: &Report<'_>, demands: &Demands<'_>) -> Result<Machine, Strin
     if let Some(addressing) = demands.node.and_then(|node| node.addressing.as_ref()) {
         let candidates: Vec<_> = report.all("candidate").iter().filter_map(|line| candidate(line)).collect();
         let chosen = addressing.choose(&candidates, demands.cluster);
-        machine.addresses = chosen.iter().flat_map(|it| it.addresses.clone()).collect();
+        machine.addresses = chosen.iter().flat_map(|attachment| attachment.addresses.clone()).collect();
         machine.attachment = Some(chosen.map_or_else(|cause| Seen::Unknown { cause }, Seen::Known));
     }
     machine.obstacles.extend(preflight(report, &machine, demands));

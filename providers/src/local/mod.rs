@@ -39,7 +39,10 @@ impl Source for Folder {
 
 fn list(path: &Path) -> io::Result<Option<Vec<Entry>>> {
     let entry = |entry: io::Result<fs::DirEntry>| {
-        entry.map(|it| Entry { name: it.file_name().to_string_lossy().into_owned(), is_file: !it.path().is_dir() })
+        entry.map(|entry| Entry {
+            name: entry.file_name().to_string_lossy().into_owned(),
+            is_file: !entry.path().is_dir(),
+        })
     };
     path.metadata()?.is_dir().then(|| fs::read_dir(path)?.map(entry).collect()).transpose()
 }

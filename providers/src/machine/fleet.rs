@@ -45,11 +45,11 @@ impl Fleet {
     pub async fn list(&self, site: &Site) -> Result<Vec<MachineStatus>, Failure> {
         let (provider, session) = self.provider_at(site)?;
         let listing = provider.observe(&session).await?;
-        let existing = |it: &Listed| MachineStatus {
-            instance: Instance { site: site.clone(), name: it.name.clone() },
-            id: it.id.clone(),
-            state: it.state,
-            settings: it.settings.clone(),
+        let existing = |listed: &Listed| MachineStatus {
+            instance: Instance { site: site.clone(), name: listed.name.clone() },
+            id: listed.id.clone(),
+            state: listed.state,
+            settings: listed.settings.clone(),
         };
         let found = listing.iter().map(existing).collect();
         crate::util::lock(&self.sites).insert(site.clone(), (session, listing));
@@ -65,7 +65,12 @@ impl Fleet {
     }
 
     pub fn listed(&self, instance: &Instance) -> Option<Listed> {
-        crate::util::lock(&self.sites).get(&instance.site)?.1.iter().find(|it| it.name == instance.name).cloned()
+        crate::util::lock(&self.sites)
+            .get(&instance.site)?
+            .1
+            .iter()
+            .find(|listed| listed.name == instance.name)
+            .cloned()
     }
 
     pub fn all_listed(&self) -> Vec<Listed> {
@@ -78,7 +83,7 @@ impl Fleet {
             Place::Provided(instance) => {
                 let login = self
                     .listed(instance)
-                    .and_then(|it| it.login)
+                    .and_then(|listed| listed.login)
                     .ok_or_else(|| Failure::new("its provider gives no way to log in"))?;
                 Ok(self.ssh.link(&login.0, &connection.credentials, Some(login.1)))
             }

@@ -151,8 +151,11 @@ impl Provider for Plugin {
 
     /// A plugin that cannot describe itself cannot observe either, so its machines are unknown.
     fn machine_spec(&self, settings: MachineSettings, _: ProviderContext) -> Result<MachineSpec, Vec<SettingError>> {
-        let (replace, grow) =
-            self.description.as_ref().map(|it| (it.replace.clone(), it.grow.clone())).unwrap_or_default();
+        let (replace, grow) = self
+            .description
+            .as_ref()
+            .map(|description| (description.replace.clone(), description.grow.clone()))
+            .unwrap_or_default();
         Ok(MachineSpec { settings, replace, grow, ..MachineSpec::default() })
     }
 

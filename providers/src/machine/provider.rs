@@ -83,7 +83,7 @@ pub(crate) struct Order<'a> {
 
 impl<'a> Order<'a> {
     pub fn new(node: &'a Node, instance: &'a Instance, settings: &'a MachineSettings) -> Self {
-        let address = node.attachment.as_ref().and_then(|it| it.addresses.first().copied());
+        let address = node.attachment.as_ref().and_then(|attachment| attachment.addresses.first().copied());
         Order {
             name: &instance.name,
             role: node.identity.role,
@@ -96,8 +96,9 @@ impl<'a> Order<'a> {
 }
 
 pub fn schema_of<Settings: JsonSchema>() -> serde_json::Value {
-    let generator =
-        SchemaSettings::draft07().with(|it| (it.inline_subschemas, it.meta_schema) = (true, None)).into_generator();
+    let generator = SchemaSettings::draft07()
+        .with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None))
+        .into_generator();
     generator.into_root_schema_for::<Settings>().to_value()
 }
 

@@ -10,7 +10,7 @@ use super::model::{Model, SimulatedHost};
 
 impl Model {
     pub(super) fn instances_at(&self, site: &Site) -> Vec<MachineStatus> {
-        self.instances.values().filter(|it| it.instance.site == *site).cloned().collect()
+        self.instances.values().filter(|existing| existing.instance.site == *site).cloned().collect()
     }
 
     /// Makes the machine if it `may_create`, and leaves it running with these settings.
@@ -34,7 +34,7 @@ impl Model {
             node.host.clone(),
             MachineStatus {
                 instance,
-                id: self.hosts.get(&node.host).and_then(|it| it.machine.instance_id.clone()),
+                id: self.hosts.get(&node.host).and_then(|host| host.machine.instance_id.clone()),
                 state: State::Running,
                 settings: settings.clone(),
             },
@@ -50,7 +50,10 @@ impl Model {
         if host.machine.packaging == Packaging::AwaitsReboot {
             host.machine.packaging = Packaging::Layered;
         }
-        host.installation_mut().into_iter().filter(|it| it.starts_at_boot).for_each(|it| it.service = Service::Running);
+        host.installation_mut()
+            .into_iter()
+            .filter(|installation| installation.starts_at_boot)
+            .for_each(|installation| installation.service = Service::Running);
         self.note_state(key);
     }
 

@@ -124,7 +124,7 @@ impl Model {
 
     /// Call it after any change to a host.
     pub(super) fn note_state(&mut self, host: &HostKey) {
-        let is_down = self.hosts.get(host).is_some_and(|it| it.installation().is_some() && !it.is_running());
+        let is_down = self.hosts.get(host).is_some_and(|host| host.installation().is_some() && !host.is_running());
         if is_down {
             self.down.insert(host.clone())
         } else {
@@ -217,8 +217,9 @@ impl Model {
 
     pub(super) fn health(&self, subject: Option<&KubeName>) -> Result<Health, Failure> {
         let down = self.down.iter().filter_map(|host| self.hosts.get(host)?.installation());
-        let unready =
-            down.filter(|it| Some(&it.cluster_id) == self.current.as_ref()).map(|it| it.identity.kube_name.clone());
+        let unready = down
+            .filter(|installation| Some(&installation.cluster_id) == self.current.as_ref())
+            .map(|installation| installation.identity.kube_name.clone());
         let cluster = self.readable()?;
         let subject_is_ready =
             subject.and_then(|name| cluster.nodes.get(name)).is_some_and(|(runner, _)| self.is_up(runner));
@@ -227,7 +228,8 @@ impl Model {
 
     /// The host on which the cluster has this node, if any.
     pub fn host_of(&self, cluster: &ClusterName, node: &NodeName) -> Option<HostKey> {
-        let holders = self.hosts.iter().filter_map(|(host, it)| Some((host, it, it.machine.installation_of(cluster)?)));
+        let holders =
+            self.hosts.iter().filter_map(|(host, model)| Some((host, model, model.machine.installation_of(cluster)?)));
         let holders = holders.filter(|(_, _, installation)| installation.identity.name == *node);
         let is_recorded = |host: &SimulatedHost, installation: &Installation| {
             let record = self.clusters.get(&installation.cluster_id).and_then(|cluster| cluster.records.get(node));

@@ -135,13 +135,13 @@ impl Model {
             Action::OpenFirewall { rules, .. } => machine
                 .firewall
                 .iter_mut()
-                .flat_map(|it| [&mut it.open, &mut it.ours])
+                .flat_map(|firewall| [&mut firewall.open, &mut firewall.ours])
                 .for_each(|set| set.extend(rules)),
             Action::CloseFirewall { rules, .. } => {
                 machine
                     .firewall
                     .iter_mut()
-                    .flat_map(|it| [&mut it.open, &mut it.ours])
+                    .flat_map(|firewall| [&mut firewall.open, &mut firewall.ours])
                     .for_each(|set| set.retain(|rule| !rules.contains(rule)));
             }
             Action::StageBinary => _ = machine.staged.insert(declared()?.version),
@@ -156,19 +156,23 @@ impl Model {
                 let id = self.admit(declared()?, record)?;
                 self.join(declared()?, record, id, desired)?;
             }
-            Action::Start => host.change(|it| (it.service, it.starts_at_boot) = (Service::Running, true))?,
+            Action::Start => host.change(|installation| {
+                (installation.service, installation.starts_at_boot) = (Service::Running, true)
+            })?,
             Action::Restart { .. } => self.restart(declared()?, desired)?,
-            Action::UpdateNode { record } => host.change(|it| it.protect = record.protect)?,
-            Action::RemoveMember { .. } | Action::DeleteNode { .. } => {
-                host.change(|it| (it.service, it.starts_at_boot) = (Service::Stopped, false))?
-            }
+            Action::UpdateNode { record } => host.change(|installation| installation.protect = record.protect)?,
+            Action::RemoveMember { .. } | Action::DeleteNode { .. } => host.change(|installation| {
+                (installation.service, installation.starts_at_boot) = (Service::Stopped, false)
+            })?,
             Action::WriteFiles => {
                 let files = &declared()?.rendered.files;
-                host.change(|it| (it.files, it.files_on_disk) = (files.clone(), files.clone()))?;
+                host.change(|installation| {
+                    (installation.files, installation.files_on_disk) = (files.clone(), files.clone())
+                })?;
             }
             Action::RotateToken => {
                 let token = declared()?.rendered.token.clone();
-                host.change(|it| (it.token, it.awaits_restart) = (token, true))?;
+                host.change(|installation| (installation.token, installation.awaits_restart) = (token, true))?;
             }
             Action::Adopt { .. } => {
                 return Err(Failure::new("the simulator cannot see into a node that is not yet adopted"));
@@ -179,9 +183,11 @@ impl Model {
             }
             Action::MarkRestore { intent } => {
                 machine.restore = Some(intent.clone());
-                host.installation_mut().into_iter().for_each(|it| it.starts_at_boot = false);
+                host.installation_mut().into_iter().for_each(|installation| installation.starts_at_boot = false);
             }
-            Action::Stop => host.installation_mut().into_iter().for_each(|it| it.service = Service::Stopped),
+            Action::Stop => {
+                host.installation_mut().into_iter().for_each(|installation| installation.service = Service::Stopped)
+            }
             Action::ResetServer { record } => self.reset(declared()?, record, desired)?,
             Action::Rejoin { record } => {
                 self.readable()?;
@@ -197,7 +203,10 @@ impl Model {
                 machine.ownership = Ownership::Nobody;
                 machine.staged.clear();
                 machine.met = &machine.met - &std::mem::take(&mut machine.ours);
-                machine.firewall.iter_mut().for_each(|it| it.open = &it.open - &std::mem::take(&mut it.ours));
+                machine
+                    .firewall
+                    .iter_mut()
+                    .for_each(|firewall| firewall.open = &firewall.open - &std::mem::take(&mut firewall.ours));
                 host.restarts = 0;
             }
             Action::CreateMachine { .. }
@@ -248,7 +257,7 @@ impl Model {
             let matches = |server: &Installation| {
                 [Binding::Shared, Binding::FixedForCluster]
                     .iter()
-                    .all(|it| server.applied.differing(&node.rendered.configuration, *it).is_empty())
+                    .all(|binding| server.applied.differing(&node.rendered.configuration, *binding).is_empty())
             };
             require(self.running_servers(cluster).any(matches), "its settings match no running server's")?;
         }
@@ -266,7 +275,7 @@ impl Model {
         let (name, runner) = (&node.identity.kube_name, Runner::Machine(node.host.clone(), record.machine.clone()));
         let seat = Seat { id: MemberId(self.next_id()), node: Some(name.clone()), runner: runner.clone() };
         let cluster = self.clusters.entry(id.clone()).or_default();
-        if node.identity.role == Role::Server && cluster.members.iter().all(|it| it.runner != runner) {
+        if node.identity.role == Role::Server && cluster.members.iter().all(|member| member.runner != runner) {
             cluster.members.push(seat);
         }
         cluster.nodes.entry(name.clone()).or_insert((runner, KubeNode::default())).1.version = Some(node.version);
@@ -284,7 +293,10 @@ impl Model {
         }
         let host = self.host_mut(&node.host);
         host.install(node, installed.cluster_id.clone(), desired)?;
-        host.change(|it| (it.protect, it.phase, it.token) = (installed.protect, installed.phase, installed.token))?;
+        host.change(|installation| {
+            (installation.protect, installation.phase, installation.token) =
+                (installed.protect, installed.phase, installed.token)
+        })?;
         host.restarts += 1;
         let cluster = self.clusters.entry(installed.cluster_id).or_default();
         cluster.nodes.entry(node.identity.kube_name.clone()).or_insert((runner, KubeNode::default())).1.version =

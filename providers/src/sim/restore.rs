@@ -27,11 +27,18 @@ impl Model {
 
     pub(super) fn reset(&mut self, node: &Node, record: &Record, desired: &Desired) -> Result<(), Failure> {
         let installed = self.hosts.values().filter_map(|host| host.machine.installation_of(&desired.cluster.name));
-        let id = installed.map(|it| it.cluster_id.clone()).next().or_else(|| self.clusters.keys().next().cloned());
+        let id = installed
+            .map(|installation| installation.cluster_id.clone())
+            .next()
+            .or_else(|| self.clusters.keys().next().cloned());
         let id = id.ok_or_else(|| Failure::new("the simulator has no cluster to restore"))?;
         let mut cluster = self.clusters.get(&id).cloned().unwrap_or_default();
-        let is_rebuilt =
-            self.host_mut(&node.host).machine.restore.as_ref().is_some_and(|it| it.stage == RestoreStage::Rebuilt);
+        let is_rebuilt = self
+            .host_mut(&node.host)
+            .machine
+            .restore
+            .as_ref()
+            .is_some_and(|intent| intent.stage == RestoreStage::Rebuilt);
         if !is_rebuilt {
             if cluster.members.iter().any(|seat| self.is_up(&seat.runner)) {
                 return Err(Failure::new("a server of the old cluster is still running"));

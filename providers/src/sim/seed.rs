@@ -49,10 +49,10 @@ impl Model {
         };
 
         if let Some(view) = observed.cluster.known() {
-            let seats = view.members.iter().map(|it| Seat {
-                id: it.id,
-                node: it.node.clone(),
-                runner: runner(it.node.as_ref(), it.healthy),
+            let seats = view.members.iter().map(|member| Seat {
+                id: member.id,
+                node: member.node.clone(),
+                runner: runner(member.node.as_ref(), member.healthy),
             });
             let nodes =
                 view.nodes.iter().map(|(name, node)| (name.clone(), (runner(Some(name), node.ready), node.clone())));

@@ -22,7 +22,8 @@ pub fn addressing(
     let filters = address.into_iter().flat_map(Texts::into_list).filter_map(|text| {
         reader.parse(item.near("address"), "`address`", &text, |text| {
             let network = source(text.trim_start_matches('!').trim().trim_matches(['[', ']']))?;
-            let inside = cluster.and_then(|it| it.network.internal().find(|(_, internal)| internal.contains(&network)));
+            let inside = cluster
+                .and_then(|cluster| cluster.network.internal().find(|(_, internal)| internal.contains(&network)));
             match (text.starts_with('!'), inside) {
                 (false, Some((key, _))) => Err(format!("it is inside `{key}`")),
                 (excludes, _) => Ok(Filter { network, excludes }),
@@ -30,11 +31,12 @@ pub fn addressing(
         })
     });
     let addressing = Addressing { filters: filters.collect(), interface };
-    let families =
-        |addresses: &mut dyn Iterator<Item = std::net::IpAddr>| addresses.map(|it| it.is_ipv4()).collect::<Vec<_>>();
+    let families = |addresses: &mut dyn Iterator<Item = std::net::IpAddr>| {
+        addresses.map(|address| address.is_ipv4()).collect::<Vec<_>>()
+    };
     if let Some((explicit, cluster)) = addressing.explicit().zip(cluster)
         && families(&mut explicit.addresses.into_iter())
-            != families(&mut cluster.network.pod_cidrs.iter().map(|it| it.addr()))
+            != families(&mut cluster.network.pod_cidrs.iter().map(|cidr| cidr.addr()))
     {
         reader.problems.error(
             item.near("address").at,

@@ -42,7 +42,7 @@ pub fn cluster(root: &Item, kind: DistributionKind, reader: &mut Reader<'_>) -> 
         kubeadm: (kind == DistributionKind::Kubeadm).then(|| super::kubeadm::kubeadm(root, reader)),
         api: super::tuning::api(root, reader),
         management: super::talos::management(root, reader),
-        talos: talos.map_or(Some(None), |it| it.map(Some))?,
+        talos: talos.map_or(Some(None), |talos| talos.map(Some))?,
         token,
         imported,
         snapshots,
@@ -80,9 +80,9 @@ fn networks(
     default: &str,
     reader: &mut Reader<'_>,
 ) -> Option<Vec<IpNet>> {
-    let text = written.map_or(default.into(), |it| it.into_list().join(","));
+    let text = written.map_or(default.into(), |written| written.into_list().join(","));
     reader.optional(item, key, Some(text), |text| {
-        match text.split(',').map(|it| cidr(it.trim())).collect::<Result<Vec<_>, _>>()?[..] {
+        match text.split(',').map(|word| cidr(word.trim())).collect::<Result<Vec<_>, _>>()?[..] {
             [one] => Ok(vec![one]),
             [first, second] if first.addr().is_ipv4() != second.addr().is_ipv4() => Ok(vec![first, second]),
             _ => Err("write one network or, for dual stack, one of IPv4 and one of IPv6".to_owned()),
@@ -116,7 +116,7 @@ fn network(item: &Item, reader: &mut Reader<'_>) -> Option<Network> {
     let (pod_cidrs, service_cidrs) = (pods?, services?);
 
     let at = item.get("service_cidr").unwrap_or(item.near("pod_cidr")).at;
-    if !pod_cidrs.iter().map(|it| it.addr().is_ipv4()).eq(service_cidrs.iter().map(|it| it.addr().is_ipv4())) {
+    if !pod_cidrs.iter().map(|cidr| cidr.addr().is_ipv4()).eq(service_cidrs.iter().map(|cidr| cidr.addr().is_ipv4())) {
         reader.problems.error(
             at,
             "`pod_cidr` and `service_cidr` differ in IPv4 and IPv6",

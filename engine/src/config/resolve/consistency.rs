@@ -30,7 +30,7 @@ pub fn check_unique(nodes: &[Declared], reader: &mut Reader<'_>) {
             (
                 "Kubernetes name",
                 "node_name",
-                Some(KubeName::normalised(kube_name).map_or(kube_name.to_owned(), |it| it.to_string())),
+                Some(KubeName::normalised(kube_name).map_or(kube_name.to_owned(), |name| name.to_string())),
             ),
         ];
         for (what, key, value) in claims.into_iter().filter_map(|(what, key, value)| Some((what, key, value?))) {

@@ -87,9 +87,12 @@ impl Gatherer<'_, '_> {
         if is_new && KUSTOMIZATIONS.iter().any(|name| path.ends_with(name)) {
             let documents = manifest::documents(&self.reader.text(path)?)
                 .map_err(|cause| format!("{}: {cause}", path.display()))?;
-            let lists =
-                documents.iter().flat_map(|it| ["resources", "bases", "components"].map(|key| it[key].as_array()));
-            for outside in lists.flatten().flatten().filter_map(|it| it.as_str()).filter(|it| it.starts_with("..")) {
+            let lists = documents
+                .iter()
+                .flat_map(|document| ["resources", "bases", "components"].map(|key| document[key].as_array()));
+            for outside in
+                lists.flatten().flatten().filter_map(|entry| entry.as_str()).filter(|path| path.starts_with(".."))
+            {
                 self.note_inputs(&tidy(&path.with_file_name(outside)), inputs)?;
             }
         }

@@ -63,7 +63,13 @@ fn resolve_tree(
     let mut declared: Vec<Declared> = roster.declared().collect();
     declared.sort_by_key(|declared| declared.item.at);
     consistency::check_unique(&declared, reader);
-    let number_of = |role| declared.iter().filter(|it| it.role == role).map(|it| it.count.unwrap_or(1)).sum::<usize>();
+    let number_of = |role| {
+        declared
+            .iter()
+            .filter(|declaration| declaration.role == role)
+            .map(|declaration| declaration.count.unwrap_or(1))
+            .sum::<usize>()
+    };
     if number_of(None) == 0 {
         consistency::check_server_count(root, number_of(Some(Role::Server)), reader);
     }

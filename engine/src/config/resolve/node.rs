@@ -73,7 +73,7 @@ pub fn node(
     let tuning = super::tuning::tuning(item, spec.tuning, role, reader);
     let (needs, tailnet_key) = super::host::needs(item, spec.system, reader);
     if needs.contains(&HostRequirement::Tailnet)
-        && context.cluster.is_some_and(|it| it.network.pod_cidrs.iter().any(|cidr| cidr.addr().is_ipv6()))
+        && context.cluster.is_some_and(|cluster| cluster.network.pod_cidrs.iter().any(|cidr| cidr.addr().is_ipv6()))
     {
         let message = "IPv6 pods do not fit a tailnet: an overlay leaves them less than the 1280 bytes a packet needs";
         reader.problems.error(item.near("tailscale").at, message, "use an IPv4 `pod_cidr`, or leave out `tailscale`");
@@ -88,7 +88,7 @@ pub fn node(
     context.fleet.check_tables(declared, reader);
     let machine_spec = provider
         .as_ref()
-        .map(|it| context.fleet.machine_spec(it, item, needs.contains(&HostRequirement::Tailnet), reader));
+        .map(|provider| context.fleet.machine_spec(provider, item, needs.contains(&HostRequirement::Tailnet), reader));
     context.keys.check_node(item, reader);
     let talos = super::talos::node(item, spec.talos, reader);
     let settings_item = item.near("k3s");
@@ -125,7 +125,7 @@ pub fn node(
         annotations,
         taints,
         naming,
-        attachment: addressing.as_ref().and_then(|it| it.explicit()),
+        attachment: addressing.as_ref().and_then(|addressing| addressing.explicit()),
         addressing,
         tuning,
         machine_spec,

@@ -59,7 +59,7 @@ impl<'a> Reader<'a> {
             schema::Document::File(path) => manifest::documents(&self.file(item, "", Some(path))?),
         };
         let document = documents.and_then(|documents| match <[Value; 1]>::try_from(documents) {
-            Ok([only]) if only.is_object() && only["kind"].as_str().is_none_or(|it| it == kind) => Ok(only),
+            Ok([only]) if only.is_object() && only["kind"].as_str().is_none_or(|found| found == kind) => Ok(only),
             _ => Err("it holds something else".into()),
         });
         document

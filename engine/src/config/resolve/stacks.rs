@@ -31,7 +31,7 @@ pub fn stacks(
             let made = match (kind, cluster) {
                 (StackKind::Stack, _) => manifests(item, &name, common, distribution, reader),
                 (_, Some(cluster)) => {
-                    chart(item, &name, common, cluster, distribution, reader).map(|it| vec![(name, it)])
+                    chart(item, &name, common, cluster, distribution, reader).map(|stack| vec![(name, stack)])
                 }
                 (_, None) => continue,
             };
@@ -111,10 +111,9 @@ fn manifests(
     let ([folder], true) = (&paths[..], stack.objects.is_empty() && stack.pending.is_empty()) else {
         return Err(wants_folder());
     };
-    let entries = gatherer
-        .entries(folder)
-        .map_err(mend)?
-        .filter(|all| all.iter().any(|it| !it.is_file) && !all.iter().any(|it| it.is_file && is_manifest(&it.name)));
+    let entries = gatherer.entries(folder).map_err(mend)?.filter(|all| {
+        all.iter().any(|entry| !entry.is_file) && !all.iter().any(|entry| entry.is_file && is_manifest(&entry.name))
+    });
     let parts = entries.ok_or_else(wants_folder)?.into_iter().filter(|entry| !entry.is_file).map(|entry| {
         let part = format!("{name}-{}", entry.name.to_lowercase().replace(['_', ' '], "-"));
         let part: StackName =

@@ -19,7 +19,8 @@ pub fn talos(root: &Item, reader: &mut Reader<'_>) -> Option<Talos> {
     let secrets = spec.secrets.and_then(|secret| reader.secret(item.near("secrets"), secret));
     let timeout = reader.optional(&item, "timeout", spec.timeout, super::duration);
     let version = reader.optional(&item, "version", spec.version, |text| {
-        let version = text.parse::<Version>().ok().filter(|it| !it.is_of_k3s() && !it.is_before(1, 12, 0));
+        let version =
+            text.parse::<Version>().ok().filter(|version| !version.is_of_k3s() && !version.is_before(1, 12, 0));
         version.ok_or("name one exact release from v1.12.0 on, such as \"v1.12.6\"")
     })?;
     Some(Talos { version, secrets, timeout: timeout.unwrap_or(std::time::Duration::from_secs(1800)) })
@@ -32,7 +33,11 @@ pub fn management(root: &Item, reader: &mut Reader<'_>) -> Option<Management> {
     reader.require(item, "[management]", "namespace", "metal3");
     let namespace = reader.optional(item, "namespace", spec.namespace, super::values::namespace);
     let kubeconfig = reader.path(item, "kubeconfig", spec.kubeconfig)?;
-    Some(Management { kubeconfig, context: spec.context.map(|it| it.trim().to_owned()), namespace: namespace? })
+    Some(Management {
+        kubeconfig,
+        context: spec.context.map(|context| context.trim().to_owned()),
+        namespace: namespace?,
+    })
 }
 
 pub fn node(node: &Item, spec: Option<schema::TalosNode>, reader: &mut Reader<'_>) -> TalosNode {
@@ -57,7 +62,7 @@ fn patch(item: &Item, written: Document, reader: &mut Reader<'_>) -> Option<Patc
         Document::File(path) => reader.file(item, "", Some(path))?,
         Document::Table(table) => serde_json::Value::from(table).to_string().into(),
     };
-    let documents = manifest::documents(&text).and_then(|all| match all.iter().all(|it| it.is_object()) {
+    let documents = manifest::documents(&text).and_then(|all| match all.iter().all(|document| document.is_object()) {
         true => Ok(all),
         false => Err("it is not a map; Talos 1.12 takes no JSON patches".into()),
     });

@@ -144,8 +144,10 @@ pub fn api(root: &Item, reader: &mut Reader<'_>) -> Api {
         typed(policy, "audit.k8s.io/v1", "Policy")
     });
 
-    let admission = spec.admission.and_then(|it| reader.document(item.near("admission"), it, "AdmissionConfiguration"));
-    let mut admission_plugins = admission.and_then(|it| it["plugins"].as_array().cloned()).unwrap_or_default();
+    let admission =
+        spec.admission.and_then(|written| reader.document(item.near("admission"), written, "AdmissionConfiguration"));
+    let mut admission_plugins =
+        admission.and_then(|document| document["plugins"].as_array().cloned()).unwrap_or_default();
     if let Some(security) = spec.pod_security {
         let at = item.near("pod_security");
         if admission_plugins.iter().any(|plugin| plugin["name"] == "PodSecurity") {

@@ -77,7 +77,10 @@ pub fn snapshots(root: &Item, reader: &mut Reader<'_>) -> Snapshots {
         }
         let endpoint = reader.optional(item, "endpoint", s3.endpoint, |text| {
             let bare = text.trim_start_matches("https://").trim_end_matches('/');
-            let is_host = bare.trim_start_matches("http://").parse::<Destination>().is_ok_and(|it| it.user.is_none());
+            let is_host = bare
+                .trim_start_matches("http://")
+                .parse::<Destination>()
+                .is_ok_and(|destination| destination.user.is_none());
             is_host.then(|| bare.to_owned()).ok_or("write HOST or HOST:PORT, after http:// if it has no TLS")
         });
         let mut secret = |key, written: Option<schema::Secret>| reader.secret(item.near(key), written?);
@@ -108,7 +111,7 @@ fn schedule(text: &str) -> Result<String, &'static str> {
         let (least, most) = RANGES[position];
         let value = |word: &str| {
             let named = (least..).zip(NAMES[position].split_whitespace()).find(|(_, name)| *name == word);
-            named.map(|(number, _)| number).or(word.parse().ok()).filter(|it| (least..=most).contains(it))
+            named.map(|(number, _)| number).or(word.parse().ok()).filter(|number| (least..=most).contains(number))
         };
         field.split(',').all(|part| {
             let (range, step) = part.split_once('/').unwrap_or((part, "1"));

@@ -176,17 +176,17 @@ impl<'a> NodeGroups<'a> {
         let target = Target { host: node.host.clone(), machine: machine.id.clone() };
         let begun = machine.installation_of(&self.desired.cluster.name);
         let identity = &node.identity;
-        let is_current = |it: &Installation| match (&self.cluster_state, identity.role) {
+        let is_current = |installation: &Installation| match (&self.cluster_state, identity.role) {
             (ClusterState::Unfounded, _) => false,
-            (ClusterState::Silent { .. }, Role::Server) => it.has_etcd_data,
-            (ClusterState::Silent { .. }, Role::Agent) => it.phase == Phase::Joined,
+            (ClusterState::Silent { .. }, Role::Server) => installation.has_etcd_data,
+            (ClusterState::Silent { .. }, Role::Agent) => installation.phase == Phase::Joined,
             (ClusterState::Answering(view), role) => {
-                let is_member = it.has_etcd_data && view.members_of(&identity.kube_name).next().is_some();
-                it.phase == Phase::Joined
+                let is_member = installation.has_etcd_data && view.members_of(&identity.kube_name).next().is_some();
+                installation.phase == Phase::Joined
                     && if role == Role::Server { is_member } else { view.nodes.contains_key(&identity.kube_name) }
             }
         };
-        if let Some(installation) = begun.filter(|it| is_current(it)) {
+        if let Some(installation) = begun.filter(|installation| is_current(installation)) {
             let was = self
                 .record(&identity.name)
                 .and_then(|record| record.addresses.first())
@@ -282,12 +282,13 @@ impl<'a> NodeGroups<'a> {
             }
             let record = Record { replacements: self.replacements(node), ..Record::new(node, machine) };
             let recorded = self.record(name);
-            let has_metadata = kube_node.is_none_or(|it| {
-                node.labels.iter().all(|(key, value)| it.labels.get(key) == Some(value))
-                    && node.annotations.iter().all(|(key, value)| it.annotations.get(key) == Some(value))
-                    && node.taints.is_subset(&it.taints)
+            let has_metadata = kube_node.is_none_or(|kube_node| {
+                node.labels.iter().all(|(key, value)| kube_node.labels.get(key) == Some(value))
+                    && node.annotations.iter().all(|(key, value)| kube_node.annotations.get(key) == Some(value))
+                    && node.taints.is_subset(&kube_node.taints)
             });
-            let new_taints = node.taints.iter().filter(|taint| kube_node.is_some_and(|it| !it.taints.contains(taint)));
+            let new_taints =
+                node.taints.iter().filter(|taint| kube_node.is_some_and(|kube_node| !kube_node.taints.contains(taint)));
             for taint in new_taints.filter(|taint| taint.effect == TaintEffect::NoExecute) {
                 builder.warn(format!(
                     "the taint {taint} evicts every pod on {name} that does not tolerate it, whatever its budget"

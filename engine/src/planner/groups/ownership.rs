@@ -15,7 +15,9 @@ impl<'a> NodeGroups<'a> {
         let installation = match &machine.ownership {
             Ownership::Unmanaged { what, .. } => return Err(format!("{host} {what}")),
             Ownership::Prepared(other) if other != cluster => return Err(other_cluster(host, other.as_str())),
-            Ownership::Node(it) if it.cluster != *cluster => return Err(other_cluster(host, it.cluster.as_str())),
+            Ownership::Node(installation) if installation.cluster != *cluster => {
+                return Err(other_cluster(host, installation.cluster.as_str()));
+            }
             Ownership::Node(installation) => Some(installation),
             Ownership::Nobody | Ownership::Prepared(_) => None,
         };

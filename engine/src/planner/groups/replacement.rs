@@ -23,9 +23,12 @@ impl<'a> NodeGroups<'a> {
         let former = || {
             let machine =
                 self.observed.machine(&node.host).is_ok().then(|| self.usable_machine(node, claims)).transpose()?;
-            let is_free = machine.is_some_and(|it| {
+            let is_free = machine.is_some_and(|machine| {
                 let is_up = self.view().is_some_and(|view| view.is_up(&node.identity));
-                !is_up && it.installation_of(&self.desired.cluster.name).is_none_or(|it| it.phase == Phase::Waiting)
+                !is_up
+                    && machine
+                        .installation_of(&self.desired.cluster.name)
+                        .is_none_or(|installation| installation.phase == Phase::Waiting)
             });
             match (self.view(), self.record(&node.identity.name)) {
                 (Some(view), Some(record)) if machine.is_some() || self.observed.vouches_for(&node.host) => {

@@ -51,7 +51,8 @@ impl<'a> Judge<'a> {
     }
 
     pub fn holds_data(&self, id: &ObjectId) -> bool {
-        id.holds_data() || self.states.get(id).and_then(|state| state.present.as_ref()).is_some_and(|it| it.owns_claims)
+        id.holds_data()
+            || self.states.get(id).and_then(|state| state.present.as_ref()).is_some_and(|present| present.owns_claims)
     }
 
     /// The stack that declares it now.
@@ -62,7 +63,7 @@ impl<'a> Judge<'a> {
     /// The stacks that declare the object's namespace and its kind.
     pub fn definers(&self, id: &ObjectId) -> impl Iterator<Item = &'a StackName> {
         let namespace = id.namespace.as_deref().map(ObjectId::namespace_called);
-        let definition = self.definition_of(id).map(|it| it.id.clone());
+        let definition = self.definition_of(id).map(|definition| definition.id.clone());
         namespace.into_iter().chain(definition).filter_map(|id| self.owners.get(&id).copied())
     }
 
@@ -72,7 +73,7 @@ impl<'a> Judge<'a> {
 
     fn is_as_applied(&self, object: &Object) -> bool {
         let present = self.states.get(&object.id).and_then(|state| state.present.as_ref());
-        present.is_some_and(|it| it.fingerprint == Some(self.desired.key().fingerprint(&object.checksum)))
+        present.is_some_and(|present| present.fingerprint == Some(self.desired.key().fingerprint(&object.checksum)))
     }
 
     pub fn verdict(&self, name: &StackName, stack: &Stack, inventory: Option<&Inventory>) -> Verdict {
@@ -83,33 +84,36 @@ impl<'a> Judge<'a> {
             if let Some(other) = self.owners.get(id).filter(|other| **other != name) {
                 verdict.objections.push(format!("{id} is in {other} too; keep it in one"));
             }
-            let has_run = inventory.is_some_and(|it| it.is_settled && it.fleeting.contains(&object.checksum));
+            let has_run = inventory
+                .is_some_and(|inventory| inventory.is_settled && inventory.fleeting.contains(&object.checksum));
             if present.map_or(has_run, |_| stack.is_bootstrap) {
                 continue;
             }
             let forecast = state.and_then(|state| state.forecast.as_ref());
-            let forecast =
-                forecast.filter(|(of, _)| *of == self.desired.key().fingerprint(&object.checksum)).map(|(_, it)| it);
-            verdict
-                .objections
-                .extend(forecast.and_then(|it| self.objection(object, it, stack)).map(|why| format!("{id} {why}")));
+            let forecast = forecast
+                .filter(|(of, _)| *of == self.desired.key().fingerprint(&object.checksum))
+                .map(|(_, fingerprint)| fingerprint);
+            verdict.objections.extend(
+                forecast.and_then(|forecast| self.objection(object, forecast, stack)).map(|why| format!("{id} {why}")),
+            );
             if let Some(Forecast::Unverified(cause)) = forecast {
                 verdict.warnings.push(format!("{id} could not be tried, so only an edit in the file is seen: {cause}"));
             }
             verdict
                 .warnings
-                .extend(state.iter().flat_map(|it| &it.left_alone).map(|field| format!("{id} leaves {field}")));
+                .extend(state.iter().flat_map(|state| &state.left_alone).map(|field| format!("{id} leaves {field}")));
 
             let mut diff = if let Some(Forecast::Accepted(lines)) = forecast { lines.clone() } else { Vec::new() };
             let (action, note) = match present {
                 None => (ObjectAction::Add, None),
-                Some(it) if it.stack.as_ref() == Some(name) => match self.is_as_applied(object) {
+                Some(present) if present.stack.as_ref() == Some(name) => match self.is_as_applied(object) {
                     true if diff.is_empty() => continue,
                     drifted => (ObjectAction::Change, drifted.then(|| "was changed in the cluster".into())),
                 },
-                Some(it) => {
-                    let claimant = it.claimant.as_ref().map(|claimant| format!(" from {claimant}")).unwrap_or_default();
-                    let moves = it.stack.as_ref().map(|former| format!("moves from {former}"));
+                Some(present) => {
+                    let claimant =
+                        present.claimant.as_ref().map(|claimant| format!(" from {claimant}")).unwrap_or_default();
+                    let moves = present.stack.as_ref().map(|former| format!("moves from {former}"));
                     (ObjectAction::Change, Some(moves.unwrap_or(format!("exists, and is taken over{claimant}"))))
                 }
             };
@@ -126,7 +130,9 @@ impl<'a> Judge<'a> {
         let definition = self.definition_of(&object.id);
         let may_be_provided = !stack.depends_on.is_empty() || stack.kind == StackKind::Chart;
         match forecast {
-            Forecast::Rejected(cause) if definition.is_none_or(|it| self.is_as_applied(it)) => Some(cause.clone()),
+            Forecast::Rejected(cause) if definition.is_none_or(|definition| self.is_as_applied(definition)) => {
+                Some(cause.clone())
+            }
             Forecast::KindUnknown if definition.is_none() && !may_be_provided => Some(format!(
                 "is of a kind that the cluster lacks at {}; correct that, or name what installs it in `depends_on`",
                 object.api_version()
@@ -144,9 +150,9 @@ impl<'a> Judge<'a> {
         let mut leftovers = Leftovers::default();
         for id in inventory.objects.iter().filter(|id| self.owners.get(id) != Some(&name)) {
             let present = self.states.get(id).and_then(|state| state.present.as_ref());
-            let ours = present.filter(|it| it.stack.as_ref() == Some(name) && !self.owners.contains_key(id));
+            let ours = present.filter(|present| present.stack.as_ref() == Some(name) && !self.owners.contains_key(id));
             let is_permanent = id.is("", "Namespace") && PERMANENT_NAMESPACES.contains(&id.name.as_str());
-            match ours.map(|it| (&it.claimant, &it.uid)) {
+            match ours.map(|present| (&present.claimant, &present.uid)) {
                 Some((None, _)) if let Some(dependant) = self.dependant_of(id) => {
                     leftovers
                         .objections
@@ -167,17 +173,17 @@ impl<'a> Judge<'a> {
     fn dependant_of(&self, id: &ObjectId) -> Option<String> {
         if id.is("", "Namespace") && !PERMANENT_NAMESPACES.contains(&id.name.as_str()) {
             let objects = self.desired.stacks.values().flat_map(|stack| &stack.objects);
-            let mut inside = objects.filter(|it| {
-                it.id.namespace.as_ref() == Some(&id.name) || it.body["spec"]["targetNamespace"] == *id.name
+            let mut inside = objects.filter(|object| {
+                object.id.namespace.as_ref() == Some(&id.name) || object.body["spec"]["targetNamespace"] == *id.name
             });
-            return inside.next().map(|it| it.id.to_string());
+            return inside.next().map(|object| object.id.to_string());
         }
         // Its name holds the kind only as a plural.
         let (plural, group) = id.name.split_once('.').filter(|_| id.is_crd())?;
-        let is_of_kind = |it: &&&ObjectId| {
-            let stem = it.kind.to_lowercase();
+        let is_of_kind = |candidate: &&&ObjectId| {
+            let stem = candidate.kind.to_lowercase();
             let ending = plural.strip_prefix(stem.trim_end_matches('y'));
-            it.group == group && ending.is_some_and(|ending| ending.len() <= 3)
+            candidate.group == group && ending.is_some_and(|ending| ending.len() <= 3)
         };
         self.owners.keys().find(is_of_kind).map(ToString::to_string)
     }

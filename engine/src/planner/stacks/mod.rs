@@ -111,8 +111,8 @@ impl<'a> Planner<'a> {
             builder.add_loose(Action::Stack { name: name.clone(), step }, name.as_str(), after)
         };
         let listed = |verdict: &Verdict, definitions: bool| -> BTreeMap<ObjectId, bool> {
-            let changes = verdict.changes.iter().filter(|it| it.object.is_definition() == definitions);
-            changes.map(|it| (it.object.clone(), it.change == ObjectAction::Add)).collect()
+            let changes = verdict.changes.iter().filter(|entry| entry.object.is_definition() == definitions);
+            changes.map(|entry| (entry.object.clone(), entry.change == ObjectAction::Add)).collect()
         };
 
         let mut defined = BTreeMap::new();
@@ -124,7 +124,7 @@ impl<'a> Planner<'a> {
         }
         for (name, stack, verdict) in work {
             let definers: BTreeSet<_> =
-                verdict.changes.iter().flat_map(|it| self.judge.definers(&it.object)).chain([name]).collect();
+                verdict.changes.iter().flat_map(|entry| self.judge.definers(&entry.object)).chain([name]).collect();
             let mut after = footing.api.clone();
             after.extend(definers.into_iter().filter_map(|other| defined.get(other)));
             // A stack in between may have nothing to do, and still pass the order on.
@@ -143,7 +143,7 @@ impl<'a> Planner<'a> {
             }
             self.ends.insert(name, Some(end));
 
-            let resumes = self.inventories.get(name).is_some_and(|it| !it.is_settled);
+            let resumes = self.inventories.get(name).is_some_and(|inventory| !inventory.is_settled);
             let change = self.change(name, stack.kind);
             let steps = [
                 (verdict.changes.is_empty(), if resumes { "finish the last apply" } else { "update its record" }),
@@ -161,7 +161,11 @@ impl<'a> Planner<'a> {
         let mut applied = None;
         let mut ends: BTreeMap<&StackName, Index> = BTreeMap::new();
         let dependants = |name: &StackName| {
-            inventories.iter().filter(|(_, it)| it.depends_on.contains(name)).map(|(name, _)| name).collect()
+            inventories
+                .iter()
+                .filter(|(_, inventory)| inventory.depends_on.contains(name))
+                .map(|(name, _)| name)
+                .collect()
         };
         for name in in_order(inventories.keys(), &dependants).into_iter().filter(|name| desired.selects_stack(name)) {
             let (inventory, stack) = (&inventories[name], desired.stacks.get(name));
@@ -190,8 +194,10 @@ impl<'a> Planner<'a> {
 
             let all: Vec<Index> = self.ends.values().flatten().chain(&footing.api).copied().collect();
             let applied = *applied.get_or_insert_with(|| builder.gather("applied", &all));
-            let after: Vec<_> =
-                applied.into_iter().chain(dependants(name).iter().filter_map(|it| ends.get(it).copied())).collect();
+            let after: Vec<_> = applied
+                .into_iter()
+                .chain(dependants(name).iter().filter_map(|dependant| ends.get(dependant).copied()))
+                .collect();
             let with_data: BTreeSet<_> =
                 leftovers.doomed.keys().filter(|id| self.judge.holds_data(id)).cloned().collect();
             let change = self.change(name, inventory.kind);

@@ -36,7 +36,7 @@ pub fn documents(text: &str) -> Result<Vec<Value>, String> {
 /// Inside an alias the parser's errors are only text, so a limit is known by its words.
 fn explain(error: serde_saphyr::Error) -> String {
     let cause = error.to_string();
-    let place = error.location().map(|it| format!(" at line {}", it.line())).unwrap_or_default();
+    let place = error.location().map(|location| format!(" at line {}", location.line())).unwrap_or_default();
     if cause.contains("budget breached: Depth") || cause.contains("recursion limit") {
         format!("it is nested more than {DEEPEST_VALUE} deep{place}")
     } else if cause.contains("budget breached") {

@@ -130,7 +130,8 @@ impl Stack {
 
 /// Gives each object a namespace or none. `ask` is the cluster's answer to whether its kind takes one.
 pub fn scope(stacks: &mut Stacks, ask: impl Fn(&Object) -> Option<bool>) {
-    let definitions = stacks.values().flat_map(|stack| &stack.objects).filter_map(|it| Some((it.defines()?, &it.body)));
+    let definitions =
+        stacks.values().flat_map(|stack| &stack.objects).filter_map(|object| Some((object.defines()?, &object.body)));
     let defined: BTreeMap<(String, String), bool> = definitions
         .map(|((group, kind), body)| ((group.into(), kind.into()), body["spec"]["scope"] != "Cluster"))
         .collect();

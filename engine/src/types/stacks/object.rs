@@ -148,7 +148,7 @@ impl Object {
         });
         body.pointer_mut("/metadata/annotations")
             .and_then(Value::as_object_mut)
-            .map(|it| it.remove("kubectl.kubernetes.io/last-applied-configuration"));
+            .map(|annotations| annotations.remove("kubectl.kubernetes.io/last-applied-configuration"));
         if id.is("", "Secret") {
             encode_string_data(&mut body)
                 .ok_or(format!("the data of {id} must be a map of strings; put numbers in quotes"))?;
@@ -180,7 +180,9 @@ impl Object {
 
 /// A key that is dropped from `stringData` would otherwise stay in the Secret.
 fn encode_string_data(secret: &mut Value) -> Option<()> {
-    let Some(plain) = secret.as_object_mut()?.remove("stringData").filter(|it| !it.is_null()) else { return Some(()) };
+    let Some(plain) = secret.as_object_mut()?.remove("stringData").filter(|data| !data.is_null()) else {
+        return Some(());
+    };
     matches!(secret["data"], Value::Null | Value::Object(_)).then_some(())?;
     for (key, value) in plain.as_object()? {
         secret["data"][key] = BASE64_STANDARD.encode(if value.is_null() { "" } else { value.as_str()? }).into();

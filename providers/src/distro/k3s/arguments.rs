@@ -63,7 +63,9 @@ fn add_api_flags(cluster: &Cluster, flags: &mut BTreeMap<String, String>, is_pas
         flags.insert("admission-control-config-file".into(), files::ADMISSION.into());
     }
     // The flag replaces K3s's own value, which keeps each kubelet to its own node.
-    if let Some(plugins) = flags.get_mut("enable-admission-plugins").filter(|it| !it.contains("NodeRestriction")) {
+    if let Some(plugins) =
+        flags.get_mut("enable-admission-plugins").filter(|plugins| !plugins.contains("NodeRestriction"))
+    {
         plugins.insert_str(0, "NodeRestriction,");
     }
 }

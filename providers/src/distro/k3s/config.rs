@@ -56,11 +56,9 @@ fn entry(key: &str, values: &[String]) -> String {
 fn owned_settings(cluster: &Cluster, node: &Node) -> Vec<(&'static str, Setting)> {
     let text = |value: &dyn ToString| Setting::Text(value.to_string());
     let mut owned = vec![("node-name", text(&node.identity.kube_name)), ("token-file", text(&layout::TOKEN))];
-    owned.extend(
-        node.attachment
-            .as_ref()
-            .map(|it| ("node-ip", Setting::List(it.addresses.iter().map(|address| text(address)).collect()))),
-    );
+    owned.extend(node.attachment.as_ref().map(|attachment| {
+        ("node-ip", Setting::List(attachment.addresses.iter().map(|address| text(address)).collect()))
+    }));
     owned.extend(node.interface().map(|interface| ("flannel-iface", text(&interface))));
     owned.extend(
         node.needs.contains(&HostRequirement::Software(Software::Docker)).then_some(("docker", Setting::Boolean(true))),

@@ -141,8 +141,9 @@ fn openings(cluster: &Cluster, role: Role, of_server: &Settings) -> Vec<Opening>
     match (&network.cni, texts_of(of_server, "flannel-backend").pop().unwrap_or("vxlan")) {
         (Cni::Flannel, "vxlan") => from_nodes.push(Port::Udp(8472)),
         (Cni::Flannel, "wireguard-native") => {
-            from_nodes
-                .extend(network.pod_cidrs.iter().map(|it| Port::Udp(if it.addr().is_ipv4() { 51820 } else { 51821 })));
+            from_nodes.extend(
+                network.pod_cidrs.iter().map(|cidr| Port::Udp(if cidr.addr().is_ipv4() { 51820 } else { 51821 })),
+            );
         }
         (Cni::Cilium { .. }, _) => from_nodes.extend([Port::Udp(8472), Port::Tcp(4240)]),
         _ => {}

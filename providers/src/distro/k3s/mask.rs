@@ -157,7 +157,7 @@ pub fn configuration(role: Role, documents: Documents) -> Configuration {
         let values: Vec<&str> = std::iter::once(first)
             .chain(items)
             .map(|value| value.trim_matches('"'))
-            .filter(|it| !it.is_empty())
+            .filter(|value| !value.is_empty())
             .collect();
         let value = values.join(",");
         // Messages name the key that the user wrote.

@@ -40,10 +40,10 @@ pub fn read(text: &str, masker: &Masker, node: Option<&Node>, cluster: &Cluster)
     }
     match &machine.ownership {
         Ownership::Unmanaged { is_marked: false, .. } => {
-            machine.foreign = findings.details.found.as_ref().map(|it| it.foreign.clone())
+            machine.foreign = findings.details.found.as_ref().map(|found| found.foreign.clone())
         }
         // It runs without them, and adopting it must change nothing.
-        Ownership::Node(it) if it.has_imported_files => machine.own_needs.clear(),
+        Ownership::Node(installation) if installation.has_imported_files => machine.own_needs.clear(),
         _ => {}
     }
     findings.keys =

@@ -14,7 +14,8 @@ const UNBORN: &str = "the cluster has no secrets yet; run `clusterplan apply`";
 impl TalosDriver {
     /// A new certificate, with the servers' present addresses. None of them needs to answer.
     pub(super) async fn make_talosconfig(&self, observed: &Observed) -> Result<String, Failure> {
-        let bundle = Some(self.bundle().await?).filter(|it| it.is_kept()).ok_or_else(|| Failure::new(UNBORN))?;
+        let bundle =
+            Some(self.bundle().await?).filter(|bundle| bundle.is_kept()).ok_or_else(|| Failure::new(UNBORN))?;
         let mut endpoints = Vec::new();
         for server in Desired::declared(&self.context.config, observed).with_role(Role::Server) {
             endpoints.extend(self.address(&server.connection.place, Some(server)).await);
@@ -27,10 +28,13 @@ impl TalosDriver {
     }
 
     pub async fn credentials(&self, observed: &Observed) -> Vec<Condition> {
-        let stored = self.stored_bundle().await.and_then(|it| it.ok_or_else(|| Failure::new(UNBORN)));
+        let stored = self.stored_bundle().await.and_then(|bundle| bundle.ok_or_else(|| Failure::new(UNBORN)));
         vec![
-            Condition::unless("SecretsReady", stored.err().map(|it| it.cause)),
-            Condition::unless("TalosconfigReady", self.make_talosconfig(observed).await.err().map(|it| it.cause)),
+            Condition::unless("SecretsReady", stored.err().map(|failure| failure.cause)),
+            Condition::unless(
+                "TalosconfigReady",
+                self.make_talosconfig(observed).await.err().map(|failure| failure.cause),
+            ),
         ]
     }
 }

@@ -26,7 +26,7 @@ impl TalosDriver {
     }
 
     pub(super) fn lost_bundle(&self) -> String {
-        let namespace = self.management.as_ref().map_or("", |it| &it.namespace);
+        let namespace = self.management.as_ref().map_or("", |management| &management.namespace);
         format!(
             "the secrets bundle is missing, and a new one would not open the cluster; \
              restore the Secret {namespace}/{}, or set `talos.secrets` to a copy",
@@ -49,7 +49,7 @@ impl TalosDriver {
             return self.context.secrets.reveal(secret).map(Some).map_err(lost);
         }
         let stored = self.management()?.secret(&self.secret_name(), KEY).await?;
-        match stored.is_none() && self.context.fleet.all_listed().iter().any(|it| it.state != State::Foreign) {
+        match stored.is_none() && self.context.fleet.all_listed().iter().any(|listed| listed.state != State::Foreign) {
             true => Err(Failure::new(self.lost_bundle())),
             false => Ok(stored),
         }

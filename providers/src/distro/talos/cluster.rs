@@ -41,8 +41,11 @@ impl TalosDriver {
     pub fn new(config: Arc<Config>, environment: LocalEnvironment) -> Result<Self, Failure> {
         let talos = config.cluster.talos.clone().ok_or("the file has no [talos]")?;
         talosctl::check_version(talos.version)?;
-        let management =
-            config.cluster.management.as_ref().map(|it| Management::open(it, &environment.folder, talos.timeout));
+        let management = config
+            .cluster
+            .management
+            .as_ref()
+            .map(|settings| Management::open(settings, &environment.folder, talos.timeout));
         let management = management.transpose()?.map(Arc::new);
         let (servers, lock) = (Arc::new(Servers::default()), Arc::new(Lock::default()));
         Ok(TalosDriver {
@@ -67,13 +70,18 @@ impl TalosDriver {
     /// Lets etcd and the API be reached through this machine, if it is a server with data.
     pub(super) async fn enlist(&self, findings: &Findings) -> Result<(), Failure> {
         let is_ours = findings.machine.installation_of(&self.context.config.cluster.name).is_some();
-        let Some(running) = findings.running.as_ref().filter(|it| is_ours && it.has_etcd_data) else { return Ok(()) };
+        let Some(running) = findings.running.as_ref().filter(|running| is_ours && running.has_etcd_data) else {
+            return Ok(());
+        };
         let fetch = async || {
             let text = self.bundle().await?.call(findings.address, "kubeconfig -").run().await?;
             kubeconfig::identity_in(&text).ok_or_else(|| Failure::new("Talos gave no kubeconfig"))
         };
-        let port =
-            running.config.at("/cluster/controlPlane/localAPIServerPort").as_u64().and_then(|it| it.try_into().ok());
+        let port = running
+            .config
+            .at("/cluster/controlPlane/localAPIServerPort")
+            .as_u64()
+            .and_then(|port| port.try_into().ok());
         self.servers
             .add(SocketAddr::new(findings.address, port.unwrap_or(API_PORT)), self.admin.get_or_try_init(fetch).await?)
     }

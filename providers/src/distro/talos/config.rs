@@ -75,7 +75,9 @@ impl TalosDriver {
                 json!({ "machine": { "install": { "image": patch::installer_image(node, self.talos.version) } } });
             patch::set(&mut own, "machine.kubelet.extraConfig.registerWithTaints", json!(node.taints));
             let ours = [naming, own].into_iter().chain(patch::of_settings(&self.context.config.cluster, node));
-            let patches = ours.map(|it| it.to_string()).chain(node.talos.patches.iter().map(|it| it.text.to_string()));
+            let patches = ours
+                .map(|patch| patch.to_string())
+                .chain(node.talos.patches.iter().map(|patch| patch.text.to_string()));
             let config = patched(&base, patches.collect()).await?;
             self.require_agreement(&config, node).await?;
             Ok(Arc::new(config))
@@ -86,8 +88,12 @@ impl TalosDriver {
     /// The planner goes by the file's keys, so no patch may contradict them.
     async fn require_agreement(&self, config: &Config, node: &Node) -> Result<(), Failure> {
         let bundle = manifest::documents(&self.bundle().await?.text).unwrap_or_default();
-        let named = config.documents.iter().find(|it| it["kind"] == "HostnameConfig").map(|it| &it["hostname"]);
-        let hostname = named.filter(|it| it.is_string()).unwrap_or(config.at("/machine/network/hostname"));
+        let named = config
+            .documents
+            .iter()
+            .find(|document| document["kind"] == "HostnameConfig")
+            .map(|document| &document["hostname"]);
+        let hostname = named.filter(|name| name.is_string()).unwrap_or(config.at("/machine/network/hostname"));
         let image = patch::installer_image(node, self.talos.version);
         let claims = [
             (config.at("/machine/type") == machine_type(node.identity.role), "`machine.type` is not the node's `role`"),
@@ -95,7 +101,7 @@ impl TalosDriver {
             (hostname == node.identity.kube_name.as_str(), "it sets a hostname; set `node_name` instead"),
             (*config.at("/machine/install/image") == image, "it sets the installer; set `talos.installer` instead"),
             (
-                bundle.first().is_some_and(|it| it["certs"]["os"]["crt"] == *config.at("/machine/ca/crt")),
+                bundle.first().is_some_and(|secrets| secrets["certs"]["os"]["crt"] == *config.at("/machine/ca/crt")),
                 "it was not made from this cluster's secrets bundle",
             ),
         ];

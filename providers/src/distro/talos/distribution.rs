@@ -82,11 +82,13 @@ impl Distribution for Talos {
 fn check_machine(cluster: &Cluster, node: &Node) -> Result<(), SettingError> {
     let (native, instance) = (node.connection.place.native(), node.connection.place.instance());
     match &node.machine_spec {
-        None if native.is_some_and(|it| it.user.is_some() || it.port.is_some()) => Err(SettingError::new(
-            "host",
-            "Talos has no login, and its API is at port 50000",
-            "write only an address or a name",
-        )),
+        None if native.is_some_and(|destination| destination.user.is_some() || destination.port.is_some()) => {
+            Err(SettingError::new(
+                "host",
+                "Talos has no login, and its API is at port 50000",
+                "write only an address or a name",
+            ))
+        }
         None if node.talos.disk.is_none() => Err(SettingError::new(
             "host",
             "a host in maintenance mode needs `talos.disk`",
@@ -103,7 +105,7 @@ fn check_machine(cluster: &Cluster, node: &Node) -> Result<(), SettingError> {
         Some(_) if cluster.management.is_none() => {
             Err(SettingError::new("provider", "this provider needs a management cluster", "add a [management] table"))
         }
-        Some(_) if instance.is_some_and(|it| it.site.host.is_some()) => Err(SettingError::new(
+        Some(_) if instance.is_some_and(|instance| instance.site.host.is_some()) => Err(SettingError::new(
             "host",
             "`host` has no effect with this provider",
             "name the BareMetalHost in `metal3.host`, or its address in `address`",

@@ -64,7 +64,7 @@ fn split(document: &Value) -> [Value; 2] {
         return [live, at_boot];
     }
     let fields = |table: &Value| table.as_object().cloned().unwrap_or_default();
-    let lists = |names: &str, name: &str| names.split_whitespace().any(|it| it == name);
+    let lists = |names: &str, name: &str| names.split_whitespace().any(|word| word == name);
     for (section, content) in fields(document) {
         if !content.is_object() {
             live[section] = content;
@@ -104,7 +104,7 @@ pub fn system(installer: &str, version: Version) -> Documents {
 /// All that a configuration is made from. It needs neither `talosctl` nor a secret.
 pub fn of_inputs(cluster: &Cluster, node: &Node, version: Version, key: &FingerprintKey) -> Documents {
     let ours = patch::of_settings(cluster, node);
-    let mut documents = masked(ours.iter().chain(node.talos.patches.iter().flat_map(|it| &it.documents)), key);
+    let mut documents = masked(ours.iter().chain(node.talos.patches.iter().flat_map(|patch| &patch.documents)), key);
     documents.extend(system(patch::installer(node), version));
     if let Some(whole) = &node.talos.config {
         let line = Line { shown: format!("from: {HIDDEN}"), hidden: Some(key.fingerprint(json!(whole).to_string())) };
@@ -118,8 +118,9 @@ pub fn hide_values(diffs: &mut [Diff]) {
     for line in diffs.iter_mut().filter(|diff| diff.file != SYSTEM).flat_map(|diff| &mut diff.lines) {
         let rest = line.text.trim_start_matches([' ', '-']);
         let name = rest.split_inclusive(':').next().filter(|name| {
-            let is_plain =
-                name.strip_suffix(':').is_some_and(|it| it.chars().all(|c| c.is_alphanumeric() || "._-/ ".contains(c)));
+            let is_plain = name
+                .strip_suffix(':')
+                .is_some_and(|key| key.chars().all(|c| c.is_alphanumeric() || "._-/ ".contains(c)));
             is_plain && (rest == *name || rest[name.len()..].starts_with(' '))
         });
         if name != Some(rest) {

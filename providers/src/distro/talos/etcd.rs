@@ -76,8 +76,9 @@ mod tests {
             192.0.2.1   00000000000000ab   cp-1   https://[2001:db8::1]:2380,https://192.0.2.1:2380   https://192.0.2.1:2379   false\n\
             192.0.2.1   f0000000000000cd          https://192.0.2.2:2380      true\n";
         let rows = table.lines().filter_map(listed);
-        let rows: Vec<_> =
-            rows.map(|(it, at)| format!("{:x} {} {} {}", it.id.0, it.name(), it.voter, at.unwrap())).collect();
+        let rows: Vec<_> = rows
+            .map(|(member, at)| format!("{:x} {} {} {}", member.id.0, member.name(), member.voter, at.unwrap()))
+            .collect();
         assert_eq!(rows, ["ab cp-1 true 2001:db8::1", "f0000000000000cd an unnamed member false 192.0.2.2"]);
     }
 }

@@ -79,8 +79,9 @@ fn short_digest(text: &str) -> String {
 impl Config {
     pub fn parse(text: String) -> Result<Self, String> {
         let mut documents = manifest::documents(&text)?;
-        documents.sort_by_key(|it| (it["kind"].as_str().map(str::to_owned), it["name"].to_string()));
-        let main = documents.first_mut().filter(|it| it["machine"].is_object()).ok_or("it has no `machine`")?;
+        documents.sort_by_key(|document| (document["kind"].as_str().map(str::to_owned), document["name"].to_string()));
+        let main =
+            documents.first_mut().filter(|document| document["machine"].is_object()).ok_or("it has no `machine`")?;
         let annotation = take(main, &["machine", "nodeAnnotations", ANNOTATION]);
         take(main, &["machine", "kubelet", "extraConfig", "registerWithTaints"]);
         documents.iter_mut().for_each(Value::sort_all_objects);

@@ -33,8 +33,10 @@ pub fn installer_image(node: &Node, version: Version) -> String {
 }
 
 pub fn endpoint(cluster: &Cluster) -> String {
-    let url =
-        cluster.endpoint.as_ref().map(|it| format!("https://{}:{}", it.host.bracketed(), it.port.unwrap_or(API_PORT)));
+    let url = cluster
+        .endpoint
+        .as_ref()
+        .map(|endpoint| format!("https://{}:{}", endpoint.host.bracketed(), endpoint.port.unwrap_or(API_PORT)));
     url.unwrap_or_default()
 }
 
@@ -49,8 +51,9 @@ pub fn set(document: &mut Value, path: &str, value: Value) {
 pub fn of_settings(cluster: &Cluster, node: &Node) -> Vec<Value> {
     let (mut patch, tuning) = (json!({}), &node.tuning);
     let args = |component| json!(tuning.args.get(&component));
-    let filters = node.addressing.iter().flat_map(|it| &it.filters);
-    let subnets: Value = filters.map(|it| format!("{}{}", if it.excludes { "!" } else { "" }, it.network)).collect();
+    let filters = node.addressing.iter().flat_map(|addressing| &addressing.filters);
+    let subnets: Value =
+        filters.map(|filter| format!("{}{}", if filter.excludes { "!" } else { "" }, filter.network)).collect();
     let is_generated = node.talos.config.is_none();
     let mut entries = vec![
         ("machine.install.disk", json!(node.talos.disk)),
@@ -83,10 +86,10 @@ pub fn of_settings(cluster: &Cluster, node: &Node) -> Vec<Value> {
     entries.into_iter().for_each(|(path, value)| set(&mut patch, path, value));
     // Otherwise the file's exemptions would be added to Talos's own, instead of replacing them.
     let replaces_default =
-        is_generated && is_server && cluster.api.admission_plugins.iter().any(|it| it["name"] == "PodSecurity");
+        is_generated && is_server && cluster.api.admission_plugins.iter().any(|plugin| plugin["name"] == "PodSecurity");
     let deletion =
         json!({ "cluster": { "apiServer": { "admissionControl": [{ "name": "PodSecurity", "$patch": "delete" }] } } });
-    replaces_default.then_some(deletion).into_iter().chain(Some(patch).filter(|it| *it != json!({}))).collect()
+    replaces_default.then_some(deletion).into_iter().chain(Some(patch).filter(|patch| *patch != json!({}))).collect()
 }
 
 /// Why Talos would not install on `talos.disk`, given these documents in the order in which they merge.

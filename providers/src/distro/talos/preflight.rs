@@ -17,7 +17,7 @@ use super::{config, patch};
 use crate::machine::provider::Order;
 
 fn blocked(node: Option<&Node>, cause: String) -> Blocked {
-    Blocked { node: node.map(|it| it.identity.name.clone()), stack: None, cause }
+    Blocked { node: node.map(|node| node.identity.name.clone()), stack: None, cause }
 }
 
 impl TalosDriver {
@@ -29,8 +29,8 @@ impl TalosDriver {
             return vec![blocked(None, failure.cause)];
         }
         let subjects = |kinds: &[Kind]| -> BTreeSet<_> {
-            let chosen = plan.operations.iter().filter(|it| kinds.contains(&it.kind()));
-            chosen.filter_map(|it| Some(&it.node.as_ref()?.name)).collect()
+            let chosen = plan.operations.iter().filter(|operation| kinds.contains(&operation.kind()));
+            chosen.filter_map(|operation| Some(&operation.node.as_ref()?.name)).collect()
         };
         let configured = subjects(&[Kind::InitServer, Kind::JoinServer, Kind::JoinAgent, Kind::Restart]);
         let joining = subjects(&[Kind::InitServer, Kind::JoinServer, Kind::JoinAgent]);
@@ -63,7 +63,7 @@ impl TalosDriver {
     }
 
     fn require_upgradable(&self, node: &Node, desired: &Desired) -> Result<(), Failure> {
-        let runs = self.visited(&node.host).and_then(|it| Some(it.running?.version));
+        let runs = self.visited(&node.host).and_then(|findings| Some(findings.running?.version));
         let is_one_of_two = node.identity.role == Role::Server && desired.with_role(Role::Server).count() == 2;
         match runs {
             Some(runs) if is_one_of_two && runs != self.talos.version => {
@@ -85,11 +85,11 @@ impl TalosDriver {
         let release = words
             .filter_map(|word| word.trim_end_matches(|c: char| !c.is_ascii_digit()).parse::<Version>().ok())
             .next();
-        let fits = |it: &Version| {
-            matches!(self.talos.version.minors_after(*it), 0 | 1)
-                && kubernetes_minors(*it).contains(&node.version.minor())
+        let fits = |release: &Version| {
+            matches!(self.talos.version.minors_after(*release), 0 | 1)
+                && kubernetes_minors(*release).contains(&node.version.minor())
         };
-        match release.filter(|it| !fits(it)) {
+        match release.filter(|release| !fits(release)) {
             Some(release) => Err(Failure::new(format!(
                 "its image has Talos {release}, which does not fit the file's versions; give this node or its pool an image of {}",
                 self.talos.version
@@ -101,7 +101,7 @@ impl TalosDriver {
     /// The endpoint cannot change, so a server whose own address it is must stay.
     fn loss_of_endpoint(&self, plan: &Plan, desired: &Desired) -> Option<Blocked> {
         let endpoint = &desired.cluster.endpoint.as_ref()?.host;
-        plan.operations.iter().filter(|it| it.kind() == Kind::RemoveMember).find_map(|operation| {
+        plan.operations.iter().filter(|operation| operation.kind() == Kind::RemoveMember).find_map(|operation| {
             let (name, host) = (&operation.node.as_ref()?.name, &operation.target.as_ref()?.host);
             let stays = desired.nodes.get(name).is_some_and(|node| node.host == *host);
             let cause = format!("{name} cannot leave, because its address is the cluster's `endpoint`");
@@ -110,7 +110,7 @@ impl TalosDriver {
     }
 
     async fn shortages(&self, plan: &Plan, desired: &Desired, made: impl Iterator<Item = &Node>) -> Vec<Blocked> {
-        let deleted = plan.operations.iter().filter_map(|it| match &it.action {
+        let deleted = plan.operations.iter().filter_map(|operation| match &operation.action {
             Action::DeleteMachine { instance } => Some(instance.name.as_str()),
             _ => None,
         });
@@ -132,8 +132,9 @@ impl TalosDriver {
                 provider.shortages(&session, &orders, &deleted, desired).await
             };
             match ask.await {
-                Ok(causes) => shortages
-                    .extend(nodes.into_iter().zip(causes).filter_map(|(node, it)| Some(blocked(Some(node), it?)))),
+                Ok(causes) => shortages.extend(
+                    nodes.into_iter().zip(causes).filter_map(|(node, cause)| Some(blocked(Some(node), cause?))),
+                ),
                 Err(failure) => shortages.push(blocked(None, failure.cause)),
             }
         }

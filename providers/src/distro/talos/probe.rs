@@ -45,7 +45,7 @@ impl TalosDriver {
             // A node takes calls only for its own addresses.
             Place::Native(destination) => {
                 let found = tokio::net::lookup_host((destination.host.as_str(), 0)).await;
-                let first = found.ok().and_then(|all| all.map(|it| it.ip()).min());
+                let first = found.ok().and_then(|all| all.map(|address| address.ip()).min());
                 first.ok_or_else(|| {
                     Failure::new(format!("{} has no address; check its spelling", destination.host.as_str()))
                 })
@@ -92,7 +92,7 @@ impl TalosDriver {
     ) -> Result<(), Failure> {
         let what = match bundle.call(address, "get systeminformation --insecure --output=json").run().await {
             Ok(text) if place.native().is_some() => {
-                let uuid = objects(&text).first().and_then(|it| it["spec"]["uuid"].as_str().map(printable));
+                let uuid = objects(&text).first().and_then(|resource| resource["spec"]["uuid"].as_str().map(printable));
                 // Cheap boards share one UUID, or have none.
                 machine.id = MachineId::new(format!("{}@{}", uuid.unwrap_or_default(), place.key()));
                 return Ok(());
@@ -122,9 +122,15 @@ impl TalosDriver {
         let node = node.filter(|node| node.identity == marker.identity);
         let model =
             node.or(self.context.config.nodes.values().find(|other| other.identity.role == marker.identity.role));
-        let pooled =
-            self.context.config.pools.iter().map(|it| &it.template).find(|it| it.identity.role == marker.identity.role);
-        let mut applied = model.or(pooled).map_or_else(Configuration::default, |it| it.rendered.configuration.clone());
+        let pooled = self
+            .context
+            .config
+            .pools
+            .iter()
+            .map(|pool| &pool.template)
+            .find(|template| template.identity.role == marker.identity.role);
+        let mut applied =
+            model.or(pooled).map_or_else(Configuration::default, |template| template.rendered.configuration.clone());
         let mut forecast = Vec::new();
         // A configuration that cannot be made refuses the plan.
         if let Some(node) = node
@@ -140,7 +146,9 @@ impl TalosDriver {
             if node.talos.config.is_some() || marker.checksum != config.checksum() {
                 documents::hide_values(&mut forecast);
             }
-            for (key, pointer) in documents::FIXED.into_iter().filter(|(_, it)| config.at(it) != wanted.at(it)) {
+            for (key, pointer) in
+                documents::FIXED.into_iter().filter(|(_, pointer)| config.at(pointer) != wanted.at(pointer))
+            {
                 let runs_with = (node.identity.role == Role::Server).then(|| config.at(pointer).to_string());
                 applied.bound.extend(runs_with.map(|value| (key.into(), documents::fixed(value))));
             }
@@ -185,7 +193,7 @@ impl TalosDriver {
 async fn read(resources: &str, bundle: &Bundle, address: IpAddr) -> Result<Result<Running, &'static str>, Failure> {
     let resources = objects(resources);
     let config = |id: &str| {
-        let resource = resources.iter().find(|it| it["metadata"]["id"] == id)?;
+        let resource = resources.iter().find(|resource| resource["metadata"]["id"] == id)?;
         Config::parse(resource["spec"].as_str()?.to_owned()).ok()
     };
     let active = config("v1alpha1").ok_or_else(|| Failure::new("its machine configuration cannot be read"))?;
@@ -197,7 +205,7 @@ async fn read(resources: &str, bundle: &Bundle, address: IpAddr) -> Result<Resul
     let (version, has_etcd_data) = futures::try_join!(bundle.call(address, "version --json").run(), async {
         if is_server { has_etcd_data(bundle, address).await } else { Ok(false) }
     })?;
-    let version = objects(&version).first().and_then(|it| it["version"]["tag"].as_str()?.parse().ok());
+    let version = objects(&version).first().and_then(|resource| resource["version"]["tag"].as_str()?.parse().ok());
     Ok(Ok(Running {
         version: version.ok_or_else(|| Failure::new("it runs no release of Talos, but a preview"))?,
         has_staged: config("persistent").is_some_and(|stored| stored.documents != active.documents),

@@ -20,7 +20,7 @@ impl TalosDriver {
             is_ours.then_some(Snapshot { name, bytes: file.len(), taken_at: file.modified().ok()?.try_into().ok()? })
         };
         let mut all: Vec<_> = fs::read_dir(&self.snapshots).into_iter().flatten().flatten().filter_map(read).collect();
-        all.sort_by_key(|it| it.taken_at);
+        all.sort_by_key(|snapshot| snapshot.taken_at);
         all
     }
 
@@ -37,8 +37,12 @@ impl TalosDriver {
 
     pub(super) async fn snapshot_before_change(&self) -> Result<String, Failure> {
         let path = self.take_snapshot(BEFORE_CHANGE).await?;
-        let former = self.snapshots().into_iter().rev().filter(|it| it.name.split('_').nth(1) == Some(BEFORE_CHANGE));
-        former.skip(KEPT_BEFORE_CHANGES).for_each(|it| drop(fs::remove_file(self.snapshots.join(it.name))));
+        let former = self
+            .snapshots()
+            .into_iter()
+            .rev()
+            .filter(|snapshot| snapshot.name.split('_').nth(1) == Some(BEFORE_CHANGE));
+        former.skip(KEPT_BEFORE_CHANGES).for_each(|snapshot| drop(fs::remove_file(self.snapshots.join(snapshot.name))));
         Ok(path)
     }
 }

@@ -33,7 +33,7 @@ fn wave(id: &ObjectId) -> u8 {
 impl Work<'_> {
     pub async fn define(&self, chosen: &BTreeMap<ObjectId, bool>) -> Result<(), Failure> {
         self.write(chosen).await?;
-        self.until_all_ready(self.stack.objects.iter().filter(|it| chosen.contains_key(&it.id)).collect()).await
+        self.until_all_ready(self.stack.objects.iter().filter(|object| chosen.contains_key(&object.id)).collect()).await
     }
 
     pub async fn apply(&self, chosen: &BTreeMap<ObjectId, bool>) -> Result<(), Failure> {

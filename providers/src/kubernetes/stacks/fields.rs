@@ -26,7 +26,9 @@ const BY_HAND: [&str; 12] = [
 
 fn managers(live: &Value) -> impl Iterator<Item = (&str, &Value)> {
     let entries = live["metadata"]["managedFields"].as_array().into_iter().flatten();
-    entries.filter(|it| it["subresource"] != "status").map(|it| (it["manager"].as_str().unwrap_or_default(), it))
+    entries
+        .filter(|entry| entry["subresource"] != "status")
+        .map(|entry| (entry["manager"].as_str().unwrap_or_default(), entry))
 }
 
 pub fn presence(live: &Value, key: &FingerprintKey) -> Presence {
@@ -34,8 +36,8 @@ pub fn presence(live: &Value, key: &FingerprintKey) -> Presence {
     let annotation = |name: &str| metadata["annotations"][name].as_str();
     let mut owners = metadata["ownerReferences"].as_array().into_iter().flatten();
     let controller = owners
-        .find(|it| it["controller"] == true)
-        .and_then(|it| Some(format!("{} {}", it["kind"].as_str()?, it["name"].as_str()?)));
+        .find(|owner| owner["controller"] == true)
+        .and_then(|owner| Some(format!("{} {}", owner["kind"].as_str()?, owner["name"].as_str()?)));
     // Tools leave their marks on manifests that they render, so one counts only if that tool has written the object.
     let tool = managers(live).find_map(|(manager, _)| match manager {
         "kustomize-controller" | "helm-controller" => Some("Flux"),
@@ -47,7 +49,7 @@ pub fn presence(live: &Value, key: &FingerprintKey) -> Presence {
         uid: metadata["uid"].as_str().unwrap_or_default().into(),
         stack: labels[LABEL]
             .as_str()
-            .filter(|_| managers(live).any(|(it, _)| it == MANAGER))
+            .filter(|_| managers(live).any(|(manager, _)| manager == MANAGER))
             .and_then(|name| name.parse().ok()),
         fingerprint: annotation(CHECKSUM).map(|checksum| key.fingerprint(checksum)),
         claimant: controller.or(tool.map(Into::into)),
@@ -99,9 +101,9 @@ fn drop_owned(body: &mut Value, live: &Value, [owned, shared]: [&Value; 2], path
                 let keys: serde_json::Map<String, Value> = serde_json::from_str(keys).unwrap_or_default();
                 let is_it =
                     |element: &Value| keys.iter().all(|(key, value)| element.get(key).is_none_or(|own| own == value));
-                let ours = body.as_array_mut().and_then(|list| list.iter_mut().find(|it| is_it(it)));
+                let ours = body.as_array_mut().and_then(|list| list.iter_mut().find(|element| is_it(element)));
                 if let Some((ours, theirs)) =
-                    ours.zip(live.as_array().and_then(|list| list.iter().find(|it| is_it(it))))
+                    ours.zip(live.as_array().and_then(|list| list.iter().find(|element| is_it(element))))
                 {
                     drop_owned(ours, theirs, [inner, &shared[step]], &format!("{path}[]"), note);
                 }
@@ -141,7 +143,9 @@ pub fn comparable(mut object: Value) -> Value {
     let drop_keys = |table: &mut Value, keys: &[&str]| {
         table.as_object_mut().into_iter().for_each(|table| {
             table.retain(|key, value| {
-                !keys.contains(&key.as_str()) && !value.is_null() && value.as_object().is_none_or(|it| !it.is_empty())
+                !keys.contains(&key.as_str())
+                    && !value.is_null()
+                    && value.as_object().is_none_or(|table| !table.is_empty())
             });
         });
     };

@@ -53,10 +53,14 @@ impl Work<'_> {
         let namespace = chart["spec"]["targetNamespace"].as_str().unwrap_or(SYSTEM);
         let labels = format!("owner=helm,name={}", self.name);
         let mut revisions = objects.list(&Resource::known("v1", "secrets", true), Some(namespace), &labels).await?;
-        revisions.sort_by_key(|it| {
-            it["metadata"]["labels"]["version"].as_str().and_then(|number| number.parse::<u64>().ok())
+        revisions.sort_by_key(|revision| {
+            revision["metadata"]["labels"]["version"].as_str().and_then(|number| number.parse::<u64>().ok())
         });
-        Ok(revisions.into_iter().rev().take_while(|it| it["metadata"]["labels"]["status"] == "failed").collect())
+        Ok(revisions
+            .into_iter()
+            .rev()
+            .take_while(|revision| revision["metadata"]["labels"]["status"] == "failed")
+            .collect())
     }
 
     /// Returns once no Job is left from before the change.

@@ -44,7 +44,7 @@ impl Deployer {
             StackStep::Apply(objects) => work?.apply(objects).await,
             StackStep::Await => work?.until_ready().await,
             StackStep::Prune { doomed, forgotten, ends, .. } => {
-                prune::delete(&self.kubernetes, doomed, work.map_or(LIMIT, |it| it.stack.timeout), step).await?;
+                prune::delete(&self.kubernetes, doomed, work.map_or(LIMIT, |work| work.stack.timeout), step).await?;
                 prune::forget(&self.kubernetes, name, doomed.keys().chain(forgotten), *ends).await
             }
         }

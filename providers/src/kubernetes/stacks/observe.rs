@@ -72,12 +72,12 @@ async fn compare(
 
     let namespaces = Resource::known("v1", "namespaces", false);
     let (listed, namespaces) = futures::try_join!(list_ours(objects, &resources), objects.list(&namespaces, None, ""))?;
-    let namespaces = namespaces.iter().filter_map(|it| it["metadata"]["name"].as_str()).collect();
+    let namespaces = namespaces.iter().filter_map(|namespace| namespace["metadata"]["name"].as_str()).collect();
     let groups = NodeGroups { objects, listed: &listed, namespaces, key };
 
     let mut states: ObjectStates = resources
         .iter()
-        .map(|(&id, resource)| (id.clone(), resource.as_ref().and_then(|it| groups.listed(it, id))))
+        .map(|(&id, resource)| (id.clone(), resource.as_ref().and_then(|resource| groups.listed(resource, id))))
         .map(|(id, live)| {
             (id, ObjectState { present: live.map(|live| fields::presence(live, key)), ..ObjectState::default() })
         })
@@ -101,7 +101,7 @@ async fn compare(
         states
             .values_mut()
             .filter_map(|state| state.present.as_mut())
-            .for_each(|it| it.owns_claims = owners.contains(it.uid.as_str()));
+            .for_each(|present| present.owns_claims = owners.contains(present.uid.as_str()));
     }
     Ok(states)
 }
@@ -111,8 +111,8 @@ type Listed = HashMap<Resource, HashMap<(Option<String>, String), Value>>;
 /// All that has the label of any stack.
 async fn list_ours(objects: &Objects, resources: &BTreeMap<&ObjectId, Option<Resource>>) -> Result<Listed, Failure> {
     let distinct: std::collections::HashSet<&Resource> = resources.values().flatten().collect();
-    let place = |it: &Value| {
-        let text = |key: &str| it["metadata"][key].as_str().map(str::to_owned);
+    let place = |object: &Value| {
+        let text = |key: &str| object["metadata"][key].as_str().map(str::to_owned);
         (text("namespace"), text("name").unwrap_or_default())
     };
     let mut listings = Vec::new();
@@ -158,13 +158,13 @@ impl NodeGroups<'_> {
                 return state(Some(live), Forecast::Accepted(Vec::new()), Vec::new());
             }
             Some(live) => live,
-            None if id.namespace.as_deref().is_some_and(|it| !self.namespaces.contains(it)) => {
+            None if id.namespace.as_deref().is_some_and(|namespace| !self.namespaces.contains(namespace)) => {
                 return state(None, Forecast::NamespaceMissing, Vec::new());
             }
             None => {
                 // Only an object that exists has a version, so most new ones take a single request.
                 let tried = self.objects.apply(resource, id, &body, true).await;
-                if tried.as_ref().is_ok_and(|it| it["metadata"]["resourceVersion"].is_null()) {
+                if tried.as_ref().is_ok_and(|answer| answer["metadata"]["resourceVersion"].is_null()) {
                     return state(None, Forecast::Accepted(Vec::new()), Vec::new());
                 }
                 unlabelled = self.objects.get(&resource.path_of(id, &[])).await?;

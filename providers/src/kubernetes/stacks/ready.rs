@@ -21,9 +21,10 @@ pub enum Readiness {
 
 pub fn readiness(kind: &str, live: &Value) -> Readiness {
     let (spec, status) = (&live["spec"], &live["status"]);
-    let condition = |name: &str| status["conditions"].as_array().into_iter().flatten().find(|it| it["type"] == name);
-    let holds = |name| condition(name).is_some_and(|it| it["status"] == "True");
-    let reason = |name| condition(name).and_then(|it| it["reason"].as_str()).unwrap_or(name).to_owned();
+    let condition =
+        |name: &str| status["conditions"].as_array().into_iter().flatten().find(|condition| condition["type"] == name);
+    let holds = |name| condition(name).is_some_and(|condition| condition["status"] == "True");
+    let reason = |name| condition(name).and_then(|condition| condition["reason"].as_str()).unwrap_or(name).to_owned();
     let number = |name: &str| status[name].as_i64().unwrap_or(0);
     let all_are = |wanted: i64, fields: &[&str]| match fields.iter().all(|field| number(field) == wanted) {
         true => Readiness::Ready,
@@ -73,7 +74,7 @@ impl Work<'_> {
             StackKind::Chart => self.until_released().await?,
             StackKind::Stack => {
                 let has_state =
-                    |it: &&Object| !["ConfigMap", "Secret", "ServiceAccount"].contains(&it.id.kind.as_str());
+                    |object: &&Object| !["ConfigMap", "Secret", "ServiceAccount"].contains(&object.id.kind.as_str());
                 self.until_all_ready(self.stack.objects.iter().filter(has_state).collect()).await?;
             }
         }

@@ -16,10 +16,15 @@ use crate::live::access::Access;
 impl<D: LinuxDistribution> LinuxDriver<D> {
     pub async fn access_through(&self, hosts: &BTreeMap<HostKey, Seen<Machine>>) -> Result<Access, Failure> {
         let mut found: Vec<_> = hosts.keys().filter_map(|host| Some((host, self.visited(host).ok()?))).collect();
-        found.retain(|(_, it)| it.findings.machine.installation_of(&self.context.config.cluster.name).is_some());
-        found.sort_by_key(|(_, it)| (!self.runs_on(&it.findings.machine), it.findings.machine.firewall.is_some()));
+        found
+            .retain(|(_, server)| server.findings.machine.installation_of(&self.context.config.cluster.name).is_some());
+        found.sort_by_key(|(_, server)| {
+            (!self.runs_on(&server.findings.machine), server.findings.machine.firewall.is_some())
+        });
         found.iter().try_for_each(|(host, _)| self.enlist(host))?;
-        let Some((keys, server)) = found.into_iter().find_map(|(_, it)| Some((it.findings.keys.clone()?, it))) else {
+        let Some((keys, server)) =
+            found.into_iter().find_map(|(_, server)| Some((server.findings.keys.clone()?, server)))
+        else {
             return Err(Access::lacking(hosts));
         };
         let cluster = &self.context.config.cluster;
@@ -28,7 +33,7 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
             None => self.address_of(&server).await?,
         };
         let is_certified = cluster.endpoint.is_some()
-            || server.findings.machine.addresses.iter().any(|&it| Hostname::from(it) == host);
+            || server.findings.machine.addresses.iter().any(|&address| Hostname::from(address) == host);
         let is_guarded = server.findings.machine.firewall.is_some() && cluster.network.api_sources.is_empty();
         let url = format!("https://{}:{}", host.bracketed(), port.unwrap_or(API_PORT));
         Ok(Access {
@@ -50,7 +55,7 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
         };
         let is_on_tailnet = server.node.as_ref().is_some_and(|node| node.needs.contains(&HostRequirement::Tailnet));
         let own = server.findings.machine.addresses.first().copied().map(Hostname::from);
-        Ok(match self.context.fleet.listed(instance).and_then(|it| it.api_port) {
+        Ok(match self.context.fleet.listed(instance).and_then(|listed| listed.api_port) {
             Some(port) if instance.site.host.is_none() => (as_ssh_has_it, Some(port), None),
             Some(_) if !is_on_tailnet => (
                 own.unwrap_or(as_ssh_has_it),

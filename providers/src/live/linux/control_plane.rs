@@ -90,8 +90,12 @@ impl ControlPlane {
         // In an IPv6 cluster etcd does not listen at 127.0.0.1.
         let local = address.filter(IpAddr::is_ipv6).unwrap_or(std::net::Ipv4Addr::LOCALHOST.into());
         let url = format!("https://{}:2379", Hostname::from(local).bracketed());
-        let etcd =
-            keys.etcd.as_ref().map(|it| client(it, Protocol::Http2)).transpose()?.map(|client| Etcd { client, url });
+        let etcd = keys
+            .etcd
+            .as_ref()
+            .map(|identity| client(identity, Protocol::Http2))
+            .transpose()?
+            .map(|client| Etcd { client, url });
         let api = client(&keys.admin, Protocol::Http1)?;
         self.forget(&name);
         let number = self.added.fetch_add(1, Ordering::Relaxed);

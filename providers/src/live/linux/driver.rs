@@ -47,7 +47,7 @@ impl<D: LinuxDistribution> Driver for LinuxDriver<D> {
 
     async fn connect(&self, servers: &[HostKey]) -> Result<(), Failure> {
         let mut servers = servers.to_vec();
-        servers.sort_by_key(|host| !self.visited(host).is_ok_and(|it| self.runs_on(&it.findings.machine)));
+        servers.sort_by_key(|host| !self.visited(host).is_ok_and(|server| self.runs_on(&server.findings.machine)));
         self.control_plane.clear();
         servers.iter().try_for_each(|host| self.enlist(host))
     }

@@ -49,10 +49,12 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
         let (start, destination) = named.ok_or_else(|| Failure::new("no server is named"))?;
         let findings = self.look_at(start, destination).await?;
         let first = match (&findings.machine.ownership, &findings.machine.foreign) {
-            (Ownership::Node(it), _) => {
-                return Err(
-                    format!("{} is already a node of {}, which clusterplan manages", start.host, it.cluster).into()
-                );
+            (Ownership::Node(installation), _) => {
+                return Err(format!(
+                    "{} is already a node of {}, which clusterplan manages",
+                    start.host, installation.cluster
+                )
+                .into());
             }
             (_, Some(foreign)) if foreign.role == Role::Agent => {
                 return Err(format!("{} is an agent; name one of the servers", start.host).into());
@@ -105,8 +107,8 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
         for (attempt, destination) in destinations.into_iter().enumerate() {
             let findings = self.look_at(start, &destination).await.and_then(|findings| {
                 match (&findings.machine.ownership, &findings.machine.foreign) {
-                    (Ownership::Node(it), _) => {
-                        Err(format!("is already a node of {}, which clusterplan manages", it.cluster).into())
+                    (Ownership::Node(installation), _) => {
+                        Err(format!("is already a node of {}, which clusterplan manages", installation.cluster).into())
                     }
                     (_, Some(foreign)) if (&foreign.cluster_id, &foreign.kube_name) == (cluster, &found.name) => {
                         Ok(findings)
@@ -127,8 +129,8 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
 }
 
 fn refuse_obstacles<'a>(nodes: impl Iterator<Item = &'a Foreign>) -> Result<(), Failure> {
-    let hindered = nodes.filter(|it| !it.obstacles.is_empty());
-    let causes: Vec<_> = hindered.map(|it| format!("{}: {}", it.kube_name, it.obstacles.join("; "))).collect();
+    let hindered = nodes.filter(|node| !node.obstacles.is_empty());
+    let causes: Vec<_> = hindered.map(|node| format!("{}: {}", node.kube_name, node.obstacles.join("; "))).collect();
     match causes.is_empty() {
         true => Ok(()),
         false => Err(Failure::new(format!("the cluster cannot be imported as it is. {}", causes.join(". ")))),

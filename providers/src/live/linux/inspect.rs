@@ -33,10 +33,19 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
 
     /// A script with the functions that all of ours share.
     pub fn script(&self, node: Option<&Node>, time_limit: Duration) -> Script {
-        let families =
-            self.context.config.cluster.network.pod_cidrs.iter().map(|it| if it.addr().is_ipv4() { "4" } else { "6" });
-        let chosen =
-            node.iter().flat_map(|node| &node.attachment).flat_map(|it| &it.addresses).map(ToString::to_string);
+        let families = self
+            .context
+            .config
+            .cluster
+            .network
+            .pod_cidrs
+            .iter()
+            .map(|cidr| if cidr.addr().is_ipv4() { "4" } else { "6" });
+        let chosen = node
+            .iter()
+            .flat_map(|node| &node.attachment)
+            .flat_map(|attachment| &attachment.addresses)
+            .map(ToString::to_string);
         let script = Script::new(time_limit)
             .set("node_ips", chosen.collect::<Vec<_>>().join(" "))
             .set("interface", node.and_then(Node::interface).unwrap_or_default())
@@ -101,8 +110,8 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
     /// The id in the marker of this host or, failing that, of any.
     pub fn id_in_use(&self, host: &HostKey) -> Option<ClusterId> {
         let mut hosts = self.visited(host).into_iter().chain(self.all_visited());
-        hosts.find_map(|it| {
-            Some(it.findings.machine.installation_of(&self.context.config.cluster.name)?.cluster_id.clone())
+        hosts.find_map(|host| {
+            Some(host.findings.machine.installation_of(&self.context.config.cluster.name)?.cluster_id.clone())
         })
     }
 
@@ -122,6 +131,8 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
     }
 
     pub fn runs_on(&self, machine: &Machine) -> bool {
-        machine.installation_of(&self.context.config.cluster.name).is_some_and(|it| it.service == Service::Running)
+        machine
+            .installation_of(&self.context.config.cluster.name)
+            .is_some_and(|installation| installation.service == Service::Running)
     }
 }

@@ -23,11 +23,11 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
         let (members, _) = self.control_plane.members().await?;
         let is_healthy = |server: &Visited<D::Details>| {
             let installed = server.findings.machine.installation_of(&self.context.config.cluster.name);
-            installed.is_some_and(|it| {
-                it.has_etcd_data
+            installed.is_some_and(|installation| {
+                installation.has_etcd_data
                     && members
                         .iter()
-                        .any(|member| member.healthy && member.node.as_ref() == Some(&it.identity.kube_name))
+                        .any(|member| member.healthy && member.node.as_ref() == Some(&installation.identity.kube_name))
             })
         };
         let healthy = self.all_visited().into_iter().filter(is_healthy);
@@ -35,14 +35,14 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
             let present = node.connection.place.instance().and_then(|instance| self.context.fleet.listed(instance));
             let is_outdated = present
                 .zip(node.machine_spec.as_ref())
-                .is_some_and(|(it, wanted)| wanted.forces_replacement(&it.settings).is_some());
+                .is_some_and(|(existing, wanted)| wanted.forces_replacement(&existing.settings).is_some());
             let name = &node.identity.name;
             !is_outdated
                 && desired
                     .is_none_or(|desired| desired.nodes.contains_key(name) && !desired.options.replace.contains(name))
         };
         let server = healthy
-            .min_by_key(|it| !it.node.as_ref().is_some_and(stays))
+            .min_by_key(|member| !member.node.as_ref().is_some_and(stays))
             .ok_or_else(|| Failure::new("no server is healthy"))?;
         match server.findings.keys.as_ref().is_some_and(|keys| keys.etcd.is_none()) {
             true => {
@@ -58,14 +58,14 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
 
     pub async fn take_snapshot(&self, occasion: Occasion, desired: Option<&Desired>) -> Result<String, Failure> {
         let server = self.snapshot_server(desired).await?;
-        let installed = self.all_visited().into_iter().filter_map(|it| {
-            it.findings
+        let installed = self.all_visited().into_iter().filter_map(|host| {
+            host.findings
                 .machine
                 .installation_of(&self.context.config.cluster.name)
-                .filter(|it| it.has_etcd_data)?
+                .filter(|installation| installation.has_etcd_data)?
                 .newest_version()
         });
-        let release = installed.max().map(|it| it.to_string().replace(['.', '+'], "-")).unwrap_or_default();
+        let release = installed.max().map(|version| version.to_string().replace(['.', '+'], "-")).unwrap_or_default();
         let script = self.snapshot_script(&server);
         let script = match occasion {
             Occasion::Asked => script.then("save_snapshot on-demand"),
@@ -89,7 +89,7 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
         let mut stream = server.link.stream_as_root(&script().then(r#"cat "$path""#).text()).await?;
 
         let save = async {
-            let folder = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
+            let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
             std::fs::create_dir_all(folder)?;
             let draft = tempfile::NamedTempFile::new_in(folder)?;
             let mut file = tokio::fs::File::from_std(draft.reopen()?);

@@ -84,14 +84,16 @@ fn listed(instance: &Value, key: &str, at: &ProviderSession) -> Option<Listed> {
         settings: Settings::of_instance(instance),
         login: login().filter(|_| state == State::Running),
         address: None,
-        api_port: forwards.find(|it| it["guestPort"] == API_PORT).and_then(|it| port(&it["hostPort"])),
+        api_port: forwards
+            .find(|forward| forward["guestPort"] == API_PORT)
+            .and_then(|forward| port(&forward["hostPort"])),
     })
 }
 
 impl Lima {
     /// The VM as it is now. One that is not ours is an error.
     async fn find(&self, at: &ProviderSession, name: &str) -> Result<Option<Listed>, Failure> {
-        match self.observe(at).await?.into_iter().find(|it| it.name == name) {
+        match self.observe(at).await?.into_iter().find(|listed| listed.name == name) {
             Some(found) if found.state == State::Foreign => {
                 Err(Failure::new(format!("the VM {name} lacks this cluster's mark, so it is not touched")))
             }

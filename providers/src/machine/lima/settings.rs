@@ -115,13 +115,13 @@ impl Written {
             let are_paths = [Some(&location), mount.mount_point.as_ref()]
                 .into_iter()
                 .flatten()
-                .all(|it| is_plain(it) && it.starts_with(['/', '~']));
+                .all(|path| is_plain(path) && path.starts_with(['/', '~']));
             require(are_paths, "mounts", "give each an absolute `location`");
             // Lima would refuse these only once the VM had been stopped to be edited.
             let point = mount.mount_point.as_ref().filter(|_| are_paths).unwrap_or(&location).trim_end_matches('/');
             let is_system =
                 ["", "/bin", "/dev", "/etc", "/home", "/opt", "/sbin", "/tmp", "/usr", "/var"].contains(&point);
-            let is_home = mount.mount_point.as_ref().is_some_and(|it| it.starts_with('~'));
+            let is_home = mount.mount_point.as_ref().is_some_and(|path| path.starts_with('~'));
             require(
                 !are_paths || !(is_system || is_home),
                 "mounts",

@@ -27,7 +27,7 @@ impl Hosts {
 
     pub async fn list(&self) -> Result<Vec<BareMetalHost>, Failure> {
         let all = list_all(&self.api, ListParams::default()).await.map_err(failure("list the BareMetalHosts"))?;
-        Ok(all.iter().map(|it| BareMetalHost(json!(it))).collect())
+        Ok(all.iter().map(|host| BareMetalHost(json!(host))).collect())
     }
 
     /// Changes the very version that was seen, or nothing: then it returns false.
@@ -57,7 +57,7 @@ impl Hosts {
                     let mut events = events.boxed();
                     while let Ok(Some(event)) = events.try_next().await {
                         let host = match event {
-                            WatchEvent::Added(it) | WatchEvent::Modified(it) => BareMetalHost(json!(it)),
+                            WatchEvent::Added(host) | WatchEvent::Modified(host) => BareMetalHost(json!(host)),
                             WatchEvent::Deleted(_) => return Err(Failure::new(format!("the host {name} was deleted"))),
                             _ => break,
                         };

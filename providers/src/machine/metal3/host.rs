@@ -120,10 +120,11 @@ impl BareMetalHost {
     /// What the file declared, or else what inspection found, at best on the interface that it boots from.
     fn address(&self) -> Option<IpAddr> {
         let interfaces = self.0["status"]["hardware"]["nics"].as_array().into_iter().flatten();
-        let boots = |it: &Value| {
-            it["mac"].as_str().is_some_and(|mac| mac.eq_ignore_ascii_case(self.text("/spec/bootMACAddress")))
+        let boots = |interface: &Value| {
+            interface["mac"].as_str().is_some_and(|mac| mac.eq_ignore_ascii_case(self.text("/spec/bootMACAddress")))
         };
-        let found = interfaces.filter_map(|it| Some((!boots(it), it["ip"].as_str()?.parse::<IpAddr>().ok()?)));
+        let found = interfaces
+            .filter_map(|interface| Some((!boots(interface), interface["ip"].as_str()?.parse::<IpAddr>().ok()?)));
         self.annotation(ADDRESS).parse().ok().or(found.min().map(|(_, address)| address))
     }
 
@@ -131,7 +132,7 @@ impl BareMetalHost {
         let name = self.machine()?;
         let mut settings: MachineSettings = serde_json::from_str(self.annotation(SETTINGS)).unwrap_or_default();
         settings.insert("host".into(), self.name().into());
-        settings.extend(Some(self.image()).filter(|it| !it.is_empty()).map(|url| ("image".into(), url.into())));
+        settings.extend(Some(self.image()).filter(|image| !image.is_empty()).map(|url| ("image".into(), url.into())));
         let state = match () {
             () if !self.is(cluster, name) => State::Foreign,
             () if self.image().is_empty() || self.annotation(ANSWERED).is_empty() => State::Unfinished,

@@ -65,7 +65,7 @@ impl Settings {
                 "set `metal3.host`, or `metal3.selector`",
             ),
             (
-                self.host.as_ref().is_none_or(|it| is_dns_name(it, 253)),
+                self.host.as_ref().is_none_or(|host| is_dns_name(host, 253)),
                 "host",
                 "this is no name of a BareMetalHost",
                 "write it as `kubectl get baremetalhosts` does",
@@ -77,7 +77,7 @@ impl Settings {
                 "write an http or https URL, with no login or query",
             ),
             (
-                !["metal-", "nocloud-"].iter().any(|it| file.starts_with(it)) && !file.ends_with(".iso"),
+                !["metal-", "nocloud-"].iter().any(|prefix| file.starts_with(prefix)) && !file.ends_with(".iso"),
                 "image",
                 "this image would ignore the configuration that Metal3 hands it",
                 "use Talos's disk image for OpenStack",

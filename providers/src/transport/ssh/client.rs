@@ -52,7 +52,7 @@ impl Ssh {
 
     /// The key and config files that are named and do not exist, each once.
     pub fn missing_files<'a>(&self, all: impl Iterator<Item = &'a Credentials>) -> Vec<(&'static str, PathBuf)> {
-        let named = all.flat_map(|it| [("ssh.key", &it.key), ("ssh.config", &it.config)]);
+        let named = all.flat_map(|credentials| [("ssh.key", &credentials.key), ("ssh.config", &credentials.config)]);
         let named: std::collections::BTreeSet<_> =
             named.filter_map(|(key, path)| Some((key, path.as_ref()?))).collect();
         named

@@ -55,7 +55,7 @@ impl KnownKeys {
                 "the host key of {name} is revoked in known_hosts; give the host a new key"
             )));
         }
-        if certificate.is_some_and(|it| self.vouches_for(it))
+        if certificate.is_some_and(|certificate| self.vouches_for(certificate))
             || self.trusted.iter().any(|(trusted, _)| trusted.key_data() == key)
         {
             return Verdict::Trusted;

@@ -104,7 +104,7 @@ impl Link {
         // Tailscale SSH and its like let a known peer in with no key at all.
         if timeout(ATTEMPT, login.session.authenticate_none(&settings.user))
             .await
-            .is_ok_and(|it| it.is_ok_and(|it| it.success()))
+            .is_ok_and(|answer| answer.is_ok_and(|result| result.success()))
         {
             return Ok(());
         }
@@ -134,7 +134,9 @@ impl Link {
                 .ok_or("it has a passphrase: set `ssh.passphrase`".into()),
         };
         let key = passphrase
-            .and_then(|it| keys::load_secret_key(file, Some(&it)).map_err(|_| "wrong passphrase".to_owned()))
+            .and_then(|passphrase| {
+                keys::load_secret_key(file, Some(&passphrase)).map_err(|_| "wrong passphrase".to_owned())
+            })
             .map(Arc::new);
         keyring.insert(file.to_owned(), key.clone());
         key
@@ -180,7 +182,7 @@ impl Login<'_> {
                     }
                 }
             };
-            if timeout(ATTEMPT, attempt).await.is_ok_and(|it| it.is_ok_and(|it| it.success())) {
+            if timeout(ATTEMPT, attempt).await.is_ok_and(|answer| answer.is_ok_and(|result| result.success())) {
                 return true;
             }
         }
@@ -194,8 +196,8 @@ impl Login<'_> {
         let hash = self.hash_for(key.public_key().key_data()).await;
         let certificates = self.settings.certificate_files.iter().cloned().chain([with_suffix(file, "-cert.pub")]);
         let certificate = certificates
-            .filter_map(|it| keys::load_openssh_certificate(it).ok())
-            .find(|it| it.public_key() == key.public_key().key_data());
+            .filter_map(|path| keys::load_openssh_certificate(path).ok())
+            .find(|certificate| certificate.public_key() == key.public_key().key_data());
         let attempt = async {
             if let Some(certificate) = certificate
                 && self
@@ -209,7 +211,7 @@ impl Login<'_> {
             self.session
                 .authenticate_publickey(user, PrivateKeyWithHashAlg::new(key, hash))
                 .await
-                .map(|it| it.success())
+                .map(|result| result.success())
         };
         matches!(timeout(ATTEMPT, attempt).await, Ok(Ok(true)))
     }

@@ -110,7 +110,7 @@ impl Settings {
                 .map(|hops| Proxy::Jump(expand(hops)))
                 .or(one("proxycommand").map(|line| Proxy::Command(expand(line)))),
             connect_timeout: Duration::from_secs(
-                one("connecttimeout").and_then(|it| it.parse().ok()).filter(|it| *it > 0).unwrap_or(10),
+                one("connecttimeout").and_then(|text| text.parse().ok()).filter(|seconds| *seconds > 0).unwrap_or(10),
             ),
             identity_files: all("identityfile").map(path).collect(),
             certificate_files: all("certificatefile").map(path).collect(),

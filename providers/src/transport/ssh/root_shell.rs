@@ -191,7 +191,9 @@ impl Link {
 
     async fn sudo_password(&self) -> Result<String, String> {
         match &self.route.credentials.sudo_password {
-            Some(secret) => self.ssh.secrets.reveal(secret).map(|it| it.lines().next().unwrap_or_default().to_owned()),
+            Some(secret) => {
+                self.ssh.secrets.reveal(secret).map(|text| text.lines().next().unwrap_or_default().to_owned())
+            }
             None => {
                 let question =
                     format!("sudo password for {} (and any other host that asks):", self.route.destination.key());

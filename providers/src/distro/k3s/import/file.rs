@@ -24,7 +24,7 @@ impl Import {
     pub(crate) fn of_k3s(members: &[Member]) -> Result<Self, Failure> {
         let all = || members.iter().filter_map(found_on);
         let first = all().next().ok_or_else(|| Failure::new("no node was found"))?;
-        let version_of = |member: &Member| found_on(member).and_then(|it| it.version).or(member.node.version);
+        let version_of = |member: &Member| found_on(member).and_then(|found| found.version).or(member.node.version);
         let newest =
             members.iter().filter_map(version_of).max().ok_or_else(|| Failure::new("K3s does not tell its version"))?;
         let mut import = Import { tables: Value::Null, secrets: BTreeMap::new(), notes: Vec::new() };
@@ -45,8 +45,8 @@ impl Import {
             "cluster": {
                 "version": newest,
                 "imported": first.foreign.cluster_id,
-                "tls_sans": shared(all(), |it| &it.tls_sans),
-                "disable": shared(all(), |it| &it.disable),
+                "tls_sans": shared(all(), |found| &found.tls_sans),
+                "disable": shared(all(), |found| &found.disable),
             },
             "network": {
                 "pod_cidr": first.pod_cidrs,
@@ -67,7 +67,8 @@ impl Import {
         let labels = found.labels.iter().filter_map(|label| member.node.labels.get_key_value(label.split('=').next()?));
         node["labels"] = json!(labels.collect::<BTreeMap<_, _>>());
         let is_given = |key: &str| found.taints.iter().any(|taint| taint.split(['=', ':']).next() == Some(key));
-        node["taints"] = member.node.taints.iter().filter(|it| is_given(&it.key)).map(ToString::to_string).collect();
+        node["taints"] =
+            member.node.taints.iter().filter(|taint| is_given(&taint.key)).map(ToString::to_string).collect();
         node["k3s"] = found.settings.iter().map(|(key, setting)| (key.clone(), self.value(key, setting))).collect();
         node
     }
@@ -77,7 +78,8 @@ impl Import {
             Setting::Text(text) if mask::is_shown(key, text) => json!(text),
             Setting::Text(secret) => {
                 let mut paths = (1..).map(|number| format!("secrets/{key}-{number}"));
-                let path = paths.find(|path| self.secrets.get(path).is_none_or(|it| it == secret)).unwrap_or_default();
+                let path =
+                    paths.find(|path| self.secrets.get(path).is_none_or(|stored| stored == secret)).unwrap_or_default();
                 self.secrets.insert(path.clone(), secret.clone());
                 json!({ "file": path })
             }

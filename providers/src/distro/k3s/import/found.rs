@@ -88,9 +88,9 @@ impl Found {
             let values = given.remove(key).unwrap_or_default();
             values
                 .iter()
-                .flat_map(|it| it.split(','))
-                .map(|it| it.trim().to_owned())
-                .filter(|it| !it.is_empty())
+                .flat_map(|value| value.split(','))
+                .map(|word| word.trim().to_owned())
+                .filter(|word| !word.is_empty())
                 .collect()
         };
         let mut networks = |key, default: &str| {
@@ -122,7 +122,7 @@ impl Found {
             // A switch that is off says nothing, unless it is on by default.
             Some(Type::Boolean) if !is_on(&values) && key != "tls-san-security" => return,
             Some(Type::Boolean) => Setting::Boolean(is_on(&values)),
-            Some(Type::Integer) if let Some(Ok(number)) = values.last().map(|it| it.parse()) => {
+            Some(Type::Integer) if let Some(Ok(number)) = values.last().map(|value| value.parse()) => {
                 Setting::Integer(number)
             }
             _ => Setting::Text(values.pop().unwrap_or_default()),
@@ -146,9 +146,9 @@ impl Found {
         secrets: &Secrets,
     ) -> Result<String, Failure> {
         let (mut cluster, mut node) = (cluster.clone(), node.clone());
-        let peers: Vec<_> = peers.iter().filter(|it| it.foreign.cluster_id == self.foreign.cluster_id).collect();
-        cluster.tls_sans = shared(peers.iter().copied(), |it| &it.tls_sans);
-        cluster.disable = shared(peers.iter().copied(), |it| &it.disable);
+        let peers: Vec<_> = peers.iter().filter(|peer| peer.foreign.cluster_id == self.foreign.cluster_id).collect();
+        cluster.tls_sans = shared(peers.iter().copied(), |peer| &peer.tls_sans);
+        cluster.disable = shared(peers.iter().copied(), |peer| &peer.disable);
         (cluster.endpoint, cluster.snapshots, cluster.api) = Default::default();
         (node.tuning, node.addressing, node.attachment) = Default::default();
         cluster.network.cni = if self.has_flannel { Cni::Flannel } else { Cni::None };

@@ -14,7 +14,7 @@ impl NodeSession<'_, K3s> {
     pub async fn adoption_script(&self) -> Result<Script, Failure> {
         let found = self.findings.details.found.as_ref().ok_or_else(|| Failure::new("the node is gone; plan again"))?;
         let driver = self.driver;
-        let peers: Vec<_> = driver.all_visited().into_iter().filter_map(|it| it.findings.details.found).collect();
+        let peers: Vec<_> = driver.all_visited().into_iter().filter_map(|host| host.findings.details.found).collect();
         let config = found.as_config(&peers, &self.step.desired.cluster, self.declared()?, &driver.context.secrets)?;
 
         let (token, agent_token, url) =

@@ -30,7 +30,7 @@ impl NodeSession<'_, K3s> {
             .cluster
             .token
             .as_ref()
-            .map(|it| self.driver.context.secrets.reveal(it).map_err(Failure::new));
+            .map(|token| self.driver.context.secrets.reveal(token).map_err(Failure::new));
 
         let join = JoinConfig {
             cluster_id: self.founding_id()?,

@@ -17,15 +17,15 @@ impl NodeSession<'_, K3s> {
     pub async fn stage_snapshot(&self) -> Result<(), Failure> {
         let chosen = self.step.desired.cluster.token.as_ref().filter(|_| self.findings.keys.is_none());
         if let Restore::Named(name) = self.source()?
-            && self.findings.machine.snapshots.iter().all(|it| it.name != *name)
-            && self.driver.snapshots_in_s3().await.is_ok_and(|all| all.iter().all(|it| it.name != *name))
+            && self.findings.machine.snapshots.iter().all(|snapshot| snapshot.name != *name)
+            && self.driver.snapshots_in_s3().await.is_ok_and(|all| all.iter().all(|snapshot| snapshot.name != *name))
         {
             return Err(Failure::new(format!("neither a server nor S3 has a snapshot {name}; nothing was stopped")));
         }
         let tokens = match tokens_beside(Path::new(&self.source()?.argument())) {
             Some(tokens) => tokens,
             None => chosen
-                .map(|it| self.driver.context.secrets.reveal(it))
+                .map(|token| self.driver.context.secrets.reveal(token))
                 .transpose()
                 .map_err(Failure::new)?
                 .unwrap_or_default(),

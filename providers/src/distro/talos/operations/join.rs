@@ -34,11 +34,11 @@ impl MachineSession<'_> {
     /// Talos checks only the disk of the node that it bootstraps. Returns the servers that wait to join.
     async fn require_no_other_cluster(&self) -> Result<Vec<Self>, Failure> {
         let mut waiting = Vec::new();
-        for server in self.step.desired.with_role(Role::Server).filter(|it| it.identity != *self.node) {
+        for server in self.step.desired.with_role(Role::Server).filter(|server| server.identity != *self.node) {
             let found = self.cluster.inspect(&server.connection.place, Some(server)).await;
-            let objection = match found.as_ref().map(|it| (it, &it.machine.ownership)) {
+            let objection = match found.as_ref().map(|findings| (findings, &findings.machine.ownership)) {
                 Ok((_, Ownership::Nobody)) => continue,
-                Ok((findings, Ownership::Node(it))) if it.phase == Phase::Waiting => {
+                Ok((findings, Ownership::Node(installation))) if installation.phase == Phase::Waiting => {
                     waiting.push(MachineSession { node: &server.identity, findings: findings.clone(), ..self.clone() });
                     continue;
                 }
@@ -70,7 +70,7 @@ impl MachineSession<'_> {
     pub async fn join(&self, record: &Record) -> Result<(), Failure> {
         // First, so that a join that is cut short can be found and undone from any clone.
         self.cluster.context.kubernetes.write_record(&self.complete(record)).await?;
-        match self.findings.running.as_ref().filter(|it| it.marker.phase == Phase::Joined) {
+        match self.findings.running.as_ref().filter(|running| running.marker.phase == Phase::Joined) {
             Some(running) if running.has_etcd_data => {
                 return Err(Failure::new(
                     "etcd has removed this server, which still has its data; apply with --replace",
@@ -80,9 +80,13 @@ impl MachineSession<'_> {
             Some(_) => self.reboot(None).await?,
             None => self.configure().await?,
         }
-        let is_ready = self.cluster.context.kubernetes.node(&self.node.kube_name).await?.is_some_and(|it| it.ready);
+        let is_ready = self.cluster.context.kubernetes.node(&self.node.kube_name).await?.is_some_and(|node| node.ready);
         if !is_ready
-            && self.findings.running.as_ref().is_some_and(|it| it.marker.phase == Phase::Waiting && !it.has_etcd_data)
+            && self
+                .findings
+                .running
+                .as_ref()
+                .is_some_and(|running| running.marker.phase == Phase::Waiting && !running.has_etcd_data)
         {
             self.catch_up().await?;
         }

@@ -59,7 +59,9 @@ async fn until_it_answers(cluster: &TalosDriver, node: &Node, step: &Step<'_>) -
     if node.identity.role == Role::Agent && cluster.servers.addresses().is_empty() {
         return Ok(());
     }
-    let look = || async { cluster.inspect(&node.connection.place, Some(node)).await.map(|it| it.running.map(drop)) };
+    let look = || async {
+        cluster.inspect(&node.connection.place, Some(node)).await.map(|findings| findings.running.map(drop))
+    };
     wait::within(cluster.talos.timeout, step, "Talos to boot", look).await
 }
 

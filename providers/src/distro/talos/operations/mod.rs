@@ -23,8 +23,8 @@ pub async fn run(cluster: &TalosDriver, operation: &Operation, step: &Step<'_>) 
     let turn = operation
         .target
         .as_ref()
-        .map(|it| Arc::clone(crate::util::lock(&cluster.turns).entry(it.host.clone()).or_default()));
-    let _turn = futures::future::OptionFuture::from(turn.map(|it| it.lock_owned())).await;
+        .map(|target| Arc::clone(crate::util::lock(&cluster.turns).entry(target.host.clone()).or_default()));
+    let _turn = futures::future::OptionFuture::from(turn.map(|turn| turn.lock_owned())).await;
     step.require_no_interrupt()?;
     let host = async || {
         let target = operation.target.as_ref().ok_or_else(|| Failure::new("the operation names no machine"))?;

@@ -85,7 +85,7 @@ impl MachineSession<'_> {
         }
         self.update_proxy(&wanted).await?;
         let installer = if upgrades { patch::installer(node) } else { &marker.installer };
-        self.mark(|it| (it.on_trial, it.installer) = (false, installer.to_owned())).await
+        self.mark(|marker| (marker.on_trial, marker.installer) = (false, installer.to_owned())).await
     }
 
     pub async fn apply(&self, text: &str, at_next_boot: bool) -> Result<(), Failure> {
@@ -134,8 +134,11 @@ impl MachineSession<'_> {
     async fn update_proxy(&self, config: &Config) -> Result<(), Failure> {
         let Some(image) = config.at("/cluster/proxy/image").as_str() else { return Ok(()) };
         let (nodes, version) = (self.cluster.context.kubernetes.nodes().await?, config.kubernetes_version());
-        let runs =
-            self.step.desired.with_role(Role::Server).filter_map(|it| nodes.get(&it.identity.kube_name)?.version);
+        let runs = self
+            .step
+            .desired
+            .with_role(Role::Server)
+            .filter_map(|server| nodes.get(&server.identity.kube_name)?.version);
         match runs.min() == version && *config.at("/cluster/proxy/disabled") != true {
             true => self.cluster.context.kubernetes.set_proxy_image(image).await,
             false => Ok(()),

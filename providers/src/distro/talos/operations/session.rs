@@ -35,9 +35,10 @@ impl<'a> MachineSession<'a> {
         target: &Target,
         step: &'a Step<'a>,
     ) -> Result<Self, Failure> {
-        let declared = step.declared(node).ok().filter(|it| it.host == target.host);
-        let place =
-            declared.map(|it| it.connection.place.clone()).or_else(|| Some(cluster.visited(&target.host)?.place));
+        let declared = step.declared(node).ok().filter(|declared| declared.host == target.host);
+        let place = declared
+            .map(|declared| declared.connection.place.clone())
+            .or_else(|| Some(cluster.visited(&target.host)?.place));
         let place = place.ok_or_else(|| Failure::new(format!("{} was not observed; plan again", target.host)))?;
         let look = || async { cluster.inspect(&place, declared).await.map(Some) };
         let findings = wait::within(cluster.talos.timeout, step, "the machine", look).await?;
@@ -80,7 +81,10 @@ impl<'a> MachineSession<'a> {
 
     pub async fn inspect(&self) -> Result<Findings, Failure> {
         self.cluster
-            .inspect(&self.findings.place, self.declared().ok().filter(|it| it.connection.place == self.findings.place))
+            .inspect(
+                &self.findings.place,
+                self.declared().ok().filter(|declared| declared.connection.place == self.findings.place),
+            )
             .await
     }
 

@@ -72,8 +72,9 @@ impl MachineSession<'_> {
         // precede the new one's first report.
         let mut last = None;
         for _ in 0..4 {
-            let is_new =
-                || async { Ok(kubernetes.last_heartbeat(&self.node.kube_name).await?.filter(|it| Some(*it) != last)) };
+            let is_new = || async {
+                Ok(kubernetes.last_heartbeat(&self.node.kube_name).await?.filter(|heartbeat| Some(*heartbeat) != last))
+            };
             last = Some(wait::within(self.patience(), self.step, "the kubelet's heartbeat", is_new).await?);
         }
         Ok(())
@@ -86,7 +87,10 @@ impl MachineSession<'_> {
             let has_vote = || async {
                 cluster.enlist(&self.inspect().await?).await?;
                 let (members, _) = cluster.members().await?;
-                Ok(members.iter().any(|it| it.node.as_ref() == Some(name) && it.healthy && it.voter).then_some(()))
+                Ok(members
+                    .iter()
+                    .any(|member| member.node.as_ref() == Some(name) && member.healthy && member.voter)
+                    .then_some(()))
             };
             wait::within(limit, self.step, "etcd to count the server as a healthy voter", has_vote).await?;
         }
@@ -96,7 +100,9 @@ impl MachineSession<'_> {
             // In this order, so that the readiness is this boot's.
             let is_current = cluster.context.kubernetes_now.boot_id(name).await?.as_ref() == Some(&boot);
             let node = cluster.context.kubernetes_now.node(name).await?;
-            Ok(node.filter(|it| is_current && it.ready && it.version == running.config.kubernetes_version()).map(drop))
+            Ok(node
+                .filter(|node| is_current && node.ready && node.version == running.config.kubernetes_version())
+                .map(drop))
         };
         wait::within(limit, self.step, "the Node to be Ready", is_ready).await?;
         for (pod, ..) in CONTROL_PLANE.into_iter().filter(|(.., off)| is_server && *running.config.at(off) != true) {

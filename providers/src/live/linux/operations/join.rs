@@ -18,10 +18,12 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
         let mut peers = self.driver.control_plane.servers();
         peers.retain(|peer| {
             peer.name != self.node.kube_name
-                && members.iter().any(|it| it.healthy && it.voter && it.node.as_ref() == Some(&peer.name))
+                && members
+                    .iter()
+                    .any(|member| member.healthy && member.voter && member.node.as_ref() == Some(&peer.name))
         });
         peers.sort_by_key(|peer| {
-            !self.step.desired.with_role(Role::Server).any(|it| it.identity.kube_name == peer.name)
+            !self.step.desired.with_role(Role::Server).any(|server| server.identity.kube_name == peer.name)
         });
         Ok(peers.into_iter().find_map(|peer| peer.address.map(url_at).map(|url| (peer, url))))
     }

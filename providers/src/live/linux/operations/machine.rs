@@ -40,7 +40,7 @@ pub async fn change<D: LinuxDistribution>(
                 .list(&instance.site)
                 .await?
                 .iter()
-                .any(|it| it.instance == *instance && it.state == State::Running) => {}
+                .any(|existing| existing.instance == *instance && existing.state == State::Running) => {}
         Change::Start | Change::Update => provider.update(&session, &order).await?,
     }
     let log_in = || async {
@@ -98,7 +98,9 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
     /// A node that had joined starts by itself, unless it was disabled.
     async fn until_back(&self, findings: &Findings<D::Details>) -> Result<(), Failure> {
         match findings.machine.installation_of(&self.step.desired.cluster.name) {
-            Some(it) if it.phase == Phase::Joined && it.starts_at_boot => self.until_healthy(findings.clock).await,
+            Some(installation) if installation.phase == Phase::Joined && installation.starts_at_boot => {
+                self.until_healthy(findings.clock).await
+            }
             _ => Ok(()),
         }
     }

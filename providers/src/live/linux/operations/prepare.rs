@@ -58,7 +58,9 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
                 }),
             );
         }
-        rules.retain(|rule| self.findings.machine.firewall.as_ref().is_none_or(|it| !it.open.contains(rule)));
+        rules.retain(|rule| {
+            self.findings.machine.firewall.as_ref().is_none_or(|firewall| !firewall.open.contains(rule))
+        });
         self.run(self.script().set("rules", firewall::lines(&rules)).then("claim; open_rules")).await.map(drop)
     }
 
@@ -66,7 +68,7 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
         let spared: Vec<_> = sparing
             .iter()
             .filter_map(|host| self.driver.visited(host).ok())
-            .flat_map(|it| it.findings.machine.addresses)
+            .flat_map(|host| host.findings.machine.addresses)
             .collect();
         let rules: Vec<Rule> =
             rules.iter().copied().filter(|rule| !spared.iter().any(|&address| rule.source == address.into())).collect();

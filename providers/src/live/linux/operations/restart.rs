@@ -46,7 +46,7 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
     /// Runs a script that ends in `start_service` or `print_start`, and sees the node healthy after that start.
     pub async fn run_until_healthy(&self, script: Script) -> Result<(), Failure> {
         let printed = self.run(script).await?;
-        self.until_healthy(Report::parse(&printed).one("since").and_then(|it| it.parse().ok())).await
+        self.until_healthy(Report::parse(&printed).one("since").and_then(|time| time.parse().ok())).await
     }
 
     /// Tries to bring the node back as it was, and adds to the failure how that went.
@@ -84,7 +84,7 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
             Err(mut failure) if !self.step.interrupt.is_cancelled() => {
                 let journal = self
                     .script()
-                    .set("since", since.map_or("-10min".into(), |it| format!("@{}", it.as_second())))
+                    .set("since", since.map_or("-10min".into(), |time| format!("@{}", time.as_second())))
                     .then(r#"quote_journal "$since""#);
                 failure.remote_log = self.run(journal).await.ok();
                 Err(failure)
@@ -113,7 +113,10 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
             driver.enlist(&self.target.host)?;
             let has_vote = || async {
                 let (members, _) = driver.control_plane.members().await?;
-                Ok(members.iter().any(|it| it.node.as_ref() == Some(name) && it.healthy && it.voter).then_some(()))
+                Ok(members
+                    .iter()
+                    .any(|member| member.node.as_ref() == Some(name) && member.healthy && member.voter)
+                    .then_some(()))
             };
             wait::until(self.step, "etcd to count the server as a healthy voter", has_vote).await?;
         }

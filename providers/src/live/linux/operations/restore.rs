@@ -21,7 +21,9 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
         let source = self.source()?;
         let kind = match source {
             Restore::File { .. } => "upload",
-            Restore::Named(name) if self.findings.machine.snapshots.iter().any(|it| it.name == *name) => "local",
+            Restore::Named(name) if self.findings.machine.snapshots.iter().any(|snapshot| snapshot.name == *name) => {
+                "local"
+            }
             Restore::Named(_) => "s3",
             Restore::Server(_) => "own",
         };
