@@ -6,7 +6,8 @@ remember() {
     mkdir -p "$former"
     for path; do
         ! grep -qsxF "$path" "$former/paths" || continue
-        [ ! -e "$path" ] && [ ! -L "$path" ] || cp -a --parents "$path" "$former" || fail "cannot keep a copy of $path; is the host's disk full?"
+        [ ! -e "$path" ] && [ ! -L "$path" ] || { mkdir -p "$former${path%/*}" && cp -a "$path" "$former$path"; } ||
+            fail "cannot keep a copy of $path; is the host's disk full?"
         echo "$path" >>"$former/paths"
     done
 }
