@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use clusterplan_engine::config::load::{Entry, Source};
+use clusterplan_engine::types::failure::Failure;
 use clusterplan_providers::local::Folder;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -31,12 +32,12 @@ pub struct Files {
 struct Recorder<'a>(&'a Folder, RefCell<BTreeSet<PathBuf>>);
 
 impl Source for Recorder<'_> {
-    fn read(&self, path: &Path) -> Result<Vec<u8>, String> {
+    fn read(&self, path: &Path) -> Result<Vec<u8>, Failure> {
         self.1.borrow_mut().insert(self.0.locate(path));
         self.0.read(path)
     }
 
-    fn list(&self, path: &Path) -> Result<Option<Vec<Entry>>, String> {
+    fn list(&self, path: &Path) -> Result<Option<Vec<Entry>>, Failure> {
         self.1.borrow_mut().insert(self.0.locate(path));
         self.0.list(path)
     }

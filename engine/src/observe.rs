@@ -91,7 +91,7 @@ pub async fn lock(backend: &dyn Backend, config: &Config, holder: &str) -> Resul
 struct Scan<'a> {
     backend: &'a dyn Observer,
     /// For each site, its machines that are not ours, or why it could not be asked.
-    sites: HashMap<Site, Result<Vec<String>, String>>,
+    sites: HashMap<Site, Result<Vec<String>, Failure>>,
     instances: BTreeMap<HostKey, MachineStatus>,
 }
 
@@ -112,7 +112,7 @@ impl<'a> Scan<'a> {
         for (site, listing) in
             join_all(new.map(async |(site, credentials)| (site, backend.instances(site, credentials).await))).await
         {
-            let foreign = listing.map_err(|failure| failure.cause).map(|listing| {
+            let foreign = listing.map(|listing| {
                 let (foreign, ours): (Vec<_>, Vec<_>) =
                     listing.into_iter().partition(|existing| existing.state == State::Foreign);
                 self.instances.extend(ours.into_iter().map(|existing| (existing.instance.key(), existing)));
@@ -151,7 +151,7 @@ impl<'a> Scan<'a> {
     fn without_logging_in(&self, host: &HostKey, place: &Place) -> Option<Seen<Machine>> {
         let instance = place.instance()?;
         Some(match (self.sites.get(&instance.site)?, self.instances.get(host)) {
-            (Err(cause), _) => Seen::Unknown { cause: cause.clone() },
+            (Err(failure), _) => Seen::Unknown { cause: failure.to_string() },
             (_, Some(existing)) if existing.state != State::Stopped => return None,
             (_, Some(_)) => Seen::Unknown { cause: "its machine is stopped".into() },
             (Ok(foreign), None) if foreign.contains(&instance.name) => {

@@ -27,7 +27,8 @@ pub use self::cost::{Cost, Margin};
 pub use self::facts::{Rule, Violation};
 
 pub fn check(plan: &Plan, desired: &Desired, observed: &Observed) -> Result<Cost, Vec<Violation>> {
-    let order = Order::of(plan).map_err(|message| vec![Violation { rule: Rule::WellFormed, message }])?;
+    let order =
+        Order::of(plan).map_err(|failure| vec![Violation { rule: Rule::WellFormed, message: failure.cause }])?;
     let mut steps: BTreeMap<&NodeName, Vec<usize>> = BTreeMap::new();
     for &index in order.sequence() {
         if let Some(node) = &plan.operations[index].node {

@@ -6,6 +6,7 @@ use petgraph::Direction::{self, Incoming, Outgoing};
 use petgraph::graph::{DiGraph, NodeIndex};
 
 use crate::plan::Plan;
+use crate::types::failure::Failure;
 
 pub struct Order {
     graph: DiGraph<(), ()>,
@@ -15,14 +16,14 @@ pub struct Order {
 }
 
 impl Order {
-    pub fn of(plan: &Plan) -> Result<Self, String> {
+    pub fn of(plan: &Plan) -> Result<Self, Failure> {
         let mut ids = HashSet::new();
         for operation in &plan.operations {
             if !ids.insert(&operation.id) {
-                return Err(format!("{} appears twice", operation.id));
+                return Err(format!("{} appears twice", operation.id).into());
             }
             if operation.after.iter().any(|&earlier| earlier >= plan.operations.len()) {
-                return Err(format!("{} waits for an operation that is not in the plan", operation.id));
+                return Err(format!("{} waits for an operation that is not in the plan", operation.id).into());
             }
         }
         let graph = plan.graph();

@@ -4,9 +4,10 @@ use ipnet::IpNet;
 
 use super::cluster::Cluster;
 use crate::types::addressing::{Addressing, Attachment, Candidate};
+use crate::types::failure::Failure;
 
 impl Addressing {
-    pub fn choose(&self, candidates: &[Candidate], cluster: &Cluster) -> Result<Attachment, String> {
+    pub fn choose(&self, candidates: &[Candidate], cluster: &Cluster) -> Result<Attachment, Failure> {
         let fits = |candidate: &&Candidate| {
             let address = candidate.address.addr();
             let filter = self.filters.iter().rev().find(|filter| filter.network.contains(&address));

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::cluster::Cluster;
 use super::node::{Node, RenderedConfig, Settings};
+use crate::types::failure::Failure;
 use crate::types::names::{DistributionKind, Role};
 use crate::types::options::{Goal, PlanOptions};
 use crate::types::secret::FingerprintKey;
@@ -61,7 +62,7 @@ impl SettingError {
         SettingError { key: key.into(), message: message.into(), hint: hint.into() }
     }
 
-    pub fn lacking_secret(key: &str, secret: &str, cause: &str) -> Self {
+    pub fn lacking_secret(key: &str, secret: &str, cause: &Failure) -> Self {
         Self::new(
             key,
             format!("{secret} is not to be had: {cause}"),

@@ -9,6 +9,7 @@ use super::groups::{CurrentNode, Joiner, NodeGroups};
 use super::removal::Removal;
 use super::servers::ServerChain;
 use crate::plan::Action;
+use crate::types::failure::Failure;
 use crate::types::names::{NodeName, Role, Zone};
 
 pub struct Joined {
@@ -18,8 +19,8 @@ pub struct Joined {
 }
 
 /// What an agent waits for before it starts on the desired release.
-fn gate(servers: &ServerChain<'_>) -> Result<Vec<Index>, String> {
-    Ok([servers.api.as_deref().map_err(String::clone)?, servers.upgraded()?].concat())
+fn gate(servers: &ServerChain<'_>) -> Result<Vec<Index>, Failure> {
+    Ok([servers.api.as_deref().map_err(Failure::clone)?, servers.upgraded()?].concat())
 }
 
 fn joiners<'a>(groups: &'a NodeGroups<'_>) -> impl Iterator<Item = &'a Joiner<'a>> {

@@ -3,6 +3,7 @@
 use super::builder::{Builder, Index};
 use crate::observed::{ClusterView, MemberId, Observed, Ownership, Record};
 use crate::plan::{Action, Target};
+use crate::types::failure::Failure;
 use crate::types::machine::Instance;
 use crate::types::names::{ClusterName, HostKey, Identity, Zone};
 
@@ -66,7 +67,7 @@ impl Removal {
         cluster: &ClusterName,
         observed: &Observed,
         view: &ClusterView,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, Failure> {
         let host = record.place.key();
         let seen = observed.machine(&host);
         let installation = seen.ok().and_then(|machine| machine.installation_of(cluster));
@@ -98,12 +99,14 @@ impl Removal {
                 return Err(format!(
                     "it is still up in the cluster, but the machine at {host} is not the one that runs it; \
                      correct its `host` or, if it was just reinstalled, wait a minute"
-                ));
+                )
+                .into());
             }
             Err(cause) if up => {
                 return Err(format!(
                     "it is still up in the cluster, so it cannot be abandoned, and {host} is out of reach: {cause}"
-                ));
+                )
+                .into());
             }
             Ok(_) => Disposal::Abandon { host, cause: "another machine answers there".into() },
             Err(cause) => Disposal::Abandon { host, cause: cause.into() },
@@ -113,7 +116,8 @@ impl Removal {
             return Err(format!(
                 "it is protected; to remove it from {}, apply `protect = false` first",
                 record.place.key()
-            ));
+            )
+            .into());
         }
 
         Ok(Removal::new(&record.identity, disposal, view))

@@ -13,6 +13,7 @@ use crate::config::Node;
 use crate::desired::Desired;
 use crate::observed::{Observed, Phase, Record, RestoreIntent, RestoreStage};
 use crate::plan::{Action, Plan, Target};
+use crate::types::failure::Failure;
 use crate::types::names::{NodeName, Role};
 use crate::types::options::{Goal, Restore};
 use crate::types::words;
@@ -90,7 +91,7 @@ fn leader<'a>(
     servers: &[&'a Joiner<'a>],
     source: &Restore,
     desired: &Desired,
-) -> Result<(&'a Joiner<'a>, String), String> {
+) -> Result<(&'a Joiner<'a>, String), Failure> {
     let named = |name: &NodeName| servers.iter().copied().find(|server| server.node.identity.name == *name);
     let intents = servers.iter().filter_map(|server| server.machine.restore.as_ref());
     let begun = intents.filter(|intent| intent.source == source.argument()).find_map(|intent| named(&intent.leader));
@@ -113,7 +114,8 @@ fn leader<'a>(
                     Ok((any, since(None) + ". No server has it, so it is fetched from S3 once all have stopped"))
                 }
                 None => {
-                    Err(format!("no server has a snapshot {name}, nor is it a file; see `clusterplan snapshot list`"))
+                    Err(format!("no server has a snapshot {name}, nor is it a file; see `clusterplan snapshot list`")
+                        .into())
                 }
             }
         }
@@ -125,7 +127,7 @@ fn leader<'a>(
             {
                 Ok((server, format!("Whatever was written to the cluster and did not reach {name} is lost")))
             }
-            _ => Err(format!("{name} is not a server in the file that holds etcd's data")),
+            _ => Err(format!("{name} is not a server in the file that holds etcd's data").into()),
         },
     }
 }

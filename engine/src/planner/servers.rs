@@ -11,6 +11,7 @@ use super::removal::Removal;
 use crate::observed::{ClusterView, Phase, Record};
 use crate::plan::{Action, Kind};
 use crate::types::document::Binding;
+use crate::types::failure::Failure;
 use crate::types::names::{KubeName, NodeName, Role};
 use crate::types::words;
 
@@ -24,7 +25,7 @@ pub struct ServerChain<'a> {
     older: BTreeSet<&'a KubeName>,
     unaddable: Option<&'a NodeName>,
     /// What agents wait for to have an API at all. `Err` says why there will be none.
-    pub api: Result<Vec<Index>, String>,
+    pub api: Result<Vec<Index>, Failure>,
     /// The step after which no server is older than the desired release.
     upgraded: Vec<Index>,
     /// The last step during which the API is down.
@@ -504,11 +505,11 @@ impl<'a> ServerChain<'a> {
     }
 
     /// What an agent waits for before it runs the desired release, or why it may not run it.
-    pub fn upgraded(&self) -> Result<&[Index], String> {
+    pub fn upgraded(&self) -> Result<&[Index], Failure> {
         match (&self.groups.cluster_state, self.older.first()) {
-            (ClusterState::Silent { cause }, _) => Err(cause.clone()),
+            (ClusterState::Silent { cause }, _) => Err(cause.clone().into()),
             (_, Some(server)) => {
-                Err(format!("the server {server} stays on an older release, and no agent may be newer"))
+                Err(format!("the server {server} stays on an older release, and no agent may be newer").into())
             }
             (_, None) => Ok(&self.upgraded),
         }

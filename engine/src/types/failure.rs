@@ -64,3 +64,10 @@ impl From<&str> for Failure {
         Failure::new(cause)
     }
 }
+
+/// A plan and a diagnostic keep only the sentence.
+impl From<Failure> for String {
+    fn from(failure: Failure) -> Self {
+        failure.cause
+    }
+}

@@ -38,11 +38,11 @@ pub async fn run(kubeconfig: &Kubeconfig, folder: &Folder, node: &KubeName, step
         }
         Ok(())
     };
-    let outcome: Result<(), String> = tokio::select! {
+    let outcome: Result<(), Failure> = tokio::select! {
         outcome = attempts => outcome,
         () = step.interrupt.cancelled() => Err("interrupted while waiting for `rollout.check`".into()),
         () = sleep(rollout.check_timeout) => {
-            Err(format!("`rollout.check` did not pass within {} s, so {node} is not touched", rollout.check_timeout.as_secs()))
+            Err(format!("`rollout.check` did not pass within {} s, so {node} is not touched", rollout.check_timeout.as_secs()).into())
         }
     };
     outcome.map_err(|cause| Failure { remote_log: log, ..Failure::new(cause) })

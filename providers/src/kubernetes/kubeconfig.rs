@@ -1,6 +1,7 @@
 //! A kubeconfig, on its own or merged into another.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::ClusterName;
 use serde_json::{Value, json};
 
@@ -36,7 +37,7 @@ impl Kubeconfig {
         self.user.as_ref().map_or(self.name.to_string(), |user| format!("{user}@{}", self.name))
     }
     /// `existing` with this cluster's three entries added or replaced. It may be empty.
-    pub fn merged_into(&self, existing: &str) -> Result<String, String> {
+    pub fn merged_into(&self, existing: &str) -> Result<String, Failure> {
         // The parser's own message would quote lines of a file that is full of keys.
         let parsed = serde_saphyr::from_str::<Option<Value>>(existing.trim_start_matches('\u{feff}'))
             .map_err(|_| "it is not valid YAML")?;
@@ -58,7 +59,7 @@ impl Kubeconfig {
             let mut entries = match list.take() {
                 Value::Array(entries) => entries,
                 Value::Null => Vec::new(),
-                _ => return Err(format!("its `{kind}s` is not a list")),
+                _ => return Err(format!("its `{kind}s` is not a list").into()),
             };
             let mut entry = json!({ "name": name, kind: content });
             let former = entries.iter().find(|entry| entry["name"] == name);
@@ -72,6 +73,6 @@ impl Kubeconfig {
         if config["current-context"].as_str().is_none_or(str::is_empty) {
             config["current-context"] = context.into();
         }
-        serde_saphyr::to_string(&config).map_err(|error| error.to_string())
+        serde_saphyr::to_string(&config).map_err(Failure::new)
     }
 }

@@ -26,7 +26,7 @@ struct Hold {
     candidate: tokio::sync::Mutex<Option<Candidate>>,
     /// When the last renewal that succeeded was sent, or who has the lock instead.
     /// The wall clock, unlike any other, counts a laptop's sleep.
-    state: Mutex<Result<SystemTime, String>>,
+    state: Mutex<Result<SystemTime, Failure>>,
 }
 
 impl Lock {
@@ -76,7 +76,7 @@ impl Hold {
             let Some(candidate) = candidate.as_mut() else { return };
             match timeout(TRUSTED_FOR, candidate.renew(&self.client)).await {
                 Ok(Ok(None)) => *crate::util::lock(&self.state) = Ok(sent),
-                Ok(Ok(Some(other))) => return *crate::util::lock(&self.state) = Err(printable(&other)),
+                Ok(Ok(Some(other))) => return *crate::util::lock(&self.state) = Err(printable(&other).into()),
                 _ => {}
             }
         }

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use clusterplan_engine::config::{Cluster, Node};
 use clusterplan_engine::observed::{Machine, Packaging, Seen};
 use clusterplan_engine::types::addressing::Candidate;
+use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::MachineId;
 use clusterplan_engine::types::requirement::HostRequirement;
 use clusterplan_engine::types::words::printable;
@@ -34,7 +35,7 @@ pub fn lines<'a>(needs: impl IntoIterator<Item = &'a HostRequirement>) -> String
 }
 
 /// A machine with nobody on it: who is there is for the distribution to tell.
-pub fn read(report: &Report<'_>, demands: &Demands<'_>) -> Result<Machine, String> {
+pub fn read(report: &Report<'_>, demands: &Demands<'_>) -> Result<Machine, Failure> {
     let id = report
         .one("end")
         .and(report.one("machine"))
@@ -67,7 +68,7 @@ pub fn read(report: &Report<'_>, demands: &Demands<'_>) -> Result<Machine, Strin
         let candidates: Vec<_> = report.all("candidate").iter().filter_map(|line| candidate(line)).collect();
         let chosen = addressing.choose(&candidates, demands.cluster);
         machine.addresses = chosen.iter().flat_map(|attachment| attachment.addresses.clone()).collect();
-        machine.attachment = Some(chosen.map_or_else(|cause| Seen::Unknown { cause }, Seen::Known));
+        machine.attachment = Some(chosen.map_or_else(|failure| Seen::Unknown { cause: failure.cause }, Seen::Known));
     }
     machine.obstacles.extend(preflight(report, &machine, demands));
     Ok(machine)

@@ -1,6 +1,7 @@
 //! The file that says whose a host is. The scripts' guard matches its exact, compact spelling.
 
 use clusterplan_engine::observed::Phase;
+use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::{ClusterId, ClusterName, DistributionKind, Identity, MachineId};
 use serde::{Deserialize, Serialize};
 
@@ -48,13 +49,13 @@ impl Marker {
     }
 
     /// The error completes a sentence about the host.
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, Failure> {
         let json: serde_json::Value = serde_json::from_str(text).unwrap_or_default();
         if json["format"].as_u64().is_some_and(|format| format > FORMAT.into()) {
             return Err("was set up by a newer clusterplan; upgrade this one".into());
         }
         serde_json::from_value(json)
-            .map_err(|_| format!("has a damaged {PATH}; restore that file, or uninstall the node by hand"))
+            .map_err(|_| format!("has a damaged {PATH}; restore that file, or uninstall the node by hand").into())
     }
 
     pub fn text(&self) -> String {

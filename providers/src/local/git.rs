@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 
 use clusterplan_engine::config::load::{Entry, LARGEST_FILE, Source};
 use clusterplan_engine::observed::Revision;
+use clusterplan_engine::types::failure::Failure;
 
 use super::read_bounded;
 
@@ -25,10 +26,10 @@ fn git(folder: &Path) -> Command {
     command
 }
 
-fn ask<A: AsRef<OsStr>>(folder: &Path, arguments: impl IntoIterator<Item = A>) -> Result<String, String> {
+fn ask<A: AsRef<OsStr>>(folder: &Path, arguments: impl IntoIterator<Item = A>) -> Result<String, Failure> {
     let output = git(folder).args(arguments).output().map_err(|error| format!("cannot run git: {error}"))?;
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end_matches('\n').to_owned();
-    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
+    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr).into()) }
 }
 
 /// How one commit stands to another.
@@ -42,8 +43,8 @@ pub enum Relation {
 
 impl Repository {
     /// The repository that holds `folder`. The folder itself may be a link that leads out of it.
-    pub fn around(folder: &Path) -> Result<Self, String> {
-        let folder = std::path::absolute(folder).map_err(|error| error.to_string())?;
+    pub fn around(folder: &Path) -> Result<Self, Failure> {
+        let folder = std::path::absolute(folder).map_err(Failure::new)?;
         let outermost_first = folder.ancestors().collect::<Vec<_>>().into_iter().rev();
         let mut anchor = Path::new("/");
         let mut is_inside = false;
@@ -57,7 +58,7 @@ impl Repository {
         let root = ask(anchor, ["rev-parse", "--show-toplevel"])?;
         let prefix = Path::new(&ask(anchor, ["rev-parse", "--show-prefix"])?)
             .join(folder.strip_prefix(anchor).unwrap_or(Path::new("")));
-        Ok(Repository { root: Path::new(&root).canonicalize().map_err(|error| error.to_string())?, prefix })
+        Ok(Repository { root: Path::new(&root).canonicalize().map_err(Failure::new)?, prefix })
     }
 
     /// Absent before the first commit.
@@ -84,7 +85,7 @@ impl Repository {
         }
     }
 
-    pub fn at(&self, revision: &str) -> Result<Snapshot<'_>, String> {
+    pub fn at(&self, revision: &str) -> Result<Snapshot<'_>, Failure> {
         match ask(
             &self.root,
             ["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{revision}^{{commit}}")],
@@ -96,14 +97,15 @@ impl Repository {
                 Err(format!(
                     "this shallow clone lacks the revision {revision}; run `git fetch --unshallow`, \
                  or check out with `fetch-depth: 0` (GitHub) or `GIT_DEPTH: 0` (GitLab)"
-                ))
+                )
+                .into())
             }
-            Err(_) => Err(format!("git knows no revision {revision}; check its spelling, or fetch it")),
+            Err(_) => Err(format!("git knows no revision {revision}; check its spelling, or fetch it").into()),
         }
     }
 
-    fn on_disk(&self, path: &Path) -> Result<PathBuf, String> {
-        let real = self.root.join(self.within(path)?).canonicalize().map_err(|error| error.to_string())?;
+    fn on_disk(&self, path: &Path) -> Result<PathBuf, Failure> {
+        let real = self.root.join(self.within(path)?).canonicalize().map_err(Failure::new)?;
         // A CI checkout keeps its token in .git.
         let is_inside = real
             .strip_prefix(&self.root)
@@ -112,7 +114,7 @@ impl Repository {
     }
 
     /// `path` from the root. Its `..` are kept, because a folder before one may be a link.
-    fn within(&self, path: &Path) -> Result<PathBuf, String> {
+    fn within(&self, path: &Path) -> Result<PathBuf, Failure> {
         let inside: PathBuf = self.prefix.join(path).components().filter(|part| *part != Component::CurDir).collect();
         let depth = inside.components().try_fold(0usize, |depth, part| match part {
             Component::Normal(_) => Some(depth + 1),
@@ -125,12 +127,12 @@ impl Repository {
 
 /// The working tree, and nothing beyond it.
 impl Source for Repository {
-    fn read(&self, path: &Path) -> Result<Vec<u8>, String> {
-        read_bounded(&self.on_disk(path)?, LARGEST_FILE).map_err(|error| error.to_string())
+    fn read(&self, path: &Path) -> Result<Vec<u8>, Failure> {
+        read_bounded(&self.on_disk(path)?, LARGEST_FILE).map_err(Failure::new)
     }
 
-    fn list(&self, path: &Path) -> Result<Option<Vec<Entry>>, String> {
-        super::list(&self.on_disk(path)?).map_err(|error| error.to_string())
+    fn list(&self, path: &Path) -> Result<Option<Vec<Entry>>, Failure> {
+        super::list(&self.on_disk(path)?).map_err(Failure::new)
     }
 }
 
@@ -154,7 +156,7 @@ impl Snapshot<'_> {
         self.object(path) != Ok(None)
     }
 
-    fn object(&self, path: &Path) -> Result<Option<GitObject>, String> {
+    fn object(&self, path: &Path) -> Result<Option<GitObject>, Failure> {
         let inside = self.repository.within(path)?;
         let name =
             inside.to_str().filter(|name| !name.contains(['\n', '\r'])).ok_or("git cannot look up such a name")?;
@@ -188,14 +190,14 @@ impl Snapshot<'_> {
 }
 
 impl Source for Snapshot<'_> {
-    fn read(&self, path: &Path) -> Result<Vec<u8>, String> {
+    fn read(&self, path: &Path) -> Result<Vec<u8>, Failure> {
         match self.object(path)?.ok_or(ABSENT)? {
             GitObject::File(bytes) => Ok(bytes),
             GitObject::Folder(_) => Err("it is a folder at that revision".into()),
         }
     }
 
-    fn list(&self, path: &Path) -> Result<Option<Vec<Entry>>, String> {
+    fn list(&self, path: &Path) -> Result<Option<Vec<Entry>>, Failure> {
         let GitObject::Folder(id) = self.object(path)?.ok_or(ABSENT)? else { return Ok(None) };
         let entry = |line: &str| {
             let (kind, name) = line.split_once('\t')?;

@@ -28,12 +28,12 @@ impl Folder {
 }
 
 impl Source for Folder {
-    fn read(&self, path: &Path) -> Result<Vec<u8>, String> {
-        read_bounded(&self.locate(path), LARGEST_FILE).map_err(|error| error.to_string())
+    fn read(&self, path: &Path) -> Result<Vec<u8>, Failure> {
+        read_bounded(&self.locate(path), LARGEST_FILE).map_err(Failure::new)
     }
 
-    fn list(&self, path: &Path) -> Result<Option<Vec<Entry>>, String> {
-        list(&self.locate(path)).map_err(|error| error.to_string())
+    fn list(&self, path: &Path) -> Result<Option<Vec<Entry>>, Failure> {
+        list(&self.locate(path)).map_err(Failure::new)
     }
 }
 

@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::Mutex;
 
+use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::secret::SecretRef;
 
 use super::{Folder, read_bounded};
@@ -14,7 +15,7 @@ const LARGEST_SECRET: usize = 1 << 20;
 pub struct Secrets {
     /// Absent offline.
     folder: Option<Folder>,
-    fetched: Mutex<BTreeMap<SecretRef, Result<String, String>>>,
+    fetched: Mutex<BTreeMap<SecretRef, Result<String, Failure>>>,
 }
 
 impl Secrets {
@@ -27,13 +28,13 @@ impl Secrets {
         Secrets { folder: None, fetched: Mutex::default() }
     }
 
-    pub fn reveal(&self, secret: &SecretRef) -> Result<String, String> {
+    pub fn reveal(&self, secret: &SecretRef) -> Result<String, Failure> {
         let Some(folder) = &self.folder else { return Ok(serde_json::json!(secret).to_string()) };
         crate::util::lock(&self.fetched).entry(secret.clone()).or_insert_with(|| fetch(secret, folder)).clone()
     }
 }
 
-fn fetch(secret: &SecretRef, folder: &Folder) -> Result<String, String> {
+fn fetch(secret: &SecretRef, folder: &Folder) -> Result<String, Failure> {
     let (source, bytes) = match secret {
         SecretRef::Env(name) => {
             let source = format!("the environment variable {name}");
@@ -52,17 +53,17 @@ fn fetch(secret: &SecretRef, folder: &Folder) -> Result<String, String> {
                 run(Command::new(program).args(words.iter().skip(1)).current_dir(folder.locate(place)))
                     .map_err(|error| format!("cannot run `{program}`: {error}"))?;
             if !status.success() && bytes.len() <= LARGEST_SECRET {
-                return Err(format!("`{program}` failed ({status})"));
+                return Err(format!("`{program}` failed ({status})").into());
             }
             (format!("the output of `{program}`"), bytes)
         }
     };
     if bytes.len() > LARGEST_SECRET {
-        return Err(format!("{source} is larger than 1 MiB"));
+        return Err(format!("{source} is larger than 1 MiB").into());
     }
     let text = String::from_utf8(bytes).map_err(|_| format!("{source} is not UTF-8"))?;
     match text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']) {
-        "" => Err(format!("{source} is empty")),
+        "" => Err(format!("{source} is empty").into()),
         value => Ok(value.to_owned()),
     }
 }

@@ -4,11 +4,12 @@ use std::io::{Read, Write};
 use std::path::Path;
 use std::time::Duration;
 
+use clusterplan_engine::types::failure::Failure;
 use ring::digest;
 use url::Url;
 
 /// Writes the file whole or not at all. The error leaves out the URL, which may hold a password.
-pub async fn download(url: Url, path: &Path, limit: u64) -> Result<(), String> {
+pub async fn download(url: Url, path: &Path, limit: u64) -> Result<(), Failure> {
     let transfer = async {
         drop(super::tunnel::cryptography().install_default());
         let client =
@@ -30,7 +31,7 @@ pub async fn download(url: Url, path: &Path, limit: u64) -> Result<(), String> {
         file.persist(path)?;
         Ok::<(), Box<dyn std::error::Error + Send + Sync>>(())
     };
-    transfer.await.map_err(|error| crate::util::explain(error.as_ref()))
+    transfer.await.map_err(|error| crate::util::explain(error.as_ref()).into())
 }
 
 /// The library's own words are four layers of causes.

@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 use std::process::Stdio;
 use std::time::Duration;
 
+use clusterplan_engine::types::failure::Failure;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 
@@ -51,12 +52,12 @@ async fn communicate(command: &mut Command, input: &str) -> io::Result<std::proc
 }
 
 /// The error completes a sentence about the program.
-pub async fn run(program: &str, input: &str, limit: Duration) -> Result<Output, String> {
+pub async fn run(program: &str, input: &str, limit: Duration) -> Result<Output, Failure> {
     run_command(Command::new(program), input, limit).await
 }
 
 /// As [`run`], for a program that takes something down. It logs to a file, so that no SIGPIPE ends it if we are killed.
-pub async fn run_unattended(program: &str, input: &str, limit: Duration) -> Result<Output, String> {
+pub async fn run_unattended(program: &str, input: &str, limit: Duration) -> Result<Output, Failure> {
     let no_log = |error| format!("has no file to log to: {error}");
     let (log, mut command) = (tempfile::tempfile().map_err(no_log)?, Command::new(program));
     command.stderr(log.try_clone().map_err(no_log)?);
@@ -66,12 +67,12 @@ pub async fn run_unattended(program: &str, input: &str, limit: Duration) -> Resu
     Ok(Output { stderr: String::from_utf8_lossy(&read(Some(log)).await.unwrap_or_default()).into_owned(), ..output })
 }
 
-pub async fn run_command(mut command: Command, input: &str, limit: Duration) -> Result<Output, String> {
+pub async fn run_command(mut command: Command, input: &str, limit: Duration) -> Result<Output, Failure> {
     command.stderr(Stdio::piped());
     supervise(command, input, limit).await
 }
 
-async fn supervise(mut command: Command, input: &str, limit: Duration) -> Result<Output, String> {
+async fn supervise(mut command: Command, input: &str, limit: Duration) -> Result<Output, Failure> {
     // Its own group, so that Ctrl-C lets it finish.
     let ended = tokio::time::timeout(limit, communicate(command.process_group(0), input)).await;
     let ended = ended.map_err(|_| format!("did not answer within {} s", limit.as_secs()))?;

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use self::parse::Parser;
 use self::tree::Item;
+use crate::types::failure::Failure;
 use crate::types::problem::{Location, Problems, SourceFile};
 
 /// In bytes.
@@ -20,10 +21,10 @@ const DEEPEST_INCLUDE: usize = 16;
 pub trait Source {
     /// Reads a path that is relative to the cluster file's folder. It may stop one byte past
     /// [`LARGEST_FILE`]. The error says why it could not.
-    fn read(&self, path: &Path) -> Result<Vec<u8>, String>;
+    fn read(&self, path: &Path) -> Result<Vec<u8>, Failure>;
 
     /// What a folder holds. Absent if the path is a file.
-    fn list(&self, path: &Path) -> Result<Option<Vec<Entry>>, String>;
+    fn list(&self, path: &Path) -> Result<Option<Vec<Entry>>, Failure>;
 }
 
 pub struct Entry {
@@ -53,11 +54,11 @@ pub fn beside(folder: &Path, path: &str) -> PathBuf {
 pub struct Text<'a>(pub &'a str);
 
 impl Source for Text<'_> {
-    fn read(&self, _: &Path) -> Result<Vec<u8>, String> {
+    fn read(&self, _: &Path) -> Result<Vec<u8>, Failure> {
         Ok(self.0.into())
     }
 
-    fn list(&self, _: &Path) -> Result<Option<Vec<Entry>>, String> {
+    fn list(&self, _: &Path) -> Result<Option<Vec<Entry>>, Failure> {
         Ok(None)
     }
 }
@@ -127,6 +128,6 @@ impl Loader<'_> {
             true => "name the cluster file with -f, or write one with `clusterplan init`",
             false => "a path is relative to the file that names it",
         };
-        decode(self.source.read(path).map_err(|cause| (cause, missing))?)
+        decode(self.source.read(path).map_err(|failure| (failure.cause, missing))?)
     }
 }

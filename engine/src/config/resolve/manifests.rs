@@ -5,6 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::reader::Reader;
 use crate::config::load::Entry;
+use crate::types::failure::Failure;
 use crate::types::secret::{Fingerprint, FingerprintKey};
 use crate::types::stacks::{MAX_OBJECTS, Pending, Stack, manifest};
 
@@ -36,10 +37,10 @@ fn tidy(path: &Path) -> PathBuf {
 
 impl Gatherer<'_, '_> {
     /// Absent for a file. Hidden entries are left out.
-    pub fn entries(&mut self, path: &Path) -> Result<Option<Vec<Entry>>, String> {
+    pub fn entries(&mut self, path: &Path) -> Result<Option<Vec<Entry>>, Failure> {
         self.visited += 1;
         if self.visited > MAX_FILES {
-            return Err(format!("the stack has more than {MAX_FILES} files, or a link that leads in a circle"));
+            return Err(format!("the stack has more than {MAX_FILES} files, or a link that leads in a circle").into());
         }
         let mut entries =
             self.reader.source.list(path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
@@ -50,7 +51,7 @@ impl Gatherer<'_, '_> {
         Ok(entries)
     }
 
-    pub fn add(&mut self, path: &Path, stack: &mut Stack) -> Result<(), String> {
+    pub fn add(&mut self, path: &Path, stack: &mut Stack) -> Result<(), Failure> {
         let Some(entries) = self.entries(path)? else { return self.add_file(path, stack) };
         if entries.iter().any(|entry| KUSTOMIZATIONS.contains(&entry.name.as_str())) {
             let mut inputs = BTreeMap::new();
@@ -65,19 +66,19 @@ impl Gatherer<'_, '_> {
         })
     }
 
-    fn add_file(&mut self, path: &Path, stack: &mut Stack) -> Result<(), String> {
+    fn add_file(&mut self, path: &Path, stack: &mut Stack) -> Result<(), Failure> {
         let objects =
             manifest::objects(&self.reader.text(path)?).map_err(|cause| format!("{}: {cause}", path.display()))?;
         stack.objects.extend(objects);
         if stack.objects.len() > MAX_OBJECTS {
-            Err(format!("the stack has more than {MAX_OBJECTS} objects"))
+            Err(format!("the stack has more than {MAX_OBJECTS} objects").into())
         } else {
             Ok(())
         }
     }
 
     /// The folder's files, and whatever its kustomization names outside it.
-    fn note_inputs(&mut self, path: &Path, inputs: &mut BTreeMap<String, Fingerprint>) -> Result<(), String> {
+    fn note_inputs(&mut self, path: &Path, inputs: &mut BTreeMap<String, Fingerprint>) -> Result<(), Failure> {
         if let Some(entries) = self.entries(path)? {
             return entries.iter().try_for_each(|entry| self.note_inputs(&path.join(&entry.name), inputs));
         }

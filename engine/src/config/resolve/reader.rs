@@ -10,6 +10,7 @@ use serde_json::Value;
 use crate::config::load::tree::Item;
 use crate::config::load::{Source, beside, decode};
 use crate::config::schema;
+use crate::types::failure::{ErrorCode, Failure};
 use crate::types::problem::Problems;
 use crate::types::secret::{SecretRef, may_embed_credentials};
 use crate::types::stacks::manifest;
@@ -18,7 +19,7 @@ pub struct Reader<'a> {
     pub problems: &'a mut Problems,
     pub source: &'a dyn Source,
     /// A file that `[defaults]` names is wanted once for each node.
-    texts: HashMap<PathBuf, Result<Arc<str>, String>>,
+    texts: HashMap<PathBuf, Result<Arc<str>, Failure>>,
 }
 
 impl<'a> Reader<'a> {
@@ -36,12 +37,16 @@ impl<'a> Reader<'a> {
         })
     }
 
-    pub fn text(&mut self, path: &Path) -> Result<Arc<str>, String> {
+    pub fn text(&mut self, path: &Path) -> Result<Arc<str>, Failure> {
         let read = || {
             let text = decode(self.source.read(path)?).map_err(|(cause, hint)| format!("{cause}; {hint}"))?;
             Ok(text.replace("\r\n", "\n").into())
         };
-        let explained = || read().map_err(|cause: String| format!("cannot read {}: {cause}", path.display()));
+        let explained = || {
+            read().map_err(|cause: Failure| {
+                ErrorCode::InvalidInput.because(format!("cannot read {}: {cause}", path.display()))
+            })
+        };
         self.texts.entry(path.to_owned()).or_insert_with(explained).clone()
     }
 

@@ -14,6 +14,7 @@ use crate::config::cluster::Cluster;
 use crate::config::distribution::Distribution;
 use crate::config::load::tree::{Item, Value as Written};
 use crate::config::schema::{self, Texts};
+use crate::types::failure::Failure;
 use crate::types::names::StackName;
 use crate::types::stacks::{self, Chart, ChartRelease, Object, Pending, Stack, StackKind, Stacks, manifest};
 
@@ -83,7 +84,7 @@ fn manifests(
     if ["path", "inline", "url"].iter().all(|key| item.get(key).is_none()) {
         return Err((format!("the stack {name} has no manifests"), "give it `path`, `inline` or `url`".into()));
     }
-    let mend = |cause: String| (cause, "nothing is applied or pruned until this is mended".to_owned());
+    let mend = |failure: Failure| (failure.cause, "nothing is applied or pruned until this is mended".to_owned());
     let paths =
         spec.path.into_iter().flat_map(Texts::into_list).filter_map(|path| reader.path(item, "path", Some(path)));
     let paths: Vec<_> = paths.collect();
@@ -97,8 +98,8 @@ fn manifests(
         (sum.len() == 64 && sum.bytes().all(|b| b.is_ascii_hexdigit())).then_some(sum).ok_or("write 64 hex digits")
     });
     stack.pending.extend(url.zip(sha256).map(|(url, sha256)| Pending::Download { url, sha256 }));
-    stack.objects =
-        manifest::objects(&spec.inline.unwrap_or_default()).map_err(|cause| mend(format!("`inline`: {cause}")))?;
+    stack.objects = manifest::objects(&spec.inline.unwrap_or_default())
+        .map_err(|cause| mend(format!("`inline`: {cause}").into()))?;
 
     let mut gatherer = Gatherer { reader, key: distribution.key(), visited: 0 };
     if spec.split != Some(true) {
@@ -160,7 +161,7 @@ fn chart(
     let mut values = Value::Object(Default::default());
     for file in spec.values_files.into_iter().flatten() {
         let Some(text) = reader.file(item, "values_files", Some(file.clone())) else { continue };
-        let mend = |cause: String| (format!("{file}: {cause}"), "a values file holds one map".to_owned());
+        let mend = |cause: Failure| (format!("{file}: {cause}"), "a values file holds one map".to_owned());
         for document in manifest::documents(&text).map_err(mend)? {
             overlay(
                 &mut values,
@@ -190,7 +191,7 @@ fn chart(
         .into_iter()
         .map(Object::new)
         .collect::<Result<_, _>>()
-        .map_err(|cause| (cause, "rename the chart".into()))?;
+        .map_err(|failure| (failure.cause, "rename the chart".into()))?;
     Ok(Stack { objects, ..stack })
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
+use crate::types::failure::Failure;
 use crate::types::names::is_dns_name;
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
@@ -18,14 +19,14 @@ pub fn namespace(text: &str) -> Result<String, &'static str> {
     (is_dns_name(&name, 63) && !name.contains('.')).then_some(name).ok_or("use at most 63 letters, digits and `-`")
 }
 
-pub fn cidr(text: &str) -> Result<IpNet, String> {
+pub fn cidr(text: &str) -> Result<IpNet, Failure> {
     let network: IpNet = text.parse().map_err(|_| "write one network, such as \"10.42.0.0/16\"")?;
     match network == network.trunc() {
         true => Ok(network),
-        false => Err(format!("the network starts at \"{}\"", network.trunc())),
+        false => Err(format!("the network starts at \"{}\"", network.trunc()).into()),
     }
 }
 
-pub fn source(text: &str) -> Result<IpNet, String> {
+pub fn source(text: &str) -> Result<IpNet, Failure> {
     text.parse::<IpAddr>().map(IpNet::from).or_else(|_| cidr(text))
 }

@@ -15,6 +15,7 @@ use crate::config::Node;
 use crate::desired::Desired;
 use crate::observed::{ClusterView, Installation, Machine, Observed, Phase, Record};
 use crate::plan::Target;
+use crate::types::failure::Failure;
 use crate::types::names::{NodeName, Role};
 use crate::types::options::Reboot;
 use crate::types::taint::TaintEffect;
@@ -103,7 +104,7 @@ impl<'a> NodeGroups<'a> {
                 continue;
             }
             if let Some(outcome) = groups.replacement(node, &claims) {
-                let outcome = node.install_obstacle().map_or(outcome, |obstacle| Err(obstacle.clone()));
+                let outcome = node.install_obstacle().map_or(outcome, |obstacle| Err(obstacle.clone().into()));
                 outcome.map(|joiner| groups.joiners.push(joiner)).unwrap_or_else(|cause| {
                     builder.keep(&node.identity.name, cause);
                     groups.note_protection(node);
@@ -172,7 +173,7 @@ impl<'a> NodeGroups<'a> {
         machine: &'a Machine,
         claims: &Claims<'_>,
         builder: &mut Builder,
-    ) -> Result<(), String> {
+    ) -> Result<(), Failure> {
         let target = Target { host: node.host.clone(), machine: machine.id.clone() };
         let begun = machine.installation_of(&self.desired.cluster.name);
         let identity = &node.identity;
@@ -196,13 +197,13 @@ impl<'a> NodeGroups<'a> {
             {
                 return Err(format!(
                     "its address is no longer {was}, by which etcd knows it; give it that address again, or remove it and add it anew"
-                ));
+                ).into());
             }
             self.settle(node, machine, target, installation, builder);
             return Ok(());
         }
         let former = match &self.cluster_state {
-            ClusterState::Silent { cause } => return Err(format!("it cannot join, because {cause}")),
+            ClusterState::Silent { cause } => return Err(format!("it cannot join, because {cause}").into()),
             ClusterState::Unfounded => None,
             ClusterState::Answering(view) => {
                 self.former(node, &target, begun, view, claims).inspect_err(|_| self.note_protection(node))?

@@ -10,11 +10,12 @@ use crate::plan::Target;
 use crate::planner::claims::Claims;
 use crate::planner::cluster_state::ClusterState;
 use crate::planner::removal::{Disposal, Removal};
+use crate::types::failure::Failure;
 use crate::types::names::Role;
 
 impl<'a> NodeGroups<'a> {
     /// Present if the node is to start afresh.
-    pub(super) fn replacement(&self, node: &'a Node, claims: &Claims<'_>) -> Option<Result<Joiner<'a>, String>> {
+    pub(super) fn replacement(&self, node: &'a Node, claims: &Claims<'_>) -> Option<Result<Joiner<'a>, Failure>> {
         let replace_reason = self.desired.replace_reason(node, self.observed)?;
         if node.machine_spec.is_none() {
             return self.rebuild(node, claims).transpose();
@@ -38,8 +39,7 @@ impl<'a> NodeGroups<'a> {
                     Ok(Removal::unused(&node.identity, &existing.instance))
                 }
                 _ => Err(format!(
-                    "{replace_reason} needs a new machine, and the present one cannot be shown to be this node's to give up"
-                )),
+                    "{replace_reason} needs a new machine, and the present one cannot be shown to be this node's to give up").into()),
             }
         };
         let machine = Machine::unmade(&node.host);
@@ -57,7 +57,7 @@ impl<'a> NodeGroups<'a> {
     }
 
     /// Wipes a machine that no provider can make anew. Absent if the node is not on it yet.
-    fn rebuild(&self, node: &'a Node, claims: &Claims<'_>) -> Result<Option<Joiner<'a>>, String> {
+    fn rebuild(&self, node: &'a Node, claims: &Claims<'_>) -> Result<Option<Joiner<'a>>, Failure> {
         let machine = self.usable_machine(node, claims)?;
         if machine.installation_of(&self.desired.cluster.name).is_none() {
             return Ok(None);
@@ -94,7 +94,7 @@ impl<'a> NodeGroups<'a> {
         begun: Option<&Installation>,
         view: &ClusterView,
         claims: &Claims<'_>,
-    ) -> Result<Option<Removal>, String> {
+    ) -> Result<Option<Removal>, Failure> {
         let identity = &node.identity;
         if let Some(installation) = begun {
             let must_reset = installation.phase == Phase::Joined && identity.role == Role::Server;
@@ -104,7 +104,8 @@ impl<'a> NodeGroups<'a> {
             return Err(format!(
                 "{holder} still has the Kubernetes name {}; it can join once {holder} has left",
                 identity.kube_name
-            ));
+            )
+            .into());
         }
         match view.records.get(&identity.name) {
             Some(record) if record.identity != *identity => {
@@ -112,7 +113,7 @@ impl<'a> NodeGroups<'a> {
             }
             Some(record) => match claims.hosts.get(&record.place.key()).filter(|other| ***other != identity.name) {
                 Some(other) if !claims.is_free(&record.place.key()) => {
-                    Err(format!("its machine is now declared as {other}; move one node at a time"))
+                    Err(format!("its machine is now declared as {other}; move one node at a time").into())
                 }
                 _ if record.place.key() == node.host
                     && self.observed.instances.contains_key(&node.host)
@@ -125,7 +126,8 @@ impl<'a> NodeGroups<'a> {
             None if view.nodes.contains_key(&identity.kube_name) || view.is_up(identity) => Err(format!(
                 "the cluster has a node called {} that clusterplan did not add; delete that Node, or set `node_name`",
                 identity.kube_name
-            )),
+            )
+            .into()),
             None => Ok(Some(Removal::new(identity, Disposal::Gone, view))),
         }
     }

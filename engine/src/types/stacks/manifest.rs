@@ -3,12 +3,14 @@
 use serde_json::Value;
 use serde_saphyr::options::DuplicateKeyPolicy;
 
+use crate::types::failure::Failure;
+
 use super::object::Object;
 
 const DEEPEST_VALUE: usize = 100;
 
 /// The error never quotes the text, which may hold secrets.
-pub fn documents(text: &str) -> Result<Vec<Value>, String> {
+pub fn documents(text: &str) -> Result<Vec<Value>, Failure> {
     let text = text.trim_start_matches('\u{feff}');
     // Several JSON objects in a row are no YAML.
     if let Ok(values) = serde_json::Deserializer::from_str(text).into_iter().collect() {
@@ -46,7 +48,7 @@ fn explain(error: serde_saphyr::Error) -> String {
     }
 }
 
-pub fn objects(text: &str) -> Result<Vec<Object>, String> {
+pub fn objects(text: &str) -> Result<Vec<Object>, Failure> {
     let mut objects = Vec::new();
     for (document, number) in documents(text)?.into_iter().zip(1..) {
         add(document, &mut objects).map_err(|cause| format!("document {number}: {cause}"))?;
@@ -54,7 +56,7 @@ pub fn objects(text: &str) -> Result<Vec<Object>, String> {
     Ok(objects)
 }
 
-fn add(mut document: Value, objects: &mut Vec<Object>) -> Result<(), String> {
+fn add(mut document: Value, objects: &mut Vec<Object>) -> Result<(), Failure> {
     let Some(kind) = document["kind"]
         .as_str()
         .and_then(|kind| kind.strip_suffix("List"))

@@ -8,6 +8,7 @@ use ring::digest;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::types::failure::Failure;
 use crate::types::names::is_dns_name;
 
 /// The label that names an object's stack.
@@ -109,7 +110,7 @@ impl TryFrom<String> for ObjectId {
 
 impl Object {
     /// Leaves out what only the cluster writes, as in a manifest that was exported from one.
-    pub fn new(mut body: Value) -> Result<Self, String> {
+    pub fn new(mut body: Value) -> Result<Self, Failure> {
         let text = |pointer: &str| body.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty());
         let (api_version, kind) = text("/apiVersion").zip(text("/kind")).ok_or("it lacks `apiVersion` or `kind`")?;
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
@@ -122,11 +123,11 @@ impl Object {
         let name = text("/metadata/name").filter(|name| !name.contains(['/', '%']) && ![".", ".."].contains(name));
         let name = name.ok_or(format!("the {kind} needs a `metadata.name` that is a string, without `/` or `%`"))?;
         if name.contains(['“', '”', '‘', '’']) {
-            return Err(format!("the name {name} has curly quotes; replace them with straight ones"));
+            return Err(format!("the name {name} has curly quotes; replace them with straight ones").into());
         }
         let namespace = text("/metadata/namespace");
         if namespace.is_some_and(|namespace| !is_dns_name(namespace, 63)) {
-            return Err(format!("the namespace of {name} is malformed"));
+            return Err(format!("the namespace of {name} is malformed").into());
         }
         let id = ObjectId {
             group: group.into(),
@@ -136,7 +137,7 @@ impl Object {
         };
         for key in ["labels", "annotations"] {
             if !matches!(body["metadata"][key], Value::Null | Value::Object(_)) {
-                return Err(format!("the {key} of {id} are not a map"));
+                return Err(format!("the {key} of {id} are not a map").into());
             }
         }
 

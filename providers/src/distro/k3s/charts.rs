@@ -53,7 +53,7 @@ pub fn objects(cluster: &Cluster, chart: &Chart, secrets: &Secrets) -> Result<Ve
         }
         let mut values = json!({});
         for (path, secret) in &chart.secret_values {
-            let lacking = |cause: String| {
+            let lacking = |cause| {
                 SettingError::lacking_secret("", &format!("the secret for `{path}` of the chart {name}"), &cause)
             };
             let text = secrets.reveal(secret).map_err(lacking)?;

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use clusterplan_engine::config::{Cluster, Cni, Node, Setting, SettingError, Snapshots};
+use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::Role;
 use clusterplan_engine::types::requirement::{HostRequirement, Software};
 
@@ -108,7 +109,7 @@ fn snapshot_settings(snapshots: &Snapshots) -> Vec<(&'static str, Setting)> {
     settings
 }
 
-fn scalar(setting: &Setting, secrets: &Secrets) -> Result<String, String> {
+fn scalar(setting: &Setting, secrets: &Secrets) -> Result<String, Failure> {
     Ok(match setting {
         Setting::Text(text) => string(text),
         Setting::Integer(number) => number.to_string(),

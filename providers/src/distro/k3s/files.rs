@@ -1,6 +1,7 @@
 //! The files that only some nodes have. Ours are JSON, which is YAML too.
 
 use clusterplan_engine::config::{Cluster, Cni, Node, SettingError};
+use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::{DistributionKind, Role};
 use serde_json::{Value, json};
 
@@ -33,7 +34,7 @@ const RESERVED: [&str; 9] = [
 
 pub fn render(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Result<Vec<File>, SettingError> {
     let refuse = |message: String, hint: &str| SettingError::new("", message, hint);
-    let lacking = |cause: String| SettingError::lacking_secret("", "a secret", &cause);
+    let lacking = |cause| SettingError::lacking_secret("", "a secret", &cause);
     let (api, tuning) = (&cluster.api, &node.tuning);
     let mut restarting = vec![(REGISTRIES, registries(cluster, secrets).map_err(lacking)?)];
     if node.identity.role == Role::Server {
@@ -79,7 +80,7 @@ fn is_read_by_k3s(path: &str, cluster: &Cluster, node: &Node) -> bool {
             && json!(cluster.api.admission_plugins).to_string().contains(&format!("\"{path}\"")))
 }
 
-fn registries(cluster: &Cluster, secrets: &Secrets) -> Result<Option<Value>, String> {
+fn registries(cluster: &Cluster, secrets: &Secrets) -> Result<Option<Value>, Failure> {
     let mut file = json!({});
     for (name, registry) in &cluster.registries {
         // An entry without endpoints is what the embedded registry needs.

@@ -2,6 +2,7 @@
 
 use clusterplan_engine::config::Node;
 use clusterplan_engine::observed::Phase;
+use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::{ClusterId, ClusterName, Identity, MachineId};
 use clusterplan_engine::types::stacks::manifest;
 use clusterplan_engine::types::version::Version;
@@ -77,7 +78,7 @@ fn short_digest(text: &str) -> String {
 }
 
 impl Config {
-    pub fn parse(text: String) -> Result<Self, String> {
+    pub fn parse(text: String) -> Result<Self, Failure> {
         let mut documents = manifest::documents(&text)?;
         documents.sort_by_key(|document| (document["kind"].as_str().map(str::to_owned), document["name"].to_string()));
         let main =

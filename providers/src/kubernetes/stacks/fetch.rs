@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use clusterplan_engine::config::load::{LARGEST_FILE, decode};
+use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::stacks::{MAX_OBJECTS, Pending, Stack, manifest};
 use tokio::process::Command;
 
@@ -36,34 +37,35 @@ impl Deployer {
         stack.pending.clear();
     }
 
-    async fn download(&self, url: &str, sha256: &str) -> Result<Vec<u8>, String> {
+    async fn download(&self, url: &str, sha256: &str) -> Result<Vec<u8>, Failure> {
         let path = self.cache.join("manifests").join(sha256);
         if digest_of(&path).await.ok().as_deref() != Some(sha256) {
             let url = url.parse().map_err(|_| "the URL is malformed")?;
             download(url, &path, LARGEST_FILE as u64).await.map_err(|cause| format!("cannot download it: {cause}"))?;
-            let found = digest_of(&path).await.map_err(|error| error.to_string())?;
+            let found = digest_of(&path).await.map_err(Failure::new)?;
             if found != sha256 {
                 return Err(format!(
                     "its SHA-256 is {found}, not `sha256`; check what has changed before you update that"
-                ));
+                )
+                .into());
             }
         }
-        read_bounded(&path, LARGEST_FILE).map_err(|error| error.to_string())
+        read_bounded(&path, LARGEST_FILE).map_err(Failure::new)
     }
 }
 
-async fn build(folder: &Path) -> Result<Vec<u8>, String> {
+async fn build(folder: &Path) -> Result<Vec<u8>, Failure> {
     for (program, verb) in [("kustomize", "build"), ("kubectl", "kustomize")] {
         let mut command = Command::new(program);
         command.args([verb, "."]).current_dir(folder);
         return match tokio::time::timeout(BUILD_TIME, process::output(&mut command, "")).await {
             Ok(Err(error)) if error.kind() == ErrorKind::NotFound => continue,
-            Ok(Err(error)) if error.kind() == ErrorKind::FileTooLarge => Err(format!("{program} {error}")),
+            Ok(Err(error)) if error.kind() == ErrorKind::FileTooLarge => Err(format!("{program} {error}").into()),
             Ok(Ok(output)) if output.status.success() => Ok(output.stdout),
             // What it prints can quote a Secret, and this ends up in a plan.
-            Ok(Ok(_)) => Err(format!("it does not build; run `{program} {verb} .` there to see why")),
-            Ok(Err(error)) => Err(format!("cannot run {program}: {error}")),
-            Err(_) => Err(format!("{program} did not end within {} s", BUILD_TIME.as_secs())),
+            Ok(Ok(_)) => Err(format!("it does not build; run `{program} {verb} .` there to see why").into()),
+            Ok(Err(error)) => Err(format!("cannot run {program}: {error}").into()),
+            Err(_) => Err(format!("{program} did not end within {} s", BUILD_TIME.as_secs()).into()),
         };
     }
     Err("a kustomization needs `kustomize` or `kubectl` on PATH".into())

@@ -72,10 +72,12 @@ impl Release<'_> {
     }
 
     /// The file on this machine, checked against `sha256` if that is given.
-    pub async fn obtain(&self, name: &str, sha256: Option<&str>) -> Result<PathBuf, String> {
+    pub async fn obtain(&self, name: &str, sha256: Option<&str>) -> Result<PathBuf, Failure> {
         let path = match self.local(name) {
             Some(path) if !path.is_file() => {
-                return Err(format!("{} is missing; copy it there from the {} release", path.display(), self.kind));
+                return Err(
+                    format!("{} is missing; copy it there from the {} release", path.display(), self.kind).into()
+                );
             }
             Some(path) => path,
             None => {
@@ -95,13 +97,14 @@ impl Release<'_> {
                 Err(format!(
                     "{name} does not match its SHA-256, so it is damaged or not from {}; check [artifacts]",
                     self.version
-                ))
+                )
+                .into())
             }
             _ => Ok(path),
         }
     }
 
-    async fn download(&self, name: &str, path: &Path) -> Result<(), String> {
+    async fn download(&self, name: &str, path: &Path) -> Result<(), Failure> {
         let mut url: Url = match &self.settings.origin {
             Origin::Mirror(url) => url.clone(),
             _ => self.upstream.parse().map_err(|_| "the release URL is malformed")?,
@@ -115,6 +118,7 @@ impl Release<'_> {
         let host = url.host_str().unwrap_or_default().to_owned();
         download(url, path, LARGEST_ASSET).await.map_err(|cause| {
             format!("cannot download {name} of {} from {host}: {cause}; check `version` and [artifacts]", self.version)
+                .into()
         })
     }
 }

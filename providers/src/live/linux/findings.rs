@@ -83,7 +83,7 @@ fn ownership(
 ) -> Ownership {
     let unmanaged = |what| Ownership::Unmanaged { what, is_marked: report.file(marker::PATH).is_some() };
     match (report.file(marker::PATH).map(|text| Marker::parse(&text)), report.one("occupant")) {
-        (Some(Err(what)), _) => unmanaged(what),
+        (Some(Err(failure)), _) => unmanaged(failure.cause),
         (Some(Ok(marker)), _) if marker.machine != *id && marker.node.is_some() => unmanaged(format!(
             "has the marker of another machine, so it is probably a clone; uninstall {kind} from it or, \
              if only its hardware changed, set \"machine\" in {} to {id}",

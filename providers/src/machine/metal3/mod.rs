@@ -58,12 +58,12 @@ async fn amend(
 }
 
 /// The host that the order would get. A selector leaves those that the file names.
-fn choose<'a>(hosts: &'a [BareMetalHost], order: &Order<'_>, desired: &Desired) -> Result<&'a BareMetalHost, String> {
+fn choose<'a>(hosts: &'a [BareMetalHost], order: &Order<'_>, desired: &Desired) -> Result<&'a BareMetalHost, Failure> {
     let settings = Settings::of(order.settings);
     if let Some(name) = &settings.host {
         let host = hosts.iter().find(|host| host.name() == name);
         let host = host.ok_or_else(|| format!("the management cluster's namespace has no BareMetalHost {name}"))?;
-        return host.objection().map_or(Ok(host), Err);
+        return host.objection().map_or(Ok(host), |cause| Err(cause.into()));
     }
     let named: Vec<_> =
         desired.nodes.values().filter_map(|node| node.machine_spec.as_ref()?.settings.get("host")).collect();
@@ -71,7 +71,7 @@ fn choose<'a>(hosts: &'a [BareMetalHost], order: &Order<'_>, desired: &Desired) 
     let free = fitting().filter(|host| host.objection().is_none()).min_by_key(|host| !host.is_available());
     free.ok_or_else(|| {
         let error = fitting().find_map(BareMetalHost::error).map(|error| format!("; {error}")).unwrap_or_default();
-        format!("none of the {} hosts that fit `metal3.selector` is free{error}", fitting().count())
+        format!("none of the {} hosts that fit `metal3.selector` is free{error}", fitting().count()).into()
     })
 }
 
@@ -128,7 +128,7 @@ impl Provider for Metal3 {
             }
             let chosen = match choose(&hosts, order, desired) {
                 Ok(host) => host.name().to_owned(),
-                Err(cause) => return Some(cause),
+                Err(failure) => return Some(failure.cause),
             };
             let host = hosts.iter_mut().find(|host| host.name() == chosen)?;
             host.0["spec"] = host.claim(&at.cluster, order)["spec"].take();

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use clusterplan_engine::types::connection::Credentials;
 use clusterplan_engine::types::destination::Destination;
+use clusterplan_engine::types::failure::Failure;
 use russh::ChannelStream;
 use russh::client::Msg;
 use russh::keys::PrivateKey;
@@ -164,4 +165,4 @@ impl Link {
 
 /// Key files that needed a passphrase, or why they stay locked.
 #[derive(Default)]
-pub struct Keyring(pub(super) tokio::sync::Mutex<HashMap<PathBuf, Result<Arc<PrivateKey>, String>>>);
+pub struct Keyring(pub(super) tokio::sync::Mutex<HashMap<PathBuf, Result<Arc<PrivateKey>, Failure>>>);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clusterplan_engine::types::connection::Credentials;
+use clusterplan_engine::types::failure::Failure;
 use futures::future::BoxFuture;
 use russh::client;
 use russh::keys::{HashAlg, PublicKey};
@@ -80,7 +81,7 @@ impl Link {
         &self,
         settings: &Settings,
         known: &KnownKeys,
-    ) -> Result<(Result<Session, String>, Option<Verdict>), SshError> {
+    ) -> Result<(Result<Session, Failure>, Option<Verdict>), SshError> {
         let transport = self.transport(settings).await?;
         let config = client::Config {
             preferred: known.preferences(),
@@ -100,7 +101,7 @@ impl Link {
             match timeout(settings.connect_timeout * 2, client::connect_stream(Arc::new(config), transport, verifier))
                 .await
             {
-                Ok(session) => session.map_err(|error| error.to_string()),
+                Ok(session) => session.map_err(Failure::new),
                 Err(_) => Err("the handshake timed out".into()),
             };
         let verdict = crate::util::lock(&verdict).take();

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::words;
 use russh::keys::agent::AgentIdentity;
 use russh::keys::agent::client::AgentClient;
@@ -119,7 +120,7 @@ impl Link {
         )))
     }
 
-    async fn unlock(&self, file: &Path) -> Result<Arc<PrivateKey>, String> {
+    async fn unlock(&self, file: &Path) -> Result<Arc<PrivateKey>, Failure> {
         let mut keyring = self.ssh.keys.0.lock().await;
         if let Some(known) = keyring.get(file) {
             return known.clone();
@@ -135,7 +136,7 @@ impl Link {
         };
         let key = passphrase
             .and_then(|passphrase| {
-                keys::load_secret_key(file, Some(&passphrase)).map_err(|_| "wrong passphrase".to_owned())
+                keys::load_secret_key(file, Some(&passphrase)).map_err(|_| "wrong passphrase".into())
             })
             .map(Arc::new);
         keyring.insert(file.to_owned(), key.clone());

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use clusterplan_engine::types::failure::Failure;
 use russh::ChannelMsg;
 use russh::client::Msg;
 
@@ -189,7 +190,7 @@ impl Link {
         Err(crate::util::lock(&self.sudo_refusal).insert(SshError(refusal)).clone())
     }
 
-    async fn sudo_password(&self) -> Result<String, String> {
+    async fn sudo_password(&self) -> Result<String, Failure> {
         match &self.route.credentials.sudo_password {
             Some(secret) => {
                 self.ssh.secrets.reveal(secret).map(|text| text.lines().next().unwrap_or_default().to_owned())

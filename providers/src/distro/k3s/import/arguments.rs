@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use clusterplan_engine::types::failure::Failure;
 use serde_json::Value;
 
 use crate::distro::k3s::keys::{self, Type};
@@ -16,17 +17,17 @@ fn kind(key: &str) -> Option<Type> {
 }
 
 /// The error says what cannot be understood, and never quotes a value.
-pub fn read(report: &Report<'_>, service: &str) -> Result<Arguments, String> {
+pub fn read(report: &Report<'_>, service: &str) -> Result<Arguments, Failure> {
     let unit_path = format!("/etc/systemd/system/{service}.service");
     let unit = report.file(&unit_path).unwrap_or_default().replace("\\\n", " ");
     let directive =
         |name| unit.lines().filter_map(move |line| line.trim().strip_prefix(name)?.trim_start().strip_prefix('='));
     let files = report.all("settings-file");
     if let Some(path) = report.all("drop-in").first() {
-        return Err(format!("{path} changes K3s's command or settings; move that into {}", layout::CONFIG));
+        return Err(format!("{path} changes K3s's command or settings; move that into {}", layout::CONFIG).into());
     }
     if directive("Environment").next().is_some() {
-        return Err(format!("its unit has `Environment=` lines; move them to {unit_path}.env"));
+        return Err(format!("its unit has `Environment=` lines; move them to {unit_path}.env").into());
     }
 
     let mut arguments = Arguments::new();
@@ -35,7 +36,7 @@ pub fn read(report: &Report<'_>, service: &str) -> Result<Arguments, String> {
             && !path.ends_with(service)
             && !path.ends_with(&format!("{service}.service.env"))
         {
-            return Err(format!("its unit reads {path}; move that to {unit_path}.env"));
+            return Err(format!("its unit reads {path}; move that to {unit_path}.env").into());
         }
         arguments.extend(report.all(&path).iter().filter_map(|line| from_environment(line)));
     }
@@ -96,7 +97,7 @@ fn add_file(arguments: &mut Arguments, text: &str) -> Option<()> {
     Some(())
 }
 
-fn add_command_line(arguments: &mut Arguments, line: &str) -> Result<(), String> {
+fn add_command_line(arguments: &mut Arguments, line: &str) -> Result<(), Failure> {
     let words = shlex::split(line).filter(|_| !line.contains(['$', '%']));
     let mut words =
         words.ok_or("its ExecStart holds a variable, or a quote that is not closed")?.into_iter().peekable();
@@ -135,7 +136,7 @@ fn add_command_line(arguments: &mut Arguments, line: &str) -> Result<(), String>
 mod tests {
     use super::*;
 
-    fn arguments(command: &str, files: &[(&str, &str)]) -> Result<Arguments, String> {
+    fn arguments(command: &str, files: &[(&str, &str)]) -> Result<Arguments, Failure> {
         let unit = format!(
             "EnvironmentFile=-/etc/systemd/system/k3s.service.env\nExecStart=/usr/local/bin/k3s \\\n  server \\\n\t{command} \\\n\n"
         );
@@ -166,6 +167,6 @@ mod tests {
 
     #[test]
     fn refuses_what_only_systemd_could_expand() {
-        assert!(arguments("$K3S_ARGS", &[]).unwrap_err().contains("variable"));
+        assert!(arguments("$K3S_ARGS", &[]).unwrap_err().cause.contains("variable"));
     }
 }

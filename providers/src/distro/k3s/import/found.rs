@@ -62,7 +62,7 @@ impl Found {
             obstacles: Vec::new(),
         };
         let mut given = arguments::read(report, service).unwrap_or_else(|obstacle| {
-            foreign.obstacles.push(printable(&obstacle));
+            foreign.obstacles.push(printable(&obstacle.cause));
             Arguments::new()
         });
         given.retain(|key, values| {
