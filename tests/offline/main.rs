@@ -9,6 +9,7 @@ mod formats;
 mod fuzzing;
 mod harness;
 mod interrupts;
+mod kubeadm;
 mod limits;
 mod machines;
 mod markdown;
