@@ -145,34 +145,57 @@ create() {
   step "the cluster is ready"
 }
 
+# Prints a script that stops a server's control plane and writes its new manifests, as clusterplan does.
+replace_control_plane() {
+  cat <<END
+kubectl --kubeconfig /etc/kubernetes/admin.conf -n kube-system get configmap kubeadm-config \\
+  -o jsonpath={.data.ClusterConfiguration} >/root/upgraded.yaml
+kubeadm certs renew all --config /root/upgraded.yaml
+systemctl stop kubelet
+pkill '^kube-(api|sched|contr)'
+timeout 5 pidwait '^kube-(api|sched|contr)' || pkill -KILL '^kube-(api|sched|contr)' || true
+pkill -x etcd
+timeout 15 pidwait -x etcd || pkill -KILL -x etcd || true
+kubeadm init phase control-plane all --config /root/upgraded.yaml
+kubeadm init phase etcd local --config /root/upgraded.yaml
+END
+}
+
 upgrade() {
   local node command="apply --yes $version"
+  each download_release "${servers[@]}" "${agents[@]}"
   for node in "${servers[@]}" "${agents[@]}"; do
-    on "$node" <<<"$(download kubeadm); kubeadm upgrade $command"
-    command=node
-    step "ran kubeadm upgrade on $node"
     kube drain "$node" --ignore-daemonsets --delete-emptydir-data --timeout=180s
-    on "$node" <<<"$(download kubelet kubectl); systemctl restart kubelet"
-    POLL=1 wait_for 180 "$node to be ready" upgraded "$node"
-    [[ " ${servers[*]} " != *" $node "* ]] ||
-      POLL=1 wait_for 180 "the API server on $node" steady "$node"
+    on "$node" <<END
+kubeadm upgrade $command --skip-phases control-plane,addon
+$(! is_server "$node" || replace_control_plane)
+systemctl restart kubelet
+END
+    command=node
+    ! is_server "$node" || POLL=0.5 wait_for 180 "the API server on $node" serves "$node"
+    POLL=0.5 wait_for 180 "$node to be ready" upgraded "$node"
     kube uncordon "$node"
+    if [[ $node == "${servers[-1]}" ]]; then
+      on "$node" <<<'kubeadm init phase addon all --config /root/upgraded.yaml'
+      kube -n kube-system rollout status deployment coredns --timeout=180s
+    fi
     step "upgraded $node"
   done
 }
 
+download_release() {
+  on "$1" <<END
+$(download kubeadm kubelet kubectl)
+$(! is_server "$1" || echo "kubeadm config images pull --kubernetes-version $version --image-repository $REGISTRY")
+END
+}
+
+is_server() { [[ " ${servers[*]} " == *" $1 "* ]]; }
+serves() { kube --server "https://$(address "$1"):6443" --request-timeout 5s get --raw /readyz; }
+
 upgraded() {
   local query='{.status.nodeInfo.kubeletVersion} {.status.conditions[?(@.type=="Ready")].status}'
   [[ $(kube get node "$1" -o "jsonpath=$query") == "$version True" ]]
-}
-
-# A kubelet of a new minor version restarts the static pods, just after its node is Ready. Until an
-# API server is ready again it may answer "forbidden", which kubeadm does not retry.
-steady() {
-  for _ in {1..8}; do
-    kube --server "https://$(address "$1"):6443" --request-timeout 5s get --raw /readyz || return
-    sleep 1
-  done
 }
 
 # pod NAME NODE SCRIPT

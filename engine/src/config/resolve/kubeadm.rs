@@ -60,6 +60,16 @@ fn patches(item: &Item, written: schema::Document, reader: &mut Reader<'_>) -> V
                     "convert it with `kubeadm config migrate`",
                 );
             }
+            _ if [document, &document["apply"], &document["node"]]
+                .iter()
+                .any(|table| !table["skipPhases"].is_null()) =>
+            {
+                reader.problems.error(
+                    item.at,
+                    "this patch sets `skipPhases`, and clusterplan chooses the phases",
+                    "to leave out an add-on, set `dns.disabled` or `proxy.disabled` in a ClusterConfiguration",
+                );
+            }
             _ => {}
         }
     }

@@ -263,9 +263,14 @@ pub fn join(cluster: &Cluster, node: &Node, address: IpAddr, token: &str) -> Val
 
 pub fn upgrade(cluster: &Cluster, node: &Node) -> Value {
     // Our own gate has judged the cluster's health, and knows which nodes are drained or down on purpose.
-    let ignored = json!({ "ignorePreflightErrors": ["ControlPlaneNodesReady", "CreateJob"], "imagePullSerial": false });
-    let mut document =
-        patched(cluster, "UpgradeConfiguration", API_VERSION, json!({ "apply": ignored, "node": ignored }));
+    let mut ours =
+        json!({ "ignorePreflightErrors": ["ControlPlaneNodesReady", "CreateJob"], "imagePullSerial": false });
+    // kubeadm would replace the static pods one by one, which takes minutes, and would take them back across a minor
+    // version if one failed. The restart replaces them together, and the add-ons follow the last server.
+    if !node.version.is_before(1, 32, 0) {
+        ours["skipPhases"] = json!(["control-plane", "addon"]);
+    }
+    let mut document = patched(cluster, "UpgradeConfiguration", API_VERSION, json!({ "apply": ours, "node": ours }));
     let patches = json!({ "directory": layout::PATCHES });
     overlay(
         &mut document,

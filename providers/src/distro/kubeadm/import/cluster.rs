@@ -114,6 +114,10 @@ impl ClusterSettings {
         }
         let kube_proxy = stored(kubernetes, "kube-proxy", "config.conf").await?.map(kube_proxy_patch);
         patch["proxy"] = json!({ "disabled": kube_proxy.is_none().then_some(true) });
+        // An upgrade must not bring CoreDNS to a cluster that has another name server.
+        if kubernetes.objects().get("/api/v1/namespaces/kube-system/configmaps/coredns").await?.is_none() {
+            patch["dns"]["disabled"] = true.into();
+        }
         prune(&mut patch, &|key, _| ["apiVersion", "kubernetesVersion"].contains(&key));
         let patches = std::iter::once(patch)
             .chain(kube_proxy.filter(|patch| *patch != json!({ "kind": "KubeProxyConfiguration" })))

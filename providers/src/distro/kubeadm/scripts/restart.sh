@@ -37,7 +37,8 @@ remember_all() {
 # kubeadm makes a certificate only where there is none, and renews one with the names that it had.
 renew_certificates() {
     if [ "$role" = server ]; then
-        [ "$new_certificates" != true ] || run_kubeadm certs renew all --config "$init_file" || fail "kubeadm cannot renew the certificates"
+        [ "$new_certificates,$upgrades" = false,false ] || run_kubeadm certs renew all --config "$init_file" ||
+            fail "kubeadm cannot renew the certificates"
         rm -f "$pki/apiserver.crt" "$pki/apiserver.key"
         run_kubeadm init phase certs apiserver --config "$init_file" || fail "kubeadm cannot make the API's certificate"
     fi

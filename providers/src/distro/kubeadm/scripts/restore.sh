@@ -57,6 +57,8 @@ reset_server() {
     { echo --- && cat "$unpacked/kubelet.yaml"; } >>"$init_file"
     systemctl enable --quiet kubelet
     init_cluster preflight,addon,show-join-command
+    # kubeadm has stored the add-ons that it skipped as disabled.
+    upload_config
 }
 
 clear_server() {

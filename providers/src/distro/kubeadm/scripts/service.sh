@@ -200,6 +200,10 @@ upload_config() {
     run_kubeadm init phase upload-config kubeadm --config "$init_file" || fail "kubeadm cannot store its configuration in the cluster"
 }
 
+addons_are_outdated() {
+    [ "$(cat "$applied/addons" 2>/dev/null)" != "$addons" ] || ! grep -qs " $version\$" "$applied/binary"
+}
+
 # Notes what the node now runs with.
 mark_applied() {
     if [ "$role" = server ]; then
@@ -207,7 +211,7 @@ mark_applied() {
         if [ -d "$former" ]; then
             upload_config
             # While the servers' releases differ, the last of them to be upgraded sees to this.
-            if [ "$servers_match" = true ] && [ "$(cat "$applied/addons" 2>/dev/null)" != "$addons" ]; then
+            if [ "$servers_match" = true ] && addons_are_outdated; then
                 run_kubeadm init phase addon all --config "$init_file" || fail "kubeadm cannot update CoreDNS and kube-proxy"
             fi
         fi
