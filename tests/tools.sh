@@ -28,7 +28,9 @@ need_nextest() {
   command -v cargo-nextest >/dev/null || from_conda cargo-nextest || cargo install --locked --root "$TOOLS" cargo-nextest
 }
 
-# prepare_labs [--all]
+# prepare_labs everyday|all
 prepare_labs() {
-  tests/lab/lab.sh prepare && tests/lab/talos/lab.sh prepare && tests/lab/kubeadm/lab.sh prepare "$@"
+  local flags=()
+  [ "$1" = everyday ] || flags=(--all)
+  tests/lab/lab.sh prepare && tests/lab/talos/lab.sh prepare && tests/lab/kubeadm/lab.sh prepare "${flags[@]}"
 }

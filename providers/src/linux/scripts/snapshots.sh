@@ -4,7 +4,7 @@ kept=/var/lib/clusterplan-snapshots/$cluster
 
 list_snapshots() {
     [ -d "$snapshots" ] || [ -d "$kept" ] || return 0
-    [ "$snapshots" = "$kept" ] && set -- "$kept" || set -- "$snapshots" "$kept"
+    if [ "$snapshots" = "$kept" ]; then set -- "$kept"; else set -- "$snapshots" "$kept"; fi
     find "$@" -maxdepth 1 -type f ! -name '.*' ! -name '*.part' ! -name 'tokens-until-*' \
         -printf 'snapshot:%Ts %s %f\n' 2>/dev/null || true
 }

@@ -41,7 +41,7 @@ add_repositories() {
         *) echo centos/9 ;;
         esac)
     [ "$manager" = zypper ] && folder=/etc/zypp/repos.d || folder=/etc/yum.repos.d
-    [ -e $folder/rancher-k3s-common.repo ] || put $folder/rancher-k3s-common.repo 644 "[rancher-k3s-common-stable]
+    [ -e "$folder/rancher-k3s-common.repo" ] || put "$folder/rancher-k3s-common.repo" 644 "[rancher-k3s-common-stable]
 name=Rancher K3s Common (stable)
 baseurl=https://rpm.rancher.io/k3s/stable/common/$flavour/noarch
 enabled=1

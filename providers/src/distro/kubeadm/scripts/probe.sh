@@ -14,7 +14,7 @@ lacks() {
 report_needs() {
     # Red Hat's own repositories have no containerd. Docker's has it, with runc inside.
     grep -qs '^ID=fedora' /etc/os-release && rpm=containerd || rpm=containerd.io
-    lacks containerd containerd $rpm containerd
+    lacks containerd containerd "$rpm" containerd
     [ "$manager,$rpm" = dnf,containerd.io ] || lacks runc runc runc runc
     lacks haproxy haproxy haproxy haproxy
     lacks curl curl curl curl

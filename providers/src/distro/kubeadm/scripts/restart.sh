@@ -18,7 +18,7 @@ remember_extra() {
 
 # A component reads a file that its manifest names only when it starts.
 note_if_stale() {
-    printf %s "$text" | cmp -s - "$file" && [ "$(tail -n +2 "$copy" 2>/dev/null)" = "$(printf %s "$text")" ] ||
+    { printf %s "$text" | cmp -s - "$file" && [ "$(tail -n +2 "$copy" 2>/dev/null)" = "$(printf %s "$text")" ]; } ||
         stale_files="${stale_files:+$stale_files
 }$file"
 }
@@ -84,8 +84,8 @@ switch_over() {
     [ "$upgrades" != true ] || upgrade
     install_programs
     # A new kubelet may replace every static pod at a moment of its own choosing.
-    [ "$upgrades" = true ] || [ "$new_certificates" = true ] && scope=all || scope=changed
-    switch_control_plane $scope
+    [ "$new_certificates,$upgrades" = false,false ] && scope=changed || scope=all
+    switch_control_plane "$scope"
     [ "$new_certificates" != true ] || renew_kubelet_certificate
     start_service
     [ "$new_certificates" != true ] || await_kubelet_certificate

@@ -10,14 +10,15 @@ stage_snapshot() {
         local) tar -C "$unpacked" -xpf "$(path_of "$snapshot")" ;;
         own) gather_state "$unpacked" ;;
     esac >&2 || fail "the snapshot is damaged, or the host's disk is full; nothing was stopped"
-    [ -s "$unpacked/pki/ca.key" ] && [ -s "$unpacked/pki/sa.key" ] && [ -s "$unpacked/format" ] ||
-        fail "it is no snapshot of a kubeadm cluster that clusterplan saved; nothing was stopped"
+    for entry in format pki/ca.key pki/sa.key; do
+        [ -s "$unpacked/$entry" ] || fail "it is no snapshot of a kubeadm cluster that clusterplan saved; nothing was stopped"
+    done
     [ "$(cat "$unpacked/format")" = 1 ] || fail "a newer clusterplan saved this snapshot; upgrade this one"
     [ "$kind" = own ] || verify "$unpacked/etcd.db"
     saved_by=$(cat "$unpacked/version")
     [ "${saved_by%.*}" = "${version%.*}" ] || fail "the snapshot is of Kubernetes $saved_by; set \`version\` to that. Nothing was stopped"
     [ -e "$unpacked/pki/encryption.json" ] && was_encrypted=true || was_encrypted=false
-    [ $was_encrypted = "$encrypts" ] || fail "set \`api.secrets_encryption\` to $was_encrypted, as it was for the snapshot. Nothing was stopped"
+    [ "$was_encrypted" = "$encrypts" ] || fail "set \`api.secrets_encryption\` to $was_encrypted, as it was for the snapshot. Nothing was stopped"
 }
 
 # Watchers would keep stale caches unless the revision moves on and all before it counts as compacted.

@@ -48,7 +48,7 @@ start_containerd() {
     sum=$(cksum $containerd_file 2>/dev/null) || true
     systemctl enable --quiet containerd
     [ "$sum" = "$(cat "$applied/containerd" 2>/dev/null)" ] && verb=start || verb=restart
-    systemctl $verb containerd || fail "containerd does not start; see \`journalctl -u containerd\` on the host"
+    systemctl "$verb" containerd || fail "containerd does not start; see \`journalctl -u containerd\` on the host"
     put "$applied/containerd" 600 "$sum"
 }
 

@@ -215,7 +215,7 @@ mark_applied() {
                 run_kubeadm init phase addon all --config "$init_file" || fail "kubeadm cannot update CoreDNS and kube-proxy"
             fi
         fi
-        [ -d "$former" ] && [ "$servers_match" != true ] || put "$applied/addons" 600 "$addons"
+        { [ -d "$former" ] && [ "$servers_match" != true ]; } || put "$applied/addons" 600 "$addons"
     fi
     note_extras restart
     note_settings
