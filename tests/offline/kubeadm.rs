@@ -35,6 +35,7 @@ fn every_proxy_knows_a_new_server_before_an_old_one_leaves_and_no_node_restarts(
     project.append(&node("cp-2", "cp-2.example.com", ""));
     project.apply();
     project.remove("cp-1");
+    project.remove("w-2");
     project.append(&node("cp-3", "cp-3.example.com", ""));
     let plan = project.plan();
     assert!(!plan.ids().iter().any(|id| id.starts_with("restart/")));
@@ -42,6 +43,7 @@ fn every_proxy_knows_a_new_server_before_an_old_one_leaves_and_no_node_restarts(
         let update = format!("update-proxy/{name}");
         assert!(plan.orders("join-server/cp-3", &update) && plan.orders(&update, "uninstall/cp-1"), "{name}");
     }
+    assert!(plan.orders("update-proxy/w-2", "drain/w-2"));
     project.apply();
 }
 
@@ -94,7 +96,7 @@ fn what_kubeadm_cannot_do_is_refused_by_name() {
     let files = tables.iter().map(|table| format!("{table}\n{base}"));
     let files = files.chain(defaults.map(|key| base.replace("[nodes]", &format!("{key}\n[nodes]")))).chain([
         base.replace("v1.33.4", VERSION),
-        base.replace("v1.33.4", "v1.30.9"),
+        base.replace("v1.33.4", "v1.31.9"),
         base.replace("[defaults]", "disable = [\"coredns\"]\n[defaults]"),
         format!("kubeadm.image_repository = \"registry.example.com\"\n{}", cluster(1, 0)),
     ]);

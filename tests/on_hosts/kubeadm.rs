@@ -3,7 +3,7 @@
 use crate::kubeadm_lab::{KubeadmLab, NEW, OLD};
 use crate::lab::{Kubectl, address, eventually};
 use crate::recovery::kill_at;
-use crate::support::{Project, node};
+use crate::support::{Project, node, repository};
 use crate::watchers::{boot_ids, during};
 
 const FIVE: [&str; 5] = ["cp-1", "cp-2", "cp-3", "w-1", "w-2"];
@@ -167,6 +167,10 @@ fn a_cluster_that_was_made_by_hand_is_imported_upgraded_and_released() {
     let runs_edit = || lab.on(2, "pgrep -a kube-scheduler || true").contains("--profiling=false");
     eventually("the edit is in use", runs_edit);
 
+    let add_name = "rm /etc/kubernetes/pki/apiserver.*; kubeadm init phase certs apiserver --service-cidr 10.43.0.0/16 \
+                    --control-plane-endpoint 10.77.0.11 --apiserver-cert-extra-sans api.example.com --kubernetes-version";
+    (1..=3).for_each(|host| _ = lab.on(host, &format!("{add_name} {OLD}")));
+
     let processes = || [1, 2, 3, 4, 5].map(|host| kubeadm.processes(host));
     let before = processes();
     project.shell("rm cluster.toml").exits(0);
@@ -182,6 +186,7 @@ fn a_cluster_that_was_made_by_hand_is_imported_upgraded_and_released() {
     assert_eq!(versions(&kubectl), [NEW; 5].join(" "));
     assert_eq!(kubeadm.etcd_members(1), ["h1 3.6.5", "h2 3.6.5", "h3 3.6.5"]);
     assert!(runs_edit());
+    kubectl.ok("--tls-server-name api.example.com get nodes");
     lab.on(2, "grep 'cpu: 110m' /etc/kubernetes/manifests/kube-scheduler.yaml");
 
     let before = processes();
@@ -227,4 +232,51 @@ fn nodes_behind_firewalls_are_rebooted_and_get_new_certificates() {
     project.ok("snapshot restore --from-server cp-1 --yes --allow-destroy");
     kubectl.ok("get configmap latest");
     await_health(&project);
+}
+
+#[test]
+fn patches_reach_etcd_and_the_add_ons_and_a_server_is_upgraded_by_replacing_it() {
+    let kubeadm = KubeadmLab::up(2);
+    let (lab, project) = (&kubeadm.lab, kubeadm.project(OLD, &["cp-1"]));
+    let patches = "patches = [{ kind = \"ClusterConfiguration\", dns.disabled = true, etcd.local.imageTag = \"3.5.21-0\" },\n\
+                   { kind = \"KubeProxyConfiguration\", iptables.syncPeriod = \"31s\" }]";
+    project.edit("[network]\ncni = \"none\"", patches);
+    project.apply();
+    let kubectl = lab.kubectl(&project);
+    assert_eq!(kubectl.ok("get daemonsets -A -o jsonpath={.items[*].metadata.name}"), "kube-flannel-ds kube-proxy");
+
+    project.edit("3.5.21-0", "3.6.50-0");
+    project.run("apply --yes").exits(1);
+    project.edit("3.6.50-0", "3.5.21-0");
+    project.ok("plan --detailed-exitcode");
+
+    let proxy = || lab.on(1, "pgrep -x kube-proxy || true");
+    eventually("kube-proxy runs", || !proxy().is_empty());
+    let before = proxy();
+    project.edit("31s", "32s");
+    project.edit("3.5.21-0", "3.6.5-0");
+    project.apply();
+    assert_eq!(kubeadm.etcd_members(1), ["cp-1 3.6.5"]);
+    lab.on(1, "ls /var/lib/clusterplan-snapshots/pre-etcd-upgrade-*");
+    eventually("kube-proxy is replaced", || ![before.as_str(), ""].contains(&proxy().as_str()));
+
+    project.edit(OLD, NEW);
+    project.remove("cp-1");
+    project.append(&node("cp-2", &address(2), ""));
+    project.apply();
+    let kubectl = lab.kubectl(&project);
+    eventually("every image is of the new release", || image_tags(&kubectl) == [NEW]);
+    assert_eq!(kubectl.ok("get deployments -A -o name"), "");
+}
+
+#[test]
+fn a_snapshot_of_each_format_is_restored_onto_a_bare_host() {
+    let kubeadm = KubeadmLab::up(1);
+    let project = kubeadm.project(NEW, &["cp-1"]);
+    let sample = repository().join("fixtures/formats/2/kubeadm-snapshot.tar.gz");
+    project.shell(&format!("gunzip <'{}' >sample.tar", sample.display())).exits(0);
+    project.edit("[defaults]", "[api]\nsecrets_encryption = true\n\n[defaults]");
+    project.ok("snapshot restore ./sample.tar --yes --allow-destroy");
+    project.apply();
+    assert_eq!(kubeadm.lab.kubectl(&project).ok("get secret sample -o jsonpath={.data.kept}"), "eWVz");
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::builder::{Builder, Index};
 use super::groups::{CurrentNode, NodeGroups};
 use crate::plan::{Action, Kind, Target};
-use crate::types::names::Identity;
+use crate::types::names::{Identity, Role};
 
 /// An adopted node has no proxy until its first restart, which gives it the list of that time.
 fn has_proxy(current: &CurrentNode<'_>) -> bool {
@@ -32,7 +32,25 @@ pub fn mend(groups: &NodeGroups<'_>, builder: &mut Builder) -> bool {
     !stale.is_empty()
 }
 
-/// Updates the list of each node that stays or is planned to join, once `servers_changed` is done. Returns the updates.
+/// Agents that are yet to leave their hosts need the API until they are drained.
+fn departing<'a>(groups: &'a NodeGroups<'_>, builder: &Builder) -> Vec<(&'a Identity, &'a Target)> {
+    let drained = builder.nodes_with(|kind| matches!(kind, Kind::Drain | Kind::DeleteNode));
+    let removals = groups.leavers.iter().chain(groups.joiners.iter().filter_map(|joiner| joiner.former.as_ref()));
+    let has_proxy = |target: &&Target| {
+        let machine = groups.observed.machine(&target.host).ok();
+        machine
+            .and_then(|machine| machine.installation_of(&groups.desired.cluster.name))
+            .is_some_and(|installation| installation.api_servers.is_some())
+    };
+    removals
+        .filter(|removal| {
+            removal.up && removal.identity.role == Role::Agent && !drained.contains(&removal.identity.name)
+        })
+        .filter_map(|removal| Some((&removal.identity, removal.target().filter(has_proxy)?)))
+        .collect()
+}
+
+/// Updates the list of each node that stays, is planned to join or is yet to leave, once `servers_changed` is done. Returns the updates.
 pub fn update(groups: &NodeGroups<'_>, servers_changed: &[Index], builder: &mut Builder) -> Vec<Index> {
     let joined = builder.nodes_with(|kind| matches!(kind, Kind::InitServer | Kind::JoinServer | Kind::JoinAgent));
     let joiners = groups
@@ -44,7 +62,8 @@ pub fn update(groups: &NodeGroups<'_>, servers_changed: &[Index], builder: &mut 
         .iter()
         .filter(|current| has_proxy(current))
         .map(|current| (&current.node.identity, &current.target));
-    let nodes: Vec<_> = current.chain(joiners.map(|joiner| (&joiner.node.identity, &joiner.target))).collect();
+    let joiners = joiners.map(|joiner| (&joiner.node.identity, &joiner.target));
+    let nodes: Vec<_> = current.chain(joiners).chain(departing(groups, builder)).collect();
     let after = if nodes.is_empty() { None } else { builder.gather("servers", servers_changed) };
     nodes.into_iter().map(|(node, target)| add(node, target, after, builder)).collect()
 }

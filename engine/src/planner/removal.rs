@@ -5,7 +5,7 @@ use crate::observed::{ClusterView, MemberId, Observed, Ownership, Record};
 use crate::plan::{Action, Target};
 use crate::types::failure::Failure;
 use crate::types::machine::Instance;
-use crate::types::names::{ClusterName, HostKey, Identity, Zone};
+use crate::types::names::{ClusterName, HostKey, Identity, Role, Zone};
 
 pub struct Removal {
     pub identity: Identity,
@@ -123,14 +123,20 @@ impl Removal {
         Ok(Removal::new(&record.identity, disposal, view))
     }
 
-    /// Adds the operations, and returns the last that matters to other nodes. A node that stays
-    /// in the file keeps its record.
-    pub fn add_to(&self, builder: &mut Builder, after: Vec<Index>, stays_in_file: bool) -> Vec<Index> {
-        let target = match &self.disposal {
+    /// The machine, if it is at hand.
+    pub fn target(&self) -> Option<&Target> {
+        match &self.disposal {
             Disposal::Wipe(target) | Disposal::Rebuild(target) | Disposal::Reset(target) => Some(target),
             Disposal::Delete(_, target) => target.as_ref(),
             Disposal::Gone | Disposal::Abandon { .. } => None,
-        };
+        }
+    }
+
+    /// Adds the operations, and returns the last that matters to other nodes. A node that stays
+    /// in the file keeps its record.
+    pub fn add_to(&self, builder: &mut Builder, after: Vec<Index>, stays_in_file: bool) -> Vec<Index> {
+        let target = self.target();
+
         let wipes = matches!(self.disposal, Disposal::Wipe(_) | Disposal::Rebuild(_));
         let abandons = matches!(self.disposal, Disposal::Abandon { .. });
         let mut steps = Vec::new();
@@ -158,6 +164,7 @@ impl Removal {
 
         let mut last = after;
         let is_idle = steps.is_empty();
+        last.extend(builder.proxy_updates.get(&self.identity.name).filter(|_| self.identity.role == Role::Agent));
         for (action, target) in steps {
             let step = builder.add(action, &self.identity, target, last);
             last = vec![builder.mark_repair(step, !self.up)];

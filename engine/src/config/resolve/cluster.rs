@@ -91,7 +91,7 @@ fn networks(
 }
 
 fn network(item: &Item, reader: &mut Reader<'_>) -> Option<Network> {
-    let spec: schema::Network = reader.typed(&item);
+    let spec: schema::Network = reader.typed(item);
     let pods = networks(item, "pod_cidr", spec.pod_cidr, "10.42.0.0/16", reader);
     let services = networks(item, "service_cidr", spec.service_cidr, "10.43.0.0/16", reader);
     let version = reader.optional(item, "cilium_version", spec.cilium_version, |text| {
@@ -136,7 +136,7 @@ fn network(item: &Item, reader: &mut Reader<'_>) -> Option<Network> {
 fn registries(all: &Item, reader: &mut Reader<'_>) -> BTreeMap<String, Registry> {
     let mut registries = BTreeMap::new();
     for (name, item) in all.entries() {
-        let spec: schema::Registry = reader.typed(&item);
+        let spec: schema::Registry = reader.typed(item);
         let name = reader.parse(item, "registry", name, |name| match name.parse::<Destination>() {
             Ok(Destination { user: None, .. }) => Ok(name.to_lowercase()),
             _ if name == "*" => Ok(name.to_owned()),

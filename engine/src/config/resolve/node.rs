@@ -36,7 +36,7 @@ pub fn node(
     reader: &mut Reader<'_>,
 ) -> Option<Node> {
     let item = &declared.item;
-    let spec: schema::Node = reader.typed(&item);
+    let spec: schema::Node = reader.typed(item);
     let owner = format!("node {}", declared.name);
     reader.require(item, &owner, "role", "agent");
     let name: Option<NodeName> = reader.parse(item, "node name", &declared.name, str::parse);
@@ -202,7 +202,7 @@ fn destination(
 
 pub fn credentials(ssh: Option<&Item>, reader: &mut Reader<'_>) -> Credentials {
     let Some(item) = ssh else { return Credentials::default() };
-    let spec: schema::Ssh = reader.typed(&item);
+    let spec: schema::Ssh = reader.typed(item);
     Credentials {
         key: reader.path(item, "key", spec.key),
         config: reader.path(item, "config", spec.config),

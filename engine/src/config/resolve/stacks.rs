@@ -56,7 +56,7 @@ pub fn stacks(
 type Mistake = (String, String);
 
 fn common(item: &Item, kind: StackKind, reader: &mut Reader<'_>) -> Stack {
-    let spec: schema::Deployed = reader.typed(&item);
+    let spec: schema::Deployed = reader.typed(item);
     Stack {
         kind,
         objects: Vec::new(),
@@ -79,7 +79,7 @@ fn manifests(
     distribution: &dyn Distribution,
     reader: &mut Reader<'_>,
 ) -> Result<Vec<(StackName, Stack)>, Mistake> {
-    let spec: schema::Stack = reader.typed(&item);
+    let spec: schema::Stack = reader.typed(item);
     (stack.waits, stack.forces) = (spec.wait == Some(true), spec.force == Some(true));
     if ["path", "inline", "url"].iter().all(|key| item.get(key).is_none()) {
         return Err((format!("the stack {name} has no manifests"), "give it `path`, `inline` or `url`".into()));
@@ -139,7 +139,7 @@ fn chart(
     distribution: &dyn Distribution,
     reader: &mut Reader<'_>,
 ) -> Result<Stack, Mistake> {
-    let spec: schema::Chart = reader.typed(&item);
+    let spec: schema::Chart = reader.typed(item);
     let repo = reader.optional(item, "repo", spec.repo, |text| web_address(text, &["http", "https", "oci"]));
     let version = reader.optional(item, "version", spec.version, |text| {
         let numbers = text.trim_start_matches('v').split(['-', '+']).next().unwrap_or_default();

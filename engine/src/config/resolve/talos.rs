@@ -28,7 +28,7 @@ pub fn talos(root: &Item, reader: &mut Reader<'_>) -> Option<Talos> {
 
 pub fn management(root: &Item, reader: &mut Reader<'_>) -> Option<Management> {
     let item = root.get("management")?;
-    let spec: schema::Management = reader.typed(&item);
+    let spec: schema::Management = reader.typed(item);
     reader.require(item, "[management]", "kubeconfig", "~/.kube/management");
     reader.require(item, "[management]", "namespace", "metal3");
     let namespace = reader.optional(item, "namespace", spec.namespace, super::values::namespace);

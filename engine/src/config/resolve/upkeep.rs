@@ -60,7 +60,7 @@ pub fn rollout(root: &Item, agents: usize, reader: &mut Reader<'_>) -> Rollout {
 
 pub fn remediation(root: &Item, reader: &mut Reader<'_>) -> Option<Remediation> {
     let item = root.get("remediation")?;
-    let spec: schema::Remediation = reader.typed(&item);
+    let spec: schema::Remediation = reader.typed(item);
     reader.require(item, "[remediation]", "after", "10m");
     let max_retries = number(reader, item, "max_retries", spec.max_retries, 0).unwrap_or(2);
     Some(Remediation { after: reader.optional(item, "after", spec.after, duration)?, max_retries })

@@ -267,9 +267,7 @@ pub fn upgrade(cluster: &Cluster, node: &Node) -> Value {
         json!({ "ignorePreflightErrors": ["ControlPlaneNodesReady", "CreateJob"], "imagePullSerial": false });
     // kubeadm would replace the static pods one by one, which takes minutes, and would take them back across a minor
     // version if one failed. The restart replaces them together, and the add-ons follow the last server.
-    if !node.version.is_before(1, 32, 0) {
-        ours["skipPhases"] = json!(["control-plane", "addon"]);
-    }
+    ours["skipPhases"] = json!(["control-plane", "addon"]);
     let mut document = patched(cluster, "UpgradeConfiguration", API_VERSION, json!({ "apply": ours, "node": ours }));
     let patches = json!({ "directory": layout::PATCHES });
     overlay(
@@ -282,6 +280,12 @@ pub fn upgrade(cluster: &Cluster, node: &Node) -> Value {
 /// All that CoreDNS and kube-proxy are made from, but for the release.
 pub fn addons(whole: &Value, kube_proxy: &Value) -> Value {
     json!([whole["imageRepository"], whole["controlPlaneEndpoint"], whole["dns"], whole["proxy"], kube_proxy])
+}
+
+/// kubeadm's phases for single add-ons ignore `disabled`.
+pub fn enabled_addons(whole: &Value) -> Vec<&'static str> {
+    let addons = [("dns", "coredns"), ("proxy", "kube-proxy")];
+    addons.into_iter().filter(|(table, _)| whole[table]["disabled"] != true).map(|(_, name)| name).collect()
 }
 
 /// The settings that are tied down once they are in use.

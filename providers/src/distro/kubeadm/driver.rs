@@ -71,6 +71,7 @@ impl LinuxDistribution for Kubeadm {
             .set("encrypts", session.step.desired.cluster.api.secrets_encryption.to_string())
             .set("containerd_header", registries::HEADER)
             .then(include_str!("scripts/runtime.sh"))
+            .then(include_str!("scripts/addons.sh"))
             .then(include_str!("scripts/service.sh"))
             .then(include_str!("scripts/join.sh"))
     }
@@ -100,8 +101,7 @@ impl LinuxDistribution for Kubeadm {
     }
 
     async fn update_proxy(session: &NodeSession<'_, Self>) -> Result<(), Failure> {
-        let script = session.script().set("proxy", session.proxy_configuration().await?);
-        session.run(script.then("guard; write_proxy")).await.map(drop)
+        session.update_proxy().await
     }
 
     fn uninstall_script(session: &NodeSession<'_, Self>) -> Script {

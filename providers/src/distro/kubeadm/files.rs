@@ -10,16 +10,28 @@ use crate::linux::files::{self, File, Style};
 use crate::local::Secrets;
 
 /// What the path of no file of the user's may begin with. `$` is its end.
-const RESERVED: [&str; 12] = [
+const RESERVED: [&str; 24] = [
     "/etc/haproxy/clusterplan.cfg",
     "/etc/kubernetes/admin.conf",
+    "/etc/kubernetes/bootstrap-kubelet.conf$",
     "/etc/kubernetes/clusterplan",
+    "/etc/kubernetes/controller-manager.conf$",
     "/etc/kubernetes/kubelet.conf$",
     "/etc/kubernetes/manifests/etcd.yaml",
     "/etc/kubernetes/manifests/kube-apiserver.yaml",
     "/etc/kubernetes/manifests/kube-controller-manager.yaml",
     "/etc/kubernetes/manifests/kube-scheduler.yaml",
-    "/etc/kubernetes/pki/",
+    "/etc/kubernetes/pki/apiserver-etcd-client.",
+    "/etc/kubernetes/pki/apiserver-kubelet-client.",
+    "/etc/kubernetes/pki/apiserver.",
+    "/etc/kubernetes/pki/ca.",
+    "/etc/kubernetes/pki/encryption.json",
+    "/etc/kubernetes/pki/etcd/",
+    "/etc/kubernetes/pki/front-proxy-ca.",
+    "/etc/kubernetes/pki/front-proxy-client.",
+    "/etc/kubernetes/pki/sa.",
+    "/etc/kubernetes/scheduler.conf$",
+    "/etc/kubernetes/super-admin.conf",
     "/usr/local/bin/kube",
     "/var/lib/etcd/",
     "/var/lib/kubelet/config.yaml",

@@ -26,13 +26,15 @@ pub struct Details {
     pub etcd: Option<Version>,
     /// Where a server's own tools reach the API.
     pub endpoint: Option<String>,
+    /// The names in a server's certificate for the API.
+    pub api_names: Vec<String>,
     /// A digest of the files of a node that another tool installed.
     pub stamp: Option<String>,
 }
 
 /// From an image's tag, such as `3.6.5-0`.
 pub fn etcd_version(tag: &str) -> Option<Version> {
-    tag.split('-').next()?.parse().ok()
+    tag.split(['-', '@']).next()?.parse().ok()
 }
 
 /// Kubernetes 1.37 takes the cgroup driver from the runtime alone, which containerd 1 cannot tell it.
@@ -50,6 +52,10 @@ pub fn read(
     let details = Details {
         etcd: report.one("etcd").and_then(etcd_version),
         endpoint: report.one("endpoint").map(printable),
+        api_names: report
+            .file(&format!("{}/apiserver.crt", layout::PKI))
+            .and_then(|text| certificates::names_in(&text))
+            .unwrap_or_default(),
         stamp: report.one("foreign-stamp").map(str::to_owned),
     };
     let complete = |base| installation(&report, base, key, node);
@@ -145,8 +151,8 @@ fn foreign(report: &Report<'_>) -> Option<Foreign> {
         ),
         (report.one("external-ca").is_some(), "its certificate authority is external, which is not supported"),
         (
-            kubelet.is_none_or(|version| version.is_before(1, 31, 0)),
-            "its kubelet is not v1.31 or later; upgrade it first",
+            kubelet.is_none_or(|version| version.is_before(1, 32, 0)),
+            "its kubelet is not v1.32 or later; upgrade it first",
         ),
         (
             is_server && control_plane_version(report) != kubelet,

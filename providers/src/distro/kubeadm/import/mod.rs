@@ -26,17 +26,15 @@ pub async fn cluster_file(driver: &LinuxDriver<Kubeadm>) -> Result<Option<Import
     let refuse = |failure| Failure::new(format!("the cluster cannot be imported as it is. {failure}"));
     let cluster = ClusterSettings::read(&driver.context.kubernetes_now).await.map_err(refuse)?;
     let newest = members.iter().filter_map(|member| member.node.version).max().ok_or("no node tells its version")?;
-    let (mut nodes, mut notes) = (Map::new(), Vec::new());
+    let (mut nodes, mut notes, mut tls_sans) = (Map::new(), Vec::new(), cluster.tls_sans.clone());
     for member in &members {
         let mut table = member.table(&mut notes);
         table["version"] = json!(member.node.version.filter(|version| *version < newest));
         if member.findings.is_ok() {
             let settings = NodeSettings::read(driver, &member.destination.key(), &member.name, &cluster).await;
-            describe(
-                &mut table,
-                member,
-                &settings.map_err(|failure| refuse(format!("{}: {failure}", member.name).into()))?,
-            );
+            let settings = settings.map_err(|failure| refuse(format!("{}: {failure}", member.name).into()))?;
+            describe(&mut table, member, &settings);
+            tls_sans.extend(settings.tls_sans);
         }
         nodes.insert(member.name.to_string(), table);
     }
@@ -52,14 +50,14 @@ pub async fn cluster_file(driver: &LinuxDriver<Kubeadm>) -> Result<Option<Import
     let endpoint = cluster.endpoint.as_ref().filter(|endpoint| {
         !is_own_address(&endpoint.host) && !["127.0.0.1", "localhost"].contains(&endpoint.host.as_str())
     });
-    notes.push("Files that the control plane's flags name stay on the hosts as they are. Put them in `files` before you add a server.".into());
+    notes.push("Files that the control plane's flags name stay on the hosts as they are. Put them in `files` before you add a server, or restore onto new hosts.".into());
     let tables = json!({
         "cluster": {
             "distribution": "kubeadm",
             "version": newest,
             "imported": members.first().and_then(Discovered::foreign).map(|foreign| &foreign.cluster_id),
             "endpoint": endpoint.map(|endpoint| format!("{}:{}", endpoint.host.bracketed(), endpoint.port.unwrap_or(API_PORT))),
-            "tls_sans": cluster.tls_sans,
+            "tls_sans": tls_sans,
         },
         "network": { "pod_cidr": cluster.pod_cidrs, "service_cidr": cluster.service_cidrs, "cni": "none" },
         "api": { "secrets_encryption": cluster.encrypts.then_some(true) },
@@ -108,6 +106,7 @@ pub async fn as_found(session: &NodeSession<'_, Kubeadm>) -> Result<(Cluster, No
     let settings = NodeSettings::read(driver, &session.target.host, &session.node.kube_name, &found).await?;
     let (mut cluster, mut node) = (session.step.desired.cluster.clone(), session.attached()?);
     found.put_into(&mut cluster);
+    cluster.tls_sans.extend(settings.tls_sans.iter().cloned());
     settings.put_into(&mut node);
     node.version = session.findings.machine.staged.last().copied().unwrap_or(node.version);
     Ok((cluster, node))

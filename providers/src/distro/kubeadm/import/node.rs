@@ -46,6 +46,8 @@ const KUBELET_FIELDS: [&str; 5] = ["apiVersion", "kind", "cgroupDriver", "resolv
 pub struct NodeSettings {
     /// Empty if it has those of its default route.
     pub addresses: Vec<IpAddr>,
+    /// The names in a server's certificate that kubeadm would not put there by itself.
+    pub tls_sans: Vec<String>,
     pub kubelet: Map<String, Value>,
     pub args: BTreeMap<Component, Flags>,
     /// Edits to its manifests other than flags, as the files that kubeadm takes patches from.
@@ -89,6 +91,16 @@ impl NodeSettings {
             if settings.addresses.first().is_some_and(|first| *first != advertised) {
                 return Err("its kubelet and its API server have different addresses, which is not supported".into());
             }
+            let is_usual = |held: &str| match held.parse::<IpAddr>() {
+                Ok(address) => {
+                    address == advertised
+                        || address.is_loopback()
+                        || cluster.service_cidrs.iter().any(|services| services.contains(&address))
+                }
+                Err(_) => held == name.as_str() || held == "kubernetes" || held.starts_with("kubernetes.default"),
+            };
+            settings.tls_sans =
+                visited.findings.details.api_names.iter().filter(|held| !is_usual(held)).cloned().collect();
             for (component, pod) in PODS {
                 settings
                     .read_pod(&report, cluster, component, pod)

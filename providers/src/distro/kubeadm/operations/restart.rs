@@ -19,7 +19,8 @@ impl NodeSession<'_, Kubeadm> {
         let Some(running) = self.findings.details.etcd.filter(|_| is_joined) else { return Ok(()) };
         let prepared = async {
             let printed = self.run(Kubeadm::script_with_files(self)?.then("guard; pull_images")).await?;
-            let wanted = Report::parse(&printed).one("etcd").and_then(|image| etcd_version(image.rsplit(':').next()?));
+            let wanted =
+                Report::parse(&printed).one("etcd").and_then(|image| etcd_version(image.rsplit_once("/etcd:")?.1));
             wanted
                 .and_then(|wanted| etcd_step_objection(running, wanted))
                 .map_or(Ok(()), |cause| Err(Failure::new(cause)))

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use clusterplan_engine::config::{Cluster, Node, SettingError};
-use clusterplan_engine::observed::Installation;
+use clusterplan_engine::observed::{Installation, Member};
 use clusterplan_engine::types::failure::{ErrorCode, Failure};
 use clusterplan_engine::types::names::Role;
 use clusterplan_engine::types::version::Version;
@@ -41,6 +41,7 @@ impl NodeSession<'_, Kubeadm> {
             .set("cluster_config", whole.to_string())
             .set("kube_proxy_config", kube_proxy.to_string())
             .set("addons", configuration::addons(&whole, &kube_proxy).to_string())
+            .set("enabled_addons", configuration::enabled_addons(&whole).join(" "))
             .set("servers_match", self.other_servers().iter().all(|version| *version == node.version).to_string())
             .set("endpoint", configuration::endpoint(cluster))
             .set("bound", json!(configuration::bound(cluster, node)).to_string()))
@@ -57,10 +58,36 @@ impl NodeSession<'_, Kubeadm> {
             .collect()
     }
 
+    pub async fn update_proxy(&self) -> Result<(), Failure> {
+        let script = self.script().set("proxy", self.proxy_configuration().await?);
+        self.run(script.then("guard; write_proxy")).await?;
+        // An upgrade ends with no restart if the last server of the old release leaves instead.
+        if self.node.role == Role::Server && self.all_members_run(self.declared()?.version).await? {
+            self.run(self.script_for(&self.step.desired.cluster, &self.attached()?)?.then("guard; catch_up_addons"))
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn all_members_run(&self, version: Version) -> Result<bool, Failure> {
+        let visited = self.driver.all_visited();
+        let upgraded: Vec<_> = visited
+            .iter()
+            .filter_map(|host| host.findings.machine.installation_of(&self.step.desired.cluster.name))
+            .filter(|server| server.has_etcd_data && server.newest_version() == Some(version))
+            .map(|server| Some(&server.identity.kube_name))
+            .collect();
+        Ok(self.members().await?.iter().all(|member| upgraded.contains(&member.node.as_ref())))
+    }
+
+    async fn members(&self) -> Result<Vec<Member>, Failure> {
+        let members = || async { self.driver.control_plane.members().await.map(|(members, _)| Some(members)) };
+        wait::within(API_PATIENCE, self.step, "etcd's members", members).await
+    }
+
     /// It lists etcd's members, and a server itself.
     pub async fn proxy_configuration(&self) -> Result<String, Failure> {
-        let members = || async { self.driver.control_plane.members().await.map(|(members, _)| Some(members)) };
-        let members = wait::within(API_PATIENCE, self.step, "etcd's members", members).await?;
+        let members = self.members().await?;
         let own = (self.node.role == Role::Server).then(|| self.address()).transpose()?;
         Ok(proxy::configuration(&members.iter().filter_map(|member| member.address).chain(own).collect()))
     }

@@ -27,14 +27,36 @@ version_of() {
     "$1" --version 2>/dev/null </dev/null | sed -n 's/^Kubernetes //p'
 }
 
-# image_in MANIFEST
+# image_in MANIFEST: the component's own, since a patch may have added containers.
 image_in() {
-    sed -n 's/^ *image: //p' "$1" 2>/dev/null | head -n 1
+    sed -n "s|^ *image: \(.*/$(basename "$1" .yaml)[:@].*\)|\1|p" "$1" 2>/dev/null | head -n 1
+}
+
+# tag_of IMAGE
+tag_of() {
+    echo "$1" | sed 's/@.*//; s/.*://'
 }
 
 # tag_in MANIFEST
 tag_in() {
-    image_in "$1" | sed 's/@.*//; s/.*://'
+    tag_of "$(image_in "$1")"
+}
+
+# etcd_minor_in MANIFEST
+etcd_minor_in() {
+    tag_in "$1" | sed 's/^v//' | cut -d . -f -2
+}
+
+# is_later TAG OTHER: by the releases that they name.
+is_later() {
+    set -- "${1#v}" "${2#v}"
+    [ "$(printf '%s\n' "${1%%-*}" "${2%%-*}" | sort -V | tail -n 1)" != "${2%%-*}" ]
+}
+
+# image_named IMAGE: containerd's name for it, which has the digest or the tag and not both. Fails if it has none.
+image_named() {
+    case $1 in *@*) set -- "@${1#*@}" ;; esac
+    ctr -n k8s.io images ls -q | grep -F "$1" | head -n 1 | grep .
 }
 
 # server_in KUBECONFIG
@@ -63,8 +85,7 @@ run_kubeadm() {
 
 # with_etcd_tools IMAGE FUNCTION: calls it with `tools` set to the folder of the image's programs, which are static.
 with_etcd_tools() (
-    image=$(ctr -n k8s.io images ls -q | grep -F "$1" | head -n 1)
-    [ -n "$image" ] || fail "containerd lacks the image $1"
+    image=$(image_named "$1") || fail "containerd lacks the image $1"
     snapshotter=$(containerd config dump 2>/dev/null | sed -n "s/^ *snapshotter = ['\"]\([a-z-][a-z-]*\).*/\1/p" | head -n 1)
     export CONTAINERD_NAMESPACE=k8s.io CONTAINERD_SNAPSHOTTER="${snapshotter:-overlayfs}"
     mkdir -p "$runtime"

@@ -15,14 +15,23 @@ prepare_node() {
     rm -rf "$former"
 }
 
-# Moves the node's former identity and data out of the way. Nothing is deleted.
+# move_aside PATH...
+move_aside() {
+    for path; do
+        [ ! -e "$path" ] || { mkdir -p "$aside${path%/*}" && mv "$path" "$aside$path"; }
+    done
+}
+
+# Moves the node's former identity and data out of the way. Nothing is deleted, and files that kubeadm did not make stay.
 set_aside() {
     stop_service
     aside=$data/aside-$(date +%s%N)
-    for path in "$data/member" "$pki" "$etc"/*.conf /var/lib/kubelet/pki "$manifests"/etcd.yaml "$manifests"/kube-apiserver.yaml \
-        "$manifests"/kube-controller-manager.yaml "$manifests"/kube-scheduler.yaml; do
-        [ ! -e "$path" ] || { mkdir -p "$aside${path%/*}" && mv "$path" "$aside$path"; }
+    move_aside "$data/member" /var/lib/kubelet/pki "$pki/etcd" "$pki/encryption.json"
+    for name in ca sa front-proxy-ca front-proxy-client apiserver apiserver-etcd-client apiserver-kubelet-client; do
+        move_aside "$pki/$name".*
     done
+    for name in admin super-admin kubelet bootstrap-kubelet controller-manager scheduler; do move_aside "$etc/$name.conf"; done
+    for name in $components; do move_aside "$manifests/$name.yaml"; done
     rm -f "$ours/kubeadm-ran"
     # It trusts the former authority.
     systemctl stop clusterplan-proxy 2>/dev/null || true

@@ -16,6 +16,7 @@ report_needs() {
     grep -qs '^ID=fedora' /etc/os-release && rpm=containerd || rpm=containerd.io
     lacks containerd containerd "$rpm" containerd
     [ "$manager,$rpm" = dnf,containerd.io ] || lacks runc runc runc runc
+    lacks ctr containerd "$rpm" containerd-ctr
     lacks haproxy haproxy haproxy haproxy
     lacks curl curl curl curl
     lacks tar tar tar tar

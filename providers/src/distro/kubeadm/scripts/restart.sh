@@ -18,8 +18,8 @@ remember_extra() {
 
 # A component reads a file that its manifest names only when it starts.
 note_if_stale() {
-    { printf %s "$text" | cmp -s - "$file" && [ "$(tail -n +2 "$copy" 2>/dev/null)" = "$(printf %s "$text")" ]; } ||
-        stale_files="${stale_files:+$stale_files
+    if printf %s "$text" | cmp -s - "$file" && [ "$(tail -n +2 "$copy" 2>/dev/null)" = "$(printf %s "$text")" ]; then return; fi
+    stale_files="${stale_files:+$stale_files
 }$file"
 }
 
@@ -28,7 +28,9 @@ remember_all() {
     each_copy restart remember_extra
     remember "$containerd_file" "$own/kubelet.env" "$etc/kubelet.conf.d/40-runtime.conf" "$etc/kubelet.conf" \
         /var/lib/kubelet/config.yaml /var/lib/kubelet/kubeadm-flags.env
-    [ ! -d "$release" ] && [ ! -e "$ours/imported" ] || remember /usr/local/bin/kubeadm /usr/local/bin/kubectl /usr/local/bin/kubelet
+    if [ -d "$release" ] || [ -e "$ours/imported" ]; then
+        remember /usr/local/bin/kubeadm /usr/local/bin/kubectl /usr/local/bin/kubelet
+    fi
     [ "$role" = server ] || return 0
     for component in $components; do remember "$manifests/$component.yaml"; done
     remember "$pki/apiserver.crt" "$pki/apiserver.key" "$etc/admin.conf" "$etc/super-admin.conf"

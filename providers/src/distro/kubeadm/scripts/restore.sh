@@ -48,8 +48,8 @@ reset_server() {
         [ "$kind" = own ] && image=$(image_in "$manifests/etcd.yaml") || image=$(release_image etcd)
         with_etcd_tools "$image" rebuild_etcd_data
         set_aside
-        cp -pR "$unpacked/pki" "$pki"
-        chmod 755 "$pki"
+        (umask 022 && mkdir -p "$pki")
+        cp -pR "$unpacked"/pki/* "$pki/"
         mv "$data/new/member" "$data/member"
         rmdir "$data/new"
         note_rebuilt

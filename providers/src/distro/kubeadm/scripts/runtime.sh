@@ -33,7 +33,9 @@ configure_containerd() {
         put $containerd_file 600 "$(printf %s "$containerd_config" | sed "s|^sandbox_image = .*|sandbox_image = \"$pause\"|")
 "
     fi
-    effective=$(containerd config dump 2>/dev/null) || fail "containerd cannot read $containerd_file"
+    # Release 2.0 alone leaves a configuration in the former format out of its dump.
+    [ "$found" = 2.0 ] && verb=migrate || verb=dump
+    effective=$(containerd config "$verb" 2>/dev/null) || fail "containerd cannot read $containerd_file"
     ! echo "$effective" | grep -q "^disabled_plugins = .*cri['\"]" || fail "$containerd_file disables the CRI; enable it, or delete the file"
     [ "$has_registries" != true ] || echo "$effective" | grep -q 'config_path = ./etc/containerd/certs.d' ||
         fail "[registries] needs \`config_path = \"/etc/containerd/certs.d\"\` in the host's own $containerd_file"
@@ -112,7 +114,7 @@ pull_images() {
     echo "etcd:$etcd_image"
     [ ! -e "$release/images.tar" ] || return 0
     for image in $("$kubeadm" config images list --config "$runtime/images.json" </dev/null); do
-        ctr -n k8s.io images ls -q | grep -qF "$image" && continue
+        ! image_named "$image" >/dev/null || continue
         run_kubeadm config images pull --config "$runtime/images.json" || fail "the images of $version cannot be pulled; check [kubeadm] and [registries]"
         return
     done

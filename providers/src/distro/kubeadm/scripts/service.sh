@@ -10,7 +10,8 @@ containers_of() {
 
 # running COMPONENT...
 running() {
-    tasks=$(ctr -n k8s.io tasks ls | awk '$3 == "RUNNING" { print $1 }')
+    tasks=$(ctr -n k8s.io tasks ls) || fail "containerd does not tell what runs"
+    tasks=$(echo "$tasks" | awk '$3 == "RUNNING" { print $1 }')
     [ -n "$tasks" ] || return 0
     for name; do containers_of "$name"; done | grep -xF "$tasks" || true
 }
@@ -20,7 +21,9 @@ end_containers() {
     deadline=$(($(date +%s) + $1))
     shift
     for id in $(running "$@"); do ctr -n k8s.io tasks kill --signal SIGTERM "$id" || true; done
-    while left=$(running "$@") && [ -n "$left" ]; do
+    while :; do
+        left=$(running "$@") || exit
+        [ -n "$left" ] || return 0
         [ "$(date +%s)" -lt $deadline ] || for id in $left; do ctr -n k8s.io tasks kill --signal SIGKILL "$id" || true; done
         [ "$(date +%s)" -lt $((deadline + 60)) ] || fail "the containers of $* do not end"
         sleep 0.2
@@ -144,9 +147,23 @@ generate_manifests() {
             { echo "$log" | tail -n 15 >&2 && fail "kubeadm does not take the configuration; check [kubeadm] and \`args\`"; }
     done
     # etcd cannot go back, and a later patch release may have been chosen on purpose.
-    present=$(tag_in "$manifests/etcd.yaml")
-    if [ -n "$present" ] && [ "$(printf '%s\n' "$present" "$(tag_in "$1/etcd.yaml")" | sort -V | tail -n 1)" = "$present" ]; then
-        sed -i "s|^\( *image: .*\):[^:]*\$|\1:$present|" "$1/etcd.yaml"
+        present=$(tag_in "$manifests/etcd.yaml")
+    if [ -n "$present" ] && is_later "$present" "$(tag_in "$1/etcd.yaml")"; then
+        sed -i "s|^\( *image: .*/etcd\):.*|\1:$(image_in "$manifests/etcd.yaml" | sed 's|.*/etcd:||')|" "$1/etcd.yaml"
+    fi
+}
+
+# prepare_switch COMPONENT...: does all that can fail while they still run.
+prepare_switch() {
+    for name; do
+        [ -s "$drafts/$name.yaml" ] || fail "kubeadm wrote no manifest for $name"
+        image=$(image_in "$drafts/$name.yaml")
+        image_named "$image" >/dev/null || run_kubeadm config images pull --config "$init_file" || image_named "$image" >/dev/null ||
+            fail "$image cannot be pulled; check [kubeadm] and [registries]"
+    done
+    # The plan has a snapshot before a new release of Kubernetes, but a patch can change etcd's alone.
+    if [ "${upgrades:-}" = false ] && [ "$(etcd_minor_in "$drafts/etcd.yaml")" != "$(etcd_minor_in "$manifests/etcd.yaml")" ] && is_healthy etcd; then
+        (save_snapshot pre-etcd-upgrade) >&2
     fi
 }
 
@@ -172,6 +189,8 @@ switch_control_plane() {
         done
     fi
     [ "$1" != if-changed ] || [ -n "$stopping" ] || { rm -rf "${drafts:-}" && return; }
+    # shellcheck disable=SC2086
+    [ -z "$stopping" ] || prepare_switch $stopping
     # shellcheck disable=SC2086
     stop_components $stopping
     for component in $stopping; do
@@ -200,10 +219,6 @@ upload_config() {
     run_kubeadm init phase upload-config kubeadm --config "$init_file" || fail "kubeadm cannot store its configuration in the cluster"
 }
 
-addons_are_outdated() {
-    [ "$(cat "$applied/addons" 2>/dev/null)" != "$addons" ] || ! grep -qs " $version\$" "$applied/binary"
-}
-
 # Notes what the node now runs with.
 mark_applied() {
     if [ "$role" = server ]; then
@@ -212,7 +227,7 @@ mark_applied() {
             upload_config
             # While the servers' releases differ, the last of them to be upgraded sees to this.
             if [ "$servers_match" = true ] && addons_are_outdated; then
-                run_kubeadm init phase addon all --config "$init_file" || fail "kubeadm cannot update CoreDNS and kube-proxy"
+                update_addons
             fi
         fi
         { [ -d "$former" ] && [ "$servers_match" != true ]; } || put "$applied/addons" 600 "$addons"
@@ -247,7 +262,7 @@ roll_back() {
     changed=
     [ "$may_downgrade" = true ] && [ -s "$former/paths" ] || return 0
     # Nor can etcd go back across a minor version of its own.
-    [ "$(tag_in "$former$manifests/etcd.yaml" | cut -d . -f -2)" = "$(tag_in "$manifests/etcd.yaml" | cut -d . -f -2)" ] || return 0
+    [ "$(etcd_minor_in "$former$manifests/etcd.yaml")" = "$(etcd_minor_in "$manifests/etcd.yaml")" ] || return 0
     systemctl stop kubelet
     [ ! -e "$ours/imported" ] || systemctl disable --quiet --now clusterplan-proxy 2>/dev/null || true
     while IFS= read -r path; do

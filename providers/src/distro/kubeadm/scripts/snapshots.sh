@@ -11,7 +11,8 @@ gather_state() {
     mkdir -p "$1/pki"
     # shellcheck disable=SC2086
     tar -C "$pki" -c $shared_keys | tar -C "$1/pki" -xp
-    cp /var/lib/kubelet/config.yaml "$1/kubelet.yaml"
+    # kubeadm adds that line on each host that runs systemd-resolved.
+    grep -vxF 'resolvConf: /run/systemd/resolve/resolv.conf' /var/lib/kubelet/config.yaml >"$1/kubelet.yaml"
     tag_in "$manifests/kube-apiserver.yaml" >"$1/version"
     echo 1 >"$1/format"
 }
