@@ -36,11 +36,12 @@ pub fn mend(groups: &NodeGroups<'_>, builder: &mut Builder) -> bool {
 fn departing<'a>(groups: &'a NodeGroups<'_>, builder: &Builder) -> Vec<(&'a Identity, &'a Target)> {
     let drained = builder.nodes_with(|kind| matches!(kind, Kind::Drain | Kind::DeleteNode));
     let removals = groups.leavers.iter().chain(groups.joiners.iter().filter_map(|joiner| joiner.former.as_ref()));
+    let uses_proxies = groups.desired.nodes.values().any(|node| node.rendered.has_api_proxy);
     let has_proxy = |target: &&Target| {
         let machine = groups.observed.machine(&target.host).ok();
         machine
             .and_then(|machine| machine.installation_of(&groups.desired.cluster.name))
-            .is_some_and(|installation| installation.api_servers.is_some())
+            .is_some_and(|installation| uses_proxies && !installation.has_imported_files)
     };
     removals
         .filter(|removal| {

@@ -124,6 +124,9 @@ def start_rest(credentials: Credentials, cluster: Json, api: Api, elect: bool) -
         "kube-controller-manager",
         common("controller", 10257)
         | {
+            # Shorter than Kubernetes's 5 s and 50 s, so that tests see a dead node sooner.
+            "node-monitor-period": "1s",
+            "node-monitor-grace-period": "35s",
             "allocate-node-cidrs": True,
             "cluster-cidr": ",".join(cluster["cluster-cidr"]),
             "service-cluster-ip-range": ",".join(cluster["service-cidr"]),

@@ -181,3 +181,41 @@ fn server_keys(report: &Report<'_>, cluster_id: ClusterId) -> Option<ServerKeys>
         etcd: Some(etcd),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+    use std::sync::Arc;
+
+    use clusterplan_engine::config::resolve::resolve;
+
+    use super::*;
+    use crate::distro::kubeadm::Kubeadm;
+    use crate::local::{Folder, Secrets};
+    use crate::machine::Registry;
+
+    /// If the files that we write came out differently, upgrading clusterplan would restart every node.
+    #[test]
+    fn a_host_with_a_marker_of_each_format_needs_no_change() {
+        let (sample, key) = (Folder("../fixtures/formats/2".into()), FingerprintKey::new(b"key"));
+        let kubeadm = Arc::new(Kubeadm::new(Arc::new(Secrets::offline()), key.clone()));
+        let config =
+            resolve(&sample, Path::new("cluster.toml"), &|_| kubeadm.clone(), &Registry::new(false)).0.unwrap();
+        let node = config.nodes.values().next().unwrap();
+
+        let list = format!(
+            "grep -rH '' marker | sed 's|^marker|{}|'; ls marker/files | tr % / | sed s/^/extra:/",
+            marker::FOLDER
+        );
+        let lines =
+            std::process::Command::new("sh").args(["-ec", &list]).current_dir(&sample.0).output().unwrap().stdout;
+        let lines = String::from_utf8(lines).unwrap();
+        let id = marker::Marker::parse(&Report::parse(&lines).file(marker::PATH).unwrap()).unwrap().machine;
+        let machine =
+            read(&format!("machine:{id}\n{lines}end:yes\n"), &key, Some(node), &config.cluster).unwrap().machine;
+
+        let installed = machine.installation_of(&config.cluster.name).unwrap();
+        assert_eq!((&installed.applied, &installed.files), (&node.rendered.configuration, &node.rendered.files));
+        assert_eq!(installed.applied_version, Some(node.version));
+    }
+}
