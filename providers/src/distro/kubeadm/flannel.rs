@@ -18,7 +18,7 @@ fn objects(network: &Network) -> Result<Vec<Object>, Failure> {
     for document in documents.iter_mut().filter(|document| document["kind"] == "ConfigMap") {
         document["data"]["net-conf.json"] = settings.to_string().into();
     }
-    Ok(documents.into_iter().map(Object::new).collect::<Result<_, _>>()?)
+    documents.into_iter().map(Object::new).collect()
 }
 
 pub async fn apply(kubernetes: &Kubernetes, network: &Network) -> Result<(), Failure> {
