@@ -257,7 +257,7 @@ fn patches_reach_etcd_and_the_add_ons_and_a_server_is_upgraded_by_replacing_it()
     project.edit("3.5.21-0", "3.6.5-0");
     project.apply();
     assert_eq!(kubeadm.etcd_members(1), ["cp-1 3.6.5"]);
-    lab.on(1, "ls /var/lib/clusterplan-snapshots/pre-etcd-upgrade-*");
+    lab.on(1, "ls /var/lib/clusterplan-snapshots/lab/pre-etcd-upgrade-*");
     eventually("kube-proxy is replaced", || ![before.as_str(), ""].contains(&proxy().as_str()));
 
     project.edit(OLD, NEW);

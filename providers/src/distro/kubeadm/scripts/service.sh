@@ -147,7 +147,7 @@ generate_manifests() {
             { echo "$log" | tail -n 15 >&2 && fail "kubeadm does not take the configuration; check [kubeadm] and \`args\`"; }
     done
     # etcd cannot go back, and a later patch release may have been chosen on purpose.
-        present=$(tag_in "$manifests/etcd.yaml")
+    present=$(tag_in "$manifests/etcd.yaml")
     if [ -n "$present" ] && is_later "$present" "$(tag_in "$1/etcd.yaml")"; then
         sed -i "s|^\( *image: .*/etcd\):.*|\1:$(image_in "$manifests/etcd.yaml" | sed 's|.*/etcd:||')|" "$1/etcd.yaml"
     fi
