@@ -32,6 +32,8 @@ fn bare_hosts_become_a_cluster_whose_pods_reach_each_other() {
     let policy =
         "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Metadata, resources: [{resources: [secrets]}]}]}";
     project.write("audit.yaml", policy);
+    let import = format!("import {} -f found.toml --ssh-config {}", address(1), lab.path("ssh_config").display());
+    project.run(&import).exits(1).says("has no K3s or kubeadm node");
     project.apply();
     kubeadm.check_pod_network(1, ["cp-1", "w-1"]);
     let clone = project.fresh_clone();

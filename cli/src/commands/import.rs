@@ -36,9 +36,9 @@ impl Import {
         }
         let [key, config] = [&self.ssh_key, &self.ssh_config].map(|path| path.as_deref().map(portable));
         let ssh = json!({ "user": self.server.user, "port": self.server.port, "key": key, "config": config });
-        // Only the way to log in counts. The rest makes it a valid file.
+        // Only the way to log in counts. The rest makes it a valid file, with a release that is never too old.
         let mut found = None;
-        for (distribution, version) in [("k3s", "v1.0.0+k3s1"), ("kubeadm", "v1.31.0")] {
+        for (distribution, version) in [("k3s", "v1.0.0+k3s1"), ("kubeadm", "v1.99.0")] {
             let seed = render::cluster_file::render(&json!({
                 "cluster": { "name": self.name, "distribution": distribution, "version": version, "imported": "0".repeat(32) },
                 "defaults": { "ssh": ssh },
