@@ -211,9 +211,11 @@ answers() {
     sed -n "/^Name:/,\$s/^Address: //p")" 80' </dev/null | grep -x hello
 }
 
-# Reads the mount flags of a privileged pod. Of the mounts at one place, the last is the one in use.
+# confined NODE  Reads the mount flags of a privileged pod there. Of the mounts at one place, the last is in use.
 confined() {
-  kube -n kube-system exec daemonset/kube-proxy -- cat /proc/self/mountinfo </dev/null | awk '
+  local pod
+  pod=$(kube -n kube-system get pods -l k8s-app=kube-proxy --field-selector "spec.nodeName=$1" -o name)
+  kube -n kube-system exec "$pod" -- cat /proc/self/mountinfo </dev/null | awk '
     { flags[$5] = $6 }
     END {
       if (!("/proc/sys" in flags)) exit 1
@@ -225,7 +227,7 @@ confined() {
 }
 
 check() {
-  confined || die "kube-proxy is not confined"
+  confined "$1" || die "kube-proxy is not confined"
   kube create namespace check
   wait_for 60 "a service account" kube -n check get serviceaccount default
   pod echo "$2" 'nc -ll -p 80 -e echo hello'
