@@ -57,7 +57,7 @@ pub struct SettingError {
 }
 
 impl SettingError {
-    /// `key` is empty if no one key is at fault. In rendering, it is a dotted path from the node or the top of the file.
+    /// `key` is empty if no one key is at fault.
     pub fn new(key: &str, message: impl Into<String>, hint: impl Into<String>) -> Self {
         SettingError { key: key.into(), message: message.into(), hint: hint.into() }
     }

@@ -104,7 +104,7 @@ pub fn add_declared(
         let mut starts = reserved.iter().chain(&[marker::FOLDER, "/proc/", "/sys/", "/dev/"]);
         if starts.any(|start| format!("{path}$").starts_with(start)) || files.iter().any(|file| file.path == *path) {
             return Err(SettingError::new(
-                "files",
+                "",
                 format!("{path} cannot be in `files`"),
                 format!("clusterplan, {owner} or the kernel writes it"),
             ));

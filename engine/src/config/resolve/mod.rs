@@ -77,7 +77,6 @@ fn resolve_tree(
 
     declared.sort_by_key(|declared| declared.role != Some(Role::Server));
     let context = node::Context {
-        root,
         kind,
         keys,
         cluster: cluster.as_ref(),

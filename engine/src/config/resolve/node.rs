@@ -22,7 +22,6 @@ use crate::types::taint::Taint;
 
 /// What every node is resolved against.
 pub struct Context<'a> {
-    pub root: &'a Item,
     pub kind: DistributionKind,
     pub keys: KeyCheck,
     pub cluster: Option<&'a Cluster>,
@@ -94,9 +93,9 @@ pub fn node(
     let talos = super::talos::node(item, spec.talos, reader);
     let settings_item = item.near("k3s");
     let settings = settings(settings_item, spec.k3s.unwrap_or_default(), reader);
-    let report =
+    let mut report =
         |error: SettingError| reader.problems.error(settings_item.near(&error.key).at, error.message, error.hint);
-    let is_sound = context.distribution.check(role, &settings).into_iter().map(report).count() == 0;
+    let is_sound = context.distribution.check(role, &settings).into_iter().map(&mut report).count() == 0;
 
     let (name, role) = name.zip(role)?;
     let place = match provider {
@@ -141,9 +140,7 @@ pub fn node(
         node.rendered = context
             .distribution
             .render(cluster, &node, first_server.unwrap_or(&node.settings))
-            .map_err(|error| {
-                reader.problems.error(setting(&error.key, item, context.root).at, error.message, error.hint)
-            })
+            .map_err(report)
             .unwrap_or_default();
     }
     if let Some(conflict) = node.rendered.system.as_ref().and_then(|system| system.disk_conflict.as_ref()) {
@@ -151,12 +148,6 @@ pub fn node(
         reader.problems.warning(item.near("talos").near("patches").at, message, "name the disk in `talos.disk` alone");
     }
     Some(node)
-}
-
-/// Where a dotted key is written: in the node, or else in the file. A node's `version` may come from `[cluster]`.
-fn setting<'a>(key: &str, node: &'a Item, root: &'a Item) -> &'a Item {
-    let within = |table: &'a Item| key.split('.').try_fold(table, |table, key| table.get(key));
-    [node, root, root.near("cluster")].into_iter().find_map(within).unwrap_or(node.near("k3s"))
 }
 
 /// `template` is what each member is like, but for its name and zone.

@@ -115,10 +115,10 @@ impl Distribution for K3s {
             let token = self
                 .secrets
                 .reveal(secret)
-                .map_err(|cause| SettingError::lacking_secret("cluster.token", "`cluster.token`", &cause))?;
+                .map_err(|cause| SettingError::lacking_secret("", "`cluster.token`", &cause))?;
             token::objection(&token).map_or(Ok(self.masker.fingerprint(&token)), |what| {
                 Err(SettingError::new(
-                    "cluster.token",
+                    "",
                     format!("`cluster.token` {what}"),
                     "choose another, such as from `openssl rand -hex 32`",
                 ))

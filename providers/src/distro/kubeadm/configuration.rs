@@ -182,7 +182,7 @@ pub fn cluster(cluster: &Cluster, node: &Node) -> Result<Value, SettingError> {
         OWNED.into_iter().find(|(pointer, _)| whole.pointer(pointer) != ours.pointer(pointer))
     {
         return Err(SettingError::new(
-            "kubeadm.patches",
+            "",
             format!("`kubeadm.patches` sets `{}`", pointer[1..].replace('/', ".")),
             hint,
         ));
@@ -192,7 +192,7 @@ pub fn cluster(cluster: &Cluster, node: &Node) -> Result<Value, SettingError> {
         let Some(flags) = table["extraArgs"].as_array() else {
             let message = format!("`kubeadm.patches` replaces the flags of `{}`", component.key());
             return Err(SettingError::new(
-                "kubeadm.patches",
+                "",
                 message,
                 "write `extraArgs` as a list of `name` and `value`, or use `args`",
             ));
@@ -202,9 +202,7 @@ pub fn cluster(cluster: &Cluster, node: &Node) -> Result<Value, SettingError> {
         let mut implied = implied_flags(cluster, component).into_iter().map(|(flag, _)| flag).collect::<BTreeSet<_>>();
         if let Some(flag) = given.find(|flag| !implied.remove(flag)) {
             let message = format!("the flag `{flag}` of `{}` would break the node", component.key());
-            let is_argument = node.tuning.args.get(&component).is_some_and(|flags| flags.contains_key(flag));
-            let key = if is_argument { "args" } else { "kubeadm.patches" };
-            return Err(SettingError::new(key, message, "remove it: the node relies on kubeadm's value"));
+            return Err(SettingError::new("args", message, "remove it: the node relies on kubeadm's value"));
         }
     }
     Ok(whole)

@@ -132,12 +132,7 @@ fn check(cluster: &Cluster, node: &Node) -> Result<(), SettingError> {
             "use another, or set `distribution = \"talos\"` under [cluster]",
         ),
         (node.version.is_before(1, 32, 0), "version", "kubeadm is supported from v1.32 on", "name a later release"),
-        (
-            matches!(cluster.network.cni, Cni::Cilium { .. }),
-            "network.cni",
-            "`cni = \"cilium\"` is only for K3s",
-            CILIUM_HINT,
-        ),
+        (matches!(cluster.network.cni, Cni::Cilium { .. }), "", "`cni = \"cilium\"` is only for K3s", CILIUM_HINT),
         (
             node.needs.contains(&HostRequirement::Software(Software::Docker)),
             "runtime",

@@ -56,7 +56,7 @@ pub fn files(cluster: &Cluster, secrets: &Secrets) -> Result<Vec<File>, SettingE
         };
         if folder.contains(':') {
             return Err(SettingError::new(
-                "registries",
+                "",
                 format!("containerd has no folder for the registry {name}"),
                 "give it a DNS name",
             ));

@@ -127,7 +127,7 @@ fn check_settings(cluster: &Cluster, node: &Node, talos: Version) -> Result<(), 
         Err(SettingError::new("version", message, format!("choose a release from v1.{oldest} to v1.{newest}")))
     } else if matches!(cluster.network.cni, Cni::Cilium { .. }) {
         Err(SettingError::new(
-            "network.cni",
+            "",
             "`cni = \"cilium\"` is only for K3s",
             "set `cni = \"none\"`, and put Cilium in a stack",
         ))
