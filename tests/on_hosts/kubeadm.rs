@@ -1,7 +1,5 @@
 //! The whole life of a kubeadm cluster, against the real programs.
 
-use std::process::Stdio;
-
 use crate::kubeadm_lab::{KubeadmLab, NEW, OLD};
 use crate::lab::{Kubectl, address, eventually};
 use crate::recovery::kill_at;
@@ -206,11 +204,7 @@ fn nodes_behind_firewalls_are_rebooted_and_get_new_certificates() {
     let (lab, project) = (&kubeadm.lab, kubeadm.project(NEW, &["cp-1", "w-1"]));
     (1..=2).for_each(|host| lab.enable_ufw(host));
     project.apply();
-    let tunnelled = Kubectl::with(lab, "tunnel", &project.ok("kubeconfig --tunnel").stdout);
-    let mut tunnel = project.command("tunnel").stdout(Stdio::null()).spawn().unwrap();
-    eventually("kubectl gets through", || tunnelled.run("get nodes").stdout.contains("cp-1"));
-    tunnel.kill().unwrap();
-    tunnel.wait().unwrap();
+    lab.check_tunnel(&project, "cp-1");
 
     project.edit("[network]", "[network]\napi_sources = [\"10.77.0.1\"]");
     let kubectl = lab.kubectl(&project);

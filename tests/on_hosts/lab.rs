@@ -79,6 +79,16 @@ impl Lab {
         Kubectl::with(self, "admin", &project.ok("kubeconfig").stdout)
     }
 
+    /// The real kubectl lists that node through `clusterplan tunnel`.
+    #[track_caller]
+    pub fn check_tunnel(&self, project: &Project, node: &str) {
+        let kubectl = Kubectl::with(self, "tunnel", &project.ok("kubeconfig --tunnel").stdout);
+        let mut tunnel = project.command("tunnel").stdout(Stdio::null()).spawn().unwrap();
+        eventually("kubectl gets through", || kubectl.run("get nodes").stdout.contains(node));
+        tunnel.kill().unwrap();
+        tunnel.wait().unwrap();
+    }
+
     /// Where the real kubectl is.
     pub fn kubectl_folder(&self) -> PathBuf {
         let cache =

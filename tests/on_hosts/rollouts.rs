@@ -170,12 +170,7 @@ fn an_air_gapped_server_with_secrets_is_reached_through_a_tunnel() {
     assert_eq!(lab.invocation(1), before);
 
     project.ok("kubeconfig").says("firewall admits only nodes");
-    let kubectl = lab.kubectl(&project);
-    std::fs::write(&kubectl.config, project.ok("kubeconfig --tunnel").stdout).unwrap();
-    let mut tunnel = project.command("tunnel").stdout(Stdio::null()).spawn().unwrap();
-    eventually("kubectl gets through", || kubectl.run("get nodes").stdout.contains("cp-1"));
-    tunnel.kill().unwrap();
-    tunnel.wait().unwrap();
+    lab.check_tunnel(&project, "cp-1");
 
     // The simulator rehearses on what was last seen.
     project.append(&node("w-1", "192.0.2.1", ""));
