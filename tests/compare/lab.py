@@ -23,6 +23,8 @@ WRITTEN = """
     var/lib/rancher/k3s/agent/etc/kubelet.conf.d/*clusterplan*
 """
 HAND_EDIT = "edited by hand"
+# K3s's cloud controller sets it some time after the node has joined.
+LATE_LABEL = "node.kubernetes.io/instance-type"
 
 
 class Lab:
@@ -64,6 +66,7 @@ class Lab:
             metadata = item["metadata"]
             parts = {key: metadata.get(key) for key in ("labels", "annotations")}
             if item["kind"] == "Node":
+                parts["labels"].pop(LATE_LABEL, None)
                 annotations = (parts["annotations"] or {}).items()
                 ours = ("example.com", "clusterplan")
                 parts["annotations"] = {k: v for k, v in annotations if k.startswith(ours)}
@@ -81,7 +84,11 @@ class Lab:
         marker = json.loads(self.on("h1", "cat /var/lib/clusterplan/marker.json"))
         agent_token = self.on("h1", "cat /etc/rancher/k3s/agent-token")
         values = {marker["node"]["cluster_id"]: "CLUSTER-ID", agent_token: "AGENT-TOKEN"}
-        return values | {self.on(host, "cat /etc/machine-id"): f"ID-OF-{host}" for host in HOSTS}
+        for host in HOSTS:
+            ids = "cat /etc/machine-id /sys/class/dmi/id/product_uuid 2>/dev/null | sha256sum"
+            values[self.on(host, ids)[:32]] = f"MACHINE-{host}"
+            values[self.on(host, "stat -c %i-%s-%Y /usr/local/bin/k3s")] = f"BINARY-STAMP-{host}"
+        return values
 
     def written(self) -> dict[str, str]:
         texts = self.files("h1") | self.files("h2") | self.objects()
