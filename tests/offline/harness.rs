@@ -65,13 +65,14 @@ pub fn resolve_text(text: &str, file_name: &str) -> (Option<Config>, Problems) {
 pub struct Harness {
     pub config: Config,
     pub backend: Simulator,
+    pub options: PlanOptions,
 }
 
 impl Harness {
     pub fn new(cluster_file: &str, model: Model) -> Self {
         let (config, problems) = resolve_text(cluster_file, "cluster.toml");
         let config = config.unwrap_or_else(|| panic!("{problems:#?}"));
-        Harness { backend: Simulator::new(model), config }
+        Harness { backend: Simulator::new(model), config, options: PlanOptions::default() }
     }
 
     pub fn applied(cluster_file: &str) -> Self {
@@ -86,7 +87,7 @@ impl Harness {
     }
 
     pub fn desired(&self, observed: &Observed) -> Desired {
-        Desired::new(&self.config, Goal::Converge, &PlanOptions::default(), observed)
+        Desired::new(&self.config, Goal::Converge, &self.options, observed)
     }
 
     pub fn plan(&self) -> (Plan, Observed) {

@@ -7,6 +7,7 @@ mod delivery;
 mod docs;
 mod formats;
 mod fuzzing;
+mod gate;
 mod harness;
 mod interrupts;
 mod kubeadm;

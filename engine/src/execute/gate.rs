@@ -13,7 +13,7 @@ use crate::types::words;
 
 #[derive(Default)]
 pub struct Gate {
-    /// If one of these falls over again, the change is bad.
+    /// Nodes that are back from a restart in this run. One that turns unready halts the rollout.
     restarted: Mutex<HashSet<KubeName>>,
     is_halted: AtomicBool,
 }
@@ -21,6 +21,13 @@ pub struct Gate {
 impl Gate {
     pub fn halt(&self) {
         self.is_halted.store(true, Ordering::Relaxed);
+    }
+
+    /// A node may be taken down several times, such as for a script and then a reboot. That is no relapse.
+    pub fn note_begun(&self, operation: &Operation) {
+        if let (Disruption::Restart, Some(node)) = (operation.disruption(), &operation.node) {
+            self.restarted.lock().unwrap_or_else(PoisonError::into_inner).remove(&node.kube_name);
+        }
     }
 
     pub fn note_done(&self, operation: &Operation) {

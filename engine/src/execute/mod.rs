@@ -114,6 +114,7 @@ impl Executor<'_> {
         let attempt = async {
             if let Some(gate) = gate {
                 gate.admit(operation, self.operator, &step).await?;
+                gate.note_begun(operation);
             }
             self.operator.run(operation, &step).await?;
             gate.inspect(|gate| gate.note_done(operation));
