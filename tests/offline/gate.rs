@@ -11,8 +11,9 @@ use clusterplan_engine::execute::{Executor, Run};
 use clusterplan_engine::observed::{Health, Revision};
 use clusterplan_engine::plan::{Kind, Operation};
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::names::KubeName;
+use clusterplan_engine::types::names::{HostKey, KubeName};
 use clusterplan_engine::types::options::Reboot;
+use clusterplan_providers::sim::Condition;
 use futures::executor::block_on;
 use tokio_util::sync::CancellationToken;
 
@@ -25,11 +26,13 @@ struct Slow {
     unready: Mutex<BTreeSet<KubeName>>,
     /// It stays unready after its reboot.
     relapsing: Option<&'static str>,
+    /// The servers on which this run has no lock.
+    unlocked: &'static [&'static str],
 }
 
 impl Slow {
     fn new(harness: Harness) -> Self {
-        Slow { harness, unready: Mutex::default(), relapsing: None }
+        Slow { harness, unready: Mutex::default(), relapsing: None, unlocked: &[] }
     }
 
     fn apply(&self) -> Run {
@@ -60,6 +63,8 @@ impl Operator for Slow {
     async fn health(&self, subject: Option<&KubeName>) -> Result<Health, Failure> {
         let mut health = self.harness.backend.health(subject).await?;
         health.unready.extend(self.unready.lock().unwrap().iter().cloned());
+        let unlocked = health.members.iter().filter(|member| self.unlocked.contains(&member.name()));
+        health.unlocked = unlocked.map(|member| member.id).collect();
         Ok(health)
     }
 
@@ -99,4 +104,27 @@ fn a_node_that_is_unready_after_its_reboot_halts_the_rollout() {
     let run = Slow { relapsing: Some("w-1"), ..patching_two_agents_at_once() }.apply();
     let reboots = run.done.iter().filter(|id| id.as_str().starts_with("reboot/w-"));
     assert_eq!((reboots.count(), run.is_complete()), (2, false), "{run:?}");
+}
+
+#[test]
+fn only_a_run_with_the_lock_on_most_voters_disrupts_or_changes_etcd() {
+    let restart = |servers| cluster(servers, 1).replace("[nodes]", "agent.k3s.debug = true\n[nodes]");
+    let cases: [(usize, &[&str], bool); 4] =
+        [(3, &["cp-3"], true), (3, &["cp-2", "cp-3"], false), (2, &["cp-2"], false), (4, &["cp-3", "cp-4"], false)];
+    for (servers, unlocked, may_run) in cases {
+        for edit in [restart(servers), cluster(servers, 0), cluster(servers + 1, 1), cluster(1, 1)] {
+            let run = Slow { unlocked, ..Slow::new(Harness::applied(&cluster(servers, 1)).edited(&edit)) }.apply();
+            let is_harmless = |id: &str| id.starts_with("snapshot/") || id.starts_with("stage-binary/");
+            let has_run = !run.done.iter().all(|id| is_harmless(id.as_str()));
+            assert_eq!(has_run, may_run, "{unlocked:?} of {servers}: {edit}\n{run:?}");
+        }
+    }
+}
+
+#[test]
+fn a_repair_needs_no_lock_on_most_voters() {
+    let harness = Harness::applied(&cluster(3, 0)).edited(&cluster(2, 0));
+    harness.backend.model().set(&HostKey::new("cp-3.example.com"), Condition::Unreachable);
+    let run = Slow { unlocked: &["cp-2", "cp-3"], ..Slow::new(harness) }.apply();
+    assert!(run.is_complete() && run.done.iter().any(|id| id.as_str() == "remove-member/cp-3"), "{run:?}");
 }

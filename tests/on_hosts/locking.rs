@@ -4,14 +4,14 @@ use std::process::Stdio;
 
 use crate::lab::{Lab, address, eventually};
 use crate::recovery::run_until;
-use crate::support::{Ran, node};
+use crate::support::{Project, Ran, node};
 
 #[test]
 fn of_two_applies_one_runs_and_a_silent_holder_is_shut_out() {
     let lab = Lab::up(2);
     let project = lab.project(&(node("cp-1", &address(1), "") + &node("w-1", &address(2), "")));
     let other = project.fresh_clone();
-    let spawn = |project: &crate::support::Project| {
+    let spawn = |project: &Project| {
         project.command("apply --yes").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     };
     let mut runs =
@@ -53,4 +53,43 @@ fn of_two_applies_one_runs_and_a_silent_holder_is_shut_out() {
     lab.on(2, "touch /root/go");
     project.ok("apply --yes").says("uncordon/w-1");
     assert!(lab.on(2, "ls /root").contains("ended"));
+}
+
+/// A clone whose SSH reaches none of these hosts.
+fn cut_off_from(hosts: &[usize], project: &Project, lab: &Lab) -> Project {
+    let (clone, shared) = (project.fresh_clone(), lab.path("ssh_config"));
+    let addresses: Vec<_> = hosts.iter().map(|&host| address(host)).collect();
+    let settings = std::fs::read_to_string(&shared).unwrap();
+    clone.write("ssh_config", format!("Host {}\n  Port 1\nHost *\n{settings}", addresses.join(" ")));
+    clone.edit(&format!("{shared:?}"), "\"ssh_config\"");
+    clone
+}
+
+#[test]
+fn of_two_clones_that_reach_different_servers_only_the_one_with_most_disrupts() {
+    let lab = Lab::up(3);
+    let project = lab.project(&(1..=3).map(|host| node(&format!("cp-{host}"), &address(host), "")).collect::<String>());
+    project.apply();
+
+    let fence = || lab.on(2, "cat /run/clusterplan/fence");
+    let (ours, other_cluster) = (fence(), project.fresh_clone());
+    other_cluster.edit("name = \"lab\"", "name = \"other\"");
+    other_cluster.run("apply --yes").exits(1);
+    assert_eq!(fence(), ours);
+
+    let invocations = || [1, 2, 3].map(|host| lab.invocation(host));
+    let before = invocations();
+    project.edit("[nodes]", "k3s.debug = true\n[nodes]");
+    let (minority, majority) = (cut_off_from(&[2, 3], &project, &lab), cut_off_from(&[1], &project, &lab));
+    let (mut waiting, _log) = run_until(&minority, "apply --yes", "the lock on only 1 of etcd's 3 servers");
+    majority.run("apply --yes").exits(1);
+    waiting.kill().and(waiting.wait()).unwrap();
+    let restarted: Vec<bool> = invocations().iter().zip(before).map(|(now, before)| *now != before).collect();
+    assert_eq!(restarted, [false, true, true]);
+
+    // Servers that have left the file still vote, so they are locked too.
+    project.remove("cp-1");
+    project.remove("cp-3");
+    project.apply();
+    assert_eq!(lab.etcd_members(2), ["cp-2"]);
 }

@@ -55,9 +55,11 @@ impl Gate {
                 }
                 // A repair must not wait for the cluster that it is to mend.
                 _ if !changes_etcd && !takes_out => None,
-                Ok(health) => {
-                    self.relapse(&health).filter(|_| takes_out).or_else(|| quorum_objection(operation, &health.members))
-                }
+                Ok(health) => self
+                    .relapse(&health)
+                    .filter(|_| takes_out)
+                    .or_else(|| quorum_objection(operation, &health.members))
+                    .or_else(|| lock_objection(&health).filter(|_| !operation.repair)),
                 Err(failure) => Some(failure.cause),
             };
             let Some(objection) = objection else { return step.require_no_interrupt() };
@@ -152,4 +154,19 @@ fn quorum_objection(operation: &Operation, members: &[Member]) -> Option<String>
     };
     let names = down.iter().map(|member| member.name());
     (!is_safe).then(|| format!("etcd cannot spare a server with {} down", words::list(names, 5)))
+}
+
+/// Two runs may each hold the lock on some servers, but only one on most of them.
+fn lock_objection(health: &Health) -> Option<String> {
+    let voters = health.members.iter().filter(|member| member.voter);
+    let (unlocked, locked): (Vec<&Member>, Vec<&Member>) =
+        voters.partition(|member| health.unlocked.contains(&member.id));
+    (locked.len() <= unlocked.len()).then(|| {
+        format!(
+            "this run holds the lock on only {} of etcd's {} servers, so another could be at work; it needs SSH to {}",
+            locked.len(),
+            locked.len() + unlocked.len(),
+            words::list(unlocked.iter().map(|member| member.name()), 5)
+        )
+    })
 }

@@ -158,12 +158,15 @@ pub struct Health {
     pub unready: Vec<KubeName>,
     /// Whether the node that was asked about is Ready.
     pub subject_is_ready: bool,
+    /// The members on whose servers another run could hold the cluster's lock.
+    pub unlocked: Vec<MemberId>,
 }
 
 impl Health {
     pub fn new(members: Vec<Member>, nodes: BTreeMap<KubeName, KubeNode>, subject: Option<&KubeName>) -> Self {
         Health {
             members,
+            unlocked: Vec::new(),
             subject_is_ready: subject.and_then(|name| nodes.get(name)).is_some_and(|node| node.ready),
             unready: nodes.into_iter().filter(|(_, node)| !node.ready).map(|(name, _)| name).collect(),
         }

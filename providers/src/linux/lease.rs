@@ -59,6 +59,12 @@ enum Hold {
     Contested,
 }
 
+impl Hold {
+    fn is_fresh(&self) -> bool {
+        matches!(self, Hold::Since(time) if time.elapsed().is_ok_and(|age| age < TRUSTED_FOR))
+    }
+}
+
 enum Answer {
     Granted(Box<BufReader<Stream>>, SystemTime),
     Held(String),
@@ -126,16 +132,18 @@ impl Lease {
         crate::util::lock(&self.told).insert(host.clone());
     }
 
+    pub fn is_held_on(&self, host: &HostKey) -> bool {
+        crate::util::lock(&self.keepers).get(host).is_some_and(|keeper| crate::util::lock(&keeper.confirmed).is_fresh())
+    }
+
     fn is_held(&self) -> bool {
         let holds: Vec<Hold> =
             crate::util::lock(&self.keepers).values().map(|keeper| *crate::util::lock(&keeper.confirmed)).collect();
-        let is_fresh =
-            |hold: &Hold| matches!(hold, Hold::Since(time) if time.elapsed().is_ok_and(|age| age < TRUSTED_FOR));
         (holds.is_empty() && !self.is_lacking.load(Ordering::Relaxed))
-            || (holds.iter().any(is_fresh) && !holds.contains(&Hold::Contested))
+            || (holds.iter().any(Hold::is_fresh) && !holds.contains(&Hold::Contested))
     }
 
-    /// Returns once it is certain that no other run can hold the lock.
+    /// Returns once some server holds the lock for us, and none that we reach holds it for another run.
     pub async fn ensure(&self) -> Result<(), Failure> {
         let Some(claim) = self.claim.get() else { return Ok(()) };
         let deadline = Instant::now() + PATIENCE;

@@ -111,7 +111,8 @@ impl Operator for LiveBackend {
 
     async fn health(&self, subject: Option<&KubeName>) -> Result<Health, Failure> {
         let ((members, _), nodes) = futures::try_join!(self.driver.etcd_members(), self.api().nodes())?;
-        Ok(Health::new(members, nodes, subject))
+        let unlocked = members.iter().filter(|member| !self.driver.has_locked(member)).map(|member| member.id);
+        Ok(Health { unlocked: unlocked.collect(), ..Health::new(members, nodes, subject) })
     }
 
     async fn wait_for_recovery(&self, waits: u32) -> bool {
@@ -119,7 +120,7 @@ impl Operator for LiveBackend {
     }
 
     async fn run(&self, operation: &Operation, step: &Step<'_>) -> Result<(), Failure> {
-        self.driver.ensure_lock(operation).await?;
+        self.driver.ensure_lock(operation, step.desired.goal).await?;
         step.require_no_interrupt()?;
         let Context { kubernetes, deployer, .. } = self.context();
         match &operation.action {

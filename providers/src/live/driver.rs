@@ -13,6 +13,7 @@ use clusterplan_engine::report::status::Status;
 use clusterplan_engine::types::connection::Connection;
 use clusterplan_engine::types::failure::{ErrorCode, Failure};
 use clusterplan_engine::types::names::{ClusterId, HostKey};
+use clusterplan_engine::types::options::Goal;
 use tokio::net::TcpListener;
 
 use super::access::Access;
@@ -35,7 +36,12 @@ pub trait Driver: Send + Sync {
     async fn unlock(&self) {}
 
     /// Returns once it is certain that no other run holds the lock that this operation needs.
-    async fn ensure_lock(&self, operation: &Operation) -> Result<(), Failure>;
+    async fn ensure_lock(&self, operation: &Operation, goal: Goal) -> Result<(), Failure>;
+
+    /// Whether the lock keeps other runs from this member's server. A lock that is kept in one place does.
+    fn has_locked(&self, _: &Member) -> bool {
+        true
+    }
 
     async fn preflight(&self, plan: &Plan, desired: &Desired) -> Vec<Blocked>;
 

@@ -223,7 +223,12 @@ impl Model {
         let cluster = self.readable()?;
         let subject_is_ready =
             subject.and_then(|name| cluster.nodes.get(name)).is_some_and(|(runner, _)| self.is_up(runner));
-        Ok(Health { members: self.members(cluster), subject_is_ready, unready: unready.collect() })
+        Ok(Health {
+            members: self.members(cluster),
+            subject_is_ready,
+            unready: unready.collect(),
+            unlocked: Vec::new(),
+        })
     }
 
     /// The host on which the cluster has this node, if any.

@@ -15,6 +15,7 @@ use clusterplan_engine::report::status::Status;
 use clusterplan_engine::types::connection::Connection;
 use clusterplan_engine::types::failure::{ErrorCode, Failure};
 use clusterplan_engine::types::names::{ClusterId, HostKey, Role};
+use clusterplan_engine::types::options::Goal;
 use futures::future::join_all;
 
 use super::cluster::TalosDriver;
@@ -52,12 +53,13 @@ impl Driver for TalosDriver {
         self.lock.release().await;
     }
 
-    async fn ensure_lock(&self, operation: &Operation) -> Result<(), Failure> {
-        // The last servers of a cluster that is destroyed take its lock with them.
-        match operation.action == (Action::Uninstall { rejoins: false }) && operation.subject()?.role == Role::Server {
-            true => Ok(()),
-            false => self.lock.ensure().await,
-        }
+    async fn ensure_lock(&self, operation: &Operation, goal: Goal) -> Result<(), Failure> {
+        // The servers of a cluster that is destroyed take its lock with them.
+        let wipes_lock = goal == Goal::Destroy
+            && self.management.is_none()
+            && matches!(operation.action, Action::Uninstall { .. })
+            && operation.subject()?.role == Role::Server;
+        if wipes_lock { Ok(()) } else { self.lock.ensure().await }
     }
 
     async fn preflight(&self, plan: &Plan, desired: &Desired) -> Vec<Blocked> {

@@ -52,6 +52,8 @@ is_fenced_off() {
 
 # Shuts out the lock's former holders, and waits for what they began.
 take_over() {
+    # Another cluster's host is fenced by that cluster's runs.
+    [ ! -e "$ours/marker.json" ] || grep -qF "\"cluster\":\"$cluster\"" "$ours/marker.json" || return 0
     mkdir -p "$runtime"
     put "$runtime/fence" 600 "$lease"
     flock -w 900 "$runtime/work" true || fail "a command of an earlier run is still at work on the host"

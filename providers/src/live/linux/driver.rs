@@ -12,6 +12,7 @@ use clusterplan_engine::plan::{Blocked, Operation, Plan};
 use clusterplan_engine::types::connection::Connection;
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::{ClusterId, HostKey};
+use clusterplan_engine::types::options::Goal;
 
 use super::distribution::{LinuxDistribution, LinuxDriver};
 use super::operations;
@@ -33,8 +34,15 @@ impl<D: LinuxDistribution> Driver for LinuxDriver<D> {
         self.lease.take(links.collect(), holder).await
     }
 
-    async fn ensure_lock(&self, _: &Operation) -> Result<(), Failure> {
+    async fn ensure_lock(&self, _: &Operation, _: Goal) -> Result<(), Failure> {
         self.lease.ensure().await
+    }
+
+    fn has_locked(&self, member: &Member) -> bool {
+        crate::util::lock(&self.visited).iter().any(|(host, visited)| {
+            let server = self.server_on(&visited.findings.machine);
+            server.is_some_and(|name| member.node.as_ref() == Some(name)) && self.lease.is_held_on(host)
+        })
     }
 
     async fn preflight(&self, plan: &Plan, desired: &Desired) -> Vec<Blocked> {

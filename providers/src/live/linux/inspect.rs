@@ -6,7 +6,7 @@ use std::time::Duration;
 use clusterplan_engine::config::{Config, Naming, Node};
 use clusterplan_engine::observed::{Machine, Service};
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::names::{ClusterId, HostKey, Role};
+use clusterplan_engine::types::names::{ClusterId, HostKey, KubeName, Role};
 
 use super::artifacts::Artifacts;
 use super::control_plane::ControlPlane;
@@ -85,10 +85,15 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
         if takes_over {
             self.lease.note_told(host);
         }
-        if node.is_some_and(|node| node.identity.role == Role::Server && !node.skip) {
-            self.lease.extend(host, &link);
-        }
         let mut findings = self.distribution.read(&report, node, &self.context.config.cluster)?;
+        let is_declared_server = node.is_some_and(|node| node.identity.role == Role::Server && !node.skip);
+        if is_declared_server {
+            self.lease.extend(host, &link);
+        } else if takes_over && self.server_on(&findings.machine).is_some() {
+            // A server that is skipped or has left the file still votes. Its lock may be the only one, so it is awaited.
+            self.lease.extend(host, &link);
+            self.lease.ensure().await?;
+        }
         findings.machine.instance_id =
             node.and_then(|node| self.context.fleet.listed(node.connection.place.instance()?)?.id);
         crate::util::lock(&self.visited)
@@ -128,6 +133,12 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
             link,
             keys,
         )
+    }
+
+    /// The server of this cluster whose data is on the machine.
+    pub fn server_on<'a>(&self, machine: &'a Machine) -> Option<&'a KubeName> {
+        let installation = machine.installation_of(&self.context.config.cluster.name)?;
+        installation.has_etcd_data.then_some(&installation.identity.kube_name)
     }
 
     pub fn runs_on(&self, machine: &Machine) -> bool {
