@@ -19,6 +19,7 @@ mod mishaps;
 mod outputs;
 mod plugins;
 mod properties;
+mod remedies;
 mod saved_plans;
 mod simulator;
 mod stacks;

@@ -1,19 +1,21 @@
 //! Who lays claim to each host, machine, address and name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use crate::config::Node;
 use crate::desired::Desired;
-use crate::observed::{ClusterView, Machine, Observed, Ownership};
+use crate::observed::{ClusterView, Machine, Observed, Ownership, Record};
 use crate::types::names::{ClusterId, HostKey, KubeName, MachineId, NodeName};
 
 pub struct Claims<'a> {
     observed: &'a Observed,
     address_keys: &'static str,
     pub cluster_id: Option<&'a ClusterId>,
-    pub hosts: BTreeMap<&'a HostKey, &'a NodeName>,
-    pub machines: BTreeMap<&'a MachineId, Vec<&'a NodeName>>,
+    hosts: BTreeMap<&'a HostKey, &'a NodeName>,
+    machines: BTreeMap<&'a MachineId, Vec<&'a NodeName>>,
+    /// The nodes that are on the machines which the file gives them.
+    installed: BTreeSet<&'a NodeName>,
     addresses: BTreeMap<IpAddr, Vec<&'a NodeName>>,
     /// As the cluster has recorded them.
     pub kube_names: BTreeMap<&'a KubeName, &'a NodeName>,
@@ -30,12 +32,17 @@ impl<'a> Claims<'a> {
             cluster_id: servers.next().map(|(_, installation)| &installation.cluster_id),
             hosts: desired.nodes.values().map(|node| (&node.host, &node.identity.name)).collect(),
             machines: BTreeMap::new(),
+            installed: BTreeSet::new(),
             addresses: BTreeMap::new(),
             kube_names: records.map(|record| (&record.identity.kube_name, &record.identity.name)).collect(),
         };
         for node in desired.nodes.values() {
             let Ok(machine) = observed.machine(&node.host) else { continue };
             claims.machines.entry(&machine.id).or_default().push(&node.identity.name);
+            let installation = machine.installation_of(&desired.cluster.name);
+            if installation.is_some_and(|installation| installation.identity.name == node.identity.name) {
+                claims.installed.insert(&node.identity.name);
+            }
             if let Some(&address) = machine.addresses.first() {
                 claims.addresses.entry(address).or_default().push(&node.identity.name);
             }
@@ -43,9 +50,14 @@ impl<'a> Claims<'a> {
         claims
     }
 
-    /// Whether `host` is known to hold no node.
-    pub fn is_free(&self, host: &HostKey) -> bool {
-        self.observed.machine(host).is_ok_and(|machine| !matches!(machine.ownership, Ownership::Node(_)))
+    /// The other node to which the file gives a recorded node's machine, while the recorded one may still be on it.
+    pub fn rival_of(&self, record: &Record) -> Option<&'a NodeName> {
+        let host = record.place.key();
+        let by_machine = || self.machines.get(&record.machine)?.first();
+        let heir = *self.hosts.get(&host).or_else(by_machine).filter(|heir| ***heir != record.identity.name)?;
+        let is_free =
+            self.observed.machine(&host).is_ok_and(|machine| !matches!(machine.ownership, Ownership::Node(_)));
+        (!is_free && !self.installed.contains(heir)).then_some(heir)
     }
 
     pub fn twin_of(&self, node: &Node, machine: &Machine) -> Option<String> {

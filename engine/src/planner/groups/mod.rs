@@ -305,9 +305,7 @@ impl<'a> NodeGroups<'a> {
     fn find_leavers(&mut self, claims: &Claims<'_>, builder: &mut Builder) {
         let Some(view) = self.view() else { return };
         for (name, record) in view.records.iter().filter(|(name, _)| !self.desired.nodes.contains_key(*name)) {
-            let host = record.place.key();
-            let heir = claims.hosts.get(&host).or_else(|| claims.machines.get(&record.machine)?.first());
-            if let Some(heir) = heir.filter(|_| !claims.is_free(&host)) {
+            if let Some(heir) = claims.rival_of(record) {
                 builder.keep(name, format!("it is not removed, because the file now calls its machine {heir}"));
                 continue;
             }

@@ -111,10 +111,8 @@ impl<'a> NodeGroups<'a> {
             Some(record) if record.identity != *identity => {
                 Err("neither its role nor its `node_name` can change; remove it, apply, and add it again".into())
             }
-            Some(record) => match claims.hosts.get(&record.place.key()).filter(|other| ***other != identity.name) {
-                Some(other) if !claims.is_free(&record.place.key()) => {
-                    Err(format!("its machine is now declared as {other}; move one node at a time").into())
-                }
+            Some(record) => match claims.rival_of(record) {
+                Some(other) => Err(format!("its machine is now declared as {other}; move one node at a time").into()),
                 _ if record.place.key() == node.host
                     && self.observed.instances.contains_key(&node.host)
                     && !view.is_up(identity) =>
