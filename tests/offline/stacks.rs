@@ -17,7 +17,7 @@ fn with(tables: &str, files: &[(&str, &str)]) -> Project {
 }
 
 fn two_stacks() -> Project {
-    let tables = "[stacks.a]\npath = \"a\"\n[stacks.b]\npath = \"b.yaml\"\nnamespace = \"shop\"\nwait = true\n";
+    let tables = "[stacks.a]\npath = \"a\"\nallow_empty = true\n[stacks.b]\npath = \"b.yaml\"\nnamespace = \"shop\"\nwait = true\n";
     with(
         tables,
         &[
@@ -189,7 +189,7 @@ fn watch_applies_edits_refuses_to_destroy_and_stops_on_sigterm() {
         \"$CLUSTERPLAN\" watch --simulate >log 2>&1 & pid=$!
         until_log 'done   await-stack/b'; until_log Done
         sed -i s/x/z/ b.yaml; until_log 'value: z'
-        : >b.yaml; : >a/ns.yml; until_log 'add --allow-destroy'; until_log 'trying again in 5 s'
+        sed -i 's/name: two/name: two, namespace: default/' b.yaml; : >a/ns.yml; until_log 'add --allow-destroy'; until_log 'trying again in 5 s'
         kill $pid; wait $pid; cat log";
     project.shell(script).exits(0).says("stopped").never_says("start  prune");
 }
@@ -205,7 +205,7 @@ fn what_holds_data_needs_consent() {
         "apiVersion: apps/v1, kind: StatefulSet, spec: { persistentVolumeClaimRetentionPolicy: { whenDeleted: Delete } }",
     ] {
         let manifest = format!("{{ {object}, metadata: {{ name: db }} }}");
-        let project = with("[stacks.a]\npath = \"a.yaml\"\n", &[("a.yaml", &manifest)]);
+        let project = with("[stacks.a]\npath = \"a.yaml\"\nallow_empty = true\n", &[("a.yaml", &manifest)]);
         project.apply();
         project.write("a.yaml", "");
         let plan = project.plan();
@@ -224,4 +224,28 @@ fn an_object_whose_move_is_abandoned_is_pruned_by_its_first_stack() {
     project.ok("apply --yes --only a").never_says("- ConfigMap");
     project.write("b.yaml", map("two", "x"));
     project.ok("apply --yes").says("- ConfigMap default/one");
+}
+
+#[test]
+fn an_emptied_stack_is_pruned_only_where_the_file_allows_it() {
+    let manifests = "{ apiVersion: v1, kind: Secret, metadata: { name: login } }\n---\n\
+                     { apiVersion: apps/v1, kind: StatefulSet, metadata: { name: db } }\n---\n\
+                     { apiVersion: batch/v1, kind: Job, metadata: { name: once }, spec: { ttlSecondsAfterFinished: 0 } }\n";
+    let empty_list = "echo '{ apiVersion: v1, kind: List, items: [] }' >a/all.yaml";
+    for emptying in [": >a/all.yaml", "rm a/all.yaml", "mv a/all.yaml a/all.yaml.orig", empty_list] {
+        let project = with("[stacks.a]\npath = \"a\"\n", &[("a/all.yaml", manifests), ("a/README.md", "")]);
+        project.apply();
+        project.commit();
+        project.shell(emptying).exits(0);
+        for plan in [project.plan(), Plan(project.run("plan --against HEAD --format json").json())] {
+            assert_eq!((plan.ids(), &plan.0["blocked"][0]["stack"]), (vec![], &json!("a")), "{emptying}");
+        }
+        project.append("allow_empty = true\n");
+        assert_eq!(project.plan().0["summary"]["remove"], 3);
+
+        project.set(&cluster(1, 1));
+        let warnings = project.plan().0["warnings"].to_string();
+        assert!(warnings.contains("Secret default/login") && warnings.contains("StatefulSet.apps default/db"));
+        project.ok("apply --yes");
+    }
 }

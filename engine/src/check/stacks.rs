@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::facts::{Facts, Findings, Rule};
 use crate::plan::{Action, Kind, StackStep};
 use crate::types::names::StackName;
+use crate::types::stacks::Stack;
 
 pub fn check(facts: &Facts<'_>, found: &mut Findings) {
     let mut steps: BTreeMap<&StackName, Vec<(usize, &StackStep)>> = BTreeMap::new();
@@ -44,6 +45,7 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) {
                         .is_some_and(|present| present.stack.as_ref() == Some(name) && present.claimant.is_none());
                 if !is_its_own
                     || declared.contains(id)
+                    || facts.desired.stacks.get(*name).is_some_and(Stack::is_unexpectedly_empty)
                     || facts.desired.stacks.values().any(|stack| !stack.pending.is_empty())
                 {
                     found.add(

@@ -69,6 +69,7 @@ fn common(item: &Item, kind: StackKind, reader: &mut Reader<'_>) -> Stack {
         timeout: reader.optional(item, "timeout", spec.timeout, duration).unwrap_or(Duration::from_secs(300)),
         is_bootstrap: spec.bootstrap == Some(true),
         forces: false,
+        allows_empty: false,
     }
 }
 
@@ -81,6 +82,7 @@ fn manifests(
 ) -> Result<Vec<(StackName, Stack)>, Mistake> {
     let spec: schema::Stack = reader.typed(item);
     (stack.waits, stack.forces) = (spec.wait == Some(true), spec.force == Some(true));
+    stack.allows_empty = spec.allow_empty == Some(true);
     if ["path", "inline", "url"].iter().all(|key| item.get(key).is_none()) {
         return Err((format!("the stack {name} has no manifests"), "give it `path`, `inline` or `url`".into()));
     }

@@ -36,6 +36,8 @@ pub struct Stack {
     pub wait: Option<bool>,
     /// Take back fields that a controller has changed, too.
     pub force: Option<bool>,
+    /// Delete all its objects if its manifests come to hold none.
+    pub allow_empty: Option<bool>,
     #[serde(flatten)]
     pub common: Deployed,
 }

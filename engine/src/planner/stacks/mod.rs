@@ -177,6 +177,13 @@ impl<'a> Planner<'a> {
             if let Some(other) = unfetched.filter(|_| !leftovers.doomed.is_empty()) {
                 leftovers.objections.push(format!("nothing is deleted while the objects of {other} are not known"));
             }
+            if stack.is_some_and(Stack::is_unexpectedly_empty) && !leftovers.doomed.is_empty() {
+                leftovers.objections.push(format!(
+                    "its manifests hold no object, which would delete {}; bring them back or, if that is meant, \
+                     set `allow_empty = true` or take the stack out of the file",
+                    words::list(leftovers.doomed.keys(), 3)
+                ));
+            }
             if !leftovers.objections.is_empty() {
                 builder.block_stack(name, leftovers.objections.join("; "));
                 continue;
@@ -191,6 +198,10 @@ impl<'a> Planner<'a> {
                 continue;
             }
             leftovers.warnings.into_iter().for_each(|warning| builder.warn(warning));
+            let stateful = words::list(leftovers.doomed.keys().filter(|id| id.is_stateful()), 20);
+            if !stateful.is_empty() {
+                builder.warn(format!("{stateful} will be deleted from {name}"));
+            }
 
             let all: Vec<Index> = self.ends.values().flatten().chain(&footing.api).copied().collect();
             let applied = *applied.get_or_insert_with(|| builder.gather("applied", &all));

@@ -39,6 +39,8 @@ pub struct Stack {
     pub is_bootstrap: bool,
     /// Whether it takes fields back from controllers too.
     pub forces: bool,
+    /// Whether it may be pruned of its last object.
+    pub allows_empty: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -99,12 +101,15 @@ impl Stack {
             timeout,
             is_bootstrap,
             forces,
+            allows_empty,
             kind: _,
             group: _,
             fault: _,
         } = self;
         let objects: Vec<_> = objects.iter().map(|object| &object.checksum).collect();
-        json!([objects, pending, namespace, depends_on, waits, timeout, is_bootstrap, forces])
+        let meaning = json!([objects, pending, namespace, depends_on, waits, timeout, is_bootstrap, forces]);
+        // The digest is a stored format, so a later key joins it only while it is set.
+        if *allows_empty { json!([meaning, "allow_empty"]) } else { meaning }
     }
 
     /// Offline, what needs the network or another program stands as one object that holds its inputs.
@@ -120,6 +125,11 @@ impl Stack {
             stack.pending.clear();
         }
         stack
+    }
+
+    /// A truncated file or a bad merge looks like this.
+    pub fn is_unexpectedly_empty(&self) -> bool {
+        self.objects.is_empty() && self.pending.is_empty() && !self.allows_empty
     }
 
     /// Whether some of its objects are not known.

@@ -66,6 +66,11 @@ impl ObjectId {
         self.is_definition() || is_volume || self.is("helm.cattle.io", "HelmChart")
     }
 
+    /// Whether a plan that deletes it must call that out, although it needs no consent.
+    pub fn is_stateful(&self) -> bool {
+        self.is("", "Secret") || self.is("apps", "StatefulSet")
+    }
+
     /// A guess, for when no cluster can be asked.
     pub(super) fn is_usually_namespaced(&self) -> bool {
         const OTHERS: &str = "Namespace Node PersistentVolume CustomResourceDefinition APIService StorageClass PriorityClass \
