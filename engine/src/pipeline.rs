@@ -176,7 +176,8 @@ impl<'a> Pipeline<'a> {
             unrecorded = self.backend.record_revision(revision).await.is_err().then_some(revision);
         }
         let mut run = executor.run(plan, desired).await;
-        let has_api = run.is_complete()
+        let stays_down = observed.cluster.known().is_none() && !plan.provisional && !plan.blocked.is_empty();
+        let has_api = (run.is_complete() && !stays_down)
             || plan
                 .operations
                 .iter()

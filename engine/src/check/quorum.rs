@@ -111,6 +111,7 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) -> Option<Margin> {
             | Action::Rejoin { .. }
             | Action::EndRestore
             | Action::UpdateNode { .. }
+            | Action::MarkProtection { .. }
             | Action::Drain { .. }
             | Action::Uncordon
             | Action::DeleteNode { .. }

@@ -114,6 +114,7 @@ fn presumes_down(operation: &Operation) -> bool {
             | Action::Rejoin { .. }
             | Action::EndRestore
             | Action::UpdateNode { .. }
+            | Action::MarkProtection { .. }
             | Action::Uncordon
             | Action::DeleteNode { .. }
             | Action::Uninstall { .. }
@@ -163,7 +164,7 @@ fn lock_objection(health: &Health) -> Option<String> {
         voters.partition(|member| health.unlocked.contains(&member.id));
     (locked.len() <= unlocked.len()).then(|| {
         format!(
-            "this run holds the lock on only {} of etcd's {} servers, so another could be at work; it needs SSH to {}",
+            "this run holds the lock on only {} of etcd's {} servers, so another could be at work; it must reach {} over SSH, without `skip`",
             locked.len(),
             locked.len() + unlocked.len(),
             words::list(unlocked.iter().map(|member| member.name()), 5)

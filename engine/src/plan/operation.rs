@@ -129,6 +129,10 @@ pub enum Action {
     UpdateNode {
         record: Box<Record>,
     },
+    /// Notes the node's `protect` on its machine alone, because the cluster cannot take its record.
+    MarkProtection {
+        protect: bool,
+    },
     Drain {
         leaving: bool,
     },
@@ -257,7 +261,7 @@ impl Action {
             Action::JoinAgent { .. } => Kind::JoinAgent,
             Action::Start => Kind::Start,
             Action::Restart { .. } => Kind::Restart,
-            Action::UpdateNode { .. } => Kind::UpdateNode,
+            Action::UpdateNode { .. } | Action::MarkProtection { .. } => Kind::UpdateNode,
             Action::Drain { .. } => Kind::Drain,
             Action::Uncordon => Kind::Uncordon,
             Action::RemoveMember { .. } => Kind::RemoveMember,
@@ -343,6 +347,7 @@ impl Operation {
             | Action::MarkRestore { .. }
             | Action::EndRestore
             | Action::UpdateNode { .. }
+            | Action::MarkProtection { .. }
             | Action::Uncordon
             | Action::RemoveMember { .. }
             | Action::DeleteNode { .. }

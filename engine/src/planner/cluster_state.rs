@@ -1,7 +1,8 @@
 //! Whether there is a cluster. A new one is founded only when it is certain that there is none.
 
+use crate::config::Node;
 use crate::desired::Desired;
-use crate::observed::{ClusterView, Installation, Machine, Observed, Ownership, Phase, Seen};
+use crate::observed::{ClusterView, Installation, Machine, Observed, Ownership, Phase, Record, Seen};
 use crate::types::names::Role;
 use crate::types::words;
 
@@ -29,12 +30,46 @@ pub fn cluster_state<'a>(desired: &Desired, observed: &'a Observed) -> ClusterSt
         }
         (_, Some(doubt)) => doubt,
         (_, None) => format!(
-            "no server in the file holds the cluster to which {} still belong; keep one of its servers in the file \
-             or, if all are lost, run `clusterplan snapshot restore` or `clusterplan destroy`",
+            "no server in the file holds the cluster to which {} still belong; put one of its servers back, at \
+             its former `host`, or, if all are lost, run `clusterplan snapshot restore` or `clusterplan destroy`",
             words::list(installations.iter().map(|installation| &installation.identity.name), 3)
         ),
     };
     ClusterState::Silent { cause }
+}
+
+/// What may bring back a cluster that has data and does not answer, the least destructive first.
+pub fn remedies(desired: &Desired, observed: &Observed) -> Vec<String> {
+    let cluster = &desired.cluster.name;
+    let has_data = |machine: &Machine| machine.installation_of(cluster).is_some_and(|server| server.has_etcd_data);
+    if !observed.hosts.values().filter_map(Seen::known).any(has_data) {
+        return Vec::new();
+    }
+    let servers = || desired.with_role(Role::Server);
+    let is_declared = |record: &&Record| {
+        servers().any(|server| {
+            server.host == record.place.key()
+                || observed.machine(&server.host).is_ok_and(|machine| machine.id == record.machine)
+        })
+    };
+    let dropped = observed.former_servers.iter().filter(|record| !is_declared(record));
+    let dropped = words::list(dropped.map(|record| format!("{} at {}", record.identity.name, record.place.key())), 5);
+    let unknown = servers().filter(|server| observed.machine(&server.host).is_err());
+    let name = |server: &Node| format!("{}{}", server.identity.name, if server.skip { " without `skip`" } else { "" });
+    let unknown = words::list(unknown.map(name), 5);
+
+    let mut remedies = Vec::new();
+    remedies.extend((!unknown.is_empty()).then(|| format!("bring back {unknown}")));
+    if !dropped.is_empty() {
+        remedies.push(format!("put {dropped} back in the file and apply, which starts a stopped server"));
+    } else if observed.former_servers.is_empty() {
+        remedies.push("if a server left the file while it was down, put it back and apply".into());
+    }
+    remedies.push(
+        "if most servers are lost for good, `clusterplan snapshot restore` rebuilds it from a snapshot or from one server"
+            .into(),
+    );
+    remedies
 }
 
 /// Why there could be a cluster although none was found.

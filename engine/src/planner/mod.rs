@@ -87,6 +87,15 @@ fn converge(desired: &Desired, observed: &Observed) -> Plan {
         let action = Action::UpdateNode { record: Box::new(record.clone()) };
         builder.add(action, &node.identity, target.as_ref(), []);
     }
+    // `destroy` heeds the markers of a cluster that is lost, so they must be able to follow the file.
+    if servers.api.is_err() {
+        for current in
+            groups.current_nodes.iter().filter(|current| current.installation.protect != current.node.protect)
+        {
+            let action = Action::MarkProtection { protect: current.node.protect };
+            builder.add(action, &current.node.identity, Some(&current.target), []);
+        }
+    }
     if !matches!(groups.cluster_state, ClusterState::Silent { .. }) {
         firewalls.close(&mut builder);
         if servers.api.is_ok() && desired.concerns_stacks(observed.cluster.known()) {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::builder::{Builder, Index};
-use super::cluster_state::ClusterState;
+use super::cluster_state::{self, ClusterState};
 use super::firewall::Firewalls;
 use super::groups::{CurrentNode, Joiner, NodeGroups};
 use super::proxies;
@@ -135,9 +135,8 @@ impl<'a> ServerChain<'a> {
             }
         }
         if self.tail.is_empty() {
-            let has_data = self.current_nodes().next().is_some();
-            let cure = "; if most servers are lost for good, `clusterplan snapshot restore` rebuilds it from a snapshot or from one server";
-            builder.block_cluster(format!("{cause}{}", if has_data { cure } else { "" }));
+            let remedies = cluster_state::remedies(self.groups.desired, self.groups.observed);
+            builder.block_cluster([&[cause.to_owned()], &remedies[..]].concat().join("; "));
             self.api = Err(cause.into());
         } else {
             builder.provisional(

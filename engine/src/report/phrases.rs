@@ -81,6 +81,8 @@ pub fn phrase(operation: &Operation, change: Change, inputs: &Inputs<'_>) -> Opt
             format!("{verb}{certificates}{upgrade}{}", if *onto_etcd { ", from SQLite to etcd for good" } else { "" })
         }
         Action::UpdateNode { .. } => "update in place".into(),
+        Action::MarkProtection { protect: true } => "protect its machine".into(),
+        Action::MarkProtection { protect: false } => "lift its machine's protection".into(),
         Action::Drain { .. } => "drain".into(),
         Action::Uncordon => "uncordon".into(),
         Action::RemoveMember { .. } => "leave etcd".into(),

@@ -57,6 +57,7 @@ impl Scope {
             | Action::Rejoin { .. }
             | Action::EndRestore
             | Action::UpdateNode { .. }
+            | Action::MarkProtection { .. }
             | Action::Drain { .. }
             | Action::Uncordon
             | Action::DeleteNode { .. }

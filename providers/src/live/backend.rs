@@ -168,6 +168,7 @@ impl Operator for LiveBackend {
             | Action::Rejoin { .. }
             | Action::EndRestore
             | Action::UpdateNode { .. }
+            | Action::MarkProtection { .. }
             | Action::RemoveMember { .. }
             | Action::DeleteNode { .. }
             | Action::Uninstall { .. }

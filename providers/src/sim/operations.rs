@@ -161,6 +161,7 @@ impl Model {
             })?,
             Action::Restart { .. } => self.restart(declared()?, desired)?,
             Action::UpdateNode { record } => host.change(|installation| installation.protect = record.protect)?,
+            Action::MarkProtection { protect } => host.change(|installation| installation.protect = *protect)?,
             Action::RemoveMember { .. } | Action::DeleteNode { .. } => host.change(|installation| {
                 (installation.service, installation.starts_at_boot) = (Service::Stopped, false)
             })?,

@@ -48,6 +48,7 @@ pub async fn run(cluster: &TalosDriver, operation: &Operation, step: &Step<'_>) 
             }
             kubernetes.update_node(record).await
         }
+        &Action::MarkProtection { protect } => host().await?.mark(|marker| marker.protect = protect).await,
         Action::RemoveMember { member } => {
             leave::remove_member(cluster, host_if_any().await?.as_ref(), *member, step).await
         }

@@ -78,6 +78,7 @@ pub async fn run<D: LinuxDistribution>(
         Action::Rejoin { record } => D::rejoin(on_host()?, &on_host()?.complete(record)).await,
         Action::EndRestore => on_host()?.end_restore().await,
         Action::UpdateNode { record } => update(driver, host.as_ref(), record).await,
+        Action::MarkProtection { protect } => mark_protection(on_host()?, *protect).await,
         Action::RemoveMember { member } => leave::remove_member(driver, host.as_ref(), *member, step).await,
         Action::DeleteNode { .. } => leave::delete_node(driver, host.as_ref(), &node()?.kube_name, step).await,
         Action::Uninstall { rejoins } => on_host()?.uninstall(*rejoins).await,
@@ -97,7 +98,11 @@ async fn update<D: LinuxDistribution>(
     record: &Record,
 ) -> Result<(), Failure> {
     if let Some(host) = host {
-        host.run(host.script().set("protect", record.protect.to_string()).then("guard; mark_protection")).await?;
+        mark_protection(host, record.protect).await?;
     }
     driver.context.kubernetes.update_node(record).await
+}
+
+async fn mark_protection<D: LinuxDistribution>(host: &NodeSession<'_, D>, protect: bool) -> Result<(), Failure> {
+    host.run(host.script().set("protect", protect.to_string()).then("guard; mark_protection")).await.map(drop)
 }
