@@ -10,6 +10,7 @@ mod logins;
 mod machines;
 mod mishaps;
 mod parity;
+mod partly_broken;
 mod recovery;
 mod rollouts;
 mod stacks;

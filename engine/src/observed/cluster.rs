@@ -186,6 +186,8 @@ pub struct Workloads {
     pub unmanaged_pods: Vec<String>,
     /// Disruption budgets that allow no eviction at present.
     pub spent_budgets: Vec<String>,
+    /// The budgets of each pod that has several. Kubernetes evicts no such pod.
+    pub overlapping_budgets: BTreeMap<String, Vec<String>>,
 }
 
 /// What only `status` asks the cluster.

@@ -53,6 +53,13 @@ pub fn warnings(plan: &Plan, inputs: &Inputs<'_>) -> Vec<String> {
                 false => format!("the drain of {name} deletes the emptyDir data of {pods}"),
             },
         );
+        let overlaps = workloads.overlapping_budgets.iter().filter(|(pod, _)| is_evicted(pod));
+        let overlaps: Vec<_> = overlaps.map(|(pod, budgets)| format!("{pod} ({})", words::list(budgets, 5))).collect();
+        warn(overlaps.iter().collect(), &|pods| {
+            format!(
+                "the drain of {name} will fail at pods that several disruption budgets select: {pods}; leave each pod one"
+            )
+        });
     }
     warnings
 }

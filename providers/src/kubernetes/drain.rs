@@ -1,5 +1,6 @@
 //! Empties a node through the eviction API, so that disruption budgets hold.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use clusterplan_engine::backend::Step;
@@ -71,8 +72,10 @@ impl Kubernetes {
         to_evict().await?;
         self.cordon(name).await?;
         let deadline = Instant::now() + limit;
+        let mut pods = to_evict().await?;
+        // A pod that tolerates the cordon may be replaced on this very node, again and again.
+        let chosen: BTreeSet<_> = pods.iter().map(Pod::uid).collect();
         loop {
-            let pods = to_evict().await?;
             let evictions: Vec<_> = pods.iter().map(|pod| self.evict(pod)).collect();
             let waits: Vec<_> = futures::stream::iter(evictions).buffered(8).collect().await;
             // With no kubelet to confirm it, an evicted pod never goes away.
@@ -95,6 +98,8 @@ impl Kubernetes {
             }
             (step.note)(format!("waiting for {waits}"));
             tokio::time::sleep(Duration::from_secs(1)).await;
+            pods = self.movable_pods(Some(name)).await?;
+            pods.retain(|pod| chosen.contains(&pod.uid()));
         }
     }
 

@@ -39,6 +39,12 @@ impl Kubernetes {
             workloads.pods.push(full_name(pod));
             workloads.pods_with_empty_dirs.extend(has_empty_dir(pod).then(|| full_name(pod)));
             workloads.unmanaged_pods.extend(controller(pod).is_none().then(|| full_name(pod)));
+            let own: Vec<_> = budgets.iter().filter(|budget| covers(budget, pod)).map(full_name).collect();
+            // Kubernetes evicts a pending pod whatever its budgets.
+            let is_pending = pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Pending"));
+            if own.len() > 1 && !is_pending {
+                workloads.overlapping_budgets.insert(full_name(pod), own);
+            }
             for budget in spent.iter().filter(|budget| covers(budget, pod)).map(|budget| full_name(*budget)) {
                 if !workloads.spent_budgets.contains(&budget) {
                     workloads.spent_budgets.push(budget);
