@@ -1,9 +1,9 @@
 //! Clusters in which a workload, a webhook or an API is out of order.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::lab::{Lab, address, eventually};
-use crate::support::node;
+use crate::support::{Project, node};
 
 #[test]
 fn a_drain_evicts_once_what_comes_back_and_two_budgets_are_foreseen() {
@@ -30,4 +30,79 @@ fn a_drain_evicts_once_what_comes_back_and_two_budgets_are_foreseen() {
     assert!(![first, before].contains(&pods()));
     let created = kubectl.ok("get events --field-selector reason=SuccessfulCreate -o name");
     assert_eq!(created.lines().count(), 3, "{created}");
+}
+
+fn object(api_version: &str, kind: &str, name: &str, mut rest: Value) -> Value {
+    (rest["apiVersion"], rest["kind"], rest["metadata"]["name"]) = (api_version.into(), kind.into(), name.into());
+    rest
+}
+
+fn map(name: &str, value: &str) -> Value {
+    object("v1", "ConfigMap", name, json!({ "data": { "value": value } }))
+}
+
+fn write_stack(project: &Project, name: &str, objects: &[Value]) {
+    project.write(&format!("{name}.json"), json!({ "apiVersion": "v1", "kind": "List", "items": objects }).to_string());
+}
+
+fn stack_table(name: &str) -> String {
+    format!("[stacks.{name}]\npath = \"{name}.json\"\ntimeout = \"20s\"\n")
+}
+
+/// It guards ConfigMaps and Widgets, and its Service does not exist.
+fn dead_webhook(failure_policy: &str) -> Value {
+    let rule = json!({ "apiGroups": ["", "example.com"], "apiVersions": ["*"], "operations": ["*"], "resources": ["configmaps", "widgets"] });
+    let webhook = json!({
+        "name": "guard.example.com", "failurePolicy": failure_policy, "rules": [rule], "sideEffects": "None",
+        "admissionReviewVersions": ["v1"], "clientConfig": { "service": { "namespace": "default", "name": "guard" } },
+    });
+    object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "guard", json!({ "webhooks": [webhook] }))
+}
+
+#[test]
+fn stacks_get_past_dead_webhooks_and_apis_and_name_what_holds_them() {
+    let lab = Lab::up(1);
+    let server = node("cp-1", &address(1), "");
+    let project = lab.project(&(server + &stack_table("guard")));
+    let schema = json!({ "openAPIV3Schema": { "type": "object" } });
+    let definition = json!({ "spec": { "group": "example.com", "scope": "Cluster", "names": { "kind": "Widget", "plural": "widgets" },
+        "versions": [{ "name": "v1", "served": true, "storage": true, "schema": schema }] } });
+    let definition = object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "widgets.example.com", definition);
+    let widget = object("example.com/v1", "Widget", "first", json!({}));
+    let guard = |policy, more: &[Value]| {
+        write_stack(&project, "guard", &[&[dead_webhook(policy), definition.clone(), widget.clone()], more].concat());
+    };
+    guard("Ignore", &[]);
+    project.apply();
+    let kubectl = lab.kubectl(&project);
+    let make_webhook_strict = || {
+        kubectl.ok(r#"patch validatingwebhookconfiguration guard --type json -p [{"op":"replace","path":"/webhooks/0/failurePolicy","value":"Fail"}]"#);
+        eventually("the webhook guards", || kubectl.run("create configmap probe --dry-run=server").code == 1);
+    };
+
+    // Nothing new is made while the record cannot list it, and the edit that mends the webhook applies.
+    make_webhook_strict();
+    let account = object("v1", "ServiceAccount", "new", json!({}));
+    guard("Fail", &[account.clone(), map("new", "x")]);
+    assert!(project.plan().0["warnings"].to_string().contains("guard.example.com"));
+    project.run("apply --yes").exits(1).says("guard.example.com");
+    kubectl.run("get serviceaccount new").exits(1);
+    guard("Ignore", &[account, map("new", "x")]);
+    project.apply();
+
+    make_webhook_strict();
+    project.edit(&stack_table("guard"), &stack_table("shop"));
+    let namespace = object("v1", "Namespace", "shop", json!({}));
+    write_stack(&project, "shop", &[namespace, map("plain", "x")]);
+    project.ok("apply --yes --allow-destroy --only guard");
+    kubectl.run("get crd widgets.example.com").exits(1);
+    project.apply();
+
+    let held = json!({ "metadata": { "namespace": "shop", "finalizers": ["example.com/held"] } });
+    kubectl.apply(&object("v1", "ConfigMap", "held", held));
+    write_stack(&project, "shop", &[map("plain", "x")]);
+    project.run("apply --yes --allow-destroy").exits(1).says("example.com/held");
+    kubectl.ok(r#"-n shop patch configmap held --type merge -p {"metadata":{"finalizers":null}}"#);
+    project.edit("\"20s\"", "\"2m\"");
+    project.apply();
 }

@@ -60,6 +60,11 @@ impl ObjectId {
         self.is_crd() || self.is("", "Namespace")
     }
 
+    /// Whether it is a webhook's configuration, or an admission policy or its binding.
+    pub fn configures_admission(&self) -> bool {
+        self.group == "admissionregistration.k8s.io"
+    }
+
     /// Whether deleting it can delete data.
     pub fn holds_data(&self) -> bool {
         let is_volume = self.is("", "PersistentVolumeClaim") || self.is("", "PersistentVolume");

@@ -1,4 +1,4 @@
-//! Applies a stack's objects. Its record lists them first, so that none is ever lost track of.
+//! Applies a stack's objects. Its record lists each before it exists, so that none is ever lost track of.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -7,8 +7,9 @@ use clusterplan_engine::observed::Inventory;
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::stacks::{Object, ObjectId, StackKind};
 use futures::StreamExt;
+use tokio::sync::OnceCell;
 
-use super::observe::explain;
+use super::refusal::{awaits_webhook, explain};
 use super::{Work, fields};
 use crate::kubernetes::objects::{Objects, WIDTH};
 use crate::util::wait;
@@ -19,20 +20,28 @@ enum WriteError {
     Permanent(Failure),
 }
 
+/// Whether a step must write the stack's record even if that lists all its objects already.
+#[derive(Clone, Copy, PartialEq)]
+enum Recording {
+    Required,
+    MayFollow,
+}
+
 /// What pods and webhooks need goes before them.
 fn wave(id: &ObjectId) -> u8 {
     match id.kind.as_str() {
         "ServiceAccount" | "Secret" | "ConfigMap" | "PriorityClass" | "StorageClass" | "LimitRange"
         | "ResourceQuota" | "Service" => 0,
         _ if id.group == "rbac.authorization.k8s.io" => 0,
-        _ if id.group == "admissionregistration.k8s.io" => 2,
+        _ if id.configures_admission() => 2,
         _ => 1,
     }
 }
 
 impl Work<'_> {
     pub async fn define(&self, chosen: &BTreeMap<ObjectId, bool>) -> Result<(), Failure> {
-        self.write(chosen).await?;
+        // The step that follows writes the record too, and may be what mends a webhook that refuses it.
+        self.write_objects(chosen, Recording::MayFollow).await?;
         self.until_all_ready(self.stack.objects.iter().filter(|object| chosen.contains_key(&object.id)).collect()).await
     }
 
@@ -50,16 +59,29 @@ impl Work<'_> {
     }
 
     pub async fn write(&self, chosen: &BTreeMap<ObjectId, bool>) -> Result<(), Failure> {
-        let former = self.kubernetes.inventory(self.name).await?;
-        self.kubernetes.write_inventory(self.name, &Inventory::opened(former.as_ref(), self.stack)).await?;
+        self.write_objects(chosen, Recording::Required).await
+    }
 
-        let mut left: Vec<&Object> =
-            self.stack.objects.iter().filter(|object| chosen.contains_key(&object.id)).collect();
-        left.sort_by_key(|object| wave(&object.id));
+    async fn write_objects(&self, chosen: &BTreeMap<ObjectId, bool>, recording: Recording) -> Result<(), Failure> {
+        let former = self.kubernetes.inventory(self.name).await?;
+        let (opened, recorded) = (Inventory::opened(former.as_ref(), self.stack), OnceCell::new());
+
+        let left: Vec<&Object> = self.stack.objects.iter().filter(|object| chosen.contains_key(&object.id)).collect();
         let left = Mutex::new(left);
         let round = || async {
-            let (objects, mut setback) = (self.kubernetes.objects(), None);
-            let all = std::mem::take(&mut *crate::util::lock(&left));
+            let record = || self.kubernetes.write_inventory(self.name, &opened);
+            // A dead webhook may guard the record too, and what is on record already may be what mends it.
+            let mut obstacle = match recorded.get_or_try_init(record).await {
+                Ok(()) => None,
+                Err(failure) if awaits_webhook(&failure.cause) => Some(failure),
+                Err(failure) => return Ok(Some(Err(failure))),
+            };
+            let is_recorded = |object: &mut &Object| {
+                obstacle.is_none() || former.as_ref().is_some_and(|former| former.objects.contains(&object.id))
+            };
+            let mut all: Vec<_> = crate::util::lock(&left).extract_if(.., is_recorded).collect();
+            all.sort_by_key(|object| wave(&object.id));
+            let objects = self.kubernetes.objects();
             for wave in all.chunk_by(|a, b| wave(&a.id) == wave(&b.id)) {
                 let writes: Vec<_> =
                     wave.iter().map(|object| self.write_one(&objects, object, chosen[&object.id])).collect();
@@ -71,12 +93,13 @@ impl Work<'_> {
                         Err(WriteError::Permanent(failure)) => return Ok(Some(Err(failure))),
                         Err(WriteError::Transient(failure)) => {
                             crate::util::lock(&left).push(object);
-                            setback.get_or_insert(failure);
+                            obstacle.get_or_insert(failure);
                         }
                     }
                 }
             }
-            setback.map_or(Ok(Some(Ok(()))), Err)
+            let is_done = recording == Recording::MayFollow && crate::util::lock(&left).is_empty();
+            obstacle.filter(|_| !is_done).map_or(Ok(Some(Ok(()))), Err)
         };
         wait::within(self.stack.timeout, self.step, "the objects to be accepted", round).await?
     }
@@ -97,10 +120,8 @@ impl Work<'_> {
         objects.apply(&resource, id, &body, false).await.map(drop).map_err(|error| match error {
             kube::Error::Api(status) => {
                 let failure = Failure::new(format!("{id} {}", explain(&status, id)));
-                let awaits = ["failed calling webhook", "not found", "being terminated"]
-                    .iter()
-                    .any(|sign| status.message.contains(sign));
-                if awaits || matches!(status.code, 404 | 409 | 429) {
+                let awaits = ["not found", "being terminated"].iter().any(|sign| status.message.contains(sign));
+                if awaits || awaits_webhook(&status.message) || matches!(status.code, 404 | 409 | 429) {
                     WriteError::Transient(failure)
                 } else {
                     WriteError::Permanent(failure)

@@ -7,6 +7,7 @@ mod helm;
 mod observe;
 mod prune;
 mod ready;
+mod refusal;
 
 use std::path::PathBuf;
 
@@ -18,7 +19,7 @@ use clusterplan_engine::types::stacks::Stack;
 
 use super::Kubernetes;
 use crate::local::Folder;
-use crate::util::wait::LIMIT;
+use crate::util::wait::{self, LIMIT};
 
 pub(crate) struct Deployer {
     pub kubernetes: Kubernetes,
@@ -44,8 +45,16 @@ impl Deployer {
             StackStep::Apply(objects) => work?.apply(objects).await,
             StackStep::Await => work?.until_ready().await,
             StackStep::Prune { doomed, forgotten, ends, .. } => {
-                prune::delete(&self.kubernetes, doomed, work.map_or(LIMIT, |work| work.stack.timeout), step).await?;
-                prune::forget(&self.kubernetes, name, doomed.keys().chain(forgotten), *ends).await
+                let limit = work.map_or(LIMIT, |work| work.stack.timeout);
+                prune::delete(&self.kubernetes, doomed, limit, step).await?;
+                // The API server may go on calling a webhook for a moment after it is deleted.
+                let forget = || async {
+                    match prune::forget(&self.kubernetes, name, doomed.keys().chain(forgotten), *ends).await {
+                        Err(failure) if refusal::awaits_webhook(&failure.cause) => Err(failure),
+                        outcome => Ok(Some(outcome)),
+                    }
+                };
+                wait::within(limit, step, "the stack's record to be accepted", forget).await?
             }
         }
     }

@@ -9,13 +9,13 @@ use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::StackName;
 use clusterplan_engine::types::options::PlanOptions;
 use clusterplan_engine::types::outline::outline;
-use clusterplan_engine::types::secret::{FingerprintKey, looks_sensitive};
+use clusterplan_engine::types::secret::FingerprintKey;
 use clusterplan_engine::types::stacks::{self, LABEL, Object, ObjectId, Stack, Stacks};
 use futures::future::{join_all, try_join_all};
 use futures::{StreamExt, TryStreamExt};
 use serde_json::Value;
 
-use super::{Deployer, fields};
+use super::{Deployer, fields, refusal};
 use crate::kubernetes::objects::{Objects, Resource, WIDTH};
 
 /// Each kind at the version that a manifest names. Absent if the cluster does not serve it.
@@ -173,7 +173,7 @@ impl NodeGroups<'_> {
                     None => {
                         return state(
                             None,
-                            tried.map_or_else(|error| refusal(error, id), |_| Forecast::Accepted(Vec::new())),
+                            tried.map_or_else(|error| refusal::forecast(error, id), |_| Forecast::Accepted(Vec::new())),
                             Vec::new(),
                         );
                     }
@@ -184,7 +184,7 @@ impl NodeGroups<'_> {
         let mut body = body;
         let left_alone = if stack.forces { Vec::new() } else { fields::yield_to_controllers(&mut body, live) };
         let forecast = self.objects.apply(resource, id, &body, true).await.map_or_else(
-            |error| refusal(error, id),
+            |error| refusal::forecast(error, id),
             |result| {
                 let [before, after] = [live.clone(), result].map(|mut object| {
                     // A listing leaves it out, and masking goes by it.
@@ -195,41 +195,5 @@ impl NodeGroups<'_> {
             },
         );
         state(Some(live), forecast, left_alone)
-    }
-}
-
-/// Completes a sentence about the object. The API server quotes what it refuses, so only its reasons are kept.
-pub fn explain(status: &kube::core::Status, id: &ObjectId) -> String {
-    let causes: Vec<_> = status.details.iter().flat_map(|details| &details.causes).collect();
-    let is_fixed = |message: &str| {
-        ["immutable", "may not change", "are forbidden", "may not be changed"].iter().any(|sign| message.contains(sign))
-    };
-    if let Some(cause) = causes.iter().find(|cause| is_fixed(&cause.message)) {
-        return format!(
-            "cannot change `{}` once it exists; put that back, give it a new name, or delete it yourself first",
-            cause.field
-        );
-    }
-    let reasons = causes
-        .iter()
-        .map(|cause| format!("`{}`: {}", cause.field, cause.message.rsplit(": ").next().unwrap_or_default()));
-    let reasons =
-        if causes.is_empty() { status.message.clone() } else { clusterplan_engine::types::words::list(reasons, 3) };
-    match causes.is_empty() && (id.is("", "Secret") || looks_sensitive(&reasons.replace("hook", ""))) {
-        true => "is refused; `kubectl apply --dry-run=server` tells why".into(),
-        false => format!("is refused: {}", reasons.chars().take(400).collect::<String>()),
-    }
-}
-
-fn refusal(error: kube::Error, id: &ObjectId) -> Forecast {
-    match error {
-        kube::Error::Api(status)
-            if matches!(status.code, 400 | 413 | 422) || status.message.contains("typed patch") =>
-        {
-            Forecast::Rejected(explain(&status, id))
-        }
-        // Admission can turn on what this very plan is to create, such as a ServiceAccount.
-        kube::Error::Api(status) => Forecast::Unverified(format!("it {}", explain(&status, id))),
-        other => Forecast::Unverified(crate::util::explain(&other)),
     }
 }
