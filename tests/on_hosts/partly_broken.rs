@@ -41,6 +41,13 @@ fn map(name: &str, value: &str) -> Value {
     object("v1", "ConfigMap", name, json!({ "data": { "value": value } }))
 }
 
+fn widget_definition() -> Value {
+    let schema = json!({ "openAPIV3Schema": { "type": "object" } });
+    let definition = json!({ "spec": { "group": "example.com", "scope": "Cluster", "names": { "kind": "Widget", "plural": "widgets" },
+        "versions": [{ "name": "v1", "served": true, "storage": true, "schema": schema }] } });
+    object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "widgets.example.com", definition)
+}
+
 fn write_stack(project: &Project, name: &str, objects: &[Value]) {
     project.write(&format!("{name}.json"), json!({ "apiVersion": "v1", "kind": "List", "items": objects }).to_string());
 }
@@ -56,21 +63,22 @@ fn dead_webhook(failure_policy: &str) -> Value {
         "name": "guard.example.com", "failurePolicy": failure_policy, "rules": [rule], "sideEffects": "None",
         "admissionReviewVersions": ["v1"], "clientConfig": { "service": { "namespace": "default", "name": "guard" } },
     });
-    object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "guard", json!({ "webhooks": [webhook] }))
+    object(
+        "admissionregistration.k8s.io/v1",
+        "ValidatingWebhookConfiguration",
+        "guard",
+        json!({ "webhooks": [webhook] }),
+    )
 }
 
 #[test]
-fn stacks_get_past_dead_webhooks_and_apis_and_name_what_holds_them() {
+fn stacks_get_past_a_dead_webhook_and_name_what_holds_them() {
     let lab = Lab::up(1);
     let server = node("cp-1", &address(1), "");
     let project = lab.project(&(server + &stack_table("guard")));
-    let schema = json!({ "openAPIV3Schema": { "type": "object" } });
-    let definition = json!({ "spec": { "group": "example.com", "scope": "Cluster", "names": { "kind": "Widget", "plural": "widgets" },
-        "versions": [{ "name": "v1", "served": true, "storage": true, "schema": schema }] } });
-    let definition = object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "widgets.example.com", definition);
     let widget = object("example.com/v1", "Widget", "first", json!({}));
     let guard = |policy, more: &[Value]| {
-        write_stack(&project, "guard", &[&[dead_webhook(policy), definition.clone(), widget.clone()], more].concat());
+        write_stack(&project, "guard", &[&[dead_webhook(policy), widget_definition(), widget.clone()], more].concat());
     };
     guard("Ignore", &[]);
     project.apply();
@@ -88,6 +96,11 @@ fn stacks_get_past_dead_webhooks_and_apis_and_name_what_holds_them() {
     project.run("apply --yes").exits(1).says("guard.example.com");
     kubectl.run("get serviceaccount new").exits(1);
     guard("Ignore", &[account, map("new", "x")]);
+    project.write(
+        "guard.json",
+        project.read("guard.json").replace(r#""type":"object""#, r#""type":"object","description":"new""#),
+    );
+    assert!(project.plan().orders("define-stack/guard", "apply-stack/guard"));
     project.apply();
 
     make_webhook_strict();
@@ -105,4 +118,45 @@ fn stacks_get_past_dead_webhooks_and_apis_and_name_what_holds_them() {
     kubectl.ok(r#"-n shop patch configmap held --type merge -p {"metadata":{"finalizers":null}}"#);
     project.edit("\"20s\"", "\"2m\"");
     project.apply();
+}
+
+#[test]
+fn an_api_that_is_down_blocks_only_its_stacks_and_an_edit_mends_it() {
+    let lab = Lab::up(1);
+    let tables = ["api", "user", "other"].map(stack_table).concat();
+    let project = lab.project(&(node("cp-1", &address(1), "") + &tables));
+    // The API server serves the group itself, until its APIService names a Service that does not exist.
+    let widget = |name| object("example.com/v1", "Widget", name, json!({}));
+    let write_api = |service: Option<Value>| {
+        let mut api = json!({
+            "metadata": { "labels": { "kube-aggregator.kubernetes.io/automanaged": "false" } },
+            "spec": { "group": "example.com", "version": "v1", "groupPriorityMinimum": 1000, "versionPriority": 100 },
+        });
+        service.into_iter().for_each(|service| api["spec"]["service"] = service);
+        let api = object("apiregistration.k8s.io/v1", "APIService", "v1.example.com", api);
+        write_stack(&project, "api", &[widget_definition(), api, widget("own")]);
+    };
+    write_api(None);
+    write_stack(&project, "user", &[widget("first"), widget("second"), map("user", "x")]);
+    write_stack(&project, "other", &[map("other", "x")]);
+    project.apply();
+    let kubectl = lab.kubectl(&project);
+
+    write_api(Some(json!({ "namespace": "default", "name": "absent" })));
+    project.ok("apply --yes");
+    eventually("the API is down", || kubectl.run("get --raw /apis/example.com/v1").code == 1);
+    write_stack(&project, "user", &[map("user", "x")]);
+    write_stack(&project, "other", &[map("other", "z")]);
+    let plan = project.plan();
+    let blocked: Vec<_> =
+        plan.0["blocked"].as_array().unwrap().iter().map(|blocked| blocked["stack"].clone()).collect();
+    assert_eq!((plan.ids(), blocked), (vec!["apply-stack/other"], vec![json!("api"), json!("user")]));
+
+    write_api(None);
+    project.run("apply --yes").exits(1);
+    assert_eq!(kubectl.ok("get configmap other -o jsonpath={.data.value}"), "z");
+    eventually("the API is back", || kubectl.run("get --raw /apis/example.com/v1").code == 0);
+    project.apply();
+    let exists = |name| kubectl.run(&format!("get --raw /apis/example.com/v1/widgets/{name}")).code == 0;
+    assert_eq!(["own", "first", "second"].map(exists), [true, false, false]);
 }

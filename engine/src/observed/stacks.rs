@@ -58,6 +58,9 @@ pub struct ObjectState {
     pub forecast: Option<(Fingerprint, Forecast)>,
     /// The fields that the manifest sets and that are left to another owner, each with that owner.
     pub left_alone: Vec<String>,
+    /// Why its API could not be asked. Then it is not known whether it is present.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unreadable: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

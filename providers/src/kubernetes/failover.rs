@@ -80,7 +80,11 @@ fn is_unwell(response: &Response<Bytes>) -> bool {
         words.iter().any(|word| body.contains(word))
     };
     match response.status() {
-        StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE | StatusCode::GATEWAY_TIMEOUT => true,
+        StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT => true,
+        // A healthy server says these for an aggregated API that is down.
+        StatusCode::SERVICE_UNAVAILABLE => {
+            response.body().trim_ascii() != b"service unavailable" && !says(&["error trying to reach service"])
+        }
         StatusCode::INTERNAL_SERVER_ERROR => !says(&["PodDisruptionBudget", "webhook", "typed patch", "typed live"]),
         StatusCode::TOO_MANY_REQUESTS => !says(&["disruption budget", "DisruptionBudget"]),
         _ => false,

@@ -24,6 +24,10 @@ pub struct Judge<'a> {
 #[derive(Default)]
 pub struct Verdict {
     pub changes: Vec<ObjectChange>,
+    /// Why some objects could not be read. They are not among the changes.
+    pub unreadable: Vec<String>,
+    /// Whether the stack itself provides the API of one of those, so that its other changes may mend that.
+    pub may_mend_itself: bool,
     pub objections: Vec<String>,
     pub warnings: Vec<String>,
 }
@@ -76,6 +80,11 @@ impl<'a> Judge<'a> {
         present.is_some_and(|present| present.fingerprint == Some(self.desired.key().fingerprint(&object.checksum)))
     }
 
+    fn why_unreadable(&self, id: &ObjectId) -> Option<String> {
+        let cause = self.states.get(id)?.unreadable.as_ref()?;
+        Some(format!("the API of {id} is down ({cause})"))
+    }
+
     pub fn verdict(&self, name: &StackName, stack: &Stack, inventory: Option<&Inventory>) -> Verdict {
         let mut verdict = Verdict::default();
         for object in &stack.objects {
@@ -83,6 +92,11 @@ impl<'a> Judge<'a> {
             let present = state.and_then(|state| state.present.as_ref());
             if let Some(other) = self.owners.get(id).filter(|other| **other != name) {
                 verdict.objections.push(format!("{id} is in {other} too; keep it in one"));
+            }
+            if let Some(cause) = self.why_unreadable(id) {
+                verdict.unreadable.push(cause);
+                verdict.may_mend_itself |= stack.objects.iter().any(|other| other.provides_api_of(id));
+                continue;
             }
             let has_run = inventory
                 .is_some_and(|inventory| inventory.is_settled && inventory.fleeting.contains(&object.checksum));
@@ -148,6 +162,11 @@ impl<'a> Judge<'a> {
 
     pub fn leftovers(&self, name: &StackName, inventory: &Inventory) -> Leftovers {
         let mut leftovers = Leftovers::default();
+        let mut dropped = inventory.objects.iter().filter(|id| !self.owners.contains_key(id));
+        if let Some(cause) = dropped.find_map(|id| self.why_unreadable(id)) {
+            leftovers.objections.push(format!("{cause}, so nothing is deleted; mend it, or delete what provides it"));
+            return leftovers;
+        }
         for id in inventory.objects.iter().filter(|id| self.owners.get(id) != Some(&name)) {
             let present = self.states.get(id).and_then(|state| state.present.as_ref());
             let ours = present.filter(|present| present.stack.as_ref() == Some(name) && !self.owners.contains_key(id));

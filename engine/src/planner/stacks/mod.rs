@@ -78,7 +78,10 @@ impl<'a> Planner<'a> {
         for name in in_order(stacks.keys(), &|name| stacks[name].depends_on.iter().collect()) {
             let (stack, inventory) = (&stacks[name], self.inventories.get(name));
             let is_handed_over = stack.is_bootstrap && inventory.is_some_and(Inventory::is_handed_over);
-            if is_handed_over || !self.desired.selects_stack(name) {
+            // Its record stays as it is, or the Jobs that have run would be forgotten.
+            let is_emptied =
+                stack.is_unexpectedly_empty() && inventory.is_some_and(|inventory| !inventory.fleeting.is_empty());
+            if is_handed_over || is_emptied || !self.desired.selects_stack(name) {
                 self.ends.insert(name, None);
                 continue;
             }
@@ -89,8 +92,14 @@ impl<'a> Planner<'a> {
             }
             let awaited = stack.depends_on.iter().find(|other| !self.ends.contains_key(other));
             verdict.objections.extend(awaited.map(|other| format!("it depends on {other}, which is blocked")));
-            if !verdict.objections.is_empty() {
-                builder.block_stack(name, verdict.objections.iter().take(5).cloned().collect::<Vec<_>>().join("; "));
+            if !verdict.objections.is_empty() || !verdict.unreadable.is_empty() {
+                let causes = verdict.objections.iter().chain(&verdict.unreadable).take(5);
+                builder.block_stack(name, causes.cloned().collect::<Vec<_>>().join("; "));
+                // A bootstrap stack is applied once, so it must be applied whole.
+                let mends = verdict.may_mend_itself && verdict.objections.is_empty() && !stack.is_bootstrap;
+                if mends && !verdict.changes.is_empty() {
+                    work.push((name, stack, verdict));
+                }
                 continue;
             }
             self.ends.insert(name, None);
@@ -138,16 +147,20 @@ impl<'a> Planner<'a> {
                 }
             }
             let mut end = add(name, StackStep::Apply(listed(&verdict, false)), after);
-            if stack.waits {
+            let is_whole = verdict.unreadable.is_empty();
+            if stack.waits && is_whole {
                 end = add(name, StackStep::Await, [&footing.nodes[..], &[end]].concat());
             }
-            self.ends.insert(name, Some(end));
+            if is_whole {
+                self.ends.insert(name, Some(end));
+            }
 
             let resumes = self.inventories.get(name).is_some_and(|inventory| !inventory.is_settled);
             let change = self.change(name, stack.kind);
             let steps = [
                 (verdict.changes.is_empty(), if resumes { "finish the last apply" } else { "update its record" }),
-                (stack.waits, "wait until ready"),
+                (!is_whole, "apply only what can be read"),
+                (stack.waits && is_whole, "wait until ready"),
                 (stack.is_bootstrap, "then leave it alone"),
             ];
             change.steps.extend(steps.into_iter().filter(|(applies, _)| *applies).map(|(_, phrase)| phrase.into()));

@@ -119,6 +119,12 @@ impl TryFrom<String> for ObjectId {
 }
 
 impl Object {
+    /// Whether it is an APIService or a CustomResourceDefinition in that object's API group.
+    pub fn provides_api_of(&self, id: &ObjectId) -> bool {
+        (self.id.is("apiregistration.k8s.io", "APIService") || self.id.is_crd())
+            && self.body["spec"]["group"] == *id.group
+    }
+
     /// Leaves out what only the cluster writes, as in a manifest that was exported from one.
     pub fn new(mut body: Value) -> Result<Self, Failure> {
         let text = |pointer: &str| body.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty());

@@ -11,15 +11,15 @@ use clusterplan_engine::types::options::PlanOptions;
 use clusterplan_engine::types::outline::outline;
 use clusterplan_engine::types::secret::FingerprintKey;
 use clusterplan_engine::types::stacks::{self, LABEL, Object, ObjectId, Stack, Stacks};
-use futures::future::{join_all, try_join_all};
-use futures::{StreamExt, TryStreamExt};
+use futures::StreamExt;
+use futures::future::join_all;
 use serde_json::Value;
 
 use super::{Deployer, fields, refusal};
 use crate::kubernetes::objects::{Objects, Resource, WIDTH};
 
 /// Each kind at the version that a manifest names. Absent if the cluster does not serve it.
-type Served = HashMap<(String, String), Option<Resource>>;
+type Served = HashMap<(String, String), Result<Option<Resource>, Failure>>;
 
 fn kind_of(object: &Object) -> (String, String) {
     (object.api_version().into(), object.id.kind.clone())
@@ -55,44 +55,43 @@ async fn compare(
     key: &FingerprintKey,
 ) -> Result<ObjectStates, Failure> {
     let kinds: BTreeSet<_> = stacks.values().flat_map(|stack| &stack.objects).map(kind_of).collect();
-    let discoveries =
-        kinds.into_iter().map(async |kind| objects.resource(&kind.0, &kind.1).await.map(|found| (kind, found)));
-    let served: Served = try_join_all(discoveries).await?.into_iter().collect();
-    stacks::scope(stacks, |object| Some(served.get(&kind_of(object))?.as_ref()?.is_namespaced));
+    let discoveries = kinds.into_iter().map(async |kind| (kind.clone(), objects.resource(&kind.0, &kind.1).await));
+    let served: Served = join_all(discoveries).await.into_iter().collect();
+    stacks::scope(stacks, |object| Some(served.get(&kind_of(object))?.as_ref().ok()?.as_ref()?.is_namespaced));
 
     let wanted = stacks.iter().filter(|(name, stack)| is_wanted(name, stack));
     let declared: Vec<_> =
         wanted.flat_map(|(name, stack)| stack.objects.iter().map(move |object| (name, stack, object))).collect();
-    let mut resources: BTreeMap<&ObjectId, Option<Resource>> =
-        declared.iter().map(|(.., object)| (&object.id, served.get(&kind_of(object)).cloned().flatten())).collect();
+    let mut resources: Resources<'_> =
+        declared.iter().map(|(.., object)| (&object.id, served[&kind_of(object)].clone())).collect();
     let recorded = view.stacks.values().flat_map(|inventory| &inventory.objects);
-    for id in recorded.filter(|id| resources.get(id).is_none_or(Option::is_none)).collect::<Vec<_>>() {
-        resources.insert(id, objects.resource_of(id).await?);
+    for id in recorded.filter(|id| resources.get(id).is_none_or(|found| *found == Ok(None))).collect::<Vec<_>>() {
+        resources.insert(id, objects.resource_of(id).await);
     }
 
     let namespaces = Resource::known("v1", "namespaces", false);
-    let (listed, namespaces) = futures::try_join!(list_ours(objects, &resources), objects.list(&namespaces, None, ""))?;
+    let (listed, namespaces) = futures::join!(list_ours(objects, &resources), objects.list(&namespaces, None, ""));
+    let namespaces = namespaces?;
     let namespaces = namespaces.iter().filter_map(|namespace| namespace["metadata"]["name"].as_str()).collect();
-    let groups = NodeGroups { objects, listed: &listed, namespaces, key };
+    let live = LiveObjects { objects, listed: &listed, namespaces, key };
 
-    let mut states: ObjectStates = resources
-        .iter()
-        .map(|(&id, resource)| (id.clone(), resource.as_ref().and_then(|resource| groups.listed(resource, id))))
-        .map(|(id, live)| {
-            (id, ObjectState { present: live.map(|live| fields::presence(live, key)), ..ObjectState::default() })
-        })
-        .collect();
+    let mut states: ObjectStates =
+        resources.iter().map(|(&id, resource)| (id.clone(), or_unreadable(live.state_of(resource, id)))).collect();
     let mut forecasts = Vec::new();
     for &(name, stack, object) in &declared {
-        match served.get(&kind_of(object)).and_then(Option::as_ref) {
-            Some(resource) => forecasts.push(groups.try_out(resource, name, stack, object)),
-            None => {
+        match &served[&kind_of(object)] {
+            Ok(Some(resource)) => {
+                let tried = live.try_out(resource, name, stack, object);
+                forecasts.push(async move { (object.id.clone(), or_unreadable(tried.await)) });
+            }
+            Ok(None) => {
                 states.entry(object.id.clone()).or_default().forecast =
                     Some((key.fingerprint(&object.checksum), Forecast::KindUnknown))
             }
+            Err(_) => {}
         }
     }
-    states.extend(futures::stream::iter(forecasts).buffer_unordered(WIDTH).try_collect::<Vec<_>>().await?);
+    states.extend(futures::stream::iter(forecasts).buffer_unordered(WIDTH).collect::<Vec<_>>().await);
 
     if resources.len() > declared.len() {
         let claims = objects.list(&Resource::known("v1", "persistentvolumeclaims", true), None, "").await?;
@@ -106,11 +105,17 @@ async fn compare(
     Ok(states)
 }
 
-type Listed = HashMap<Resource, HashMap<(Option<String>, String), Value>>;
+/// An API that is down, such as an aggregated one, hides only its own objects.
+fn or_unreadable(state: Result<ObjectState, Failure>) -> ObjectState {
+    state.unwrap_or_else(|failure| ObjectState { unreadable: Some(failure.cause), ..ObjectState::default() })
+}
+
+type Resources<'a> = BTreeMap<&'a ObjectId, Result<Option<Resource>, Failure>>;
+type Listed = HashMap<Resource, Result<HashMap<(Option<String>, String), Value>, Failure>>;
 
 /// All that has the label of any stack.
-async fn list_ours(objects: &Objects, resources: &BTreeMap<&ObjectId, Option<Resource>>) -> Result<Listed, Failure> {
-    let distinct: std::collections::HashSet<&Resource> = resources.values().flatten().collect();
+async fn list_ours(objects: &Objects, resources: &Resources<'_>) -> Listed {
+    let distinct: std::collections::HashSet<&Resource> = resources.values().flatten().flatten().collect();
     let place = |object: &Value| {
         let text = |key: &str| object["metadata"][key].as_str().map(str::to_owned);
         (text("namespace"), text("name").unwrap_or_default())
@@ -118,23 +123,30 @@ async fn list_ours(objects: &Objects, resources: &BTreeMap<&ObjectId, Option<Res
     let mut listings = Vec::new();
     for resource in distinct {
         listings.push(async move {
-            let items = objects.list(resource, None, LABEL).await?;
-            Ok((resource.clone(), items.into_iter().map(|item| (place(&item), item)).collect()))
+            let items = objects.list(resource, None, LABEL).await;
+            (resource.clone(), items.map(|items| items.into_iter().map(|item| (place(&item), item)).collect()))
         });
     }
-    futures::stream::iter(listings).buffer_unordered(WIDTH).try_collect().await
+    futures::stream::iter(listings).buffer_unordered(WIDTH).collect().await
 }
 
-struct NodeGroups<'a> {
+struct LiveObjects<'a> {
     objects: &'a Objects,
     listed: &'a Listed,
     namespaces: BTreeSet<&'a str>,
     key: &'a FingerprintKey,
 }
 
-impl NodeGroups<'_> {
-    fn listed(&self, resource: &Resource, id: &ObjectId) -> Option<&Value> {
-        self.listed.get(resource)?.get(&(id.namespace.clone(), id.name.clone()))
+impl LiveObjects<'_> {
+    fn listed(&self, resource: &Resource, id: &ObjectId) -> Result<Option<&Value>, Failure> {
+        let listing = self.listed.get(resource).map(Result::as_ref).transpose().map_err(Failure::clone)?;
+        Ok(listing.and_then(|listing| listing.get(&(id.namespace.clone(), id.name.clone()))))
+    }
+
+    fn state_of(&self, resource: &Result<Option<Resource>, Failure>, id: &ObjectId) -> Result<ObjectState, Failure> {
+        let Some(resource) = resource.as_ref().map_err(Failure::clone)? else { return Ok(ObjectState::default()) };
+        let present = self.listed(resource, id)?.map(|live| fields::presence(live, self.key));
+        Ok(ObjectState { present, ..ObjectState::default() })
     }
 
     async fn try_out(
@@ -143,17 +155,15 @@ impl NodeGroups<'_> {
         name: &StackName,
         stack: &Stack,
         object: &Object,
-    ) -> Result<(ObjectId, ObjectState), Failure> {
+    ) -> Result<ObjectState, Failure> {
         let (id, body) = (&object.id, fields::marked(object, name));
         let state = |live: Option<&Value>, forecast, left_alone| {
             let forecast = Some((self.key.fingerprint(&object.checksum), forecast));
-            Ok((
-                id.clone(),
-                ObjectState { present: live.map(|live| fields::presence(live, self.key)), forecast, left_alone },
-            ))
+            let present = live.map(|live| fields::presence(live, self.key));
+            Ok(ObjectState { present, forecast, left_alone, unreadable: None })
         };
         let unlabelled;
-        let live = match self.listed(resource, id) {
+        let live = match self.listed(resource, id)? {
             Some(live) if fields::is_untouched(&body, live) => {
                 return state(Some(live), Forecast::Accepted(Vec::new()), Vec::new());
             }
