@@ -39,6 +39,8 @@ class Handler(SimpleHTTPRequestHandler):
             return self.send_error(403, "Access Denied")
         if not self.path.startswith(BUCKET):
             return self.send_error(404, "The specified bucket does not exist")
+        if self.command == "PUT" and key.startswith("read-only/"):
+            return self.send_error(403, "Access Denied")
         if self.command == "PUT":
             objects[key] = body, time.time()
         elif self.command == "DELETE":

@@ -22,3 +22,21 @@ fn an_upload_to_a_full_disk_leaves_no_part_of_a_release() {
     assert_eq!(lab.on(1, "ls /var/lib/clusterplan/releases /usr/local/bin | grep -e k3s -e partial || true"), "");
     assert_eq!(project.plan().ids(), ["stage-binary/cp-1", "init-server/cp-1"]);
 }
+
+#[test]
+fn a_snapshot_that_k3s_did_not_save_or_upload_is_an_error() {
+    let lab = Lab::up(1);
+    let s3 = "[snapshots]\ns3 = { endpoint = \"http://10.77.0.1:8000\", bucket = \"snapshots\", folder = \"read-only\", \
+              access_key = { env = \"ID\" }, secret_key = { env = \"KEY\" } }\n";
+    let mut project = lab.project(&(node("cp-1", &address(1), "k3s.etcd-snapshot-dir = \"/srv/backups/etcd\"") + s3));
+    project.environment.extend([("ID".into(), "lab".into()), ("KEY".into(), "lab-secret".into())]);
+    project.apply();
+    assert_eq!(lab.on(1, "ls /srv/backups/etcd"), "");
+
+    let ran = project.run("snapshot save").exits(1);
+    let local = lab.on(1, "ls /srv/backups/etcd");
+    assert!(local.starts_with("on-demand-") && ran.stderr.contains(&local) && ran.stdout.is_empty(), "{ran:?}");
+
+    lab.on(1, "mount -t tmpfs -o size=16k small /srv/backups/etcd; touch /srv/backups/etcd/on-demand-cp-1-1");
+    project.run("snapshot save").exits(1).says("/srv/backups/etcd").never_says("on-demand-cp-1-1");
+}

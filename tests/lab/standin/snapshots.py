@@ -109,10 +109,17 @@ def serve(etcd: Etcd, request: Json) -> Json:
     bucket = s3.Bucket(request["s3"]) if request["s3"] else None
     folder = folder_of(etcd, request["folder"])
     if request["action"] == "save":
-        path = _save(etcd, folder, request)
-        if bucket:
-            bucket.upload(path)
-        return {"created": [path.name] * (2 if bucket else 1)}
+        # K3s only logs a save or an upload that fails, and its command still exits with 0.
+        created = []
+        try:
+            path = _save(etcd, folder, request)
+            created.append(path.name)
+            if bucket:
+                bucket.upload(path)
+                created.append(path.name)
+        except (Retry, OSError) as error:
+            log.error(f"Failed to take etcd snapshot: {error}")
+        return {"created": created}
     local = {p.name: p.stat() for p in sorted(folder.iterdir(), key=lambda p: p.stat().st_mtime)}
     remote = bucket.list() if bucket else {}
     if request["action"] == "list":

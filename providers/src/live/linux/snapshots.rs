@@ -75,7 +75,25 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
         };
         let printed = script.run(&server.link).await?;
         let name = Report::parse(&printed).one("saved").map(str::to_owned);
-        name.ok_or_else(|| Failure::new(format!("{} reported a snapshot, and none is in its folder", D::KIND)))
+        let name =
+            name.ok_or_else(|| Failure::new(format!("{} reported a snapshot, and none is in its folder", D::KIND)))?;
+        // Going back from a change needs only the copy on the server.
+        if occasion == Occasion::Asked {
+            self.confirm_upload(&name).await?;
+        }
+        Ok(name)
+    }
+
+    /// K3s does not fail when its upload does.
+    async fn confirm_upload(&self, name: &str) -> Result<(), Failure> {
+        match D::stored_snapshots(self).await {
+            None => Ok(()),
+            Some((_, Ok(stored))) if stored.iter().any(|snapshot| snapshot.name == name) => Ok(()),
+            Some((place, listed)) => {
+                let why = listed.map_or_else(|failure| failure.cause, |_| "the server's log tells why".into());
+                Err(Failure::new(format!("{name} is saved on a server, but was not found in {place}: {why}")))
+            }
+        }
     }
 
     /// Writes the snapshot to `path`, which does not exist, and its companions beside it.

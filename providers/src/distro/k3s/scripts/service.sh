@@ -83,6 +83,8 @@ write_files() {
     write_extras live
     note_extras live
     switch_release
+    # K3s makes only its default folder, and scheduled snapshots to a missing one fail in silence.
+    [ -z "$snapshot_dir" ] || mkdir -p "$snapshot_dir"
     put "$etc/config.yaml" 600 "$config"
     put "$unit_path" 644 "$unit"
     [ -e "$unit_path.env" ] || put "$unit_path.env" 600 ""

@@ -36,8 +36,12 @@ keep_snapshots() {
 # save_snapshot BASE
 save_snapshot() {
     mkdir -p "$snapshots"
+    earlier=$(newest_first -name "$1-*")
     "$binary" etcd-snapshot save --name "$1" >&2 </dev/null || fail "K3s could not save a snapshot"
-    echo "saved:$(newest_first -name "$1-*" | head -n 1)"
+    # It also exits with 0 when etcd could not write one.
+    saved=$(newest_first -name "$1-*" | grep -vxF -m 1 -e "$earlier") ||
+        fail "K3s saved no snapshot in $snapshots; check that disk, and \`journalctl -u k3s\`"
+    echo "saved:$saved"
 }
 
 # Their names come on standard input.
