@@ -116,7 +116,7 @@ mod tests {
             let folder = tempfile::tempdir().unwrap();
             let (path, text) = (format!("{}/it's $(a) file", folder.path().display()), text + "\n");
             let script = Script::new(Duration::ZERO).set("file", &path).set("text", &text);
-            let printed = run(&script.then(r#"sync() { :; }; put "$file" 600 "$text"; show "$file""#)).unwrap();
+            let printed = run(&script.then(r#"sync() { [ "$1" = -d ]; }; put "$file" 600 "$text"; show "$file""#)).unwrap();
             let report = Report::parse(&printed);
             prop_assert_eq!(&std::fs::read_to_string(&path).unwrap(), &text);
             prop_assert_eq!((report.file(&path), report.one("end")), (Some(text), None));

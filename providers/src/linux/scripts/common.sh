@@ -32,6 +32,11 @@ machine_id() {
     printf '%.32s' "$sum"
 }
 
+# flush FILE. Without -d, the sync of Ubuntu's Rust coreutils flushes every disk.
+flush() {
+    sync -d "$1"
+}
+
 # put FILE MODE TEXT: replaces the file whole or not at all. Sets `changed` if it differed.
 put() {
     [ -d "${1%/*}" ] || (umask 022 && mkdir -p "${1%/*}")
@@ -41,7 +46,7 @@ put() {
     chmod "$2" "$draft"
     # shellcheck disable=SC2034
     cmp -s "$draft" "$1" || changed=yes
-    sync "$draft"
+    flush "$draft"
     mv -f "$draft" "$1"
 }
 

@@ -8,7 +8,7 @@ mkdir -p "$partial"
 cat >"$partial/$name" || { rm -rf "$partial" && fail "cannot store $name; is the host's disk full?"; }
 sum=$(sha256sum <"$partial/$name")
 [ "${sum%% *}" = "$sha256" ] || { rm -f "$partial/$name" && fail "$name was damaged on its way to the host; apply again"; }
-sync "$partial/$name"
+flush "$partial/$name"
 if [ "$is_last" = true ]; then
     chmod 755 "$partial/$name"
     found=$(version_of "$partial/$name")

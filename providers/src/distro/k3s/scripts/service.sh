@@ -16,7 +16,7 @@ switch_release() {
         (umask 022 && mkdir -p "${binary%/*}")
         cp "$release/k3s" "$binary.draft" || { rm -f "$binary.draft" && fail "cannot write $binary; is the host's disk full?"; }
         chmod 755 "$binary.draft"
-        sync "$binary.draft"
+        flush "$binary.draft"
         ! grep -qs "^$(binary_stamp) " "$applied/binary" || ln -f "$binary" "$former_binary"
         mv -f "$binary.draft" "$binary"
         ! selinux_is_on || chcon -u system_u -r object_r -t container_runtime_exec_t "$binary" 2>/dev/null || true
@@ -77,14 +77,14 @@ roll_back() {
 }
 
 write_files() {
+    # K3s makes only its default folder, and scheduled snapshots to a missing one fail in silence.
+    [ -z "$snapshot_dir" ] || mkdir -p "$snapshot_dir" || fail "cannot make $snapshot_dir, the folder for snapshots"
     mkdir -p "$applied"
     retire_imported_files
     write_extras restart
     write_extras live
     note_extras live
     switch_release
-    # K3s makes only its default folder, and scheduled snapshots to a missing one fail in silence.
-    [ -z "$snapshot_dir" ] || mkdir -p "$snapshot_dir"
     put "$etc/config.yaml" 600 "$config"
     put "$unit_path" 644 "$unit"
     [ -e "$unit_path.env" ] || put "$unit_path.env" 600 ""

@@ -83,7 +83,7 @@ install_programs() {
         target=/usr/local/bin/$program
         ! cmp -s "$source" "$target" || continue
         install -D -m 755 "$source" "$target.draft" || { rm -f "$target.draft" && fail "cannot write $target; is the host's disk full?"; }
-        sync "$target.draft"
+        flush "$target.draft"
         mv -f "$target.draft" "$target"
         ! selinux_is_on || restorecon "$target" 2>/dev/null || true
     done

@@ -26,7 +26,7 @@ save_snapshot() {
     gather_state "$work"
     name=$1-$(sed 's/.*"name":"\([^"]*\)".*/\1/' "$ours/marker.json")-$(date +%s).tar
     tar -C "$work" -cf "$work.tar" . || fail "cannot write the snapshot; is the host's disk full?"
-    sync "$work.tar"
+    flush "$work.tar"
     mv "$work.tar" "$snapshots/$name"
     echo "saved:$name"
 }
