@@ -125,3 +125,15 @@ fn a_host_that_is_not_free_is_refused() {
     project.ok("destroy --yes --allow-destroy");
     lab.on(2, "test -e /opt/bin/k3s");
 }
+
+#[test]
+fn an_sshd_with_only_fips_algorithms_is_reached() {
+    let lab = Lab::up(1);
+    let project = lab.project(&node("cp-1", &address(1), ""));
+    for curve in ["nistp256", "nistp384", "nistp521"] {
+        let settings = format!("KexAlgorithms ecdh-sha2-{curve}\nCiphers aes256-ctr\nMACs hmac-sha2-512");
+        lab.on(1, &format!("echo '{settings}' >/etc/ssh/sshd_config.d/00-fips.conf; systemctl restart ssh"));
+        assert!(lab.on(1, "sshd -T").contains(&format!("kexalgorithms ecdh-sha2-{curve}\n")));
+        project.ok("plan");
+    }
+}

@@ -8,6 +8,7 @@ use clusterplan_engine::types::connection::Credentials;
 use clusterplan_engine::types::failure::Failure;
 use futures::future::BoxFuture;
 use russh::client;
+use russh::kex;
 use russh::keys::{HashAlg, PublicKey};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -18,6 +19,20 @@ use super::error::SshError;
 use super::host_keys::{self, KnownKeys, Verdict};
 use super::session::{Attempt, Session, Verifier};
 use super::settings::{Guest, Hop, HostKeyRule, Proxy, Route, Settings, UnknownKeys};
+
+/// The cheapest comes first. Hosts in FIPS mode take only the NIST curves, and some take only ML-KEM.
+const KEY_EXCHANGES: &[kex::Name] = &[
+    kex::CURVE25519,
+    kex::CURVE25519_PRE_RFC_8731,
+    kex::MLKEM768X25519_SHA256,
+    kex::ECDH_SHA2_NISTP256,
+    kex::ECDH_SHA2_NISTP384,
+    kex::ECDH_SHA2_NISTP521,
+    kex::MLKEM768NISTP256_SHA256,
+    kex::MLKEM1024NISTP384_SHA384,
+    kex::EXTENSION_SUPPORT_AS_CLIENT,
+    kex::EXTENSION_OPENSSH_STRICT_KEX_AS_CLIENT,
+];
 
 const MAX_JUMPS: usize = 8;
 /// Hosts behind a dead jump host would otherwise each wait for it in turn.
@@ -84,7 +99,7 @@ impl Link {
     ) -> Result<(Result<Session, Failure>, Option<Verdict>), SshError> {
         let transport = self.transport(settings).await?;
         let config = client::Config {
-            preferred: known.preferences(),
+            preferred: russh::Preferred { kex: KEY_EXCHANGES.into(), ..known.preferences() },
             keepalive_interval: Some(Duration::from_secs(5)),
             keepalive_max: 4,
             ..client::Config::default()
