@@ -1,6 +1,7 @@
 //! A host that hangs or has no room gives a clear error, and is left as it was.
 
-use crate::lab::{Lab, address};
+use crate::lab::{Lab, address, eventually};
+use crate::recovery::run_until;
 use crate::support::node;
 
 #[test]
@@ -39,4 +40,27 @@ fn a_snapshot_that_k3s_did_not_save_or_upload_is_an_error() {
 
     lab.on(1, "mount -t tmpfs -o size=16k small /srv/backups/etcd; touch /srv/backups/etcd/on-demand-cp-1-1");
     project.run("snapshot save").exits(1).says("/srv/backups/etcd").never_says("on-demand-cp-1-1");
+}
+
+#[test]
+fn an_install_waits_for_each_of_apts_locks_and_names_its_holder() {
+    let lab = Lab::up(1);
+    // A host that has just booted has no lists yet, and updates them.
+    lab.on(1, "rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin");
+    let hold = "import fcntl, sys, time; fcntl.lockf(lock := open(sys.argv[1], \"w\"), fcntl.LOCK_EX); time.sleep(999)";
+    for (lock, package) in [
+        ("/var/lib/apt/lists/lock", "socat"),
+        ("/var/cache/apt/archives/lock", "conntrack"),
+        ("/var/lib/dpkg/lock-frontend", "ufw"),
+    ] {
+        lab.on(1, &format!("systemd-run --unit holder python3 -c '{hold}' {lock}"));
+        let holder = lab.on(1, "systemctl show holder -p MainPID --value");
+        eventually("the lock is held", || lab.on(1, "lslocks -o PID -n").split_whitespace().any(|pid| pid == holder));
+        let project = lab.project(&node("cp-1", &address(1), &format!("packages = [\"{package}\"]")));
+        let (mut apply, log) = run_until(&project, "apply --yes", &format!("{lock}. It is held by process {holder}"));
+        lab.on(1, "systemctl stop holder");
+        let log: Vec<_> = log.collect();
+        assert!(apply.wait().unwrap().success(), "{log:#?}");
+        lab.on(1, &format!("dpkg -s {package}"));
+    }
 }

@@ -11,13 +11,20 @@ find_missing() {
     each_need "$wanted" note_if_missing
 }
 
-# Each of them waits for a lock that another process holds.
+# apt can wait only for dpkg's lock, not for its own. So the script ends with the holder, and is run again.
+run_apt() {
+    said=$(DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 apt-get -q "$@" 2>&1 </dev/null) || true
+    printf '%s\n' "$said" >&2
+    case $said in *'Could not get lock '*) ;; *) return 0 ;; esac
+    printf '%s\n' "$said" | sed -n 's/^.*Could not get lock /locked:/p'
+    exit 0
+}
+
+# The others wait for a lock that another process holds.
 install_them() {
+    [ "$manager" != apt-get ] || run_apt -y --no-install-recommends --no-remove install $packages
     case $manager in
-    apt-get)
-        DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
-            apt-get -q -y -o DPkg::Lock::Timeout=300 --no-install-recommends --no-remove install $packages
-        ;;
+    apt-get) ;;
     dnf) dnf -y install $packages ;;
     zypper) ZYPP_LOCK_TIMEOUT=300 zypper --non-interactive --gpg-auto-import-keys install $packages ;;
     rpm-ostree)
@@ -58,7 +65,7 @@ find_missing
 [ -z "$packages" ] || install_them
 if [ -n "$packages" ] && ! is_layered; then
     case "$packages " in *" tailscale "*) add_tailscale_repository ;; esac
-    [ "$manager" != apt-get ] || apt-get -q update >&2 </dev/null || true
+    [ "$manager" != apt-get ] || run_apt update
     add_repositories
     install_them
 fi

@@ -6,6 +6,7 @@ use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::firewall::{Port, Rule};
 use clusterplan_engine::types::names::HostKey;
 use clusterplan_engine::types::requirement::HostRequirement;
+use clusterplan_engine::types::words::printable;
 
 use crate::linux::{self, CONFIGURE, INSTALL_PACKAGES, Report, facts, firewall};
 use crate::live::linux::distribution::{LinuxDistribution, NodeSession};
@@ -15,8 +16,14 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
     pub async fn install(&self, packages: &[HostRequirement], may_reboot: bool) -> Result<(), Failure> {
         let unforeseen = self.findings.machine.own_needs.iter().filter(|_| self.target.machine.is_unmade()).cloned();
         let (more, settings): (Vec<_>, Vec<_>) = unforeseen.partition(HostRequirement::is_installed);
-        let script = self.script().set("wanted", facts::lines(packages.iter().chain(&more))).then(INSTALL_PACKAGES);
-        if Report::parse(&self.run(script).await?).one("reboot").is_some() && may_reboot {
+        let wanted = facts::lines(packages.iter().chain(&more));
+        let attempt = || async {
+            let printed = self.run(self.script().set("wanted", &wanted).then(INSTALL_PACKAGES)).await;
+            let lock = printed.as_ref().ok().and_then(|printed| Report::parse(printed).one("locked").map(printable));
+            lock.map_or(Ok(Some(printed)), |lock| Err(Failure::new(lock)))
+        };
+        let printed = wait::until(self.step, "apt's lock", attempt).await??;
+        if Report::parse(&printed).one("reboot").is_some() && may_reboot {
             self.reboot().await?;
         }
         if settings.is_empty() { Ok(()) } else { self.configure(&settings, &[]).await }
