@@ -109,10 +109,11 @@ fn preflight_names_what_would_fail_later() {
     lab.on(
         1,
         "systemd-run python3 -m http.server 6443
-         mkdir /var/lib/rancher; mount -t tmpfs -o size=100m small /var/lib/rancher
+         mkdir /var/lib/rancher; mount -t tmpfs -o size=100m,noexec small /var/lib/rancher
          touch /run/none; for file in /proc/cgroups /sys/fs/cgroup/cgroup.controllers; do [ ! -e $file ] || mount --bind /run/none $file; done
          printf '[Service]\\nExecStart=/bin/true\\n[Install]\\nWantedBy=multi-user.target\\n' >/etc/systemd/system/nm-cloud-setup.service
          systemctl enable nm-cloud-setup
+         printf '#!/bin/sh\\necho 1.30.0-7.el8\\n' >/usr/local/bin/NetworkManager; chmod +x /usr/local/bin/NetworkManager
          printf '#!/bin/sh\\nexec /bin/date -d \"+3 hours\" \"$@\"\\n' >/usr/local/bin/date; chmod +x /usr/local/bin/date",
     );
     project.append("[network]\npod_cidr = \"10.77.0.0/16\"\n");
@@ -122,7 +123,14 @@ fn preflight_names_what_would_fail_later() {
         .says("less than 2 GiB")
         .says("its clock is 1")
         .says("nm-cloud-setup")
+        .says("/var/lib/rancher is mounted noexec")
+        .never_says("/var/lib/clusterplan")
         .says("inside `pod_cidr`");
+
+    lab.on(1, "sed -i s/1.30/1.46/ /usr/local/bin/NetworkManager; mount -o remount,exec /var/lib/rancher");
+    project.run("plan").exits(1).never_says("nm-cloud-setup").never_says("noexec");
+    lab.on(1, "mount --bind /var /var; mount -o remount,bind,noexec /var");
+    project.run("plan").exits(1).says("/var is mounted noexec").says("/var/lib/clusterplan");
 }
 
 #[test]

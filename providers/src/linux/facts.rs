@@ -107,9 +107,30 @@ fn preflight(report: &Report<'_>, machine: &Machine, demands: &Demands<'_>) -> V
     if free.is_some_and(|free| free < LEAST_FREE_KIB) {
         obstacles.push("it has less than 2 GiB free under /var/lib; make room".into());
     }
+    obstacles.extend(report.all("mount").iter().filter_map(|line| noexec_mount(line)));
+    if report.one("cloud-setup").is_some_and(breaks_pod_routes) {
+        obstacles.push("before NetworkManager 1.32, nm-cloud-setup breaks the pods' routes; disable nm-cloud-setup.service and its timer, and reboot".into());
+    }
     let skew = clock(report).map_or(0, |theirs| Timestamp::now().duration_since(theirs).as_mins().abs());
     if skew >= MAX_CLOCK_SKEW_MINUTES {
         obstacles.push(format!("its clock is {skew} minutes from this machine's, and certificates need them close; set up time synchronisation"));
     }
     obstacles
+}
+
+/// The line has a folder that programs run from, and then the options and the place of its mount.
+fn noexec_mount(line: &str) -> Option<String> {
+    let (folder, mount) = line.split_once(':')?;
+    let (options, target) = mount.split_once(' ')?;
+    options.split(',').any(|option| option == "noexec").then(|| {
+        printable(&format!(
+            "{target} is mounted noexec, and programs must run from {folder}; \
+             mount it with `exec`, or give that folder a mount of its own"
+        ))
+    })
+}
+
+fn breaks_pod_routes(network_manager_version: &str) -> bool {
+    let numbers: Vec<u32> = network_manager_version.split('.').map_while(|part| part.parse().ok()).collect();
+    numbers[..] < [1, 32][..]
 }

@@ -54,8 +54,12 @@ if ! $is_node; then
     else
         grep -qs '^memory[[:space:]].*1$' /proc/cgroups
     fi || echo "obstacle:its memory cgroup is off; on a Raspberry Pi add \`cgroup_memory=1 cgroup_enable=memory\` to /boot/firmware/cmdline.txt, and reboot"
-    ! systemctl is-enabled --quiet nm-cloud-setup.service 2>/dev/null ||
-        echo "obstacle:nm-cloud-setup breaks the pods' routes; disable nm-cloud-setup.service and its timer, and reboot"
+    ! systemctl is-enabled --quiet nm-cloud-setup.service 2>/dev/null || NetworkManager --version 2>/dev/null | tag cloud-setup
+    for folder in "$ours" ${program_folder:-}; do
+        place=$folder
+        while [ -n "$place" ] && [ ! -e "$place" ]; do place=${place%/*}; done
+        findmnt -nr -o OPTIONS,TARGET -T "$place/" 2>/dev/null | tail -n 1 | tag "mount:$folder"
+    done
     [ -d "$data_disk" ] && place=$data_disk || place=/var/lib
     df -Pk "$place" | tag disk
     grep -hs ' 0A ' /proc/net/tcp /proc/net/tcp6 | tag listener

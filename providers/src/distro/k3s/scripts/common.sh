@@ -5,6 +5,8 @@ binary=/usr/local/bin/k3s
 join_file=$etc/config.yaml.d/50-clusterplan-join.yaml
 selinux_policy=k3s-selinux
 data_disk=/var/lib/rancher
+# K3s unpacks its programs there.
+program_folder=$data/data
 node_ips="$node_ips $given_ips"
 interface=${interface:-$given_interface}
 
