@@ -97,6 +97,22 @@ fn cilium_is_handed_to_k3s_without_waiting_for_a_pod_network() {
     });
     lab.on(1, "grep -x 'flannel-backend: none' /etc/rancher/k3s/config.yaml");
     assert!(lab.on(2, "ufw status").contains("4240/tcp"));
+
+    // A node that had a pod network is back only once it has that again.
+    // This one carries no pods, so none may land there.
+    kubectl.ok("cordon w-1");
+    let is_fully_ready = || kubectl.ok("get node w-1 -o jsonpath={.status.conditions[-1].status}") == "True";
+    let network = r#"{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "loopback"}]}"#;
+    lab.on(2, &format!("mkdir -p /etc/cni/net.d; echo '{network}' >/etc/cni/net.d/pods.conflist"));
+    eventually("w-1 is fully Ready", is_fully_ready);
+    project.write(
+        "patch.sh",
+        "mv /etc/cni/net.d/pods.conflist /root; systemctl restart k3s-agent
+         systemd-run --on-active=30 --timer-property=AccuracySec=1s cp /root/pods.conflist /etc/cni/net.d",
+    );
+    project.ok("apply --yes --reboot=needed --run patch.sh --only w-1");
+    assert!(is_fully_ready());
+
     project.edit("cilium", "none");
     project.run("plan").exits(1).says("`cni` cannot change from cilium to none");
 }

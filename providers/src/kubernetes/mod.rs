@@ -11,6 +11,7 @@ pub(crate) mod lock;
 pub(crate) mod management;
 mod nodes;
 pub(crate) mod objects;
+pub(crate) mod pod_network;
 pub(crate) mod readiness;
 mod records;
 pub(crate) mod stacks;
@@ -22,27 +23,28 @@ mod workloads;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use clusterplan_engine::config::{Cni, Config};
+use clusterplan_engine::config::Config;
 use clusterplan_engine::types::failure::Failure;
 use kube::api::{Api, ListParams};
 use serde::de::DeserializeOwned;
+
+use self::pod_network::PodNetwork;
 
 pub const API_PORT: u16 = 6443;
 
 #[derive(Clone)]
 pub struct Kubernetes {
     pub(crate) client: kube::Client,
-    /// False if the user brings the pod network, when no node can be Ready before they have.
-    pub(crate) has_pod_network: bool,
+    pod_network: PodNetwork,
     /// The nodes' annotations that the file names.
     annotations: Arc<BTreeSet<String>>,
 }
 
 impl Kubernetes {
-    pub(crate) fn new(client: kube::Client, config: &Config) -> Self {
+    pub(crate) fn new(client: kube::Client, config: &Config, pod_network: PodNetwork) -> Self {
         let annotations =
             Arc::new(config.nodes_and_templates().flat_map(|node| node.annotations.keys().cloned()).collect());
-        Kubernetes { client, has_pod_network: config.cluster.network.cni == Cni::Flannel, annotations }
+        Kubernetes { client, pod_network, annotations }
     }
 }
 

@@ -34,7 +34,11 @@ impl Kubernetes {
 
     fn summarise(&self, node: &Node) -> KubeNode {
         let (status, condition) = (node.status.as_ref(), readiness(node));
-        let lacks_only_network = |message: &String| !self.has_pod_network && message.contains("NetworkPluginNotReady");
+        if condition.is_some_and(|condition| condition.status == "True") {
+            self.pod_network.note_ready(node);
+        }
+        let lacks_only_network =
+            |message: &String| message.contains("NetworkPluginNotReady") && !self.pod_network.is_required_on(node);
         let ready = condition.is_some_and(|condition| {
             condition.status == "True"
                 || (condition.status == "False" && condition.message.as_ref().is_some_and(lacks_only_network))

@@ -10,6 +10,7 @@ use super::environment::LocalEnvironment;
 use crate::kubernetes::Kubernetes;
 use crate::kubernetes::failover::{self, Servers};
 use crate::kubernetes::management::Management;
+use crate::kubernetes::pod_network::PodNetwork;
 use crate::kubernetes::stacks::Deployer;
 use crate::local::{Folder, Secrets};
 use crate::machine::fleet::Fleet;
@@ -47,8 +48,11 @@ impl Context {
                 missing.iter().map(|(key, path)| format!("`{key}` names {}, which does not exist", path.display()));
             return Err(ErrorCode::InvalidInput.because(each.collect::<Vec<_>>().join("; ")));
         }
-        let kubernetes =
-            |patience| Kubernetes::new(failover::client(Arc::clone(servers), Arc::clone(&lock), patience), &config);
+        let pod_network = PodNetwork::of(&config.cluster.network.cni);
+        let kubernetes = |patience| {
+            let client = failover::client(Arc::clone(servers), Arc::clone(&lock), patience);
+            Kubernetes::new(client, &config, pod_network.clone())
+        };
         Ok(Context {
             deployer: Deployer { kubernetes: kubernetes(Duration::from_secs(15)), folder: folder.clone(), cache },
             kubernetes: kubernetes(API_PATIENCE),
