@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import intended
 import stored
 from difference import Difference, require, require_same
 
@@ -91,12 +92,13 @@ class Project:
 
     def results(self, ran: Ran, with_state: bool) -> dict[str, str]:
         read_stderr = stored.messages if self.pair.compares_messages else stored.problem_places
-        return {
+        texts = {
             "exit code": str(ran.returncode),
             "stdout": stored.without_times(ran.stdout),
             "stderr": read_stderr(ran.stderr),
             **(stored.local_files(self.local) if with_state else {}),
         }
+        return {name: intended.without_changes(text) for name, text in texts.items()}
 
     def both(self, arguments: str, with_state: bool = True) -> Ran:
         """Leaves the release's state, so the new binary always starts from what that wrote.
