@@ -60,6 +60,7 @@ impl Gate {
                     .filter(|_| takes_out)
                     .or_else(|| quorum_objection(operation, &health.members))
                     .or_else(|| lock_objection(&health).filter(|_| !operation.repair)),
+                Err(failure) if failure.is_permanent() => return Err(failure),
                 Err(failure) => Some(failure.cause),
             };
             let Some(objection) = objection else { return step.require_no_interrupt() };

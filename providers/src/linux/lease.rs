@@ -145,20 +145,25 @@ impl Lease {
 
     /// Returns once some server holds the lock for us, and none that we reach holds it for another run.
     pub async fn ensure(&self) -> Result<(), Failure> {
-        let Some(claim) = self.claim.get() else { return Ok(()) };
         let deadline = Instant::now() + PATIENCE;
         loop {
-            match claim.usurper.get() {
-                Some(usurper) => {
-                    return Err(ErrorCode::LockLost.because(format!("the cluster's lock was lost to {usurper}")));
-                }
-                None if self.is_held() => return Ok(()),
-                None if Instant::now() > deadline => {
-                    return Err(ErrorCode::LockLost
-                        .because("the cluster's lock was lost: no server answers, or another run has one"));
-                }
-                None => sleep(Duration::from_millis(100)).await,
+            self.require_no_usurper()?;
+            if self.is_held() {
+                return Ok(());
             }
+            if Instant::now() > deadline {
+                return Err(ErrorCode::LockLost
+                    .because("the cluster's lock was lost: no server answers, or another run has one"));
+            }
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    /// Fails if another run has had the lock since we took it.
+    pub fn require_no_usurper(&self) -> Result<(), Failure> {
+        match self.claim.get().and_then(|claim| claim.usurper.get()) {
+            Some(usurper) => Err(ErrorCode::LockLost.because(format!("the cluster's lock was lost to {usurper}"))),
+            None => Ok(()),
         }
     }
 }

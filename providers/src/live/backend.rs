@@ -111,8 +111,7 @@ impl Operator for LiveBackend {
 
     async fn health(&self, subject: Option<&KubeName>) -> Result<Health, Failure> {
         let ((members, _), nodes) = futures::try_join!(self.driver.etcd_members(), self.api().nodes())?;
-        let unlocked = members.iter().filter(|member| !self.driver.has_locked(member)).map(|member| member.id);
-        Ok(Health { unlocked: unlocked.collect(), ..Health::new(members, nodes, subject) })
+        Ok(Health { unlocked: self.driver.unlocked_among(&members)?, ..Health::new(members, nodes, subject) })
     }
 
     async fn wait_for_recovery(&self, waits: u32) -> bool {

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use clusterplan_engine::backend::Step;
 use clusterplan_engine::config::Node;
 use clusterplan_engine::desired::Desired;
-use clusterplan_engine::observed::{Machine, Member, Observed, Seen, Snapshot};
+use clusterplan_engine::observed::{Machine, Member, MemberId, Observed, Seen, Snapshot};
 use clusterplan_engine::plan::{Blocked, Operation, Plan};
 use clusterplan_engine::report::status::Status;
 use clusterplan_engine::types::connection::Connection;
@@ -38,9 +38,9 @@ pub trait Driver: Send + Sync {
     /// Returns once it is certain that no other run holds the lock that this operation needs.
     async fn ensure_lock(&self, operation: &Operation, goal: Goal) -> Result<(), Failure>;
 
-    /// Whether the lock keeps other runs from this member's server. A lock that is kept in one place does.
-    fn has_locked(&self, _: &Member) -> bool {
-        true
+    /// The members whose servers the lock does not keep other runs from. Fails if the lock is lost for good.
+    fn unlocked_among(&self, _: &[Member]) -> Result<Vec<MemberId>, Failure> {
+        Ok(Vec::new())
     }
 
     async fn preflight(&self, plan: &Plan, desired: &Desired) -> Vec<Blocked>;

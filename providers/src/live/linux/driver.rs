@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use clusterplan_engine::backend::Step;
 use clusterplan_engine::config::Node;
 use clusterplan_engine::desired::Desired;
-use clusterplan_engine::observed::{Machine, Member, Seen, Snapshot};
+use clusterplan_engine::observed::{Machine, Member, MemberId, Seen, Snapshot};
 use clusterplan_engine::plan::{Blocked, Operation, Plan};
 use clusterplan_engine::types::connection::Connection;
 use clusterplan_engine::types::failure::Failure;
@@ -38,11 +38,13 @@ impl<D: LinuxDistribution> Driver for LinuxDriver<D> {
         self.lease.ensure().await
     }
 
-    fn has_locked(&self, member: &Member) -> bool {
-        crate::util::lock(&self.visited).iter().any(|(host, visited)| {
-            let server = self.server_on(&visited.findings.machine);
-            server.is_some_and(|name| member.node.as_ref() == Some(name)) && self.lease.is_held_on(host)
-        })
+    fn unlocked_among(&self, members: &[Member]) -> Result<Vec<MemberId>, Failure> {
+        self.lease.require_no_usurper()?;
+        let visited = crate::util::lock(&self.visited);
+        let held = visited.iter().filter(|(host, _)| self.lease.is_held_on(host));
+        let locked: Vec<_> = held.filter_map(|(_, visited)| self.server_on(&visited.findings.machine)).collect();
+        let unlocked = members.iter().filter(|member| member.node.as_ref().is_none_or(|name| !locked.contains(&name)));
+        Ok(unlocked.map(|member| member.id).collect())
     }
 
     async fn preflight(&self, plan: &Plan, desired: &Desired) -> Vec<Blocked> {
