@@ -22,13 +22,8 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
     pub async fn snapshot_server(&self, desired: Option<&Desired>) -> Result<Visited<D::Details>, Failure> {
         let (members, _) = self.control_plane.members().await?;
         let is_healthy = |server: &Visited<D::Details>| {
-            let installed = server.findings.machine.installation_of(&self.context.config.cluster.name);
-            installed.is_some_and(|installation| {
-                installation.has_etcd_data
-                    && members
-                        .iter()
-                        .any(|member| member.healthy && member.node.as_ref() == Some(&installation.identity.kube_name))
-            })
+            let name = self.server_on(&server.findings.machine);
+            name.is_some_and(|name| members.iter().any(|member| member.healthy && member.node.as_ref() == Some(name)))
         };
         let healthy = self.all_visited().into_iter().filter(is_healthy);
         let stays = |node: &Node| {
