@@ -17,30 +17,29 @@ use crate::types::options::PlanOptions;
 use crate::types::stacks::Stacks;
 
 /// Real machines, or the simulator.
-pub trait Backend: Observer + Operator {}
-
-impl<T: Observer + Operator> Backend for T {}
-
-/// Changes the machines and the cluster.
 #[async_trait]
-pub trait Operator: Sync {
+pub trait Backend: Observer + Operator {
     /// Keeps every other run from changing the cluster, for as long as this backend lasts. The servers have been listed.
     async fn lock(&self, servers: &[&Node], holder: &str) -> Result<(), Failure>;
 
     /// Ends [`lock`](Self::lock), if the end of this process would not.
     async fn unlock(&self) {}
 
+    /// Returns the snapshot's name.
+    async fn save_snapshot(&self) -> Result<String, Failure>;
+
+    async fn record_revision(&self, revision: &Revision) -> Result<(), Failure>;
+}
+
+/// Carries out operations. It is all that the executor needs.
+#[async_trait]
+pub trait Operator: Sync {
     async fn health(&self, subject: Option<&KubeName>) -> Result<Health, Failure>;
 
     /// Waits a moment for the cluster to recover. False if, after this many waits, it is time to give up.
     async fn wait_for_recovery(&self, waits: u32) -> bool;
 
     async fn run(&self, operation: &Operation, step: &Step<'_>) -> Result<(), Failure>;
-
-    /// Returns the snapshot's name.
-    async fn save_snapshot(&self) -> Result<String, Failure>;
-
-    async fn record_revision(&self, revision: &Revision) -> Result<(), Failure>;
 }
 
 /// Looks, and changes nothing.

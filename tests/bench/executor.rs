@@ -11,9 +11,8 @@ use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use clusterplan_engine::backend::{Operator, Step, Store};
-use clusterplan_engine::config::Node;
 use clusterplan_engine::execute::Executor;
-use clusterplan_engine::observed::{Health, Revision};
+use clusterplan_engine::observed::Health;
 use clusterplan_engine::plan::{Kind, Operation, Plan};
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::KubeName;
@@ -54,18 +53,6 @@ impl Operator for Slow<'_> {
 
     async fn wait_for_recovery(&self, _: u32) -> bool {
         false
-    }
-
-    async fn lock(&self, _: &[&Node], _: &str) -> Result<(), Failure> {
-        unreachable!()
-    }
-
-    async fn save_snapshot(&self) -> Result<String, Failure> {
-        unreachable!()
-    }
-
-    async fn record_revision(&self, _: &Revision) -> Result<(), Failure> {
-        unreachable!()
     }
 }
 

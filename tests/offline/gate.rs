@@ -6,9 +6,8 @@ use std::sync::Mutex;
 
 use async_trait::async_trait;
 use clusterplan_engine::backend::{Operator, Step};
-use clusterplan_engine::config::Node;
 use clusterplan_engine::execute::{Executor, Run};
-use clusterplan_engine::observed::{Health, Revision};
+use clusterplan_engine::observed::Health;
 use clusterplan_engine::plan::{Kind, Operation};
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::{HostKey, KubeName};
@@ -50,16 +49,6 @@ impl Slow {
 
 #[async_trait]
 impl Operator for Slow {
-    async fn lock(&self, _: &[&Node], _: &str) -> Result<(), Failure> {
-        unreachable!()
-    }
-    async fn save_snapshot(&self) -> Result<String, Failure> {
-        unreachable!()
-    }
-    async fn record_revision(&self, _: &Revision) -> Result<(), Failure> {
-        unreachable!()
-    }
-
     async fn health(&self, subject: Option<&KubeName>) -> Result<Health, Failure> {
         let mut health = self.harness.backend.health(subject).await?;
         health.unready.extend(self.unready.lock().unwrap().iter().cloned());

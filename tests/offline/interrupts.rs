@@ -4,9 +4,8 @@ use std::num::NonZeroUsize;
 
 use async_trait::async_trait;
 use clusterplan_engine::backend::{Operator, Step};
-use clusterplan_engine::config::Node;
 use clusterplan_engine::execute::Executor;
-use clusterplan_engine::observed::{Health, Revision};
+use clusterplan_engine::observed::Health;
 use clusterplan_engine::plan::Operation;
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::KubeName;
@@ -33,16 +32,6 @@ struct Interrupting<'a> {
 
 #[async_trait]
 impl Operator for Interrupting<'_> {
-    async fn lock(&self, _: &[&Node], _: &str) -> Result<(), Failure> {
-        unreachable!()
-    }
-    async fn save_snapshot(&self) -> Result<String, Failure> {
-        unreachable!()
-    }
-    async fn record_revision(&self, _: &Revision) -> Result<(), Failure> {
-        unreachable!()
-    }
-
     async fn health(&self, subject: Option<&KubeName>) -> Result<Health, Failure> {
         if self.moment == Moment::DuringWait && !self.interrupt.is_cancelled() {
             return Err(Failure::new("etcd is electing a leader"));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use clusterplan_engine::backend::{Observer, Operator, Step};
+use clusterplan_engine::backend::{Backend, Observer, Operator, Step};
 use clusterplan_engine::config::{Config, Node};
 use clusterplan_engine::desired::Desired;
 use clusterplan_engine::observe::observe_servers;
@@ -101,14 +101,6 @@ impl Observer for LiveBackend {
 
 #[async_trait]
 impl Operator for LiveBackend {
-    async fn lock(&self, servers: &[&Node], holder: &str) -> Result<(), Failure> {
-        self.driver.lock(servers, holder).await
-    }
-
-    async fn unlock(&self) {
-        self.driver.unlock().await;
-    }
-
     async fn health(&self, subject: Option<&KubeName>) -> Result<Health, Failure> {
         let ((members, _), nodes) = futures::try_join!(self.driver.etcd_members(), self.api().nodes())?;
         Ok(Health { unlocked: self.driver.unlocked_among(&members)?, ..Health::new(members, nodes, subject) })
@@ -174,6 +166,17 @@ impl Operator for LiveBackend {
             | Action::WriteFiles
             | Action::UpdateProxy => self.driver.run(operation, step).await,
         }
+    }
+}
+
+#[async_trait]
+impl Backend for LiveBackend {
+    async fn lock(&self, servers: &[&Node], holder: &str) -> Result<(), Failure> {
+        self.driver.lock(servers, holder).await
+    }
+
+    async fn unlock(&self) {
+        self.driver.unlock().await;
     }
 
     async fn save_snapshot(&self) -> Result<String, Failure> {

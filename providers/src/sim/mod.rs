@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use async_trait::async_trait;
-use clusterplan_engine::backend::{Observer, Operator, Step};
+use clusterplan_engine::backend::{Backend, Observer, Operator, Step};
 use clusterplan_engine::config::{Config, Node};
 use clusterplan_engine::desired::Desired;
 use clusterplan_engine::observed::{
@@ -78,11 +78,6 @@ impl Observer for Simulator {
 
 #[async_trait]
 impl Operator for Simulator {
-    /// The lock on the state file is all that one simulator needs.
-    async fn lock(&self, _: &[&Node], _: &str) -> Result<(), Failure> {
-        Ok(())
-    }
-
     async fn health(&self, subject: Option<&KubeName>) -> Result<Health, Failure> {
         self.model().health(subject)
     }
@@ -94,6 +89,14 @@ impl Operator for Simulator {
 
     async fn run(&self, operation: &Operation, step: &Step<'_>) -> Result<(), Failure> {
         self.model().run(operation, step.desired)
+    }
+}
+
+#[async_trait]
+impl Backend for Simulator {
+    /// The lock on the state file is all that one simulator needs.
+    async fn lock(&self, _: &[&Node], _: &str) -> Result<(), Failure> {
+        Ok(())
     }
 
     async fn save_snapshot(&self) -> Result<String, Failure> {
