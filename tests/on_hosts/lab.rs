@@ -73,6 +73,16 @@ impl Lab {
         project
     }
 
+    /// A clone whose SSH reaches none of these hosts.
+    pub fn clone_cut_off_from(&self, hosts: &[usize], project: &Project) -> Project {
+        let (clone, shared) = (project.fresh_clone(), self.path("ssh_config"));
+        let addresses: Vec<_> = hosts.iter().map(|&host| address(host)).collect();
+        let settings = std::fs::read_to_string(&shared).unwrap();
+        clone.write("ssh_config", format!("Host {}\n  Port 1\nHost *\n{settings}", addresses.join(" ")));
+        clone.edit(&format!("{shared:?}"), "\"ssh_config\"");
+        clone
+    }
+
     /// The real kubectl, with the kubeconfig that clusterplan gives.
     #[track_caller]
     pub fn kubectl<'a>(&'a self, project: &Project) -> Kubectl<'a> {

@@ -55,16 +55,6 @@ fn of_two_applies_one_runs_and_a_silent_holder_is_shut_out() {
     assert!(lab.on(2, "ls /root").contains("ended"));
 }
 
-/// A clone whose SSH reaches none of these hosts.
-fn cut_off_from(hosts: &[usize], project: &Project, lab: &Lab) -> Project {
-    let (clone, shared) = (project.fresh_clone(), lab.path("ssh_config"));
-    let addresses: Vec<_> = hosts.iter().map(|&host| address(host)).collect();
-    let settings = std::fs::read_to_string(&shared).unwrap();
-    clone.write("ssh_config", format!("Host {}\n  Port 1\nHost *\n{settings}", addresses.join(" ")));
-    clone.edit(&format!("{shared:?}"), "\"ssh_config\"");
-    clone
-}
-
 #[test]
 fn of_two_clones_that_reach_different_servers_only_the_one_with_most_disrupts() {
     let lab = Lab::up(3);
@@ -80,7 +70,7 @@ fn of_two_clones_that_reach_different_servers_only_the_one_with_most_disrupts() 
     let invocations = || [1, 2, 3].map(|host| lab.invocation(host));
     let before = invocations();
     project.edit("[nodes]", "k3s.debug = true\n[nodes]");
-    let (minority, majority) = (cut_off_from(&[2, 3], &project, &lab), cut_off_from(&[1], &project, &lab));
+    let (minority, majority) = (lab.clone_cut_off_from(&[2, 3], &project), lab.clone_cut_off_from(&[1], &project));
     let (mut waiting, _log) = run_until(&minority, "apply --yes", "the lock on only 1 of etcd's 3 servers");
     majority.run("apply --yes").exits(1);
     waiting.kill().and(waiting.wait()).unwrap();
