@@ -5,6 +5,7 @@ mod commands;
 #[cfg(test)]
 mod documented;
 mod error;
+mod inputs;
 mod options;
 mod output;
 mod project;

@@ -27,6 +27,7 @@ use crate::render;
 use crate::session::Machines;
 use crate::terminal::{self, Terminal};
 
+#[derive(Clone)]
 pub struct Project {
     pub folder: Folder,
     pub file_name: PathBuf,

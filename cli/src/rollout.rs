@@ -41,7 +41,7 @@ pub struct Rollout {
     parallelism: NonZeroUsize,
     #[arg(skip)]
     stop: CancellationToken,
-    /// Apply a checkout that is older than the one applied last.
+    /// Apply a checkout that lacks the commit applied last.
     #[arg(skip)]
     pub supersede: bool,
 }
@@ -135,7 +135,7 @@ impl Frontend for Console<'_> {
     async fn carry_out(&mut self, checked: &mut CheckedPlan<'_>) -> Result<(), Error> {
         let checkout = Checkout::of(self.project, checked);
         match checkout.warning.filter(|_| checked.present().plan.goal == Goal::Converge) {
-            Some(complaint) if checkout.is_older && !self.rollout.supersede => return Err(Error::plain(complaint)),
+            Some(complaint) if checkout.is_stale && !self.rollout.supersede => return Err(Error::plain(complaint)),
             warning => checked.report.warnings.extend(warning),
         }
         output::print(&text::render(&checked.report))?;

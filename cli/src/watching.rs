@@ -1,22 +1,21 @@
 //! What `watch` looks at, and what it tells about itself.
 
-use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::fmt;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Mutex;
 use std::time::{Duration, Instant, SystemTime};
 
-use clusterplan_engine::config::load::{Entry, Source};
-use clusterplan_engine::types::failure::Failure;
-use clusterplan_providers::local::Folder;
+use clusterplan_providers::lock;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use hyper::{Response, StatusCode};
 use tokio::net::TcpListener;
 
 use crate::error::Error;
+use crate::inputs::Inputs;
 use crate::project::Project;
 
 /// An editor, or `git pull`, writes several times.
@@ -29,20 +28,6 @@ pub struct Files {
     changed_at: Option<Instant>,
 }
 
-struct Recorder<'a>(&'a Folder, RefCell<BTreeSet<PathBuf>>);
-
-impl Source for Recorder<'_> {
-    fn read(&self, path: &Path) -> Result<Vec<u8>, Failure> {
-        self.1.borrow_mut().insert(self.0.locate(path));
-        self.0.read(path)
-    }
-
-    fn list(&self, path: &Path) -> Result<Option<Vec<Entry>>, Failure> {
-        self.1.borrow_mut().insert(self.0.locate(path));
-        self.0.list(path)
-    }
-}
-
 fn stamps(paths: &BTreeSet<PathBuf>) -> Vec<Option<(SystemTime, u64)>> {
     paths
         .iter()
@@ -52,9 +37,7 @@ fn stamps(paths: &BTreeSet<PathBuf>) -> Vec<Option<(SystemTime, u64)>> {
 
 impl Files {
     pub fn of(project: &Project) -> Self {
-        let recorder = Recorder(&project.folder, RefCell::default());
-        project.read_all(&recorder);
-        let paths = recorder.1.into_inner();
+        let paths = Inputs::of(project, &project.folder).paths.iter().map(|path| project.folder.locate(path)).collect();
         Files { stamps: stamps(&paths), paths, changed_at: None }
     }
 
@@ -108,10 +91,10 @@ pub async fn listen(address: Option<SocketAddr>) -> Result<Option<TcpListener>, 
 }
 
 /// Never ends. Anyone may ask, so the answer holds no cause.
-pub async fn serve(listener: Option<TcpListener>, health: &RefCell<Health>) {
+pub async fn serve(listener: Option<TcpListener>, health: &Mutex<Health>) {
     let Some(listener) = listener else { return std::future::pending().await };
     let answer = |request: hyper::Request<_>| {
-        let health = health.borrow();
+        let health = lock(health);
         let body = serde_json::json!({ "healthy": health.failure.is_none(), "leader": health.leadership == Leadership::Leads });
         let mut response = Response::new(format!("{body}\n"));
         *response.status_mut() = match (request.uri().path(), &health.failure) {

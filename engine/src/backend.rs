@@ -7,7 +7,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::config::{Config, Node};
 use crate::desired::Desired;
-use crate::observed::{ClusterView, Health, Machine, ObjectStates, Observed, Revision, Seen, StatusDetails, Workloads};
+use crate::observed::{
+    ClusterView, Health, Machine, ObjectStates, Observed, Progress, Revision, Seen, StatusDetails, Workloads,
+};
 use crate::plan::{Blocked, Operation, Plan};
 use crate::types::connection::{Connection, Credentials};
 use crate::types::failure::{ErrorCode, Failure};
@@ -29,6 +31,17 @@ pub trait Backend: Observer + Operator {
     async fn save_snapshot(&self) -> Result<String, Failure>;
 
     async fn record_revision(&self, revision: &Revision) -> Result<(), Failure>;
+
+    /// Leaves a copy on each server that takes it. It needs no API.
+    async fn mark_revision(&self, revision: &Revision, step: &Step<'_>);
+
+    /// `None` ends the record.
+    async fn record_progress(&self, progress: Option<&Progress>) -> Result<(), Failure>;
+
+    /// Returns once a new cluster's DNS is ready, or is seen not to be due.
+    async fn await_dns(&self, _: &Step<'_>) -> Result<(), Failure> {
+        Ok(())
+    }
 }
 
 /// Carries out operations. It is all that the executor needs.

@@ -189,11 +189,15 @@ fn servers_of(last: Observed) -> Vec<Record> {
     }
 }
 
+/// Those that missed a restore would answer for another cluster, so they are left out.
 fn servers_among(hosts: &Hosts, config: &Config) -> Vec<HostKey> {
     let is_server = |machine: &Machine| {
         machine.installation_of(&config.cluster.name).is_some_and(|installation| installation.has_etcd_data)
     };
-    hosts.iter().filter(|(_, seen)| seen.known().is_some_and(is_server)).map(|(host, _)| host.clone()).collect()
+    let servers =
+        || hosts.iter().filter_map(|(host, seen)| Some((host, seen.known().filter(|machine| is_server(machine))?)));
+    let latest = servers().map(|(_, machine)| &machine.generation).max();
+    servers().filter(|(_, machine)| Some(&machine.generation) == latest).map(|(host, _)| host.clone()).collect()
 }
 
 fn is_accounted_for(record: &Record, nodes: &Nodes, hosts: &Hosts) -> bool {

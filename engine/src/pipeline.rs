@@ -7,11 +7,11 @@ use std::pin::pin;
 use async_trait::async_trait;
 use futures::future::{Either, select};
 
-use crate::backend::{Backend, Store, StoreError};
+use crate::backend::{Backend, Step, Store, StoreError};
 use crate::check::{Violation, check};
 use crate::config::Config;
 use crate::desired::Desired;
-use crate::execute::{Executor, Run};
+use crate::execute::{Executor, ProgressRecorder, Run};
 use crate::observe::observe;
 use crate::observed::{Observed, Revision, Workloads};
 use crate::plan::{Disruption, Kind, Plan};
@@ -155,7 +155,7 @@ impl<'a> Pipeline<'a> {
             if !checked.report.provisional || checked.report.operations.is_empty() {
                 return Ok(checked.report);
             }
-            job.options = checked.plan.remaining(&job.options);
+            job.options = checked.plan.remaining(&checked.desired.options);
         }
         Err(Error::DoesNotConverge.into())
     }
@@ -169,23 +169,49 @@ impl<'a> Pipeline<'a> {
     ) -> Result<Run, StoreError> {
         let CheckedPlan { plan, desired, observed, config, .. } = checked;
         self.store.begin_run(plan.goal.command(), revision)?;
+        let cluster = &desired.cluster.name;
+        let revision =
+            revision.filter(|_| plan.goal == Goal::Converge).map(|head| head.after(checked.applied_revision()));
+        let step = Step { desired, note: &|_| (), interrupt: executor.interrupt };
         // Recorded first, so that a run that is cut short still counts as the latest.
-        let mut unrecorded =
-            revision.filter(|revision| plan.goal == Goal::Converge && checked.applied_revision() != Some(revision));
-        if let (Some(revision), Some(_)) = (unrecorded, observed.cluster.known()) {
-            unrecorded = self.backend.record_revision(revision).await.is_err().then_some(revision);
+        let mut is_recorded = observed.cluster.known().is_some_and(|view| view.revision == revision);
+        if let Some(revision) = &revision {
+            if observed.servers(cluster).any(|(machine, _)| machine.revision.as_ref() != Some(revision)) {
+                self.backend.mark_revision(revision, &step).await;
+            }
+            if !is_recorded && observed.cluster.known().is_some() {
+                is_recorded = self.backend.record_revision(revision).await.is_ok();
+            }
         }
-        let mut run = executor.run(plan, desired).await;
+
+        let recorder = ProgressRecorder::new(executor.operator, self.backend, &desired.options);
+        let mut run = Executor { operator: &recorder, ..*executor }.run(plan, desired).await;
+        let has_done =
+            |kind| plan.operations.iter().any(|operation| operation.kind() == kind && run.done.contains(&operation.id));
+        let (has_founded, has_new_server) = (has_done(Kind::InitServer), has_done(Kind::JoinServer));
         let stays_down = observed.cluster.known().is_none() && !plan.provisional && !plan.blocked.is_empty();
-        let has_api = (run.is_complete() && !stays_down)
-            || plan
-                .operations
-                .iter()
-                .any(|operation| operation.kind() == Kind::InitServer && run.done.contains(&operation.id));
-        if let (Some(revision), true) = (unrecorded, has_api)
-            && let Err(failure) = self.backend.record_revision(revision).await
+        let has_api = (run.is_complete() && !stays_down) || has_founded;
+        if let Some(revision) = &revision {
+            if has_founded || has_new_server {
+                self.backend.mark_revision(revision, &step).await;
+            }
+            if !is_recorded
+                && has_api
+                && let Err(failure) = self.backend.record_revision(revision).await
+            {
+                run.failed.push((OperationId::new("record-revision"), failure));
+            }
+        }
+        if run.is_complete() && !plan.provisional && plan.blocked.is_empty() && desired.options.needs_progress_record()
         {
-            run.failed.push((OperationId::new("record-revision"), failure));
+            // A record that is left over lists every node, and so is not taken up.
+            drop(self.backend.record_progress(None).await);
+        }
+        if run.is_complete()
+            && has_founded
+            && let Err(failure) = self.backend.await_dns(&step).await
+        {
+            run.failed.push((OperationId::new("await-dns"), failure));
         }
         let mut stored = self.store.end_run(run.is_complete());
         if !executor.interrupt.is_cancelled() {
@@ -247,9 +273,9 @@ impl<'a> CheckedPlan<'a> {
         Present { desired: &self.desired, observed: &self.observed, plan: &self.plan, report: &self.report }
     }
 
-    /// The commit that the cluster says was applied last.
+    /// The commit that the cluster or its servers say was applied last.
     pub fn applied_revision(&self) -> Option<&Revision> {
-        self.observed.cluster.known()?.revision.as_ref()
+        self.observed.applied_revision(&self.desired.cluster.name)
     }
 
     /// What is left of a reviewed plan, in the reviewed order.

@@ -11,3 +11,5 @@ pub mod machine;
 pub mod sim;
 mod transport;
 mod util;
+
+pub use util::lock;

@@ -26,7 +26,7 @@ pub struct Apply {
     rollout: Rollout,
     #[command(flatten)]
     flags: request::Flags,
-    /// Apply this checkout although a later commit has been applied
+    /// Apply this checkout although it lacks the commit that was applied last
     #[arg(long)]
     supersede: bool,
 }

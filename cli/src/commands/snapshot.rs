@@ -92,12 +92,9 @@ impl Snapshot {
 
 fn source(name: &str) -> Restore {
     let path = expand_home(Path::new(name));
-    match path.metadata().ok().filter(|metadata| metadata.is_file()) {
-        Some(file) => Restore::File {
-            path: std::path::absolute(&path).unwrap_or(path),
-            taken_at: file.modified().ok().and_then(|time| time.try_into().ok()),
-        },
-        None => Restore::Named(name.to_owned()),
+    match path.is_file() {
+        true => Restore::File(std::path::absolute(&path).unwrap_or(path)),
+        false => Restore::Named(name.to_owned()),
     }
 }
 

@@ -1,6 +1,6 @@
-use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
 use std::process::ExitCode;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crate::session::Session;
@@ -8,6 +8,8 @@ use clusterplan_engine::pipeline::Job;
 use clusterplan_engine::types::options::{Goal, PlanOptions};
 use clusterplan_engine::types::words::printable;
 use clusterplan_providers::kubernetes::election::Candidate;
+use clusterplan_providers::lock;
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -47,63 +49,56 @@ fn log(line: &str) {
     terminal::tell(&format!("{:.0} {}", jiff::Timestamp::now(), printable(line)));
 }
 
+fn on_own_thread(work: impl AsyncFnOnce() + Send + 'static) -> JoinHandle<()> {
+    let runtime = tokio::runtime::Handle::current();
+    tokio::task::spawn_blocking(move || runtime.block_on(work()))
+}
+
 impl Watch {
     pub async fn run(self, project: &Project) -> Outcome {
         project.resolve_offline(&project.folder, "", "")?;
         let (stop, mut signals) = (CancellationToken::new(), Signals::listen()?);
-        let health = RefCell::new(Health::default());
+        let health = Arc::new(Mutex::new(Health::default()));
         let listener = crate::watching::listen(self.health).await?;
-        let mut election =
-            Election { candidate: Candidate::watcher(clusterplan_state::holder("watch")), session: None };
-        let (may_act, idle) = (Cell::new(false), CancellationToken::new());
+        let idle = CancellationToken::new();
 
-        // A renewal is not cut short, since it could then reach the API after the resignation.
-        let campaign = async {
-            while !idle.is_cancelled() {
-                let leadership = election.stand(project).await;
-                may_act.set(!matches!(leadership, Leadership::Follows(_)));
-                if health.borrow().leadership != leadership {
-                    log(&leadership.to_string());
-                    health.borrow_mut().leadership = leadership;
-                }
-                idle.run_until_cancelled(sleep(RENEWAL)).await;
-            }
-            election.resign().await;
-        };
+        // A secret's command blocks the thread that runs it, so the election and the work have one each.
+        let campaign = on_own_thread({
+            let (project, health, idle) = (project.clone(), Arc::clone(&health), idle.clone());
+            async move || Election::new().run(&project, &health, &idle).await
+        });
+        let keep = on_own_thread({
+            let (project, health, stop) = (project.clone(), Arc::clone(&health), stop.clone());
+            async move || self.keep(&project, &health, &stop).await
+        });
         let interrupted = async {
             signals.next().await;
             stop.cancel();
             signals.next().await;
         };
-        let work = async {
-            tokio::select! {
-                () = self.keep(project, &may_act, &health, &stop) => {}
-                () = interrupted => {}
-                () = crate::watching::serve(listener, &health) => {}
-            }
-            idle.cancel();
-            sleep(PARTING_TIME).await;
-        };
         tokio::select! {
-            () = work => {}
-            () = campaign => {}
+            _ = keep => {}
+            () = interrupted => {}
+            () = crate::watching::serve(listener, &health) => {}
         }
+        idle.cancel();
+        drop(timeout(PARTING_TIME, campaign).await);
         log("stopped");
         Ok(ExitCode::SUCCESS)
     }
 
-    async fn keep(&self, project: &Project, may_act: &Cell<bool>, health: &RefCell<Health>, stop: &CancellationToken) {
+    async fn keep(&self, project: &Project, health: &Mutex<Health>, stop: &CancellationToken) {
         let (mut files, mut due, mut retry) = (Files::of(project), Instant::now(), FIRST_RETRY);
         while timeout(TICK, stop.cancelled()).await.is_err() {
             if files.have_changed_and_settled() {
                 log("the files have changed");
                 (files, due, retry) = (Files::of(project), Instant::now(), FIRST_RETRY);
             }
-            if !may_act.get() {
-                (due, health.borrow_mut().failure) = (Instant::now(), None);
+            if matches!(lock(health).leadership, Leadership::Starting | Leadership::Follows(_)) {
+                (due, lock(health).failure) = (Instant::now(), None);
             } else if Instant::now() >= due && files.are_at_rest() {
                 let failure = self.reconcile(project, &mut files, stop).await.err();
-                health.borrow_mut().failure = failure.as_ref().map(Error::summary);
+                lock(health).failure = failure.as_ref().map(Error::summary);
                 let pause = if failure.is_some() { retry } else { self.interval };
                 (due, retry) = (
                     Instant::now() + pause,
@@ -144,6 +139,23 @@ struct Election {
 }
 
 impl Election {
+    fn new() -> Self {
+        Election { candidate: Candidate::watcher(clusterplan_state::holder("watch")), session: None }
+    }
+
+    /// A renewal is not cut short, since it could then reach the API after the resignation.
+    async fn run(mut self, project: &Project, health: &Mutex<Health>, idle: &CancellationToken) {
+        while !idle.is_cancelled() {
+            let leadership = self.stand(project).await;
+            if lock(health).leadership != leadership {
+                log(&leadership.to_string());
+                lock(health).leadership = leadership;
+            }
+            idle.run_until_cancelled(sleep(RENEWAL)).await;
+        }
+        self.resign().await;
+    }
+
     async fn stand(&mut self, project: &Project) -> Leadership {
         if project.simulate {
             return Leadership::Leads;

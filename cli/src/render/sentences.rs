@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
+use clusterplan_engine::plan::Kind;
 use clusterplan_engine::report::{Basis, NodeChange, Report};
+use clusterplan_engine::types::names::Role;
 use clusterplan_engine::types::words::{count, list, printable};
 
 pub fn size(report: &Report) -> String {
@@ -39,8 +41,15 @@ pub fn availability(report: &Report) -> String {
             "API stays up ({} of {} servers at the least, {} to spare)",
             margin.servers_up, margin.servers, margin.spare
         ),
+        None if writes_to_server(report) => "No working server restarts, and they take new files one at a time".into(),
         None => "No working server is disrupted".into(),
     }
+}
+
+fn writes_to_server(report: &Report) -> bool {
+    let servers: Vec<_> =
+        report.nodes.iter().filter(|node| node.role == Role::Server).map(|server| Some(&server.node)).collect();
+    report.operations.iter().any(|step| step.kind == Kind::WriteFiles && servers.contains(&step.node.as_ref()))
 }
 
 pub fn impact(report: &Report) -> String {

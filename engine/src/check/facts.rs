@@ -20,6 +20,8 @@ pub enum Rule {
     Founding,
     Ownership,
     Protection,
+    /// Where the file leaves open which machine goes, the choice is one that it allows.
+    Choice,
     Restore,
     Stacks,
 }

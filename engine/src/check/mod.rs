@@ -3,6 +3,7 @@
 //! It shares types with the planner and no logic, and it trusts nothing that the plan says of itself.
 
 mod agents;
+mod choices;
 mod cost;
 mod facts;
 mod machines;
@@ -44,6 +45,7 @@ pub fn check(plan: &Plan, desired: &Desired, observed: &Observed) -> Result<Cost
         cost.agents_out_at_once = agents::check(&facts, &mut found);
         versions::check(&facts, &mut found);
         removals::check(&facts, &mut found);
+        choices::check(&facts, &mut found);
     }
     restore::check(&facts, &mut found);
     stacks::check(&facts, &mut found);

@@ -24,12 +24,12 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) {
     let stopped: Vec<_> =
         stops.iter().filter_map(|&stop| facts.operation(stop).target.as_ref()).map(|target| &target.machine).collect();
     let starts_afresh = facts.plan.operations.iter().any(|operation| operation.kind() == Kind::StageSnapshot);
-    for (machine, server) in
-        facts.observed.installations(&facts.desired.cluster.name).filter(|(_, installation)| installation.has_etcd_data)
-    {
+    let latest = facts.observed.latest_generation(&facts.desired.cluster.name);
+    for (machine, server) in facts.observed.servers(&facts.desired.cluster.name) {
         // When a restore resumes, each marked server has been stopped for it already.
-        let is_accounted_for = !starts_afresh
-            && (machine.restore.is_some() || facts.view().is_some_and(|view| view.is_up(&server.identity)));
+        let is_marked = machine.restore.as_ref().is_some_and(|intent| intent.generation.as_ref() == latest);
+        let is_accounted_for =
+            !starts_afresh && (is_marked || facts.view().is_some_and(|view| view.is_up(&server.identity)));
         if !is_accounted_for && !stopped.contains(&&machine.id) {
             found.add(Rule::Restore, format!("{} would run beside the restored cluster", server.identity.name));
         }

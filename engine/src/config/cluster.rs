@@ -67,6 +67,17 @@ pub struct Bucket {
 }
 
 impl Cluster {
+    /// containerd uses the mirrors of `*` only for a registry of which it has no settings, so one that has some repeats them.
+    pub fn mirrors_of<'a>(&'a self, name: &str, registry: &'a Registry) -> &'a [String] {
+        let has_settings = registry.login.is_some() || registry.ca_file.is_some() || registry.insecure;
+        let Some(any) = self.registries.get("*").filter(|_| has_settings && registry.mirrors.is_empty()) else {
+            return &registry.mirrors;
+        };
+        let is_a_mirror =
+            any.mirrors.iter().any(|url| url.split('/').nth(2).is_some_and(|host| host.eq_ignore_ascii_case(name)));
+        if is_a_mirror { &registry.mirrors } else { &any.mirrors }
+    }
+
     /// What a provider calls a node's machine.
     pub fn machine_name(&self, node: &NodeName) -> String {
         format!("{}-{node}", self.name)

@@ -122,6 +122,17 @@ pub struct RenderedConfig {
     /// Whether the node reaches the API through a proxy of its own, whose list of servers the plan keeps.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_api_proxy: bool,
+    /// Present if an earlier clusterplan rendered the same settings otherwise.
+    #[serde(skip)]
+    pub former: Option<FormerRendering>,
+}
+
+#[derive(Clone, Debug)]
+pub struct FormerRendering {
+    pub documents: Documents,
+    pub files: Documents,
+    /// What is wrong with it, as clauses.
+    pub faults: Vec<&'static str>,
 }
 
 #[derive(Clone, Debug, Serialize)]

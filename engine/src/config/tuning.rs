@@ -20,6 +20,13 @@ pub struct Tuning {
     pub static_pods: BTreeMap<String, Arc<Value>>,
 }
 
+impl Tuning {
+    pub fn allows_cgroup_v1(&self) -> bool {
+        let flag = self.args.get(&Component::Kubelet).and_then(|flags| flags.get("fail-cgroupv1"));
+        flag.map_or(self.kubelet.get("failCgroupV1") == Some(&Value::Bool(false)), |value| value == "false")
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct HostFile {
     pub content: Content,

@@ -1,12 +1,15 @@
 //! The nodes that there are to be: the file's, with pools' members, hosts' names and addresses, and replacements.
 
+mod deferred;
 mod identity;
 mod pools;
+mod progress;
 mod replacement;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::config::{Cluster, Config, Distribution, Node, Nodes, Rollout};
+use crate::config::{Cluster, Config, Distribution, Node, Nodes, Remediation, Rollout};
 use crate::observed::{ClusterView, Observed};
 use crate::types::names::{NodeName, Role, StackName};
 use crate::types::options::{Goal, PlanOptions};
@@ -26,6 +29,8 @@ pub struct Desired {
     pub nodes: Nodes,
     pub stacks: Stacks,
     pub warnings: Vec<String>,
+    /// What the file says of the machines that are chosen here, so that the checker can judge the choice.
+    pub(crate) policy: Policy,
     /// The node that remediation replaces, and how many times in a row that makes.
     remedy: Option<(NodeName, u32)>,
     /// Set while `nodes` has a server that only covers for others.
@@ -33,10 +38,23 @@ pub struct Desired {
     pub(crate) distribution: Arc<dyn Distribution>,
 }
 
+#[derive(Clone)]
+pub(crate) struct Policy {
+    /// The nodes that the file names one by one.
+    pub named: Nodes,
+    pub pool_counts: BTreeMap<String, usize>,
+    pub remediation: Option<Remediation>,
+}
+
 impl Desired {
     pub fn new(config: &Config, goal: Goal, options: &PlanOptions, observed: &Observed) -> Self {
         let desired = Desired { goal, options: options.clone(), ..Desired::declared(config, observed) };
-        if goal == Goal::Converge { desired.with_replacements(config, observed) } else { desired }
+        match goal {
+            Goal::Converge => {
+                desired.with_progress(observed).with_replacements(config, observed).with_fixes_deferred(observed)
+            }
+            Goal::Destroy | Goal::Restore | Goal::Release => desired,
+        }
     }
 
     /// For a command that plans nothing, and so replaces no machine.
@@ -49,6 +67,11 @@ impl Desired {
             nodes: config.with_identities(config.with_pools_filled(observed), observed),
             stacks: config.stacks.clone(),
             warnings: config.warnings.clone(),
+            policy: Policy {
+                named: Arc::clone(&config.nodes),
+                pool_counts: config.pools.iter().map(|pool| (pool.name.clone(), pool.count)).collect(),
+                remediation: config.remediation,
+            },
             remedy: None,
             surge: None,
             distribution: Arc::clone(&config.distribution),

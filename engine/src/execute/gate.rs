@@ -11,6 +11,9 @@ use crate::types::failure::Failure;
 use crate::types::names::{Identity, KubeName, Role};
 use crate::types::words;
 
+/// A node that crashes in a loop may look healthy for a moment. One that stays so needs a new plan.
+const MAX_WAITS_FOR_RELAPSE: u32 = 10;
+
 #[derive(Default)]
 pub struct Gate {
     /// Nodes that are back from a restart in this run. One that turns unready halts the rollout.
@@ -51,7 +54,11 @@ impl Gate {
                     return Err(Failure::new("not begun, because another disruption failed"));
                 }
                 Ok(health) if presumes_down(operation) && is_back(operation, &health) => {
-                    Some("it was down when this was planned, and is up now".into())
+                    let objection = "it was down when this was planned, and is up now";
+                    if waits >= MAX_WAITS_FOR_RELAPSE {
+                        return Err(Failure::new(format!("not begun, because {objection}")));
+                    }
+                    Some(objection.into())
                 }
                 // A repair must not wait for the cluster that it is to mend.
                 _ if !changes_etcd && !takes_out => None,

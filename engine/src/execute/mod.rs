@@ -1,6 +1,7 @@
 //! Walks a plan's graph, running each operation as soon as what it waits for is done.
 
 mod gate;
+mod progress;
 
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
@@ -17,6 +18,8 @@ use crate::plan::{Disruption, Kind, Operation, Plan};
 use crate::types::failure::Failure;
 use crate::types::names::{OperationId, Role};
 use crate::types::options::Goal;
+
+pub use self::progress::ProgressRecorder;
 
 pub enum Event<'a> {
     Started(&'a Operation),
@@ -52,7 +55,7 @@ impl Executor<'_> {
     pub async fn run(&self, plan: &Plan, desired: &Desired) -> Run {
         let (operations, graph, gate) = (&plan.operations, plan.graph(), Gate::default());
         let disrupts = |operation: &Operation| {
-            let guards = matches!(operation.kind(), Kind::Check | Kind::AwaitComponents);
+            let guards = matches!(operation.kind(), Kind::Check | Kind::AwaitComponents | Kind::WriteFiles);
             plan.goal == Goal::Converge && !operation.repair && (guards || operation.disruption() != Disruption::None)
         };
         let mut waiting_for: Vec<usize> = operations.iter().map(|operation| operation.after.len()).collect();

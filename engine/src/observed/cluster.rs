@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::machine::Machine;
+use super::revision::Revision;
 use super::stacks::Inventory;
 use crate::config::Node;
 use crate::types::connection::Place;
@@ -23,6 +24,8 @@ pub struct ClusterView {
     /// The distribution's own add-ons, and whether each is healthy.
     pub components: BTreeMap<String, bool>,
     pub stacks: BTreeMap<StackName, Inventory>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Progress>,
 }
 
 impl ClusterView {
@@ -35,6 +38,7 @@ impl ClusterView {
             revision: None,
             components: BTreeMap::new(),
             stacks: BTreeMap::new(),
+            progress: None,
         }
     }
 
@@ -143,12 +147,12 @@ impl Record {
     }
 }
 
-/// A git commit of the cluster file.
+/// How far a run has come with the reboots or the new certificates that it was asked for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Revision {
-    pub commit: String,
-    /// Seconds since 1970. It orders two commits when a clone lacks one of them.
-    pub committed_at: i64,
+pub struct Progress {
+    /// Only a run with the same flags takes it up.
+    pub flags: String,
+    pub done: BTreeSet<NodeName>,
 }
 
 /// The little that is looked at again before each disruption.

@@ -6,11 +6,13 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::restores::{Generation, RestoreIntent};
+use super::revision::Revision;
 use super::seen::Seen;
 use crate::types::addressing::Attachment;
 use crate::types::document::{self, Configuration, Diff, Documents};
 use crate::types::firewall::Rule;
-use crate::types::names::{ClusterId, ClusterName, HostKey, Identity, KubeName, MachineId, NodeName, Role};
+use crate::types::names::{ClusterId, ClusterName, HostKey, Identity, KubeName, MachineId, Role};
 use crate::types::requirement::HostRequirement;
 use crate::types::secret::Fingerprint;
 use crate::types::version::Version;
@@ -47,6 +49,12 @@ pub struct Machine {
     pub snapshots: Vec<Snapshot>,
     /// Present until a restore has ended.
     pub restore: Option<RestoreIntent>,
+    /// The restore that its data comes from, if any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub generation: Option<Generation>,
+    /// A server's copy of the cluster's, for when that does not answer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<Revision>,
     /// Present if its stranger is a node that could be imported.
     pub foreign: Option<Foreign>,
 }
@@ -59,26 +67,11 @@ pub struct Snapshot {
     pub taken_at: Timestamp,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct RestoreIntent {
-    /// As it was given to `snapshot restore`.
-    pub source: String,
-    pub leader: NodeName,
-    pub stage: RestoreStage,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum RestoreStage {
-    /// The server still has the old cluster's data.
-    Marked,
-    /// It has the restored data or, unless it leads, none.
-    Rebuilt,
-}
-
-impl RestoreIntent {
-    pub fn reminder(&self) -> String {
-        format!("a restore is unfinished; resume it with `clusterplan snapshot restore {}`", self.source)
+impl Snapshot {
+    /// Every distribution ends a snapshot's name in the second at which it was taken. A file's own time changes with a copy.
+    pub fn time_in(name: &str) -> Option<Timestamp> {
+        let digits = name.rsplit_once('-')?.1.split('.').next().filter(|digits| digits.len() == 10)?;
+        Timestamp::from_second(digits.parse().ok()?).ok()
     }
 }
 
@@ -114,6 +107,8 @@ impl Machine {
             wants_reboot: false,
             snapshots: Vec::new(),
             restore: None,
+            generation: None,
+            revision: None,
             foreign: None,
         }
     }

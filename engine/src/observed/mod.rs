@@ -2,6 +2,8 @@
 
 mod cluster;
 mod machine;
+mod restores;
+mod revision;
 mod seen;
 mod stacks;
 
@@ -14,6 +16,8 @@ use crate::types::names::{ClusterName, HostKey};
 
 pub use self::cluster::*;
 pub use self::machine::*;
+pub use self::restores::*;
+pub use self::revision::*;
 pub use self::seen::*;
 pub use self::stacks::*;
 
@@ -47,8 +51,48 @@ impl Observed {
             .any(|record| record.place.instance() == Some(&existing.instance) && record.instance_id == existing.id)
     }
 
-    pub fn unfinished_restore(&self) -> Option<&RestoreIntent> {
-        self.hosts.values().find_map(|seen| seen.known()?.restore.as_ref())
+    /// The latest restore that was begun on any machine of the cluster called `name`.
+    pub fn latest_generation<'a>(&'a self, name: &'a ClusterName) -> Option<&'a Generation> {
+        let intents = self.hosts.values().filter_map(|seen| seen.known()?.restore.as_ref()?.generation.as_ref());
+        intents.chain(self.servers(name).filter_map(|(machine, _)| machine.generation.as_ref())).max()
+    }
+
+    /// One that a later restore has overtaken does not count.
+    pub fn unfinished_restore<'a>(&'a self, name: &'a ClusterName) -> Option<&'a RestoreIntent> {
+        let latest = self.latest_generation(name);
+        let mut intents = self.hosts.values().filter_map(|seen| seen.known()?.restore.as_ref());
+        intents.find(|intent| intent.generation.as_ref() == latest)
+    }
+
+    /// Present if some servers missed a restore that others have finished. A member of the restored cluster has not.
+    pub fn split<'a>(&'a self, name: &'a ClusterName) -> Option<Split<'a>> {
+        let latest = self.latest_generation(name).filter(|_| self.unfinished_restore(name).is_none())?;
+        let mut servers: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (machine, server) in self.servers(name) {
+            let is_member = self.cluster.known().is_some_and(|view| view.is_up(&server.identity));
+            // A server gets its generation at the end of its join.
+            let is_new = machine.generation.is_none() && machine.restore.is_none() && server.phase == Phase::Joining;
+            let generation = if is_member || is_new { Some(latest) } else { machine.generation.as_ref() };
+            servers.entry(generation).or_default().push(&server.identity.name);
+        }
+        (servers.len() > 1).then_some(Split { servers })
+    }
+
+    /// The latest revision that the cluster or any of its servers has on record.
+    pub fn applied_revision<'a>(&'a self, name: &'a ClusterName) -> Option<&'a Revision> {
+        match self.cluster.known().and_then(|view| view.revision.as_ref()) {
+            // Its writer kept no copy on the servers, so those may be older.
+            Some(recorded) if recorded.serial.is_none() => Some(recorded),
+            recorded => {
+                let copies = self.servers(name).filter_map(|(machine, _)| machine.revision.as_ref());
+                copies.chain(recorded).max_by_key(|revision| revision.serial)
+            }
+        }
+    }
+
+    /// Each machine that has data of the cluster called `name`.
+    pub fn servers<'a>(&'a self, name: &'a ClusterName) -> impl Iterator<Item = (&'a Machine, &'a Installation)> {
+        self.installations(name).filter(|(_, installation)| installation.has_etcd_data)
     }
 
     /// The machine at `host`, or why it is unknown.

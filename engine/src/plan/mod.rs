@@ -56,13 +56,8 @@ impl std::fmt::Display for Blocked {
 impl Plan {
     /// What is left of `options` to ask for once this has run.
     pub fn remaining(&self, options: &PlanOptions) -> PlanOptions {
-        let serving = self.operations.iter().filter(|operation| {
-            let kind = operation.kind();
-            matches!(kind, Kind::Reboot | Kind::JoinServer | Kind::JoinAgent)
-                || (kind == Kind::Restart && options.reboot.is_none())
-        });
         let mut rest = options.clone();
-        rest.served.extend(serving.filter_map(|operation| Some(operation.node.as_ref()?.name.clone())));
+        rest.served.extend(self.operations.iter().filter_map(|operation| operation.serves(options).cloned()));
         rest.replace.retain(|name| !rest.served.contains(name));
         rest
     }

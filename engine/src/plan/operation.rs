@@ -10,7 +10,8 @@ use crate::observed::{Installation, MemberId, Observed, Record, RestoreIntent};
 use crate::types::failure::Failure;
 use crate::types::firewall::{Port, Rule};
 use crate::types::machine::{Instance, MachineSettings};
-use crate::types::names::{ClusterName, HostKey, Identity, MachineId, OperationId, StackName};
+use crate::types::names::{ClusterName, HostKey, Identity, MachineId, NodeName, OperationId, StackName};
+use crate::types::options::PlanOptions;
 use crate::types::requirement::HostRequirement;
 use crate::types::stacks::ObjectId;
 
@@ -150,7 +151,7 @@ pub enum Action {
         rejoins: bool,
     },
     DeleteRecord,
-    /// Writes and removes the files that take no restart.
+    /// Writes and removes the files that take no restart. Unless it is a repair, it sees the node stay healthy.
     WriteFiles,
     /// Has the node's proxy to the API list etcd's present members.
     UpdateProxy,
@@ -307,6 +308,14 @@ impl Operation {
     /// The node of an operation that cannot do without one.
     pub fn subject(&self) -> Result<&Identity, Failure> {
         self.node.as_ref().ok_or_else(|| Failure::new("the operation names no node"))
+    }
+
+    /// The node that, after this, needs nothing more of what `options` ask.
+    pub fn serves(&self, options: &PlanOptions) -> Option<&NodeName> {
+        let kind = self.kind();
+        let is_last = matches!(kind, Kind::Reboot | Kind::UpdateMachine | Kind::JoinServer | Kind::JoinAgent)
+            || (kind == Kind::Restart && options.reboot.is_none());
+        self.node.as_ref().filter(|_| is_last).map(|node| &node.name)
     }
 
     pub fn disruption(&self) -> Disruption {

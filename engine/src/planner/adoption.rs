@@ -58,7 +58,10 @@ pub fn adopt(desired: &Desired, observed: &Observed, builder: &mut Builder) -> b
 pub fn release(desired: &Desired, observed: &Observed) -> Plan {
     let mut builder = Builder::new(Goal::Release, desired);
     let view = observed.cluster.known();
-    observed.unfinished_restore().into_iter().for_each(|intent| builder.block_cluster(intent.reminder()));
+    observed
+        .unfinished_restore(&desired.cluster.name)
+        .into_iter()
+        .for_each(|intent| builder.block_cluster(intent.reminder()));
     let mut marked: BTreeMap<_, (&Identity, Target)> = BTreeMap::new();
     for (host, machine) in observed.hosts.iter().filter_map(|(host, seen)| Some((host, seen.known()?))) {
         let installation = machine.installation_of(&desired.cluster.name);

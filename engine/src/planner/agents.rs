@@ -116,7 +116,11 @@ fn turns<'a>(
         };
         match gate {
             Err(cause) => builder.block(name, format!("it must wait, because {cause}")),
-            Ok(gate) if agent.must_be_disrupted() || (agent.up && agent.cordoned_by_us) => {
+            Ok(gate)
+                if agent.must_be_disrupted()
+                    || (agent.up && agent.cordoned_by_us)
+                    || agent.writes_files_in_turn(groups) =>
+            {
                 zones.entry(agent.node.zone.as_ref()).or_default().push(Turn::Stay(agent, gate));
             }
             Ok(gate) => _ = agent.add_to(groups, builder, &[gate, firewalls.of(name)].concat()),

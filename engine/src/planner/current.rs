@@ -67,14 +67,25 @@ impl CurrentNode<'_> {
         self.up && (self.must_restart() || self.installation.service == Service::Starting)
     }
 
+    fn lacks_files(&self) -> bool {
+        let files = &self.node.rendered.files;
+        self.installation.files != *files || self.installation.files_on_disk != *files
+    }
+
+    /// A file or a static pod can take a working node down, so it reaches no more nodes at once than a restart would.
+    pub fn writes_files_in_turn(&self, groups: &NodeGroups<'_>) -> bool {
+        self.lacks_files() && self.up && groups.view().is_some()
+    }
+
     /// Adds whatever the node needs, and returns the last operation that others may wait for.
     pub fn add_to(&self, groups: &NodeGroups<'_>, builder: &mut Builder, after: &[Index]) -> Option<Index> {
         let (node, target) = (&self.node.identity, Some(&self.target));
         let preparation = self.preparation();
         let mut last = preparation.add_to(builder, &[], false);
-        let files = &self.node.rendered.files;
-        if self.installation.files != *files || self.installation.files_on_disk != *files {
-            last.push(builder.add(Action::WriteFiles, node, target, []));
+        let writes_in_turn = self.writes_files_in_turn(groups);
+        if self.lacks_files() && !writes_in_turn {
+            let step = builder.add(Action::WriteFiles, node, target, []);
+            last.push(builder.mark_repair(step, true));
         }
         last.extend(after.iter().chain(builder.proxy_updates.get(&node.name)));
 
@@ -102,7 +113,9 @@ impl CurrentNode<'_> {
         steps.extend(checks.then_some((Action::Check, None)));
         steps.extend(drains.then_some((Action::Drain { leaving: false }, None)));
         let script = self.asked.script.then_some(Action::RunScript);
-        steps.extend(service.into_iter().chain(script).chain(self.reboot()).map(|action| (action, target)));
+        let files = writes_in_turn.then_some(Action::WriteFiles);
+        steps
+            .extend(service.into_iter().chain(files).chain(script).chain(self.reboot()).map(|action| (action, target)));
         steps.extend((drains || self.cordoned_by_us).then_some((Action::Uncordon, None)));
         let mut end = None;
         for (action, target) in steps {

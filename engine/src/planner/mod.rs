@@ -18,6 +18,7 @@ mod machines;
 mod narrow;
 mod proxies;
 mod refusals;
+mod reliance;
 mod removal;
 mod restore;
 mod servers;
@@ -34,6 +35,12 @@ use crate::plan::{Action, Kind, Plan};
 use crate::types::options::Goal;
 
 pub fn plan(desired: &Desired, observed: &Observed) -> Plan {
+    let mut plan = plan_for_goal(desired, observed);
+    plan.warnings.extend(reliance::warning(&plan, desired, observed));
+    plan
+}
+
+fn plan_for_goal(desired: &Desired, observed: &Observed) -> Plan {
     if let Some(cause) = desired.distribution.objection(desired.goal, &desired.options) {
         let mut builder = Builder::new(desired.goal, desired);
         builder.block_cluster(cause);
@@ -57,6 +64,13 @@ fn converge(desired: &Desired, observed: &Observed) -> Plan {
 
     if adoption::adopt(desired, observed, &mut builder) {
         return narrow::narrow(builder.finish(), desired, observed);
+    }
+    if let Some(split) = observed.split(&desired.cluster.name) {
+        builder.warn(format!(
+            "{}. The latest stays, and what was written to any other is set aside or wiped; to keep that instead, \
+             run `clusterplan snapshot restore --from-server NODE`",
+            split.describe()
+        ));
     }
     if let Some(surge) = &desired.surge {
         builder.provisional(format!("{surge} keeps up the number of servers, and the next plan removes it"));

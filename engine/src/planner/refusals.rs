@@ -10,8 +10,13 @@ use crate::types::version::Version;
 use crate::types::words;
 
 pub fn refusals(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
-    if let Some(intent) = observed.unfinished_restore() {
+    if let Some(intent) = observed.unfinished_restore(&desired.cluster.name) {
         return [intent.reminder()].into();
+    }
+    if let Some(split) = observed.split(&desired.cluster.name).filter(|split| !split.is_ordered()) {
+        let cure =
+            "choose one with `clusterplan snapshot restore --from-server NODE`, with all those servers in the file";
+        return [format!("{}; {cure}", split.describe())].into();
     }
     let mut refusals = [unknown_names, versions, systems, settings]
         .iter()

@@ -11,9 +11,9 @@ use super::groups::{Joiner, NodeGroups};
 use super::{refusals, stopped};
 use crate::config::Node;
 use crate::desired::Desired;
-use crate::observed::{Observed, Phase, Record, RestoreIntent, RestoreStage};
+use crate::observed::{Generation, Observed, Phase, Record, RestoreIntent, RestoreStage, Snapshot};
 use crate::plan::{Action, Plan, Target};
-use crate::types::failure::Failure;
+use crate::types::failure::{Failure, SKIP_ADVICE};
 use crate::types::names::{NodeName, Role};
 use crate::types::options::{Goal, Restore};
 use crate::types::words;
@@ -31,7 +31,8 @@ pub fn restore(desired: &Desired, observed: &Observed, source: &Restore) -> Plan
         .for_each(|cause| builder.block_cluster(cause));
     let groups = take_part(desired, observed, &mut builder);
     let servers: Vec<&Joiner<'_>> = groups.joiners.iter().filter(|joiner| is_server(joiner.node)).collect();
-    match leader(&servers, source, desired) {
+    let unfinished = observed.unfinished_restore(&desired.cluster.name);
+    match leader(&servers, source, unfinished, desired) {
         _ if builder.is_blocked() => {}
         Ok((leader, loss)) => {
             builder.loses(loss);
@@ -52,7 +53,8 @@ fn take_part<'a>(desired: &'a Desired, observed: &'a Observed, builder: &mut Bui
     let claims = Claims::of(desired, observed, None);
     for node in desired.nodes.values() {
         let name = &node.identity.name;
-        match if node.skip { Err("it is skipped".into()) } else { groups.usable_machine(node, &claims) } {
+        let usable = if node.skip { Err("it is skipped".into()) } else { groups.usable_machine(node, &claims) };
+        match usable {
             Ok(machine) => groups.joiners.push(Joiner {
                 node,
                 target: Target { host: node.host.clone(), machine: machine.id.clone() },
@@ -66,7 +68,8 @@ fn take_part<'a>(desired: &'a Desired, observed: &'a Observed, builder: &mut Bui
             Err(cause) if is_server(node) => builder.block(
                 name,
                 format!(
-                    "a restore needs every server: {cause}; if it is lost for good, remove it or give it a new `host`"
+                    "a restore needs every server: {}; if it is lost for good, remove it or give it a new `host`",
+                    cause.cause.replace(SKIP_ADVICE, "")
                 ),
             ),
             Err(cause) => builder.warn(format!("{name} is left out, and may need `apply --replace` later: {cause}")),
@@ -90,28 +93,25 @@ fn take_part<'a>(desired: &'a Desired, observed: &'a Observed, builder: &mut Bui
 fn leader<'a>(
     servers: &[&'a Joiner<'a>],
     source: &Restore,
+    unfinished: Option<&RestoreIntent>,
     desired: &Desired,
 ) -> Result<(&'a Joiner<'a>, String), Failure> {
     let named = |name: &NodeName| servers.iter().copied().find(|server| server.node.identity.name == *name);
-    let intents = servers.iter().filter_map(|server| server.machine.restore.as_ref());
-    let begun = intents.filter(|intent| intent.source == source.argument()).find_map(|intent| named(&intent.leader));
+    let begun = unfinished.filter(|intent| intent.source == source.argument()).and_then(|intent| named(&intent.leader));
     let any = begun
         .or(servers.iter().copied().min_by_key(|server| server.begun.is_none()))
         .ok_or("the file has no server")?;
-    let since = |time: Option<jiff::Timestamp>| {
-        let time = time.map_or("the snapshot".into(), |time| time.strftime("%F %T UTC").to_string());
-        format!("Everything written to the cluster since {time} is lost")
-    };
+    let taken_at = Snapshot::time_in(&source.argument());
+    let time = taken_at.map_or("the snapshot".into(), |time| time.strftime("%F %T UTC").to_string());
+    let loss = format!("Everything written to the cluster since {time} is lost");
     match source {
-        Restore::File { taken_at, .. } => Ok((any, since(*taken_at))),
+        Restore::File(_) => Ok((any, loss)),
         Restore::Named(name) => {
-            let held = |server: &'a Joiner<'a>| {
-                Some((server, server.machine.snapshots.iter().find(|snapshot| snapshot.name == *name)?))
-            };
-            match begun.and_then(held).or_else(|| servers.iter().copied().find_map(held)) {
-                Some((holder, snapshot)) => Ok((holder, since(Some(snapshot.taken_at)))),
+            let holds = |server: &&Joiner<'_>| server.machine.snapshots.iter().any(|snapshot| snapshot.name == *name);
+            match begun.into_iter().chain(servers.iter().copied()).find(holds) {
+                Some(holder) => Ok((holder, loss)),
                 None if desired.cluster.snapshots.s3.is_some() && !name.contains('/') => {
-                    Ok((any, since(None) + ". No server has it, so it is fetched from S3 once all have stopped"))
+                    Ok((any, loss + ". No server has it, so it is fetched from S3 once all have stopped"))
                 }
                 None => {
                     Err(format!("no server has a snapshot {name}, nor is it a file; see `clusterplan snapshot list`")
@@ -139,19 +139,27 @@ fn add_operations(
     source: &Restore,
     builder: &mut Builder,
 ) {
+    let (observed, cluster) = (groups.observed, &groups.desired.cluster.name);
+    let (unfinished, latest) = (observed.unfinished_restore(cluster), observed.latest_generation(cluster));
+    let stage = |server: &Joiner<'_>| {
+        let marked = server.machine.restore.as_ref().filter(|marked| marked.generation.as_ref() == latest);
+        marked.filter(|marked| marked.source == source.argument()).map(|marked| marked.stage)
+    };
+    let marks = servers.iter().filter_map(|server| server.machine.restore.as_ref());
+    let other =
+        marks.filter(|marked| marked.generation.as_ref() == latest).find(|marked| marked.source != source.argument());
+    let name = &leader.node.identity.name;
+    // A follower that is marked as rebuilt has no data, so only the first leader can carry on.
+    let resumes = other.is_none()
+        && unfinished.is_some_and(|intent| intent.leader == *name)
+        && stage(leader) == Some(RestoreStage::Rebuilt);
+    let next = Generation { number: latest.map_or(0, |latest| latest.number).saturating_add(1), leader: name.clone() };
     let intent = RestoreIntent {
         source: source.argument(),
-        leader: leader.node.identity.name.clone(),
+        leader: name.clone(),
         stage: RestoreStage::Marked,
+        generation: if resumes { latest.cloned() } else { Some(next) },
     };
-    let stage = |server: &Joiner<'_>| {
-        server.machine.restore.as_ref().filter(|marked| marked.source == intent.source).map(|marked| marked.stage)
-    };
-    let other = servers
-        .iter()
-        .filter_map(|server| server.machine.restore.as_ref())
-        .find(|marked| marked.source != intent.source);
-    let resumes = other.is_none() && stage(leader) == Some(RestoreStage::Rebuilt);
     // Without a mark, only the restored cluster can say that a server is one of its own.
     let is_member =
         |server: &Joiner<'_>| groups.observed.cluster.known().is_some_and(|view| view.is_up(&server.node.identity));
@@ -160,6 +168,10 @@ fn add_operations(
             && stage(server).map_or(is_member(server), |stage| stage == RestoreStage::Rebuilt)
             && server.begun.is_some_and(|installation| installation.phase == Phase::Joined)
     };
+    observed
+        .split(cluster)
+        .into_iter()
+        .for_each(|split| builder.warn(format!("{}; this replaces them all", split.describe())));
     other
         .into_iter()
         .for_each(|marked| builder.warn(format!("this gives up the unfinished restore of {}", marked.source)));
@@ -195,9 +207,7 @@ fn add_operations(
         last = vec![add(builder, Action::ResetServer { record: record(leader) }, leader, &last)];
     }
     let mut followers: Vec<_> = servers.iter().filter(|server| server.target != leader.target).collect();
-    followers.sort_by_key(|server| {
-        server.machine.restore.as_ref().is_none_or(|marked| marked.stage != RestoreStage::Rebuilt)
-    });
+    followers.sort_by_key(|server| stage(server) != Some(RestoreStage::Rebuilt));
     for server in followers.iter().filter(|server| !is_back(server)) {
         last = vec![add(builder, Action::Rejoin { record: record(server) }, server, &last)];
     }

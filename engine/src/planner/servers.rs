@@ -162,12 +162,16 @@ impl<'a> ServerChain<'a> {
             builder.warn(warning);
         }
         let rotated = self.tail.clone();
-        let mut repairs = Vec::new();
+        let (mut repairs, mut last_turn) = (Vec::new(), None);
         for server in self.current_nodes().filter(|server| !server.must_be_disrupted()) {
             let name = &server.node.identity;
             let mut after = [self.firewalls.of(&name.name), rotated.clone()].concat();
             after.extend(server.upgrades_from.and_then(|_| self.take_snapshot(builder)));
-            repairs.extend(server.add_to(self.groups, builder, &after));
+            let takes_turn = server.writes_files_in_turn(self.groups);
+            after.extend(last_turn.filter(|_| takes_turn));
+            let end = server.add_to(self.groups, builder, &after);
+            last_turn = if takes_turn { end } else { last_turn };
+            repairs.extend(end);
             if !server.up && (server.must_restart() || server.needs_start()) {
                 self.mark_up(&name.kube_name);
                 self.note_upgraded(&name.kube_name, repairs.clone());

@@ -112,10 +112,12 @@ impl Status {
         let unwell = nodes
             .iter()
             .filter(|node| !node.skipped && node.conditions.iter().any(|condition| condition.holds == Some(false)));
-        let restore = observed.unfinished_restore();
+        let restore = observed.unfinished_restore(&desired.cluster.name);
         let mut conditions = cluster_conditions(&observed.cluster);
         conditions.push(Condition::unless("NodesHealthy", listed(unwell.map(|node| &node.node), "not healthy")));
         conditions.push(Condition::unless("NoRestorePending", restore.map(|intent| intent.reminder())));
+        let split = observed.split(&desired.cluster.name);
+        conditions.extend(split.map(|split| Condition::unless("OneCluster", Some(split.describe()))));
         Status {
             format_version: 1,
             cluster: desired.cluster.name.clone(),

@@ -74,6 +74,11 @@ fn meaning(node: &Node) -> Value {
         attachment: _,
         render_error: _,
     } = node;
+    // A fix to what is rendered leaves the file's meaning as it was.
+    let mut rendered = rendered.clone();
+    if let Some(former) = rendered.former.take() {
+        (rendered.configuration.documents, rendered.files) = (former.documents, former.files);
+    }
     json!([
         identity,
         host,

@@ -1,5 +1,8 @@
 //! The error of everything that reads a file, asks a machine or changes one.
 
+/// Ends the cause of an unreachable host. A command that cannot do without the host takes it off.
+pub const SKIP_ADVICE: &str = ", or set `skip = true`";
+
 /// What kind of thing went wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorCode {
@@ -14,6 +17,8 @@ pub enum ErrorCode {
     /// Another run has had the lock since we took it.
     LockLost,
     Unreachable,
+    /// The other side understood, and said no. One that is still starting may do so for a moment.
+    Refused,
     /// A script on a host ended in failure.
     ScriptFailed,
     Other,
@@ -47,6 +52,7 @@ impl Failure {
             ErrorCode::TimedOut
             | ErrorCode::Locked
             | ErrorCode::Unreachable
+            | ErrorCode::Refused
             | ErrorCode::ScriptFailed
             | ErrorCode::Other => false,
         }

@@ -3,8 +3,6 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use jiff::Timestamp;
-
 use super::names::{NodeName, StackName};
 use super::secret::FingerprintKey;
 use super::stacks::Stacks;
@@ -19,7 +17,7 @@ pub struct PlanOptions {
     /// Names of nodes and pools. Empty means all.
     pub only: BTreeSet<String>,
     pub restore: Option<Restore>,
-    /// Nodes for which an earlier plan of this run has done what was asked.
+    /// Nodes for which an earlier plan of this run, or an interrupted run, has done what was asked.
     pub served: BTreeSet<NodeName>,
 }
 
@@ -35,7 +33,7 @@ pub enum Restore {
     /// A snapshot on one of the servers, or in S3.
     Named(String),
     /// A downloaded snapshot.
-    File { path: PathBuf, taken_at: Option<Timestamp> },
+    File(PathBuf),
     /// What this server holds now. Only etcd's membership is reset.
     Server(NodeName),
 }
@@ -45,7 +43,7 @@ impl Restore {
     pub fn argument(&self) -> String {
         match self {
             Restore::Named(name) => name.clone(),
-            Restore::File { path, .. } => path.display().to_string(),
+            Restore::File(path) => path.display().to_string(),
             Restore::Server(node) => format!("--from-server {node}"),
         }
     }
@@ -64,6 +62,11 @@ impl PlanOptions {
     /// Whether the run has to do with any stack, declared or recorded.
     pub fn concerns_stacks<'a>(&self, declared: &'a Stacks, recorded: impl Iterator<Item = &'a StackName>) -> bool {
         declared.keys().chain(recorded).any(|name| self.selects_stack(name, declared))
+    }
+
+    /// Whether it asks something of each node that no observation shows to have been done.
+    pub fn needs_progress_record(&self) -> bool {
+        self.reboot == Some(Reboot::Always) || self.script.is_some() || self.rotate_certs
     }
 
     /// The flags that ask for it, with the script by its digest.

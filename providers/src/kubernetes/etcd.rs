@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use clusterplan_engine::observed::{Member, MemberId};
-use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::failure::{ErrorCode, Failure};
 use clusterplan_engine::types::names::KubeName;
 use futures::future::join_all;
 use http_body_util::{BodyExt, Full, Limited};
@@ -83,6 +83,8 @@ pub struct Etcd {
     pub client: HttpClient,
     /// The member on the server that the client goes through.
     pub url: String,
+    /// How an alarm is cleared with what the distribution puts on a host.
+    pub alarm_cure: &'static str,
 }
 
 impl Etcd {
@@ -141,10 +143,8 @@ impl Etcd {
         if let Some(alarm) =
             statuses.iter().flatten().flat_map(|status| &status.errors).find(|error| error.contains("alarm"))
         {
-            return Err(Failure::new(format!(
-                "etcd has raised an alarm ({}); clear it with etcdctl first",
-                alarm.trim()
-            )));
+            let cause = format!("etcd has raised an alarm ({}); {}", alarm.trim(), self.alarm_cure);
+            return Err(ErrorCode::Refused.because(cause));
         }
         let members = listed.iter().zip(statuses).map(|(member, status)| Member {
             id: MemberId(member.id),

@@ -2,6 +2,7 @@
 
 pub(crate) mod certificates;
 pub(crate) mod check;
+mod dns;
 mod drain;
 pub mod election;
 pub(crate) mod etcd;
@@ -12,6 +13,7 @@ pub(crate) mod management;
 mod nodes;
 pub(crate) mod objects;
 pub(crate) mod pod_network;
+pub(crate) mod pods;
 pub(crate) mod readiness;
 mod records;
 pub(crate) mod stacks;
@@ -24,7 +26,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use clusterplan_engine::config::Config;
-use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::failure::{ErrorCode, Failure};
 use kube::api::{Api, ListParams};
 use serde::de::DeserializeOwned;
 
@@ -49,10 +51,19 @@ impl Kubernetes {
 }
 
 pub(crate) fn failure(doing: &str) -> impl Fn(kube::Error) -> Failure {
-    move |error| match error {
-        kube::Error::Api(status) => Failure::new(format!("cannot {doing}: {}", status.message)),
-        kube::Error::Service(cause) => Failure::new(format!("cannot {doing}: {cause}")),
-        other => Failure::new(format!("cannot {doing}: {}", crate::util::explain(&other))),
+    move |error| {
+        let (code, cause) = match error {
+            kube::Error::Api(status) if matches!(status.code, 400 | 401 | 403 | 405 | 413 | 422) => {
+                (ErrorCode::Refused, status.message)
+            }
+            kube::Error::Api(status) => (ErrorCode::Other, status.message),
+            // Our own client fails so when the lock is lost.
+            kube::Error::Service(cause) => {
+                (cause.downcast_ref::<Failure>().map_or(ErrorCode::Other, |failure| failure.code), cause.to_string())
+            }
+            other => (ErrorCode::Other, crate::util::explain(&other)),
+        };
+        code.because(format!("cannot {doing}: {cause}"))
     }
 }
 

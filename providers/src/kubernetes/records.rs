@@ -1,8 +1,9 @@
-//! The cluster's record: a ConfigMap in `kube-system` for each node and each stack, and one for the last commit.
+//! The cluster's record: a ConfigMap in `kube-system` for each node and each stack, one for the last commit, and
+//! one while reboots or new certificates are unfinished.
 
 use std::collections::BTreeMap;
 
-use clusterplan_engine::observed::{ClusterView, Inventory, KubeNode, Member, Record, Revision};
+use clusterplan_engine::observed::{ClusterView, Inventory, KubeNode, Member, Progress, Record, Revision};
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::{ClusterId, KubeName, NodeName, StackName};
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -13,6 +14,8 @@ use serde_json::json;
 use super::{Kubernetes, failure, list_all, unless_gone};
 
 const FORMAT: &str = "1";
+/// After this, reboots that were done may be due again, so a run starts afresh.
+const PROGRESS_LIFETIME: jiff::SignedDuration = jiff::SignedDuration::from_hours(24);
 const LABEL: &str = "clusterplan/record";
 
 #[derive(Debug, Default)]
@@ -20,6 +23,14 @@ pub struct Records {
     pub nodes: BTreeMap<NodeName, Record>,
     pub stacks: BTreeMap<StackName, Inventory>,
     pub revision: Option<Revision>,
+    progress: Option<ProgressRecord>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct ProgressRecord {
+    written_at: jiff::Timestamp,
+    #[serde(flatten)]
+    progress: Progress,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -53,6 +64,10 @@ impl Records {
             revision: self.revision,
             stacks: self.stacks,
             components,
+            progress: self
+                .progress
+                .filter(|record| jiff::Timestamp::now().duration_since(record.written_at) < PROGRESS_LIFETIME)
+                .map(|record| record.progress),
         }
     }
 
@@ -81,6 +96,9 @@ impl Records {
             }
             if let Some(text) = data.get("revision") {
                 records.revision = Some(serde_json::from_str(text).map_err(damaged)?);
+            }
+            if let Some(text) = data.get("progress") {
+                records.progress = Some(serde_json::from_str(text).map_err(damaged)?);
             }
         }
         Ok(records)
@@ -138,6 +156,18 @@ impl Kubernetes {
         self.write("clusterplan-revision", "revision", revision).await
     }
 
+    /// `None` deletes it.
+    pub async fn write_progress(&self, progress: Option<&Progress>) -> Result<(), Failure> {
+        const NAME: &str = "clusterplan-progress";
+        match progress.cloned() {
+            Some(progress) => {
+                self.write(NAME, "progress", &ProgressRecord { written_at: jiff::Timestamp::now(), progress }).await
+            }
+            None => unless_gone(self.config_maps().delete(NAME, &DeleteParams::default()).await)
+                .map_err(failure("delete the record of progress")),
+        }
+    }
+
     pub async fn delete_records(&self) -> Result<(), Failure> {
         let deleted =
             self.config_maps().delete_collection(&DeleteParams::default(), &ListParams::default().labels(LABEL)).await;
@@ -155,10 +185,23 @@ mod tests {
     use super::*;
 
     #[test]
+    fn reads_a_revision_with_its_inputs_and_progress_for_a_day() {
+        let sample = std::fs::read_to_string("../fixtures/formats/3/records.json").unwrap();
+        let view_at = |time: jiff::Timestamp| {
+            let maps = serde_json::from_str(&sample.replace("2026-01-01T00:00:00Z", &time.to_string())).unwrap();
+            Records::read(maps).unwrap().into_view(ClusterId::new("c"), BTreeMap::new(), Vec::new(), BTreeMap::new())
+        };
+        let view = view_at(jiff::Timestamp::now());
+        assert!(view.revision.is_some_and(|revision| revision.inputs.is_some() && revision.serial == Some(7)));
+        assert_eq!(view.progress.unwrap().done.len(), 2);
+        assert_eq!(view_at(jiff::Timestamp::now() - jiff::SignedDuration::from_hours(25)).progress, None);
+    }
+
+    #[test]
     fn reads_each_format_and_refuses_a_newer_one() {
         let sample = std::fs::read_to_string("../fixtures/formats/1/records.json").unwrap();
         let read = |text: &str| Records::read(serde_json::from_str(text).unwrap());
-        let Records { nodes, stacks, revision } = read(&sample).unwrap();
+        let Records { nodes, stacks, revision, .. } = read(&sample).unwrap();
         let stack = &stacks[&"web".parse::<StackName>().unwrap()];
         let objects: Vec<_> =
             stack.objects.iter().map(|object| (&*object.group, object.namespace.as_deref(), &*object.name)).collect();

@@ -9,11 +9,12 @@ use clusterplan_engine::types::addressing::Candidate;
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::MachineId;
 use clusterplan_engine::types::requirement::HostRequirement;
-use clusterplan_engine::types::words::printable;
+use clusterplan_engine::types::words::{self, printable};
 use jiff::Timestamp;
+use serde::de::DeserializeOwned;
 
-use super::firewall;
 use super::report::Report;
+use super::{firewall, marker};
 
 const LEAST_FREE_KIB: u64 = 2 << 20;
 const MAX_CLOCK_SKEW_MINUTES: i64 = 5;
@@ -59,7 +60,9 @@ pub fn read(report: &Report<'_>, demands: &Demands<'_>) -> Result<Machine, Failu
             _ => Packaging::Live,
         },
         wants_reboot: report.one("updated").or(report.one("reboot")).is_some(),
-        restore: report.one("/var/lib/clusterplan/restore.json").and_then(|text| serde_json::from_str(text).ok()),
+        restore: stored(report, "restore.json"),
+        generation: stored(report, "generation.json"),
+        revision: stored(report, "revision.json"),
         firewall: firewall::read(report),
         obstacles: report.all("obstacle").iter().map(|text| printable(text)).collect(),
         ..Machine::empty(id, None)
@@ -72,6 +75,10 @@ pub fn read(report: &Report<'_>, demands: &Demands<'_>) -> Result<Machine, Failu
     }
     machine.obstacles.extend(preflight(report, &machine, demands));
     Ok(machine)
+}
+
+fn stored<T: DeserializeOwned>(report: &Report<'_>, name: &str) -> Option<T> {
+    serde_json::from_str(report.one(&format!("{}/{name}", marker::FOLDER))?).ok()
 }
 
 /// From a line of `ip -o addr`.
@@ -108,6 +115,13 @@ fn preflight(report: &Report<'_>, machine: &Machine, demands: &Demands<'_>) -> V
         obstacles.push("it has less than 2 GiB free under /var/lib; make room".into());
     }
     obstacles.extend(report.all("mount").iter().filter_map(|line| noexec_mount(line)));
+    let wanted = demands.node.iter().flat_map(|node| &node.needs).chain(&machine.own_needs);
+    let lacking = wanted.filter(|need| need.is_installed() && !machine.met.contains(need));
+    let lacking =
+        words::list(lacking.map(|need| need.to_string().rsplit(' ').next().unwrap_or_default().to_owned()), 9);
+    if let Some(cure) = report.one("immutable").filter(|_| !lacking.is_empty()) {
+        obstacles.push(printable(&format!("its /usr is read-only, and it lacks {lacking}; {cure}")));
+    }
     if report.one("cloud-setup").is_some_and(breaks_pod_routes) {
         obstacles.push("before NetworkManager 1.32, nm-cloud-setup breaks the pods' routes; disable nm-cloud-setup.service and its timer, and reboot".into());
     }
@@ -133,4 +147,24 @@ fn noexec_mount(line: &str) -> Option<String> {
 fn breaks_pod_routes(network_manager_version: &str) -> bool {
     let numbers: Vec<u32> = network_manager_version.split('.').map_while(|part| part.parse().ok()).collect();
     numbers[..] < [1, 32][..]
+}
+
+#[cfg(test)]
+mod tests {
+    use clusterplan_engine::observed::{Generation, RestoreIntent, Revision};
+
+    use super::*;
+
+    #[test]
+    fn reads_what_a_server_keeps_of_restores_and_revisions() {
+        let line = |name| {
+            let text = std::fs::read_to_string(format!("../fixtures/formats/3/marker/{name}")).unwrap();
+            format!("{}/{name}:{text}", marker::FOLDER)
+        };
+        let text = ["restore.json", "generation.json", "revision.json"].map(line).concat();
+        let report = Report::parse(&text);
+        let generation: Generation = stored(&report, "generation.json").unwrap();
+        assert_eq!(stored::<RestoreIntent>(&report, "restore.json").unwrap().generation, Some(generation));
+        assert_eq!(stored::<Revision>(&report, "revision.json").unwrap().serial, Some(7));
+    }
 }

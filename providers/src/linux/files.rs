@@ -85,11 +85,12 @@ impl File {
     }
 }
 
+pub fn static_pod_file(folder: &str, name: &str) -> String {
+    format!("{folder}/clusterplan-{name}.json")
+}
+
 pub fn static_pods(node: &Node, folder: &str) -> impl Iterator<Item = File> {
-    node.tuning
-        .static_pods
-        .iter()
-        .map(move |(name, pod)| File::json(format!("{folder}/clusterplan-{name}.json"), pod, false))
+    node.tuning.static_pods.iter().map(move |(name, pod)| File::json(static_pod_file(folder, name), pod, false))
 }
 
 /// Adds the node's `files`. No path may begin with one that the distribution has `reserved`, in which `$` is the end.

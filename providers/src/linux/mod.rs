@@ -1,5 +1,6 @@
 //! A Linux host, apart from what runs on it: its identity, marker, packages, files, firewall and lock.
 
+mod edition;
 pub mod facts;
 pub mod files;
 pub mod firewall;
@@ -8,6 +9,7 @@ pub mod marker;
 mod report;
 mod script;
 
+pub use self::edition::Edition;
 pub use self::lease::Lease;
 pub use self::report::Report;
 pub use self::script::Script;

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use clusterplan_engine::backend::{Backend, Observer, Operator, Step};
-use clusterplan_engine::config::{Config, Node};
+use clusterplan_engine::config::{Cni, Config, Node};
 use clusterplan_engine::desired::Desired;
 use clusterplan_engine::observe::observe_servers;
 use clusterplan_engine::observed::{
-    ClusterView, Health, Machine, ObjectStates, Revision, Seen, StatusDetails, Workloads,
+    ClusterView, Health, Machine, ObjectStates, Progress, Revision, Seen, StatusDetails, Workloads,
 };
 use clusterplan_engine::plan::{Action, Blocked, Operation, Plan};
 use clusterplan_engine::types::connection::{Connection, Credentials};
@@ -185,5 +185,21 @@ impl Backend for LiveBackend {
 
     async fn record_revision(&self, revision: &Revision) -> Result<(), Failure> {
         self.api().write_revision(revision).await
+    }
+
+    async fn mark_revision(&self, revision: &Revision, step: &Step<'_>) {
+        self.driver.mark_revision(revision, step).await;
+    }
+
+    async fn record_progress(&self, progress: Option<&Progress>) -> Result<(), Failure> {
+        self.context().kubernetes.write_progress(progress).await
+    }
+
+    async fn await_dns(&self, step: &Step<'_>) -> Result<(), Failure> {
+        let cluster = &step.desired.cluster;
+        match cluster.network.cni == Cni::Flannel && !cluster.disable.contains("coredns") {
+            true => self.api().until_dns_is_ready(self.driver.add_on_delay(), step).await,
+            false => Ok(()),
+        }
     }
 }

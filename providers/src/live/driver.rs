@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use clusterplan_engine::backend::Step;
 use clusterplan_engine::config::Node;
 use clusterplan_engine::desired::Desired;
-use clusterplan_engine::observed::{Machine, Member, MemberId, Observed, Seen, Snapshot};
+use clusterplan_engine::observed::{Machine, Member, MemberId, Observed, Revision, Seen, Snapshot};
 use clusterplan_engine::plan::{Blocked, Operation, Plan};
 use clusterplan_engine::report::status::Status;
 use clusterplan_engine::types::connection::Connection;
@@ -44,6 +45,14 @@ pub trait Driver: Send + Sync {
     }
 
     async fn preflight(&self, plan: &Plan, desired: &Desired) -> Vec<Blocked>;
+
+    /// Leaves a copy on each server that takes it.
+    async fn mark_revision(&self, revision: &Revision, step: &Step<'_>);
+
+    /// How long after a cluster's founding its add-ons may still be missing.
+    fn add_on_delay(&self) -> Duration {
+        Duration::ZERO
+    }
 
     async fn probe(&self, connection: &Connection, node: Option<&Node>) -> Result<Machine, Failure>;
 

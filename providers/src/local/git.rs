@@ -32,15 +32,6 @@ fn ask<A: AsRef<OsStr>>(folder: &Path, arguments: impl IntoIterator<Item = A>) -
     if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr).into()) }
 }
 
-/// How one commit stands to another.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Relation {
-    Follows,
-    Older,
-    /// The other is in this clone and not in its history, as after a squash, or on a stale branch.
-    Diverged,
-}
-
 impl Repository {
     /// The repository that holds `folder`. The folder itself may be a link that leads out of it.
     pub fn around(folder: &Path) -> Result<Self, Failure> {
@@ -65,24 +56,42 @@ impl Repository {
     pub fn head(&self) -> Option<Revision> {
         let line = ask(&self.root, ["log", "-1", "--no-show-signature", "--format=%H %ct"]).ok()?;
         let (commit, time) = line.split_once(' ')?;
-        Some(Revision { commit: commit.to_owned(), committed_at: time.parse().ok()? })
+        Some(Revision { commit: commit.to_owned(), committed_at: time.parse().ok()?, inputs: None, serial: None })
     }
 
-    fn leads_to(&self, from: &Revision, to: &Revision) -> bool {
+    pub fn leads_to(&self, from: &Revision, to: &Revision) -> bool {
         ask(&self.root, ["merge-base", "--is-ancestor", "--end-of-options", &from.commit, &to.commit]).is_ok()
     }
 
-    /// By descent or, where that cannot tell, by date.
-    pub fn compare(&self, this: &Revision, other: &Revision) -> Relation {
-        if self.leads_to(other, this) {
-            Relation::Follows
-        } else if self.leads_to(this, other) || this.committed_at < other.committed_at {
-            Relation::Older
-        } else if self.leads_to(other, other) {
-            Relation::Diverged
-        } else {
-            Relation::Follows
-        }
+    /// Whether HEAD has this revision by descent or, as after a rebase, has a patch like each that the revision adds.
+    pub fn includes(&self, revision: &Revision) -> bool {
+        let range = format!("HEAD...{}", revision.commit);
+        let missing =
+            ask(&self.root, ["rev-list", "--cherry-pick", "--right-only", "--no-merges", "--end-of-options", &range]);
+        // A shallow clone lacks the parents of its oldest commit, but that still names them.
+        let names_as_parent = || {
+            let text = ask(&self.root, ["cat-file", "commit", "HEAD"]).unwrap_or_default();
+            text.lines()
+                .take_while(|line| !line.is_empty())
+                .any(|line| line.strip_prefix("parent ") == Some(&revision.commit))
+        };
+        missing.is_ok_and(|commits| commits.is_empty()) || names_as_parent()
+    }
+
+    pub fn is_shallow(&self) -> bool {
+        ask(&self.root, ["rev-parse", "--is-shallow-repository"]).is_ok_and(|answer| answer == "true")
+    }
+
+    /// The latest commits of HEAD's history that change the cluster file's folder, or one of these paths from there.
+    pub fn history<'a>(&self, paths: impl Iterator<Item = &'a PathBuf>, limit: usize) -> Vec<Snapshot<'_>> {
+        let outside = paths.filter(|path| path.starts_with("..")).filter_map(|path| self.within(path).ok());
+        let mut arguments: Vec<PathBuf> =
+            ["--literal-pathspecs", "rev-list", "--full-history", &format!("--max-count={limit}"), "HEAD", "--"]
+                .map(PathBuf::from)
+                .into();
+        arguments.extend(outside.chain([Path::new(".").join(&self.prefix)]));
+        let commits = ask(&self.root, arguments).unwrap_or_default();
+        commits.lines().map(|commit| Snapshot { repository: self, commit: commit.into() }).collect()
     }
 
     pub fn at(&self, revision: &str) -> Result<Snapshot<'_>, Failure> {
@@ -91,15 +100,11 @@ impl Repository {
             ["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{revision}^{{commit}}")],
         ) {
             Ok(commit) => Ok(Snapshot { repository: self, commit }),
-            Err(_)
-                if ask(&self.root, ["rev-parse", "--is-shallow-repository"]).is_ok_and(|answer| answer == "true") =>
-            {
-                Err(format!(
-                    "this shallow clone lacks the revision {revision}; run `git fetch --unshallow`, \
+            Err(_) if self.is_shallow() => Err(format!(
+                "this shallow clone lacks the revision {revision}; run `git fetch --unshallow`, \
                  or check out with `fetch-depth: 0` (GitHub) or `GIT_DEPTH: 0` (GitLab)"
-                )
-                .into())
-            }
+            )
+            .into()),
             Err(_) => Err(format!("git knows no revision {revision}; check its spelling, or fetch it").into()),
         }
     }

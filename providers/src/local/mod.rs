@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use clusterplan_engine::config::load::{Entry, LARGEST_FILE, Source};
 use clusterplan_engine::types::failure::Failure;
 
-pub use self::git::{Relation, Repository, Snapshot};
+pub use self::git::{Repository, Snapshot};
 pub use self::key_file::KeyFile;
 pub use self::prompter::Prompter;
 pub use self::secrets::Secrets;

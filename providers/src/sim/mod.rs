@@ -14,7 +14,7 @@ use clusterplan_engine::backend::{Backend, Observer, Operator, Step};
 use clusterplan_engine::config::{Config, Node};
 use clusterplan_engine::desired::Desired;
 use clusterplan_engine::observed::{
-    ClusterView, Health, Machine, ObjectStates, Revision, Seen, StatusDetails, Workloads,
+    ClusterView, Health, Machine, ObjectStates, Progress, Revision, Seen, StatusDetails, Workloads,
 };
 use clusterplan_engine::plan::Operation;
 use clusterplan_engine::types::connection::{Connection, Credentials};
@@ -105,6 +105,19 @@ impl Backend for Simulator {
 
     async fn record_revision(&self, revision: &Revision) -> Result<(), Failure> {
         self.model().writable()?.revision = Some(revision.clone());
+        Ok(())
+    }
+
+    async fn mark_revision(&self, revision: &Revision, step: &Step<'_>) {
+        for host in self.model().hosts.values_mut().filter(|host| host.reachable) {
+            if host.machine.installation_of(&step.desired.cluster.name).is_some_and(|server| server.has_etcd_data) {
+                host.machine.revision = Some(revision.clone());
+            }
+        }
+    }
+
+    async fn record_progress(&self, progress: Option<&Progress>) -> Result<(), Failure> {
+        self.model().writable()?.progress = progress.cloned();
         Ok(())
     }
 }

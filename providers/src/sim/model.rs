@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use clusterplan_engine::observed::{
-    ClusterView, Health, Installation, KubeNode, Machine, Member, MemberId, Outage, Ownership, Record, Revision, Seen,
-    Service,
+    ClusterView, Health, Installation, KubeNode, Machine, Member, MemberId, Outage, Ownership, Progress, Record,
+    Revision, Seen, Service,
 };
 use clusterplan_engine::offline::ledger::Ledger;
 use clusterplan_engine::types::failure::Failure;
@@ -45,6 +45,8 @@ pub(super) struct Cluster {
     pub records: BTreeMap<NodeName, Record>,
     pub revision: Option<Revision>,
     pub stacks: Ledger,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Progress>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -212,6 +214,7 @@ impl Model {
             revision: cluster.revision.clone(),
             components: BTreeMap::new(),
             stacks: cluster.stacks.inventories.clone(),
+            progress: cluster.progress.clone(),
         })
     }
 

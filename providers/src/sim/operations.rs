@@ -4,7 +4,7 @@ use clusterplan_engine::config::Node;
 use clusterplan_engine::desired::Desired;
 use clusterplan_engine::observed::{Installation, KubeNode, MemberId, Ownership, Record, Service};
 use clusterplan_engine::offline;
-use clusterplan_engine::plan::{Action, Operation, StackStep};
+use clusterplan_engine::plan::{Action, Kind, Operation, StackStep};
 use clusterplan_engine::types::document::Binding;
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::{ClusterId, HostKey, Role, StackName};
@@ -63,7 +63,7 @@ impl Model {
             Action::Snapshot => _ = self.save_snapshot("pre-change")?,
             Action::DeleteRecords => {
                 let cluster = self.writable()?;
-                (cluster.records, cluster.revision, cluster.stacks.inventories) = Default::default();
+                (cluster.records, cluster.revision, cluster.progress, cluster.stacks.inventories) = Default::default();
             }
             Action::DeleteRecord => {
                 let cluster = self.writable()?;
@@ -154,7 +154,12 @@ impl Model {
             Action::JoinServer { record } | Action::JoinAgent { record } => {
                 let record = &Record { machine: machine.id.clone(), ..*record.clone() };
                 let id = self.admit(declared()?, record)?;
+                let generation = self.generation_of_members();
                 self.join(declared()?, record, id, desired)?;
+                if operation.kind() == Kind::JoinServer {
+                    let machine = &mut self.host_mut(key).machine;
+                    (machine.generation, machine.restore) = (generation, None);
+                }
             }
             Action::Start => host.change(|installation| {
                 (installation.service, installation.starts_at_boot) = (Service::Running, true)
@@ -197,10 +202,11 @@ impl Model {
             Action::EndRestore => machine.restore = None,
             Action::Uninstall { rejoins: true } => {
                 (machine.ownership, host.restarts) = (Ownership::Nobody, 0);
+                (machine.restore, machine.generation, machine.revision) = Default::default();
                 machine.staged.clear();
             }
             Action::Uninstall { .. } => {
-                machine.restore = None;
+                (machine.restore, machine.generation, machine.revision) = Default::default();
                 machine.ownership = Ownership::Nobody;
                 machine.staged.clear();
                 machine.met = &machine.met - &std::mem::take(&mut machine.ours);

@@ -2,12 +2,12 @@
 
 use clusterplan_engine::config::Node;
 use clusterplan_engine::desired::Desired;
-use clusterplan_engine::observed::{Record, RestoreStage, Snapshot};
+use clusterplan_engine::observed::{Generation, Record, RestoreStage, Snapshot};
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::Role;
 use clusterplan_engine::types::options::Restore;
 
-use super::model::{Model, Runner};
+use super::model::{Model, Runner, Seat};
 
 impl Model {
     pub(super) fn save_snapshot(&mut self, base: &str) -> Result<String, Failure> {
@@ -23,6 +23,14 @@ impl Model {
         self.host_mut(&host).machine.snapshots.push(snapshot);
         self.snapshots.insert(name.clone(), cluster);
         Ok(name)
+    }
+
+    pub(super) fn generation_of_members(&self) -> Option<Generation> {
+        let generation = |seat: &Seat| match &seat.runner {
+            Runner::Machine(host, _) => self.hosts.get(host)?.machine.generation.clone(),
+            Runner::Unseen { .. } => None,
+        };
+        self.readable().ok()?.members.iter().filter_map(generation).max()
     }
 
     pub(super) fn reset(&mut self, node: &Node, record: &Record, desired: &Desired) -> Result<(), Failure> {
@@ -58,8 +66,8 @@ impl Model {
         let id = self.current.clone().ok_or_else(|| Failure::new("there is no cluster"))?;
         let machine = &mut self.host_mut(&node.host).machine;
         if node.identity.role == Role::Server {
-            machine.restore.as_mut().ok_or_else(|| Failure::new("the server is not marked"))?.stage =
-                RestoreStage::Rebuilt;
+            let intent = machine.restore.as_mut().ok_or_else(|| Failure::new("the server is not marked"))?;
+            (intent.stage, machine.generation) = (RestoreStage::Rebuilt, intent.generation.clone());
         }
         let record = Record { machine: machine.id.clone(), ..record.clone() };
         self.clusters.entry(id.clone()).or_default().nodes.remove(&node.identity.kube_name);

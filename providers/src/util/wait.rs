@@ -11,6 +11,8 @@ use tokio::time::Instant;
 pub const LIMIT: Duration = Duration::from_secs(600);
 /// Long enough for a lone server to restart.
 pub const API_PATIENCE: Duration = Duration::from_secs(120);
+/// An API server that has just started refuses requests until it has loaded its rules.
+const REFUSAL_PATIENCE: Duration = Duration::from_secs(20);
 
 /// Asks until there is an answer. Errors that may pass count as "not yet", and the last one explains a timeout.
 pub async fn until<T, Answer>(step: &Step<'_>, what: &str, ask: impl Fn() -> Answer) -> Result<T, Failure>
@@ -29,12 +31,16 @@ pub async fn within<T, Answer>(
 where
     Answer: Future<Output = Result<Option<T>, Failure>>,
 {
-    let began = Instant::now();
+    let (began, mut refused_since) = (Instant::now(), None);
     loop {
-        let why = match ask().await {
+        let answer = ask().await;
+        let is_refused = answer.as_ref().is_err_and(|failure| failure.code == ErrorCode::Refused);
+        refused_since = is_refused.then(|| refused_since.unwrap_or_else(Instant::now));
+        let is_final = refused_since.is_some_and(|since: Instant| since.elapsed() > REFUSAL_PATIENCE);
+        let why = match answer {
             Ok(Some(answer)) => return Ok(answer),
             Ok(None) => String::new(),
-            Err(failure) if failure.is_permanent() => return Err(failure),
+            Err(failure) if failure.is_permanent() || is_final => return Err(failure),
             Err(failure) => format!(" ({failure})"),
         };
         if step.interrupt.is_cancelled() {

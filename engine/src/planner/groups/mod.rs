@@ -13,7 +13,7 @@ use super::removal::Removal;
 use super::stopped;
 use crate::config::Node;
 use crate::desired::Desired;
-use crate::observed::{ClusterView, Installation, Machine, Observed, Phase, Record};
+use crate::observed::{ClusterView, Installation, Machine, Observed, Phase, Record, Split};
 use crate::plan::Target;
 use crate::types::failure::Failure;
 use crate::types::names::{NodeName, Role};
@@ -26,6 +26,7 @@ pub struct NodeGroups<'a> {
     pub desired: &'a Desired,
     pub observed: &'a Observed,
     pub cluster_state: ClusterState<'a>,
+    split: Option<Split<'a>>,
     pub joiners: Vec<Joiner<'a>>,
     pub current_nodes: Vec<CurrentNode<'a>>,
     pub leavers: Vec<Removal>,
@@ -82,6 +83,7 @@ impl<'a> NodeGroups<'a> {
             desired,
             observed,
             cluster_state,
+            split: observed.split(&desired.cluster.name),
             joiners: Vec::new(),
             current_nodes: Vec::new(),
             leavers: Vec::new(),
@@ -177,7 +179,9 @@ impl<'a> NodeGroups<'a> {
         let target = Target { host: node.host.clone(), machine: machine.id.clone() };
         let begun = machine.installation_of(&self.desired.cluster.name);
         let identity = &node.identity;
+        let missed_restore = self.split.as_ref().is_some_and(|split| split.leaves_behind(&identity.name));
         let is_current = |installation: &Installation| match (&self.cluster_state, identity.role) {
+            _ if missed_restore => false,
             (ClusterState::Unfounded, _) => false,
             (ClusterState::Silent { .. }, Role::Server) => installation.has_etcd_data,
             (ClusterState::Silent { .. }, Role::Agent) => installation.phase == Phase::Joined,

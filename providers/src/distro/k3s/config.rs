@@ -10,17 +10,22 @@ use clusterplan_engine::config::{Cluster, Cni, Node, Setting, SettingError, Snap
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::Role;
 use clusterplan_engine::types::requirement::{HostRequirement, Software};
+use clusterplan_engine::types::secret::FingerprintKey;
 
 use super::keys::{self, Type};
 use super::layout;
 use super::settings::entries_of;
+use crate::linux::Edition;
 use crate::local::Secrets;
 
 pub const HEADER: &str = "# Written by clusterplan. The next apply undoes edits.";
 
-pub fn render(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Result<String, SettingError> {
+pub fn render(cluster: &Cluster, node: &Node, secrets: &Secrets, edition: Edition) -> Result<String, SettingError> {
     let owned = owned_settings(cluster, node);
-    let settings = super::arguments::settings_with_arguments(cluster, node)?;
+    let mut settings = super::arguments::settings_with_arguments(cluster, node)?;
+    for (key, setting) in retention_in_s3(cluster, node).into_iter().filter(|_| edition == Edition::Present) {
+        settings.entry(key.into()).or_insert(setting);
+    }
     let mut all: BTreeMap<&str, &Setting> = settings.iter().map(|(key, setting)| (key.as_str(), setting)).collect();
     for (key, setting) in &owned {
         if all.insert(key, setting).is_some_and(|given| given != setting) {
@@ -107,6 +112,20 @@ fn snapshot_settings(snapshots: &Snapshots) -> Vec<(&'static str, Setting)> {
         }
     }
     settings
+}
+
+/// In S3, K3s counts together all snapshots whose names begin alike, so each server's get a beginning of their own.
+/// The node's name would not do: that of cp-1 also begins that of cp-10.
+pub fn retention_in_s3(cluster: &Cluster, node: &Node) -> Vec<(&'static str, Setting)> {
+    let snapshots = &cluster.snapshots;
+    if node.identity.role != Role::Server || snapshots.s3.is_none() || snapshots.schedule.as_deref() == Some("off") {
+        return Vec::new();
+    }
+    let digest = FingerprintKey::new(b"").fingerprint(node.identity.name.as_str()).to_string();
+    let name = ("etcd-snapshot-name", Setting::Text(format!("etcd-snapshot-{digest:.8}")));
+    // Some releases keep five in S3 unless this says otherwise. Older ones skip the key.
+    let count = snapshots.retention.map(|count| ("etcd-s3-retention", Setting::Integer(count.into())));
+    std::iter::once(name).chain(count).filter(|(key, _)| !node.settings.contains_key(*key)).collect()
 }
 
 fn scalar(setting: &Setting, secrets: &Secrets) -> Result<String, Failure> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use clusterplan_engine::config::{
-    Cluster, Cni, Distribution, Node, RenderedConfig, Setting, SettingError, Settings, SupportedKeys,
+    Cluster, Cni, Distribution, FormerRendering, Node, RenderedConfig, Setting, SettingError, Settings, SupportedKeys,
 };
 use clusterplan_engine::types::firewall::{Opening, Port};
 use clusterplan_engine::types::names::Role;
@@ -15,6 +15,7 @@ use super::mask::Masker;
 use super::settings::texts_of;
 use super::{charts, config, files, keys, token};
 use crate::kubernetes::API_PORT;
+use crate::linux::Edition;
 use crate::linux::files::SharedLines;
 use crate::local::Secrets;
 
@@ -86,9 +87,17 @@ impl Distribution for K3s {
 
     fn upgrade_warning(&self, from: Version, to: Version) -> Option<&'static str> {
         let safe: Version = "v1.33.7+k3s3".parse().ok()?;
-        (from < safe && to.minors_after(safe) > 0).then_some(
-            "v1.34 brings etcd 3.6, which can fail on the data of an etcd before 3.5.26; K3s advises passing through v1.33.7+k3s3 or later",
-        )
+        if from < safe && !to.is_before(1, 33, 13) {
+            Some(
+                "this release brings etcd 3.6, which can fail on the data of an etcd before 3.5.26; K3s advises passing through v1.33.7+k3s3",
+            )
+        } else if from.is_before(1, 36, 2) && !to.is_before(1, 37, 0) {
+            Some(
+                "v1.37 brings etcd 3.7, which needs 3.6.11 on every server first and takes no `experimental-` flag; pass through v1.36.2+k3s1 or later",
+            )
+        } else {
+            None
+        }
     }
 
     fn check(&self, role: Option<Role>, settings: &Settings) -> Vec<SettingError> {
@@ -109,8 +118,17 @@ impl Distribution for K3s {
             return Err(SettingError::new("provider", "this provider is only for Talos", hint));
         }
         let role = node.identity.role;
-        let config = config::render(cluster, node, &self.secrets)?;
-        let files = self.shared_lines.mask(&files::render(cluster, node, &self.secrets)?, self.key());
+        let in_edition = |edition| {
+            let config = config::render(cluster, node, &self.secrets, edition)?;
+            let files = self.shared_lines.mask(&files::render(cluster, node, &self.secrets, edition)?, self.key());
+            Ok::<_, SettingError>((self.masker.desired(role, &config, files.restarting), files.live))
+        };
+        let (configuration, files) = in_edition(Edition::Present)?;
+        let mut faults = files::faults_of_registries(cluster);
+        if !config::retention_in_s3(cluster, node).is_empty() {
+            faults.push("S3 keeps the scheduled snapshots of all servers under one count");
+        }
+        let former = (!faults.is_empty()).then(|| in_edition(Edition::First)).transpose()?;
         let token = cluster.token.as_ref().filter(|_| role == Role::Server).map(|secret| {
             let token = self
                 .secrets
@@ -126,8 +144,9 @@ impl Distribution for K3s {
         });
         Ok(RenderedConfig {
             token: token.transpose()?,
-            configuration: self.masker.desired(role, &config, files.restarting),
-            files: files.live,
+            configuration,
+            files,
+            former: former.map(|(former, files)| FormerRendering { documents: former.documents, files, faults }),
             system: None,
             has_api_proxy: false,
             openings: openings(cluster, role, of_server),

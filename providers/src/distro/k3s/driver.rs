@@ -1,5 +1,7 @@
 //! K3s on Linux hosts.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use clusterplan_engine::config::{Cluster, Node};
 use clusterplan_engine::observed::{Record, Snapshot};
@@ -12,6 +14,7 @@ use super::probe::{self, Details, Tokens};
 use super::settings::texts_of;
 use super::snapshots::TOKEN_ENDINGS;
 use super::{config, files, layout, token};
+use crate::linux::Edition;
 use crate::linux::{Report, Script};
 use crate::live::Import;
 use crate::live::linux::artifacts::{Asset, Release};
@@ -28,6 +31,10 @@ impl LinuxDistribution for K3s {
     const PROBE: &'static str = include_str!("scripts/probe.sh");
     const RESTORE: &'static str = include_str!("scripts/restore.sh");
     const DOWNLOAD_NOTE: &'static str = "It holds all the cluster's secrets, and its tokens are beside it. Keep the three files together, and out of git.";
+    const ALARM_CURE: &'static str = "for NOSPACE, run `systemctl restart k3s` on each server in turn, which defragments etcd and \
+        clears it; for any other, `clusterplan snapshot restore`";
+    /// K3s looks for its manifests every 15 s.
+    const ADD_ON_DELAY: Duration = Duration::from_secs(20);
 
     type Details = Details;
 
@@ -43,6 +50,12 @@ impl LinuxDistribution for K3s {
 
     fn read(&self, report: &str, node: Option<&Node>, cluster: &Cluster) -> Result<Findings<Details>, Failure> {
         probe::read(report, &self.masker, node, cluster)
+    }
+
+    fn allows_cgroup_v1(node: &Node) -> bool {
+        let passed = texts_of(&node.settings, "kubelet-arg");
+        node.tuning.allows_cgroup_v1()
+            || passed.iter().any(|flag| flag.trim_start_matches('-') == "fail-cgroupv1=false")
     }
 
     /// K3s names a member `NODE-` and eight hex digits.
@@ -73,8 +86,8 @@ impl LinuxDistribution for K3s {
     fn script_with_files(session: &NodeSession<'_, Self>) -> Result<Script, Failure> {
         let (cluster, node, secrets) =
             (&session.step.desired.cluster, session.attached()?, &session.driver.context.secrets);
-        let rendered = config::render(cluster, &node, secrets)
-            .and_then(|text| Ok((text, files::render(cluster, &node, secrets)?)));
+        let rendered = config::render(cluster, &node, secrets, Edition::Present)
+            .and_then(|text| Ok((text, files::render(cluster, &node, secrets, Edition::Present)?)));
         let (config, extras) = rendered.map_err(|error| Failure::new(error.message))?;
         let script =
             session.script_with_uninstaller().set("config", config).set("unit", layout::unit(session.node.role));

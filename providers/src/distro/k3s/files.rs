@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::layout;
 use super::settings::texts_of;
+use crate::linux::Edition;
 use crate::linux::files::{self, File};
 use crate::local::Secrets;
 
@@ -20,7 +21,7 @@ pub const CILIUM: &str = "/var/lib/rancher/k3s/server/manifests/clusterplan-cili
 const CILIUM_VERSION: &str = "1.19.4";
 
 /// What the path of no file of the user's may begin with. `$` is its end.
-const RESERVED: [&str; 9] = [
+const RESERVED: [&str; 10] = [
     layout::CONFIG,
     layout::TOKEN,
     layout::AGENT_TOKEN,
@@ -28,15 +29,16 @@ const RESERVED: [&str; 9] = [
     "/etc/systemd/system/k3s.service$",
     "/etc/systemd/system/k3s-agent.service$",
     "/usr/local/bin/k3s",
+    "/opt/bin/k3s$",
     "/var/lib/rancher/k3s/server/db/",
     "/var/lib/rancher/k3s/server/tls/",
 ];
 
-pub fn render(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Result<Vec<File>, SettingError> {
+pub fn render(cluster: &Cluster, node: &Node, secrets: &Secrets, edition: Edition) -> Result<Vec<File>, SettingError> {
     let refuse = |message: String, hint: &str| SettingError::new("", message, hint);
     let lacking = |cause| SettingError::lacking_secret("", "a secret", &cause);
     let (api, tuning) = (&cluster.api, &node.tuning);
-    let mut restarting = vec![(REGISTRIES, registries(cluster, secrets).map_err(lacking)?)];
+    let mut restarting = vec![(REGISTRIES, registries(cluster, secrets, edition).map_err(lacking)?)];
     if node.identity.role == Role::Server {
         restarting.extend([
             (CILIUM, cilium(cluster)),
@@ -80,14 +82,32 @@ fn is_read_by_k3s(path: &str, cluster: &Cluster, node: &Node) -> bool {
             && json!(cluster.api.admission_plugins).to_string().contains(&format!("\"{path}\"")))
 }
 
-fn registries(cluster: &Cluster, secrets: &Secrets) -> Result<Option<Value>, Failure> {
+/// What is wrong with the first edition of these registries.
+pub fn faults_of_registries(cluster: &Cluster) -> Vec<&'static str> {
+    let unused_login = lacks_hub_login(cluster).then_some("the login to docker.io is not used");
+    Edition::First.fault_of_mirrors(cluster).into_iter().chain(unused_login).collect()
+}
+
+/// containerd looks a login up by the host that it connects to.
+const HUB_HOST: &str = "registry-1.docker.io";
+
+fn lacks_hub_login(cluster: &Cluster) -> bool {
+    let has_login = |name: &str| cluster.registries.get(name).is_some_and(|registry| registry.login.is_some());
+    has_login("docker.io") && !has_login(HUB_HOST)
+}
+
+fn registries(cluster: &Cluster, secrets: &Secrets, edition: Edition) -> Result<Option<Value>, Failure> {
     let mut file = json!({});
     for (name, registry) in &cluster.registries {
+        let mirrors = edition.mirrors(cluster, name, registry);
         // An entry without endpoints is what the embedded registry needs.
-        file["mirrors"][name] =
-            if registry.mirrors.is_empty() { json!({}) } else { json!({ "endpoint": registry.mirrors }) };
+        file["mirrors"][name] = if mirrors.is_empty() { json!({}) } else { json!({ "endpoint": mirrors }) };
         if let Some((username, password)) = &registry.login {
-            file["configs"][name]["auth"] = json!({ "password": secrets.reveal(password)?, "username": username });
+            let login = json!({ "password": secrets.reveal(password)?, "username": username });
+            file["configs"][name]["auth"] = login.clone();
+            if name == "docker.io" && lacks_hub_login(cluster) && edition == Edition::Present {
+                file["configs"][HUB_HOST]["auth"] = login;
+            }
         }
         if let Some(path) = &registry.ca_file {
             file["configs"][name]["tls"]["ca_file"] = json!(path);

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod artifacts;
+mod bootstrap;
 mod charts;
 mod config;
 mod distribution;

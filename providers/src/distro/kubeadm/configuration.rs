@@ -228,8 +228,14 @@ pub fn pinned_etcd(cluster: &Cluster) -> Option<String> {
     whole["etcd"]["local"]["imageTag"].as_str().map(str::to_owned)
 }
 
+/// From v1.35 on, this check of kubeadm's fails on cgroup v1, whatever the kubelet is told.
+fn cgroup_check(node: &Node) -> Option<&'static str> {
+    (node.tuning.allows_cgroup_v1() && !node.version.is_before(1, 35, 0)).then_some("SystemVerification")
+}
+
 fn of_node(cluster: &Cluster, node: &Node, kind: &str) -> Value {
-    let registration = json!({ "ignorePreflightErrors": LEFTOVERS, "imagePullSerial": false });
+    let ignored: Vec<_> = LEFTOVERS.iter().copied().chain(cgroup_check(node)).collect();
+    let registration = json!({ "ignorePreflightErrors": ignored, "imagePullSerial": false });
     let mut document = patched(cluster, kind, API_VERSION, json!({ "nodeRegistration": registration }));
     // An empty list keeps kubeadm from tainting a server that the file does not taint.
     let owned = json!({ "name": node.identity.kube_name, "criSocket": layout::CRI_SOCKET, "taints": node.taints });
@@ -263,8 +269,8 @@ pub fn join(cluster: &Cluster, node: &Node, address: IpAddr, token: &str) -> Val
 
 pub fn upgrade(cluster: &Cluster, node: &Node) -> Value {
     // Our own gate has judged the cluster's health, and knows which nodes are drained or down on purpose.
-    let mut ours =
-        json!({ "ignorePreflightErrors": ["ControlPlaneNodesReady", "CreateJob"], "imagePullSerial": false });
+    let ignored: Vec<_> = ["ControlPlaneNodesReady", "CreateJob"].into_iter().chain(cgroup_check(node)).collect();
+    let mut ours = json!({ "ignorePreflightErrors": ignored, "imagePullSerial": false });
     // kubeadm would replace the static pods one by one, which takes minutes, and would take them back across a minor
     // version if one failed. The restart replaces them together, and the add-ons follow the last server.
     ours["skipPhases"] = json!(["control-plane", "addon"]);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use clusterplan_engine::config::tuning::Component;
 use clusterplan_engine::config::{
-    Cluster, Cni, Distribution, Node, RenderedConfig, SettingError, Settings, SupportedKeys,
+    Cluster, Cni, Distribution, FormerRendering, Node, RenderedConfig, SettingError, Settings, SupportedKeys,
 };
 use clusterplan_engine::types::document::Configuration;
 use clusterplan_engine::types::firewall::Port;
@@ -16,7 +16,7 @@ use clusterplan_engine::types::version::Version;
 use super::{configuration, files};
 use crate::kubernetes::API_PORT;
 use crate::linux::files::SharedLines;
-use crate::linux::firewall;
+use crate::linux::{Edition, firewall};
 use crate::local::Secrets;
 
 pub struct Kubeadm {
@@ -101,11 +101,17 @@ impl Distribution for Kubeadm {
     fn render(&self, cluster: &Cluster, node: &Node, _: &Settings) -> Result<RenderedConfig, SettingError> {
         check(cluster, node)?;
         let role = node.identity.role;
-        let masked = self.shared_lines.mask(&files::render(cluster, node, &self.secrets)?, &self.key);
+        let in_edition = |edition| {
+            files::render(cluster, node, &self.secrets, edition).map(|files| self.shared_lines.mask(&files, &self.key))
+        };
+        let masked = in_edition(Edition::Present)?;
+        let faults = Vec::from_iter(Edition::First.fault_of_mirrors(cluster));
+        let former = (!faults.is_empty()).then(|| in_edition(Edition::First)).transpose()?;
         let mut from_nodes = vec![Port::Tcp(10250)];
         from_nodes.extend((cluster.network.cni == Cni::Flannel).then_some(Port::Udp(8472)));
         from_nodes.extend((role == Role::Server).then_some(Port::Tcp(API_PORT)));
         Ok(RenderedConfig {
+            former: former.map(|former| FormerRendering { documents: former.restarting, files: former.live, faults }),
             configuration: Configuration { documents: masked.restarting, bound: configuration::bound(cluster, node) },
             files: masked.live,
             openings: firewall::openings(&cluster.network, role, from_nodes, Port::Tcp(API_PORT)),

@@ -1,6 +1,7 @@
 //! kubeadm on Linux hosts.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use clusterplan_engine::config::{Cluster, Distribution, Node};
@@ -31,6 +32,9 @@ impl LinuxDistribution for Kubeadm {
     const RESTORE: &'static str = include_str!("scripts/restore.sh");
     const DOWNLOAD_NOTE: &'static str =
         "It holds all the cluster's secrets, and the keys of its authorities. Keep it private, and out of git.";
+    const ALARM_CURE: &'static str = "for NOSPACE, `kubectl exec` into an etcd pod in kube-system, and run its `etcdctl defrag --cluster` \
+        and `etcdctl alarm disarm` with the keys in /etc/kubernetes/pki/etcd; for any other, `clusterplan snapshot restore`";
+    const ADD_ON_DELAY: Duration = Duration::ZERO;
 
     type Details = Details;
 

@@ -6,6 +6,7 @@ use clusterplan_engine::types::names::{DistributionKind, Role};
 use serde_json::{Value, json};
 
 use super::{configuration, layout, registries};
+use crate::linux::Edition;
 use crate::linux::files::{self, File, Style};
 use crate::local::Secrets;
 
@@ -37,7 +38,7 @@ const RESERVED: [&str; 24] = [
     "/var/lib/kubelet/config.yaml",
 ];
 
-pub fn render(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Result<Vec<File>, SettingError> {
+pub fn render(cluster: &Cluster, node: &Node, secrets: &Secrets, edition: Edition) -> Result<Vec<File>, SettingError> {
     let unit = |name: &str, text: String| File {
         path: format!("/etc/systemd/system/{name}"),
         mode: 0o644,
@@ -60,7 +61,7 @@ pub fn render(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Result<Vec<F
         ];
         files.extend(documents.into_iter().filter_map(|(path, document)| Some(File::json(path, &document?, true))));
     }
-    files.extend(registries::files(cluster, secrets)?);
+    files.extend(registries::files(cluster, secrets, edition)?);
     files.extend(files::static_pods(node, layout::MANIFESTS));
     files::add_declared(&mut files, node, secrets, (&RESERVED, DistributionKind::Kubeadm), |path| {
         is_read_at_start(path, cluster, node)

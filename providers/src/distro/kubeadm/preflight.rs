@@ -17,6 +17,7 @@ pub fn etcd_step_objection(running: Version, wanted: Version) -> Option<String> 
         2.. => format!("a {} release", running.next_minor()),
         // Earlier ones forget that they promoted a learner, which is how kubeadm joins a server.
         1 if running.is_before(3, 5, 20) => "3.5.26 or later".into(),
+        1 if !running.is_before(3, 6, 0) && running.is_before(3, 6, 11) => "3.6.11 or a later 3.6".into(),
         _ => return None,
     };
     Some(format!(
@@ -80,10 +81,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn etcd_goes_one_minor_version_at_a_time_and_to_3_6_only_from_3_5_20() {
+    fn etcd_goes_one_minor_version_at_a_time_and_only_from_a_patch_release_that_is_ready_for_it() {
         let is_refused =
             |from, to| etcd_step_objection(etcd_version(from).unwrap(), etcd_version(to).unwrap()).is_some();
         assert!(is_refused("3.5.16-0", "3.6.5-0") && is_refused("3.5.26-0", "3.7.0-0"));
+        assert!(is_refused("3.6.10-0", "3.7.0-0") && !is_refused("3.6.11-0", "3.7.0-0"));
         assert!(
             !is_refused("3.5.20-0", "3.6.5-0")
                 && !is_refused("3.5.16-0", "3.5.26-0")

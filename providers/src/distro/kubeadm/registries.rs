@@ -4,6 +4,7 @@ use clusterplan_engine::config::{Cluster, Registry, SettingError};
 use clusterplan_engine::types::secret::SecretRef;
 use serde_json::{Map, Value, json};
 
+use crate::linux::Edition;
 use crate::linux::files::{File, Style};
 use crate::local::Secrets;
 
@@ -47,7 +48,7 @@ pub fn containerd_configuration(cluster: &Cluster, secrets: &Secrets) -> Result<
 }
 
 /// containerd reads a registry's file at each pull. The kubelet's logins also serve a containerd that keeps its own configuration.
-pub fn files(cluster: &Cluster, secrets: &Secrets) -> Result<Vec<File>, SettingError> {
+pub fn files(cluster: &Cluster, secrets: &Secrets, edition: Edition) -> Result<Vec<File>, SettingError> {
     let file = |(name, registry): (&String, &Registry)| {
         let folder = match name.rsplit_once(':') {
             _ if name == "*" => "_default".into(),
@@ -62,7 +63,8 @@ pub fn files(cluster: &Cluster, secrets: &Secrets) -> Result<Vec<File>, SettingE
             ));
         }
         let path = format!("/etc/containerd/certs.d/{folder}/hosts.toml");
-        Ok(File { path, mode: 0o644, style: Style::Text, restarts: false, text: hosts(cluster, registry) })
+        let mirrors = edition.mirrors(cluster, name, registry);
+        Ok(File { path, mode: 0o644, style: Style::Text, restarts: false, text: hosts(cluster, registry, mirrors) })
     };
     let mut files: Vec<File> = cluster.registries.iter().map(file).collect::<Result<_, _>>()?;
     let login = |(name, user, password): (&str, &str, String)| {
@@ -75,14 +77,14 @@ pub fn files(cluster: &Cluster, secrets: &Secrets) -> Result<Vec<File>, SettingE
     Ok(files)
 }
 
-fn hosts(cluster: &Cluster, registry: &Registry) -> String {
+fn hosts(cluster: &Cluster, registry: &Registry, mirrors: &[String]) -> String {
     let trust = |registry: &Registry| {
         let authority = registry.ca_file.as_ref().map(|path| format!("ca = {}\n", quoted(path))).unwrap_or_default();
         authority + if registry.insecure { "skip_verify = true\n" } else { "" }
     };
     // containerd 1.6 ignores a file that has no `host` table.
     let mut text = trust(registry) + "[host]\n";
-    for mirror in &registry.mirrors {
+    for mirror in mirrors {
         let host = mirror.split('/').nth(2).unwrap_or_default().to_lowercase();
         let trusted = cluster.registries.get(&host).map(trust).unwrap_or_default();
         text += &format!("\n[host.{}]\ncapabilities = [\"pull\", \"resolve\"]\n{trusted}", quoted(mirror));

@@ -59,6 +59,7 @@ impl Distribution for Talos {
         let wipes = node.talos.disk.clone().filter(|_| node.machine_spec.is_none());
         let disk_conflict = patch::disk_conflict(node, node.talos.patches.iter().flat_map(|patch| &patch.documents));
         Ok(RenderedConfig {
+            former: None,
             configuration: Configuration {
                 documents: documents::of_inputs(cluster, node, talos.version, &self.0),
                 bound: documents::bound(cluster, node),

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use clusterplan_engine::backend::Step;
 use clusterplan_engine::config::Node;
 use clusterplan_engine::desired::Desired;
-use clusterplan_engine::observed::{Machine, Member, Observed, Seen, Snapshot};
+use clusterplan_engine::observed::{Machine, Member, Observed, Revision, Seen, Snapshot};
 use clusterplan_engine::plan::{Action, Blocked, Operation, Plan};
 use clusterplan_engine::report::status::Status;
 use clusterplan_engine::types::connection::Connection;
@@ -64,6 +64,10 @@ impl Driver for TalosDriver {
 
     async fn preflight(&self, plan: &Plan, desired: &Desired) -> Vec<Blocked> {
         self.obstacles(plan, desired).await
+    }
+
+    async fn mark_revision(&self, revision: &Revision, step: &Step<'_>) {
+        operations::mark_revision(self, revision, step).await;
     }
 
     async fn probe(&self, connection: &Connection, node: Option<&Node>) -> Result<Machine, Failure> {

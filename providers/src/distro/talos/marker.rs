@@ -1,7 +1,7 @@
 //! A machine configuration, and the annotation in it that says whose the machine is.
 
 use clusterplan_engine::config::Node;
-use clusterplan_engine::observed::Phase;
+use clusterplan_engine::observed::{Phase, Revision};
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::{ClusterId, ClusterName, Identity, MachineId};
 use clusterplan_engine::types::stacks::manifest;
@@ -29,6 +29,8 @@ pub struct Marker {
     pub checksum: String,
     /// The node has not been seen healthy with this configuration.
     pub on_trial: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<Revision>,
 }
 
 impl Marker {
@@ -43,6 +45,7 @@ impl Marker {
             installer: patch::first_installer(node).into(),
             checksum: config.checksum(),
             on_trial: false,
+            revision: None,
         }
     }
 

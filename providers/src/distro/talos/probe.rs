@@ -66,7 +66,7 @@ impl TalosDriver {
         match bundle.call(address, "get machineconfig --output=json").run().await {
             Ok(text) => match read(&text, &bundle, address).await? {
                 Ok(found) => {
-                    machine.id = found.marker.machine.clone();
+                    (machine.id, machine.revision) = (found.marker.machine.clone(), found.marker.revision.clone());
                     machine.ownership = Ownership::Node(Box::new(self.installation(&found, node).await));
                     running = Some(found);
                 }

@@ -113,9 +113,11 @@ impl Work<'_> {
         object.place(resource.is_namespaced, &self.stack.namespace);
 
         let (id, mut body) = (&object.id, fields::marked(&object, self.name));
-        if !is_new && !self.stack.forces {
-            let live = objects.get(&resource.path_of(id, &[])).await.map_err(WriteError::Transient)?;
-            live.inspect(|live| drop(fields::yield_to_controllers(&mut body, live)));
+        if !is_new && let Some(live) = objects.get(&resource.path_of(id, &[])).await.map_err(WriteError::Transient)? {
+            fields::follow_spelling(&mut body, &live);
+            if !self.stack.forces {
+                fields::yield_to_controllers(&mut body, &live);
+            }
         }
         objects.apply(&resource, id, &body, false).await.map(drop).map_err(|error| match error {
             kube::Error::Api(status) => {

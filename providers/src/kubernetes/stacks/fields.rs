@@ -67,6 +67,14 @@ pub fn marked(object: &Object, stack: &StackName) -> Value {
     body
 }
 
+/// K3s's Helm controller writes a chart back with its timeout in Go's spelling, such as `5m0s` for `300s`. That is no change.
+pub fn follow_spelling(body: &mut Value, live: &Value) {
+    let timeout = |chart: &Value| chart["spec"]["timeout"].as_str()?.parse::<jiff::SignedDuration>().ok();
+    if body["kind"] == "HelmChart" && timeout(body).is_some() && timeout(body) == timeout(live) {
+        body["spec"]["timeout"] = live["spec"]["timeout"].clone();
+    }
+}
+
 /// Takes out of `body` each field to which a controller has given another value, and names them.
 pub fn yield_to_controllers(body: &mut Value, live: &Value) -> Vec<String> {
     let ours = managers(live).find(|(manager, _)| *manager == MANAGER).map(|(_, entry)| &entry["fieldsV1"]);

@@ -1,4 +1,4 @@
-//! Following K3s's Helm controller. It tells nothing on the HelmChart, so its Job is watched.
+//! Following K3s's Helm controller. It tells nothing on the HelmChart, so its Job and Helm's records are watched.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -11,6 +11,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::ready::{Readiness, readiness};
+use super::release::Revision;
 use super::{Work, fields};
 use crate::kubernetes::objects::{Objects, Resource};
 use crate::util::wait;
@@ -33,6 +34,14 @@ fn uid(object: &Value) -> &str {
     object["metadata"]["uid"].as_str().unwrap_or_default()
 }
 
+/// From helm-controller 0.16.23 and 0.17.4 on, a Job is suspended before it begins, and again before it is replaced.
+fn state_of(job: &Value) -> Readiness {
+    match job["spec"]["suspend"] == true || !job["metadata"]["deletionTimestamp"].is_null() {
+        true => Readiness::Pending("it is suspended".into()),
+        false => readiness("Job", job),
+    }
+}
+
 impl Work<'_> {
     fn job_id(&self) -> ObjectId {
         ObjectId {
@@ -47,31 +56,26 @@ impl Work<'_> {
         objects.get(&charts().path(Some(SYSTEM), &[self.name.as_str()], &[])).await
     }
 
-    /// The records of revisions that failed since the last one that worked.
-    async fn failed_revisions(&self, objects: &Objects) -> Result<Vec<Value>, Failure> {
+    /// The latest first.
+    async fn revisions(&self, objects: &Objects) -> Result<Vec<Revision>, Failure> {
         let Some(chart) = self.chart(objects).await? else { return Ok(Vec::new()) };
         let namespace = chart["spec"]["targetNamespace"].as_str().unwrap_or(SYSTEM);
         let labels = format!("owner=helm,name={}", self.name);
-        let mut revisions = objects.list(&Resource::known("v1", "secrets", true), Some(namespace), &labels).await?;
-        revisions.sort_by_key(|revision| {
-            revision["metadata"]["labels"]["version"].as_str().and_then(|number| number.parse::<u64>().ok())
-        });
-        Ok(revisions
-            .into_iter()
-            .rev()
-            .take_while(|revision| revision["metadata"]["labels"]["status"] == "failed")
-            .collect())
+        let secrets = objects.list(&Resource::known("v1", "secrets", true), Some(namespace), &labels).await?;
+        let mut revisions: Vec<_> = secrets.into_iter().map(Revision).collect();
+        revisions.sort_by_key(|revision| std::cmp::Reverse(revision.number()));
+        Ok(revisions)
     }
 
     /// Returns once no Job is left from before the change.
     pub async fn start_release(&self, chosen: &BTreeMap<ObjectId, bool>) -> Result<(), Failure> {
         let (objects, id) = (self.kubernetes.objects(), self.job_id());
         let former = objects.get(&jobs().path_of(&id, &[])).await?;
-        let failed = self.failed_revisions(&objects).await?;
+        let failed: Vec<_> = self.revisions(&objects).await?.into_iter().take_while(Revision::has_failed).collect();
         let was_failing = !failed.is_empty() || self.attempts(&objects, former.as_ref()).await?.is_some();
         self.write(chosen).await?;
         // Under `abort`, no Job touches a release whose last revision failed. Without that record, the one before it counts.
-        for revision in &failed {
+        for Revision(revision) in &failed {
             let text = |key: &str| revision["metadata"][key].as_str().map(str::to_owned);
             let id = ObjectId {
                 group: String::new(),
@@ -84,7 +88,7 @@ impl Work<'_> {
 
         let Some(former) = former else { return Ok(()) };
         // Helm is not cut short: a run that is still going may be the one for this very change.
-        let is_running = matches!(readiness("Job", &former), Readiness::Pending(_)) && !was_failing;
+        let is_running = matches!(state_of(&former), Readiness::Pending(_)) && !was_failing;
         let began = Instant::now();
         let is_gone = || async {
             let is_same = objects.get(&jobs().path_of(&id, &[])).await?.is_some_and(|job| uid(&job) == uid(&former));
@@ -123,25 +127,28 @@ impl Work<'_> {
         if own.is_none() && self.chart(&objects).await?.is_none() {
             return Ok(());
         }
-        // Only the first attempt has Helm's own error.
+        // Helm's own error is in its record or, if it got no further, in the log of the first attempt.
         let first_log = Mutex::new(None);
         let outcome = || async {
             let job = objects.get(&jobs().path_of(&self.job_id(), &[])).await?;
-            let Some(job) = job.filter(|job| job["metadata"]["deletionTimestamp"].is_null()) else { return Ok(None) };
-            match (readiness("Job", &job), self.attempts(&objects, Some(&job)).await?) {
-                (Readiness::Ready, _) => Ok(Some(true)),
-                (Readiness::Failed(_), _) => Ok(Some(false)),
-                (_, None) => Ok(None),
-                (_, Some((count, log))) => {
-                    let log = log.filter(|log| !log.is_empty() && !log.starts_with("unable to retrieve"));
-                    let has_log = {
-                        let mut first = crate::util::lock(&first_log);
-                        *first = first.take().or(log);
-                        first.is_some()
-                    };
-                    Ok((count >= MAX_ATTEMPTS || (has_log && !self.failed_revisions(&objects).await?.is_empty()))
-                        .then_some(false))
-                }
+            let Some(job) = job else { return Ok(None) };
+            let attempts = self.attempts(&objects, Some(&job)).await?;
+            let latest = self.revisions(&objects).await?.into_iter().next();
+            let failed = latest.as_ref().filter(|latest| latest.has_failed());
+            let (count, log) = attempts.unwrap_or_default();
+            let log = log.filter(|log| !log.is_empty() && !log.starts_with("unable to retrieve"));
+            {
+                let mut first = crate::util::lock(&first_log);
+                *first = failed.and_then(Revision::description).or(first.take()).or(log);
+            }
+            match state_of(&job) {
+                // Those that had failed before this change are gone.
+                _ if failed.is_some() => Ok(Some(false)),
+                Readiness::Ready if latest.is_some_and(|latest| latest.is_deployed_by(&job)) => Ok(Some(true)),
+                // It has done nothing. The controller makes another, which expects the present revision.
+                Readiness::Ready => objects.delete(&jobs(), &self.job_id(), uid(&job)).await.map(|()| None),
+                Readiness::Failed(_) => Ok(Some(false)),
+                Readiness::Pending(_) => Ok((count >= MAX_ATTEMPTS).then_some(false)),
             }
         };
         let failure = match wait::within(self.stack.timeout, self.step, "Helm's Job", outcome).await {

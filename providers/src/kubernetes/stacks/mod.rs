@@ -8,6 +8,7 @@ mod observe;
 mod prune;
 mod ready;
 mod refusal;
+mod release;
 
 use std::path::PathBuf;
 

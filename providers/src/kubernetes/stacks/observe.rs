@@ -192,6 +192,7 @@ impl LiveObjects<'_> {
         };
 
         let mut body = body;
+        fields::follow_spelling(&mut body, live);
         let left_alone = if stack.forces { Vec::new() } else { fields::yield_to_controllers(&mut body, live) };
         let forecast = self.objects.apply(resource, id, &body, true).await.map_or_else(
             |error| refusal::forecast(error, id),

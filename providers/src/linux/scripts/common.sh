@@ -2,7 +2,7 @@
 # Begins every script. Variables that are not set here come from clusterplan.
 set -eu
 umask 077
-export LC_ALL=C PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+export LC_ALL=C PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/bin
 ours=/var/lib/clusterplan
 applied=$ours/applied
 runtime=/run/clusterplan
@@ -32,6 +32,20 @@ machine_id() {
     printf '%.32s' "$sum"
 }
 
+# nearest PATH: sets `place` to it, or to the deepest folder above it that exists.
+nearest() {
+    place=$1
+    while [ -n "$place" ] && [ ! -e "$place" ]; do place=${place%/*}; done
+    place=${place:-/}
+}
+
+# choose_bin PROGRAM: sets `bin` to the folder for programs. A node keeps the one that it has.
+choose_bin() {
+    bin=/usr/local/bin
+    nearest $bin
+    if [ ! -e "$bin/$1" ] && [ ! -w "$place" ] || [ -e "$ours/in-opt" ]; then bin=/opt/bin; fi
+}
+
 # flush FILE. Without -d, the sync of Ubuntu's Rust coreutils flushes every disk.
 flush() {
     sync -d "$1"
@@ -42,6 +56,7 @@ put() {
     [ -d "${1%/*}" ] || (umask 022 && mkdir -p "${1%/*}")
     # Hidden, because the kubelet reads every other file in some folders.
     draft=${1%/*}/.${1##*/}.draft-$$
+    [ -w "${1%/*}/" ] || fail "cannot write $1, because its folder is read-only"
     printf %s "$3" >"$draft" || { rm -f "$draft" && fail "cannot write $1; is the host's disk full?"; }
     chmod "$2" "$draft"
     # shellcheck disable=SC2034

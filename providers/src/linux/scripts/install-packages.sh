@@ -62,6 +62,8 @@ is_layered() {
 
 # Success is judged by what is there afterwards, and sources are touched only if that is too little.
 find_missing
+[ -z "$packages" ] || [ -w /usr ] || [ "$manager" = rpm-ostree ] ||
+    fail "the host's /usr is read-only; add$packages to its image, or with \`transactional-update pkg install\` and a reboot"
 [ -z "$packages" ] || install_them
 if [ -n "$packages" ] && ! is_layered; then
     case "$packages " in *" tailscale "*) add_tailscale_repository ;; esac

@@ -39,7 +39,7 @@ is_installed() {
     if [ "$manager" = apt-get ]; then
         dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null | grep -qx installed
     else
-        rpm -q --whatprovides "$1" >/dev/null 2>&1
+        { rpm -q --whatprovides "$1" || rpm -q "$1"; } >/dev/null 2>&1
     fi
 }
 

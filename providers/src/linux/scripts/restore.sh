@@ -15,6 +15,15 @@ is_marked() {
 }
 
 note_rebuilt() {
+    generation=$(sed -n 's/^{"generation":\({[^}]*}\).*/\1/p; s/.*,"generation":\({[^}]*}\)}$/\1/p' "$intent_file")
+    [ -z "$generation" ] || put "$ours/generation.json" 600 "$generation
+"
     put "$intent_file" 600 "$(sed 's/"stage":"marked"/"stage":"rebuilt"/' "$intent_file")
 "
+}
+
+give_up_restore() {
+    stop_service
+    [ -z "$joined_marker" ] || put "$ours/marker.json" 600 "$joined_marker"
+    rm -rf "$staging" "$intent_file"
 }

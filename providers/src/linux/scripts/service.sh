@@ -24,6 +24,16 @@ fail_with_journal() {
     fail "$1"
 }
 
+# relocate FILE: where the programs are in /opt/bin, a drop-in repeats the file's last setting, its command, with that path.
+relocate() {
+    [ "$bin" = /opt/bin ] && [ -e "$1" ] || return 0
+    touch "$ours/in-opt"
+    put "/etc/systemd/system/$service.service.d/95-clusterplan-opt.conf" 644 "[Service]
+ExecStart=
+$(sed -n '\|^ExecStart=/usr/local/bin/|,$p' "$1" | sed '1s|/usr/local/bin|/opt/bin|')
+"
+}
+
 mark_protection() {
     put "$ours/protect" 600 "$protect
 "

@@ -5,7 +5,7 @@ kept=/var/lib/clusterplan-snapshots/$cluster
 list_snapshots() {
     [ -d "$snapshots" ] || [ -d "$kept" ] || return 0
     if [ "$snapshots" = "$kept" ]; then set -- "$kept"; else set -- "$snapshots" "$kept"; fi
-    find "$@" -maxdepth 1 -type f ! -name '.*' ! -name '*.part' ! -name 'tokens-until-*' \
+    find -H "$@" -maxdepth 1 -type f ! -name '.*' ! -name '*.part' ! -name 'tokens-until-*' \
         -printf 'snapshot:%Ts %s %f\n' 2>/dev/null || true
 }
 
@@ -18,7 +18,7 @@ path_of() {
 }
 
 newest_first() {
-    find "$snapshots" -maxdepth 1 -type f ! -name '*.part' "$@" -printf '%T@ %f\n' | sort -rn | cut -d ' ' -f 2-
+    find -H "$snapshots" -maxdepth 1 -type f ! -name '*.part' "$@" -printf '%T@ %f\n' | sort -rn | cut -d ' ' -f 2-
 }
 
 # Those of other releases are counted apart, so that retries of an upgrade never push out the one from before it.

@@ -61,14 +61,15 @@ pub struct ControlPlane {
     /// Gives the node in an etcd member's name.
     node_of: fn(&str) -> Option<KubeName>,
     certifies_loopback: bool,
+    alarm_cure: &'static str,
     /// The one that failed last is last.
     servers: Mutex<Vec<Arc<Server>>>,
     added: AtomicUsize,
 }
 
 impl ControlPlane {
-    pub fn new(node_of: fn(&str) -> Option<KubeName>, certifies_loopback: bool) -> Self {
-        ControlPlane { node_of, certifies_loopback, servers: Mutex::default(), added: AtomicUsize::new(0) }
+    pub fn new(node_of: fn(&str) -> Option<KubeName>, certifies_loopback: bool, alarm_cure: &'static str) -> Self {
+        ControlPlane { node_of, certifies_loopback, alarm_cure, servers: Mutex::default(), added: AtomicUsize::new(0) }
     }
 
     pub fn add(
@@ -95,7 +96,7 @@ impl ControlPlane {
             .as_ref()
             .map(|identity| client(identity, Protocol::Http2))
             .transpose()?
-            .map(|client| Etcd { client, url });
+            .map(|client| Etcd { client, url, alarm_cure: self.alarm_cure });
         let api = client(&keys.admin, Protocol::Http1)?;
         self.forget(&name);
         let number = self.added.fetch_add(1, Ordering::Relaxed);

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use clusterplan_engine::backend::Step;
@@ -74,6 +75,10 @@ pub trait LinuxDistribution: Send + Sync + Sized + 'static {
     const RESTORE: &'static str;
     /// What to know about a downloaded snapshot.
     const DOWNLOAD_NOTE: &'static str;
+    /// How to clear an alarm of etcd's.
+    const ALARM_CURE: &'static str;
+    /// How long after a cluster's founding its add-ons may still be missing.
+    const ADD_ON_DELAY: Duration;
 
     /// What its probe learns that the planner is not told.
     type Details: Clone + Send + Sync;
@@ -82,6 +87,11 @@ pub trait LinuxDistribution: Send + Sync + Sized + 'static {
     fn prelude(script: Script, node: Option<&Node>) -> Script;
 
     fn read(&self, report: &str, node: Option<&Node>, cluster: &Cluster) -> Result<Findings<Self::Details>, Failure>;
+
+    /// Whether the node's kubelet is told to run on cgroup v1, which it refuses from v1.35 on.
+    fn allows_cgroup_v1(node: &Node) -> bool {
+        node.tuning.allows_cgroup_v1()
+    }
 
     /// The node that an etcd member of this name runs on.
     fn node_of(member: &str) -> Option<KubeName>;

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use clusterplan_engine::backend::Step;
 use clusterplan_engine::config::Node;
 use clusterplan_engine::desired::Desired;
-use clusterplan_engine::observed::{Machine, Member, MemberId, Seen, Snapshot};
+use clusterplan_engine::observed::{Machine, Member, MemberId, Revision, Seen, Snapshot};
 use clusterplan_engine::plan::{Blocked, Operation, Plan};
 use clusterplan_engine::types::connection::Connection;
 use clusterplan_engine::types::failure::Failure;
@@ -48,7 +49,15 @@ impl<D: LinuxDistribution> Driver for LinuxDriver<D> {
     }
 
     async fn preflight(&self, plan: &Plan, desired: &Desired) -> Vec<Blocked> {
-        D::preflight(self, plan, desired)
+        [self.on_cgroup_v1(plan, desired), D::preflight(self, plan, desired)].concat()
+    }
+
+    async fn mark_revision(&self, revision: &Revision, step: &Step<'_>) {
+        self.copy_revision(revision, step).await;
+    }
+
+    fn add_on_delay(&self) -> Duration {
+        D::ADD_ON_DELAY
     }
 
     async fn probe(&self, connection: &Connection, node: Option<&Node>) -> Result<Machine, Failure> {

@@ -21,6 +21,7 @@ pub struct Findings<Details> {
     /// Differs after each boot.
     pub boot: Option<String>,
     pub clock: Option<jiff::Timestamp>,
+    pub has_cgroup_v1: bool,
     pub details: Details,
 }
 
@@ -62,6 +63,7 @@ impl<Details> Findings<Details> {
             keys: None,
             boot: report.file("/proc/sys/kernel/random/boot_id"),
             clock: facts::clock(report),
+            has_cgroup_v1: report.one("cgroup") == Some("v1"),
             details,
         })
     }
@@ -151,6 +153,6 @@ fn snapshot(line: &str) -> Option<Snapshot> {
     Some(Snapshot {
         name: name.to_owned(),
         bytes: bytes.parse().ok()?,
-        taken_at: jiff::Timestamp::from_second(seconds.parse().ok()?).ok()?,
+        taken_at: Snapshot::time_in(name).or(jiff::Timestamp::from_second(seconds.parse().ok()?).ok())?,
     })
 }

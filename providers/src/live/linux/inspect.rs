@@ -20,7 +20,7 @@ use crate::transport::ssh::Link;
 impl<D: LinuxDistribution> LinuxDriver<D> {
     pub fn new(distribution: D, config: Arc<Config>, environment: LocalEnvironment) -> Result<Self, Failure> {
         let (control_plane, lease) =
-            (Arc::new(ControlPlane::new(D::node_of, D::CERTIFIES_LOOPBACK)), Arc::new(Lease::default()));
+            (Arc::new(ControlPlane::new(D::node_of, D::CERTIFIES_LOOPBACK, D::ALARM_CURE)), Arc::new(Lease::default()));
         Ok(LinuxDriver {
             artifacts: Artifacts::new(config.artifacts.clone(), environment.folder.clone(), &environment.cache),
             context: Context::new(config, environment, &control_plane, lease.clone(), None)?,

@@ -9,6 +9,8 @@ pub mod findings;
 pub mod import;
 mod inspect;
 mod operations;
+mod preflight;
+mod revision;
 mod session;
 mod snapshots;
 pub(crate) mod tunnel;

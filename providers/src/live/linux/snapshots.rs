@@ -111,7 +111,6 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
             if facts.one("sum").and_then(|line| line.split(' ').next()) != Some(&digest_of(draft.path()).await?) {
                 return Err(std::io::Error::other(format!("it was cut short on its way from {host}; try again")));
             }
-            // The time tells a restore what it loses.
             draft.as_file().set_modified(snapshot.taken_at.into())?;
             for (ending, text) in D::companions(&facts) {
                 write_private(&path.with_added_extension(ending), text.as_bytes())?;

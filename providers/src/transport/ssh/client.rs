@@ -151,14 +151,14 @@ impl Link {
         match tokio::time::timeout(self.settings().await?.connect_timeout, opening).await {
             Ok(Ok(channel)) => Ok(channel.into_stream()),
             Ok(Err(russh::Error::ChannelOpenFailure(russh::ChannelOpenFailure::AdministrativelyProhibited))) => {
-                Err(SshError(format!(
+                Err(SshError::refused(format!(
                     "sshd on {name} forbids forwarding; set `AllowTcpForwarding local` in its sshd_config"
                 )))
             }
             Ok(Err(russh::Error::ChannelOpenFailure(_))) | Err(_) => {
-                Err(SshError(format!("from {name}, nothing answers at {host} port {port}")))
+                Err(SshError::unreachable(format!("from {name}, nothing answers at {host} port {port}")))
             }
-            Ok(Err(error)) => Err(SshError(format!("the connection to {name} was lost: {error}"))),
+            Ok(Err(error)) => Err(SshError::unreachable(format!("the connection to {name} was lost: {error}"))),
         }
     }
 }

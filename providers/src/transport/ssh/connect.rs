@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clusterplan_engine::types::connection::Credentials;
-use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::failure::{Failure, SKIP_ADVICE};
 use futures::future::BoxFuture;
 use russh::client;
 use russh::kex;
@@ -63,7 +63,7 @@ impl Link {
         if let Some(Guest { host_key: HostKeyRule::Pinned(text), .. }) = &self.route.guest {
             known.trust(
                 PublicKey::from_openssh(text.trim())
-                    .map_err(|_| SshError("its provider gives a malformed host key".into()))?,
+                    .map_err(|_| SshError::unreachable("its provider gives a malformed host key".into()))?,
             );
         }
         tracing::debug!("connecting to {}@{} port {}", settings.user, settings.hostname, settings.port);
@@ -82,7 +82,7 @@ impl Link {
                 }
                 (Err(cause), _) => {
                     let (host, port) = (&settings.hostname, settings.port);
-                    return Err(SshError(format!(
+                    return Err(SshError::unreachable(format!(
                         "no SSH session with {host} port {port}: {cause}; check that `ssh` reaches it"
                     )));
                 }
@@ -135,9 +135,9 @@ impl Link {
             && self.ssh.ask(move |prompter| prompter.confirm(&question)).await == Some(true)
         {
             true => Ok(()),
-            false => {
-                Err(SshError(format!("{unknown}; add it to known_hosts, or set `ssh.accept_new_host_keys = true`")))
-            }
+            false => Err(SshError::refused(format!(
+                "{unknown}; add it to known_hosts, or set `ssh.accept_new_host_keys = true`"
+            ))),
         }
     }
 
@@ -146,8 +146,8 @@ impl Link {
         match &settings.proxy {
             None => {
                 let unreachable = |cause| {
-                    SshError(format!(
-                        "{host} port {port} is unreachable: {cause}; check that it is up, or set `skip = true`"
+                    SshError::unreachable(format!(
+                        "{host} port {port} is unreachable: {cause}; check that it is up{SKIP_ADVICE}"
                     ))
                 };
                 let connecting = timeout(settings.connect_timeout, TcpStream::connect((host, port))).await;
@@ -162,10 +162,9 @@ impl Link {
             }
             Some(Proxy::Jump(hops)) => {
                 let stream = self.ssh.link_by(self.last_hop(hops)?).forward(host, port).await;
-                Ok(Box::new(
-                    stream
-                        .map_err(|error| SshError(format!("{host} is unreachable through its jump host: {error}")))?,
-                ))
+                Ok(Box::new(stream.map_err(|error| {
+                    SshError::unreachable(format!("{host} is unreachable through its jump host: {error}"))
+                })?))
             }
             Some(Proxy::Command(line)) => {
                 let mut command = tokio::process::Command::new("sh");
@@ -174,8 +173,9 @@ impl Link {
                 let child = command
                     .process_group(0)
                     .spawn()
-                    .map_err(|error| SshError(format!("cannot run ProxyCommand: {error}")))?;
-                let pipes = child.stdout.zip(child.stdin).ok_or(SshError("ProxyCommand has no pipes".into()))?;
+                    .map_err(|error| SshError::unreachable(format!("cannot run ProxyCommand: {error}")))?;
+                let pipes =
+                    child.stdout.zip(child.stdin).ok_or(SshError::unreachable("ProxyCommand has no pipes".into()))?;
                 Ok(Box::new(tokio::io::join(pipes.0, pipes.1)))
             }
         }
@@ -188,11 +188,15 @@ impl Link {
             Hop::Target => 1,
             Hop::Jump { depth, .. } if depth < MAX_JUMPS => depth + 1,
             Hop::Jump { .. } => {
-                return Err(SshError("ProxyJump leads in a circle; exempt the jump host from it in ssh_config".into()));
+                return Err(SshError::unreachable(
+                    "ProxyJump leads in a circle; exempt the jump host from it in ssh_config".into(),
+                ));
             }
         };
-        let destination =
-            last.trim_start_matches("ssh://").parse().map_err(|hint| SshError(format!("ProxyJump {last}: {hint}")))?;
+        let destination = last
+            .trim_start_matches("ssh://")
+            .parse()
+            .map_err(|hint| SshError::unreachable(format!("ProxyJump {last}: {hint}")))?;
         // Hosts that differ only in their sudo password share one connection to the jump host.
         let credentials = Credentials { sudo_password: None, ..self.route.credentials.clone() };
         Ok(Route { guest: None, destination, credentials, role: Hop::Jump { through, depth } })

@@ -51,7 +51,7 @@ impl KnownKeys {
         };
         let signer = certificate.map(Certificate::signature_key);
         if self.revoked.iter().any(|revoked| revoked.key_data() == key || Some(revoked.key_data()) == signer) {
-            return Verdict::Refused(SshError(format!(
+            return Verdict::Refused(SshError::refused(format!(
                 "the host key of {name} is revoked in known_hosts; give the host a new key"
             )));
         }
@@ -62,7 +62,7 @@ impl KnownKeys {
         }
         match self.trusted.first() {
             None => Verdict::Unknown(Box::new(key.clone().into())),
-            Some((_, file)) => Verdict::Refused(SshError(format!(
+            Some((_, file)) => Verdict::Refused(SshError::refused(format!(
                 "the host key of {name} has changed, to {}; if the host was reinstalled, run `ssh-keygen -R '{name}'` on {}",
                 key.fingerprint(HashAlg::Sha256),
                 file.file_name().unwrap_or_default().display(),
@@ -99,5 +99,5 @@ pub fn record(key: &PublicKey, settings: &Settings) -> Result<(), SshError> {
         );
         std::fs::File::options().create(true).append(true).open(file)?.write_all(line.as_bytes())
     };
-    append().map_err(|error| SshError(format!("cannot add the host's key to {}: {error}", file.display())))
+    append().map_err(|error| SshError::unreachable(format!("cannot add the host's key to {}: {error}", file.display())))
 }

@@ -115,7 +115,7 @@ impl Link {
             format!("tried {}", words::list(login.tried, 6))
         };
         let (user, host) = (&settings.user, &settings.hostname);
-        Err(SshError(format!(
+        Err(SshError::unreachable(format!(
             "{host} refused the login as {user}: {tried}; check `ssh.user` and `ssh.key`, or add the key to your agent"
         )))
     }

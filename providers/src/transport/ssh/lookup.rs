@@ -25,8 +25,12 @@ impl Ssh {
         let output = Command::new(program).args(arguments).stdin(Stdio::null()).kill_on_drop(true).output();
         match tokio::time::timeout(Duration::from_secs(30), output).await {
             Ok(Ok(output)) => Ok(output),
-            Ok(Err(error)) => Err(SshError(format!("cannot run `{program}`: {error}; install the OpenSSH client"))),
-            Err(_) => Err(SshError(format!("`{program}` hangs; look for a slow `Match exec` in your ssh_config"))),
+            Ok(Err(error)) => {
+                Err(SshError::unreachable(format!("cannot run `{program}`: {error}; install the OpenSSH client")))
+            }
+            Err(_) => Err(SshError::unreachable(format!(
+                "`{program}` hangs; look for a slow `Match exec` in your ssh_config"
+            ))),
         }
     }
 }
@@ -54,7 +58,7 @@ impl Settings {
         let output = ssh.openssh("ssh", arguments).await?;
         if !output.status.success() {
             let complaint = String::from_utf8_lossy(&output.stderr);
-            return Err(SshError(format!(
+            return Err(SshError::unreachable(format!(
                 "ssh rejects its configuration: {}",
                 complaint.lines().next().unwrap_or_default()
             )));
@@ -159,7 +163,7 @@ impl KnownKeys {
                 .openssh("ssh-keygen", vec!["-F".into(), (&settings.known_as).into(), "-f".into(), file.into()])
                 .await?;
             if !matches!(output.status.code(), Some(0 | 1)) {
-                return Err(SshError(format!(
+                return Err(SshError::unreachable(format!(
                     "cannot read {}: {}",
                     file.display(),
                     String::from_utf8_lossy(&output.stderr).trim()

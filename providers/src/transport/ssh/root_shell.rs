@@ -50,7 +50,7 @@ impl Received {
             Some(_) => {}
         }
         match self.stdout.len() + self.stderr.len() > LARGEST_OUTPUT {
-            true => Err(SshError(format!(
+            true => Err(SshError::unreachable(format!(
                 "the host printed more than {} MiB; check its shell's start-up files",
                 LARGEST_OUTPUT >> 20
             ))),
@@ -81,7 +81,7 @@ fn one_line(script: &str) -> String {
 }
 
 fn lost(cause: impl std::fmt::Display) -> SshError {
-    SshError(format!("the SSH connection was lost ({cause}); run again once the host is back"))
+    SshError::unreachable(format!("the SSH connection was lost ({cause}); run again once the host is back"))
 }
 
 impl Link {
@@ -115,7 +115,8 @@ impl Link {
         let (channel, mut received) = self.open_shell(launcher).await?;
         let first_line = if input.upload.is_some() { one_line(input.script) } else { all_input(input.script) };
         let file = input.upload.map(|path| {
-            std::fs::File::open(path).map_err(|error| SshError(format!("cannot read {}: {error}", path.display())))
+            std::fs::File::open(path)
+                .map_err(|error| SshError::unreachable(format!("cannot read {}: {error}", path.display())))
         });
         let file = file.transpose()?.map(tokio::fs::File::from_std);
         let (mut reader, writer) = channel.split();
@@ -141,7 +142,10 @@ impl Link {
         let ended = tokio::time::timeout(limit, exchange).await;
         drop(writer.close().await);
         ended.map_err(|_| {
-            SshError(format!("the host did not finish within {} s; check its load and disk", limit.as_secs()))
+            SshError::unreachable(format!(
+                "the host did not finish within {} s; check its load and disk",
+                limit.as_secs()
+            ))
         })??;
         Ok(Output {
             status: received.status.ok_or_else(|| lost("the command did not end"))?,
@@ -158,8 +162,9 @@ impl Link {
         let refusal = loop {
             let (stdout, stderr) = (received.stdout.len(), received.stderr.len());
             let message = tokio::time::timeout(LOGIN_TIME, channel.wait()).await;
-            let message = message
-                .map_err(|_| SshError(format!("the shell of {user} does not start; check its start-up files")))?;
+            let message = message.map_err(|_| {
+                SshError::unreachable(format!("the shell of {user} does not start; check its start-up files"))
+            })?;
             let is_open = received.take(message)?;
             if skip_past(&mut received.stdout, READY, stdout) {
                 received.stderr.clear();
@@ -187,7 +192,7 @@ impl Link {
             }
         };
         drop(channel.close().await);
-        Err(crate::util::lock(&self.sudo_refusal).insert(SshError(refusal)).clone())
+        Err(crate::util::lock(&self.sudo_refusal).insert(SshError::refused(refusal)).clone())
     }
 
     async fn sudo_password(&self) -> Result<String, Failure> {
@@ -254,6 +259,6 @@ mod tests {
         let mut received = Received::default();
         assert!(received.take(Some(ChannelMsg::Data { data: vec![0; 16 << 20].into() })).unwrap());
         let refusal = received.take(Some(ChannelMsg::ExtendedData { data: vec![0].into(), ext: 1 })).unwrap_err();
-        assert!(refusal.0.contains("more than 16 MiB"));
+        assert!(refusal.to_string().contains("more than 16 MiB"));
     }
 }

@@ -15,6 +15,7 @@ use super::arguments::{self, Arguments};
 use crate::distro::k3s::keys::{self, Type};
 use crate::distro::k3s::{config, layout};
 use crate::kubernetes::certificates;
+use crate::linux::Edition;
 use crate::linux::Report;
 use crate::local::Secrets;
 
@@ -165,7 +166,7 @@ impl Found {
                 }
             });
         }
-        config::render(&cluster, &node, secrets).map_err(|error| Failure::new(error.message))
+        config::render(&cluster, &node, secrets, Edition::Present).map_err(|error| Failure::new(error.message))
     }
 }
 

@@ -28,6 +28,7 @@ impl NodeSession<'_, K3s> {
         let script = self
             .with_join_target(K3s::script_with_files(self)?)
             .await
+            .set("restarts", "true")
             .set("founding_join", join_file(None, std::iter::empty()))
             .then(r#"guard; rm -f "$rolled_back"; write_files; repoint; stop_service"#)
             .then(if new_certificates { r#""$binary" certificate rotate >&2 </dev/null || { start_service; fail "K3s could not rotate the certificates"; }"# } else { "" })

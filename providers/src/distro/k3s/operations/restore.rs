@@ -2,36 +2,66 @@
 
 use std::path::Path;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use clusterplan_engine::observed::{Phase, Record};
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::options::Restore;
 
 use super::join::JoinConfig;
+use crate::distro::k3s::bootstrap;
 use crate::distro::k3s::config::join_file;
 use crate::distro::k3s::distribution::K3s;
 use crate::distro::k3s::snapshots::TOKEN_ENDINGS;
+use crate::distro::k3s::token::{password, storage_key};
+use crate::linux::Report;
 use crate::live::linux::{LinuxDistribution, NodeSession};
 use crate::local::read_bounded;
 
 impl NodeSession<'_, K3s> {
     pub async fn stage_snapshot(&self) -> Result<(), Failure> {
-        let chosen = self.step.desired.cluster.token.as_ref().filter(|_| self.findings.keys.is_none());
         if let Restore::Named(name) = self.source()?
             && self.findings.machine.snapshots.iter().all(|snapshot| snapshot.name != *name)
             && self.driver.snapshots_in_s3().await.is_ok_and(|all| all.iter().all(|snapshot| snapshot.name != *name))
         {
             return Err(Failure::new(format!("neither a server nor S3 has a snapshot {name}; nothing was stopped")));
         }
-        let tokens = match tokens_beside(Path::new(&self.source()?.argument())) {
-            Some(tokens) => tokens,
-            None => chosen
-                .map(|token| self.driver.context.secrets.reveal(token))
-                .transpose()
-                .map_err(Failure::new)?
-                .unwrap_or_default(),
-        };
-        let script = self.restoring(self.script())?.set("tokens", tokens).then("claim; stage_snapshot");
-        self.run_with(script, self.upload()?).await.map(drop)
+        let script = self.restoring(self.script())?.then("claim; stage_snapshot");
+        let printed = self.run_with(script, self.upload()?).await?;
+        let on_host = Report::parse(&printed);
+        let on_host = [0, 1].map(|line| on_host.all("token").get(line).copied().and_then(filled));
+        let (token, agent_token) = self.tokens_of_snapshot(on_host).await?;
+        let script = self.restoring(self.script())?.set("tokens", format!("{token}\n{agent_token}\n"));
+        self.run(script.then(r#"guard; put "$staging/tokens" 600 "$tokens""#)).await.map(drop)
+    }
+
+    /// The passwords for servers and for agents. `on_host` are those that the server remembers for the snapshot.
+    async fn tokens_of_snapshot(&self, on_host: [Option<String>; 2]) -> Result<(String, String), Failure> {
+        let [beside, agents_beside] = tokens_beside(Path::new(&self.source()?.argument()));
+        let [on_host, agents_on_host] = on_host;
+        let chosen = self.step.desired.cluster.token.as_ref().filter(|_| beside.is_none());
+        let chosen = chosen.map(|token| self.driver.context.secrets.reveal(token)).transpose()?;
+        let candidates: Vec<String> = beside.map_or(on_host.into_iter().chain(chosen).collect(), |token| vec![token]);
+        for token in &candidates {
+            let script =
+                self.restoring(self.script())?.set("key", storage_key(token)).then("guard; report_sealed_files");
+            let printed = self.run(script).await?;
+            let report = Report::parse(&printed);
+            let excerpts: Vec<_> =
+                report.all("excerpt").iter().filter_map(|text| BASE64_STANDARD.decode(text).ok()).collect();
+            if report.one("staged").is_some() && excerpts.is_empty() {
+                continue;
+            }
+            let agent_token = bootstrap::agent_password(&excerpts, token).or(agents_beside).or(agents_on_host).ok_or(
+                "the agents' token is not known, and K3s would not start without it; put it in the present folder as \
+                 NAME.agent-token (any agent has it in /etc/rancher/k3s/token), or fetch the snapshot and restore that file. \
+                 Nothing was stopped",
+            )?;
+            return Ok((token.clone(), agent_token));
+        }
+        let fault = if candidates.is_empty() { "is not known" } else { "is another" };
+        Err(Failure::new(format!(
+            "the snapshot's token {fault}; put it beside the snapshot as NAME.token, or set `cluster.token`; nothing was stopped"
+        )))
     }
 
     pub async fn reset(&self, record: &Record) -> Result<(), Failure> {
@@ -63,11 +93,15 @@ impl NodeSession<'_, K3s> {
     }
 }
 
-/// A line each, as `snapshot download` left them.
-fn tokens_beside(snapshot: &Path) -> Option<String> {
-    let [token, agent_token] = TOKEN_ENDINGS.map(|ending| {
+/// The password in a token that is not blank.
+fn filled(text: &str) -> Option<String> {
+    Some(password(text.trim_start_matches('\u{feff}')).to_owned()).filter(|password| !password.is_empty())
+}
+
+/// The servers' and the agents', as `snapshot download` left them.
+fn tokens_beside(snapshot: &Path) -> [Option<String>; 2] {
+    TOKEN_ENDINGS.map(|ending| {
         let bytes = read_bounded(&snapshot.with_added_extension(ending), 1 << 16).ok()?;
-        Some(String::from_utf8(bytes).ok()?.trim_start_matches('\u{feff}').trim().to_owned())
-    });
-    Some(format!("{}\n{}", token?, agent_token.unwrap_or_default()))
+        filled(&String::from_utf8(bytes).ok()?)
+    })
 }

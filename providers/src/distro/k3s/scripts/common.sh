@@ -1,10 +1,11 @@
 # shellcheck shell=sh disable=SC2154,SC2034
 data=/var/lib/rancher/k3s
 etc=/etc/rancher/k3s
-binary=/usr/local/bin/k3s
+choose_bin k3s
+binary=$bin/k3s
 join_file=$etc/config.yaml.d/50-clusterplan-join.yaml
 selinux_policy=k3s-selinux
-data_disk=/var/lib/rancher
+data_disk=$data
 # K3s unpacks its programs there.
 program_folder=$data/data
 node_ips="$node_ips $given_ips"

@@ -23,9 +23,10 @@ family() {
 }
 
 # Containers outlive the service, under their shims.
+behind_links=$(readlink -f $data)
 for process in /proc/[0-9]*; do
     case $(tr '\0' ' ' 2>/dev/null <"$process/cmdline") in
-    "$data"/data/*/bin/containerd-shim*) family "${process#/proc/}" ;;
+    "$data"/data/*/bin/containerd-shim* | "$behind_links"/data/*/bin/containerd-shim*) family "${process#/proc/}" ;;
     esac
 done | xargs -r kill -KILL 2>/dev/null
 

@@ -1,7 +1,11 @@
 # shellcheck shell=sh disable=SC2154,SC2034
 
-# A downloaded snapshot comes on standard input.
+# A downloaded snapshot comes on standard input. Prints the tokens that the host has for it.
 stage_snapshot() {
+    if [ "$kind" != own ] && [ ! -L "$data/server/db/etcd" ] && mountpoint -q "$data/server/db/etcd"; then
+        fail "K3s renames $data/server/db/etcd to restore, and that is a mount point; mount the disk at db instead, or link to it; nothing was stopped"
+    fi
+    tokens=$(present_tokens)
     rm -rf "$staging"
     mkdir -p "$staging"
     case $kind in
@@ -14,9 +18,17 @@ stage_snapshot() {
         mv "$staged.plain" "$staged"
     fi
     [ ! -e "$staged" ] || verify "$staged"
-    [ -n "$tokens" ] || tokens=$(present_tokens)
-    [ -n "$tokens" ] || fail "the snapshot's token is not known; put it beside the snapshot as NAME.token, or set \`cluster.token\`"
-    printf '%s\n' "$tokens" | sed 's/^K10[0-9a-f]*::[^:]*://' >"$staging/tokens"
+    printf '%s\n' "$tokens" | tag token
+}
+
+# Prints what follows each mention of `key` in the staged snapshot. The sealed files are some 20 kB.
+report_sealed_files() {
+    [ -e "$staged" ] || return 0
+    echo staged:yes
+    # With short lines, grep needs little memory.
+    for offset in $(grep -zaboF "$key" "$staged" | tr '\0' '\n' | cut -d : -f 1 | tail -n 20); do
+        printf 'excerpt:%s\n' "$(tail -c "+$((offset + 1))" "$staged" | head -c 200000 | base64 -w 0)"
+    done
 }
 
 # move_state FROM TO: the database, and the keys that K3s would compare with it. Folders stay, since they may be disks.
@@ -24,7 +36,7 @@ move_state() {
     for part in db/etcd tls cred; do
         [ -d "$1/$part" ] || continue
         mkdir -p "$2/$part"
-        find "$1/$part" -mindepth 1 -maxdepth 1 -exec mv -t "$2/$part" {} +
+        find -H "$1/$part" -mindepth 1 -maxdepth 1 -exec mv -t "$2/$part" {} +
     done
     for part in "$1"/db/state.db* "$1/token" "$1/node-token" "$1/agent-token"; do
         [ -e "$part" ] || [ -L "$part" ] || continue
@@ -47,6 +59,15 @@ clear_server() {
     note_rebuilt
 }
 
+# K3s has renamed a link to etcd's own disk, and restored into a new folder. The data goes back to that disk.
+relink() {
+    [ -n "$etcd_disk" ] && [ ! -L "$data/server/db/etcd" ] || return 0
+    find "$data/server/db/etcd" -mindepth 1 -maxdepth 1 -exec mv -t "$etcd_disk" {} +
+    rmdir "$data/server/db/etcd"
+    find "$data/server/db" -maxdepth 1 -type l -name 'etcd-old-*' -delete
+    ln -s "$etcd_disk" "$data/server/db/etcd"
+}
+
 # Unless it is told otherwise, K3s gives agents the servers' token.
 keep_tokens() {
     servers=$(printf '%s\n' "$1" | sed -n 1p)
@@ -61,6 +82,8 @@ reset_server() {
     is_marked || return 0
     stop_service
     former_tokens=$(present_tokens)
+    etcd_disk=
+    [ ! -L "$data/server/db/etcd" ] || etcd_disk=$(readlink -f "$data/server/db/etcd")
     remember_tokens
     put "$ours/marker.json" 600 "$entering_marker"
     case $kind in
@@ -76,14 +99,17 @@ reset_server() {
     # On a new host K3s does not read the token's file.
     K3S_TOKEN=$(cat "$etc/token") timeout "$patience" "$binary" server --cluster-reset "$@" >"$staging/log" 2>&1 </dev/null 8>&- && status=0 || status=$?
     keep "$join_file" "$own_join"
-    if [ "$status" != 0 ] || [ ! -e "$data/server/db/reset-flag" ]; then
+    # K3s writes its reset-flag before it tries the token, and may exit with 0 after an error.
+    if [ "$status" != 0 ] || ! grep -q 'restart without --cluster-reset flag' "$staging/log"; then
         if [ "$kind" != own ]; then
             move_state "$data/server" "$staging/failed"
+            relink
             move_state "$aside" "$data/server"
             [ -z "$former_tokens" ] || keep_tokens "$former_tokens"
         fi
         tail -n 15 "$staging/log" >&2
         fail "K3s could not restore it, and the server has its former data again; mend the cause below or, to go on with that data, restore --from-server $node"
     fi
+    relink
     note_rebuilt
 }

@@ -23,7 +23,7 @@ switch_release() {
         changed=yes
     fi
     for tool in kubectl crictl ctr; do
-        has $tool || [ -L /usr/local/bin/$tool ] || ln -s k3s /usr/local/bin/$tool
+        has $tool || [ -L "$bin/$tool" ] || ln -s k3s "$bin/$tool"
     done
 }
 
@@ -83,13 +83,15 @@ write_files() {
     retire_imported_files
     write_extras restart
     write_extras live
-    note_extras live
+    # After a restart, an operation of their own sees the node healthy with them.
+    [ "${restarts:-}" = true ] || note_extras live
     switch_release
     put "$etc/config.yaml" 600 "$config"
     put "$unit_path" 644 "$unit"
+    relocate "$unit_path"
     [ -e "$unit_path.env" ] || put "$unit_path.env" 600 ""
-    put /usr/local/bin/k3s-killall.sh 755 "$killall"
-    put "/usr/local/bin/$service-uninstall.sh" 755 "$uninstall"
+    put "$bin/k3s-killall.sh" 755 "$killall"
+    put "$bin/$service-uninstall.sh" 755 "$uninstall"
     for file in "$etc/token" "$etc/agent-token" "$join_file"; do
         put_back "$file" 600
     done
@@ -180,7 +182,7 @@ before_uninstall() {
 }
 
 uninstall_node() {
-    put /usr/local/bin/k3s-killall.sh 755 "$killall"
+    put "$bin/k3s-killall.sh" 755 "$killall"
     put "$ours/uninstall.sh" 700 "$uninstall"
     sh "$ours/uninstall.sh" >&2 </dev/null || fail "K3s could not be removed whole"
 }

@@ -27,17 +27,28 @@ keep_snapshots() {
     # A node that has left the file is known only by its own settings.
     configured=$(sed -n 's/^etcd-snapshot-dir: "\{0,1\}\([^"]*\).*/\1/p' "$applied/config.yaml" 2>/dev/null) || true
     snapshots=${configured:-$snapshots}
-    [ -n "$(find "$snapshots" -maxdepth 1 -type f 2>/dev/null)" ] || return 0
+    [ -n "$(find -H "$snapshots" -maxdepth 1 -type f 2>/dev/null)" ] || return 0
     remember_tokens
     case $snapshots in "$data"/*) mkdir -p "$kept" ;; *) return 0 ;; esac
-    find "$snapshots" -maxdepth 1 -type f -exec mv -f -t "$kept" {} + || fail "the snapshots cannot be moved to $kept"
+    find -H "$snapshots" -maxdepth 1 -type f -exec mv -f -t "$kept" {} + || fail "the snapshots cannot be moved to $kept"
 }
 
 # save_snapshot BASE
 save_snapshot() {
     mkdir -p "$snapshots"
     earlier=$(newest_first -name "$1-*")
-    "$binary" etcd-snapshot save --name "$1" >&2 </dev/null || fail "K3s could not save a snapshot"
+    # Releases with this flag would prune the earlier ones of this name from S3.
+    "$binary" etcd-snapshot save --help 2>&1 </dev/null | grep -q etcd-s3-retention && keep_all=--etcd-s3-retention=0 || keep_all=
+    waited=0
+    until said=$("$binary" etcd-snapshot save --name "$1" ${keep_all:+"$keep_all"} 2>&1 </dev/null); do
+        # A server that has just restarted votes some time before it takes this request.
+        case $((waited += 2)),$said in
+            120,*) ;;
+            *'not ready'* | *'connection refused'*) sleep 2 && continue ;;
+        esac
+        printf '%s\n' "$said" >&2
+        fail "K3s could not save a snapshot"
+    done
     # It also exits with 0 when etcd could not write one.
     saved=$(newest_first -name "$1-*" | grep -vxF -m 1 -e "$earlier") ||
         fail "K3s saved no snapshot in $snapshots; check that disk, and \`journalctl -u k3s\`"

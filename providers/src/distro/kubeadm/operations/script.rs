@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::distro::kubeadm::distribution::Kubeadm;
 use crate::distro::kubeadm::{configuration, files, probe, proxy, registries};
-use crate::linux::{self, Script};
+use crate::linux::{self, Edition, Script};
 use crate::live::linux::NodeSession;
 use crate::util::wait::{self, API_PATIENCE};
 
@@ -32,7 +32,10 @@ impl NodeSession<'_, Kubeadm> {
         let (major, minor) = probe::oldest_containerd(node.version);
         Ok(self
             .script()
-            .set("extras", linux::files::listing(&files::render(cluster, node, secrets).map_err(invalid)?))
+            .set(
+                "extras",
+                linux::files::listing(&files::render(cluster, node, secrets, Edition::Present).map_err(invalid)?),
+            )
             .set("containerd_config", registries::containerd_configuration(cluster, secrets).map_err(invalid)?)
             .set("oldest_containerd", format!("{major}.{minor}"))
             .set("has_registries", (!cluster.registries.is_empty()).to_string())

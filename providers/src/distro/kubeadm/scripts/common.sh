@@ -9,6 +9,7 @@ snapshots=$kept
 selinux_policy=
 more_signs="$manifests/kube-apiserver.yaml $data/member $data/default/member"
 service=kubelet
+command_file=/etc/systemd/system/kubelet.service.d/90-clusterplan.conf
 proxy_config=/etc/haproxy/clusterplan.cfg
 client_certificate=/var/lib/kubelet/pki/kubelet-client-current.pem
 components="etcd kube-apiserver kube-controller-manager kube-scheduler"
@@ -16,7 +17,9 @@ components="etcd kube-apiserver kube-controller-manager kube-scheduler"
 shared_keys="ca.crt ca.key sa.pub sa.key front-proxy-ca.crt front-proxy-ca.key etcd/ca.crt etcd/ca.key"
 [ ! -e $pki/encryption.json ] || shared_keys="$shared_keys encryption.json"
 # Until its first restart, an adopted node runs the kubelet that it came with.
-binary=$(command -v kubelet) || binary=/usr/local/bin/kubelet
+choose_bin kubelet
+[ "$bin" != /opt/bin ] || PATH=$bin:$PATH
+binary=$(command -v kubelet) || binary=$bin/kubelet
 
 add_repositories() {
     :

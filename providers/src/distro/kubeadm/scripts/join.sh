@@ -10,6 +10,7 @@ prepare_node() {
     configure_containerd new
     install_network_plugins
     import_images
+    relocate "$command_file"
     systemctl daemon-reload
     systemctl enable --quiet kubelet
     rm -rf "$former"

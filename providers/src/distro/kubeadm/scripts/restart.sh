@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2154
+# shellcheck shell=sh disable=SC2034,SC2154
 # Puts a node's settings and release to use. Whatever it changes is first kept in `former`, for a rollback.
 
 # remember PATH...: an unfinished restart has already kept the version that worked.
@@ -29,7 +29,7 @@ remember_all() {
     remember "$containerd_file" "$own/kubelet.env" "$etc/kubelet.conf.d/40-runtime.conf" "$etc/kubelet.conf" \
         /var/lib/kubelet/config.yaml /var/lib/kubelet/kubeadm-flags.env
     if [ -d "$release" ] || [ -e "$ours/imported" ]; then
-        remember /usr/local/bin/kubeadm /usr/local/bin/kubectl /usr/local/bin/kubelet
+        remember "$bin/kubeadm" "$bin/kubectl" "$bin/kubelet"
     fi
     [ "$role" = server ] || return 0
     for component in $components; do remember "$manifests/$component.yaml"; done
@@ -101,6 +101,7 @@ await_kubelet_certificate() {
     rm -f "$etc/bootstrap-kubelet.conf"
 }
 
+restarts=true
 guard
 rm -f "$rolled_back"
 find_release

@@ -80,7 +80,7 @@ import_images() {
 install_programs() {
     for program in kubeadm kubectl kubelet; do
         [ -d "$release" ] && source=$release/$program || source=$(command -v $program)
-        target=/usr/local/bin/$program
+        target=$bin/$program
         ! cmp -s "$source" "$target" || continue
         install -D -m 755 "$source" "$target.draft" || { rm -f "$target.draft" && fail "cannot write $target; is the host's disk full?"; }
         flush "$target.draft"
@@ -89,7 +89,7 @@ install_programs() {
     done
     hash -r
     # shellcheck disable=SC2034
-    binary=/usr/local/bin/kubelet
+    binary=$bin/kubelet
 }
 
 # A reload leaves the port open.

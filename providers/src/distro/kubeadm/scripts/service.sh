@@ -102,6 +102,7 @@ await_component() {
 
 # Returns once the kubelet and the control plane are ready. Prints the time from which heartbeats are new.
 start_service() {
+    relocate "$command_file"
     systemctl daemon-reload
     start_containerd
     start_proxy
@@ -124,7 +125,8 @@ write_files() {
     (umask 022 && mkdir -p "$manifests" "$etc/patches")
     write_extras restart
     write_extras live
-    note_extras live
+    # After a restart, an operation of their own sees the node healthy with them.
+    [ "${restarts:-}" = true ] || note_extras live
     put "$own/kubelet.env" 644 "KUBELET_ADDRESS_ARGS=$address_flag
 "
     write_init_file
@@ -235,7 +237,7 @@ mark_applied() {
     note_extras restart
     note_settings
     if [ -e "$ours/imported" ] && [ -d "$former" ]; then
-        rm -rf "$former/usr/local/bin" "$originals"
+        rm -rf "$former$bin" "$originals"
         mv "$former" "$originals"
     fi
     rm -rf "${ours:?}/releases" "$former" "$ours/imported" "$ours/kubeadm-ran" "$init_file"

@@ -21,7 +21,7 @@ uninstall_node() {
         [ ! -e "$ours/containerd.toml" ] || cp -p "$ours/containerd.toml" "$containerd_file"
         systemctl try-restart containerd
     fi
-    rm -f /usr/local/bin/kubeadm /usr/local/bin/kubectl /usr/local/bin/kubelet
+    rm -f "$bin/kubeadm" "$bin/kubectl" "$bin/kubelet" /etc/systemd/system/kubelet.service.d/95-clusterplan-opt.conf
     rmdir "$data" /var/lib/kubelet "$etc"/*/ "$etc" /etc/systemd/system/kubelet.service.d 2>/dev/null || true
     systemctl daemon-reload
     [ -z "$(occupants)" ] || fail "$(occupants | head -n 1) could not be removed"

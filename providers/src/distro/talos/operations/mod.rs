@@ -10,12 +10,28 @@ mod verify;
 use std::sync::Arc;
 
 use clusterplan_engine::backend::Step;
-use clusterplan_engine::plan::{Action, Operation};
+use clusterplan_engine::observed::Revision;
+use clusterplan_engine::plan::{Action, Operation, Target};
 use clusterplan_engine::types::failure::{ErrorCode, Failure};
+use futures::future::join_all;
 
 use self::session::MachineSession;
 use super::cluster::TalosDriver;
 use crate::live::actions::cluster_actions;
+
+pub async fn mark_revision(cluster: &TalosDriver, revision: &Revision, step: &Step<'_>) {
+    let visited = crate::util::lock(&cluster.visited).clone();
+    let copies = visited.iter().map(async |(host, findings)| {
+        // Writing the marker would drop a configuration that is staged.
+        let server = findings.running.as_ref().filter(|running| running.has_etcd_data && !running.has_staged)?;
+        let node = &server.marker.identity;
+        step.declared(node).ok().filter(|declared| !declared.skip)?;
+        let target = Target { host: host.clone(), machine: findings.machine.id.clone() };
+        let session = MachineSession::open(cluster, node, &target, step).await.ok()?;
+        session.mark(|marker| marker.revision = Some(revision.clone())).await.ok()
+    });
+    join_all(copies).await;
+}
 
 pub async fn run(cluster: &TalosDriver, operation: &Operation, step: &Step<'_>) -> Result<(), Failure> {
     let node = || operation.subject();

@@ -12,7 +12,7 @@ use super::session::MachineSession;
 use crate::distro::talos::cluster::TalosDriver;
 use crate::distro::talos::marker::Config;
 use crate::kubernetes::kubeconfig::Kubeconfig;
-use crate::kubernetes::status_details::state_of;
+use crate::kubernetes::pods::state_of;
 use crate::util::wait;
 
 /// Each static pod of a server, with its settings, and the switch that turns it off.

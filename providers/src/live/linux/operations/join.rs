@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use clusterplan_engine::observed::{Phase, Record};
+use clusterplan_engine::observed::{Generation, Phase, Record};
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::{ClusterId, Role};
 
@@ -33,13 +33,24 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
         self.installation().map_or_else(|| random(16).map(ClusterId::new), |begun| Ok(begun.cluster_id.clone()))
     }
 
+    /// The restore that the data of a server comes from, once it has joined.
+    fn generation(&self) -> Option<Generation> {
+        let peers = self.driver.control_plane.servers().into_iter().filter(|_| self.node.role == Role::Server);
+        peers.filter_map(|peer| self.driver.visited(&peer.host).ok()?.findings.machine.generation).max()
+    }
+
     /// Records a node that has come up. `script` knows its files, and has called `guard`.
     pub async fn finish_join(&self, script: Script, cluster_id: &ClusterId, record: &Record) -> Result<(), Failure> {
         self.driver.context.kubernetes.set_metadata(record, None).await?;
         self.driver.context.kubernetes.write_record(record).await?;
         let script = script
             .set("protect", record.protect.to_string())
-            .set("joined_marker", self.marker(cluster_id, Phase::Joined));
+            .set(
+                "generation",
+                self.generation().map(|latest| format!("{}\n", serde_json::json!(latest))).unwrap_or_default(),
+            )
+            .set("joined_marker", self.marker(cluster_id, Phase::Joined))
+            .then(r#"[ -z "$generation" ] || put "$ours/generation.json" 600 "$generation""#);
         self.run(script.then(r#"mark_applied; mark_protection; put "$ours/marker.json" 600 "$joined_marker""#))
             .await
             .map(drop)

@@ -1,6 +1,7 @@
 //! Carries out one operation on Linux hosts.
 
 mod check;
+mod files;
 mod join;
 mod leave;
 mod machine;
@@ -61,6 +62,7 @@ pub async fn run<D: LinuxDistribution>(
         Action::StageBinary => on_host()?.stage().await,
         Action::InitServer { record } => D::bootstrap(on_host()?, &on_host()?.complete(record)).await,
         Action::JoinServer { record } | Action::JoinAgent { record } => {
+            on_host()?.give_up_stale_restore().await?;
             D::join(on_host()?, &on_host()?.complete(record)).await
         }
         Action::Start => on_host()?.start().await,
@@ -82,11 +84,8 @@ pub async fn run<D: LinuxDistribution>(
         Action::RemoveMember { member } => leave::remove_member(driver, host.as_ref(), *member, step).await,
         Action::DeleteNode { .. } => leave::delete_node(driver, host.as_ref(), &node()?.kube_name, step).await,
         Action::Uninstall { rejoins } => on_host()?.uninstall(*rejoins).await,
-
-        Action::WriteFiles => on_host()?
-            .run(D::script_with_files(on_host()?)?.then("guard; write_extras live; note_extras live"))
-            .await
-            .map(drop),
+        Action::WriteFiles if operation.repair => on_host()?.write_files().await,
+        Action::WriteFiles => on_host()?.write_files_and_verify().await,
         Action::UpdateProxy => D::update_proxy(on_host()?).await,
         cluster_actions!() => Err(ErrorCode::Unsupported.because(format!("{} is not for a host", operation.id))),
     }

@@ -20,7 +20,7 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
     pub fn restoring(&self, script: Script) -> Result<Script, Failure> {
         let source = self.source()?;
         let kind = match source {
-            Restore::File { .. } => "upload",
+            Restore::File(_) => "upload",
             Restore::Named(name) if self.findings.machine.snapshots.iter().any(|snapshot| snapshot.name == *name) => {
                 "local"
             }
@@ -33,7 +33,7 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
 
     /// The snapshot, if it is a file on this machine.
     pub fn upload(&self) -> Result<Option<&Path>, Failure> {
-        Ok(if let Restore::File { path, .. } = self.source()? { Some(path) } else { None })
+        Ok(if let Restore::File(path) = self.source()? { Some(path) } else { None })
     }
 
     /// Waits for the restored server, and then has any other put its former data aside.
@@ -49,6 +49,17 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
     pub async fn mark_restore(&self, intent: &RestoreIntent) -> Result<(), Failure> {
         let script = self.restoring(self.script())?.set("intent", format!("{}\n", serde_json::json!(intent)));
         self.run(script.then(r#"claim; put "$intent_file" 600 "$intent"; prevent_restart"#)).await.map(drop)
+    }
+
+    /// A server that joins with a restore on its marker was left behind by a later one. A join sets aside the data of
+    /// a server that is marked as joined.
+    pub async fn give_up_stale_restore(&self) -> Result<(), Failure> {
+        if self.findings.machine.restore.is_none() {
+            return Ok(());
+        }
+        let marker = self.installation().map(|server| self.marker(&server.cluster_id, Phase::Joined));
+        let script = self.script().set("joined_marker", marker.unwrap_or_default()).then(RESTORE);
+        self.run(script.then("guard; give_up_restore")).await.map(drop)
     }
 
     pub async fn end_restore(&self) -> Result<(), Failure> {

@@ -1,0 +1,48 @@
+//! A new cluster works only once its DNS does, which also shows that pods start and have a network.
+
+use std::time::Duration;
+
+use clusterplan_engine::backend::Step;
+use clusterplan_engine::types::failure::Failure;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::Kubernetes;
+use super::objects::Resource;
+use super::pods::state_of;
+use crate::util::wait;
+
+/// Kubernetes takes these off a node by itself.
+const PASSING_TAINTS: [&str; 2] = ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/"];
+
+fn has_no_place(pod: &Value) -> bool {
+    let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.any(|condition| condition["reason"] == "Unschedulable")
+}
+
+impl Kubernetes {
+    /// A CoreDNS that is still absent after `delay` is taken for disabled.
+    pub async fn until_dns_is_ready(&self, delay: Duration, step: &Step<'_>) -> Result<(), Failure> {
+        let (objects, began) = (self.objects(), Instant::now());
+        let is_settled = || async {
+            if objects.get("/apis/apps/v1/namespaces/kube-system/deployments/coredns").await?.is_none() {
+                return Ok((began.elapsed() >= delay).then_some(()));
+            }
+            let pods =
+                objects.list(&Resource::known("v1", "pods", true), Some("kube-system"), "k8s-app=kube-dns").await?;
+            let states: Vec<String> = pods.iter().map(state_of).collect();
+            let is_ready = states.iter().any(|state| state == "Ready");
+            match is_ready || (!pods.is_empty() && pods.iter().all(has_no_place) && self.have_nodes_settled().await?) {
+                true => Ok(Some(())),
+                false => states.first().map_or(Ok(None), |state| Err(Failure::new(format!("its pod is {state}")))),
+            }
+        };
+        wait::until(step, "CoreDNS to be ready", is_settled).await
+    }
+
+    async fn have_nodes_settled(&self) -> Result<bool, Failure> {
+        let nodes = self.nodes().await?;
+        let mut taints = nodes.values().flat_map(|node| &node.taints);
+        Ok(!taints.any(|taint| PASSING_TAINTS.iter().any(|start| taint.key.starts_with(start))))
+    }
+}
