@@ -4,42 +4,65 @@ import base64
 import hashlib
 import json
 import re
-import secrets
-import time
+from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
+from . import cipher
 from .client import Json
 from .etcd import Etcd
 from .log import Fatal
 
 OTHER_TOKEN = "bootstrap data already found and encrypted with different token"
-# A value names its time and key, so the newest can be found in a database file without etcd.
-_VALUE = re.compile(rb"sealed:(\d{19}):(/bootstrap/\w{12}):(\w{16}):([\w+/=]+);")
+_NUMBER = rb"[\x80-\xff]*[\x00-\x7f]"
+# etcd's message KeyValue, as a database file has it. The groups are key, revision, length and value.
+_ENTRY = re.compile(
+    rb"\n\x17(/bootstrap/\w{12})\x10%b\x18(%b)\x20%b\x2a(%b)(\w{16}:[\w+/=]+)" % ((_NUMBER,) * 4)
+)
+_AUTHORITIES = {
+    "ServerCA": "server-ca",
+    "ClientCA": "client-ca",
+    "RequestHeaderCA": "request-header-ca",
+    "ETCDServerCA": "etcd/server-ca",
+    "ETCDPeerCA": "etcd/peer-ca",
+}
+_FILES = {
+    **{field: f"tls/{stem}.crt" for field, stem in _AUTHORITIES.items()},
+    **{f"{field}Key": f"tls/{stem}.key" for field, stem in _AUTHORITIES.items()},
+    "ServiceKey": "tls/service.key",
+    "PasswdFile": "cred/passwd",
+    "EncryptionConfig": "cred/encryption-config.json",
+}
 
 
 def _key(password: str) -> bytes:
     return b"/bootstrap/" + hashlib.sha256(password.encode()).hexdigest()[:12].encode()
 
 
-def _mask(data: bytes, password: str, salt: bytes) -> bytes:
-    stream = hashlib.shake_256(salt + password.encode()).digest(len(data))
-    return bytes(a ^ b for a, b in zip(data, stream))
-
-
 def _seal(shared: Json, password: str) -> bytes:
-    salt = secrets.token_hex(8).encode()
-    data = base64.b64encode(_mask(json.dumps(shared).encode(), password, salt))
-    return b"sealed:%d:%b:%b:%b;" % (time.time_ns(), _key(password), salt, data)
+    fields = {
+        field: {
+            "Timestamp": datetime.fromtimestamp(shared[name]["Timestamp"], UTC).isoformat(),
+            "Content": _wire(shared[name]["Content"].encode()),
+        }
+        for field, name in _FILES.items()
+        if name in shared
+    }
+    return cipher.seal(json.dumps(fields).encode() + b"\n", password)
 
 
-def _unseal(values: bytes, password: str) -> Json | None:
-    if not (found := _VALUE.findall(values)):
-        return None
-    _, key, salt, data = max(found)
-    if key != _key(password):
-        raise Fatal(OTHER_TOKEN)
-    shared: Json = json.loads(_mask(base64.b64decode(data), password, salt))
-    return shared
+def _unseal(value: bytes, password: str) -> Json:
+    return {
+        _FILES[field]: {
+            "Timestamp": datetime.fromisoformat(file["Timestamp"]).timestamp(),
+            "Content": base64.b64decode(file["Content"]).decode(),
+        }
+        for field, file in json.loads(cipher.unseal(value, password)).items()
+    }
+
+
+def _number(varint: bytes) -> int:
+    return sum((byte & 0x7F) << 7 * place for place, byte in enumerate(varint))
 
 
 def _wire(data: bytes) -> str:
@@ -53,12 +76,23 @@ def _stored(etcd: Etcd, stale: bool = False) -> dict[bytes, bytes]:
 
 
 def from_file(database: Path, password: str) -> Json | None:
-    return _unseal(database.read_bytes(), password) if database.exists() else None
+    if not (found := _ENTRY.findall(database.read_bytes()) if database.exists() else []):
+        return None
+    newest = max(_number(revision) for _, revision, _, _ in found)
+    for key, revision, length, value in found:
+        if (key, _number(revision)) == (_key(password), newest):
+            with suppress(ValueError):  # a freed page may hold a part of a copy
+                return _unseal(value[: _number(length)], password)
+    raise Fatal(OTHER_TOKEN)
 
 
 def from_etcd(etcd: Etcd, password: str) -> Json | None:
     """Needs no quorum, which the server that asks may be the one to restore."""
-    return _unseal(b"".join(_stored(etcd, stale=True).values()), password)
+    if not (stored := _stored(etcd, stale=True)):
+        return None
+    if _key(password) not in stored:
+        raise Fatal(OTHER_TOKEN)
+    return _unseal(stored[_key(password)], password)
 
 
 def save(etcd: Etcd, password: str, replacing: str | None = None) -> None:

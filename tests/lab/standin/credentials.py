@@ -1,7 +1,9 @@
 """What servers share on disk (CAs, keys, passwords), and each server's own certificates."""
 
 import base64
+import csv
 import grp
+import io
 import json
 import os
 import secrets
@@ -110,15 +112,15 @@ class Credentials:
 
     def read_passwords(self) -> dict[str, str]:
         lines = self.passwd.read_text().splitlines() if self.passwd.exists() else []
-        return {row[1]: row[0] for row in (line.rsplit(",", 3) for line in lines)}
+        return {row[1]: row[0] for row in csv.reader(lines)}
 
     def write_passwords(self, passwords: dict[str, str]) -> None:
         """Leaves an unchanged passwd alone, because its time counts."""
         server, node = passwords["server"], passwords["node"]
         if passwords != self.read_passwords():
-            files.write(
-                self.passwd, f"{server},server,server,k3s:server\n{node},node,node,k3s:agent\n"
-            )
+            rows = [[server, "server", "server", "k3s:server"], [node, "node", "node", "k3s:agent"]]
+            csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
+            files.write(self.passwd, text.getvalue())
         files.write(self.token_file, f"{tokens.Token(self._ca_hash(), 'server', server)}\n")
 
     def _ca_hash(self) -> str:

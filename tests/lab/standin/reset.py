@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
-from . import bootstrap, files, log, s3, snapshots
+from . import bootstrap, files, log, release, s3, snapshots
 from .etcd import Etcd
 from .log import Fatal
 
@@ -61,7 +61,14 @@ def run(etcd: Etcd, port: int, make_files: Callable[[], None]) -> None:
                 database = Path(archive.extract(archive.namelist()[0], scratch))
         etcd.rebuild(database, verify=bool(source))
     files.write(etcd.reset_flag, "")
-    if shared := bootstrap.from_file(etcd.database, password):
+    try:
+        shared = bootstrap.from_file(etcd.database, password)
+    except Fatal as error:
+        if release.MINOR < 34:
+            raise
+        log.error(f"Shutdown request received: {error}")  # and the exit status is 0
+        return
+    if shared:
         backup = credentials.folder / f"tls-{int(time.time())}"
         log.info(f"Cluster reset: backing up certificates directory to {backup}")
         shutil.copytree(credentials.folder / "tls", backup, dirs_exist_ok=True)
