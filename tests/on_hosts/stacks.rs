@@ -5,7 +5,7 @@ use std::process::Stdio;
 use serde_json::{Value, json};
 
 use crate::lab::{Lab, address, eventually};
-use crate::support::{Project, node};
+use crate::support::{Project, VERSION, node};
 
 fn workload(replicas: u32) -> String {
     format!(
@@ -167,6 +167,9 @@ fn a_chart_survives_a_failed_upgrade_and_one_of_two_watchers_acts() {
     project.environment.insert("PASSWORD".into(), "MARKER".into());
     project.apply().never_says("MARKER");
     let kubectl = lab.kubectl(&project);
+    // The controller has written the timeout back in its own spelling.
+    assert_eq!(kubectl.ok("-n kube-system get helmchart hello -o jsonpath={.spec.timeout}"), "5m0s");
+    project.ok("plan --detailed-exitcode").never_says("timeout");
     let data = || {
         kubectl.ok("-n greet get configmap hello-hello -o jsonpath={.data.version}/{.data.greeting}/{.data.password}")
     };
@@ -174,13 +177,32 @@ fn a_chart_survives_a_failed_upgrade_and_one_of_two_watchers_acts() {
     assert_eq!(kubectl.ok("-n kube-system get helmchartconfig traefik -o jsonpath={.spec.failurePolicy}"), "abort");
 
     project.edit("greeting = \"hey\"", "greeting = \"hey\", broken = true");
-    project.run("apply --yes").exits(1).says("nothing was uninstalled").says("UPGRADE FAILED");
+    project.run("apply --yes").exits(1).says("nothing was uninstalled").says("\"hello-broken\" is invalid");
     assert_eq!(data(), "1.0.0/hey/MARKER");
     project.run("plan --detailed-exitcode").exits(2).says("finish the last apply");
     project.edit(", broken = true", "");
     project.edit("1.0.0", "1.1.0");
     project.apply().says("+   version: 1.1.0");
     assert_eq!(data(), "1.1.0/hey/MARKER");
+
+    // A failure whose cause is outside the chart is tried again with the same file.
+    let fails_and_is_retried = |former: &str, greeting: &str| {
+        kubectl.ok("-n greet patch configmap hello-hello -p {\"immutable\":true}");
+        project.edit(&format!("greeting = {former:?}"), &format!("greeting = {greeting:?}"));
+        project.run("apply --yes").exits(1).says("nothing was uninstalled").says("immutable");
+        kubectl.ok("-n greet delete configmap hello-hello");
+        project.apply();
+        assert_eq!(data(), format!("1.1.0/{greeting}/MARKER"));
+    };
+    fails_and_is_retried("hey", "ho");
+    // This release's controller suspends no Job, and takes a Job's end for success.
+    project.edit(VERSION, "v1.34.3+k3s2");
+    project.apply();
+    eventually("the new controller's Job is done", || {
+        let job = kubectl.run("-n kube-system get job helm-install-hello -o yaml").stdout;
+        job.contains("type: Complete") && !job.contains("CONFIG_HASH")
+    });
+    fails_and_is_retried("ho", "hu");
 
     project.set(project.read("cluster.toml").split("[charts").next().unwrap());
     project.run("apply --yes").exits(1).says("--allow-destroy");

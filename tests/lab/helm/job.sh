@@ -5,12 +5,19 @@ action=$1
 shift
 
 release() { helm "$@" --namespace "$TARGET_NAMESPACE"; }
-state=$(release list --all --filter "^$NAME\$" --output yaml)
-state=$(echo "$state" | sed -n 's/^ *status: //p')
+listed=$(release list --all --filter "^$NAME\$" --output yaml)
+state=$(echo "$listed" | sed -n 's/^ *status: //p')
+revision=$(echo "$listed" | sed -n 's/^ *revision: "\(.*\)"/\1/p')
 
 if [ "$action" = delete ]; then
   [ -z "$state" ] || release uninstall "$NAME" --wait || true
   exit
+fi
+
+# This also ends, as a success, a Job whose first attempt left a failed revision.
+if [ -n "$revision" ] && [ "${EXPECTED_RELEASE_REVISION:-$revision}" != "$revision" ]; then
+  echo "Nothing to do: the release is at revision $revision, not $EXPECTED_RELEASE_REVISION"
+  exit 0
 fi
 
 if [ -f "/chart/$NAME.tgz.base64" ]; then
@@ -23,6 +30,7 @@ case $CHART in
 esac
 
 set -- "$NAME" "$CHART" --timeout "${TIMEOUT:-5m}" "$@"
+[ -z "${CONFIG_HASH:-}" ] || set -- "$@" --labels "helmcharts.helm.cattle.io/configHash=$CONFIG_HASH"
 for file in /config/*.yaml; do
   [ ! -f "$file" ] || set -- "$@" --values "$file"
 done

@@ -9,7 +9,7 @@ from . import release
 from .client import Json
 
 LABEL = "helmcharts.helm.cattle.io/chart"
-_HASH = "helmcharts.helm.cattle.io/configHash"
+HASH = "helmcharts.helm.cattle.io/configHash"
 _CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 _BOOTSTRAP_TAINTS = [
     "node.kubernetes.io/not-ready",
@@ -142,7 +142,7 @@ class Work:
     def job_spec(self, port: int) -> Json:
         text = "".join(key + data[key] for data in self._hashed for key in sorted(data))
         digest = hashlib.sha256(text.encode()).hexdigest().upper()
-        metadata = {"labels": {LABEL: self.name}, "annotations": {_HASH: f"SHA256={digest}"}}
+        metadata = {"labels": {LABEL: self.name}, "annotations": {HASH: f"SHA256={digest}"}}
         return {
             "backoffLimit": self.spec.get("backOffLimit", 1000),
             "template": {"metadata": metadata, "spec": self._pod(port)},
