@@ -9,7 +9,7 @@ use clusterplan_engine::types::options::{Goal, PlanOptions};
 use clusterplan_engine::types::words::printable;
 use clusterplan_providers::kubernetes::election::Candidate;
 use clusterplan_providers::lock;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinError, JoinHandle};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -54,6 +54,11 @@ fn on_own_thread(work: impl AsyncFnOnce() + Send + 'static) -> JoinHandle<()> {
     tokio::task::spawn_blocking(move || runtime.block_on(work()))
 }
 
+/// A supervisor restarts a watcher only if it fails.
+fn pass_on_panic(ended: Result<(), JoinError>) {
+    ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+}
+
 impl Watch {
     pub async fn run(self, project: &Project) -> Outcome {
         project.resolve_offline(&project.folder, "", "")?;
@@ -63,7 +68,7 @@ impl Watch {
         let idle = CancellationToken::new();
 
         // A secret's command blocks the thread that runs it, so the election and the work have one each.
-        let campaign = on_own_thread({
+        let mut campaign = on_own_thread({
             let (project, health, idle) = (project.clone(), Arc::clone(&health), idle.clone());
             async move || Election::new().run(&project, &health, &idle).await
         });
@@ -77,7 +82,8 @@ impl Watch {
             signals.next().await;
         };
         tokio::select! {
-            _ = keep => {}
+            ended = keep => pass_on_panic(ended),
+            ended = &mut campaign => pass_on_panic(ended),
             () = interrupted => {}
             () = crate::watching::serve(listener, &health) => {}
         }

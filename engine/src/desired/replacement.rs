@@ -52,9 +52,11 @@ impl Desired {
         let existing = observed.instances.get(&node.host).zip(node.machine_spec.as_ref());
         let forced = existing.and_then(|(existing, wanted)| wanted.forces_replacement(&existing.settings));
         let remedy = self.remedy.as_ref().filter(|(name, _)| *name == node.identity.name);
+        let name = &node.identity.name;
+        let is_asked = self.options.replace.contains(name) && !self.options.served.contains(name);
         forced
             .map(ReplaceReason::Setting)
-            .or(self.options.replace.contains(&node.identity.name).then_some(ReplaceReason::Asked))
+            .or(is_asked.then_some(ReplaceReason::Asked))
             .or(remedy.map(|(_, attempt)| ReplaceReason::Unhealthy(*attempt)))
     }
 

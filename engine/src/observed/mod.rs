@@ -53,15 +53,25 @@ impl Observed {
 
     /// The latest restore that was begun on any machine of the cluster called `name`.
     pub fn latest_generation<'a>(&'a self, name: &'a ClusterName) -> Option<&'a Generation> {
-        let intents = self.hosts.values().filter_map(|seen| seen.known()?.restore.as_ref()?.generation.as_ref());
+        let intents = self.intents(name).filter_map(|intent| intent.generation.as_ref());
         intents.chain(self.servers(name).filter_map(|(machine, _)| machine.generation.as_ref())).max()
     }
 
     /// One that a later restore has overtaken does not count.
     pub fn unfinished_restore<'a>(&'a self, name: &'a ClusterName) -> Option<&'a RestoreIntent> {
         let latest = self.latest_generation(name);
-        let mut intents = self.hosts.values().filter_map(|seen| seen.known()?.restore.as_ref());
-        intents.find(|intent| intent.generation.as_ref() == latest)
+        self.intents(name).find(|intent| intent.generation.as_ref() == latest)
+    }
+
+    /// Two restores that knew nothing of each other share a number. Once one has ended, the other is not to be resumed.
+    fn intents<'a>(&'a self, name: &'a ClusterName) -> impl Iterator<Item = &'a RestoreIntent> {
+        let has_rival = |begun: &Generation| {
+            let ended = self.servers(name).filter(|(machine, _)| machine.restore.is_none());
+            let mut ended = ended.filter_map(|(machine, _)| machine.generation.as_ref());
+            ended.any(|ended| ended.number == begun.number && ended != begun)
+        };
+        let intents = self.hosts.values().filter_map(|seen| seen.known()?.restore.as_ref());
+        intents.filter(move |intent| !intent.generation.as_ref().is_some_and(has_rival))
     }
 
     /// Present if some servers missed a restore that others have finished. A member of the restored cluster has not.
@@ -72,7 +82,9 @@ impl Observed {
             let is_member = self.cluster.known().is_some_and(|view| view.is_up(&server.identity));
             // A server gets its generation at the end of its join.
             let is_new = machine.generation.is_none() && machine.restore.is_none() && server.phase == Phase::Joining;
-            let generation = if is_member || is_new { Some(latest) } else { machine.generation.as_ref() };
+            let is_rival = machine.generation.as_ref().is_some_and(|own| own.number == latest.number);
+            let generation =
+                if (is_member || is_new) && !is_rival { Some(latest) } else { machine.generation.as_ref() };
             servers.entry(generation).or_default().push(&server.identity.name);
         }
         (servers.len() > 1).then_some(Split { servers })

@@ -13,7 +13,10 @@ use super::pods::state_of;
 use crate::util::wait;
 
 /// Kubernetes takes these off a node by itself.
-const PASSING_TAINTS: [&str; 2] = ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/"];
+const PASSING_TAINTS: &str = "node.kubernetes.io/";
+/// A cloud controller takes these off, but it may be installed only later.
+const CLOUD_TAINTS: &str = "node.cloudprovider.kubernetes.io/";
+const CLOUD_PATIENCE: Duration = Duration::from_secs(60);
 
 fn has_no_place(pod: &Value) -> bool {
     let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
@@ -32,7 +35,9 @@ impl Kubernetes {
                 objects.list(&Resource::known("v1", "pods", true), Some("kube-system"), "k8s-app=kube-dns").await?;
             let states: Vec<String> = pods.iter().map(state_of).collect();
             let is_ready = states.iter().any(|state| state == "Ready");
-            match is_ready || (!pods.is_empty() && pods.iter().all(has_no_place) && self.have_nodes_settled().await?) {
+            match is_ready
+                || (!pods.is_empty() && pods.iter().all(has_no_place) && self.have_nodes_settled(began).await?)
+            {
                 true => Ok(Some(())),
                 false => states.first().map_or(Ok(None), |state| Err(Failure::new(format!("its pod is {state}")))),
             }
@@ -40,9 +45,12 @@ impl Kubernetes {
         wait::until(step, "CoreDNS to be ready", is_settled).await
     }
 
-    async fn have_nodes_settled(&self) -> Result<bool, Failure> {
+    async fn have_nodes_settled(&self, began: Instant) -> Result<bool, Failure> {
         let nodes = self.nodes().await?;
         let mut taints = nodes.values().flat_map(|node| &node.taints);
-        Ok(!taints.any(|taint| PASSING_TAINTS.iter().any(|start| taint.key.starts_with(start))))
+        Ok(!taints.any(|taint| {
+            taint.key.starts_with(PASSING_TAINTS)
+                || (taint.key.starts_with(CLOUD_TAINTS) && began.elapsed() < CLOUD_PATIENCE)
+        }))
     }
 }

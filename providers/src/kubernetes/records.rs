@@ -14,8 +14,8 @@ use serde_json::json;
 use super::{Kubernetes, failure, list_all, unless_gone};
 
 const FORMAT: &str = "1";
-/// After this, reboots that were done may be due again, so a run starts afresh.
-const PROGRESS_LIFETIME: jiff::SignedDuration = jiff::SignedDuration::from_hours(24);
+/// After this, a run starts afresh: a daily job must not take up that of the day before.
+const PROGRESS_LIFETIME: jiff::SignedDuration = jiff::SignedDuration::from_hours(12);
 const LABEL: &str = "clusterplan/record";
 
 #[derive(Debug, Default)]

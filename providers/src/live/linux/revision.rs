@@ -19,7 +19,9 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
             let target = Target { host: host.clone(), machine: machine.id.clone() };
             let session = NodeSession::new(self, &server.identity, &target, step).ok()?;
             let script = session.script().set("revision", format!("{}\n", serde_json::json!(revision)));
-            session.run(script.then(r#"guard; put "$ours/revision.json" 600 "$revision""#)).await.ok()
+            // This run may have wiped the host since it was probed.
+            let copy = r#"[ -e "$ours/marker.json" ] || exit 0; guard; put "$ours/revision.json" 600 "$revision""#;
+            session.run(script.then(copy)).await.ok()
         });
         join_all(copies).await;
     }

@@ -3,7 +3,7 @@
 [ "$(id -u)" = 0 ] || exec sudo "$0" "$@"
 
 bin=/usr/local/bin
-[ ! -e /var/lib/clusterplan/in-opt ] || bin=/opt/bin
+[ ! -e /opt/bin/k3s-killall.sh ] || bin=/opt/bin
 [ ! -x $bin/k3s-killall.sh ] || $bin/k3s-killall.sh
 for service in k3s k3s-agent; do
     systemctl disable --quiet $service 2>/dev/null

@@ -78,9 +78,9 @@ fail_with_log() {
 }
 
 await_kubelet() {
-    restarts=$(systemctl show kubelet -p NRestarts --value)
+    former_exits=$(systemctl show kubelet -p NRestarts --value)
     until is_listening 10250; do
-        [ "$(systemctl show kubelet -p NRestarts --value)" -lt $((restarts + 3)) ] || fail_with_journal "the kubelet keeps exiting"
+        [ "$(systemctl show kubelet -p NRestarts --value)" -lt $((former_exits + 3)) ] || fail_with_journal "the kubelet keeps exiting"
         [ $(($(date +%s) - began)) -lt "$patience" ] || fail_with_journal "the kubelet was not ready after $patience s"
         sleep 0.2
     done

@@ -25,7 +25,7 @@ pub async fn mark_revision(cluster: &TalosDriver, revision: &Revision, step: &St
         // Writing the marker would drop a configuration that is staged.
         let server = findings.running.as_ref().filter(|running| running.has_etcd_data && !running.has_staged)?;
         let node = &server.marker.identity;
-        step.declared(node).ok().filter(|declared| !declared.skip)?;
+        step.declared(node).ok().filter(|declared| !declared.skip && declared.host == *host)?;
         let target = Target { host: host.clone(), machine: findings.machine.id.clone() };
         let session = MachineSession::open(cluster, node, &target, step).await.ok()?;
         session.mark(|marker| marker.revision = Some(revision.clone())).await.ok()
