@@ -2,11 +2,11 @@
 
 use clusterplan_engine::check::{Rule, check};
 use clusterplan_engine::desired::Desired;
-use clusterplan_engine::observed::{ClusterView, Machine, Observed, Ownership, Seen};
+use clusterplan_engine::observed::{ClusterView, Machine, Observed, Outage, Ownership, Seen};
 use clusterplan_engine::plan::{Action, Operation, Plan};
-use clusterplan_engine::types::names::{HostKey, MachineId, OperationId};
+use clusterplan_engine::types::names::{HostKey, KubeName, MachineId, OperationId};
 use clusterplan_engine::types::options::{Goal, PlanOptions, Restore};
-use clusterplan_providers::sim::Model;
+use clusterplan_providers::sim::{Condition, Model};
 
 use crate::harness::Harness;
 use crate::support::{VERSION, cluster, node};
@@ -78,6 +78,13 @@ impl Case {
             "{violations:#?}"
         );
     }
+}
+
+fn with_view(case: Case, change: impl FnOnce(&mut ClusterView)) -> Case {
+    case.given(|observed| {
+        let Seen::Known(view) = &mut observed.cluster else { panic!("no cluster") };
+        change(view);
+    })
 }
 
 fn tuned(file: &str) -> String {
@@ -195,13 +202,6 @@ fn rule_6_ownership() {
 
 #[test]
 fn rule_7_protection() {
-    let with_view = |case: Case, change: fn(&mut ClusterView)| {
-        case.given(|observed| {
-            if let Seen::Known(view) = &mut observed.cluster {
-                change(view)
-            }
-        })
-    };
     let shrink = || Case::edit(&cluster(2, 0), &cluster(1, 0));
     with_view(shrink(), |view| view.records.values_mut().for_each(|record| record.protect = true))
         .breaks(Rule::Protection, "protected");
@@ -223,6 +223,31 @@ fn a_providers_machines() {
     replace().given(|observed| observed.instances.clear()).breaks(Rule::Ownership, "not this cluster's");
     replace().omit("drain/w-1").breaks(Rule::RemovalOrder, "without being drained");
     Case::edit(&vms(""), &vms(", cpus = 9")).unchain("drain/cp-3").breaks(Rule::Quorum, "one at a time");
+}
+
+#[test]
+fn a_machine_that_should_not_have_been_chosen_to_go() {
+    let pool = |count: usize, more: &str| {
+        let file = cluster(1, 0)
+            .replace("[defaults]", &format!("{more}\n[defaults]\nprovider = \"lima\"\nlima.network = \"bridged\""));
+        format!("{file}[pools.w]\nrole = \"agent\"\ncount = {count}\n")
+    };
+    let fall = |view: &mut ClusterView, name: &str, outage| {
+        let node = view.nodes.get_mut(&name.parse::<KubeName>().unwrap()).unwrap();
+        (node.ready, node.outage) = (false, outage);
+    };
+    with_view(Case::edit(&pool(3, ""), &pool(2, "")), |view| fall(view, "w-1", None))
+        .breaks(Rule::Choice, "w-3 works and is removed, while w-1 is down and stays");
+
+    let remedy = || {
+        let harness = Harness::applied(&pool(2, "[remediation]\nafter = \"10m\""));
+        let host = harness.desired(&harness.plan().1).nodes.values().last().unwrap().host.clone();
+        harness.backend.model().set(&host, Condition::Unreachable);
+        Case::of(harness)
+    };
+    with_view(remedy(), |view| fall(view, "w-2", Some(Outage { seconds: 599, after_seconds: 0 })))
+        .breaks(Rule::Choice, "w-2 gets a new machine");
+    remedy().for_file(&pool(2, "")).breaks(Rule::Choice, "w-2 gets a new machine");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod against;
 mod broken_plans;
+mod checkouts;
 mod cluster_file;
 mod delivery;
 mod docs;
@@ -20,6 +21,7 @@ mod outputs;
 mod plugins;
 mod properties;
 mod remedies;
+mod restores;
 mod saved_plans;
 mod simulator;
 mod stacks;

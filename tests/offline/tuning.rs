@@ -1,9 +1,13 @@
 //! Node settings: what each restarts, and what is refused.
 
+use std::sync::Arc;
+
 use clusterplan_engine::observed::Seen;
 use clusterplan_engine::types::addressing::Attachment;
+use clusterplan_providers::sim::Model;
 
-use crate::support::{Project, cluster};
+use crate::harness::Harness;
+use crate::support::{Project, VERSION, cluster};
 
 fn edited(setting: &str) -> Project {
     let project = Project::applied(&cluster(1, 1));
@@ -30,6 +34,53 @@ fn each_setting_restarts_just_what_reads_it() {
         project.apply();
         project.set(&cluster(1, 1));
         assert_eq!(project.plan().ids().join(" "), operations, "without {setting}");
+    }
+}
+
+#[test]
+fn files_and_static_pods_reach_working_nodes_in_turn_and_stop_at_the_first_that_fails() {
+    let project = Project::applied(&cluster(3, 2));
+    let pod = "{ spec.containers = [{ name = \"a\", image = \"b\" }] }";
+    project.edit(
+        "[defaults]",
+        &format!("[defaults]\nserver.static_pods.vip = {pod}\nagent.files.\"/etc/a\".content = \"a\""),
+    );
+    let plan = project.plan();
+    for (one, other) in [("cp-1", "cp-2"), ("cp-1", "cp-3"), ("cp-2", "cp-3"), ("w-1", "w-2")] {
+        let [one, other] = [one, other].map(|node| format!("write-files/{node}"));
+        assert!(plan.orders(&one, &other) || plan.orders(&other, &one), "{one} and {other} may run together");
+    }
+    project.ok(&format!("sim fail {}", plan.ids()[0]));
+    let ran = project.run("apply --yes").exits(1).never_says("No working server is disrupted");
+    assert_eq!(ran.all().matches("start  write-files/cp").count(), 1, "{}", ran.all());
+}
+
+#[test]
+fn a_fix_to_what_is_rendered_waits_for_the_next_restart() {
+    let registries = "[registries.\"*\"]\nmirrors = [\"https://cache.example.com\"]\n[registries.\"r.example.com\"]\ninsecure = true\n";
+    let kubeadm = cluster(1, 1).replace(&format!("\"{VERSION}\""), "\"v1.33.4\"\ndistribution = \"kubeadm\"");
+    for (file, fault) in [
+        (cluster(1, 1) + registries, "skips the `*` mirror"),
+        (kubeadm + registries, "skips the `*` mirror"),
+        (cluster(1, 1) + "[snapshots.s3]\nbucket = \"b\"\n", "under one count"),
+    ] {
+        let mut earlier = Harness::new(&file, Model::default());
+        for node in Arc::make_mut(&mut earlier.config.nodes).values_mut() {
+            let Some(former) = node.rendered.former.take() else { continue };
+            (node.rendered.configuration.documents, node.rendered.files) = (former.documents, former.files);
+        }
+        assert!(earlier.execute(&earlier.plan().0, 8, None).is_complete());
+
+        let mut present = earlier.edited(&file);
+        let state = |harness: &Harness| {
+            let (plan, observed) = harness.plan();
+            let warnings = harness.desired(&observed).warnings;
+            (plan.operations.len(), warnings.iter().any(|warning| warning.contains(fault)))
+        };
+        assert_eq!(state(&present), (0, true), "{file}");
+        present.options.rotate_certs = true;
+        assert!(present.execute(&present.plan().0, 8, None).is_complete());
+        assert_eq!(state(&present.edited(&file)), (0, false), "{file}");
     }
 }
 

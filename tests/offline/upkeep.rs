@@ -118,6 +118,47 @@ fn a_saved_plan_runs_only_with_the_flags_and_the_script_that_were_reviewed() {
 }
 
 #[test]
+fn an_interrupted_reboot_goes_on_where_it_stopped_and_only_once() {
+    let project = Project::applied(&cluster(3, 1));
+    project.ok("sim fail drain/cp-1");
+    project.run("apply --yes --reboot").exits(1).says("reboot/cp-3");
+    project.ok("sim set cp-1 healthy");
+    std::fs::remove_file(project.path(".clusterplan/simulator.sqlite")).unwrap();
+    assert!(plan(&project, "--rotate-certs").ids().contains(&"restart/cp-2"), "other flags take nothing up");
+    assert!(plan(&project, "--reboot --only cp-2").ids().contains(&"reboot/cp-2"));
+    assert_eq!(plan(&project, "--reboot").disruptive(), ["drain/cp-1", "reboot/cp-1"]);
+    project.ok("apply --yes --reboot").says("which has done cp-2, cp-3, w-1");
+    assert_eq!(plan(&project, "--reboot").disruptive().len(), 8);
+
+    project.ok("sim fail drain/cp-1");
+    project.run("apply --yes --allow-destroy --reboot --replace w-1").exits(1).says("done   join-agent/w-1");
+    project.ok("sim set cp-1 healthy");
+    assert_eq!(plan(&project, "--reboot --replace w-1").disruptive(), ["drain/cp-1", "reboot/cp-1"]);
+}
+
+#[test]
+fn a_run_that_the_lock_cannot_cover_says_what_it_relies_on() {
+    const RELIES: &str = "relies on nobody else changing the cluster";
+    Project::applied(&cluster(2, 0)).ok("plan --reboot").says(RELIES).says("drops the lock");
+    let project = Project::applied(&cluster(3, 1));
+    project.ok("plan --reboot").never_says(RELIES);
+    project.ok("sim set cp-1 stopped");
+    project.ok("sim set cp-2 unreachable");
+    project.run("plan").never_says(RELIES);
+    project.ok("sim set cp-3 unreachable");
+    project.run("plan").says(RELIES).says("only 1 of its 3 servers");
+}
+
+#[test]
+fn an_upgrade_warns_of_an_etcd_that_is_not_ready_for_the_next() {
+    for (from, warns) in [("v1.36.1+k3s1", true), ("v1.36.2+k3s1", false)] {
+        let project = Project::applied(&cluster(1, 0).replace(VERSION, from));
+        project.edit(from, "v1.37.1+k3s1");
+        assert_eq!(project.ok("plan").all().contains("3.6.11"), warns, "{from}");
+    }
+}
+
+#[test]
 fn a_token_reaches_every_server_before_any_restarts() {
     let project = Project::applied(&cluster(3, 1));
     project.edit("[defaults]", "token = { env = \"NEW\" }\n[defaults]");

@@ -34,7 +34,9 @@ fn bare_hosts_become_a_cluster_whose_pods_reach_each_other() {
     project.write("audit.yaml", policy);
     let import = format!("import {} -f found.toml --ssh-config {}", address(1), lab.path("ssh_config").display());
     project.run(&import).exits(1).says("has no K3s or kubeadm node");
+    lab.on(2, "mount --bind -o ro /usr/local /usr/local");
     project.apply();
+    assert_eq!(lab.on(2, "readlink /proc/$(pgrep -x kubelet)/exe"), "/opt/bin/kubelet");
     kubeadm.check_pod_network(1, ["cp-1", "w-1"]);
     let clone = project.fresh_clone();
     clone.write("audit.yaml", policy);
@@ -52,7 +54,10 @@ fn bare_hosts_become_a_cluster_whose_pods_reach_each_other() {
     project.ok("destroy --yes --allow-destroy");
     for host in 1..=2 {
         assert_eq!(
-            lab.on(host, "pgrep -l '^(etcd|kube|coredns|pause)' || true; find /etc/kubernetes -type f || true"),
+            lab.on(
+                host,
+                "pgrep -l '^(etcd|kube|coredns|pause)' || true; find /etc/kubernetes /opt/bin -type f || true"
+            ),
             ""
         );
     }

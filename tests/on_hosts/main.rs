@@ -1,6 +1,7 @@
 //! The built binary against lab hosts: real sshd, sudo, systemd, firewalls, etcd and Kubernetes.
 
 mod adoption;
+mod hardened;
 mod kubeadm;
 mod kubeadm_lab;
 mod lab;
@@ -21,4 +22,5 @@ mod talos;
 mod talos_lab;
 mod tuning;
 mod upkeep;
+mod waits;
 mod watchers;

@@ -11,6 +11,7 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Stdio};
 use std::sync::mpsc::{Receiver, channel};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use proptest::prelude::RngExt;
@@ -23,6 +24,7 @@ use crate::watchers::during;
 
 const KILLS: usize = 20;
 const APPLY: &str = "apply --yes --allow-destroy";
+const RECOVERY: &str = "not begun, because it was down when this was planned";
 const NODES: [&str; 4] = ["cp-1", "cp-2", "cp-3", "w-1"];
 /// Where servers may be: the fifth host is the spare.
 const SERVER_HOSTS: [usize; 4] = [1, 2, 3, 5];
@@ -31,17 +33,29 @@ const SERVER_HOSTS: [usize; 4] = [1, 2, 3, 5];
 struct Apply {
     process: Child,
     log: Receiver<String>,
+    met_a_recovery: JoinHandle<bool>,
     _clone: Project,
+}
+
+#[derive(Debug, PartialEq)]
+enum Ending {
+    Killed,
+    Done,
+    /// A node that an earlier kill had left restarting came back after this plan was made.
+    Outdated,
+    Failed,
 }
 
 impl Apply {
     fn start(clone: Project) -> Self {
         let mut process = clone.command(APPLY).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
         let (lines, (sender, log)) = (BufReader::new(process.stderr.take().unwrap()).lines(), channel());
-        std::thread::spawn(move || {
-            lines.map_while(Result::ok).inspect(|line| println!("{line}")).try_for_each(|line| sender.send(line))
+        let met_a_recovery = std::thread::spawn(move || {
+            let lines = lines.map_while(Result::ok).inspect(|line| println!("{line}"));
+            let lines = lines.inspect(|line| drop(sender.send(line.clone())));
+            lines.filter(|line| line.contains(RECOVERY)).count() > 0
         });
-        Apply { process, log, _clone: clone }
+        Apply { process, log, met_a_recovery, _clone: clone }
     }
 
     /// The next operation that begins within the limit.
@@ -52,10 +66,14 @@ impl Apply {
         lines.filter_map(|line| Some(line.split_once("start  ")?.1.to_owned())).next()
     }
 
-    /// False if it had ended by itself.
-    fn kill(mut self) -> bool {
+    fn kill(mut self) -> Ending {
         self.process.kill().unwrap();
-        self.process.wait().unwrap().signal().is_some()
+        match self.process.wait().unwrap() {
+            status if status.signal().is_some() => Ending::Killed,
+            status if status.success() => Ending::Done,
+            _ if self.met_a_recovery.join().unwrap() => Ending::Outdated,
+            _ => Ending::Failed,
+        }
     }
 }
 
@@ -94,20 +112,24 @@ impl<'a> Soak<'a> {
         points.sort_unstable();
 
         let mut killed = 0;
-        for point in points {
-            if self.remaining().is_empty() {
-                break;
-            }
+        let mut outdated = 0;
+        while killed < kills && !self.remaining().is_empty() {
             let apply = Apply::start(self.project.fresh_clone());
             let begun = std::iter::from_fn(|| apply.next_start(Duration::from_secs(900)))
-                .find(|id| !operations[..point].contains(id));
+                .find(|id| !operations[..points[killed]].contains(id));
             let delay = self.longest_delay.mul_f64(self.random.random::<f64>().powi(2));
             apply.next_start(delay);
-            assert!(apply.kill() || self.remaining().is_empty(), "an apply failed by itself, after {begun:?}");
-            killed += usize::from(!self.remaining().is_empty());
+            match apply.kill() {
+                Ending::Killed => killed += 1,
+                Ending::Done => break,
+                Ending::Outdated if outdated < kills => outdated += 1,
+                Ending::Outdated | Ending::Failed => panic!("an apply failed by itself, after {begun:?}"),
+            }
             println!("kill {killed}: up to {delay:.1?} into {begun:?}");
         }
         self.remaining();
+        let last = self.project.fresh_clone().run(APPLY);
+        assert!(last.code == 0 || last.all().contains(RECOVERY), "{}", last.all());
         self.project.fresh_clone().apply();
         killed
     }

@@ -23,6 +23,13 @@ fn every_package_manager_and_setting_converges() {
         .concat(),
     );
     project.append("[registries.\"docker.io\"]\nmirrors = [\"https://cache.example.com\"]\nusername = \"me\"\npassword = { command = [\"echo\", \"MARKER\"] }\n");
+    // What newer systems lack: Red Hat's release 10 the modules for pods' networks, and Leap AppArmor's parser.
+    lab.on(2, "echo 'PLATFORM_ID=\"platform:el10\"' >>/etc/os-release");
+    lab.on(3, "mount -t tmpfs none /sys/module; mkdir -p /sys/module/apparmor/parameters; echo Y >/sys/module/apparmor/parameters/enabled");
+    project.ok("plan").says("kernel-modules-extra-").says("apparmor-parser");
+    lab.on(2, "sed -i --follow-symlinks /^PLATFORM_ID/d /etc/os-release");
+    lab.on(3, "umount /sys/module");
+
     lab.on(1, "systemd-run python3 -c 'import fcntl, time; lock = open(\"/var/lib/dpkg/lock-frontend\", \"w\"); fcntl.lockf(lock, fcntl.LOCK_EX); time.sleep(8)'");
     project.apply().never_says("MARKER");
     assert_eq!(lab.kubectl(&project).ready_nodes(), ["cp-1", "w-dnf", "w-image", "w-suse"]);

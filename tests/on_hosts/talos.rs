@@ -270,10 +270,13 @@ fn hosts_in_maintenance_mode_are_installed_mended_and_reset() {
     );
     assert_eq!(project.plan().blocked(), ["w-1"]);
     project.write("worker.yaml", whole);
+    project.commit();
     project.apply().says("install over /dev/sda");
     assert_eq!(lab.hosts_that("bootstrapped", 0), ["mt-1"]);
 
     project.write("talosconfig", project.ok("talosconfig").stdout);
+    let server = "talosctl --talosconfig talosconfig -e 10.88.0.51 -n 10.88.0.51 get machineconfig v1alpha1 -o yaml";
+    project.shell(&format!("{server} | grep -q $(git rev-parse HEAD)")).exits(0);
     let talosctl = "talosctl --talosconfig talosconfig -e 10.88.0.52 -n 10.88.0.52";
     let edit = format!(
         "{talosctl} get machineconfig v1alpha1 -o jsonpath={{.spec}} | sed s/one.invalid/two.invalid/ >edited.yaml

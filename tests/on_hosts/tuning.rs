@@ -55,6 +55,13 @@ fn settings_reach_the_kubelet_and_the_api_and_some_take_no_restart() {
     lab.on(2, "echo MARKER >/etc/motd");
     project.apply().says("/etc/motd was edited").never_says("MARKER");
 
+    // A static pod that worked, and does not with its new manifest, gets the former one back.
+    project.edit("[\"sleep\", \"999\"]", "[\"false\"]");
+    project.run("apply --yes").exits(1).says("the static pod nap does not come up").says("its former files are back");
+    eventually("the former pod runs", || {
+        project.run("status --format json").json()["nodes"][1]["static_pods"]["nap"] == "Ready"
+    });
+
     project.set(&plain);
     project.apply();
     eventually("the pod is gone", || !kubectl.ok("get pods -A").contains("nap"));
