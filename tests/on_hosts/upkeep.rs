@@ -10,6 +10,14 @@ fn three_and_one(lab: &Lab) -> Project {
     lab.project(&names.iter().zip(1..).map(|(name, host)| node(name, &address(host), "")).collect::<String>())
 }
 
+fn keep_in_s3(project: &mut Project, retention: usize) {
+    project.append(&format!(
+        "[snapshots]\nretention = {retention}\ns3 = {{ endpoint = \"http://10.77.0.1:8000\", \
+         bucket = \"snapshots\", access_key = {{ env = \"ID\" }}, secret_key = {{ env = \"KEY\" }} }}\n"
+    ));
+    project.environment.extend([("ID".into(), "lab".into()), ("KEY".into(), "lab-secret".into())]);
+}
+
 #[test]
 fn reboots_and_a_new_token_keep_the_api_up_and_a_restore_brings_back_wiped_servers() {
     let lab = Lab::up(4);
@@ -19,6 +27,7 @@ fn reboots_and_a_new_token_keep_the_api_up_and_a_restore_brings_back_wiped_serve
     kubectl.ok("create configmap before");
     let snapshot = project.ok("snapshot save").stdout.trim().to_owned();
     kubectl.ok("create configmap after");
+    let agent_token = lab.on(1, "cat /etc/rancher/k3s/agent-token");
 
     project.edit("[artifacts]", "token = { env = \"TOKEN\" }\n[artifacts]");
     project.environment.insert("TOKEN".into(), "K10-MARKER".into());
@@ -47,7 +56,9 @@ fn reboots_and_a_new_token_keep_the_api_up_and_a_restore_brings_back_wiped_serve
     project.ok("snapshot list").says(&snapshot).says("pre-change-");
     project.ok(&format!("snapshot download {snapshot} --to backups"));
     assert!(!project.read(&format!("backups/{snapshot}.token")).contains("MARKER"));
-    project.edit("token = { env = \"TOKEN\" }\n", "");
+    // Of the tokens, only `cluster.token` outlives the servers.
+    project.shell(&format!("mv backups/{snapshot}.token token; rm backups/{snapshot}.agent-token")).exits(0);
+    project.edit("{ env = \"TOKEN\" }", "{ file = \"token\" }");
     (1..=3).for_each(|host| lab.power("wipe", host));
     project.run("plan").exits(1).says("snapshot restore");
 
@@ -61,6 +72,7 @@ fn reboots_and_a_new_token_keep_the_api_up_and_a_restore_brings_back_wiped_serve
     kubectl.ok("get configmap before");
     kubectl.run("get configmap after").exits(1).says("NotFound");
     eventually("all is healthy", || project.run("status").code == 0);
+    assert_eq!(lab.on(1, "cat /etc/rancher/k3s/agent-token"), agent_token);
 
     // Two servers are lost for good, and the third carries on with what it has.
     kubectl.ok("create configmap latest");
@@ -78,15 +90,17 @@ fn reboots_and_a_new_token_keep_the_api_up_and_a_restore_brings_back_wiped_serve
 fn one_server_is_restored_from_s3_and_given_new_certificates() {
     let lab = Lab::up(2);
     lab.on(1, "echo CATTLE_NEW_SIGNED_CERT_EXPIRATION_DAYS=30 >/etc/default/k3s");
-    let s3 = "[snapshots]\nschedule = \"0 3 29 2 *\"\ns3 = { endpoint = \"http://10.77.0.1:8000\", bucket = \"snapshots\", \
-              access_key = { env = \"ID\" }, secret_key = { env = \"KEY\" } }\n";
-    let mut project = lab.project(&(node("cp-1", &address(1), "") + &node("w-1", &address(2), "") + s3));
-    project.environment.extend([("ID".into(), "lab".into()), ("KEY".into(), "lab-secret".into())]);
+    let mut project = lab.project(&(node("cp-1", &address(1), "") + &node("w-1", &address(2), "")));
+    keep_in_s3(&mut project, 1);
+    project.append("schedule = \"0 3 29 2 *\"\n");
     project.apply().never_says("lab-secret");
     project.ok("plan").says("certificates on cp-1, w-1 expire from");
     lab.on(1, "rm /etc/default/k3s");
     project.ok("apply --yes --rotate-certs").says("revoke nothing");
     project.ok("plan").never_says("expire");
+
+    // Later ones do not push it out of S3, although `retention` is 1.
+    let early = project.ok("snapshot save").stdout.trim().to_owned();
 
     // The Node still reads Ready when a script has restarted K3s, or has left it stopped for a while.
     let kubectl = lab.kubectl(&project);
@@ -106,7 +120,7 @@ fn one_server_is_restored_from_s3_and_given_new_certificates() {
     kubectl.ok("delete clusterrolebinding readers");
     let restore = |name: &str| project.run(&format!("snapshot restore {name} --yes --allow-destroy"));
 
-    // Nothing stops for a damaged snapshot, and a wrong token leaves the data as it was.
+    // Nothing stops for a restore that cannot work.
     project.ok(&format!("snapshot download {snapshot}"));
     project
         .shell(&format!("head -c -1 {snapshot} >damaged; mv {snapshot} foreign; echo wrong >foreign.token"))
@@ -114,10 +128,18 @@ fn one_server_is_restored_from_s3_and_given_new_certificates() {
     let before = lab.invocation(1);
     restore("damaged").exits(1).says("nothing was stopped");
     restore("typo").exits(1).says("nor S3 has a snapshot typo");
+    restore("foreign").exits(1).says("token is another").says("nothing was stopped");
+    let db = "/var/lib/rancher/k3s/server/db";
+    lab.on(1, &format!("mount --bind {db}/etcd {db}/etcd"));
+    restore(&snapshot).exits(1).says("is a mount point").says("nothing was stopped");
+    lab.on(1, &format!("umount {db}/etcd; rm {db}/snapshots/*"));
     assert_eq!(lab.invocation(1), before);
-    restore("foreign").exits(1).says("has its former data again");
-    lab.on(1, "test -d /var/lib/rancher/k3s/server/db/etcd/member/wal; rm /var/lib/rancher/k3s/server/db/snapshots/*");
-    restore(&snapshot).exits(0).says("from S3").says("gives up the unfinished restore of /");
+
+    // Only K3s sees a snapshot in S3, and its wrong token leaves the data as it was.
+    project.write(&format!("{early}.token"), "wrong");
+    restore(&early).exits(1).says("different token").says("has its former data again");
+    lab.on(1, &format!("test -d {db}/etcd/member/wal; rm {db}/snapshots/*"));
+    restore(&snapshot).exits(0).says("from S3").says(&format!("gives up the unfinished restore of {early}"));
     project.ok("snapshot list").says("S3");
 
     let user =
@@ -151,4 +173,44 @@ fn one_server_is_restored_from_s3_and_given_new_certificates() {
     let last = project.ok("snapshot save").stdout.trim().to_owned();
     project.ok("destroy --yes --allow-destroy").says("keeps 4 snapshots");
     project.ok("snapshot list").says(&last);
+}
+
+#[test]
+fn servers_with_the_newest_etcd_come_and_go_and_each_keeps_its_own_snapshots_in_s3() {
+    let lab = Lab::up(3);
+    for host in 1..=3 {
+        // `kubeadm/prepare.sh --all` builds it.
+        lab.on(host, "ln -s /opt/lab/etcd-3.7.5/usr/local/bin /etc/lab-etcd; /etc/lab-etcd/etcd --version");
+    }
+    let mut project = lab.project(&(node("cp-1", &address(1), "") + &node("cp-10", &address(2), "")));
+    project.edit("[nodes]", "server.k3s.etcd-snapshot-schedule-cron = \"@every 4s\"\n[nodes]");
+    // More than K3s keeps in S3 by default.
+    keep_in_s3(&mut project, 6);
+    project.apply();
+    let before = [1, 2].map(|host| lab.invocation(host));
+    project.edit("[snapshots]", &(node("cp-3", &address(3), "") + "[snapshots]"));
+    project.apply();
+    assert_eq!([1, 2].map(|host| lab.invocation(host)), before);
+    assert_eq!(lab.etcd_members(1), ["cp-1", "cp-10", "cp-3"]);
+    let statuses = lab.run(&["etcdctl", "h1", "endpoint", "status", "--cluster", "-w", "json"]).exits(0).json();
+    assert_eq!([0, 1, 2].map(|member| &statuses[member]["Status"]["version"]), ["3.7.5"; 3]);
+
+    let in_s3 = || {
+        let listed = lab.on(1, "k3s etcd-snapshot ls | awk '/^etcd-snapshot.* s3:/ { print $1 }'");
+        ["-cp-1-", "-cp-10-", "-cp-3-"]
+            .map(|server| listed.lines().filter(|name| name.contains(server)).map(String::from).collect::<Vec<_>>())
+    };
+    eventually("each server has one in S3", || in_s3().iter().all(|names| !names.is_empty()));
+    let oldest = in_s3().map(|names| names[0].clone());
+    eventually("each server has pruned its own to six", || {
+        in_s3().iter().zip(&oldest).all(|(names, oldest)| names.len() == 6 && !names.contains(oldest))
+    });
+
+    project.remove("cp-10");
+    project.apply();
+    assert_eq!(lab.etcd_members(1), ["cp-1", "cp-3"]);
+    let snapshot = project.ok("snapshot save").stdout.trim().to_owned();
+    project.ok(&format!("snapshot download {snapshot}"));
+    project.ok(&format!("snapshot restore ./{snapshot} --yes --allow-destroy"));
+    assert_eq!(lab.etcd_members(3), ["cp-1", "cp-3"]);
 }

@@ -17,10 +17,9 @@ def settings(config: Config) -> Json | None:
     if not config.on("etcd-s3"):
         return None
     names = ("endpoint", "bucket", "folder", "access-key", "secret-key")
-    retention = config.string("etcd-s3-retention", config.string("etcd-snapshot-retention", "5"))
     return {name: config.string(f"etcd-s3-{name}") for name in names} | {
         "insecure": config.on("etcd-s3-insecure"),
-        "retention": int(retention),
+        "retention": int(config.string("etcd-s3-retention", "5")),
     }
 
 

@@ -22,6 +22,9 @@ def _options(config: Config) -> Json:
 
 
 def command(argv: list[str]) -> None:
+    if "--help" in argv:
+        print("OPTIONS:", *(f"   --{name}" for name in flags.SNAPSHOT), sep="\n")
+        return
     config = Config("etcd-snapshot", argv)
     action, *names = config.operands or [""]
     action = "list" if action == "ls" else action
@@ -105,6 +108,17 @@ def _save(etcd: Etcd, folder: Path, request: Json) -> Path:
     return packed
 
 
+def _surplus(names: list[str], base: str, retention: int) -> list[str]:
+    """All whose names begin alike count together, whichever server took them."""
+    return [name for name in names if name.startswith(base)][:-retention] if retention > 0 else []
+
+
+def _upload(bucket: s3.Bucket, path: Path, base: str) -> None:
+    bucket.upload(path)
+    for name in _surplus([*bucket.list()], base, bucket.given["retention"]):
+        bucket.delete(name)
+
+
 def serve(etcd: Etcd, request: Json) -> Json:
     bucket = s3.Bucket(request["s3"]) if request["s3"] else None
     folder = folder_of(etcd, request["folder"])
@@ -115,7 +129,7 @@ def serve(etcd: Etcd, request: Json) -> Json:
             path = _save(etcd, folder, request)
             created.append(path.name)
             if bucket:
-                bucket.upload(path)
+                _upload(bucket, path, request["base"])
                 created.append(path.name)
         except (Retry, OSError) as error:
             log.error(f"Failed to take etcd snapshot: {error}")
@@ -136,7 +150,7 @@ def serve(etcd: Etcd, request: Json) -> Json:
 
     def doomed(names: list[str], retention: int) -> list[str]:
         if request["action"] == "prune":
-            return [name for name in names if name.startswith(request["base"])][:-retention]
+            return _surplus(names, request["base"], retention)
         return [name for name in names if name in request["names"]]
 
     deleted = doomed([*local], request["retention"])
@@ -162,8 +176,7 @@ def schedule(etcd: Etcd) -> None:
         path = _save(etcd, folder_of(etcd), request)
         serve(etcd, request | {"action": "prune", "s3": None})
         if request["s3"]:
-            s3.Bucket(request["s3"]).upload(path)
-            serve(etcd, request | {"action": "prune"})
+            _upload(s3.Bucket(request["s3"]), path, request["base"])
 
     def repeat() -> None:
         while True:
