@@ -165,3 +165,36 @@ fn a_server_comes_back_or_is_rolled_back_when_the_apply_is_killed_while_it_stops
     lab.on(1, "grep -x 'debug: true' /etc/rancher/k3s/config.yaml");
     project.apply();
 }
+
+#[test]
+fn a_server_that_was_cut_off_in_a_restore_rejoins_the_later_one() {
+    let lab = Lab::up(3);
+    let names = ["cp-1", "cp-2", "cp-3"];
+    let project =
+        lab.project(&names.iter().zip(1..).map(|(name, host)| node(name, &address(host), "")).collect::<String>());
+    project.apply();
+    let snapshot = project.ok("snapshot save").stdout.trim().to_owned();
+    project.ok(&format!("snapshot download {snapshot} --to backups"));
+    let restore = format!("snapshot restore backups/{snapshot} --yes --allow-destroy");
+
+    let (mut first, _log) = run_until(&project, &restore, "start  reset-server/cp-1");
+    eventually("the reset has begun", || lab.on(1, "ls /var/lib/rancher/k3s/server/db").contains("before-restore"));
+    lab.power("cut", 1);
+    first.kill().and(first.wait()).unwrap();
+    eventually("cp-1 runs alone", || lab.on(1, "systemctl is-active k3s || true") == "active");
+
+    let whole = project.read("cluster.toml");
+    project.remove("cp-1");
+    project.ok(&restore);
+    lab.on(2, "k3s kubectl create configmap later");
+
+    lab.power("mend", 1);
+    project.set(&whole);
+    let two = "there are two clusters: one on cp-2, cp-3 (from restore 2, on cp-2), and one on cp-1";
+    project.run("status").exits(1).says(two);
+    project.ok("plan").says(two);
+    project.apply();
+    assert_eq!(lab.etcd_members(1), names);
+    lab.on(1, "k3s kubectl get configmap later");
+    project.ok("plan").never_says("two clusters");
+}
