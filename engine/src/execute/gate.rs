@@ -18,6 +18,8 @@ const MAX_WAITS_FOR_RELAPSE: u32 = 10;
 pub struct Gate {
     /// Nodes that are back from a restart in this run. One that turns unready halts the rollout.
     restarted: Mutex<HashSet<KubeName>>,
+    /// Nodes that were down, and that a repair has brought back in this run.
+    mended: Mutex<HashSet<KubeName>>,
     is_halted: AtomicBool,
 }
 
@@ -37,6 +39,9 @@ impl Gate {
         if let (Disruption::Restart, Some(node), false) = (operation.disruption(), &operation.node, operation.repair) {
             self.restarted.lock().unwrap_or_else(PoisonError::into_inner).insert(node.kube_name.clone());
         }
+        if let (Kind::Start | Kind::Restart, Some(node), true) = (operation.kind(), &operation.node, operation.repair) {
+            self.mended.lock().unwrap_or_else(PoisonError::into_inner).insert(node.kube_name.clone());
+        }
     }
 
     /// Waits until the operation is safe, or fails.
@@ -44,9 +49,12 @@ impl Gate {
         let changes_etcd = matches!(operation.kind(), Kind::JoinServer | Kind::RemoveMember);
         let takes_out =
             !operation.repair && (operation.kind() == Kind::Drain || operation.disruption() == Disruption::Restart);
-        if !changes_etcd && !takes_out && !presumes_down(operation) {
+        let repair_stops_server =
+            operation.repair && operation.disruption() == Disruption::Restart && is_server(operation);
+        if !changes_etcd && !takes_out && !repair_stops_server && !presumes_down(operation) {
             return Ok(());
         }
+        let stops_mended_server = repair_stops_server && self.has_mended(operation);
         let mut waits = 0;
         loop {
             let objection = match operator.health(operation.node.as_ref().map(|node| &node.kube_name)).await {
@@ -60,8 +68,12 @@ impl Gate {
                     }
                     Some(objection.into())
                 }
+                // Now that the server is up, the quorum may rest on it.
+                Ok(health) if repair_stops_server && is_back(operation, &health) => {
+                    quorum_objection(operation, &health.members)
+                }
                 // A repair must not wait for the cluster that it is to mend.
-                _ if !changes_etcd && !takes_out => None,
+                _ if !changes_etcd && !takes_out && !stops_mended_server => None,
                 Ok(health) => self
                     .relapse(&health)
                     .filter(|_| takes_out)
@@ -79,6 +91,11 @@ impl Gate {
         }
     }
 
+    fn has_mended(&self, operation: &Operation) -> bool {
+        let mended = self.mended.lock().unwrap_or_else(PoisonError::into_inner);
+        operation.node.as_ref().is_some_and(|node| mended.contains(&node.kube_name))
+    }
+
     fn relapse(&self, health: &Health) -> Option<String> {
         let restarted = self.restarted.lock().unwrap_or_else(PoisonError::into_inner);
         let fallen = health.unready.iter().find(|node| restarted.contains(*node))?;
@@ -86,12 +103,15 @@ impl Gate {
     }
 }
 
+fn is_server(operation: &Operation) -> bool {
+    operation.node.as_ref().is_some_and(|node| node.role == Role::Server)
+}
+
 /// Whether it was planned outside the limits, and would do harm if its node had recovered since.
 fn presumes_down(operation: &Operation) -> bool {
-    let is_server = operation.node.as_ref().is_some_and(|node| node.role == Role::Server);
     operation.repair
         && match operation.action {
-            Action::Restart { .. } => is_server,
+            Action::Restart { .. } => is_server(operation),
             Action::Drain { .. } | Action::RemoveMember { .. } | Action::DeleteNode { abandons: true } => true,
             Action::CreateMachine { .. }
             | Action::StartMachine { .. }
