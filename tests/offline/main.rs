@@ -23,6 +23,7 @@ mod properties;
 mod remedies;
 mod restores;
 mod saved_plans;
+mod simulation;
 mod simulator;
 mod stacks;
 #[path = "../support/mod.rs"]
