@@ -62,6 +62,7 @@ clear_server() {
 # K3s has renamed a link to etcd's own disk, and restored into a new folder. The data goes back to that disk.
 relink() {
     [ -n "$etcd_disk" ] && [ ! -L "$data/server/db/etcd" ] || return 0
+    mkdir -p "$data/server/db/etcd"
     find "$data/server/db/etcd" -mindepth 1 -maxdepth 1 -exec mv -t "$etcd_disk" {} +
     rmdir "$data/server/db/etcd"
     find "$data/server/db" -maxdepth 1 -type l -name 'etcd-old-*' -delete
@@ -96,8 +97,8 @@ reset_server() {
     keep "$join_file" "$founding_join"
     write_files
     rm -f "$data/server/db/reset-flag"
-    # On a new host K3s does not read the token's file.
-    K3S_TOKEN=$(cat "$etc/token") timeout "$patience" "$binary" server --cluster-reset "$@" >"$staging/log" 2>&1 </dev/null 8>&- && status=0 || status=$?
+    # On a new host K3s does not read the token's file. With `log` set, it would say nothing here.
+    K3S_TOKEN=$(cat "$etc/token") timeout "$patience" "$binary" server --cluster-reset --alsologtostderr "$@" >"$staging/log" 2>&1 </dev/null 8>&- && status=0 || status=$?
     keep "$join_file" "$own_join"
     # K3s writes its reset-flag before it tries the token, and may exit with 0 after an error.
     if [ "$status" != 0 ] || ! grep -q 'restart without --cluster-reset flag' "$staging/log"; then
