@@ -92,6 +92,8 @@ fn the_lima_starter_gives_a_cluster_that_kubectl_reaches() {
     let lab = Lab::up(1);
     let project = with_providers(&lab, &[], lab.project(""));
     project.shell("rm cluster.toml; \"$CLUSTERPLAN\" init --lima").exits(0);
+    let starter = project.read("cluster.toml");
+    project.edit(starter.split('"').find(|text| text.contains("+k3s")).unwrap(), crate::support::VERSION);
     project.edit("count = 2", "count = 0\n[artifacts]\nmirror = \"http://10.77.0.1:8000\"");
     project
         .shell(r#"echo '{"base": ["template:_images/debian-13"]}' | limactl --tty=false create --name=local-cp-1 -"#)

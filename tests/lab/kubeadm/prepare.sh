@@ -145,4 +145,5 @@ release 1.34.3 3.6.5
 if [[ ${1:-} == --all ]]; then
   release 1.33.4 3.5.21
   extra_etcd 3.5.33 # etcd advises 3.5.26 or later before going to 3.6
+  cached "$SHARE/etcd-3.7.5" make_etcd 3.7.5 # for the stand-in for K3s
 fi
