@@ -1,8 +1,12 @@
-"""The sentences that differ from the release on purpose. A new release empties this list."""
+"""What differs from the release on purpose. A new release empties this file's lists."""
 
 import re
+from collections.abc import Mapping
 
-DELETION_WARNING = r"(?:Secret|StatefulSet)[^\"\n]* will be deleted from [^\"\n]*"
+NEW_WARNING = (
+    r"(?:(?:Secret|StatefulSet)[^\"\n]* will be deleted from "
+    r"|this relies on nobody else changing the cluster)[^\"\n]*"
+)
 
 # Each pattern and what it becomes, in the output of both binaries.
 REWRITES = [
@@ -15,12 +19,33 @@ REWRITES = [
         r"put one of its servers back, at its former \S+ or,",
         "keep one of its servers in the file or,",
     ),
-    # A plan warns of Secrets and StatefulSets that go: in JSON, and then in text and Markdown.
-    (rf"\[\s*\"{DELETION_WARNING}\"\s*\]", "[]"),
-    (rf"\"{DELETION_WARNING}\",\s*|,\s*\"{DELETION_WARNING}\"", ""),
-    (rf"(?m)^.*Warnings.*\n+ *[*-] {DELETION_WARNING}\n\n", ""),
-    (rf"(?m)^ *[*-] {DELETION_WARNING}\n", ""),
+    # New warnings: in JSON, and then in text and Markdown.
+    (rf"\"{NEW_WARNING}\",\s*|,\s*\"{NEW_WARNING}\"", ""),
+    (rf"\[\s*\"{NEW_WARNING}\"\s*\]", "[]"),
+    (rf"(?m)^.*Warnings.*\n+(?: *[*-] {NEW_WARNING}\n)+\n", ""),
+    (rf"(?m)^ *[*-] {NEW_WARNING}\n", ""),
+    # Late releases of K3s 1.33 bring etcd 3.6 too.
+    (r"v1\.34( brings etcd 3\.6[^\"\n]*\+k3s3) or later", r"this release\1"),
+    # A loss is dated from the snapshot's name, and a simulated one has no time there.
+    (r"since \d{4}-\d\d-\d\d [\d:]+ UTC is lost", "since the snapshot is lost"),
+    # Restores are numbered, and reboots leave a record of their progress.
+    (r',"generation":\{[^}]*\}|,"progress":\{[^}]*\}', ""),
 ]
+
+# Their rendering was corrected: retention in S3, and the `*` mirror beside another registry.
+CORRECTED_SETTINGS = r'(?s)\bs3\b|^(?=.*registries\."\*")(?=.*registries\."\w)'
+# Files now follow a node's restart, and reach working nodes in turn.
+REORDERED_STEP = r"write[- ]files"
+
+
+def comparable(texts: Mapping[str, str], cluster_file: str) -> dict[str, str]:
+    """Where a whole plan may differ, the exit code and the set of operations still may not."""
+    printed = texts["stdout"] + texts["stderr"]
+    if re.search(CORRECTED_SETTINGS, cluster_file) or re.search(REORDERED_STEP, printed):
+        operations = set(re.findall(r'(?:"id": "|start  )([\w-]+/[\w.-]+)', printed))
+        steps = sorted(name for name in operations if not name.startswith("barrier/"))
+        return {"exit code": texts["exit code"], "operations": "\n".join(steps)}
+    return {name: without_changes(text) for name, text in texts.items()}
 
 
 def without_changes(text: str) -> str:

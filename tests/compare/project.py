@@ -98,7 +98,7 @@ class Project:
             "stderr": read_stderr(ran.stderr),
             **(stored.local_files(self.local) if with_state else {}),
         }
-        return {name: intended.without_changes(text) for name, text in texts.items()}
+        return intended.comparable(texts, (self.folder / "cluster.toml").read_text())
 
     def both(self, arguments: str, with_state: bool = True) -> Ran:
         """Leaves the release's state, so the new binary always starts from what that wrote.

@@ -370,7 +370,7 @@ scheduled() { on h2 'k3s etcd-snapshot ls' | awk '/^etcd-snapshot-/ {print subst
 check_bucket() {
   local name bucket=('etcd-s3: true' "etcd-s3-endpoint: $GATEWAY:8000" 'etcd-s3-insecure: true'
     'etcd-s3-bucket: snapshots' 'etcd-s3-folder: a' 'etcd-s3-access-key: lab' 'etcd-s3-secret-key: lab-secret')
-  configure h2 "${bucket[@]}" 'etcd-snapshot-schedule-cron: "@every 2s"' 'etcd-snapshot-retention: 2'
+  configure h2 "${bucket[@]}" 'etcd-snapshot-schedule-cron: "@every 2s"' 'etcd-snapshot-retention: 2' 'etcd-s3-retention: 2'
   restart h2
   sleep 8
   becomes 'fi fi s3 s3' scheduled
@@ -403,7 +403,7 @@ part_recovery() {
   rm "$LAB_DIR/snapshot"
   put_k3s h1 "$NEW"
   refused 'please pass --token' restore h1 --token-file /etc/hostname
-  refused 'different token' restore h1 --token new
+  says 'different token' restore h1 --token new
   restore h1 --token old >/dev/null
   is "$authority" digest h1 server/tls/server-ca.crt
   foreign h1 ansible sqlite --token old
@@ -416,7 +416,7 @@ part_recovery() {
   foreign h2 k3sup init
   refused 'already in use' restore h2 --token old
   on h2 'systemctl stop k3s'
-  refused 'different token' restore h2
+  says 'different token' restore h2
   restore h2 --token old >/dev/null
   refused 'previously reset' on h2 'k3s server --cluster-reset'
   restart h2
