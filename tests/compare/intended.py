@@ -25,7 +25,7 @@ REWRITES = [
     (rf"(?m)^.*Warnings.*\n+(?: *[*-] {NEW_WARNING}\n)+\n", ""),
     (rf"(?m)^ *[*-] {NEW_WARNING}\n", ""),
     # Late releases of K3s 1.33 bring etcd 3.6 too.
-    (r"v1\.34( brings etcd 3\.6[^\"\n]*\+k3s3) or later", r"this release\1"),
+    (r"`?v1\.34`?( brings etcd `?3\.6[^\"\n]*\+k3s3`?) or later", r"this release\1"),
     # A loss is dated from the snapshot's name, and a simulated one has no time there.
     (r"since \d{4}-\d\d-\d\d [\d:]+ UTC is lost", "since the snapshot is lost"),
     # Restores are numbered, and reboots leave a record of their progress.
@@ -36,12 +36,23 @@ REWRITES = [
 CORRECTED_SETTINGS = r'(?s)\bs3\b|^(?=.*registries\."\*")(?=.*registries\."\w)'
 # Files now follow a node's restart, and reach working nodes in turn.
 REORDERED_STEP = r"write[- ]files"
+# A restart brings a corrected rendering, which the release's saved plan did not show.
+UNREVIEWED_FIX = (
+    r"Error: the saved plan is stale[^\n]*"
+    r"(?:\n  \S+: /etc/\S+/(?:config|registries)\.yaml would change in another way[^\n]*)+\s*"
+)
+
+
+def refuses_unreviewed_fix(stderr: str, cluster_file: str) -> bool:
+    is_corrected = re.search(CORRECTED_SETTINGS, cluster_file)
+    return bool(is_corrected and re.fullmatch(UNREVIEWED_FIX, stderr))
 
 
 def comparable(texts: Mapping[str, str], cluster_file: str) -> dict[str, str]:
     """Where a whole plan may differ, the exit code and the set of operations still may not."""
     printed = texts["stdout"] + texts["stderr"]
-    if re.search(CORRECTED_SETTINGS, cluster_file) or re.search(REORDERED_STEP, printed):
+    is_corrected = re.search(CORRECTED_SETTINGS, cluster_file) or "etcd-s3-" in printed
+    if is_corrected or re.search(REORDERED_STEP, printed):
         operations = set(re.findall(r'(?:"id": "|start  )([\w-]+/[\w.-]+)', printed))
         steps = sorted(name for name in operations if not name.startswith("barrier/"))
         return {"exit code": texts["exit code"], "operations": "\n".join(steps)}

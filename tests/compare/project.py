@@ -57,6 +57,9 @@ class Project:
         for words in commands:
             subprocess.run(["git", *words], cwd=self.folder, env=self.environment, check=True)
 
+    def cluster_file(self) -> str:
+        return (self.folder / "cluster.toml").read_text()
+
     def state(self) -> dict[str, bytes]:
         return {path.name: path.read_bytes() for path in self.local.iterdir() if path.is_file()}
 
@@ -98,7 +101,7 @@ class Project:
             "stderr": read_stderr(ran.stderr),
             **(stored.local_files(self.local) if with_state else {}),
         }
-        return intended.comparable(texts, (self.folder / "cluster.toml").read_text())
+        return intended.comparable(texts, self.cluster_file())
 
     def both(self, arguments: str, with_state: bool = True) -> Ran:
         """Leaves the release's state, so the new binary always starts from what that wrote.
@@ -115,6 +118,8 @@ class Project:
         # Otherwise a misspelt flag would pass, since both binaries refuse it alike.
         codes = (0, 1, 2) if "--detailed-exitcode" in arguments else (0, 1)
         require(release.returncode in codes, f"the release cannot {arguments}\n{release.stderr}")
+        if intended.refuses_unreviewed_fix(new.stderr, self.cluster_file()):
+            return release
         try:
             require_same(f"clusterplan {arguments}", self.results(release, with_state), of_new)
         except Difference as difference:
