@@ -11,9 +11,6 @@ use crate::types::failure::Failure;
 use crate::types::names::{Identity, KubeName, Role};
 use crate::types::words;
 
-/// A node that crashes in a loop may look healthy for a moment. One that stays so needs a new plan.
-const MAX_WAITS_FOR_RELAPSE: u32 = 10;
-
 #[derive(Default)]
 pub struct Gate {
     /// Nodes that are back from a restart in this run. One that turns unready halts the rollout.
@@ -61,12 +58,9 @@ impl Gate {
                 _ if takes_out && self.is_halted.load(Ordering::Relaxed) => {
                     return Err(Failure::new("not begun, because another disruption failed"));
                 }
+                // It is worth the whole wait: a Node stays Ready for up to a minute after its machine has stopped.
                 Ok(health) if presumes_down(operation) && is_back(operation, &health) => {
-                    let objection = "it was down when this was planned, and is up now";
-                    if waits >= MAX_WAITS_FOR_RELAPSE {
-                        return Err(Failure::new(format!("not begun, because {objection}")));
-                    }
-                    Some(objection.into())
+                    Some("it was down when this was planned, and is up now".into())
                 }
                 // Now that the server is up, the quorum may rest on it.
                 Ok(health) if repair_stops_server && is_back(operation, &health) => {
