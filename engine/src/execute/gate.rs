@@ -47,7 +47,7 @@ impl Gate {
         let takes_out =
             !operation.repair && (operation.kind() == Kind::Drain || operation.disruption() == Disruption::Restart);
         let repair_stops_server =
-            operation.repair && operation.disruption() == Disruption::Restart && is_server(operation);
+            operation.repair && operation.disruption() == Disruption::Restart && operation.is_on_server();
         if !changes_etcd && !takes_out && !repair_stops_server && !presumes_down(operation) {
             return Ok(());
         }
@@ -97,15 +97,11 @@ impl Gate {
     }
 }
 
-fn is_server(operation: &Operation) -> bool {
-    operation.node.as_ref().is_some_and(|node| node.role == Role::Server)
-}
-
 /// Whether it was planned outside the limits, and would do harm if its node had recovered since.
 fn presumes_down(operation: &Operation) -> bool {
     operation.repair
         && match operation.action {
-            Action::Restart { .. } => is_server(operation),
+            Action::Restart { .. } => operation.is_on_server(),
             Action::Drain { .. } | Action::RemoveMember { .. } | Action::DeleteNode { abandons: true } => true,
             Action::CreateMachine { .. }
             | Action::StartMachine { .. }

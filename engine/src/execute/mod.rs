@@ -16,7 +16,7 @@ use crate::backend::{Operator, Outcome, Step, Store, StoreError};
 use crate::desired::Desired;
 use crate::plan::{Disruption, Kind, Operation, Plan};
 use crate::types::failure::Failure;
-use crate::types::names::{OperationId, Role};
+use crate::types::names::OperationId;
 use crate::types::options::Goal;
 
 pub use self::progress::ProgressRecorder;
@@ -153,7 +153,7 @@ impl Ready {
     fn add(&mut self, index: usize, operation: &Operation) {
         let revives_server = operation.repair
             && matches!(operation.kind(), Kind::Start | Kind::Restart | Kind::StartMachine)
-            && operation.node.as_ref().is_some_and(|node| node.role == Role::Server);
+            && operation.is_on_server();
         if revives_server {
             self.together.insert(index)
         } else {

@@ -10,7 +10,7 @@ use crate::observed::{Installation, MemberId, Observed, Record, RestoreIntent};
 use crate::types::failure::Failure;
 use crate::types::firewall::{Port, Rule};
 use crate::types::machine::{Instance, MachineSettings};
-use crate::types::names::{ClusterName, HostKey, Identity, MachineId, NodeName, OperationId, StackName};
+use crate::types::names::{ClusterName, HostKey, Identity, MachineId, NodeName, OperationId, Role, StackName};
 use crate::types::options::PlanOptions;
 use crate::types::requirement::HostRequirement;
 use crate::types::stacks::ObjectId;
@@ -308,6 +308,10 @@ impl Operation {
     /// The node of an operation that cannot do without one.
     pub fn subject(&self) -> Result<&Identity, Failure> {
         self.node.as_ref().ok_or_else(|| Failure::new("the operation names no node"))
+    }
+
+    pub fn is_on_server(&self) -> bool {
+        self.node.as_ref().is_some_and(|node| node.role == Role::Server)
     }
 
     /// The node that, after this, needs nothing more of what `options` ask.

@@ -25,8 +25,7 @@ pub fn warning(plan: &Plan, desired: &Desired, observed: &Observed) -> Option<St
     };
     let has = |is_it: fn(&Operation) -> bool| plan.operations.iter().any(is_it);
     let reboots_server = |operation: &Operation| {
-        matches!(operation.kind(), Kind::Reboot | Kind::UpdateMachine)
-            && operation.node.as_ref().is_some_and(|node| node.role == Role::Server)
+        matches!(operation.kind(), Kind::Reboot | Kind::UpdateMachine) && operation.is_on_server()
     };
     if locked <= servers / 2 {
         let needs_majority = plan.goal == Goal::Converge

@@ -185,7 +185,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn reads_a_revision_with_its_inputs_and_progress_for_a_day() {
+    fn reads_a_revision_with_its_inputs_and_progress_until_it_expires() {
         let sample = std::fs::read_to_string("../fixtures/formats/3/records.json").unwrap();
         let view_at = |time: jiff::Timestamp| {
             let maps = serde_json::from_str(&sample.replace("2026-01-01T00:00:00Z", &time.to_string())).unwrap();
