@@ -1,10 +1,11 @@
 //! One apply at a time, from any folder or machine.
 
+use std::io::Write;
 use std::process::Stdio;
 
 use crate::lab::{Lab, address, eventually};
 use crate::recovery::run_until;
-use crate::support::{Project, Ran, node};
+use crate::support::{BINARY, Project, Ran, node};
 
 #[test]
 fn of_two_applies_one_runs_and_a_silent_holder_is_shut_out() {
@@ -82,4 +83,29 @@ fn of_two_clones_that_reach_different_servers_only_the_one_with_most_disrupts() 
     project.remove("cp-3");
     project.apply();
     assert_eq!(lab.etcd_members(2), ["cp-2"]);
+}
+
+#[test]
+fn a_server_that_joins_by_itself_after_it_was_observed_counts_as_locked() {
+    let lab = Lab::up(2);
+    let project = lab.project(&node("cp-1", &address(1), ""));
+    project.apply();
+    lab.on(2, "mkdir /etc/systemd/system/k3s.service.d; touch /run/hold
+        printf '[Service]\\nExecStartPre=/bin/sh -c \"! test -e /run/hold\"\\n' >/etc/systemd/system/k3s.service.d/hold.conf");
+    project.append(&node("cp-2", &address(2), ""));
+    let (mut killed, _log) = run_until(&project, "apply --yes", "join-server/cp-2: starting");
+    eventually("the service is being tried", || lab.on(2, "systemctl is-active k3s || true") == "activating");
+    killed.kill().and(killed.wait()).unwrap();
+
+    // The question parts the observation from the work.
+    let mut asking = project.program("script");
+    asking.args(["-qefc", &format!("'{BINARY}' apply"), "terminal"]).stdin(Stdio::piped()).stdout(Stdio::null());
+    project.write("terminal", "");
+    let mut apply = asking.spawn().unwrap();
+    eventually("it asks", || project.read("terminal").contains("Type yes"));
+    lab.on(2, "rm /run/hold");
+    eventually("cp-2 has joined", || lab.on(2, "systemctl is-active k3s || true") == "active");
+    apply.stdin.as_mut().unwrap().write_all(b"yes\n").unwrap();
+    assert!(apply.wait().unwrap().success(), "{}", project.read("terminal"));
+    assert_eq!(lab.etcd_members(1), ["cp-1", "cp-2"]);
 }

@@ -43,7 +43,7 @@ impl<D: LinuxDistribution> Driver for LinuxDriver<D> {
         self.lease.require_no_usurper()?;
         let visited = crate::util::lock(&self.visited);
         let held = visited.iter().filter(|(host, _)| self.lease.is_held_on(host));
-        let locked: Vec<_> = held.filter_map(|(_, visited)| self.server_on(&visited.findings.machine)).collect();
+        let locked: Vec<_> = held.filter_map(|(_, visited)| self.member_on(&visited.findings.machine)).collect();
         let unlocked = members.iter().filter(|member| member.node.as_ref().is_none_or(|name| !locked.contains(&name)));
         Ok(unlocked.map(|member| member.id).collect())
     }

@@ -89,7 +89,7 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
         let is_declared_server = node.is_some_and(|node| node.identity.role == Role::Server && !node.skip);
         if is_declared_server {
             self.lease.extend(host, &link);
-        } else if takes_over && self.server_on(&findings.machine).is_some() {
+        } else if takes_over && self.member_on(&findings.machine).is_some() {
             // A server that is skipped or has left the file still votes. Its lock may be the only one, so it is awaited.
             self.lease.extend(host, &link);
             self.lease.ensure().await?;
@@ -139,6 +139,12 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
     pub fn server_on<'a>(&self, machine: &'a Machine) -> Option<&'a KubeName> {
         let installation = machine.installation_of(&self.context.config.cluster.name)?;
         installation.has_etcd_data.then_some(&installation.identity.kube_name)
+    }
+
+    /// The server that the machine's lock stands for. One that has no data yet may join by itself at any moment.
+    pub fn member_on<'a>(&self, machine: &'a Machine) -> Option<&'a KubeName> {
+        let identity = &machine.installation_of(&self.context.config.cluster.name)?.identity;
+        (identity.role == Role::Server).then_some(&identity.kube_name)
     }
 
     pub fn runs_on(&self, machine: &Machine) -> bool {
