@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::Kubernetes;
 use super::objects::Resource;
-use super::pods::state_of;
+use super::pods::{PodState, state_of};
 use crate::util::wait;
 
 /// Kubernetes takes these off a node by itself.
@@ -33,9 +33,8 @@ impl Kubernetes {
             }
             let pods =
                 objects.list(&Resource::known("v1", "pods", true), Some("kube-system"), "k8s-app=kube-dns").await?;
-            let states: Vec<String> = pods.iter().map(state_of).collect();
-            let is_ready = states.iter().any(|state| state == "Ready");
-            match is_ready
+            let states: Vec<_> = pods.iter().map(state_of).collect();
+            match states.contains(&PodState::Ready)
                 || (!pods.is_empty() && pods.iter().all(has_no_place) && self.have_nodes_settled(began).await?)
             {
                 true => Ok(Some(())),

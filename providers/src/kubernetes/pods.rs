@@ -1,5 +1,6 @@
 //! How a pod is, and when a static pod has been replaced.
 
+use std::fmt;
 use std::time::Duration;
 
 use clusterplan_engine::backend::Step;
@@ -15,8 +16,25 @@ use crate::util::wait;
 /// A kubelet reads its manifests at least every 20 s. A pod that it has not replaced by then means the same as before.
 const RESCAN: Duration = Duration::from_secs(25);
 
-/// "Ready", or why not.
-pub fn state_of(pod: &Value) -> String {
+#[derive(Debug, PartialEq)]
+pub enum PodState {
+    Ready,
+    Succeeded,
+    /// With a container's reason for waiting, or else the pod's phase.
+    Unready(String),
+}
+
+impl fmt::Display for PodState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            PodState::Ready => "Ready",
+            PodState::Succeeded => "Succeeded",
+            PodState::Unready(reason) => reason,
+        })
+    }
+}
+
+pub fn state_of(pod: &Value) -> PodState {
     let status = &pod["status"];
     let is_ready = status["conditions"]
         .as_array()
@@ -28,12 +46,11 @@ pub fn state_of(pod: &Value) -> String {
         .into_iter()
         .flatten()
         .find_map(|container| container["state"]["waiting"]["reason"].as_str());
-    if is_ready {
-        "Ready"
-    } else {
-        waiting.or(status["phase"].as_str().filter(|phase| *phase != "Running")).unwrap_or("NotReady")
+    match waiting.or(status["phase"].as_str().filter(|phase| *phase != "Running")) {
+        _ if is_ready => PodState::Ready,
+        Some("Succeeded") => PodState::Succeeded,
+        reason => PodState::Unready(reason.unwrap_or("NotReady").into()),
     }
-    .into()
 }
 
 /// A kubelet keeps a mirror of each static pod in the API.
@@ -50,15 +67,13 @@ impl Kubernetes {
         let is_back = || async {
             let pod = objects.get(path).await?.filter(|pod| hash(pod) != hash(former) || began.elapsed() > RESCAN);
             let Some(pod) = pod else { return Ok(None) };
-            let state = state_of(&pod);
-            let has_failed =
-                state.ends_with("BackOff") || pod["status"]["containerStatuses"][0]["restartCount"].as_u64() > Some(1);
-            match state.as_str() {
-                "Ready" | "Succeeded" => Ok(Some(())),
-                _ if has_failed => {
-                    Err(ErrorCode::InvalidInput.because(format!("the static pod {name} does not come up ({state})")))
+            let has_restarted = pod["status"]["containerStatuses"][0]["restartCount"].as_u64() > Some(1);
+            match state_of(&pod) {
+                PodState::Ready | PodState::Succeeded => Ok(Some(())),
+                PodState::Unready(reason) if has_restarted || reason.ends_with("BackOff") => {
+                    Err(ErrorCode::InvalidInput.because(format!("the static pod {name} does not come up ({reason})")))
                 }
-                _ => Err(Failure::new(state)),
+                PodState::Unready(reason) => Err(Failure::new(reason)),
             }
         };
         wait::until(step, &format!("the static pod {name}"), is_back).await

@@ -32,7 +32,7 @@ impl Kubernetes {
         }
         let mut status_details = StatusDetails { endpoints, ..StatusDetails::default() };
         for (node, name, pod) in futures::stream::iter(lookups).buffered(16).try_collect::<Vec<_>>().await? {
-            let state = pod.as_ref().map_or("Absent".into(), state_of);
+            let state = pod.as_ref().map_or("Absent".into(), |pod| state_of(pod).to_string());
             status_details.static_pods.entry(node.clone()).or_default().insert(name.clone(), state);
         }
         Ok(status_details)

@@ -12,7 +12,7 @@ use super::session::MachineSession;
 use crate::distro::talos::cluster::TalosDriver;
 use crate::distro::talos::marker::Config;
 use crate::kubernetes::kubeconfig::Kubeconfig;
-use crate::kubernetes::pods::state_of;
+use crate::kubernetes::pods::{PodState, state_of};
 use crate::util::wait;
 
 /// Each static pod of a server, with its settings, and the switch that turns it off.
@@ -107,8 +107,8 @@ impl MachineSession<'_> {
         wait::within(limit, self.step, "the Node to be Ready", is_ready).await?;
         for (pod, ..) in CONTROL_PLANE.into_iter().filter(|(.., off)| is_server && *running.config.at(off) != true) {
             let is_ready = || async {
-                match state_of(&self.mirror_pod(pod).await?).as_str() {
-                    "Ready" => Ok(Some(())),
+                match state_of(&self.mirror_pod(pod).await?) {
+                    PodState::Ready => Ok(Some(())),
                     state => Err(Failure::new(format!("it is {state}"))),
                 }
             };

@@ -3,7 +3,7 @@
 use clusterplan_engine::types::failure::Failure;
 use serde_json::Value;
 
-use crate::kubernetes::pods::{mirror_path, state_of};
+use crate::kubernetes::pods::{PodState, mirror_path, state_of};
 use crate::linux::files::static_pod_file;
 use crate::live::linux::distribution::{LinuxDistribution, NodeSession};
 
@@ -55,7 +55,7 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
             let path = mirror_path(name, manifest, &self.node.kube_name);
             let Some(mirror) = self.driver.context.kubernetes.objects().get(&path).await? else { continue };
             // A restart, or a run that was cut short, may have written it already.
-            if state_of(&mirror) == "Ready" || installed.files_on_disk.get(file) == Some(wanted) {
+            if state_of(&mirror) == PodState::Ready || installed.files_on_disk.get(file) == Some(wanted) {
                 pods.push((name, path, mirror));
             }
         }
