@@ -15,6 +15,7 @@ version=$("$binary" --version)
 
 mkdir -p "$work/$name/completions" "$folder"
 cp "$binary" "$(dirname "$0")/../LICENSE" "$work/$name/"
+cp "$(dirname "$0")/../engine/src/types/masking/gitleaks/LICENSE" "$work/$name/LICENSE-gitleaks"
 "$binary" man "$work/$name/man1"
 "$binary" completions bash >"$work/$name/completions/clusterplan.bash"
 "$binary" completions fish >"$work/$name/completions/clusterplan.fish"
