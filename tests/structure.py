@@ -13,7 +13,7 @@ Module = tuple[str, ...]
 LAYERS = {
     "engine": "types config observed desired plan planner check backend observe execute report"
     " saved offline pipeline",
-    "providers": "util local transport linux kubernetes machine live distro sim",
+    "providers": "util local transport programs linux kubernetes machine live distro sim",
     "state": "",
     "cli": "",
 }

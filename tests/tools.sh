@@ -28,6 +28,15 @@ need_nextest() {
   command -v cargo-nextest >/dev/null || from_conda cargo-nextest || cargo install --locked --root "$TOOLS" cargo-nextest
 }
 
+# The programs that clusterplan itself runs for stacks and charts.
+need_programs() {
+  local wanted missing=()
+  for wanted in helm:kubernetes-helm=3.19.0 kustomize:kustomize sops:go-sops age-keygen:age; do
+    command -v "${wanted%%:*}" >/dev/null || missing+=("${wanted#*:}")
+  done
+  [ ${#missing[@]} = 0 ] || from_conda "${missing[@]}"
+}
+
 # prepare_labs everyday|all
 prepare_labs() {
   local flags=()

@@ -11,6 +11,7 @@ mod output;
 mod project;
 mod render;
 mod request;
+mod review;
 mod rollout;
 mod session;
 mod signals;

@@ -14,7 +14,7 @@ use clusterplan_engine::types::names::DistributionKind;
 use clusterplan_engine::types::problem::Problems;
 use clusterplan_engine::types::secret::FingerprintKey;
 use clusterplan_engine::types::words;
-use clusterplan_providers::distro;
+use clusterplan_providers::distro::{self, Sources};
 use clusterplan_providers::live::{LiveBackend, LocalEnvironment};
 use clusterplan_providers::local::{self, Folder, KeyFile, Secrets};
 use clusterplan_providers::machine::Registry;
@@ -35,8 +35,17 @@ pub struct Project {
     state: Option<PathBuf>,
 }
 
+/// The secrets that a command fetches before it begins. One for a login is fetched only when that is made.
+#[derive(Clone, Copy)]
+pub enum Needs {
+    Logins,
+    /// Those in the nodes' settings too.
+    Nodes,
+    Everything,
+}
+
 fn offline(key: &str) -> impl Fn(DistributionKind) -> Arc<dyn Distribution> {
-    distro::distributions(Arc::new(Secrets::offline()), FingerprintKey::new(key.as_bytes()))
+    distro::distributions(Sources::offline(), FingerprintKey::new(key.as_bytes()))
 }
 
 fn cannot(doing: &str, path: &Path, error: impl std::fmt::Display) -> Error {
@@ -78,16 +87,22 @@ impl Project {
         match resolve(source, &self.file_name, distributions, providers) {
             (Some(config), problems) => Ok((config, problems)),
             (None, problems) => {
-                terminal::tell(&render::problems::render(&problems, |path| {
-                    format!("{origin}{}", self.display(path).display())
-                }));
-                Err(Error::plain(format!(
-                    "{origin}{} has {}",
-                    self.display(&self.file_name).display(),
-                    words::count(problems.errors(), "error")
-                )))
+                self.tell(&problems, origin);
+                Err(self.invalid(problems.mistakes(), origin))
             }
         }
+    }
+
+    pub fn tell(&self, problems: &Problems, origin: &str) {
+        terminal::tell(&render::problems::render(problems, |path| format!("{origin}{}", self.display(path).display())));
+    }
+
+    pub fn invalid(&self, mistakes: usize, origin: &str) -> Error {
+        Error::plain(format!(
+            "{origin}{} has {}",
+            self.display(&self.file_name).display(),
+            words::count(mistakes, "error")
+        ))
     }
 
     /// Resolves without fetching any secret. `key` matters only if fingerprints are kept.
@@ -95,9 +110,9 @@ impl Project {
         self.resolve(source, &offline(key), &Registry::new(false), origin)
     }
 
-    /// Reads every file that the cluster file leads to, and says nothing of any mistake.
-    pub fn read_all(&self, source: &dyn Source) {
-        resolve(source, &self.file_name, &offline(""), &Registry::new(false));
+    /// Reads every file that the cluster file leads to, offline, and says nothing of any mistake.
+    pub fn read_all(&self, source: &dyn Source) -> (Option<Config>, Problems) {
+        resolve(source, &self.file_name, &offline(""), &Registry::new(false))
     }
 
     /// With `--state X` the other local files are `X.NAME`; otherwise they are under `.clusterplan/`.
@@ -126,17 +141,22 @@ impl Project {
     }
 
     /// `changing` names a command that must be the only one to change this cluster from here.
-    pub fn open(&self, changing: Option<&str>) -> Result<Session, Error> {
+    pub fn open(&self, changing: Option<&str>, needs: Needs) -> Result<Session, Error> {
         let key_path = self.local("fingerprint.key");
         let key_file = KeyFile::read(&key_path).map_err(|error| cannot("use", &key_path, error))?;
         let secrets = if self.simulate { Secrets::offline() } else { Secrets::live(self.folder.clone()) };
         let (secrets, providers) = (Arc::new(secrets), Registry::new(!self.simulate));
-        let distributions = distro::distributions(Arc::clone(&secrets), key_file.key());
+        let sources = match needs {
+            Needs::Logins => Sources::offline(),
+            Needs::Nodes => Sources { of_nodes: Arc::clone(&secrets), ..Sources::offline() },
+            Needs::Everything => Sources { of_nodes: Arc::clone(&secrets), of_charts: Arc::clone(&secrets) },
+        };
+        let distributions = distro::distributions(sources, key_file.key());
         let config = Arc::new(self.resolve(&self.folder, &distributions, &providers, "")?.0);
         // Only now, so that a mistyped -f leaves no folder behind.
         self.prepare_folder()?;
         if !key_file.store().map_err(|error| cannot("use", &key_path, error))? {
-            return self.open(changing);
+            return self.open(changing, needs);
         }
 
         let ([model_file, _], state) = (self.simulator_files(), self.state_file(&config));

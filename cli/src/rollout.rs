@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use crate::checkout::Checkout;
 use crate::error::{Error, Outcome};
 use crate::output;
-use crate::project::Project;
+use crate::project::{Needs, Project};
 use crate::render::progress::Progress;
 use crate::render::{sentences, text};
 use crate::signals::Signals;
@@ -72,7 +72,12 @@ impl Rollout {
     }
 
     pub async fn run(&self, project: &Project, job: Job) -> Outcome {
-        let session = project.open(Some(job.goal.command()))?;
+        let needs = match job.goal {
+            Goal::Converge => Needs::Everything,
+            Goal::Restore => Needs::Nodes,
+            Goal::Destroy | Goal::Release => Needs::Logins,
+        };
+        let session = project.open(Some(job.goal.command()), needs)?;
         let pipeline = session.pipeline();
         observe::lock(pipeline.backend, &session.config, &clusterplan_state::holder(job.goal.command())).await?;
         let mut console =
@@ -138,7 +143,7 @@ impl Frontend for Console<'_> {
             Some(complaint) if checkout.is_stale && !self.rollout.supersede => return Err(Error::plain(complaint)),
             warning => checked.report.warnings.extend(warning),
         }
-        output::print(&text::render(&checked.report))?;
+        output::print(&text::render(&checked.report, None))?;
         if checked.report.operations.is_empty() {
             return Ok(());
         }

@@ -2,12 +2,13 @@
 
 use std::io::{IsTerminal, Write};
 
+use clusterplan_engine::types::masking::mask;
 use clusterplan_engine::types::words::printable;
 use clusterplan_providers::local::Prompter;
 
 /// A line that cannot be written is dropped: that must never stop an apply halfway.
 pub fn tell(line: &str) {
-    drop(anstream::stderr().write_all(format!("{line}\n").as_bytes()));
+    drop(anstream::stderr().write_all(format!("{}\n", mask(line)).as_bytes()));
 }
 
 /// For a command that the user may paste.

@@ -16,7 +16,7 @@ use crate::types::failure::{ErrorCode, Failure};
 use crate::types::machine::{MachineStatus, Site};
 use crate::types::names::{HostKey, Identity, KubeName, OperationId};
 use crate::types::options::PlanOptions;
-use crate::types::stacks::Stacks;
+use crate::types::stacks::{Renderings, Stacks};
 
 /// Real machines, or the simulator.
 #[async_trait]
@@ -81,9 +81,21 @@ pub trait Observer: Sync {
         view: Option<&ClusterView>,
     ) -> (Stacks, Seen<ObjectStates>);
 
+    /// Renders the charts that the plan changes, and looks at the objects of those that are installed.
+    async fn releases(&self, _: &Plan, _: &Desired, _: Option<&ClusterView>) -> Releases {
+        Releases::default()
+    }
+
     async fn status_details(&self, desired: &Desired) -> Result<StatusDetails, Failure>;
 
     async fn workloads(&self, nodes: &[KubeName]) -> Result<BTreeMap<KubeName, Workloads>, Failure>;
+}
+
+#[derive(Default)]
+pub struct Releases {
+    pub renderings: Renderings,
+    /// What people have done to the releases' objects, as warnings.
+    pub drift: Vec<String>,
 }
 
 /// A running operation's link to the person who watches.

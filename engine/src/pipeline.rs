@@ -19,6 +19,7 @@ use crate::report::{Basis, Inputs, Report};
 use crate::saved::{Present, SavedPlan, Stale};
 use crate::types::names::{KubeName, OperationId};
 use crate::types::options::{Goal, PlanOptions};
+use crate::types::stacks::Renderings;
 use crate::types::words;
 use crate::{offline, planner};
 
@@ -31,6 +32,7 @@ pub struct CheckedPlan<'a> {
     desired: Desired,
     observed: Observed,
     workloads: BTreeMap<KubeName, Workloads>,
+    renderings: Renderings,
     plan: Plan,
     pub report: Report,
 }
@@ -133,6 +135,11 @@ impl<'a> Pipeline<'a> {
                 }
             }
         }
+        if goal == Goal::Converge {
+            let releases = self.backend.releases(plan, &draft.desired, draft.observed.cluster.known()).await;
+            plan.warnings.extend(releases.drift);
+            draft.renderings = releases.renderings;
+        }
         draft.check(Basis::Machines, self.simulated)
     }
 
@@ -228,20 +235,43 @@ struct Draft<'a> {
     desired: Desired,
     observed: Observed,
     workloads: BTreeMap<KubeName, Workloads>,
+    renderings: Renderings,
     plan: Plan,
 }
 
 impl<'a> Draft<'a> {
     fn new(config: Cow<'a, Config>, goal: Goal, options: &PlanOptions, observed: Observed) -> Self {
         let desired = Desired::new(&config, goal, options, &observed);
-        Draft { plan: planner::plan(&desired, &observed), config, desired, observed, workloads: BTreeMap::new() }
+        Draft {
+            plan: planner::plan(&desired, &observed),
+            config,
+            desired,
+            observed,
+            workloads: BTreeMap::new(),
+            renderings: Renderings::new(),
+        }
     }
 
     fn check(self, basis: Basis, simulated: bool) -> Result<CheckedPlan<'a>, Error> {
-        let Draft { config, desired, observed, workloads, plan } = self;
+        let Draft { config, desired, observed, workloads, renderings, plan } = self;
         let cost = check(&plan, &desired, &observed).map_err(Error::Unsafe)?;
-        let inputs = Inputs { desired: &desired, observed: &observed, workloads: &workloads, basis, simulated };
-        Ok(CheckedPlan { report: Report::new(&plan, cost, &inputs), config, desired, observed, workloads, plan })
+        let inputs = Inputs {
+            desired: &desired,
+            observed: &observed,
+            workloads: &workloads,
+            renderings: &renderings,
+            basis,
+            simulated,
+        };
+        Ok(CheckedPlan {
+            report: Report::new(&plan, cost, &inputs),
+            config,
+            desired,
+            observed,
+            workloads,
+            renderings,
+            plan,
+        })
     }
 }
 
@@ -261,10 +291,11 @@ impl<'a> CheckedPlan<'a> {
         applied: Option<&Config>,
         config: &'a Config,
         options: &PlanOptions,
+        renderings: Renderings,
         simulated: bool,
     ) -> Result<Self, Error> {
         let draft = Draft::new(Cow::Borrowed(config), Goal::Converge, options, offline::converged(applied, config));
-        let mut checked = draft.check(Basis::Files, simulated)?;
+        let mut checked = Draft { renderings, ..draft }.check(Basis::Files, simulated)?;
         checked.report.warnings.extend(applied.into_iter().flat_map(|applied| offline::blind_spots(applied, config)));
         Ok(checked)
     }
@@ -281,8 +312,9 @@ impl<'a> CheckedPlan<'a> {
     /// What is left of a reviewed plan, in the reviewed order.
     fn into_reviewed(self, saved: &SavedPlan) -> Result<Self, Stale> {
         let plan = saved.remainder(&self.present())?;
-        let CheckedPlan { config, desired, observed, workloads, report, .. } = self;
-        let checked = Draft { config, desired, observed, workloads, plan }.check(report.basis, report.simulated);
+        let CheckedPlan { config, desired, observed, workloads, renderings, report, .. } = self;
+        let checked =
+            Draft { config, desired, observed, workloads, renderings, plan }.check(report.basis, report.simulated);
         checked.map_err(|error| Stale::Differs(vec![error.to_string()]))
     }
 }

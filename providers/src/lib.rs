@@ -8,6 +8,7 @@ mod linux;
 pub mod live;
 pub mod local;
 pub mod machine;
+pub mod programs;
 pub mod sim;
 mod transport;
 mod util;

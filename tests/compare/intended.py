@@ -1,10 +1,14 @@
 """What differs from the release on purpose. A new release empties this file's lists."""
 
+import json
 import re
 from collections.abc import Mapping
+from typing import Any
 
 NEW_WARNING = (
     r"(?:(?:Secret|StatefulSet)[^\"\n]* will be deleted from "
+    r"|the objects of [^\"\n]* not shown|a stack from a URL or a kustomization is compared"
+    r"|without CoreDNS|without the admission plugin|with `ip_forward|kube-proxy is off"
     r"|this relies on nobody else changing the cluster)[^\"\n]*"
 )
 
@@ -24,12 +28,11 @@ REWRITES = [
     (rf"\[\s*\"{NEW_WARNING}\"\s*\]", "[]"),
     (rf"(?m)^.*Warnings.*\n+(?: *[*-] {NEW_WARNING}\n)+\n", ""),
     (rf"(?m)^ *[*-] {NEW_WARNING}\n", ""),
+    (r"(?m)^Edits that cause no operation .*\n| Edits that cause no operation [^<]*", ""),
     # Late releases of K3s 1.33 bring etcd 3.6 too.
     (r"`?v1\.34`?( brings etcd `?3\.6[^\"\n]*\+k3s3`?) or later", r"this release\1"),
     # A loss is dated from the snapshot's name, and a simulated one has no time there.
     (r"since \d{4}-\d\d-\d\d [\d:]+ UTC is lost", "since the snapshot is lost"),
-    # Restores are numbered, and reboots leave a record of their progress.
-    (r',"generation":\{[^}]*\}|,"progress":\{[^}]*\}', ""),
 ]
 
 # Their rendering was corrected: retention in S3, and the `*` mirror beside another registry.
@@ -41,6 +44,36 @@ UNREVIEWED_FIX = (
     r"Error: the saved plan is stale[^\n]*"
     r"(?:\n  \S+: /etc/\S+/(?:config|registries)\.yaml would change in another way[^\n]*)+\s*"
 )
+# Objects now go through another masker, which shows more of a value and all of a Secret's name.
+MASKED_OTHERWISE = r"\(hidden\)|valuesSecrets"
+# Text and Markdown show more of these. The same plan is compared whole as JSON.
+SHOWS_MORE = r"(?m)^ +new \S|`new \S|^(?:#### )?(?:Settings|Review first)$|\+ +apiVersion:|Inputs "
+
+
+def without_additions(text: str) -> str:
+    """A JSON text, less the new fields, the content of what a plan adds, and objects' masks."""
+    if not text.startswith("{"):
+        return text
+    try:
+        return json.dumps(json.loads(text, object_hook=as_released), indent=2)
+    except json.JSONDecodeError:
+        return text
+
+
+def as_released(table: dict[str, Any]) -> dict[str, Any]:
+    new_fields = {"generation", "progress", "traits", "more_inputs", "highlights"}
+    if "basis" in table:
+        new_fields |= {"base", "settings", "static_pods"}
+    if "diffs" in table:
+        table["diffs"] = [diff for diff in table["diffs"] if not diff["file"].startswith("new ")]
+    if table.get("change") == "add" and not table.get("object", "Helm").startswith("Helm"):
+        table["diff"] = []
+    lines = "diff" if "object" in table else "accepted"
+    if re.search(MASKED_OTHERWISE, json.dumps(table.get(lines))):
+        table[lines] = "masked"
+    if "inventories" in table:
+        table["objects"] = {name: presence for name, (presence, _) in table["objects"].items()}
+    return {key: value for key, value in table.items() if key not in new_fields}
 
 
 def refuses_unreviewed_fix(stderr: str, cluster_file: str) -> bool:
@@ -56,7 +89,11 @@ def comparable(texts: Mapping[str, str], cluster_file: str) -> dict[str, str]:
         operations = set(re.findall(r'(?:"id": "|start  )([\w-]+/[\w.-]+)', printed))
         steps = sorted(name for name in operations if not name.startswith("barrier/"))
         return {"exit code": texts["exit code"], "operations": "\n".join(steps)}
-    return {name: without_changes(text) for name, text in texts.items()}
+    return {name: without_changes(without_additions(text)) for name, text in texts.items()}
+
+
+def shows_more(stdout: str) -> bool:
+    return not stdout.startswith("{") and bool(re.search(SHOWS_MORE, stdout))
 
 
 def without_changes(text: str) -> str:

@@ -121,7 +121,10 @@ class Project:
         if intended.refuses_unreviewed_fix(new.stderr, self.cluster_file()):
             return release
         try:
-            require_same(f"clusterplan {arguments}", self.results(release, with_state), of_new)
+            sides = [self.results(release, with_state), of_new]
+            if intended.shows_more(new.stdout):
+                sides = [{**side, "stdout": ""} for side in sides]
+            require_same(f"clusterplan {arguments}", *sides)
         except Difference as difference:
             self.restore(before)
             if new.returncode not in (0, release.returncode):

@@ -130,7 +130,7 @@ CLUSTER: Choices = {
     "stacks far": [{"url": "https://example.com/a.yaml", "sha256": digit * 64} for digit in "ab"],
     "stacks": [
         {
-            "base": {"inline": manifest("ConfigMap", "base", f"data: {{ a: {value} }}")},
+            "base": {"inline": manifest("ConfigMap", "base", f"data: {{ a: '{value}' }}")},
             "top": {"inline": manifest("ConfigMap", "top"), "depends_on": ["base"]},
         }
         for value in "xy"

@@ -25,3 +25,20 @@ fn a_saved_plan_shows_and_runs() {
     project.ok("show saved-plan.json").says("2 to add");
     project.ok("apply saved-plan.json --simulate");
 }
+
+#[test]
+fn a_saved_plan_runs_on_a_simulator_whose_objects_were_masked_otherwise() {
+    let project = sample(1);
+    project.shell("cp diffs/after/* .; cp -R diffs/state .clusterplan").exits(0);
+    project.ok("apply saved-plan.json --simulate").says("replicas").never_says("key: after").never_says("key: before");
+}
+
+#[test]
+fn a_saved_plan_runs_although_its_diffs_were_masked_otherwise() {
+    let project = sample(1);
+    project.shell("cp diffs/before/* .").exits(0);
+    project.ok("apply --yes --simulate");
+    project.shell("cp diffs/after/* .").exits(0);
+    project.ok("show saved-plan.json").says("replicas: (hidden)").says("key: after");
+    project.ok("apply saved-plan.json --simulate").says("replicas: 2").never_says("key: after");
+}

@@ -2,7 +2,6 @@
 
 use std::num::NonZeroUsize;
 use std::path::Path;
-use std::sync::Arc;
 
 use clusterplan_engine::backend::{Outcome, Store, StoreError};
 use clusterplan_engine::config::Config;
@@ -17,7 +16,7 @@ use clusterplan_engine::types::names::OperationId;
 use clusterplan_engine::types::options::{Goal, PlanOptions};
 use clusterplan_engine::types::problem::Problems;
 use clusterplan_engine::types::secret::FingerprintKey;
-use clusterplan_providers::local::Secrets;
+use clusterplan_providers::distro::Sources;
 use clusterplan_providers::machine::Registry;
 use clusterplan_providers::sim::{Model, Simulator};
 use futures::executor::block_on;
@@ -53,8 +52,7 @@ impl Store for NoState {
 }
 
 pub fn resolve_from(source: &dyn Source, file_name: &Path) -> (Option<Config>, Problems) {
-    let distributions =
-        clusterplan_providers::distro::distributions(Arc::new(Secrets::offline()), FingerprintKey::new(b"key"));
+    let distributions = clusterplan_providers::distro::distributions(Sources::offline(), FingerprintKey::new(b"key"));
     resolve(source, file_name, &distributions, &Registry::new(false))
 }
 
@@ -114,4 +112,12 @@ impl Harness {
         let observed = block_on(observe(&self.backend, &self.config, None));
         block_on(executor.run(plan, &self.desired(&observed)))
     }
+}
+
+/// Whether this cluster file would resolve in that folder.
+pub fn is_valid(folder: &Path, cluster_file: &serde_json::Value) -> bool {
+    std::fs::write(folder.join("candidate.json"), cluster_file.to_string()).unwrap();
+    let distributions = clusterplan_providers::distro::distributions(Sources::offline(), FingerprintKey::new(b"key"));
+    let source = clusterplan_providers::local::Folder(folder.into());
+    resolve(&source, Path::new("candidate.json"), &distributions, &Registry::new(false)).0.is_some()
 }

@@ -74,8 +74,6 @@ fn what_kubeadm_cannot_do_is_refused_by_name() {
     let of_cluster = |fields: &str| patch(&format!("kind = \"ClusterConfiguration\", {fields}"));
     let tables = [
         "snapshots.retention = 3".into(),
-        "network.cni = \"cilium\"".into(),
-        "charts.web = { repo = \"https://charts.example.com\", version = \"1.0.0\" }".into(),
         "talos.version = \"v1.12.6\"".into(),
         "kubeadm.image_repository = \"https://registry.example.com\"".into(),
         patch("apiServer = {}"),

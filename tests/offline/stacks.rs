@@ -150,6 +150,7 @@ fn a_review_shows_objects_values_and_inputs_but_no_secret() {
             ("a/s.yaml", &secret("MARKER")),
             ("values.yaml", &format!("hosts:\n{hosts}replicas: 1\ncpu: 9\n")),
             ("overlay/kustomization.yaml", "resources: [../base]"),
+            ("base/kustomization.yaml", "resources: [one.yaml]"),
             ("base/one.yaml", &map("one", "x")),
         ],
     );

@@ -46,7 +46,7 @@ fn a_review_says_what_reboots_and_what_is_wiped_and_hides_secrets() {
     project.set(&example().replace(TIME, &format!("{TIME}, machine.env.HTTPS_PROXY = \"MARK\"")));
     review().says("takes a reboot").says("drain").never_says("MARK");
     project.set(&example().replace("sha256sum.txt", "sums.txt").replace("compute", "large"));
-    review().says("No changes");
+    review().says("no operations, but 2 settings edited");
     project.set(&example().replace("amd64.raw", "amd64-2.raw"));
     review().says("`image`").says("5 nodes are wiped");
 }

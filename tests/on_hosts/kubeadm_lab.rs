@@ -8,7 +8,7 @@ use crate::support::{Project, Ran, node, repository};
 pub const OLD: &str = "v1.33.4";
 pub const NEW: &str = "v1.34.3";
 /// The disk is the real machine's, so how full it is must not evict pods or images.
-const KUBELET: &str = "{ evictionHard = { \"memory.available\" = \"100Mi\" }, imageGCHighThresholdPercent = 100 }";
+const KUBELET: &str = "{ evictionHard = { \"nodefs.available\" = \"1Mi\", \"imagefs.available\" = \"1Mi\" }, imageGCHighThresholdPercent = 100 }";
 
 pub struct KubeadmLab {
     pub lab: Lab,

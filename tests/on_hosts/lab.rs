@@ -13,6 +13,12 @@ pub struct Lab {
 }
 
 /// The address of `h1`, `h2`…
+/// What the labs have downloaded and built.
+pub fn cache() -> PathBuf {
+    let cache = std::env::var_os("XDG_CACHE_HOME").map_or(std::env::home_dir().unwrap().join(".cache"), PathBuf::from);
+    std::env::var_os("LAB_CACHE").map_or(cache.join("clusterplan-lab"), PathBuf::from)
+}
+
 pub fn address(host: usize) -> String {
     format!("10.77.0.{}", 10 + host)
 }
@@ -101,9 +107,7 @@ impl Lab {
 
     /// Where the real kubectl is.
     pub fn kubectl_folder(&self) -> PathBuf {
-        let cache =
-            std::env::var_os("XDG_CACHE_HOME").map_or(std::env::home_dir().unwrap().join(".cache"), PathBuf::from);
-        std::env::var_os("LAB_CACHE").map_or(cache.join("clusterplan-lab"), PathBuf::from).join("share/kube-1.34.3/bin")
+        cache().join("share/kube-1.34.3/bin")
     }
 
     /// Changes whenever the host's K3s is started.

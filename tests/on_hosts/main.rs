@@ -1,6 +1,7 @@
 //! The built binary against lab hosts: real sshd, sudo, systemd, firewalls, etcd and Kubernetes.
 
 mod adoption;
+mod charts;
 mod hardened;
 mod kubeadm;
 mod kubeadm_lab;
@@ -13,6 +14,7 @@ mod mishaps;
 mod parity;
 mod partly_broken;
 mod recovery;
+mod review;
 mod rollouts;
 mod stacks;
 #[path = "../support/mod.rs"]

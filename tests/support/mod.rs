@@ -1,6 +1,8 @@
 //! Runs the built binary in a scratch folder, with an environment that holds nothing of the developer's.
 #![allow(dead_code, reason = "each test binary uses a part")]
 
+pub mod programs;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -170,6 +172,11 @@ impl Project {
         let ran = self.ok("apply --yes --allow-destroy");
         self.ok("plan --detailed-exitcode");
         ran
+    }
+
+    /// The plan from the last commit to the working tree.
+    pub fn review(&self, flags: &str) -> Ran {
+        self.run(&format!("plan --against HEAD {flags}"))
     }
 
     pub fn plan(&self) -> Plan {

@@ -60,7 +60,7 @@ impl Command {
         let project = &Project::new(options);
         match self {
             Command::Init(command) => command.run(project),
-            Command::Validate(command) => command.run(project),
+            Command::Validate(command) => command.run(project).await,
             Command::Plan(command) => command.run(project).await,
             Command::Apply(command) => command.run(project).await,
             Command::Watch(command) => command.run(project).await,

@@ -5,15 +5,15 @@ use clusterplan_engine::backend::Store;
 use clusterplan_engine::pipeline::CheckedPlan;
 use clusterplan_engine::report::Report;
 use clusterplan_engine::saved::SavedPlan;
-use clusterplan_engine::types::options::{Goal, PlanOptions};
-use clusterplan_providers::local::{self, Repository};
+use clusterplan_engine::types::options::Goal;
+use clusterplan_providers::local;
 
 use crate::checkout::Checkout;
 use crate::error::{Error, Outcome};
 use crate::options::local_path;
-use crate::project::Project;
+use crate::project::{Needs, Project};
 use crate::render::Presentation;
-use crate::{request, rollout, terminal};
+use crate::{request, review, rollout, terminal};
 
 /// Show what would change, and what that disrupts. Changes nothing on any machine
 #[derive(clap::Args)]
@@ -41,6 +41,12 @@ pub struct Comparison {
     /// Compare with the cluster file at a git revision. Needs no credential, state or network
     #[arg(long, value_name = "REV")]
     against: Option<String>,
+    /// With --against: run helm and kustomize, and download what is public and pinned
+    #[arg(long, requires = "against")]
+    render: bool,
+    /// List the edits since this git revision that cause no operation
+    #[arg(long, value_name = "REV", conflicts_with = "against")]
+    base: Option<String>,
     /// Compare with the last stored observation
     #[arg(long, conflicts_with = "against")]
     no_refresh: bool,
@@ -62,9 +68,10 @@ impl Comparison {
     pub async fn plan(&self, project: &Project, out: Option<&std::path::Path>) -> Result<Report, Error> {
         let request = self.flags.request()?;
         if let Some(revision) = &self.against {
-            return against(project, revision, request);
+            return review::against(project, revision, &request, self.render).await;
         }
-        let session = project.open(None)?;
+        let edits = self.base.as_ref().map(|revision| review::edits_since(project, revision)).transpose()?;
+        let session = project.open(None, Needs::Everything)?;
 
         let mut checked = if self.no_refresh {
             let observed = session.store.last_observation()?;
@@ -75,6 +82,9 @@ impl Comparison {
             session.pipeline().plan(Goal::Converge, &request).await?
         };
         checked.report.warnings.extend(Checkout::of(project, &checked).warning);
+        if let Some((revision, [before, after])) = self.base.as_ref().zip(edits) {
+            checked.report.add_settings(revision, &before, &after);
+        }
         if let Some(path) = out {
             if path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0)
                 && super::show::read_saved(path).is_err()
@@ -97,18 +107,4 @@ impl Comparison {
         }
         Ok(checked.report)
     }
-}
-
-fn against(project: &Project, revision: &str, request: PlanOptions) -> Result<Report, Error> {
-    let repository = Repository::around(&project.folder.0)
-        .map_err(|cause| Error::plain(format!("--against needs a git repository: {cause}")))?;
-    let then = repository.at(revision).map_err(Error::plain)?;
-    let (new, _) = project.resolve_offline(&repository, "", "")?;
-    let old =
-        then.has(&project.file_name).then(|| project.resolve_offline(&then, "", &format!("{revision}:"))).transpose();
-    let old = old.map_err(|_| {
-        Error::plain(format!("the cluster file is valid now, but was not at {revision}, so the two cannot be compared"))
-    })?;
-    let old = old.map(|(old, _)| old.with_stacks_by_inputs());
-    Ok(CheckedPlan::between(old.as_ref(), &new.with_stacks_by_inputs(), &request, project.simulate)?.report)
 }

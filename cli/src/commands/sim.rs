@@ -8,7 +8,7 @@ use clusterplan_providers::sim::{Condition, Overview};
 
 use crate::error::{Error, Outcome};
 use crate::output;
-use crate::project::Project;
+use crate::project::{Needs, Project};
 
 /// Drive the simulator
 #[derive(clap::Subcommand)]
@@ -60,7 +60,7 @@ impl Sim {
             output::print("The simulated machines are reset.\n")?;
             return Ok(ExitCode::SUCCESS);
         }
-        let session = project.open((!matches!(self, Sim::Show { .. })).then_some("sim"))?;
+        let session = project.open((!matches!(self, Sim::Show { .. })).then_some("sim"), Needs::Logins)?;
         let simulator = session.simulator().ok_or(Error::plain("`sim` works only on the simulator"))?;
         let desired = Desired::declared(&session.config, &observe(simulator, &session.config, None).await);
         let (cluster, nodes) = (&desired.cluster.name, &desired.nodes);

@@ -12,7 +12,7 @@ use clusterplan_providers::local::expand_home;
 use serde::Serialize;
 
 use crate::error::{Error, Outcome};
-use crate::project::Project;
+use crate::project::{Needs, Project};
 use crate::render::{Listing, table};
 use crate::rollout::Rollout;
 use crate::{output, terminal};
@@ -79,7 +79,7 @@ impl Snapshot {
                 )
                 .await;
         }
-        let session = project.open(None)?;
+        let session = project.open(None, Needs::Logins)?;
         let observed = session.pipeline().refresh().await?;
         match self {
             Snapshot::List { listing } => list(&session, &observed, &listing).await?,

@@ -4,7 +4,7 @@ use clusterplan_engine::desired::Desired;
 use clusterplan_engine::report::status;
 
 use crate::error::Outcome;
-use crate::project::Project;
+use crate::project::{Needs, Project};
 use crate::render::{self, Listing};
 
 /// Show how the cluster and its nodes are. Exits with 1 if anything is unhealthy
@@ -16,7 +16,7 @@ pub struct Status {
 
 impl Status {
     pub async fn run(self, project: &Project) -> Outcome {
-        let session = project.open(None)?;
+        let session = project.open(None, Needs::Logins)?;
         let observed = session.pipeline().refresh().await?;
         let desired = Desired::declared(&session.config, &observed);
         let status_details = if observed.cluster.known().is_some() {

@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use crate::error::{Error, Outcome};
 use crate::output;
-use crate::project::Project;
+use crate::project::{Needs, Project};
 
 /// Print an administrator's talosconfig, with the servers' present addresses
 #[derive(clap::Args)]
@@ -10,7 +10,7 @@ pub struct Talosconfig;
 
 impl Talosconfig {
     pub async fn run(self, project: &Project) -> Outcome {
-        let session = project.open(None)?;
+        let session = project.open(None, Needs::Logins)?;
         let cluster = session.live().map_err(|_| Error::plain("only a real Talos cluster has a talosconfig"))?;
         let observed = session.pipeline().refresh().await?;
         output::print(&cluster.driver.talosconfig(&observed).await?)?;

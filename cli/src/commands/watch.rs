@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Error, Outcome};
-use crate::project::Project;
+use crate::project::{Needs, Project};
 use crate::rollout::{self, Rollout};
 use crate::signals::Signals;
 use crate::terminal;
@@ -121,7 +121,7 @@ impl Watch {
     async fn reconcile(&self, project: &Project, files: &mut Files, stop: &CancellationToken) -> Result<(), Error> {
         // A look takes no lock, so a person's apply is in the way only of real work.
         let look = async {
-            let session = project.open(None)?;
+            let session = project.open(None, Needs::Everything)?;
             let report = session.pipeline().plan(Goal::Converge, &PlanOptions::default()).await?.report;
             Ok::<_, Error>(report)
         };
@@ -170,7 +170,7 @@ impl Election {
             let session = match self.session.take() {
                 Some(session) => session,
                 None => {
-                    let session = project.open(None)?;
+                    let session = project.open(None, Needs::Logins)?;
                     session.live()?.access().await?;
                     session
                 }

@@ -2,19 +2,22 @@
 
 use std::collections::HashMap;
 
-use clusterplan_engine::plan::{Disruption, Drift, Kind, ObjectAction};
+use clusterplan_engine::plan::{Disruption, Drift, Kind, ObjectAction, ObjectChange, Topic};
 use clusterplan_engine::report::{Change, NodeChange, Report};
-use clusterplan_engine::types::document::{Diff, LineChange};
+use clusterplan_engine::types::document::{Diff, DiffLine, LineChange};
+use clusterplan_engine::types::names::StackName;
+use clusterplan_engine::types::stacks::ObjectId;
 use clusterplan_engine::types::words::{count, list, printable};
 
 use super::markup::{code, fence, prose};
-use super::sentences;
+use super::{highlights, sentences};
 
 /// How much of a plan is shown.
 #[derive(Clone, Copy)]
 struct Detail {
-    /// Of each list and table, but for the destructions.
+    /// Of each list and table, but for the next two.
     items: usize,
+    highlights: usize,
     destructions: usize,
     diff_lines: usize,
     /// Of each sentence or line.
@@ -23,17 +26,23 @@ struct Detail {
 
 const ALL: usize = usize::MAX;
 
-/// From the most to the least. Diffs go first and destructions last; the last level holds no
+const fn detail(items: usize, highlights: usize, destructions: usize, diff_lines: usize, characters: usize) -> Detail {
+    Detail { items, highlights, destructions, diff_lines, characters }
+}
+
+/// From the most to the least. Diffs go first, then highlights, and destructions last; the last level holds no
 /// text of unbounded length, so it fits the smallest budget.
-const LEVELS: [Detail; 8] = [
-    Detail { items: ALL, destructions: ALL, diff_lines: ALL, characters: ALL },
-    Detail { items: 100, destructions: ALL, diff_lines: 40, characters: 600 },
-    Detail { items: 20, destructions: ALL, diff_lines: 20, characters: 400 },
-    Detail { items: 20, destructions: 1000, diff_lines: 10, characters: 400 },
-    Detail { items: 20, destructions: 300, diff_lines: 10, characters: 400 },
-    Detail { items: 10, destructions: 50, diff_lines: 0, characters: 300 },
-    Detail { items: 3, destructions: 10, diff_lines: 0, characters: 200 },
-    Detail { items: 0, destructions: 0, diff_lines: 0, characters: 0 },
+const LEVELS: [Detail; 10] = [
+    detail(ALL, ALL, ALL, ALL, ALL),
+    detail(200, ALL, ALL, 100, 2000),
+    detail(100, ALL, ALL, 40, 1000),
+    detail(50, ALL, ALL, 25, 1000),
+    detail(20, ALL, ALL, 20, 400),
+    detail(20, 200, 1000, 10, 400),
+    detail(20, 100, 300, 10, 400),
+    detail(10, 50, 50, 0, 300),
+    detail(3, 10, 10, 0, 200),
+    detail(0, 0, 0, 0, 0),
 ];
 
 pub fn render(report: &Report, budget: usize) -> String {
@@ -79,20 +88,24 @@ fn names(nodes: &[&NodeChange], most: usize) -> String {
 }
 
 impl Page<'_> {
-    fn sections(&self) -> [String; 9] {
+    fn sections(&self) -> [String; 12] {
         let (report, most) = (self.report, self.detail.items);
         let blocked = report.blocked.iter().map(|blocked| {
             format!("- {}: {}\n", blocked.subject().map_or("The cluster".into(), code), self.say(&blocked.cause))
         });
         let warnings = report.warnings.iter().map(|warning| format!("- {}\n", self.say(warning)));
-        let caveats: String = sentences::caveats(report).map(|caveat| format!(" {caveat}")).collect();
+        let caveats: String =
+            sentences::caveats(report).chain(sentences::no_base(report)).map(|caveat| format!(" {caveat}")).collect();
         [
             self.verdict(),
             self.destroyed(),
             section("Blocked", some(blocked, most)),
+            section(highlights::TITLE, self.highlights()),
+            section("Settings", self.settings()),
             section("Drift, since the last apply", self.drift()),
             section("Changes", self.changes()),
             section("Stacks", self.stacks()),
+            section("Rendered by Helm", self.releases()),
             section("Rollout", self.rollout()),
             section("Warnings", some(warnings, most)),
             format!("<sub>{}.{caveats}</sub>\n", prose(&sentences::size(report))),
@@ -116,7 +129,8 @@ impl Page<'_> {
         parts.extend((!report.blocked.is_empty()).then(|| format!("**{} blocked**", report.blocked.len())));
         parts.extend(report.provisional.then(|| "**incomplete**".into()));
         if report.operations.is_empty() {
-            parts.push(if parts.is_empty() { "no changes" } else { "nothing can run" }.into());
+            let idle = sentences::only_settings(report).unwrap_or("no changes".into());
+            parts.push(if parts.is_empty() { idle } else { "nothing can run".into() });
         } else {
             parts.push(sentences::totals(report));
         }
@@ -126,7 +140,13 @@ impl Page<'_> {
         parts.extend(report.impact.api_outage.then(|| "**API outage**".into()));
         parts
             .extend((!report.impact.api_outage && report.impact.least_margin.is_some()).then(|| "API stays up".into()));
-        parts.extend((!report.drift.is_empty()).then(|| "drift found".into()));
+        parts.extend(
+            report.settings.iter().any(|setting| setting.weakens.is_some()).then(|| "**weakens a guard**".into()),
+        );
+        let grants = highlights::of(report).iter().any(|(highlight, _)| highlight.topic == Topic::Power);
+        parts.extend(grants.then(|| "**grants power**".into()));
+        let has_drift = !report.drift.is_empty() || sentences::drifted_objects(report).next().is_some();
+        parts.extend(has_drift.then(|| "drift found".into()));
         format!(
             "### {}{}: {}\n",
             code(report.cluster.name.as_str()),
@@ -155,7 +175,7 @@ impl Page<'_> {
         let objects = self
             .report
             .destroyed_objects()
-            .map(|id| format!("- {} is deleted, with all that it holds\n", code(&self.clip(&id.to_string()))));
+            .map(|id| format!("- {} is deleted, with all that it holds\n", self.name(id)));
         let title = sentences::victims(self.report, "node").into_iter().flatten().collect::<Vec<_>>().join(" and ");
         section(
             &format!("Destroyed: {title}"),
@@ -167,6 +187,9 @@ impl Page<'_> {
         let groups = sentences::group_by(&self.report.drift, |&drift| (&drift.what, &drift.diff));
         let nodes = |group: &[&Drift]| list(group.iter().map(|drift| code(drift.node.as_str())), 10);
         let entries = groups.iter().map(|group| format!("- {}: {}\n", nodes(group), self.say(&group[0].what)));
+        let objects = sentences::drifted_objects(self.report)
+            .map(|(change, what)| format!("- {}: {what}\n", self.name(&change.object)));
+        let entries = entries.chain(objects).collect::<Vec<_>>().into_iter();
         let edits =
             groups.iter().filter_map(|group| Some((nodes(group), std::slice::from_ref(group[0].diff.as_ref()?))));
         some(entries, self.detail.items) + &self.folds("The edits found", edits.collect())
@@ -202,38 +225,88 @@ impl Page<'_> {
         format!("{header}{}{}", some(rows, self.detail.items), self.folds("The diffs", diffs.collect()))
     }
 
-    fn stacks(&self) -> String {
-        let stacks = &self.report.stacks;
-        let rows = stacks.iter().map(|stack| {
-            let objects = |disposal| {
-                let chosen = stack.objects.iter().filter(|object| object.change == disposal);
-                let named = chosen.map(|object| {
-                    code(&self.clip(&object.object.to_string()))
+    fn name(&self, id: &ObjectId) -> String {
+        code(&self.clip(&id.to_string()))
+    }
+
+    fn highlights(&self) -> String {
+        let lines = highlights::of(self.report).into_iter().map(|(highlight, objects)| {
+            let objects = list(objects.into_iter().map(|id| self.name(id)), self.detail.items.min(12));
+            format!("- **{}**: {objects} {}\n", highlights::label(highlight.topic), self.say(&highlight.what))
+        });
+        some(lines, self.detail.highlights)
+    }
+
+    fn settings(&self) -> String {
+        let lines = self.report.settings.iter().map(|setting| {
+            let [key, before, after] =
+                [setting.key.clone(), sentences::value(&setting.before), sentences::value(&setting.after)];
+            let [key, before, after] = [key, before, after].map(|text| code(&self.clip(&text)));
+            let weakens = setting.weakens.as_ref().map(|what| format!(". **Weakens a guard**: {}", self.say(what)));
+            format!("- {key}: {before} → {after}{}\n", weakens.unwrap_or_default())
+        });
+        some(lines, self.detail.highlights)
+    }
+
+    /// Each row is its first cell, already as Markdown, and its objects.
+    fn objects(&self, rows: Vec<(String, Vec<&ObjectChange>)>) -> String {
+        let lines = rows.iter().map(|(title, objects)| {
+            let cell = |action| {
+                let named = objects.iter().filter(|object| object.change == action).map(|object| {
+                    self.name(&object.object)
                         + &object.note.as_ref().map(|note| format!(" ({})", self.say(note))).unwrap_or_default()
                 });
-                list(named, self.detail.items.min(20))
+                list(named, self.detail.items)
             };
-            let [add, change, remove] = [ObjectAction::Add, ObjectAction::Change, ObjectAction::Remove].map(objects);
-            let steps =
-                if stack.steps.is_empty() { String::new() } else { format!(": {}", self.say(&stack.steps.join(", "))) };
-            format!("| {} {}{steps} | {add} | {change} | {remove} |\n", stack.kind, code(stack.stack.as_str()))
+            let [add, change, remove] = [ObjectAction::Add, ObjectAction::Change, ObjectAction::Remove].map(cell);
+            format!("| {title} | {add} | {change} | {remove} |\n")
         });
-        let header = if self.detail.items == 0 || stacks.is_empty() {
+        let header = if self.detail.items == 0 || rows.is_empty() {
             ""
         } else {
             "| In | Add | Change | **Remove** |\n|---|---|---|---|\n"
         };
-        let changed = stacks
-            .iter()
-            .flat_map(|stack| stack.objects.iter().map(move |object| (stack, object)))
-            .filter(|(_, object)| !object.diff.is_empty());
-        let diffs: Vec<_> = changed
-            .map(|(stack, object)| {
-                (code(stack.stack.as_str()), Diff { file: object.object.to_string(), lines: object.diff.clone() })
-            })
-            .collect();
-        let diffs = diffs.iter().map(|(stack, diff)| (stack.clone(), std::slice::from_ref(diff)));
-        format!("{header}{}{}", some(rows, self.detail.items), self.folds("The objects' diffs", diffs.collect()))
+        format!("{header}{}", some(lines, self.detail.items))
+    }
+
+    /// Each entry is a stack's name, the name of one of its objects, and that object's diff.
+    fn object_folds<'d>(&self, entries: impl Iterator<Item = (&'d StackName, String, &'d Vec<DiffLine>)>) -> String {
+        let entries = entries.filter(|(.., lines)| !lines.is_empty());
+        let diffs: Vec<_> =
+            entries.map(|(stack, file, lines)| (code(stack.as_str()), Diff { file, lines: lines.clone() })).collect();
+        self.folds(
+            "The objects' diffs",
+            diffs.iter().map(|(stack, diff)| (stack.clone(), std::slice::from_ref(diff))).collect(),
+        )
+    }
+
+    fn stacks(&self) -> String {
+        let stacks = &self.report.stacks;
+        let rows = stacks.iter().map(|stack| {
+            let steps =
+                if stack.steps.is_empty() { String::new() } else { format!(": {}", self.say(&stack.steps.join(", "))) };
+            (format!("{} {}{steps}", stack.kind, code(stack.stack.as_str())), stack.objects.iter().collect())
+        });
+        let diffs = stacks.iter().flat_map(|stack| {
+            stack.objects.iter().map(|object| (&stack.stack, object.object.to_string(), &object.diff))
+        });
+        self.objects(rows.collect()) + &self.object_folds(diffs)
+    }
+
+    fn releases(&self) -> String {
+        let releases = || self.report.stacks.iter().filter_map(|stack| Some((&stack.stack, stack.release.as_ref()?)));
+        let (mut rows, mut notes) = (Vec::new(), Vec::new());
+        for (name, release) in releases() {
+            let (objects, said) = sentences::release(release);
+            rows.extend((!objects.is_empty()).then(|| (code(name.as_str()), objects)));
+            notes.extend(said.iter().map(|note| format!("- {}: {}\n", code(name.as_str()), self.say(note))));
+        }
+        let diffs = releases().flat_map(|(name, release)| {
+            let objects = release.objects.iter().map(move |object| (name, object.object.to_string(), &object.diff));
+            [(name, "the shared labels".to_owned(), &release.labels)].into_iter().chain(objects)
+        });
+        let gap = if notes.is_empty() { "" } else { "\n" };
+        format!("{}{gap}{}{}", self.objects(rows), some(notes.into_iter(), self.detail.items), self.object_folds(diffs))
     }
 
     fn rollout(&self) -> String {
@@ -260,10 +333,10 @@ impl Page<'_> {
     }
 
     fn block(&self, diff: &Diff) -> String {
-        // If not all lines fit, the changed ones matter most.
+        // If not all lines fit, the changed ones matter most, and the entries of lists that they are in.
         let all_fit = diff.lines.len() <= self.detail.diff_lines;
-        let lines =
-            diff.lines.iter().filter(|line| all_fit || line.change != LineChange::Same || !line.text.starts_with(' '));
+        let is_heading = |line: &DiffLine| !line.text.starts_with(' ') || line.text.trim_start().starts_with("- ");
+        let lines = diff.lines.iter().filter(|line| all_fit || line.change != LineChange::Same || is_heading(line));
         let lines = lines.take(self.detail.diff_lines).map(|line| {
             let sign = match line.change {
                 LineChange::Same => ' ',

@@ -2,6 +2,7 @@
 
 pub mod cluster_file;
 pub mod graph;
+mod highlights;
 mod markdown;
 mod markup;
 pub mod problems;
@@ -12,6 +13,7 @@ pub mod style;
 pub mod text;
 
 use clusterplan_engine::report::Report;
+use clusterplan_engine::types::masking::mask;
 
 use crate::error::Error;
 use crate::output;
@@ -36,7 +38,7 @@ enum Format {
 impl Presentation {
     pub fn print(&self, report: &Report) -> Result<(), Error> {
         match self.format {
-            Format::Text => output::print(&text::render(report)),
+            Format::Text => output::print(&text::render(report, sentences::no_base(report))),
             Format::Json => output::print_json(report),
             Format::Markdown => output::print(&markdown::render(report, self.max_bytes as usize)),
         }
@@ -60,8 +62,12 @@ enum ListFormat {
 impl Listing {
     pub fn print<T: serde::Serialize>(&self, value: &T, as_text: impl Fn(&T) -> String) -> Result<(), Error> {
         match self.format {
-            ListFormat::Text => output::print(&as_text(value)),
-            ListFormat::Json => output::print_json(value),
+            ListFormat::Text => output::print(&mask(&as_text(value))),
+            ListFormat::Json => {
+                // As text, which keeps the order of the fields. Each string is on a line of its own.
+                let json = serde_json::to_string_pretty(value).map_err(Error::plain)?;
+                output::print(&json.lines().map(|line| mask(line) + "\n").collect::<String>())
+            }
         }
     }
 }

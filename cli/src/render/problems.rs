@@ -3,6 +3,7 @@
 use std::io::IsTerminal;
 use std::path::Path;
 
+use clusterplan_engine::types::masking::Lines;
 use clusterplan_engine::types::problem::{Problem, Problems, Severity};
 use clusterplan_engine::types::secret::looks_sensitive;
 use clusterplan_engine::types::words::printable;
@@ -18,13 +19,14 @@ pub fn render(problems: &Problems, name: impl Fn(&Path) -> String) -> String {
     let mut text = String::new();
     for problem in problems.iter().take(MAX_SHOWN) {
         let file = &problems.files[problem.at.file];
-        _ = handler.render_report(&mut text, diagnose(problem, &printable(&name(&file.path)), &file.text).as_ref());
+        _ = handler.render_report(&mut text, diagnose(problem, problems, &printable(&name(&file.path))).as_ref());
     }
     text.extend(problems.iter().nth(MAX_SHOWN).map(|_| format!("  Only the first {MAX_SHOWN} problems are shown.\n")));
     text
 }
 
-fn diagnose(problem: &Problem, file: &str, source: &str) -> miette::Report {
+fn diagnose(problem: &Problem, problems: &Problems, file: &str) -> miette::Report {
+    let source = &problems.files[problem.at.file].text;
     let (before, rest) = source.split_at(source.floor_char_boundary(problem.at.start));
     let start = before.rfind('\n').map_or(0, |newline| newline + 1);
     let line = source[start..before.len() + rest.find('\n').unwrap_or(rest.len())].trim_end();
@@ -34,14 +36,21 @@ fn diagnose(problem: &Problem, file: &str, source: &str) -> miette::Report {
     let message = printable(&problem.message);
     let message = if has_place { format!("{file}:{number}: {message}") } else { message };
     let diagnostic = match problem.severity {
-        Severity::Error => MietteDiagnostic::new(message),
+        Severity::Error | Severity::Fault => MietteDiagnostic::new(message),
         Severity::Warning => {
             MietteDiagnostic::new(format!("warning: {message}")).with_severity(miette::Severity::Warning)
         }
     };
     let diagnostic = diagnostic.with_help(printable(&problem.hint));
+    let is_unknown_key_here = |other: &Problem| {
+        other.at.file == problem.at.file
+            && (start..=start + line.len()).contains(&other.at.start)
+            && other.message.contains("unknown key")
+    };
     // Errors end up in CI logs, so a line that may hold a secret is named and not quoted.
     let may_be_secret = problem.message.starts_with("not valid")
+        || problems.iter().any(is_unknown_key_here)
+        || Lines::default().mask(line) != line
         || looks_sensitive(line)
         || looks_sensitive(&problem.message)
         || line.to_lowercase().contains("key");

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use clusterplan_engine::plan::Kind;
+use clusterplan_engine::plan::{Kind, ObjectAction, ObjectChange, ObjectDrift, ReleaseChange};
 use clusterplan_engine::report::{Basis, NodeChange, Report};
 use clusterplan_engine::types::names::Role;
 use clusterplan_engine::types::words::{count, list, printable};
@@ -27,6 +27,47 @@ pub fn caveats(report: &Report) -> impl Iterator<Item = &'static str> {
         }
     };
     report.simulated.then_some("This plan is simulated: no machine was contacted.").into_iter().chain(basis)
+}
+
+pub fn no_base(report: &Report) -> Option<&'static str> {
+    report.base.is_none().then_some("Edits that cause no operation are listed only with --base.")
+}
+
+/// For a plan with no operation.
+pub fn only_settings(report: &Report) -> Option<String> {
+    (!report.settings.is_empty())
+        .then(|| format!("no operations, but {} edited", count(report.settings.len(), "setting")))
+}
+
+/// A setting's value, as TOML would have it.
+pub fn value(value: &serde_json::Value) -> String {
+    if value.is_null() { "unset".into() } else { value.to_string() }
+}
+
+pub fn drifted_objects(report: &Report) -> impl Iterator<Item = (&ObjectChange, &'static str)> {
+    report.stacks.iter().flat_map(|stack| &stack.objects).filter_map(|object| {
+        object.drift.map(|drift| match drift {
+            ObjectDrift::Edited => (object, "it was edited"),
+            ObjectDrift::Deleted => (object, "it was deleted"),
+        })
+    })
+}
+
+/// The objects of a release that have more to show than its labels, and what is said of the rest.
+pub fn release(release: &ReleaseChange) -> (Vec<&ObjectChange>, Vec<String>) {
+    let is_relabelled = |object: &&ObjectChange| {
+        object.change == ObjectAction::Change && object.diff.is_empty() && object.note.is_none()
+    };
+    let (relabelled, rest): (Vec<_>, Vec<_>) = release.objects.iter().partition(is_relabelled);
+    let notes = [
+        release.objects.is_empty().then(|| "Helm changes none of its objects".into()),
+        (!relabelled.is_empty())
+            .then(|| format!("Only the shared labels change on {}", count(relabelled.len(), "more object"))),
+        (!release.hooks.is_empty()).then(|| format!("These hooks run: {}", list(&release.hooks, 20))),
+        (!release.known_at_apply.is_empty())
+            .then(|| format!("Some fields are known only at apply, in {}", list(&release.known_at_apply, 10))),
+    ];
+    (rest, notes.into_iter().flatten().collect())
 }
 
 pub fn availability(report: &Report) -> String {
@@ -61,9 +102,14 @@ pub fn impact(report: &Report) -> String {
     );
     let objects = list(report.destroyed_objects(), 5);
     sentences.extend((!objects.is_empty()).then(|| format!("Data is deleted with {}", printable(&objects))));
+    let releases = report.stacks.iter().filter_map(|stack| stack.release.as_ref()).flat_map(|release| &release.objects);
+    let by_helm = list(releases.filter(|object| object.destroys).map(|object| &object.object), 5);
+    sentences.extend((!by_helm.is_empty()).then(|| format!("Helm deletes data with {}", printable(&by_helm))));
+    let unseen = list(report.unseen_stacks(), 5);
+    sentences.extend((!unseen.is_empty()).then(|| format!("It is not known whether data is deleted from {unseen}")));
     sentences.push(match destroyed_nodes(report) {
         _ if let Some(loss) = &report.loss => printable(loss),
-        0 if objects.is_empty() => "Nothing is wiped".into(),
+        0 if objects.is_empty() && by_helm.is_empty() && unseen.is_empty() => "Nothing is wiped".into(),
         0 => "No node is wiped".into(),
         1 => "1 node is wiped or abandoned".into(),
         many => format!("{many} nodes are wiped or abandoned"),

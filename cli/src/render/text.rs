@@ -2,23 +2,27 @@
 
 use std::fmt::Write;
 
-use clusterplan_engine::plan::ObjectAction;
+use clusterplan_engine::plan::{ObjectAction, ObjectChange};
 use clusterplan_engine::report::{Change, NodeChange, Report};
 use clusterplan_engine::types::document::{DiffLine, LineChange};
-use clusterplan_engine::types::words::{count, printable};
+use clusterplan_engine::types::words::{count, list, printable};
 
-use super::sentences;
 use super::style::{BOLD, DIM, GREEN, RED, YELLOW};
+use super::{highlights, sentences};
 
-pub fn render(report: &Report) -> String {
+/// `note` ends the heading.
+pub fn render(report: &Report, note: Option<&str>) -> String {
     let mut heading = format!("{BOLD}{}{BOLD:#}: {}\n", report.cluster.name, printable(&sentences::size(report)));
     heading.extend(sentences::caveats(report).map(|caveat| format!("{YELLOW}{caveat}{YELLOW:#}\n")));
+    heading.extend(note.map(|note| format!("{DIM}{note}{DIM:#}\n")));
     let blocked = report.blocked.iter().map(ToString::to_string);
     let sections = [
         heading,
+        highlighted(report),
         drift(report),
         nodes(report),
         stacks(report),
+        settings(report),
         titled(&format!("{RED}Blocked{RED:#}"), blocked.map(|line| format!("  ! {}\n", printable(&line))).collect()),
         titled(
             &format!("{YELLOW}Warnings{YELLOW:#}"),
@@ -43,7 +47,32 @@ fn drift(report: &Report) -> String {
             drift.diff.as_ref().map(|diff| diff_lines(&diff.lines)).unwrap_or_default()
         )
     });
-    titled(&format!("{YELLOW}Drift, since the last apply{YELLOW:#}"), entries.collect())
+    let objects = sentences::drifted_objects(report)
+        .map(|(change, what)| format!("  {}: {what}\n", printable(&change.object.to_string())));
+    titled(&format!("{YELLOW}Drift, since the last apply{YELLOW:#}"), entries.chain(objects).collect())
+}
+
+fn highlighted(report: &Report) -> String {
+    let lines = highlights::of(report).into_iter().map(|(highlight, objects)| {
+        format!(
+            "  {:5}  {}\n",
+            highlights::label(highlight.topic),
+            printable(&format!("{} {}", list(objects, 10), highlight.what))
+        )
+    });
+    titled(&format!("{YELLOW}{}{YELLOW:#}", highlights::TITLE), lines.collect())
+}
+
+fn settings(report: &Report) -> String {
+    let lines = report.settings.iter().map(|setting| {
+        let edit =
+            format!("{}: {} -> {}", setting.key, sentences::value(&setting.before), sentences::value(&setting.after));
+        match &setting.weakens {
+            Some(what) => format!("  {RED}!{RED:#} {}  {RED}weakens a guard:{RED:#} {what}\n", printable(&edit)),
+            None => format!("  {YELLOW}~{YELLOW:#} {}\n", printable(&edit)),
+        }
+    });
+    titled(&format!("{BOLD}Settings{BOLD:#}"), lines.collect())
 }
 
 fn nodes(report: &Report) -> String {
@@ -86,22 +115,29 @@ fn stacks(report: &Report) -> String {
     for stack in &report.stacks {
         let steps = if stack.steps.is_empty() { String::new() } else { format!(": {}", stack.steps.join(", ")) };
         _ = writeln!(text, "  {BOLD}{} {}{BOLD:#}{}", stack.kind, stack.stack, printable(&steps));
-        for object in &stack.objects {
-            let (sign, colour) = match object.change {
-                ObjectAction::Add => ('+', GREEN),
-                ObjectAction::Change => ('~', YELLOW),
-                ObjectAction::Remove => ('-', RED),
-            };
-            let note = object.note.as_ref().map(|note| format!("  {}", printable(note))).unwrap_or_default();
-            _ = write!(
-                text,
-                "  {colour}{sign} {}{colour:#}{note}\n{}",
-                printable(&object.object.to_string()),
-                diff_lines(&object.diff)
-            );
+        text.extend(stack.objects.iter().map(object));
+        let Some(release) = &stack.release else { continue };
+        let (objects, notes) = sentences::release(release);
+        let mut rendered: String = objects.into_iter().map(object).collect();
+        if !release.labels.is_empty() {
+            rendered += &format!("  {YELLOW}~ the shared labels{YELLOW:#}\n{}", diff_lines(&release.labels));
         }
+        rendered.extend(notes.iter().map(|note| format!("  {}.\n", printable(note))));
+        _ = writeln!(text, "    {BOLD}rendered by Helm{BOLD:#}");
+        text.extend(rendered.lines().map(|line| format!("  {line}\n")));
     }
     text
+}
+
+fn object(object: &ObjectChange) -> String {
+    let (sign, colour) = match object.change {
+        ObjectAction::Add => ('+', GREEN),
+        ObjectAction::Change if object.destroys => ('±', RED),
+        ObjectAction::Change => ('~', YELLOW),
+        ObjectAction::Remove => ('-', RED),
+    };
+    let note = object.note.as_ref().map(|note| format!("  {}", printable(note))).unwrap_or_default();
+    format!("  {colour}{sign} {}{colour:#}{note}\n{}", printable(&object.object.to_string()), diff_lines(&object.diff))
 }
 
 fn diff_lines(lines: &[DiffLine]) -> String {
@@ -118,7 +154,11 @@ fn diff_lines(lines: &[DiffLine]) -> String {
 
 fn rollout(report: &Report) -> String {
     if report.operations.is_empty() {
-        return if report.blocked.is_empty() { "No changes.\n".into() } else { String::new() };
+        return match sentences::only_settings(report) {
+            _ if !report.blocked.is_empty() => String::new(),
+            Some(summary) => format!("This has {summary}.\n"),
+            None => "No changes.\n".into(),
+        };
     }
     let stages = report.order.iter().zip(1..).map(|(stage, number)| {
         format!("{BOLD}{:9}{BOLD:#}{number}. {}\n", if number == 1 { "Order" } else { "" }, printable(stage))

@@ -36,6 +36,25 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) {
             facts.require_order(&of(other, builds), &applies, Rule::Stacks, "it depends on that stack", found);
         }
         for (index, step) in own {
+            if let StackStep::Replace(replaced) = step {
+                let is_made_again = |id| {
+                    let later = own.iter().skip_while(|(other, _)| other != index);
+                    later
+                        .into_iter()
+                        .any(|(_, step)| matches!(step, StackStep::Apply(objects) if objects.contains_key(id)))
+                };
+                let stack = facts.desired.stacks.get(*name);
+                for id in replaced.keys() {
+                    let present = facts.observed.objects.known().and_then(|states| states.get(id)?.present.as_ref());
+                    let is_allowed = stack.is_some_and(|stack| stack.allows_replacement || id.is_chart());
+                    if !is_allowed
+                        || !is_made_again(id)
+                        || present.is_none_or(|present| present.stack.as_ref() != Some(name))
+                    {
+                        found.add(Rule::Stacks, format!("{} may not replace {id}", facts.operation(*index).id));
+                    }
+                }
+            }
             let StackStep::Prune { doomed, .. } = step else { continue };
             let inventory = facts.view().and_then(|view| view.stacks.get(*name));
             for id in doomed.keys() {

@@ -3,6 +3,7 @@
 mod addressing;
 mod cluster;
 mod distribution;
+pub mod kubelet;
 pub mod load;
 mod node;
 mod provider;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 
 use crate::types::connection::Credentials;
 use crate::types::names::{NodeName, Role};
+use crate::types::problem::Fault;
 use crate::types::secret::FingerprintKey;
 use crate::types::stacks::Stacks;
 
@@ -43,6 +45,7 @@ pub struct Config {
     /// For logging in to a node that has left the file.
     pub default_credentials: BTreeMap<Role, Credentials>,
     pub warnings: Vec<String>,
+    pub(crate) faults: Vec<Fault>,
     pub(crate) distribution: Arc<dyn Distribution>,
     pub(crate) server_settings: Settings,
 }

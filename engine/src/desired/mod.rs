@@ -13,6 +13,7 @@ use crate::config::{Cluster, Config, Distribution, Node, Nodes, Remediation, Rol
 use crate::observed::{ClusterView, Observed};
 use crate::types::names::{NodeName, Role, StackName};
 use crate::types::options::{Goal, PlanOptions};
+use crate::types::problem::Fault;
 use crate::types::secret::FingerprintKey;
 use crate::types::stacks::Stacks;
 use crate::types::version::Version;
@@ -29,6 +30,7 @@ pub struct Desired {
     pub nodes: Nodes,
     pub stacks: Stacks,
     pub warnings: Vec<String>,
+    pub(crate) faults: Vec<Fault>,
     /// What the file says of the machines that are chosen here, so that the checker can judge the choice.
     pub(crate) policy: Policy,
     /// The node that remediation replaces, and how many times in a row that makes.
@@ -67,6 +69,7 @@ impl Desired {
             nodes: config.with_identities(config.with_pools_filled(observed), observed),
             stacks: config.stacks.clone(),
             warnings: config.warnings.clone(),
+            faults: config.faults.clone(),
             policy: Policy {
                 named: Arc::clone(&config.nodes),
                 pool_counts: config.pools.iter().map(|pool| (pool.name.clone(), pool.count)).collect(),

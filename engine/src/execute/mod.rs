@@ -16,6 +16,7 @@ use crate::backend::{Operator, Outcome, Step, Store, StoreError};
 use crate::desired::Desired;
 use crate::plan::{Disruption, Kind, Operation, Plan};
 use crate::types::failure::Failure;
+use crate::types::masking::mask;
 use crate::types::names::OperationId;
 use crate::types::options::Goal;
 
@@ -123,7 +124,10 @@ impl Executor<'_> {
             gate.inspect(|gate| gate.note_done(operation));
             Ok(())
         };
-        attempt.await.map_or_else(Outcome::Failed, |()| Outcome::Done)
+        // The journal keeps the cause.
+        let failed =
+            |failure: Failure| Outcome::Failed(Failure { cause: mask(&failure.cause).into_owned(), ..failure });
+        attempt.await.map_or_else(failed, |()| Outcome::Done)
     }
 
     fn conclude(&self, operation: &Operation, outcome: Outcome, run: &mut Run) {

@@ -44,6 +44,9 @@ pub struct Machine {
     pub obstacles: Vec<String>,
     /// Files that change the node's settings, and that we did not write.
     pub foreign_files: Vec<String>,
+    /// The systemd drop-ins of the node's service.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub drop_ins: Vec<String>,
     /// Its system has updates that only a reboot puts to use.
     pub wants_reboot: bool,
     pub snapshots: Vec<Snapshot>,
@@ -104,6 +107,7 @@ impl Machine {
             firewall: None,
             obstacles: Vec::new(),
             foreign_files: Vec::new(),
+            drop_ins: Vec::new(),
             wants_reboot: false,
             snapshots: Vec::new(),
             restore: None,

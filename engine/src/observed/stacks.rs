@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::types::document::DiffLine;
 use crate::types::names::StackName;
 use crate::types::secret::Fingerprint;
+use crate::types::stacks::traits::Traits;
 use crate::types::stacks::{ObjectId, Stack, StackKind};
 
 /// The cluster's record of one stack. Nothing is ever pruned that is not in it.
@@ -61,6 +62,12 @@ pub struct ObjectState {
     /// Why its API could not be asked. Then it is not known whether it is present.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unreadable: Option<String>,
+    /// Of the object as it is. Told only for one that may change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traits: Option<Traits>,
+    /// The fields that people have added to it, and that the manifest does not set, each with their tool.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub additions: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -82,6 +89,11 @@ pub enum Forecast {
     /// It would be accepted. No lines means no change, or a new object.
     Accepted(Vec<DiffLine>),
     Rejected(String),
+    /// It would be refused, and only because this field cannot change.
+    Immutable {
+        field: String,
+        diff: Vec<DiffLine>,
+    },
     KindUnknown,
     NamespaceMissing,
     /// The dry run failed, for a reason that is not the manifest's.

@@ -6,9 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::observed::{Forecast, Inventory, ObjectState, ObjectStates, Presence};
 use crate::types::document::{Line, diff_lines};
+use crate::types::masking::Lines;
 use crate::types::names::StackName;
-use crate::types::outline::outline;
+use crate::types::outline as node_outline;
 use crate::types::secret::FingerprintKey;
+use crate::types::stacks::outline::outline;
+use crate::types::stacks::traits::Traits;
 use crate::types::stacks::{Object, ObjectId, Stack, Stacks};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -16,20 +19,24 @@ pub struct Ledger {
     pub inventories: BTreeMap<StackName, Inventory>,
     /// With its masked lines, if they are known.
     objects: BTreeMap<ObjectId, (Presence, Option<Vec<Line>>)>,
+    #[serde(default)]
+    traits: BTreeMap<ObjectId, Traits>,
 }
 
 impl Ledger {
     pub fn from_observation(inventories: &BTreeMap<StackName, Inventory>, states: Option<&ObjectStates>) -> Self {
         let present =
             states.into_iter().flatten().filter_map(|(id, state)| Some((id.clone(), (state.present.clone()?, None))));
-        Ledger { inventories: inventories.clone(), objects: present.collect() }
+        Ledger { inventories: inventories.clone(), objects: present.collect(), traits: BTreeMap::new() }
     }
 
+    /// Only the objects that are compared later need their lines.
     pub fn apply(
         &mut self,
         name: &StackName,
         stack: &Stack,
         is_chosen: impl Fn(&Object) -> bool,
+        is_compared: impl Fn(&Object) -> bool,
         key: &FingerprintKey,
     ) {
         self.inventories.insert(name.clone(), Inventory::opened(self.inventories.get(name), stack));
@@ -42,7 +49,9 @@ impl Ledger {
                 claimant: None,
                 owns_claims: object.body["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete",
             };
-            self.objects.insert(object.id.clone(), (presence, Some(outline(&object.body, key))));
+            let lines = is_compared(object).then(|| outline(&object.body, key));
+            self.objects.insert(object.id.clone(), (presence, lines));
+            self.traits.insert(object.id.clone(), Traits::of(&object.id, &object.body));
         }
     }
 
@@ -60,6 +69,7 @@ impl Ledger {
         let Some(inventory) = self.inventories.get_mut(name) else { return };
         for id in doomed {
             self.objects.remove(id);
+            self.traits.remove(id);
             inventory.objects.remove(id);
         }
         forgotten.iter().for_each(|id| _ = inventory.objects.remove(id));
@@ -70,15 +80,36 @@ impl Ledger {
 
     pub fn states(&self, stacks: &Stacks, key: &FingerprintKey) -> ObjectStates {
         let present = |(id, (presence, _)): (&ObjectId, &(Presence, _))| {
-            (id.clone(), ObjectState { present: Some(presence.clone()), ..ObjectState::default() })
+            let traits = self.traits.get(id).cloned();
+            (id.clone(), ObjectState { present: Some(presence.clone()), traits, ..ObjectState::default() })
         };
         let mut states: ObjectStates = self.objects.iter().map(present).collect();
         for object in stacks.values().flat_map(|stack| &stack.objects) {
-            if let Some((state, (_, Some(lines)))) = states.get_mut(&object.id).zip(self.objects.get(&object.id)) {
-                let forecast = Forecast::Accepted(diff_lines(lines, &outline(&object.body, key)));
-                state.forecast = Some((key.fingerprint(&object.checksum), forecast));
+            if let Some((state, (presence, Some(lines)))) = states.get_mut(&object.id).zip(self.objects.get(&object.id))
+            {
+                let fingerprint = key.fingerprint(&object.checksum);
+                let diff = if presence.fingerprint.as_ref() == Some(&fingerprint) {
+                    Vec::new()
+                } else if self.traits.contains_key(&object.id) {
+                    diff_lines(lines, &outline(&object.body, key))
+                } else {
+                    // The first release stored no traits, and lines that were masked as a node's files are.
+                    diff_lines(&masked(lines, key), &masked(&node_outline::outline(&object.body, key), key))
+                };
+                state.forecast = Some((fingerprint, Forecast::Accepted(diff)));
             }
         }
         states
     }
+}
+
+fn masked(lines: &[Line], key: &FingerprintKey) -> Vec<Line> {
+    let texts: Vec<_> = lines.iter().map(|line| line.shown.as_str()).collect();
+    let masked = Lines::default().mask_all(&texts).into_iter().zip(lines);
+    masked
+        .map(|(shown, line)| {
+            let hidden = line.hidden.clone().or_else(|| (shown != line.shown).then(|| key.fingerprint(&line.shown)));
+            Line { shown: shown.into_owned(), hidden }
+        })
+        .collect()
 }

@@ -2,6 +2,8 @@
 
 pub mod ledger;
 
+use std::collections::HashSet;
+
 use self::ledger::Ledger;
 use crate::config::{Config, Node};
 use crate::desired::Desired;
@@ -10,7 +12,6 @@ use crate::observed::{
 };
 use crate::types::machine::{MachineStatus, State};
 use crate::types::names::{ClusterId, MachineId, Role};
-use crate::types::stacks::Stack;
 
 /// What planning `next` would observe if `applied` had been applied and every other host were empty.
 pub fn converged(applied: Option<&Config>, next: &Config) -> Observed {
@@ -28,8 +29,10 @@ pub fn converged(applied: Option<&Config>, next: &Config) -> Observed {
             address: None,
         });
         view.members = members.collect();
+        let staying: HashSet<_> =
+            next.stacks.values().flat_map(|stack| &stack.objects).map(|object| &object.checksum).collect();
         for (name, stack) in &applied.stacks {
-            ledger.apply(name, stack, |_| true, applied.key());
+            ledger.apply(name, stack, |_| true, |object| !staying.contains(&object.checksum), applied.key());
             ledger.settle(name);
         }
         view.stacks = ledger.inventories.clone();
@@ -106,10 +109,6 @@ pub fn blind_spots(applied: &Config, next: &Config) -> Vec<String> {
         (
             any_node(|old, new| old.addressing != new.addressing),
             "only the host can tell whether a new `address` or `interface` changes the node's address",
-        ),
-        (
-            next.stacks.values().any(Stack::is_opaque),
-            "a stack from a URL or a kustomization is compared by its inputs, not by its objects",
         ),
         (
             any_node(|old, new| {

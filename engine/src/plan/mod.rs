@@ -1,5 +1,6 @@
 //! A plan as data: its operations, their order, and what it leaves undone.
 
+mod highlights;
 mod operation;
 mod stacks;
 
@@ -11,6 +12,7 @@ use crate::types::document::Diff;
 use crate::types::names::{NodeName, StackName};
 use crate::types::options::{Goal, PlanOptions};
 
+pub use self::highlights::*;
 pub use self::operation::*;
 pub use self::stacks::*;
 

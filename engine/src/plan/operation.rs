@@ -167,6 +167,8 @@ pub enum Action {
 pub enum StackStep {
     /// Applies its namespaces and CustomResourceDefinitions. With each object, whether it is new.
     Define(BTreeMap<ObjectId, bool>),
+    /// Deletes the objects that still have these uids, for the next step to make again.
+    Replace(BTreeMap<ObjectId, String>),
     /// Applies its other objects.
     Apply(BTreeMap<ObjectId, bool>),
     Await,
@@ -222,6 +224,7 @@ pub enum Kind {
     WriteFiles,
     UpdateProxy,
     DefineStack,
+    ReplaceObjects,
     ApplyStack,
     AwaitStack,
     PruneStack,
@@ -286,6 +289,7 @@ impl Action {
             Action::WriteFiles => Kind::WriteFiles,
             Action::UpdateProxy => Kind::UpdateProxy,
             Action::Stack { step: StackStep::Define(_), .. } => Kind::DefineStack,
+            Action::Stack { step: StackStep::Replace(_), .. } => Kind::ReplaceObjects,
             Action::Stack { step: StackStep::Apply(_), .. } => Kind::ApplyStack,
             Action::Stack { step: StackStep::Await, .. } => Kind::AwaitStack,
             Action::Stack { step: StackStep::Prune { .. }, .. } => Kind::PruneStack,
@@ -331,7 +335,9 @@ impl Operation {
             | Action::Stop
             | Action::Rejoin { .. } => Disruption::Restart,
             Action::ResetServer { .. } => Disruption::Destroy,
-            Action::Stack { step: StackStep::Prune { destroys: true, .. }, .. } => Disruption::Destroy,
+            Action::Stack { step: StackStep::Prune { destroys: true, .. } | StackStep::Replace(_), .. } => {
+                Disruption::Destroy
+            }
             Action::Drain { .. } => Disruption::Drain,
             Action::Uninstall { .. } | Action::DeleteMachine { .. } | Action::DeleteNode { abandons: true } => {
                 Disruption::Destroy

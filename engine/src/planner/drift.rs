@@ -1,5 +1,8 @@
 //! What changed on the machines since the last apply, whatever the file now says.
 
+use std::collections::BTreeMap;
+
+use super::builder::Builder;
 use super::groups::{CurrentNode, NodeGroups};
 use super::removal::Disposal;
 use crate::observed::{Phase, Service};
@@ -24,6 +27,24 @@ pub fn find(groups: &NodeGroups<'_>) -> Vec<Drift> {
     }
 
     drift
+}
+
+pub fn warn_of_drop_ins(groups: &NodeGroups<'_>, builder: &mut Builder) {
+    let mut hosts: BTreeMap<&String, Vec<_>> = BTreeMap::new();
+    for current in &groups.current_nodes {
+        let is_ours = |path: &str| {
+            current.installation.applied.documents.contains_key(path) || current.installation.files.contains_key(path)
+        };
+        for path in current.machine.drop_ins.iter().filter(|path| !is_ours(path)) {
+            hosts.entry(path).or_default().push(&current.node.identity.name);
+        }
+    }
+    for (path, nodes) in hosts {
+        builder.warn(format!(
+            "on {}, the drop-in {path} changes the node's service, and apply does not undo it; delete it, or add it to `files`",
+            words::list(nodes, 5)
+        ));
+    }
 }
 
 fn of_current_node(current: &CurrentNode<'_>, groups: &NodeGroups<'_>) -> Vec<Drift> {

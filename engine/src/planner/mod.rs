@@ -10,6 +10,7 @@ mod credentials;
 mod current;
 mod destroy;
 mod drift;
+mod faults;
 mod firewall;
 mod groups;
 mod host;
@@ -56,7 +57,8 @@ fn plan_for_goal(desired: &Desired, observed: &Observed) -> Plan {
 
 fn converge(desired: &Desired, observed: &Observed) -> Plan {
     let mut builder = Builder::new(Goal::Converge, desired);
-    let refusals = refusals::refusals(desired, observed);
+    let mut refusals = refusals::refusals(desired, observed);
+    refusals.extend(faults::judge(desired, observed, &mut builder));
     if !refusals.is_empty() {
         refusals.into_iter().for_each(|cause| builder.block_cluster(cause));
         return builder.finish();
@@ -121,6 +123,7 @@ fn converge(desired: &Desired, observed: &Observed) -> Plan {
     machines::delete_orphans(&groups, &mut builder);
     machines::warn_of_snapshots(observed, &mut builder);
 
+    drift::warn_of_drop_ins(&groups, &mut builder);
     drift::find(&groups).into_iter().for_each(|drift| builder.note_drift(drift));
     narrow::narrow(builder.finish(), desired, observed)
 }

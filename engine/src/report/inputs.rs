@@ -9,6 +9,7 @@ use crate::desired::Desired;
 use crate::observed::{Installation, Observed, Workloads};
 use crate::plan::Operation;
 use crate::types::names::KubeName;
+use crate::types::stacks::Renderings;
 
 /// What the file was compared with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -26,6 +27,7 @@ pub struct Inputs<'a> {
     pub desired: &'a Desired,
     pub observed: &'a Observed,
     pub workloads: &'a BTreeMap<KubeName, Workloads>,
+    pub renderings: &'a Renderings,
     pub basis: Basis,
     pub simulated: bool,
 }

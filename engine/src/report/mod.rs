@@ -1,10 +1,16 @@
 //! A plan as people and policy tools see it. Every output format is drawn from this one value.
 
 mod change;
+mod guards;
 mod inputs;
+mod masking;
+mod new_nodes;
 mod nodes;
 mod order;
 mod phrases;
+mod releases;
+mod settings;
+mod static_pods;
 pub mod status;
 mod workloads;
 
@@ -12,15 +18,20 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::{Deserialize, Serialize};
 
+use self::masking::Masked;
 use crate::check::{Cost, Margin};
-use crate::plan::{Blocked, Disruption, Drift, Kind, ObjectAction, Plan, StackChange};
-use crate::types::names::{ClusterName, NodeName, OperationId, Role};
+use crate::config::resolve::Written;
+use crate::desired::Desired;
+use crate::plan::{Blocked, Disruption, Drift, Kind, ObjectAction, ObjectChange, Plan, StackChange};
+use crate::types::names::{ClusterName, NodeName, OperationId, Role, StackName};
 use crate::types::options::Goal;
-use crate::types::stacks::ObjectId;
+use crate::types::stacks::{ObjectId, Renderings};
 
 pub use self::change::Change;
 pub use self::inputs::{Basis, Inputs};
+pub use self::new_nodes::NEW_NODE;
 pub use self::nodes::NodeChange;
+pub use self::settings::SettingChange;
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -44,6 +55,15 @@ pub struct Report {
     pub nodes: Vec<NodeChange>,
     /// The stacks and charts that change.
     pub stacks: Vec<StackChange>,
+    /// The static pods that are added or changed and that grant power, each with only its `highlights`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub static_pods: Vec<ObjectChange>,
+    /// The revision that `settings` compares with. Null if none was given, and then they are not known.
+    #[serde(default)]
+    pub base: Option<String>,
+    /// The edits of the cluster file that no operation shows, and those that weaken a guard.
+    #[serde(default)]
+    pub settings: Vec<SettingChange>,
     /// The rollout's stages, as sentences for people.
     pub order: Vec<String>,
     pub operations: Vec<Step>,
@@ -113,7 +133,9 @@ impl Report {
         });
         let wipes_servers =
             plan.goal == Goal::Destroy && !plan.provisional && nodes.iter().any(|node| node.role == Role::Server);
-        Report {
+        let mut report = Report {
+            base: None,
+            settings: Vec::new(),
             format_version: FORMAT_VERSION,
             cluster: Heading {
                 name: desired.cluster.name.clone(),
@@ -140,13 +162,71 @@ impl Report {
                     + objects().filter(|object| object.destroys).count(),
             },
             stacks: plan.stacks.clone(),
+            static_pods: static_pods::with_powers(&nodes, desired),
             order: order::stages(plan, cost),
             operations: steps.collect(),
             drift: plan.drift.clone(),
             blocked: plan.blocked.clone(),
             warnings: [plan.warnings.clone(), workloads::warnings(plan, inputs), outage_warning(cost)].concat(),
             nodes,
+        };
+        report.add_releases(inputs.renderings, desired);
+        report.mask();
+        report
+    }
+
+    fn mask(&mut self) {
+        self.nodes.mask();
+        self.stacks.mask();
+        self.static_pods.mask();
+        self.drift.mask();
+        self.blocked.mask();
+        self.warnings.mask();
+        self.loss.mask();
+    }
+
+    fn add_releases(&mut self, renderings: &Renderings, desired: &Desired) {
+        let mut unrendered = Vec::new();
+        for stack in &mut self.stacks {
+            let has_chart = desired.stacks.get(&stack.stack).is_some_and(|declared| declared.chart.is_some());
+            match renderings.get(&stack.stack) {
+                Some(Ok(rendering)) => stack.release = Some(releases::change(rendering, desired.key())),
+                Some(Err(cause)) => {
+                    self.warnings.push(format!("the objects of the chart {} are not shown: {cause}", stack.stack))
+                }
+                None if (has_chart && !stack.objects.is_empty())
+                    || stack.objects.iter().any(|object| object.object.is_stand_in()) =>
+                {
+                    unrendered.push(&stack.stack);
+                }
+                None => {}
+            }
         }
+        if !unrendered.is_empty() {
+            let cure = match self.basis {
+                Basis::Files => "a plan of the cluster shows them, and --render shows what needs no secret",
+                Basis::Machines | Basis::Stored => "a plan of the real cluster shows them",
+            };
+            let names = crate::types::words::list(unrendered, 20);
+            self.warnings.push(format!("the objects of {names} are not shown, only their inputs; {cure}"));
+        }
+    }
+
+    pub fn warn(&mut self, mut warning: String) {
+        warning.mask();
+        self.warnings.push(warning);
+    }
+
+    /// Lists the edits from the cluster file at `base` to the present one.
+    pub fn add_settings(&mut self, base: &str, before: &Written, after: &Written) {
+        let shown = settings::Shown { nodes: &self.nodes, stacks: &self.stacks, blocked: &self.blocked };
+        (self.settings, self.base) = (settings::changes(before, after, &shown), Some(base.into()));
+    }
+
+    /// The stacks whose objects are changed or deleted unseen.
+    pub fn unseen_stacks(&self) -> impl Iterator<Item = &StackName> {
+        let is_unseen = |object: &ObjectChange| object.object.is_stand_in() && object.change != ObjectAction::Add;
+        self.stacks.iter().filter(move |stack| stack.objects.iter().any(is_unseen)).map(|stack| &stack.stack)
     }
 
     /// The objects that are deleted with the data that they hold.

@@ -27,7 +27,7 @@ pub struct NodeChange {
     /// What is done, as phrases for people.
     pub steps: Vec<String>,
     /// What the edit changes. The diff of its labels, taints and record has the file name `node`,
-    /// and that of its provider's settings `machine`.
+    /// that of its provider's settings `machine`, and those of a new node begin with `new`.
     pub diffs: Vec<Diff>,
     /// How many pods its drain evicts. Null without a drain, or without a cluster to ask.
     pub evicted_pods: Option<usize>,
@@ -87,6 +87,7 @@ fn change(node: &Identity, operations: &[&Operation], inputs: &Inputs<'_>) -> No
             _ => {}
         }
     }
+    diffs.extend(declared.filter(|_| change == Change::Add).into_iter().flat_map(super::new_nodes::settings));
     let workloads = inputs.workloads.get(&node.kube_name);
     let evictions = operations.iter().find_map(|operation| super::workloads::evictions(operation, inputs));
     let mut steps: Vec<String> = operations.iter().filter_map(|operation| phrase(operation, change, inputs)).collect();

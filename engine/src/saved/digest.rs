@@ -11,14 +11,23 @@ use serde_json::{Value, json};
 use crate::config::{Config, Node, Pool};
 use crate::types::names::NodeName;
 use crate::types::secret::{Fingerprint, FingerprintKey};
+use crate::types::stacks::Pending;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FileDigest {
     cluster: Fingerprint,
     pub nodes: BTreeMap<NodeName, Fingerprint>,
+    /// Of the kustomizations' `more_inputs`. The first saved plans lack it.
+    #[serde(default)]
+    more_inputs: Option<Fingerprint>,
 }
 
 impl FileDigest {
+    pub fn still_holds(&self, now: &FileDigest) -> bool {
+        (&self.cluster, &self.nodes) == (&now.cluster, &now.nodes)
+            && (self.more_inputs.is_none() || self.more_inputs == now.more_inputs)
+    }
+
     /// `config` must have been resolved offline, under the key that `salt` gives.
     pub fn of(config: &Config, salt: &str) -> Self {
         let Config {
@@ -32,6 +41,7 @@ impl FileDigest {
             default_credentials: _,
             // These follow from the rest.
             warnings: _,
+            faults: _,
             distribution: _,
             server_settings: _,
         } = config;
@@ -41,9 +51,14 @@ impl FileDigest {
             .map(|Pool { name: _, count, zones, template }| (template, json!([count, zones, meaning(template)])));
         let nodes = nodes.values().map(|node| (node, meaning(node))).chain(pools);
         let nodes = nodes.map(|(node, meaning)| (node.identity.name.clone(), key.fingerprint(meaning.to_string())));
+        let more_inputs = stacks.values().flat_map(|stack| &stack.pending).filter_map(|pending| match pending {
+            Pending::Kustomization { more_inputs, .. } => Some(json!(more_inputs)),
+            Pending::Download { .. } | Pending::Encrypted { .. } | Pending::Secret { .. } => None,
+        });
+        let more_inputs = Some(key.fingerprint(more_inputs.collect::<Value>().to_string()));
         let stacks: BTreeMap<_, _> = stacks.iter().map(|(name, stack)| (name, stack.meaning())).collect();
         let whole = json!([stacks, cluster, rollout, remediation, artifacts]);
-        FileDigest { cluster: key.fingerprint(whole.to_string()), nodes: nodes.collect() }
+        FileDigest { cluster: key.fingerprint(whole.to_string()), nodes: nodes.collect(), more_inputs }
     }
 }
 

@@ -3,6 +3,7 @@
 //! Nothing in the file is executed. It only says which of the freshly planned operations were
 //! reviewed, and in which order.
 
+mod diffs;
 mod digest;
 mod scope;
 
@@ -15,8 +16,8 @@ use self::scope::Scope;
 use crate::config::Config;
 use crate::desired::Desired;
 use crate::observed::{Observed, Service};
-use crate::plan::{Action, Disruption, Operation, Plan};
-use crate::report::{NodeChange, Report};
+use crate::plan::{Action, Disruption, ObjectAction, ObjectChange, ObjectDrift, Operation, Plan};
+use crate::report::{NEW_NODE, NodeChange, Report};
 use crate::types::document::Diff;
 use crate::types::names::{ClusterId, NodeName, OperationId};
 use crate::types::options::PlanOptions;
@@ -107,7 +108,7 @@ impl SavedPlan {
             let flags = if self.flags.is_empty() { "no flags" } else { &self.flags };
             return Err(Stale::Differs(vec![format!("it was planned with {flags}, and runs only with the same")]));
         }
-        if *saved == now {
+        if saved.still_holds(&now) {
             return Ok(());
         }
         let added = now.nodes.keys().filter(|name| !saved.nodes.contains_key(*name));
@@ -201,7 +202,15 @@ impl SavedPlan {
         let reviewed: HashMap<_, &NodeChange> = self.plan.nodes.iter().map(|change| (&change.node, change)).collect();
         for change in &present.report.nodes {
             let Some(reviewed) = reviewed.get(&change.node) else { continue };
-            for Diff { file, .. } in change.diffs.iter().filter(|diff| !reviewed.diffs.contains(diff)) {
+            // A new node's settings come from the file alone, which has been compared.
+            let is_reviewed = |diff: &&Diff| {
+                diff.file.starts_with(NEW_NODE)
+                    || reviewed
+                        .diffs
+                        .iter()
+                        .any(|other| other.file == diff.file && diffs::agree(&other.lines, &diff.lines))
+            };
+            for Diff { file, .. } in change.diffs.iter().filter(|diff| !is_reviewed(diff)) {
                 note(Some(&change.node), format!("{file} would change in another way than was reviewed"));
             }
             for volume in change.lost_volumes.iter().filter(|volume| !reviewed.lost_volumes.contains(volume)) {
@@ -212,12 +221,22 @@ impl SavedPlan {
         let reviewed: HashMap<_, _> =
             self.plan.stacks.iter().flat_map(|stack| &stack.objects).map(|object| (&object.object, object)).collect();
         for now in present.report.stacks.iter().flat_map(|stack| &stack.objects) {
-            if reviewed.get(&now.object).is_some_and(|before| (before.change, &before.diff) != (now.change, &now.diff))
-            {
+            if reviewed.get(&now.object).is_some_and(|before| !is_as_reviewed(before, now)) {
                 note(None, format!("{} would change in another way than was reviewed", now.object));
             }
         }
         differences
+    }
+}
+
+fn is_as_reviewed(reviewed: &ObjectChange, now: &ObjectChange) -> bool {
+    let is_absent =
+        |object: &ObjectChange| object.change == ObjectAction::Add || object.drift == Some(ObjectDrift::Deleted);
+    match (is_absent(reviewed), is_absent(now)) {
+        // The first saved plans show nothing of a new object.
+        (true, true) => reviewed.diff.is_empty() || diffs::agree(&reviewed.diff, &now.diff),
+        (false, false) => reviewed.change == now.change && diffs::agree(&reviewed.diff, &now.diff),
+        _ => false,
     }
 }
 

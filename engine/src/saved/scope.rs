@@ -27,7 +27,7 @@ impl Scope {
             Action::Stack { step: StackStep::Define(objects) | StackStep::Apply(objects), .. } => {
                 objects.keys().map(ToString::to_string).collect()
             }
-            Action::Stack { step: StackStep::Prune { doomed, .. }, .. } => {
+            Action::Stack { step: StackStep::Prune { doomed, .. } | StackStep::Replace(doomed), .. } => {
                 doomed.iter().map(|(id, uid)| format!("{id} {uid}")).collect()
             }
             Action::Stack { step: StackStep::Await, .. }

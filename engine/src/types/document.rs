@@ -1,5 +1,6 @@
 //! A node's configuration as the planner sees it: masked lines that can be compared and shown.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -7,10 +8,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use similar::{Algorithm, ChangeTag};
 
+pub use super::masking::HIDDEN;
+use super::masking::Lines;
 use super::secret::{Fingerprint, FingerprintKey};
-
-/// What stands in a line for a value that is not shown.
-pub const HIDDEN: &str = "(hidden)";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Line {
@@ -101,10 +101,20 @@ pub fn diff(old: &Documents, new: &Documents) -> Vec<Diff> {
         .chain(gone)
         .filter(|path| old.get(*path) != new.get(*path))
         .map(|path| {
-            let lines = |documents: &Documents| documents.get(path).cloned().unwrap_or_default();
+            let lines = |documents: &Documents| masked(documents.get(path).map_or(&[], |lines| lines));
             Diff { file: path.to_string(), lines: diff_lines(&lines(old), &lines(new)) }
         })
         .collect()
+}
+
+/// A node's lines hide only what they always did, since stored digests cover them. The masker adds the rest.
+fn masked(lines: &[Line]) -> Vec<Line> {
+    let (texts, key) = (Vec::from_iter(lines.iter().map(|line| line.shown.as_str())), FingerprintKey::new(b""));
+    let mask = |(line, shown): (&Line, Cow<'_, str>)| match shown == line.shown {
+        true => line.clone(),
+        false => Line { shown: shown.into_owned(), ..line.concealed("", &key) },
+    };
+    lines.iter().zip(Lines::default().mask_all(&texts)).map(mask).collect()
 }
 
 /// A longer entry is shown by its changed lines and what they are indented below.

@@ -1,4 +1,6 @@
-//! A JSON value as masked lines that read like YAML, so that two can be compared and shown.
+//! A node's files as lines that hold no value under a credential's name, so that they can be stored and compared.
+//!
+//! Saved plans hold a digest of these lines, so the rules here cannot change. New ones go in `masking`.
 
 use serde_json::{Map, Value};
 
@@ -177,6 +179,8 @@ mod tests {
             json!({ "a": "machine a login b password MARK\n", "b": "machine a\n password MARK\nrequirepass MARK\n" }),
             json!({ "args": ["--db-password=MARK"], "file": "a\npassword = MARK\n-----BEGIN PRIVATE KEY-----\nMARK\n" }),
         ] {
+            let as_object = crate::types::stacks::outline::outline(&value, &FingerprintKey::new(b"key"));
+            assert!(as_object.iter().all(|line| !line.shown.contains("MARK")), "{as_object:?}");
             assert!(!shown(value.clone()).contains("MARK"), "{}", shown(value));
         }
     }

@@ -2,6 +2,9 @@
 
 use std::path::PathBuf;
 
+use super::names::StackName;
+use super::stacks::ObjectId;
+
 /// A file that was read, kept so that a problem can point into it.
 #[derive(Clone, Debug)]
 pub struct SourceFile {
@@ -21,7 +24,26 @@ pub struct Location {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
     Error,
+    /// An error that a cluster may have already. `validate` fails, and a plan refuses only to bring it in.
+    Fault,
     Warning,
+}
+
+/// Something by which a cluster shows that it has a fault.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Evidence {
+    Stack(StackName),
+    Object(ObjectId),
+    /// A line of some node's configuration holds all these words.
+    Line(Vec<String>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Fault {
+    /// With its place in the files, and its cure.
+    pub message: String,
+    /// A cluster has the fault if it has all of these.
+    pub evidence: Vec<Evidence>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,12 +52,15 @@ pub struct Problem {
     pub severity: Severity,
     pub message: String,
     pub hint: String,
+    evidence: Vec<Evidence>,
 }
 
 /// All that is wrong with a cluster file and the files that it includes.
 #[derive(Clone, Debug, Default)]
 pub struct Problems {
     pub files: Vec<SourceFile>,
+    /// The folders that only a build can tell the rest of, each with where it is named.
+    pub kustomizations: Vec<(Location, PathBuf)>,
     /// A set, because a mistake in `[defaults]` is met once for each node.
     found: std::collections::BTreeSet<Problem>,
 }
@@ -49,8 +74,40 @@ impl Problems {
         self.add(Severity::Warning, at, message.into(), hint.into());
     }
 
+    /// With no `evidence`, the planner has its own way to find the fault.
+    pub fn fault(
+        &mut self,
+        at: Location,
+        message: impl Into<String>,
+        hint: impl Into<String>,
+        evidence: Vec<Evidence>,
+    ) {
+        self.found.insert(Problem {
+            at,
+            severity: Severity::Fault,
+            message: message.into(),
+            hint: hint.into(),
+            evidence,
+        });
+    }
+
     fn add(&mut self, severity: Severity, at: Location, message: String, hint: String) {
-        self.found.insert(Problem { at, severity, message, hint });
+        self.found.insert(Problem { at, severity, message, hint, evidence: Vec::new() });
+    }
+
+    pub fn faults(&self) -> Vec<Fault> {
+        let faults = self.iter().filter(|problem| !problem.evidence.is_empty()).map(|problem| {
+            let file = &self.files[problem.at.file];
+            let line = file.text.bytes().take(problem.at.start).filter(|byte| *byte == b'\n').count() + 1;
+            let message = format!("{}:{line}: {}; {}", file.path.display(), problem.message, problem.hint);
+            Fault { message, evidence: problem.evidence.clone() }
+        });
+        faults.collect()
+    }
+
+    /// How many are errors or faults.
+    pub fn mistakes(&self) -> usize {
+        self.iter().filter(|problem| problem.severity != Severity::Warning).count()
     }
 
     /// In the order of the files and their lines.

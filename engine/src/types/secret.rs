@@ -15,6 +15,13 @@ pub enum SecretRef {
         words: Vec<String>,
         folder: PathBuf,
     },
+    /// A value in a file that SOPS has encrypted. With no `key`, the whole file.
+    Sops {
+        file: PathBuf,
+        key: Vec<String>,
+        /// Of the value as it stands in the file, so that a review sees a rotation.
+        ciphertext: Option<Fingerprint>,
+    },
 }
 
 /// A keyed hash. Without the key it cannot be used to test guesses.

@@ -19,12 +19,28 @@ use crate::local::Secrets;
 use self::k3s::K3s;
 use self::kubeadm::Kubeadm;
 
+/// Where a distribution gets the secrets that it renders.
+#[derive(Clone)]
+pub struct Sources {
+    pub of_nodes: Arc<Secrets>,
+    pub of_charts: Arc<Secrets>,
+}
+
+impl Sources {
+    pub fn offline() -> Self {
+        Sources { of_nodes: Arc::new(Secrets::offline()), of_charts: Arc::new(Secrets::offline()) }
+    }
+}
+
 /// The half of each distribution that needs no machine. `key` keys its fingerprints.
-pub fn distributions(secrets: Arc<Secrets>, key: FingerprintKey) -> impl Fn(DistributionKind) -> Arc<dyn Distribution> {
-    move |kind| match kind {
-        DistributionKind::K3s => Arc::new(K3s::new(Arc::clone(&secrets), key.clone())),
-        DistributionKind::Kubeadm => Arc::new(Kubeadm::new(Arc::clone(&secrets), key.clone())),
-        DistributionKind::Talos => Arc::new(Talos(key.clone())),
+pub fn distributions(sources: Sources, key: FingerprintKey) -> impl Fn(DistributionKind) -> Arc<dyn Distribution> {
+    move |kind| {
+        let (Sources { of_nodes, of_charts }, key) = (sources.clone(), key.clone());
+        match kind {
+            DistributionKind::K3s => Arc::new(K3s::new(of_nodes, key).with_chart_secrets(of_charts)),
+            DistributionKind::Kubeadm => Arc::new(Kubeadm::new(of_nodes, key).with_chart_secrets(of_charts)),
+            DistributionKind::Talos => Arc::new(Talos { secrets: of_charts, key }),
+        }
     }
 }
 

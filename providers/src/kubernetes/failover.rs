@@ -19,7 +19,7 @@ type Error = Box<dyn std::error::Error + Send + Sync>;
 
 pub trait Servers: Send + Sync + 'static {
     /// Where the API listens, as each server sees it.
-    const URL: &str;
+    fn url(&self) -> &'static str;
 
     /// Best first.
     fn clients(&self) -> Vec<(usize, HttpClient)>;
@@ -43,7 +43,7 @@ async fn send<S: Servers>(
     patience: Duration,
 ) -> Result<Response<Full<Bytes>>, Error> {
     let (mut head, body) = request.into_parts();
-    head.uri = format!("{}{}", S::URL, head.uri).parse()?;
+    head.uri = format!("{}{}", servers.url(), head.uri).parse()?;
     let request = Request::from_parts(head, Full::new(body.collect_bytes().await?));
     let deadline = Instant::now() + patience;
     let mut cause = String::from("no server is known");

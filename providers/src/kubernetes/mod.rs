@@ -1,12 +1,14 @@
 //! What we ask of Kubernetes, whichever distribution supplies the client.
 
 pub(crate) mod certificates;
+pub(crate) mod charts;
 pub(crate) mod check;
 mod dns;
 mod drain;
 pub mod election;
 pub(crate) mod etcd;
 pub(crate) mod failover;
+pub(crate) mod gateway;
 pub mod kubeconfig;
 pub(crate) mod lock;
 pub(crate) mod management;

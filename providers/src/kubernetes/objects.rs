@@ -13,6 +13,7 @@ use url::Url;
 use super::{Kubernetes, failure, has_code};
 
 pub const MANAGER: &str = "clusterplan";
+pub const PATCHER: &str = "clusterplan-patch";
 /// Requests that are under way at once.
 pub const WIDTH: usize = 16;
 
@@ -72,7 +73,11 @@ impl Objects {
     }
 
     pub async fn text(&self, method: Method, path: &str, body: Option<&Value>) -> kube::Result<String> {
-        let kind = if method == Method::PATCH { "application/apply-patch+yaml" } else { "application/json" };
+        let kind = match body {
+            Some(Value::Array(_)) if method == Method::PATCH => "application/json-patch+json",
+            _ if method == Method::PATCH => "application/apply-patch+yaml",
+            _ => "application/json",
+        };
         let request = http::Request::builder().method(method).uri(path).header("content-type", kind);
         let request = request.body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default());
         self.client.request_text(request.map_err(kube::Error::HttpError)?).await
@@ -138,6 +143,29 @@ impl Objects {
         Ok(found.and_then(|resource| {
             Some(Resource::known(api_version, resource["name"].as_str()?, resource["namespaced"] == true))
         }))
+    }
+
+    /// Each `GROUP/VERSION` that answers, and each `GROUP/VERSION/KIND` of it.
+    pub async fn served_apis(&self) -> Result<Vec<String>, Failure> {
+        let listing = self.discover("/apis".into()).await?.unwrap_or_default();
+        let versions =
+            listing["groups"].as_array().into_iter().flatten().filter_map(|group| group["versions"].as_array());
+        let versions = versions.flatten().filter_map(|version| version["groupVersion"].as_str()).chain(["v1"]);
+        let kinds_of = async |version: &str| {
+            let listing = self.discover(root(version)).await.ok().flatten().unwrap_or_default();
+            let kinds =
+                listing["resources"].as_array().into_iter().flatten().filter_map(|resource| resource["kind"].as_str());
+            kinds.map(|kind| format!("{version}/{kind}")).chain([version.to_owned()]).collect::<Vec<_>>()
+        };
+        let mut each = Vec::new();
+        versions.for_each(|version| each.push(kinds_of(version)));
+        Ok(futures::future::join_all(each).await.concat())
+    }
+
+    /// A JSON patch, under a manager of its own.
+    pub async fn patch(&self, resource: &Resource, id: &ObjectId, steps: &Value, is_dry: bool) -> kube::Result<Value> {
+        let query = [("fieldManager", PATCHER), ("dryRun", "All")];
+        self.send(Method::PATCH, &resource.path_of(id, &query[..1 + usize::from(is_dry)]), Some(steps)).await
     }
 
     /// At whichever version serves it.

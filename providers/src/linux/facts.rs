@@ -64,6 +64,7 @@ pub fn read(report: &Report<'_>, demands: &Demands<'_>) -> Result<Machine, Failu
         generation: stored(report, "generation.json"),
         revision: stored(report, "revision.json"),
         firewall: firewall::read(report),
+        drop_ins: report.all("service-drop-in").iter().map(|path| printable(path)).collect(),
         obstacles: report.all("obstacle").iter().map(|text| printable(text)).collect(),
         ..Machine::empty(id, None)
     };

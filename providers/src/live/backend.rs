@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use clusterplan_engine::backend::{Backend, Observer, Operator, Step};
+use clusterplan_engine::backend::{Backend, Observer, Operator, Releases, Step};
 use clusterplan_engine::config::{Cni, Config, Node};
 use clusterplan_engine::desired::Desired;
 use clusterplan_engine::observe::observe_servers;
@@ -22,6 +22,7 @@ use super::access::Access;
 use super::context::Context;
 use super::driver::{Driver, Occasion};
 use crate::kubernetes::Kubernetes;
+use crate::kubernetes::stacks::Deployer;
 use crate::util::{seen, wait};
 
 pub struct LiveBackend {
@@ -70,7 +71,7 @@ impl Observer for LiveBackend {
     }
 
     async fn preflight(&self, plan: &Plan, desired: &Desired) -> Vec<Blocked> {
-        self.driver.preflight(plan, desired).await
+        [self.driver.preflight(plan, desired).await, Deployer::lacking_helm(plan, desired)].concat()
     }
 
     async fn probe(&self, connection: &Connection, node: Option<&Node>) -> Seen<Machine> {
@@ -88,6 +89,10 @@ impl Observer for LiveBackend {
         view: Option<&ClusterView>,
     ) -> (Stacks, Seen<ObjectStates>) {
         self.context().deployer.observe(config, options, view).await
+    }
+
+    async fn releases(&self, plan: &Plan, desired: &Desired, view: Option<&ClusterView>) -> Releases {
+        self.context().deployer.releases(plan, desired, view).await
     }
 
     async fn status_details(&self, desired: &Desired) -> Result<StatusDetails, Failure> {

@@ -9,11 +9,14 @@ use clusterplan_engine::types::failure::{ErrorCode, Failure};
 use super::environment::LocalEnvironment;
 use crate::kubernetes::Kubernetes;
 use crate::kubernetes::failover::{self, Servers};
+use crate::kubernetes::gateway::Gateway;
 use crate::kubernetes::management::Management;
 use crate::kubernetes::pod_network::PodNetwork;
 use crate::kubernetes::stacks::Deployer;
 use crate::local::{Folder, Secrets};
 use crate::machine::fleet::Fleet;
+use crate::programs::Trust;
+use crate::programs::helm::Helm;
 use crate::transport::ssh::Ssh;
 use crate::util::ClusterLock;
 use crate::util::wait::API_PATIENCE;
@@ -54,7 +57,14 @@ impl Context {
             Kubernetes::new(client, &config, pod_network.clone())
         };
         Ok(Context {
-            deployer: Deployer { kubernetes: kubernetes(Duration::from_secs(15)), folder: folder.clone(), cache },
+            deployer: Deployer {
+                kubernetes: kubernetes(Duration::from_secs(15)),
+                folder: folder.clone(),
+                cache,
+                secrets: Arc::clone(&secrets),
+                helm: Helm::new(Trust::Own, Arc::clone(&secrets)),
+                gateway: Gateway { servers: servers.clone(), lock: Arc::clone(&lock) },
+            },
             kubernetes: kubernetes(API_PATIENCE),
             kubernetes_now: kubernetes(Duration::ZERO),
             fleet: Fleet::new(providers, config.cluster.name.clone(), ssh, management),

@@ -1,14 +1,16 @@
 //! The git repository around the cluster file.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Component, Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Mutex;
 
 use clusterplan_engine::config::load::{Entry, LARGEST_FILE, Source};
 use clusterplan_engine::observed::Revision;
 use clusterplan_engine::types::failure::Failure;
 
+use super::git_objects::{GitObject, Mode, ObjectReader};
 use super::read_bounded;
 
 const OUTSIDE: &str = "it is outside the git repository, and --against reads nothing there";
@@ -17,6 +19,8 @@ pub struct Repository {
     root: PathBuf,
     /// The cluster file's folder, from `root`.
     prefix: PathBuf,
+    /// One process answers for every file of every revision.
+    reader: Mutex<Option<ObjectReader>>,
 }
 
 fn git(folder: &Path) -> Command {
@@ -49,7 +53,11 @@ impl Repository {
         let root = ask(anchor, ["rev-parse", "--show-toplevel"])?;
         let prefix = Path::new(&ask(anchor, ["rev-parse", "--show-prefix"])?)
             .join(folder.strip_prefix(anchor).unwrap_or(Path::new("")));
-        Ok(Repository { root: Path::new(&root).canonicalize().map_err(Failure::new)?, prefix })
+        Ok(Repository {
+            root: Path::new(&root).canonicalize().map_err(Failure::new)?,
+            prefix,
+            reader: Mutex::default(),
+        })
     }
 
     /// Absent before the first commit.
@@ -109,6 +117,16 @@ impl Repository {
         }
     }
 
+    /// The cluster file's folder, from the top of the repository.
+    pub fn prefix(&self) -> &Path {
+        &self.prefix
+    }
+
+    pub fn tracked(&self) -> Result<Tracked<'_>, Failure> {
+        let listing = ask(&self.root, ["ls-files", "-z", "--recurse-submodules"])?;
+        Ok(Tracked { repository: self, files: listing.split('\0').map(|name| self.root.join(name)).collect() })
+    }
+
     fn on_disk(&self, path: &Path) -> Result<PathBuf, Failure> {
         let real = self.root.join(self.within(path)?).canonicalize().map_err(Failure::new)?;
         // A CI checkout keeps its token in .git.
@@ -141,17 +159,33 @@ impl Source for Repository {
     }
 }
 
+/// The files of the working tree that git tracks. Others may hold credentials.
+pub struct Tracked<'a> {
+    repository: &'a Repository,
+    files: BTreeSet<PathBuf>,
+}
+
+impl Source for Tracked<'_> {
+    fn read(&self, path: &Path) -> Result<Vec<u8>, Failure> {
+        match self.files.contains(&self.repository.on_disk(path)?) {
+            true => self.repository.read(path),
+            false => Err("git does not track it".into()),
+        }
+    }
+
+    fn list(&self, path: &Path) -> Result<Option<Vec<Entry>>, Failure> {
+        let is_tracked = |entry: &Entry| {
+            !entry.is_file
+                || self.repository.on_disk(&path.join(&entry.name)).is_ok_and(|file| self.files.contains(&file))
+        };
+        Ok(self.repository.list(path)?.map(|entries| entries.into_iter().filter(is_tracked).collect()))
+    }
+}
+
 /// The repository at one commit.
 pub struct Snapshot<'a> {
     repository: &'a Repository,
     commit: String,
-}
-
-#[derive(PartialEq)]
-enum GitObject {
-    File(Vec<u8>),
-    /// By its id.
-    Folder(String),
 }
 
 const ABSENT: &str = "it does not exist at that revision, or is in a submodule";
@@ -165,31 +199,16 @@ impl Snapshot<'_> {
         let inside = self.repository.within(path)?;
         let name =
             inside.to_str().filter(|name| !name.contains(['\n', '\r'])).ok_or("git cannot look up such a name")?;
-        let mut command = git(&self.repository.root);
-        command.args(["cat-file", "--batch=%(objecttype) %(objectname)", "--follow-symlinks"]);
-        let mut child = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .map_err(|error| format!("cannot run git: {error}"))?;
-        let exchange = || -> std::io::Result<(String, Vec<u8>)> {
-            writeln!(child.stdin.take().ok_or(std::io::ErrorKind::BrokenPipe)?, "{}:{name}", self.commit)?;
-            let mut output = BufReader::new(child.stdout.take().ok_or(std::io::ErrorKind::BrokenPipe)?);
-            let (mut header, mut content) = (String::new(), Vec::new());
-            output.read_line(&mut header)?;
-            output.take(LARGEST_FILE as u64 + 2).read_to_end(&mut content)?;
-            content.pop();
-            Ok((header, content))
-        };
-        let answer = { exchange }();
-        drop(child.wait());
-        let (header, content) = answer.map_err(|error| format!("git failed: {error}"))?;
-        match header.trim_end().split_once(' ') {
-            _ if header.ends_with(" missing\n") => Ok(None),
-            Some(("blob", _)) => Ok(Some(GitObject::File(content))),
-            Some(("tree", id)) => Ok(Some(GitObject::Folder(id.into()))),
-            Some(("symlink", _)) => Err(OUTSIDE.into()),
-            _ => Err("it is not a file at that revision".into()),
+        let mut reader = crate::util::lock(&self.repository.reader);
+        let mut running = reader.take().map_or_else(|| ObjectReader::start(git(&self.repository.root)), Ok)?;
+        let answer =
+            running.read(&format!("{}:{name}", self.commit)).map_err(|error| format!("git failed: {error}"))?;
+        *reader = Some(running);
+        match answer {
+            GitObject::Missing => Ok(None),
+            GitObject::LinkToOutside => Err(OUTSIDE.into()),
+            GitObject::Other => Err("it is not a file at that revision".into()),
+            found => Ok(Some(found)),
         }
     }
 }
@@ -198,20 +217,16 @@ impl Source for Snapshot<'_> {
     fn read(&self, path: &Path) -> Result<Vec<u8>, Failure> {
         match self.object(path)?.ok_or(ABSENT)? {
             GitObject::File(bytes) => Ok(bytes),
-            GitObject::Folder(_) => Err("it is a folder at that revision".into()),
+            _ => Err("it is a folder at that revision".into()),
         }
     }
 
     fn list(&self, path: &Path) -> Result<Option<Vec<Entry>>, Failure> {
-        let GitObject::Folder(id) = self.object(path)?.ok_or(ABSENT)? else { return Ok(None) };
-        let entry = |line: &str| {
-            let (kind, name) = line.split_once('\t')?;
-            let leads_to_folder = || matches!(self.object(&path.join(name)), Ok(Some(GitObject::Folder(_))));
-            Some(Entry {
-                name: name.into(),
-                is_file: kind.contains("blob") && !(kind.starts_with("120") && leads_to_folder()),
-            })
+        let GitObject::Folder(entries) = self.object(path)?.ok_or(ABSENT)? else { return Ok(None) };
+        let entry = |(name, mode): (String, Mode)| {
+            let leads_to_folder = || matches!(self.object(&path.join(&name)), Ok(Some(GitObject::Folder(_))));
+            Entry { is_file: mode == Mode::File || (mode == Mode::Link && !leads_to_folder()), name }
         };
-        Ok(Some(ask(&self.repository.root, ["ls-tree", "-z", &id])?.split('\0').filter_map(entry).collect()))
+        Ok(Some(entries.into_iter().map(entry).collect()))
     }
 }

@@ -1,9 +1,11 @@
 //! The operator's own machine: files, git and secrets.
 
 mod git;
+mod git_objects;
 mod key_file;
 mod prompter;
 mod secrets;
+pub(crate) mod sops;
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -12,7 +14,7 @@ use std::path::{Path, PathBuf};
 use clusterplan_engine::config::load::{Entry, LARGEST_FILE, Source};
 use clusterplan_engine::types::failure::Failure;
 
-pub use self::git::{Repository, Snapshot};
+pub use self::git::{Repository, Snapshot, Tracked};
 pub use self::key_file::KeyFile;
 pub use self::prompter::Prompter;
 pub use self::secrets::Secrets;

@@ -80,8 +80,9 @@ impl Model {
             (StackStep::Prune { doomed, forgotten, ends, .. }, _) => {
                 ledger.prune(name, doomed.keys(), forgotten, *ends)
             }
+            (StackStep::Replace(doomed), _) => ledger.prune(name, doomed.keys(), &[], false),
             (StackStep::Define(chosen) | StackStep::Apply(chosen), Some(stack)) => {
-                ledger.apply(name, stack, |object| chosen.contains_key(&object.id), desired.key());
+                ledger.apply(name, stack, |object| chosen.contains_key(&object.id), |_| true, desired.key());
                 if matches!(step, StackStep::Apply(_)) && !stack.waits {
                     ledger.settle(name);
                 }

@@ -4,17 +4,30 @@ use std::io::{Read, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::failure::{ErrorCode, Failure};
+use http::HeaderMap;
+use reqwest::redirect::Policy;
 use ring::digest;
 use url::Url;
 
 /// Writes the file whole or not at all. The error leaves out the URL, which may hold a password.
 pub async fn download(url: Url, path: &Path, limit: u64) -> Result<(), Failure> {
+    download_with(url, HeaderMap::new(), path, limit).await
+}
+
+/// The headers are secrets, so with any a redirect is followed only within the site.
+pub async fn download_with(url: Url, headers: HeaderMap, path: &Path, limit: u64) -> Result<(), Failure> {
+    let (site, is_private) = (url.origin(), headers.keys().any(|name| name != http::header::AUTHORIZATION));
+    // The library itself takes `Authorization` off for another site.
+    let redirects = Policy::custom(move |step| match is_private && step.url().origin() != site {
+        true => step.error("it is redirected to another site, which must not get the headers; name that one in `url`"),
+        false => Policy::default().redirect(step),
+    });
     let transfer = async {
         drop(super::tunnel::cryptography().install_default());
         let client =
             reqwest::Client::builder().connect_timeout(Duration::from_secs(20)).read_timeout(Duration::from_secs(60));
-        let response = client.build()?.get(url).send().await;
+        let response = client.redirect(redirects).build()?.get(url).headers(headers).send().await;
         let mut response =
             response.and_then(reqwest::Response::error_for_status).map_err(reqwest::Error::without_url)?;
         let admit = |size| if size > limit { Err(format!("it is larger than {} MiB", limit >> 20)) } else { Ok(()) };
@@ -32,6 +45,29 @@ pub async fn download(url: Url, path: &Path, limit: u64) -> Result<(), Failure> 
         Ok::<(), Box<dyn std::error::Error + Send + Sync>>(())
     };
     transfer.await.map_err(|error| crate::util::explain(error.as_ref()).into())
+}
+
+/// A file that is pinned by its digest, which names it in `cache`.
+pub async fn pinned(
+    url: &str,
+    sha256: &str,
+    headers: HeaderMap,
+    cache: &Path,
+    limit: usize,
+) -> Result<Vec<u8>, Failure> {
+    let path = cache.join("manifests").join(sha256);
+    if digest_of(&path).await.ok().as_deref() != Some(sha256) {
+        let url = url.parse().map_err(|_| "the URL is malformed")?;
+        download_with(url, headers, &path, limit as u64)
+            .await
+            .map_err(|cause| format!("cannot download it: {cause}"))?;
+        let found = digest_of(&path).await.map_err(Failure::new)?;
+        if found != sha256 {
+            let cause = format!("its SHA-256 is {found}, not `sha256`; check what has changed before you update that");
+            return Err(ErrorCode::InvalidInput.because(cause));
+        }
+    }
+    crate::local::read_bounded(&path, limit).map_err(Failure::new)
 }
 
 /// The library's own words are four layers of causes.

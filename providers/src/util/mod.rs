@@ -6,6 +6,7 @@ pub mod wait;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use clusterplan_engine::observed::Seen;
 use clusterplan_engine::types::failure::Failure;
 
@@ -20,6 +21,10 @@ pub fn explain(error: &(dyn std::error::Error + 'static)) -> String {
         std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect();
     causes.dedup_by(|cause, outer| outer.contains(cause.as_str()));
     causes.join(": ")
+}
+
+pub fn decoded(base64: &str) -> Option<String> {
+    String::from_utf8(BASE64_STANDARD.decode(base64).ok()?).ok()
 }
 
 pub fn seen<T>(result: Result<T, Failure>) -> Seen<T> {

@@ -1,13 +1,15 @@
 //! Runs a program on this machine, within limits of time and output.
 
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Seek, Write};
 use std::process::Stdio;
 use std::time::Duration;
 
 use clusterplan_engine::types::failure::Failure;
+use command_fds::{CommandFdExt, FdMapping};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 
+const FIRST_FILE: i32 = 3;
 const LARGEST_OUTPUT: u64 = 16 << 20;
 
 #[derive(Debug, Default)]
@@ -34,6 +36,23 @@ async fn read(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<Vec<u8>> {
         true => Err(io::Error::new(ErrorKind::FileTooLarge, format!("printed more than {} MiB", LARGEST_OUTPUT >> 20))),
         false => Ok(bytes),
     }
+}
+
+/// Gives the program files that have no name, so that a killed run leaves no secret behind.
+pub fn hand_files(command: &mut Command, contents: &[String]) -> Result<(), Failure> {
+    let mapping = |(content, child_fd): (&String, i32)| {
+        let mut file = tempfile::tempfile()?;
+        file.write_all(content.as_bytes()).and_then(|()| file.rewind())?;
+        Ok(FdMapping { parent_fd: file.into(), child_fd })
+    };
+    let mappings = contents.iter().zip(FIRST_FILE..).map(mapping).collect::<io::Result<_>>();
+    let mappings = mappings.map_err(|error| format!("cannot write a temporary file: {error}"))?;
+    command.fd_mappings(mappings).map(drop).map_err(Failure::new)
+}
+
+/// Where the program finds the file at this position of [`hand_files`].
+pub fn path_of_file(position: usize) -> String {
+    format!("/dev/fd/{}", FIRST_FILE as usize + position)
 }
 
 /// As `Command::output`, but a program that prints too much is killed, with an error of the kind `FileTooLarge`.

@@ -24,12 +24,15 @@ if [ -f "/chart/$NAME.tgz.base64" ]; then
   CHART=/tmp/chart.tgz
   base64 -d "/chart/$NAME.tgz.base64" >$CHART
 fi
+authority=
+[ ! -f /config/ca-file.pem ] || authority=--ca-file=/config/ca-file.pem
+add_repository() { helm repo add --force-update ${authority:+"$authority"} "$NAME" "$REPO" "$@"; }
 case $CHART in
-  *http://* | *https://*) ;;
-  *) [ -z "$REPO" ] || helm repo add --force-update "$NAME" "$REPO" ;;
+  *http://* | *https://* | oci://* | /*) ;;
+  *) if [ -f /auth/username ]; then add_repository --username "$(cat /auth/username)" --password-stdin </auth/password; else add_repository; fi ;;
 esac
 
-set -- "$NAME" "$CHART" --timeout "${TIMEOUT:-5m}" "$@"
+set -- "$NAME" "$CHART" --timeout "${TIMEOUT:-5m}" ${authority:+"$authority"} "$@"
 [ -z "${CONFIG_HASH:-}" ] || set -- "$@" --labels "helmcharts.helm.cattle.io/configHash=$CONFIG_HASH"
 for file in /config/*.yaml; do
   [ ! -f "$file" ] || set -- "$@" --values "$file"

@@ -58,6 +58,9 @@ class Work:
         self.values: Json = {}
         self._hashed = [self.content, self.values]
         self._sources: list[Json] = [{"name": f"chart-values-{self.name}", "items": []}]
+        if authority := self.spec.get("repoCA"):
+            self.values["RepoCA"] = base64.b64encode(authority.encode()).decode()
+            self._sources[0]["items"].append({"key": "RepoCA", "path": "ca-file.pem"})
         self._add_values(0, "HelmChart", self.spec, read_secret)
         self._add_values(1, "HelmChartConfig", config, read_secret)
 
@@ -115,6 +118,12 @@ class Work:
             },
             "/chart": {"name": "content", "configMap": {"name": f"chart-content-{self.name}"}},
         }
+        if login := self.spec.get("authSecret"):
+            volumes["/auth"] = {"name": "auth", "secret": {"secretName": login["name"]}}
+        if login := self.spec.get("dockerRegistrySecret"):
+            items = [{"key": ".dockerconfigjson", "path": "config.json"}]
+            secret = {"secretName": login["name"], "items": items}
+            volumes["/tmp/.docker"] = {"name": "dockerconfig", "secret": secret}
         container = {
             "name": "helm",
             "image": self.spec.get("jobImage", "").strip() or release.HELM_IMAGE,

@@ -140,7 +140,7 @@ fn describe(json_type: &str, schema: &Schema) -> &'static str {
         "boolean" => "true or false, without quotes",
         "array" => "a list in [brackets]",
         _ if schema["properties"].get("env").is_some() => {
-            "where a secret is kept: { env = \"NAME\" }, { file = \"PATH\" } or { command = [...] }"
+            "where a secret is kept: { env = \"NAME\" }, { file = \"PATH\" }, { command = [...] } or { sops = \"PATH\", key = \"a.b\" }"
         }
         _ => "a table",
     }

@@ -62,6 +62,10 @@ impl Item {
         }
     }
 
+    pub fn has_rejected_entry(&self) -> bool {
+        self.entries().any(|(_, item)| matches!(item.value, Value::Rejected))
+    }
+
     /// The item at `key`, or this one if there is none: the nearest place to point at.
     pub fn near(&self, key: &str) -> &Item {
         self.get(key).unwrap_or(self)

@@ -31,7 +31,7 @@ pub struct KeyCheck {
 type List = fn(&SupportedKeys) -> &'static [&'static str];
 
 /// What every distribution takes, since the engine itself acts on it.
-const FILE_KEYS: [&str; 9] = [
+const FILE_KEYS: [&str; 10] = [
     "include",
     "cluster.name",
     "cluster.distribution",
@@ -41,6 +41,7 @@ const FILE_KEYS: [&str; 9] = [
     "nodes",
     "pools",
     "stacks",
+    "charts",
 ];
 const NODE_KEYS: [&str; 11] =
     ["role", "host", "provider", "node_name", "version", "zone", "protect", "skip", "labels", "annotations", "taints"];

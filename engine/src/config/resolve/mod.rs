@@ -1,6 +1,7 @@
 //! Turns the cluster file into [`Config`], reporting every mistake on the way.
 
 mod address;
+mod charts;
 mod cluster;
 mod consistency;
 mod distribution;
@@ -11,12 +12,14 @@ mod machine;
 mod manifests;
 mod node;
 mod reader;
+mod review;
 mod roster;
 mod stacks;
 mod talos;
 mod tuning;
 mod upkeep;
 mod values;
+mod written;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -33,8 +36,8 @@ use super::provider::Providers;
 use crate::types::names::Role;
 use crate::types::problem::{Problems, Severity};
 
-pub use self::stacks::overlay;
 pub use self::values::duration;
+pub use self::written::{Entries, Written};
 
 /// Reads and resolves a cluster file. There is no result if any problem is an error.
 pub fn resolve(
@@ -101,11 +104,17 @@ fn resolve_tree(
     let remediation = upkeep::remediation(root, reader);
     machine::check_networks(&nodes, reader);
     let server_settings = nodes.first().map(|(node, _)| node.settings.clone()).unwrap_or_default();
+    let stacks = stacks::stacks(root, cluster.as_ref(), distribution.as_ref(), reader);
+    if let Some(cluster) = &cluster {
+        review::cluster(root, cluster, &stacks, distribution.as_ref(), reader);
+        for (node, declared) in &nodes {
+            review::node([root, &declared.item], node, cluster, &stacks, distribution.as_ref(), reader);
+        }
+    }
     let pools = nodes.extract_if(.., |(_, declared)| declared.count.is_some());
     let pools = pools.map(|(template, declared)| node::pool(template, &declared, reader)).collect();
 
     let artifacts = cluster::artifacts(root, reader);
-    let stacks = stacks::stacks(root, cluster.as_ref(), distribution.as_ref(), reader);
     let default_credentials = [Role::Server, Role::Agent]
         .map(|role| (role, node::credentials(roster.defaults(role).get("ssh"), reader)))
         .into();
@@ -115,11 +124,11 @@ fn resolve_tree(
         rollout,
         stacks,
         remediation,
-
         artifacts,
         nodes: Arc::new(nodes.into_iter().map(|(node, _)| (node.identity.name.clone(), node)).collect()),
         default_credentials,
         warnings: warnings.map(|problem| format!("{}; {}", problem.message, problem.hint)).collect(),
+        faults: reader.problems.faults(),
         pools,
         distribution,
         server_settings,

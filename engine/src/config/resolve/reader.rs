@@ -11,8 +11,10 @@ use crate::config::load::tree::Item;
 use crate::config::load::{Source, beside, decode};
 use crate::config::schema;
 use crate::types::failure::{ErrorCode, Failure};
+use crate::types::masking::Place;
 use crate::types::problem::Problems;
 use crate::types::secret::{SecretRef, may_embed_credentials};
+use crate::types::sops;
 use crate::types::stacks::manifest;
 
 pub struct Reader<'a> {
@@ -83,7 +85,7 @@ impl<'a> Reader<'a> {
     ) -> Option<T> {
         parser(text.trim())
             .map_err(|hint| {
-                let message = match may_embed_credentials(text) {
+                let message = match may_embed_credentials(text) || Place::Ordinary.mask(text) != text {
                     true => format!("this is not a valid {what}"),
                     false => format!("{:?} is not a valid {what}", text.chars().take(80).collect::<String>()),
                 };
@@ -153,17 +155,48 @@ impl<'a> Reader<'a> {
     }
 
     pub fn secret(&mut self, item: &Item, secret: schema::Secret) -> Option<SecretRef> {
-        match (secret.env, secret.file, secret.command) {
-            (Some(name), None, None) if !name.trim().is_empty() => Some(SecretRef::Env(name.trim().to_owned())),
-            (None, file @ Some(_), None) => self.path(item, "file", file).map(SecretRef::File),
-            (None, None, Some(words)) if !words.is_empty() => {
+        match (secret.env, secret.file, secret.command, secret.sops, secret.key) {
+            (Some(name), None, None, None, None) if !name.trim().is_empty() => {
+                Some(SecretRef::Env(name.trim().to_owned()))
+            }
+            (None, file @ Some(_), None, None, None) => self.path(item, "file", file).map(SecretRef::File),
+            (None, None, Some(words), None, None) if !words.is_empty() => {
                 Some(SecretRef::Command { words, folder: self.folder(item).to_owned() })
             }
+            (None, None, None, file @ Some(_), key) => {
+                let file = self.path(item, "sops", file)?;
+                if self.source.read(&file).is_err() {
+                    let message = format!("{} cannot be read here, so its secret is not checked", file.display());
+                    self.problems.warning(item.at, message, "it must be there for a plan of the cluster");
+                }
+                let secret = self.in_sops_file(file, key.as_deref().unwrap_or_default().trim());
+                secret.map_err(|(message, hint)| self.problems.error(item.at, message, hint)).ok()
+            }
             _ => {
-                let hint = "write { env = \"NAME\" }, { file = \"PATH\" } or { command = [\"PROGRAM\", ...] }";
+                let hint = "write { env = \"NAME\" }, { file = \"PATH\" }, { command = [\"PROGRAM\", ...] } \
+                    or { sops = \"PATH\", key = \"a.b\" }";
                 self.problems.error(item.at, "a secret needs exactly one source", hint);
                 None
             }
         }
+    }
+
+    /// Like any secret's file, it may be missing here. Only one of YAML or JSON shows its keys.
+    fn in_sops_file(&mut self, file: PathBuf, dotted: &str) -> Result<SecretRef, (String, &'static str)> {
+        let documents = self.text(&file).and_then(|text| manifest::documents(&text)).unwrap_or_default();
+        let Some(document) = documents.first().filter(|document| document.is_object()) else {
+            let key = dotted.split_terminator('.').map(Into::into).collect();
+            return Ok(SecretRef::Sops { file, key, ciphertext: None });
+        };
+        if !sops::is_encrypted(document) {
+            return Err((
+                format!("{} is not encrypted with SOPS", file.display()),
+                "encrypt it, or name it with `file`",
+            ));
+        }
+        let absent = || {
+            (format!("{} has no key `{dotted}`", file.display()), "write the keys that lead to it, with dots between")
+        };
+        Ok(sops::reference(&file, document, sops::path_in(document, dotted).ok_or_else(absent)?))
     }
 }

@@ -1,22 +1,23 @@
 //! The tables `[stacks]` and `[charts]`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::time::Duration;
 
 use petgraph::graphmap::DiGraphMap;
-use serde_json::Value;
-use url::Url;
+use serde_json::json;
 
-use super::manifests::{Gatherer, is_manifest};
+use super::charts;
+use super::manifests::{Gatherer, MEND, is_manifest};
 use super::reader::Reader;
-use super::values::{duration, namespace};
+use super::values::{duration, namespace, web_address};
 use crate::config::cluster::Cluster;
 use crate::config::distribution::Distribution;
 use crate::config::load::tree::{Item, Value as Written};
 use crate::config::schema::{self, Texts};
 use crate::types::failure::Failure;
-use crate::types::names::StackName;
-use crate::types::stacks::{self, Chart, ChartRelease, Object, Pending, Stack, StackKind, Stacks, manifest};
+use crate::types::names::{StackName, is_dns_name};
+use crate::types::stacks::{self, Pending, Stack, StackKind, Stacks};
 
 pub fn stacks(
     root: &Item,
@@ -25,20 +26,33 @@ pub fn stacks(
     reader: &mut Reader<'_>,
 ) -> Stacks {
     let (mut all, mut places) = (Stacks::new(), BTreeMap::new());
-    for (key, kind) in [("stacks", StackKind::Stack), ("charts", StackKind::Chart)] {
-        for (name, item) in root.table_at(key).entries().filter(|(_, item)| matches!(item.value, Written::Table(_))) {
+    let mut tables =
+        [("stacks", StackKind::Stack), ("charts", StackKind::Chart)].map(|(key, kind)| (root.table_at(key), kind));
+    let built_in = cluster.and_then(|cluster| distribution.network_chart(cluster));
+    if let (Some(chart), Written::Table(charts)) = (&built_in, &mut tables[1].0.value) {
+        charts.entry(chart.name.to_string()).or_insert(Item::table(root.near("network").near("cni").at));
+    }
+    // The names of the tables that have a mistake of their own.
+    let mut broken = BTreeSet::new();
+    for (table, kind) in &tables {
+        for (name, item) in table.entries() {
             let Some(name) = reader.parse::<StackName, _>(item, "name", name, str::parse) else { continue };
-            let common = common(item, kind, reader);
+            let common = common(item, *kind, reader);
             let made = match (kind, cluster) {
+                _ if !matches!(item.value, Written::Table(_)) => Ok(Vec::new()),
                 (StackKind::Stack, _) => manifests(item, &name, common, distribution, reader),
                 (_, Some(cluster)) => {
-                    chart(item, &name, common, cluster, distribution, reader).map(|stack| vec![(name, stack)])
+                    let built_in = built_in.as_ref().filter(|chart| chart.name == name);
+                    let chart = charts::chart(item, &name, &common, built_in, distribution, reader);
+                    let stack = chart.map(|chart| charts::stack(chart, common, cluster, distribution));
+                    stack.transpose().map(|stack| Vec::from_iter(stack.map(|stack| (name.clone(), stack))))
                 }
-                (_, None) => continue,
+                (_, None) => Ok(Vec::new()),
             };
-            for (name, stack) in
-                made.map_err(|(message, hint)| reader.problems.error(item.at, message, hint)).unwrap_or_default()
-            {
+            let made =
+                made.map_err(|(message, hint)| reader.problems.error(item.at, message, hint)).unwrap_or_default();
+            broken.extend(made.is_empty().then_some(name));
+            for (name, stack) in made {
                 if places.insert(name.clone(), item.clone()).is_some() {
                     reader.problems.error(item.at, format!("two stacks or charts are called {name}"), "rename one");
                 }
@@ -47,9 +61,10 @@ pub fn stacks(
         }
     }
     stacks::scope(&mut all, |_| None);
-    if reader.problems.errors() == 0 {
-        link(&mut all, &places, reader);
-    }
+    let is_broken = |name: &StackName| broken.iter().any(|table| name.as_str().starts_with(table.as_str()));
+    let known: BTreeSet<_> = all.keys().cloned().collect();
+    all.values_mut().for_each(|stack| stack.depends_on.retain(|name| known.contains(name) || !is_broken(name)));
+    link(&mut all, &places, reader);
     all
 }
 
@@ -70,6 +85,8 @@ fn common(item: &Item, kind: StackKind, reader: &mut Reader<'_>) -> Stack {
         is_bootstrap: spec.bootstrap == Some(true),
         forces: false,
         allows_empty: false,
+        allows_replacement: false,
+        chart: None,
     }
 }
 
@@ -83,10 +100,11 @@ fn manifests(
     let spec: schema::Stack = reader.typed(item);
     (stack.waits, stack.forces) = (spec.wait == Some(true), spec.force == Some(true));
     stack.allows_empty = spec.allow_empty == Some(true);
-    if ["path", "inline", "url"].iter().all(|key| item.get(key).is_none()) {
+    stack.allows_replacement = spec.allow_replace == Some(true);
+    if ["path", "inline", "url", "secrets"].iter().all(|key| item.get(key).is_none()) {
         return Err((format!("the stack {name} has no manifests"), "give it `path`, `inline` or `url`".into()));
     }
-    let mend = |failure: Failure| (failure.cause, "nothing is applied or pruned until this is mended".to_owned());
+    let mend = |failure: Failure| (failure.cause, MEND.to_owned());
     let paths =
         spec.path.into_iter().flat_map(Texts::into_list).filter_map(|path| reader.path(item, "path", Some(path)));
     let paths: Vec<_> = paths.collect();
@@ -99,13 +117,30 @@ fn manifests(
         let sum = text.to_lowercase().trim_start_matches("sha256:").to_owned();
         (sum.len() == 64 && sum.bytes().all(|b| b.is_ascii_hexdigit())).then_some(sum).ok_or("write 64 hex digits")
     });
-    stack.pending.extend(url.zip(sha256).map(|(url, sha256)| Pending::Download { url, sha256 }));
-    stack.objects = manifest::objects(&spec.inline.unwrap_or_default())
-        .map_err(|cause| mend(format!("`inline`: {cause}").into()))?;
+    if let Some(headers) = item.get("headers").filter(|_| item.get("url").is_none()) {
+        reader.problems.error(headers.at, "`headers` has no effect without `url`", "remove it");
+    }
+    let headers = spec.headers.into_iter().flatten().filter_map(|(name, secret)| {
+        let item = item.near("headers").near(&name);
+        let name = reader.parse(item, "header's name", &name, |name| {
+            is_dns_name(&name.to_lowercase().replace('_', "-"), 200)
+                .then(|| name.to_owned())
+                .ok_or("use letters, digits and `-`")
+        });
+        name.zip(reader.secret(item, secret))
+    });
+    let headers = headers.collect();
+    stack.pending.extend(url.zip(sha256).map(|(url, sha256)| Pending::Download { url, sha256, headers }));
+    for (name, secret) in spec.secrets.into_iter().flatten() {
+        stack.pending.extend(made_secret(item.near("secrets").near(&name), &name, secret, reader));
+    }
 
-    let mut gatherer = Gatherer { reader, key: distribution.key(), visited: 0 };
+    let mut gatherer = Gatherer { reader, key: distribution.key(), at: item.at, visited: 0 };
+    gatherer.add_text(Path::new("`inline`"), &spec.inline.unwrap_or_default(), &mut stack);
     if spec.split != Some(true) {
-        paths.iter().try_for_each(|path| gatherer.add(path, &mut stack)).map_err(mend)?;
+        for failure in paths.iter().filter_map(|path| gatherer.add(path, &mut stack).err()).collect::<Vec<_>>() {
+            reader.problems.error(item.at, failure, MEND);
+        }
         return Ok(vec![(name.clone(), stack)]);
     }
     let wants_folder = || {
@@ -128,83 +163,28 @@ fn manifests(
     parts.collect()
 }
 
-fn web_address(text: &str, schemes: &[&str]) -> Result<String, &'static str> {
-    let url = Url::parse(text).ok().filter(|url| schemes.contains(&url.scheme()));
-    url.map(|_| text.to_owned()).ok_or("write a URL that starts with https://")
-}
-
-fn chart(
-    item: &Item,
-    name: &StackName,
-    stack: Stack,
-    cluster: &Cluster,
-    distribution: &dyn Distribution,
-    reader: &mut Reader<'_>,
-) -> Result<Stack, Mistake> {
-    let spec: schema::Chart = reader.typed(item);
-    let repo = reader.optional(item, "repo", spec.repo, |text| web_address(text, &["http", "https", "oci"]));
-    let version = reader.optional(item, "version", spec.version, |text| {
-        let numbers = text.trim_start_matches('v').split(['-', '+']).next().unwrap_or_default();
-        let is_exact = numbers.split('.').count() == 3 && numbers.split('.').all(|part| part.parse::<u64>().is_ok());
-        (is_exact && !text.contains(' ')).then(|| text.to_owned()).ok_or("name one exact version, such as \"1.16.1\"")
+fn made_secret(item: &Item, name: &str, spec: schema::MadeSecret, reader: &mut Reader<'_>) -> Option<Pending> {
+    let name = reader.parse(item, "Secret's name", name, |name| {
+        Some(name.to_lowercase()).filter(|name| is_dns_name(name, 253)).ok_or("use letters, digits, `-` and `.`")
     });
-    let chart = spec.chart.map_or(name.to_string(), |chart| chart.trim().to_owned());
-    let source = match repo {
-        Some(repo) if repo.starts_with("oci://") => Some((None, format!("{}/{chart}", repo.trim_end_matches('/')))),
-        Some(repo) => Some((Some(repo), chart)),
-        None => chart.starts_with("oci://").then_some((None, chart)),
-    };
-    if source.is_some() {
-        reader.require(item, &format!("the chart {name}"), "version", "1.0.0");
-    } else if item.get("version").is_some() {
-        reader.require(item, &format!("the chart {name}"), "repo", "https://charts.example.com");
+    if item.get("data").is_none() {
+        reader.problems.error(item.at, "this Secret has no `data`", "add `data.password = { env = \"NAME\" }`");
     }
-
-    let mut values = Value::Object(Default::default());
-    for file in spec.values_files.into_iter().flatten() {
-        let Some(text) = reader.file(item, "values_files", Some(file.clone())) else { continue };
-        let mend = |cause: Failure| (format!("{file}: {cause}"), "a values file holds one map".to_owned());
-        for document in manifest::documents(&text).map_err(mend)? {
-            overlay(
-                &mut values,
-                Some(document).filter(Value::is_object).ok_or_else(|| mend("it is not a map".into()))?,
-            );
-        }
-    }
-    overlay(&mut values, spec.values.unwrap_or_default().into());
-    let secrets = spec.secret_values.into_iter().flatten();
-    let secret_values = secrets.filter_map(|(path, secret)| {
-        Some((path.clone(), reader.secret(item.near("secret_values").near(&path), secret)?))
+    let data = spec.data.into_iter().flatten().filter_map(|(key, secret)| {
+        let item = item.near("data").near(&key);
+        let key = reader.parse(item, "key of a Secret", &key, |key| {
+            let is_plain = !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+            is_plain.then(|| key.to_owned()).ok_or("use letters, digits, `-`, `_` and `.`")
+        });
+        key.zip(reader.secret(item, secret))
     });
-    let secret_values = secret_values.collect();
-
-    if reader.problems.errors() > 0 {
-        return Ok(stack);
-    }
-    let release = source.zip(version).map(|((repo, chart), version)| ChartRelease {
-        repo,
-        chart,
-        version,
-        namespace: stack.namespace.clone(),
-    });
-    let chart = Chart { name: name.clone(), release, values, secret_values, timeout: stack.timeout };
-    let bodies = distribution.chart(cluster, &chart).map_err(|error| (error.message, error.hint))?;
-    let objects = bodies
-        .into_iter()
-        .map(Object::new)
-        .collect::<Result<_, _>>()
-        .map_err(|failure| (failure.cause, "rename the chart".into()))?;
-    Ok(Stack { objects, ..stack })
-}
-
-/// As Helm merges values: maps by key, and all else whole.
-pub fn overlay(lower: &mut Value, upper: Value) {
-    match (lower, upper) {
-        (Value::Object(lower), Value::Object(upper)) => {
-            upper.into_iter().for_each(|(key, value)| overlay(lower.entry(key).or_insert(Value::Null), value));
-        }
-        (lower, upper) => *lower = upper,
-    }
+    let data = data.collect();
+    let metadata = json!({ "name": name?, "namespace": reader.optional(item, "namespace", spec.namespace, namespace) });
+    let kind = spec.r#type.as_deref().map_or("Opaque", str::trim);
+    Some(Pending::Secret {
+        body: json!({ "apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": kind }),
+        data,
+    })
 }
 
 /// Turns a dependency on a split folder into one on each of its stacks, and checks the whole.

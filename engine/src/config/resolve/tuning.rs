@@ -55,7 +55,7 @@ pub fn tuning(item: &Item, spec: schema::Tuning, role: Option<Role>, reader: &mu
 
 /// The kubelet ignores a field that it does not know, so a slip would go unnoticed.
 fn check_kubelet_field(item: &Item, field: &str, reader: &mut Reader<'_>) {
-    let known = || include_str!("kubelet-fields.txt").split_whitespace().chain(PROTECTED.split_whitespace());
+    let known = || crate::config::kubelet::fields().map(|(field, _)| field).chain(PROTECTED.split_whitespace());
     let plain = field.replace(['-', '_', ' '], "");
     if PROTECTED.split_whitespace().any(|name| name == field) {
         reader.problems.error(

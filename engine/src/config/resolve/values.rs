@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use url::Url;
 
 use crate::types::failure::Failure;
 use crate::types::names::is_dns_name;
@@ -29,4 +30,9 @@ pub fn cidr(text: &str) -> Result<IpNet, Failure> {
 
 pub fn source(text: &str) -> Result<IpNet, Failure> {
     text.parse::<IpAddr>().map(IpNet::from).or_else(|_| cidr(text))
+}
+
+pub fn web_address(text: &str, schemes: &[&str]) -> Result<String, &'static str> {
+    let url = Url::parse(text).ok().filter(|url| schemes.contains(&url.scheme()));
+    url.map(|_| text.to_owned()).ok_or("write a URL that starts with https://")
 }

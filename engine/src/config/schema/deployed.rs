@@ -32,14 +32,31 @@ pub struct Stack {
     pub url: Option<String>,
     /// Of the file at `url`.
     pub sha256: Option<String>,
+    /// Headers for the request to `url`, by name.
+    pub headers: Option<BTreeMap<String, Secret>>,
+    /// Secrets to make, by name.
+    pub secrets: Option<BTreeMap<String, MadeSecret>>,
     /// Wait until its objects are ready.
     pub wait: Option<bool>,
     /// Take back fields that a controller has changed, too.
     pub force: Option<bool>,
     /// Delete all its objects if its manifests come to hold none.
     pub allow_empty: Option<bool>,
+    /// Plan to delete an object and make it again, where a field of it cannot change. That needs consent too.
+    pub allow_replace: Option<bool>,
     #[serde(flatten)]
     pub common: Deployed,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct MadeSecret {
+    /// Each entry, and where it is kept.
+    pub data: Option<BTreeMap<String, Secret>>,
+    /// "Opaque" by default.
+    pub r#type: Option<String>,
+    /// The stack's by default.
+    pub namespace: Option<String>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -51,8 +68,15 @@ pub struct Chart {
     pub chart: Option<String>,
     /// An exact version.
     pub version: Option<String>,
+    /// A chart's folder, in place of `repo` and `version`.
+    pub path: Option<String>,
+    pub username: Option<String>,
+    pub password: Option<Secret>,
+    /// A file with the certificate authority of the repository.
+    pub ca_file: Option<String>,
     /// They win over `values_files`.
     pub values: Option<Map<String, Value>>,
+    /// They may be encrypted with SOPS.
     pub values_files: Option<Vec<String>>,
     /// Secrets, by their dotted path in quotes. They are kept in a Secret.
     pub secret_values: Option<BTreeMap<String, Secret>>,

@@ -16,7 +16,7 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::Deserialize;
 
-pub(crate) use deployed::{Chart, Deployed, Stack};
+pub(crate) use deployed::{Chart, Deployed, MadeSecret, Stack};
 pub(crate) use kubeadm::Kubeadm;
 pub(crate) use talos::{Management, Talos, TalosNode};
 pub(crate) use tuning::{Api, HostFile, Tuning};

@@ -56,7 +56,7 @@ pub enum Element {
     Secret(Secret),
 }
 
-/// Where a secret is kept. Give exactly one key.
+/// Where a secret is kept. Give one of `env`, `file`, `command` and `sops`.
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields, extend("x-merge" = "replace"))]
 pub struct Secret {
@@ -66,6 +66,10 @@ pub struct Secret {
     pub file: Option<String>,
     /// A program and its arguments; the secret is what it prints.
     pub command: Option<Vec<String>>,
+    /// A file that SOPS has encrypted.
+    pub sops: Option<String>,
+    /// The dotted path of a value in that file. Without it, the secret is the whole file.
+    pub key: Option<String>,
 }
 
 /// The path of a YAML file, or its content as a table.

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use crate::desired::Desired;
 use crate::observed::{Forecast, Inventory, ObjectStates};
-use crate::plan::{ObjectAction, ObjectChange};
-use crate::types::document::diff_lines;
+use crate::plan::{Highlight, ObjectAction, ObjectChange, ObjectDrift};
 use crate::types::names::StackName;
-use crate::types::outline::outline;
+use crate::types::problem::Evidence;
+use crate::types::stacks::outline::addition;
+use crate::types::stacks::traits::Traits;
 use crate::types::stacks::{Object, ObjectId, Stack, StackKind};
+use crate::types::{sops, words};
 
 const PERMANENT_NAMESPACES: [&str; 4] = ["default", "kube-system", "kube-public", "kube-node-lease"];
 
@@ -24,6 +26,8 @@ pub struct Judge<'a> {
 #[derive(Default)]
 pub struct Verdict {
     pub changes: Vec<ObjectChange>,
+    /// The objects that are deleted before they are applied, each with its uid.
+    pub replaced: BTreeMap<ObjectId, String>,
     /// Why some objects could not be read. They are not among the changes.
     pub unreadable: Vec<String>,
     /// Whether the stack itself provides the API of one of those, so that its other changes may mend that.
@@ -80,6 +84,12 @@ impl<'a> Judge<'a> {
         present.is_some_and(|present| present.fingerprint == Some(self.desired.key().fingerprint(&object.checksum)))
     }
 
+    /// Whether reading the files has found fault with it. That sees no object that is built, fetched or decrypted.
+    fn is_known_fault(&self, id: &ObjectId) -> bool {
+        let mut evidence = self.desired.faults.iter().flat_map(|fault| &fault.evidence);
+        evidence.any(|evidence| matches!(evidence, Evidence::Object(faulty) if faulty == id))
+    }
+
     fn why_unreadable(&self, id: &ObjectId) -> Option<String> {
         let cause = self.states.get(id)?.unreadable.as_ref()?;
         Some(format!("the API of {id} is down ({cause})"))
@@ -103,12 +113,18 @@ impl<'a> Judge<'a> {
             if present.map_or(has_run, |_| stack.is_bootstrap) {
                 continue;
             }
+            if object.has_mistyped_namespace() && !self.is_known_fault(id) {
+                let findings = if present.is_some() { &mut verdict.warnings } else { &mut verdict.objections };
+                findings.push(format!("{id} has a namespace that is not a string, and is ignored; put it in quotes"));
+            }
             let forecast = state.and_then(|state| state.forecast.as_ref());
             let forecast = forecast
                 .filter(|(of, _)| *of == self.desired.key().fingerprint(&object.checksum))
                 .map(|(_, fingerprint)| fingerprint);
             verdict.objections.extend(
-                forecast.and_then(|forecast| self.objection(object, forecast, stack)).map(|why| format!("{id} {why}")),
+                forecast
+                    .and_then(|forecast| self.objection(name, object, forecast, stack))
+                    .map(|why| format!("{id} {why}")),
             );
             if let Some(Forecast::Unverified(cause)) = forecast {
                 verdict.warnings.push(format!("{id} could not be tried, so only an edit in the file is seen: {cause}"));
@@ -117,35 +133,113 @@ impl<'a> Judge<'a> {
                 .warnings
                 .extend(state.iter().flat_map(|state| &state.left_alone).map(|field| format!("{id} leaves {field}")));
 
-            let mut diff = if let Some(Forecast::Accepted(lines)) = forecast { lines.clone() } else { Vec::new() };
-            let (action, note) = match present {
-                None => (ObjectAction::Add, None),
-                Some(present) if present.stack.as_ref() == Some(name) => match self.is_as_applied(object) {
-                    true if diff.is_empty() => continue,
-                    drifted => (ObjectAction::Change, drifted.then(|| "was changed in the cluster".into())),
-                },
-                Some(present) => {
-                    let claimant =
-                        present.claimant.as_ref().map(|claimant| format!(" from {claimant}")).unwrap_or_default();
-                    let moves = present.stack.as_ref().map(|former| format!("moves from {former}"));
-                    (ObjectAction::Change, Some(moves.unwrap_or(format!("exists, and is taken over{claimant}"))))
-                }
-            };
-            if action == ObjectAction::Add && stack.kind == StackKind::Chart && !id.is("", "Secret") {
-                diff = diff_lines(&[], &outline(&object.body["spec"], self.desired.key()));
+            let additions = words::list(state.iter().flat_map(|state| &state.additions), 5);
+            if !additions.is_empty() {
+                verdict
+                    .warnings
+                    .push(format!("{id} has {additions}; apply does not undo what the manifest does not set"));
             }
-            verdict.changes.push(ObjectChange { object: id.clone(), change: action, destroys: false, note, diff });
+            let Some(mut change) = self.change(name, object, forecast, inventory) else { continue };
+            if let Some((present, why)) = present.zip(self.why_replaced(name, stack, object, forecast)) {
+                verdict.replaced.insert(id.clone(), present.uid.clone());
+                (change.destroys, change.note) = (true, Some(why));
+            }
+            if sops::holds_encrypted_file(&object.body) {
+                verdict.warnings.push(format!(
+                    "{id} holds a file that SOPS has encrypted, and gets it still encrypted; \
+                     to have it decrypted, make a Secret with the stack's `secrets`"
+                ));
+            }
+            verdict.changes.push(change);
         }
         verdict
     }
 
+    fn change(
+        &self,
+        name: &StackName,
+        object: &Object,
+        forecast: Option<&Forecast>,
+        inventory: Option<&Inventory>,
+    ) -> Option<ObjectChange> {
+        let (id, state) = (&object.id, self.states.get(&object.id));
+        let mut change = ObjectChange::new(id.clone(), ObjectAction::Change);
+        if let Some(Forecast::Accepted(diff) | Forecast::Immutable { diff, .. }) = forecast {
+            change.diff.clone_from(diff);
+        }
+        let was_there = inventory.is_some_and(|inventory| inventory.is_settled && inventory.objects.contains(id));
+        match state.and_then(|state| state.present.as_ref()) {
+            None if was_there && !object.is_fleeting() => {
+                change.diff = addition(object, self.desired.key());
+                (change.drift, change.note) = (Some(ObjectDrift::Deleted), Some("was deleted in the cluster".into()));
+            }
+            None => (change.change, change.diff) = (ObjectAction::Add, addition(object, self.desired.key())),
+            Some(present) if present.stack.as_ref() != Some(name) => {
+                let claimant =
+                    present.claimant.as_ref().map(|claimant| format!(" from {claimant}")).unwrap_or_default();
+                let moves = present.stack.as_ref().map(|former| format!("moves from {former}"));
+                change.note = Some(moves.unwrap_or(format!("exists, and is taken over{claimant}")));
+            }
+            Some(_) if !self.is_as_applied(object) => {
+                let had_ciphertext = change.diff.iter().any(|line| line.text.ends_with(sops::SHOWN));
+                change.note = had_ciphertext.then(|| match sops::has_ciphertext(&object.body) {
+                    false => "is no longer encrypted".into(),
+                    true => "is encrypted, so an entry that differs may have kept its value".into(),
+                });
+            }
+            Some(_) if change.diff.is_empty() => return None,
+            Some(_) => {
+                (change.drift, change.note) = (Some(ObjectDrift::Edited), Some("was changed in the cluster".into()))
+            }
+        }
+        let before = state.and_then(|state| state.traits.clone()).unwrap_or_default();
+        if !change.diff.is_empty() && object.readable.is_none() {
+            change.highlights = Highlight::between(&before, &Traits::of(id, &object.body));
+        } else if !change.diff.is_empty() {
+            // What was encrypted is not to be quoted, but a power is still to be named.
+            let after = Traits::of(id, &object.body);
+            let powers = Traits { powers: after.powers, ..before.clone() };
+            change.highlights = Highlight::between(&before, &powers);
+        }
+        Some(change)
+    }
+
+    /// As a note, if the object is deleted and made again.
+    fn why_replaced(
+        &self,
+        name: &StackName,
+        stack: &Stack,
+        object: &Object,
+        forecast: Option<&Forecast>,
+    ) -> Option<String> {
+        let state = self.states.get(&object.id)?;
+        state.present.as_ref().filter(|present| present.stack.as_ref() == Some(name) && present.claimant.is_none())?;
+        if let Some(Forecast::Immutable { field, .. }) = forecast {
+            let is_allowed = stack.allows_replacement && !object.id.is_definition();
+            return is_allowed.then(|| format!("is deleted and made again, because `{field}` cannot change"));
+        }
+        let from = state.traits.as_ref()?.release_namespace.as_ref().filter(|_| stack.kind == StackKind::Chart)?;
+        let to = Traits::of(&object.id, &object.body).release_namespace.filter(|to| to != from)?;
+        Some(format!(
+            "is a reinstall: the release in {from} is uninstalled, with its volume claims, and made anew in {to}"
+        ))
+    }
+
     /// What the cluster says now is no objection if this plan may change that first.
-    fn objection(&self, object: &Object, forecast: &Forecast, stack: &Stack) -> Option<String> {
+    fn objection(&self, name: &StackName, object: &Object, forecast: &Forecast, stack: &Stack) -> Option<String> {
         let definition = self.definition_of(&object.id);
         let may_be_provided = !stack.depends_on.is_empty() || stack.kind == StackKind::Chart;
+        let is_final = definition.is_none_or(|definition| self.is_as_applied(definition));
         match forecast {
-            Forecast::Rejected(cause) if definition.is_none_or(|definition| self.is_as_applied(definition)) => {
-                Some(cause.clone())
+            Forecast::Rejected(cause) if is_final => Some(cause.clone()),
+            Forecast::Immutable { field, .. }
+                if is_final && self.why_replaced(name, stack, object, Some(forecast)).is_none() =>
+            {
+                let cure = match stack.allows_replacement || object.id.is_definition() {
+                    true => "delete it yourself first",
+                    false => "set `allow_replace = true` to have it deleted and made again",
+                };
+                Some(format!("cannot change `{field}` once it exists; put that back, give it a new name, or {cure}"))
             }
             Forecast::KindUnknown if definition.is_none() && !may_be_provided => Some(format!(
                 "is of a kind that the cluster lacks at {}; correct that, or name what installs it in `depends_on`",
@@ -193,7 +287,8 @@ impl<'a> Judge<'a> {
         if id.is("", "Namespace") && !PERMANENT_NAMESPACES.contains(&id.name.as_str()) {
             let objects = self.desired.stacks.values().flat_map(|stack| &stack.objects);
             let mut inside = objects.filter(|object| {
-                object.id.namespace.as_ref() == Some(&id.name) || object.body["spec"]["targetNamespace"] == *id.name
+                object.id.namespace.as_ref() == Some(&id.name)
+                    || object.id.chart_settings(&object.body)["targetNamespace"] == *id.name
             });
             return inside.next().map(|object| object.id.to_string());
         }

@@ -67,7 +67,7 @@ fn in_order<'a>(
 
 impl<'a> Planner<'a> {
     fn change(&mut self, name: &StackName, kind: StackKind) -> &mut StackChange {
-        let new = || StackChange { stack: name.clone(), kind, steps: Vec::new(), objects: Vec::new() };
+        let new = || StackChange { stack: name.clone(), kind, steps: Vec::new(), objects: Vec::new(), release: None };
         self.changes.entry(name.clone()).or_insert_with(new)
     }
 
@@ -104,7 +104,7 @@ impl<'a> Planner<'a> {
             }
             self.ends.insert(name, None);
             if !verdict.warnings.is_empty() {
-                builder.warn(format!("in {name}, {}", words::list(&verdict.warnings, 3)));
+                builder.warn(format!("in {name}, {}", words::list(&verdict.warnings, 10)));
             }
             let recorded = Inventory { is_settled: true, ..Inventory::opened(inventory, stack) };
             if !verdict.changes.is_empty() || inventory != Some(&recorded) {
@@ -145,6 +145,9 @@ impl<'a> Planner<'a> {
                     None if seen.insert(other) => earlier.extend(&self.desired.stacks[other].depends_on),
                     None => {}
                 }
+            }
+            if !verdict.replaced.is_empty() {
+                after = vec![add(name, StackStep::Replace(verdict.replaced.clone()), after)];
             }
             let mut end = add(name, StackStep::Apply(listed(&verdict, false)), after);
             let is_whole = verdict.unreadable.is_empty();
@@ -229,11 +232,9 @@ impl<'a> Planner<'a> {
                 ends_here.then(|| if is_left_alone { "forget it, and leave its objects" } else { "delete it" }.into()),
             );
             change.objects.extend(leftovers.doomed.keys().map(|id| ObjectChange {
-                object: id.clone(),
-                change: ObjectAction::Remove,
                 destroys: with_data.contains(id),
                 note: with_data.contains(id).then(|| "with all that it holds".into()),
-                diff: Vec::new(),
+                ..ObjectChange::new(id.clone(), ObjectAction::Remove)
             }));
             if change.steps.is_empty() && change.objects.is_empty() {
                 change.steps.push("update its record".into());

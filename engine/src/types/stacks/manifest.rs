@@ -1,11 +1,12 @@
 //! Reads YAML and JSON as kubectl does.
 
 use serde_json::Value;
-use serde_saphyr::options::DuplicateKeyPolicy;
+use serde_saphyr::options::{DuplicateKeyPolicy, MergeKeyPolicy};
 
 use crate::types::failure::Failure;
 
 use super::object::Object;
+use super::yaml::{Merged, with_huge_numbers_marked};
 
 const DEEPEST_VALUE: usize = 100;
 
@@ -20,7 +21,8 @@ pub fn documents(text: &str) -> Result<Vec<Value>, Failure> {
     let (most_values, most_bytes) = (1000 + 10 * text.len(), 10_000 + 100 * text.len());
     let options = serde_saphyr::options! {
         legacy_octal_numbers: true,
-        duplicate_keys: DuplicateKeyPolicy::LastWins,
+        duplicate_keys: DuplicateKeyPolicy::PassThrough,
+        merge_keys: MergeKeyPolicy::AsOrdinary,
         with_snippet: false,
         budget: serde_saphyr::budget! {
             max_events: 8_000_000,
@@ -31,8 +33,8 @@ pub fn documents(text: &str) -> Result<Vec<Value>, Failure> {
             enforce_alias_anchor_ratio: false,
         },
     };
-    let values: Vec<Value> = serde_saphyr::from_multiple_with_options(text, options).map_err(explain)?;
-    Ok(values.into_iter().filter(|value| !value.is_null()).collect())
+    let values = serde_saphyr::from_multiple_with_options(&with_huge_numbers_marked(text), options).map_err(explain)?;
+    Ok(values.into_iter().map(|Merged(value)| value).filter(|value| !value.is_null()).collect())
 }
 
 /// Inside an alias the parser's errors are only text, so a limit is known by its words.
@@ -49,11 +51,17 @@ fn explain(error: serde_saphyr::Error) -> String {
 }
 
 pub fn objects(text: &str) -> Result<Vec<Object>, Failure> {
-    let mut objects = Vec::new();
-    for (document, number) in documents(text)?.into_iter().zip(1..) {
-        add(document, &mut objects).map_err(|cause| format!("document {number}: {cause}"))?;
+    objects_in(documents(text)?)
+}
+
+/// The error names every document that is wrong.
+pub fn objects_in(documents: Vec<Value>) -> Result<Vec<Object>, Failure> {
+    let (mut objects, mut mistakes) = (Vec::new(), Vec::new());
+    for (document, number) in documents.into_iter().zip(1..) {
+        mistakes.extend(add(document, &mut objects).err().map(|cause| format!("document {number}: {cause}")));
     }
-    Ok(objects)
+    mistakes.truncate(20);
+    if mistakes.is_empty() { Ok(objects) } else { Err(mistakes.join("; ").into()) }
 }
 
 fn add(mut document: Value, objects: &mut Vec<Object>) -> Result<(), Failure> {

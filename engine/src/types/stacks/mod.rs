@@ -1,10 +1,16 @@
 //! Stacks: Kubernetes objects that are applied, and pruned, together. A chart is a stack too.
 
+mod chart;
+pub mod kustomization;
 pub mod manifest;
 mod object;
+pub mod outline;
+mod pending;
+pub mod traits;
+mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -12,9 +18,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::names::StackName;
-use super::secret::{Fingerprint, SecretRef};
 
-pub use self::object::{CHECKSUM, LABEL, Object, ObjectId};
+pub use self::chart::*;
+pub use self::object::{CHART_RECORD, CHECKSUM, ENCRYPTED, LABEL, Object, ObjectId};
+pub use self::pending::Pending;
 
 pub type Stacks = BTreeMap<StackName, Stack>;
 
@@ -41,6 +48,10 @@ pub struct Stack {
     pub forces: bool,
     /// Whether it may be pruned of its last object.
     pub allows_empty: bool,
+    /// Whether an object may be deleted and made again, to change a field that cannot change.
+    pub allows_replacement: bool,
+    /// What a chart's objects were made from.
+    pub chart: Option<Arc<Chart>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -57,38 +68,6 @@ impl std::fmt::Display for StackKind {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
-pub enum Pending {
-    Download {
-        url: String,
-        sha256: String,
-    },
-    /// `inputs` are the files that it is built from, as far as they can be told.
-    Kustomization {
-        folder: PathBuf,
-        inputs: BTreeMap<String, Fingerprint>,
-    },
-}
-
-/// A Helm chart, for a distribution to turn into objects.
-pub struct Chart {
-    pub name: StackName,
-    /// Absent for one that the distribution packages.
-    pub release: Option<ChartRelease>,
-    pub values: Value,
-    /// By dotted path.
-    pub secret_values: BTreeMap<String, SecretRef>,
-    pub timeout: Duration,
-}
-
-pub struct ChartRelease {
-    /// Absent if `chart` is an OCI reference.
-    pub repo: Option<String>,
-    pub chart: String,
-    pub version: String,
-    pub namespace: String,
-}
-
 impl Stack {
     /// All that decides what it does, for a digest. Its name and its fault say no more than the rest.
     pub fn meaning(&self) -> Value {
@@ -102,6 +81,8 @@ impl Stack {
             is_bootstrap,
             forces,
             allows_empty,
+            allows_replacement,
+            chart: _,
             kind: _,
             group: _,
             fault: _,
@@ -109,20 +90,31 @@ impl Stack {
         let objects: Vec<_> = objects.iter().map(|object| &object.checksum).collect();
         let meaning = json!([objects, pending, namespace, depends_on, waits, timeout, is_bootstrap, forces]);
         // The digest is a stored format, so a later key joins it only while it is set.
-        if *allows_empty { json!([meaning, "allow_empty"]) } else { meaning }
+        let later = [(allows_empty, "allow_empty"), (allows_replacement, "allow_replace")];
+        later.into_iter().filter(|(is_set, _)| **is_set).fold(meaning, |meaning, (_, key)| json!([meaning, key]))
     }
 
-    /// Offline, what needs the network or another program stands as one object that holds its inputs.
+    /// Offline, each part that needs the network, a secret or another program has a stand-in. A stack with a fault stays as it is.
     pub fn by_inputs(&self, name: &StackName) -> Self {
-        let mut stack = self.clone();
-        if !self.pending.is_empty() {
-            let inputs = self.pending.iter().map(|pending| match pending {
-                Pending::Download { url, sha256 } => json!({ "url": url, "sha256": sha256 }),
-                Pending::Kustomization { inputs, .. } => json!({ "binaryData": inputs }),
-            });
-            let body = json!({ "apiVersion": "v1", "kind": object::INPUTS, "metadata": { "name": name }, "from": inputs.collect::<Value>() });
+        let mut stack = self.with_secrets_unread();
+        if !stack.pending.is_empty() && stack.fault.is_none() {
+            let inputs: Value = stack.pending.drain(..).map(|pending| pending.inputs()).collect();
+            let mut body =
+                json!({ "apiVersion": "v1", "kind": object::INPUTS, "metadata": { "name": name }, "from": inputs });
+            if stack.namespace != "default" {
+                body["namespace"] = stack.namespace.as_str().into();
+            }
             stack.objects.extend(Object::new(body).ok());
-            stack.pending.clear();
+        }
+        stack
+    }
+
+    /// Each object that is known but for its secrets stands with their ciphertexts or their sources.
+    pub fn with_secrets_unread(&self) -> Self {
+        let mut stack = self.clone();
+        stack.pending.retain(|pending| pending.stand_ins().map(|objects| stack.objects.extend(objects)).is_none());
+        for object in &mut stack.objects[self.objects.len()..] {
+            object.place(object.id.is_usually_namespaced(), &self.namespace);
         }
         stack
     }
@@ -134,7 +126,7 @@ impl Stack {
 
     /// Whether some of its objects are not known.
     pub fn is_opaque(&self) -> bool {
-        !self.pending.is_empty() || self.objects.last().is_some_and(|object| object.id.kind == object::INPUTS)
+        !self.pending.is_empty() || self.objects.last().is_some_and(|object| object.id.is_stand_in())
     }
 }
 

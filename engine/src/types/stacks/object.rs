@@ -1,5 +1,6 @@
 //! One Kubernetes object.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -10,11 +11,17 @@ use serde_json::Value;
 
 use crate::types::failure::Failure;
 use crate::types::names::is_dns_name;
+use crate::types::sops;
 
 /// The label that names an object's stack.
 pub const LABEL: &str = "clusterplan/stack";
 /// The annotation that tells an edit in the file from one in the cluster.
 pub const CHECKSUM: &str = "clusterplan/checksum";
+
+/// The annotation of an object that SOPS had encrypted, whose values stay hidden even once the file has dropped them.
+pub const ENCRYPTED: &str = "clusterplan/encrypted";
+/// Begins the name of the ConfigMap that stands for a chart where no Helm controller runs.
+pub const CHART_RECORD: &str = "clusterplan-chart-";
 
 pub(super) const INPUTS: &str = "Inputs";
 
@@ -34,6 +41,8 @@ pub struct Object {
     pub body: Arc<Value>,
     /// Not keyed, so it goes on the object and nowhere else.
     pub checksum: String,
+    /// If it was decrypted: the values that were not encrypted, which alone may be shown.
+    pub readable: Option<Arc<BTreeSet<String>>>,
 }
 
 impl fmt::Debug for Object {
@@ -68,7 +77,28 @@ impl ObjectId {
     /// Whether deleting it can delete data.
     pub fn holds_data(&self) -> bool {
         let is_volume = self.is("", "PersistentVolumeClaim") || self.is("", "PersistentVolume");
-        self.is_definition() || is_volume || self.is("helm.cattle.io", "HelmChart")
+        self.is_definition() || is_volume || self.is_chart()
+    }
+
+    /// Whether a chart is installed for as long as it exists.
+    pub fn is_chart(&self) -> bool {
+        self.is("helm.cattle.io", "HelmChart") || self.is_chart_record()
+    }
+
+    pub fn is_chart_record(&self) -> bool {
+        self.is("", "ConfigMap")
+            && self.name.starts_with(CHART_RECORD)
+            && self.namespace.as_deref() == Some("kube-system")
+    }
+
+    /// The part of a chart's object that names its source, its namespace and its values.
+    pub fn chart_settings<'a>(&self, body: &'a Value) -> &'a Value {
+        &body[if self.is_chart_record() { "data" } else { "spec" }]
+    }
+
+    /// Whether it stands for objects that are not known.
+    pub fn is_stand_in(&self) -> bool {
+        self.is("", INPUTS)
     }
 
     /// Whether a plan that deletes it must call that out, although it needs no consent.
@@ -77,7 +107,7 @@ impl ObjectId {
     }
 
     /// A guess, for when no cluster can be asked.
-    pub(super) fn is_usually_namespaced(&self) -> bool {
+    pub fn is_usually_namespaced(&self) -> bool {
         const OTHERS: &str = "Namespace Node PersistentVolume CustomResourceDefinition APIService StorageClass PriorityClass \
             IngressClass RuntimeClass GatewayClass CSIDriver FlowSchema PriorityLevelConfiguration VolumeSnapshotClass Inputs \
             ValidatingWebhookConfiguration MutatingWebhookConfiguration ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding";
@@ -171,11 +201,16 @@ impl Object {
                 .ok_or(format!("the data of {id} must be a map of strings; put numbers in quotes"))?;
         }
         let checksum = hex::encode(&digest::digest(&digest::SHA256, body.to_string().as_bytes()).as_ref()[..16]);
-        Ok(Object { id, body: Arc::new(body), checksum })
+        Ok(Object { id, body: Arc::new(body), checksum, readable: None })
     }
 
     pub fn api_version(&self) -> &str {
         self.body["apiVersion"].as_str().unwrap_or_default()
+    }
+
+    /// YAML takes `2024` and `no` for something other than strings, and such an object goes to the default namespace.
+    pub fn has_mistyped_namespace(&self) -> bool {
+        !matches!(self.body["metadata"]["namespace"], Value::String(_) | Value::Null) && self.id.is_usually_namespaced()
     }
 
     /// Whether Kubernetes deletes it once it has run.
@@ -202,7 +237,8 @@ fn encode_string_data(secret: &mut Value) -> Option<()> {
     };
     matches!(secret["data"], Value::Null | Value::Object(_)).then_some(())?;
     for (key, value) in plain.as_object()? {
-        secret["data"][key] = BASE64_STANDARD.encode(if value.is_null() { "" } else { value.as_str()? }).into();
+        let text = if value.is_null() { "" } else { value.as_str()? };
+        secret["data"][key] = if sops::is_ciphertext(text) { text.into() } else { BASE64_STANDARD.encode(text).into() };
     }
     Some(())
 }

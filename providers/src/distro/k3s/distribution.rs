@@ -3,17 +3,18 @@
 use std::sync::Arc;
 
 use clusterplan_engine::config::{
-    Cluster, Cni, Distribution, FormerRendering, Node, RenderedConfig, Setting, SettingError, Settings, SupportedKeys,
+    Cluster, Cni, Distribution, Finding, FormerRendering, Node, RenderedConfig, Setting, SettingError, Settings,
+    SupportedKeys,
 };
 use clusterplan_engine::types::firewall::{Opening, Port};
 use clusterplan_engine::types::names::Role;
 use clusterplan_engine::types::secret::FingerprintKey;
-use clusterplan_engine::types::stacks::Chart;
+use clusterplan_engine::types::stacks::{Chart, Stacks};
 use clusterplan_engine::types::version::Version;
 
 use super::mask::Masker;
 use super::settings::texts_of;
-use super::{charts, config, files, keys, token};
+use super::{charts, config, files, keys, review, token};
 use crate::kubernetes::API_PORT;
 use crate::linux::Edition;
 use crate::linux::files::SharedLines;
@@ -21,13 +22,23 @@ use crate::local::Secrets;
 
 pub struct K3s {
     secrets: Arc<Secrets>,
+    chart_secrets: Arc<Secrets>,
     pub(super) masker: Masker,
     shared_lines: SharedLines,
 }
 
 impl K3s {
     pub fn new(secrets: Arc<Secrets>, key: FingerprintKey) -> Self {
-        K3s { secrets, masker: Masker::new(key), shared_lines: SharedLines::default() }
+        K3s {
+            chart_secrets: Arc::clone(&secrets),
+            secrets,
+            masker: Masker::new(key),
+            shared_lines: SharedLines::default(),
+        }
+    }
+
+    pub fn with_chart_secrets(self, chart_secrets: Arc<Secrets>) -> Self {
+        K3s { chart_secrets, ..self }
     }
 }
 
@@ -52,7 +63,6 @@ const KEYS: SupportedKeys = SupportedKeys {
         "remediation",
         "artifacts",
         "registries",
-        "charts",
     ],
     node: &[
         "name_from",
@@ -105,7 +115,11 @@ impl Distribution for K3s {
     }
 
     fn chart(&self, cluster: &Cluster, chart: &Chart) -> Result<Vec<serde_json::Value>, SettingError> {
-        charts::objects(cluster, chart, &self.secrets)
+        charts::objects(cluster, chart, &self.chart_secrets)
+    }
+
+    fn review(&self, cluster: &Cluster, node: &Node, stacks: &Stacks) -> Vec<Finding> {
+        review::findings(cluster, node, stacks)
     }
 
     fn key(&self) -> &FingerprintKey {

@@ -1,6 +1,6 @@
 //! The files that only some nodes have. Ours are JSON, which is YAML too.
 
-use clusterplan_engine::config::{Cluster, Cni, Node, SettingError};
+use clusterplan_engine::config::{Cluster, Node, SettingError};
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::{DistributionKind, Role};
 use serde_json::{Value, json};
@@ -17,8 +17,6 @@ const KUBELET: &str = "/var/lib/rancher/k3s/agent/etc/kubelet.conf.d/50-clusterp
 const STATIC_PODS: &str = "/var/lib/rancher/k3s/agent/pod-manifests";
 const REGISTRIES: &str = "/etc/rancher/k3s/registries.yaml";
 pub const CILIUM: &str = "/var/lib/rancher/k3s/server/manifests/clusterplan-cilium.yaml";
-/// Never changed: that would upgrade Cilium in every cluster that names no version.
-const CILIUM_VERSION: &str = "1.19.4";
 
 /// What the path of no file of the user's may begin with. `$` is its end.
 const RESERVED: [&str; 10] = [
@@ -120,22 +118,15 @@ fn registries(cluster: &Cluster, secrets: &Secrets, edition: Edition) -> Result<
 }
 
 fn cilium(cluster: &Cluster) -> Option<Value> {
-    let Cni::Cilium { version } = &cluster.network.cni else { return None };
-    // Two operators cannot share a node, and a cluster may have only one.
-    let mut values =
-        json!({ "operator": { "replicas": 1 }, "ipam": { "mode": "kubernetes" }, "ipv4": { "enabled": false } });
-    for network in &cluster.network.pod_cidrs {
-        let family = if network.addr().is_ipv4() { 4 } else { 6 };
-        values[format!("ipv{family}")]["enabled"] = json!(true);
-    }
+    let (remote, values) = crate::kubernetes::charts::cilium(cluster)?;
     Some(json!({
         "apiVersion": "helm.cattle.io/v1",
         "kind": "HelmChart",
         "metadata": { "name": "cilium", "namespace": "kube-system" },
         "spec": {
-            "repo": "https://helm.cilium.io/",
-            "chart": "cilium",
-            "version": version.as_deref().unwrap_or(CILIUM_VERSION),
+            "repo": remote.repo,
+            "chart": remote.chart,
+            "version": remote.version,
             "targetNamespace": "kube-system",
             // Runs before there is a pod network, and does not uninstall it if an upgrade fails.
             "bootstrap": true,

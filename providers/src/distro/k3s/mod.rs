@@ -14,6 +14,7 @@ mod layout;
 mod mask;
 mod operations;
 mod probe;
+mod review;
 mod settings;
 mod snapshots;
 mod token;

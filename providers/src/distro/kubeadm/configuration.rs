@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use clusterplan_engine::config::resolve::overlay;
 use clusterplan_engine::config::tuning::Component;
 use clusterplan_engine::config::{Cluster, Cni, Node, SettingError};
 use clusterplan_engine::types::destination::Hostname;
 use clusterplan_engine::types::document::{Binding, BoundSetting};
 use clusterplan_engine::types::names::Role;
+use clusterplan_engine::types::stacks::overlay;
 use clusterplan_engine::types::words;
 use serde_json::{Value, json};
 
@@ -303,7 +303,7 @@ pub fn bound(cluster: &Cluster, node: &Node) -> BTreeMap<String, BoundSetting> {
         ("distribution", Binding::FixedForCluster, Some("kubeadm".into())),
         ("pod_cidr", Binding::FixedForCluster, Some(joined(&cluster.network.pod_cidrs))),
         ("service_cidr", Binding::FixedForCluster, Some(joined(&cluster.network.service_cidrs))),
-        ("cni", Binding::FixedForCluster, (cluster.network.cni == Cni::None).then(|| "none".into())),
+        ("cni", Binding::FixedForCluster, (cluster.network.cni != Cni::Flannel).then(|| "none".into())),
         ("secrets_encryption", Binding::FixedForCluster, cluster.api.secrets_encryption.then(|| "true".into())),
         ("networking.dnsDomain", Binding::FixedForCluster, domain.map(str::to_owned)),
         // etcd knows the member by it.

@@ -4,30 +4,37 @@ use std::sync::Arc;
 
 use clusterplan_engine::config::tuning::Component;
 use clusterplan_engine::config::{
-    Cluster, Cni, Distribution, FormerRendering, Node, RenderedConfig, SettingError, Settings, SupportedKeys,
+    Cluster, Cni, Distribution, Finding, FormerRendering, Node, RenderedConfig, SettingError, Settings, SupportedKeys,
 };
 use clusterplan_engine::types::document::Configuration;
 use clusterplan_engine::types::firewall::Port;
 use clusterplan_engine::types::names::Role;
 use clusterplan_engine::types::requirement::{HostRequirement, Software};
 use clusterplan_engine::types::secret::FingerprintKey;
+use clusterplan_engine::types::stacks::{Chart, Stacks};
 use clusterplan_engine::types::version::Version;
+use serde_json::Value;
 
 use super::{configuration, files};
-use crate::kubernetes::API_PORT;
+use crate::kubernetes::{API_PORT, charts};
 use crate::linux::files::SharedLines;
 use crate::linux::{Edition, firewall};
 use crate::local::Secrets;
 
 pub struct Kubeadm {
     secrets: Arc<Secrets>,
+    chart_secrets: Arc<Secrets>,
     key: FingerprintKey,
     shared_lines: SharedLines,
 }
 
 impl Kubeadm {
     pub fn new(secrets: Arc<Secrets>, key: FingerprintKey) -> Self {
-        Kubeadm { secrets, key, shared_lines: SharedLines::default() }
+        Kubeadm { chart_secrets: Arc::clone(&secrets), secrets, key, shared_lines: SharedLines::default() }
+    }
+
+    pub fn with_chart_secrets(self, chart_secrets: Arc<Secrets>) -> Self {
+        Kubeadm { chart_secrets, ..self }
     }
 }
 
@@ -40,6 +47,7 @@ const KEYS: SupportedKeys = SupportedKeys {
         "network.pod_cidr",
         "network.service_cidr",
         "network.cni",
+        "network.cilium_version",
         "network.node_cidrs",
         "network.api_sources",
         "api.audit_policy",
@@ -73,14 +81,11 @@ const KEYS: SupportedKeys = SupportedKeys {
             Some("remove it; a patch with `dns.disabled` or `proxy.disabled` leaves out CoreDNS or kube-proxy")
         }
         "cluster.token" => Some("remove it: each join gets a short-lived token of its own"),
-        "network.cilium_version" => Some(CILIUM_HINT),
         "snapshots" => Some("remove it, and run `clusterplan snapshot save` on a schedule"),
-        "charts" => Some("kubeadm has no Helm controller; put the output of `helm template` in a stack"),
         "k3s" => Some("remove it; use `args`, `kubelet` or `patches` under [kubeadm]"),
         _ => None,
     },
 };
-const CILIUM_HINT: &str = "set `cni = \"none\"`, and put the output of `helm template` for Cilium in a stack";
 
 impl Distribution for Kubeadm {
     fn supported_keys(&self) -> &'static SupportedKeys {
@@ -91,6 +96,35 @@ impl Distribution for Kubeadm {
         &self.key
     }
 
+    fn chart(&self, _: &Cluster, chart: &Chart) -> Result<Vec<Value>, SettingError> {
+        charts::record(chart, &self.chart_secrets)
+    }
+
+    fn network_chart(&self, cluster: &Cluster) -> Option<Chart> {
+        charts::cilium_chart(cluster)
+    }
+
+    fn review(&self, cluster: &Cluster, _: &Node, stacks: &Stacks) -> Vec<Finding> {
+        let patches = || cluster.kubeadm.iter().flat_map(|kubeadm| &kubeadm.patches);
+        let disables = |add_on: &str| patches().any(|patch| patch[add_on]["disabled"] == true);
+        let flags = patches().filter_map(|patch| patch["apiServer"]["extraArgs"].as_array()).flatten();
+        let drops_restriction = flags.into_iter().any(|flag| {
+            let names_it = flag["value"].as_str().is_some_and(|plugins| plugins.contains("NodeRestriction"));
+            flag["name"] == if names_it { "disable-admission-plugins" } else { "enable-admission-plugins" }
+        });
+        let findings = [
+            disables("dns").then(|| Finding::no_dns(&[])),
+            Finding::of_cilium_alone(&[], cluster, stacks).filter(|_| disables("proxy")),
+            drops_restriction.then(|| Finding::no_node_restriction(&[])),
+        ];
+        let fields =
+            patches().filter(|patch| patch["kind"] == "KubeletConfiguration").filter_map(|patch| patch.as_object());
+        let mistyped = fields
+            .flatten()
+            .map(|(field, value)| clusterplan_engine::config::kubelet::mistyped_field(&[], field, value));
+        findings.into_iter().chain(mistyped).flatten().map(|finding| finding.under("kubeadm", "patches")).collect()
+    }
+
     fn upgrade_warning(&self, from: Version, to: Version) -> Option<&'static str> {
         (from.is_before(1, 34, 0) && !to.is_before(1, 34, 0)).then_some(
             "v1.34 brings etcd 3.6, which can fail on the data of an etcd before 3.5.26; to pass through a later one, \
@@ -99,7 +133,7 @@ impl Distribution for Kubeadm {
     }
 
     fn render(&self, cluster: &Cluster, node: &Node, _: &Settings) -> Result<RenderedConfig, SettingError> {
-        check(cluster, node)?;
+        check(node)?;
         let role = node.identity.role;
         let in_edition = |edition| {
             files::render(cluster, node, &self.secrets, edition).map(|files| self.shared_lines.mask(&files, &self.key))
@@ -108,7 +142,8 @@ impl Distribution for Kubeadm {
         let faults = Vec::from_iter(Edition::First.fault_of_mirrors(cluster));
         let former = (!faults.is_empty()).then(|| in_edition(Edition::First)).transpose()?;
         let mut from_nodes = vec![Port::Tcp(10250)];
-        from_nodes.extend((cluster.network.cni == Cni::Flannel).then_some(Port::Udp(8472)));
+        from_nodes.extend((cluster.network.cni != Cni::None).then_some(Port::Udp(8472)));
+        from_nodes.extend(matches!(cluster.network.cni, Cni::Cilium { .. }).then_some(Port::Tcp(4240)));
         from_nodes.extend((role == Role::Server).then_some(Port::Tcp(API_PORT)));
         Ok(RenderedConfig {
             former: former.map(|former| FormerRendering { documents: former.restarting, files: former.live, faults }),
@@ -122,7 +157,7 @@ impl Distribution for Kubeadm {
     }
 }
 
-fn check(cluster: &Cluster, node: &Node) -> Result<(), SettingError> {
+fn check(node: &Node) -> Result<(), SettingError> {
     let tunes_proxy = node.tuning.args.get(&Component::KubeProxy).is_some_and(|flags| !flags.is_empty());
     let sets_address = node.tuning.args.get(&Component::Kubelet).is_some_and(|flags| flags.contains_key("node-ip"));
     let moves_config = node
@@ -138,7 +173,6 @@ fn check(cluster: &Cluster, node: &Node) -> Result<(), SettingError> {
             "use another, or set `distribution = \"talos\"` under [cluster]",
         ),
         (node.version.is_before(1, 32, 0), "version", "kubeadm is supported from v1.32 on", "name a later release"),
-        (matches!(cluster.network.cni, Cni::Cilium { .. }), "", "`cni = \"cilium\"` is only for K3s", CILIUM_HINT),
         (
             node.needs.contains(&HostRequirement::Software(Software::Docker)),
             "runtime",

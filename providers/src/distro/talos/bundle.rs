@@ -46,7 +46,7 @@ impl TalosDriver {
     pub(super) async fn stored_bundle(&self) -> Result<Option<String>, Failure> {
         if let Some(secret) = &self.talos.secrets {
             let lost = |cause| Failure::new(format!("the secrets bundle is not to be had: {cause}"));
-            return self.context.secrets.reveal(secret).map(Some).map_err(lost);
+            return self.context.secrets.reveal_document(secret).map(Some).map_err(lost);
         }
         let stored = self.management()?.secret(&self.secret_name(), KEY).await?;
         match stored.is_none() && self.context.fleet.all_listed().iter().any(|listed| listed.state != State::Foreign) {

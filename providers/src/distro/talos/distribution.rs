@@ -1,19 +1,28 @@
 //! What Talos makes of the cluster file.
 
+use std::sync::Arc;
+
 use clusterplan_engine::config::tuning::Component;
 use clusterplan_engine::config::{
-    Cluster, Cni, Distribution, Node, RenderedConfig, SettingError, Settings, SupportedKeys, System,
+    Cluster, Distribution, Finding, Node, RenderedConfig, SettingError, Settings, SupportedKeys, System,
 };
 use clusterplan_engine::types::document::Configuration;
 use clusterplan_engine::types::machine::MachineSpec;
 use clusterplan_engine::types::names::Role;
 use clusterplan_engine::types::options::{Goal, PlanOptions};
 use clusterplan_engine::types::secret::FingerprintKey;
+use clusterplan_engine::types::stacks::{Chart, Stacks, overlay};
 use clusterplan_engine::types::version::Version;
+use serde_json::{Value, json};
 
-use super::{documents, patch};
+use super::{documents, patch, review};
+use crate::kubernetes::charts;
+use crate::local::Secrets;
 
-pub struct Talos(pub FingerprintKey);
+pub struct Talos {
+    pub secrets: Arc<Secrets>,
+    pub key: FingerprintKey,
+}
 
 const KEYS: SupportedKeys = SupportedKeys {
     file: &[
@@ -24,6 +33,7 @@ const KEYS: SupportedKeys = SupportedKeys {
         "network.pod_cidr",
         "network.service_cidr",
         "network.cni",
+        "network.cilium_version",
         "api.audit_policy",
         "api.pod_security",
         "api.admission",
@@ -32,11 +42,10 @@ const KEYS: SupportedKeys = SupportedKeys {
     hint: |key| {
         Some(match key {
             "cluster.token" => "remove it; to bring your own secrets, set `secrets` under [talos]",
-            "cluster.imported" | "network.cilium_version" | "kubeadm" => "remove it",
+            "cluster.imported" | "kubeadm" => "remove it",
             "api.secrets_encryption" => "remove it: Talos always encrypts Secrets",
             "snapshots" => "remove it, and run `clusterplan snapshot save` on a schedule",
             "artifacts" => "remove it; `talos.installer` and `metal3.image` say where Talos comes from",
-            "charts" => "Talos has no Helm controller; put the output of `helm template` in a stack",
             "remediation" => "remove it, and use `apply --replace`",
             _ => "remove it; what Talos offers in its place goes in `talos.patches`",
         })
@@ -49,24 +58,42 @@ impl Distribution for Talos {
     }
 
     fn key(&self) -> &FingerprintKey {
-        &self.0
+        &self.key
     }
 
     fn render(&self, cluster: &Cluster, node: &Node, _: &Settings) -> Result<RenderedConfig, SettingError> {
         let Some(talos) = &cluster.talos else { return Ok(RenderedConfig::default()) };
         check_machine(cluster, node)?;
-        check_settings(cluster, node, talos.version)?;
+        check_settings(node, talos.version)?;
         let wipes = node.talos.disk.clone().filter(|_| node.machine_spec.is_none());
         let disk_conflict = patch::disk_conflict(node, node.talos.patches.iter().flat_map(|patch| &patch.documents));
         Ok(RenderedConfig {
             former: None,
             configuration: Configuration {
-                documents: documents::of_inputs(cluster, node, talos.version, &self.0),
+                documents: documents::of_inputs(cluster, node, talos.version, &self.key),
                 bound: documents::bound(cluster, node),
             },
             system: Some(System { version: talos.version, reboots_for: &documents::REBOOTING, wipes, disk_conflict }),
             ..RenderedConfig::default()
         })
+    }
+
+    fn chart(&self, _: &Cluster, chart: &Chart) -> Result<Vec<Value>, SettingError> {
+        charts::record(chart, &self.secrets)
+    }
+
+    /// Talos mounts the cgroups itself, and lets no pod load kernel modules.
+    fn network_chart(&self, cluster: &Cluster) -> Option<Chart> {
+        let agent = "CHOWN KILL NET_ADMIN NET_RAW IPC_LOCK SYS_ADMIN SYS_RESOURCE DAC_OVERRIDE FOWNER SETGID SETUID";
+        let capabilities = json!({ "ciliumAgent": Vec::from_iter(agent.split(' ')), "cleanCiliumState": ["NET_ADMIN", "SYS_ADMIN", "SYS_RESOURCE"] });
+        let cgroup = json!({ "autoMount": { "enabled": false }, "hostRoot": "/sys/fs/cgroup" });
+        let mut chart = charts::cilium_chart(cluster)?;
+        overlay(&mut chart.values, json!({ "securityContext": { "capabilities": capabilities }, "cgroup": cgroup }));
+        Some(chart)
+    }
+
+    fn review(&self, cluster: &Cluster, node: &Node, stacks: &Stacks) -> Vec<Finding> {
+        review::findings(cluster, node, stacks)
     }
 
     fn objection(&self, goal: Goal, request: &PlanOptions) -> Option<&'static str> {
@@ -120,18 +147,12 @@ pub fn kubernetes_minors(talos: Version) -> std::ops::RangeInclusive<u16> {
     talos.minor().saturating_add(18)..=talos.minor().saturating_add(23)
 }
 
-fn check_settings(cluster: &Cluster, node: &Node, talos: Version) -> Result<(), SettingError> {
+fn check_settings(node: &Node, talos: Version) -> Result<(), SettingError> {
     let (oldest, newest) = kubernetes_minors(talos).into_inner();
     let tunes_proxy = node.tuning.args.get(&Component::KubeProxy).is_some_and(|args| !args.is_empty());
     if !(oldest..=newest).contains(&node.version.minor()) {
         let message = format!("Talos {talos} does not run Kubernetes {}", node.version);
         Err(SettingError::new("version", message, format!("choose a release from v1.{oldest} to v1.{newest}")))
-    } else if matches!(cluster.network.cni, Cni::Cilium { .. }) {
-        Err(SettingError::new(
-            "",
-            "`cni = \"cilium\"` is only for K3s",
-            "set `cni = \"none\"`, and put Cilium in a stack",
-        ))
     } else if node.identity.kube_name.as_str().contains('.') {
         Err(SettingError::new(
             "node_name",

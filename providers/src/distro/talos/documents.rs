@@ -48,7 +48,7 @@ pub fn bound(cluster: &Cluster, node: &Node) -> BTreeMap<String, BoundSetting> {
         ("distribution", Some("talos".into())),
         ("pod_cidr", Some(words::list(&cluster.network.pod_cidrs, 2))),
         ("service_cidr", Some(words::list(&cluster.network.service_cidrs, 2))),
-        ("cni", (cluster.network.cni == Cni::None).then(|| "none".into())),
+        ("cni", (cluster.network.cni != Cni::Flannel).then(|| "none".into())),
         ("endpoint", Some(patch::endpoint(cluster))),
         ("args.kube_proxy", proxy.map(|args| json!(args).to_string())),
     ];

@@ -13,6 +13,7 @@ mod operations;
 mod patch;
 mod preflight;
 mod probe;
+mod review;
 mod servers;
 mod snapshots;
 mod state;

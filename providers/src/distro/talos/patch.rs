@@ -66,7 +66,7 @@ pub fn of_settings(cluster: &Cluster, node: &Node) -> Vec<Value> {
         entries.extend([
             ("cluster.network.podSubnets", json!(cluster.network.pod_cidrs)),
             ("cluster.network.serviceSubnets", json!(cluster.network.service_cidrs)),
-            ("cluster.network.cni.name", json!((cluster.network.cni == Cni::None).then_some("none"))),
+            ("cluster.network.cni.name", json!((cluster.network.cni != Cni::Flannel).then_some("none"))),
         ]);
     }
     let is_server = node.identity.role == Role::Server;

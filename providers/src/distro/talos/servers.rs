@@ -44,7 +44,9 @@ impl Servers {
 
 impl failover::Servers for Servers {
     /// Every API server's certificate holds this name.
-    const URL: &str = "https://kubernetes";
+    fn url(&self) -> &'static str {
+        "https://kubernetes"
+    }
 
     fn clients(&self) -> Vec<(usize, HttpClient)> {
         crate::util::lock(&self.all).iter().map(|(number, _, client)| (*number, client.clone())).collect()

@@ -1,20 +1,17 @@
 //! Runs `talosctl`. Secrets reach it in files that have no name, so that a killed run leaves none behind.
 
-use std::io::{Seek, Write};
 use std::net::IpAddr;
 use std::time::Duration;
 
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::version::Version;
 use clusterplan_engine::types::words::printable;
-use command_fds::{CommandFdExt, FdMapping};
 use tokio::process::Command;
 use tokio::sync::Semaphore;
 
 use crate::util::process;
 
 const PROGRAM: &str = "talosctl";
-const FIRST_FILE: i32 = 3;
 
 /// Each process takes about 50 MB.
 static TURNS: Semaphore = Semaphore::const_new(16);
@@ -51,9 +48,9 @@ impl Call {
 
     /// Adds `prefix` and the path of a file with this content, as one argument.
     pub fn file(mut self, prefix: &str, content: impl Into<String>) -> Self {
-        let number = (FIRST_FILE..).nth(self.files.len()).unwrap_or(FIRST_FILE);
+        let path = process::path_of_file(self.files.len());
         self.files.push(content.into());
-        self.argument(format!("{prefix}/dev/fd/{number}"))
+        self.argument(format!("{prefix}{path}"))
     }
 
     pub fn within(self, limit: Duration) -> Self {
@@ -67,24 +64,11 @@ impl Call {
             .file("--talosconfig=", talosconfig)
     }
 
-    fn command(&self) -> Result<Command, Box<dyn std::error::Error>> {
-        let mut mappings = Vec::new();
-        for (content, child_fd) in self.files.iter().zip(FIRST_FILE..) {
-            let mut file = tempfile::tempfile()?;
-            file.write_all(content.as_bytes())?;
-            file.rewind()?;
-            mappings.push(FdMapping { parent_fd: file.into(), child_fd });
-        }
-        let mut command = Command::new(PROGRAM);
-        command.args(&self.arguments).fd_mappings(mappings)?;
-        Ok(command)
-    }
-
     pub async fn run(self) -> Result<String, Failure> {
         let _turn = TURNS.acquire().await;
         tracing::debug!("talosctl {}", self.arguments.join(" "));
-        let command =
-            self.command().map_err(|error| Failure::new(format!("cannot hand talosctl its files: {error}")))?;
+        let mut command = Command::new(PROGRAM);
+        process::hand_files(command.args(&self.arguments), &self.files)?;
         match process::run_command(command, "", self.limit).await {
             Ok(output) if output.status == 0 => Ok(output.stdout),
             Ok(output) => Err(Failure::new(complaint(&output.stderr))),

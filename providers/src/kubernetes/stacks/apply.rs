@@ -5,12 +5,12 @@ use std::sync::Mutex;
 
 use clusterplan_engine::observed::Inventory;
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::stacks::{Object, ObjectId, StackKind};
+use clusterplan_engine::types::stacks::{Object, ObjectId};
 use futures::StreamExt;
 use tokio::sync::OnceCell;
 
 use super::refusal::{awaits_webhook, explain};
-use super::{Work, fields};
+use super::{Work, conflicts, fields};
 use crate::kubernetes::objects::{Objects, WIDTH};
 use crate::util::wait;
 
@@ -46,9 +46,9 @@ impl Work<'_> {
     }
 
     pub async fn apply(&self, chosen: &BTreeMap<ObjectId, bool>) -> Result<(), Failure> {
-        match self.stack.kind {
-            StackKind::Stack => self.write(chosen).await?,
-            StackKind::Chart => self.start_release(chosen).await?,
+        match self.has_controller() {
+            true => self.start_release(chosen).await?,
+            false => self.write(chosen).await?,
         }
         if self.stack.waits { Ok(()) } else { self.settle().await }
     }
@@ -113,13 +113,15 @@ impl Work<'_> {
         object.place(resource.is_namespaced, &self.stack.namespace);
 
         let (id, mut body) = (&object.id, fields::marked(&object, self.name));
-        if !is_new && let Some(live) = objects.get(&resource.path_of(id, &[])).await.map_err(WriteError::Transient)? {
-            fields::follow_spelling(&mut body, &live);
+        let live =
+            if is_new { None } else { objects.get(&resource.path_of(id, &[])).await.map_err(WriteError::Transient)? };
+        if let Some(live) = &live {
+            fields::follow_spelling(&mut body, live);
             if !self.stack.forces {
-                fields::yield_to_controllers(&mut body, &live);
+                fields::yield_to_controllers(&mut body, live);
             }
         }
-        objects.apply(&resource, id, &body, false).await.map(drop).map_err(|error| match error {
+        conflicts::apply(objects, &resource, id, &body, live.as_ref()).await.map_err(|error| match error {
             kube::Error::Api(status) => {
                 let failure = Failure::new(format!("{id} {}", explain(&status, id)));
                 let awaits = ["not found", "being terminated"].iter().any(|sign| status.message.contains(sign));

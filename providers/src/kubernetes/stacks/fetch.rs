@@ -1,57 +1,95 @@
-//! Turns URLs and kustomizations into objects.
+//! Turns URLs, kustomizations, encrypted files and references to secrets into objects.
 
+use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clusterplan_engine::config::load::{LARGEST_FILE, decode};
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::stacks::{MAX_OBJECTS, Pending, Stack, manifest};
+use clusterplan_engine::types::secret::SecretRef;
+use clusterplan_engine::types::sops::is_encrypted;
+use clusterplan_engine::types::stacks::{MAX_OBJECTS, Object, Pending, Stack, manifest};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use tokio::process::Command;
+use tokio::sync::Semaphore;
 
 use super::Deployer;
-use crate::local::read_bounded;
-use crate::transport::download::{digest_of, download};
+use crate::local::sops::{self, Origin};
+use crate::transport::download;
 use crate::util::process;
 
 const BUILD_TIME: Duration = Duration::from_secs(120);
+
+/// Each kustomize or sops takes about 50 MB.
+static TURNS: Semaphore = Semaphore::const_new(8);
 
 impl Deployer {
     /// A stack that cannot be completed keeps what is pending, and says why.
     pub(super) async fn complete(&self, stack: &mut Stack) {
         let mut objects = Vec::new();
         for pending in &stack.pending {
-            let (bytes, origin) = match pending {
-                Pending::Download { url, sha256 } => (self.download(url, sha256).await, "the file at `url`".into()),
-                Pending::Kustomization { folder, .. } => {
-                    (build(&self.folder.locate(folder)).await, folder.display().to_string())
-                }
-            };
-            match bytes.and_then(|bytes| manifest::objects(&decode(bytes).map_err(|(cause, _)| cause)?)) {
+            match self.objects_of(pending).await {
                 Ok(found) if stack.objects.len() + objects.len() + found.len() <= MAX_OBJECTS => objects.extend(found),
                 Ok(_) => return stack.fault = Some(format!("it has more than {MAX_OBJECTS} objects")),
-                Err(cause) => return stack.fault = Some(format!("{origin}: {cause}")),
+                // One that the files already show says more.
+                Err(failure) => return stack.fault = stack.fault.take().or(Some(failure.cause)),
             }
         }
         stack.objects.extend(objects);
         stack.pending.clear();
     }
 
-    async fn download(&self, url: &str, sha256: &str) -> Result<Vec<u8>, Failure> {
-        let path = self.cache.join("manifests").join(sha256);
-        if digest_of(&path).await.ok().as_deref() != Some(sha256) {
-            let url = url.parse().map_err(|_| "the URL is malformed")?;
-            download(url, &path, LARGEST_FILE as u64).await.map_err(|cause| format!("cannot download it: {cause}"))?;
-            let found = digest_of(&path).await.map_err(Failure::new)?;
-            if found != sha256 {
-                return Err(format!(
-                    "its SHA-256 is {found}, not `sha256`; check what has changed before you update that"
-                )
-                .into());
+    async fn objects_of(&self, pending: &Pending) -> Result<Vec<Object>, Failure> {
+        let _turn = TURNS.acquire().await;
+        let (objects, origin) = match pending {
+            Pending::Download { url, sha256, headers } => {
+                let fetch =
+                    async { download::pinned(url, sha256, self.headers(headers)?, &self.cache, LARGEST_FILE).await };
+                (parse(fetch.await).await, "the file at `url`".into())
             }
-        }
-        read_bounded(&path, LARGEST_FILE).map_err(Failure::new)
+            Pending::Kustomization { folder, .. } => {
+                (parse(build(&self.folder.locate(folder)).await).await, folder.display().to_string())
+            }
+            Pending::Encrypted { path, text } => {
+                (decrypt(Arc::clone(text), Origin::File).await, path.display().to_string())
+            }
+            Pending::Secret { body, data } => {
+                let secret = Pending::secret(body, data, |source| self.secrets.reveal(source));
+                (
+                    secret.map(|secret| vec![secret]),
+                    format!("the Secret {}", body["metadata"]["name"].as_str().unwrap_or_default()),
+                )
+            }
+        };
+        objects.map_err(|cause| format!("{origin}: {cause}").into())
     }
+
+    fn headers(&self, sources: &BTreeMap<String, SecretRef>) -> Result<HeaderMap, Failure> {
+        let header = |(name, source): (&String, &SecretRef)| {
+            let value =
+                self.secrets.reveal(source).map_err(|cause| format!("the header {name} is not to be had: {cause}"))?;
+            let value =
+                HeaderValue::try_from(value).map_err(|_| format!("the header {name} is not one line of text"))?;
+            Ok((HeaderName::try_from(name).map_err(Failure::new)?, value))
+        };
+        sources.iter().map(header).collect()
+    }
+}
+
+async fn decrypt(text: Arc<str>, origin: Origin) -> Result<Vec<Object>, Failure> {
+    tokio::task::spawn_blocking(move || sops::objects(&text, origin)).await.map_err(Failure::new)?
+}
+
+async fn parse(bytes: Result<Vec<u8>, Failure>) -> Result<Vec<Object>, Failure> {
+    let documents = manifest::documents(&decode(bytes?).map_err(|(cause, _)| cause)?)?;
+    let (encrypted, plain): (Vec<_>, Vec<_>) = documents.into_iter().partition(is_encrypted);
+    let mut objects = manifest::objects_in(plain)?;
+    for document in encrypted {
+        objects.extend(decrypt(document.to_string().into(), Origin::Built).await?);
+    }
+    Ok(objects)
 }
 
 async fn build(folder: &Path) -> Result<Vec<u8>, Failure> {

@@ -3,10 +3,10 @@
 use clusterplan_engine::observed::Presence;
 use clusterplan_engine::types::names::StackName;
 use clusterplan_engine::types::secret::FingerprintKey;
-use clusterplan_engine::types::stacks::{CHECKSUM, LABEL, Object};
+use clusterplan_engine::types::stacks::{CHECKSUM, ENCRYPTED, LABEL, Object};
 use serde_json::Value;
 
-use crate::kubernetes::objects::MANAGER;
+use crate::kubernetes::objects::{MANAGER, PATCHER};
 
 /// What people edit with. A change that one of these made is drift, and any other is a controller's doing.
 const BY_HAND: [&str; 12] = [
@@ -23,6 +23,20 @@ const BY_HAND: [&str; 12] = [
     "before-first-apply",
     "unknown",
 ];
+
+/// These write whole objects, and so also own the defaults that the API server fills in.
+const WRITE_WHOLE: [&str; 5] =
+    ["kubectl-client-side-apply", "kubectl-create", "kubectl-replace", "before-first-apply", "unknown"];
+
+fn is_by_hand(manager: &str) -> bool {
+    BY_HAND.iter().any(|tool| manager.to_lowercase().starts_with(tool)) && manager != "k3s"
+}
+
+/// Those by which people change an object that Helm or we have made.
+fn editors(live: &Value) -> impl Iterator<Item = (&str, &Value)> {
+    managers(live)
+        .filter(|(manager, _)| is_by_hand(manager) && !manager.starts_with("helm") && *manager != "kubectl-rollout")
+}
 
 fn managers(live: &Value) -> impl Iterator<Item = (&str, &Value)> {
     let entries = live["metadata"]["managedFields"].as_array().into_iter().flatten();
@@ -62,6 +76,9 @@ pub fn marked(object: &Object, stack: &StackName) -> Value {
     let mut body = Value::clone(&object.body);
     body["metadata"]["labels"][LABEL] = stack.as_str().into();
     body["metadata"]["annotations"][CHECKSUM] = object.checksum.as_str().into();
+    if object.readable.is_some() {
+        body["metadata"]["annotations"][ENCRYPTED] = "true".into();
+    }
     body["metadata"]["namespace"] = object.id.namespace.as_deref().into();
     body["metadata"].as_object_mut().into_iter().for_each(|metadata| metadata.retain(|_, value| !value.is_null()));
     body
@@ -80,15 +97,66 @@ pub fn yield_to_controllers(body: &mut Value, live: &Value) -> Vec<String> {
     let ours = managers(live).find(|(manager, _)| *manager == MANAGER).map(|(_, entry)| &entry["fieldsV1"]);
     let mut yielded = Vec::new();
     for (manager, entry) in managers(live) {
-        let is_by_hand = BY_HAND.iter().any(|tool| manager.to_lowercase().starts_with(tool)) && manager != "k3s";
         // An object that is taken over keeps only what an autoscaler has set.
-        if manager != MANAGER && !is_by_hand && (ours.is_some() || entry["subresource"] == "scale") {
+        if ![MANAGER, PATCHER].contains(&manager)
+            && !is_by_hand(manager)
+            && (ours.is_some() || entry["subresource"] == "scale")
+        {
             drop_owned(body, live, [&entry["fieldsV1"], ours.unwrap_or(&Value::Null)], "", &mut |path| {
                 yielded.push(format!("`{path}` to {manager}"))
             });
         }
     }
     yielded
+}
+
+/// The fields of `body` to which people have given another value.
+pub fn edits(body: &Value, live: &Value) -> Vec<String> {
+    let mut edits = Vec::new();
+    for (manager, entry) in editors(live) {
+        let note = &mut |path: &str| edits.push(format!("`{path}` changed by {manager}"));
+        drop_owned(&mut body.clone(), live, [&entry["fieldsV1"], &Value::Null], "", note);
+    }
+    edits
+}
+
+/// The fields and the entries of lists that people have added, and that `body` lacks. It names no value.
+pub fn additions(body: &Value, live: &Value) -> Vec<String> {
+    let mut additions = Vec::new();
+    for (manager, entry) in editors(live) {
+        let note = &mut |path: &str, is_entry| {
+            if (is_entry || !WRITE_WHOLE.contains(&manager)) && !path.contains("kubernetes.io/") {
+                additions.push(format!("`{}` added by {manager}", path.trim_start_matches('.')));
+            }
+        };
+        find_added(body, &entry["fieldsV1"], "", note);
+    }
+    additions
+}
+
+fn find_added(body: &Value, owned: &Value, path: &str, note: &mut dyn FnMut(&str, bool)) {
+    for (step, inner) in owned.as_object().into_iter().flatten() {
+        let has_parts = inner.as_object().is_some_and(|parts| parts.keys().any(|part| part != "."));
+        match step.split_once(':') {
+            Some(("f", name)) if has_parts => find_added(&body[name], inner, &format!("{path}.{name}"), note),
+            Some(("f", name)) if body.get(name).is_none() => note(&format!("{path}.{name}"), path == ".data"),
+            Some(("k", keys)) => {
+                let keys: serde_json::Map<String, Value> = serde_json::from_str(keys).unwrap_or_default();
+                let names = keys.values().map(|key| key.as_str().map_or(key.to_string(), str::to_owned));
+                let path = format!("{path}[{}]", names.collect::<Vec<_>>().join(","));
+                match body.as_array().into_iter().flatten().find(|element| has_keys(element, &keys)) {
+                    Some(ours) => find_added(ours, inner, &path, note),
+                    None => note(&path, true),
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// A key that the element lacks has its default.
+fn has_keys(element: &Value, keys: &serde_json::Map<String, Value>) -> bool {
+    keys.iter().all(|(key, value)| element.get(key).is_none_or(|own| own == value))
 }
 
 /// `owned` is in the form of `fieldsV1`: `f:` leads to a field, and `k:` to a list's element by its keys.
@@ -107,8 +175,7 @@ fn drop_owned(body: &mut Value, live: &Value, [owned, shared]: [&Value; 2], path
             }
             Some(("k", keys)) => {
                 let keys: serde_json::Map<String, Value> = serde_json::from_str(keys).unwrap_or_default();
-                let is_it =
-                    |element: &Value| keys.iter().all(|(key, value)| element.get(key).is_none_or(|own| own == value));
+                let is_it = |element: &Value| has_keys(element, &keys);
                 let ours = body.as_array_mut().and_then(|list| list.iter_mut().find(|element| is_it(element)));
                 if let Some((ours, theirs)) =
                     ours.zip(live.as_array().and_then(|list| list.iter().find(|element| is_it(element))))
@@ -160,7 +227,12 @@ pub fn comparable(mut object: Value) -> Value {
     drop_keys(&mut object["metadata"]["labels"], &[LABEL]);
     drop_keys(
         &mut object["metadata"]["annotations"],
-        &[CHECKSUM, "kubectl.kubernetes.io/last-applied-configuration", "deprecated.daemonset.template.generation"],
+        &[
+            CHECKSUM,
+            ENCRYPTED,
+            "kubectl.kubernetes.io/last-applied-configuration",
+            "deprecated.daemonset.template.generation",
+        ],
     );
     drop_keys(&mut object["metadata"], &["managedFields", "resourceVersion", "generation"]);
     drop_keys(&mut object, &["status", "apiVersion"]);

@@ -4,18 +4,20 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use clusterplan_engine::config::Config;
 use clusterplan_engine::observed::{ClusterView, Forecast, Inventory, ObjectState, ObjectStates, Seen};
-use clusterplan_engine::types::document::diff_lines;
+use clusterplan_engine::types::document::{DiffLine, diff_lines};
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::StackName;
 use clusterplan_engine::types::options::PlanOptions;
-use clusterplan_engine::types::outline::outline;
 use clusterplan_engine::types::secret::FingerprintKey;
-use clusterplan_engine::types::stacks::{self, LABEL, Object, ObjectId, Stack, Stacks};
+use clusterplan_engine::types::sops;
+use clusterplan_engine::types::stacks::outline::outline_showing;
+use clusterplan_engine::types::stacks::traits::Traits;
+use clusterplan_engine::types::stacks::{self, ENCRYPTED, LABEL, Object, ObjectId, Stack, Stacks};
 use futures::StreamExt;
 use futures::future::join_all;
 use serde_json::Value;
 
-use super::{Deployer, fields, refusal};
+use super::{Deployer, conflicts, fields, refusal};
 use crate::kubernetes::objects::{Objects, Resource, WIDTH};
 
 /// Each kind at the version that a manifest names. Absent if the cluster does not serve it.
@@ -36,12 +38,17 @@ impl Deployer {
         let is_handed_over = |name: &StackName, stack: &Stack| {
             stack.is_bootstrap && view.and_then(|view| view.stacks.get(name)).is_some_and(Inventory::is_handed_over)
         };
-        join_all(stacks.values_mut().map(|stack| self.complete(stack))).await;
-        stacks::scope(&mut stacks, |_| None);
-        let Some(view) = view else { return (stacks, Seen::Known(ObjectStates::new())) };
         let is_wanted = |name: &StackName, stack: &Stack| {
             options.selects_stack(name, &config.stacks) && !is_handed_over(name, stack)
         };
+        // Of the others, only the names of their objects matter.
+        stacks
+            .iter_mut()
+            .filter(|(name, stack)| !is_wanted(name, stack))
+            .for_each(|(_, stack)| *stack = stack.with_secrets_unread());
+        join_all(stacks.values_mut().map(|stack| self.complete(stack))).await;
+        stacks::scope(&mut stacks, |_| None);
+        let Some(view) = view else { return (stacks, Seen::Known(ObjectStates::new())) };
         let states = compare(&self.kubernetes.objects(), &mut stacks, view, is_wanted, config.key()).await;
         (stacks, states.map_or_else(|failure| Seen::Unknown { cause: failure.cause }, Seen::Known))
     }
@@ -157,54 +164,61 @@ impl LiveObjects<'_> {
         object: &Object,
     ) -> Result<ObjectState, Failure> {
         let (id, body) = (&object.id, fields::marked(object, name));
-        let state = |live: Option<&Value>, forecast, left_alone| {
+        let state = |live: Option<&Value>, forecast| {
             let forecast = Some((self.key.fingerprint(&object.checksum), forecast));
             let present = live.map(|live| fields::presence(live, self.key));
-            Ok(ObjectState { present, forecast, left_alone, unreadable: None })
+            ObjectState { present, forecast, ..ObjectState::default() }
         };
         let unlabelled;
         let live = match self.listed(resource, id)? {
             Some(live) if fields::is_untouched(&body, live) => {
-                return state(Some(live), Forecast::Accepted(Vec::new()), Vec::new());
+                let additions = fields::additions(&body, live);
+                return Ok(ObjectState { additions, ..state(Some(live), Forecast::Accepted(Vec::new())) });
             }
             Some(live) => live,
             None if id.namespace.as_deref().is_some_and(|namespace| !self.namespaces.contains(namespace)) => {
-                return state(None, Forecast::NamespaceMissing, Vec::new());
+                return Ok(state(None, Forecast::NamespaceMissing));
             }
             None => {
                 // Only an object that exists has a version, so most new ones take a single request.
                 let tried = self.objects.apply(resource, id, &body, true).await;
                 if tried.as_ref().is_ok_and(|answer| answer["metadata"]["resourceVersion"].is_null()) {
-                    return state(None, Forecast::Accepted(Vec::new()), Vec::new());
+                    return Ok(state(None, Forecast::Accepted(Vec::new())));
                 }
                 unlabelled = self.objects.get(&resource.path_of(id, &[])).await?;
-                match &unlabelled {
-                    Some(live) => live,
-                    None => {
-                        return state(
-                            None,
-                            tried.map_or_else(|error| refusal::forecast(error, id), |_| Forecast::Accepted(Vec::new())),
-                            Vec::new(),
-                        );
-                    }
-                }
+                let forecast =
+                    tried.map_or_else(|error| refusal::forecast(error, id), |_| Forecast::Accepted(Vec::new()));
+                let Some(live) = &unlabelled else { return Ok(state(None, forecast)) };
+                live
             }
         };
 
-        let mut body = body;
+        let (additions, mut body) = (fields::additions(&body, live), body);
         fields::follow_spelling(&mut body, live);
         let left_alone = if stack.forces { Vec::new() } else { fields::yield_to_controllers(&mut body, live) };
-        let forecast = self.objects.apply(resource, id, &body, true).await.map_or_else(
-            |error| refusal::forecast(error, id),
-            |result| {
-                let [before, after] = [live.clone(), result].map(|mut object| {
-                    // A listing leaves it out, and masking goes by it.
-                    object["kind"] = id.kind.as_str().into();
-                    outline(&fields::comparable(object), self.key)
-                });
-                Forecast::Accepted(diff_lines(&before, &after))
-            },
-        );
-        state(Some(live), forecast, left_alone)
+        let forecast = match conflicts::dry_run(self.objects, resource, id, &body, live).await {
+            Ok(result) => Forecast::Accepted(self.diff(object, live, result)),
+            Err(kube::Error::Api(ref status)) if let Some(field) = refusal::immutable_field(status) => {
+                Forecast::Immutable {
+                    field: field.into(),
+                    diff: self.diff(object, live, conflicts::merged(live.clone(), &body)),
+                }
+            }
+            Err(error) => refusal::forecast(error, id),
+        };
+        // The state file keeps them, so they must not quote what was encrypted.
+        let traits = live["metadata"]["annotations"][ENCRYPTED].is_null().then(|| Traits::of(id, live));
+        Ok(ObjectState { left_alone, additions, traits, ..state(Some(live), forecast) })
+    }
+
+    fn diff(&self, object: &Object, live: &Value, result: Value) -> Vec<DiffLine> {
+        let was_encrypted = live["metadata"]["annotations"][ENCRYPTED].is_string();
+        let readable = object.readable.clone().or_else(|| was_encrypted.then(|| sops::readable(&object.body).into()));
+        let [before, after] = [live.clone(), result].map(|mut version| {
+            // A listing leaves it out, and masking goes by it.
+            version["kind"] = object.id.kind.as_str().into();
+            outline_showing(&fields::comparable(version), self.key, readable.as_deref())
+        });
+        diff_lines(&before, &after)
     }
 }

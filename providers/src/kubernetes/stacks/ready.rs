@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::stacks::{Object, StackKind};
+use clusterplan_engine::types::stacks::Object;
 use clusterplan_engine::types::words;
 use futures::{StreamExt, TryStreamExt};
 use serde_json::Value;
@@ -70,9 +70,10 @@ pub fn readiness(kind: &str, live: &Value) -> Readiness {
 
 impl Work<'_> {
     pub async fn until_ready(&self) -> Result<(), Failure> {
-        match self.stack.kind {
-            StackKind::Chart => self.until_released().await?,
-            StackKind::Stack => {
+        match &self.stack.chart {
+            Some(_) if self.has_controller() => self.until_released().await?,
+            Some(chart) => self.release(chart).await?,
+            None => {
                 let has_state =
                     |object: &&Object| !["ConfigMap", "Secret", "ServiceAccount"].contains(&object.id.kind.as_str());
                 self.until_all_ready(self.stack.objects.iter().filter(has_state).collect()).await?;

@@ -23,18 +23,22 @@ fn refuser(message: &str) -> Option<String> {
         .or_else(|| after("ValidatingAdmissionPolicy '").map(|name| format!(" by the policy {name}")))
 }
 
+/// The field that cannot change, if nothing else is wrong with the object.
+pub fn immutable_field(status: &Status) -> Option<&str> {
+    let is_fixed = |message: &str| {
+        ["immutable", "may not change", "are forbidden", "may not be changed"].iter().any(|sign| message.contains(sign))
+    };
+    let causes = &status.details.as_ref().filter(|_| refuser(&status.message).is_none())?.causes;
+    let fixed = causes.iter().find(|cause| is_fixed(&cause.message))?;
+    causes.iter().all(|cause| is_fixed(&cause.message) || cause.field == fixed.field).then_some(&fixed.field)
+}
+
 /// Completes a sentence about the object. The API server quotes what it refuses, so only its reasons are kept.
 pub fn explain(status: &Status, id: &ObjectId) -> String {
     let causes: Vec<_> = status.details.iter().flat_map(|details| &details.causes).collect();
     let refuser = refuser(&status.message).unwrap_or_default();
-    let is_fixed = |message: &str| {
-        ["immutable", "may not change", "are forbidden", "may not be changed"].iter().any(|sign| message.contains(sign))
-    };
-    if let Some(cause) = causes.iter().find(|cause| refuser.is_empty() && is_fixed(&cause.message)) {
-        return format!(
-            "cannot change `{}` once it exists; put that back, give it a new name, or delete it yourself first",
-            cause.field
-        );
+    if let Some(field) = immutable_field(status) {
+        return format!("cannot change `{field}` once it exists; put that back, or give it a new name");
     }
     let reasons = causes.iter().map(|cause| {
         let reason = cause.message.rsplit(": ").next().unwrap_or_default();

@@ -159,3 +159,10 @@ installed_version() {
         version_of "$binary"
     fi
 }
+
+# systemd applies these over the unit of $service, whoever wrote them.
+report_drop_ins() {
+    for file in "/etc/systemd/system/$service.service.d"/*.conf; do
+        case $file in */9[05]-clusterplan*.conf) ;; *) [ ! -e "$file" ] || echo "service-drop-in:$file" ;; esac
+    done
+}

@@ -68,6 +68,8 @@ pub struct ControlPlane {
 }
 
 impl ControlPlane {
+    pub const URL: &str = "https://127.0.0.1:6443";
+
     pub fn new(node_of: fn(&str) -> Option<KubeName>, certifies_loopback: bool, alarm_cure: &'static str) -> Self {
         ControlPlane { node_of, certifies_loopback, alarm_cure, servers: Mutex::default(), added: AtomicUsize::new(0) }
     }
@@ -131,7 +133,9 @@ impl ControlPlane {
 }
 
 impl Servers for ControlPlane {
-    const URL: &str = "https://127.0.0.1:6443";
+    fn url(&self) -> &'static str {
+        Self::URL
+    }
 
     fn clients(&self) -> Vec<(usize, HttpClient)> {
         self.servers().iter().map(|server| (server.number, server.api.clone())).collect()

@@ -8,7 +8,6 @@ use http_body_util::Full;
 
 use crate::distro::k3s::distribution::K3s;
 use crate::distro::k3s::token::{password, storage_key};
-use crate::kubernetes::failover::Servers;
 use crate::live::linux::NodeSession;
 use crate::live::linux::control_plane::{ControlPlane, Server};
 use crate::transport::tunnel::{self, ClientIdentity, Protocol};

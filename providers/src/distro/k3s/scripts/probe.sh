@@ -26,6 +26,7 @@ report_node() {
 }
 
 report_our_files() {
+    report_drop_ins
     show "$etc/config.yaml" "$join_file" "/etc/systemd/system/$service.service"
     for file in "$etc"/config.yaml.d/*.yaml "$etc"/config.yaml.d/*.yml; do
         [ ! -e "$file" ] || [ "$file" = "$join_file" ] || echo "foreign:$file"

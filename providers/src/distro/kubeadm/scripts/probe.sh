@@ -63,6 +63,7 @@ report_ours() {
         echo "foreign-stamp:$(foreign_stamp)"
         return
     fi
+    report_drop_ins
     systemctl show containerd clusterplan-proxy -p ActiveState | grep . | tag helper
     [ ! -e "$proxy_config" ] || { echo proxy:yes && sed -n 's/^ *server [^ ]* //p' "$proxy_config" | tag proxy-server; }
     # Manifests that an unfinished restart wrote are no edit.

@@ -13,10 +13,10 @@ use tokio::time::Instant;
 use super::ready::{Readiness, readiness};
 use super::release::Revision;
 use super::{Work, fields};
+use crate::kubernetes::charts::SYSTEM;
 use crate::kubernetes::objects::{Objects, Resource};
 use crate::util::wait;
 
-const SYSTEM: &str = "kube-system";
 /// The controller replaces the Job at once, if the change is one that it cares about.
 const REPLACEMENT_TIME: Duration = Duration::from_secs(3);
 /// The first failures may be a repository's hiccup.
@@ -60,11 +60,7 @@ impl Work<'_> {
     async fn revisions(&self, objects: &Objects) -> Result<Vec<Revision>, Failure> {
         let Some(chart) = self.chart(objects).await? else { return Ok(Vec::new()) };
         let namespace = chart["spec"]["targetNamespace"].as_str().unwrap_or(SYSTEM);
-        let labels = format!("owner=helm,name={}", self.name);
-        let secrets = objects.list(&Resource::known("v1", "secrets", true), Some(namespace), &labels).await?;
-        let mut revisions: Vec<_> = secrets.into_iter().map(Revision).collect();
-        revisions.sort_by_key(|revision| std::cmp::Reverse(revision.number()));
-        Ok(revisions)
+        Revision::all(objects, self.name, namespace).await
     }
 
     /// Returns once no Job is left from before the change.
@@ -75,15 +71,8 @@ impl Work<'_> {
         let was_failing = !failed.is_empty() || self.attempts(&objects, former.as_ref()).await?.is_some();
         self.write(chosen).await?;
         // Under `abort`, no Job touches a release whose last revision failed. Without that record, the one before it counts.
-        for Revision(revision) in &failed {
-            let text = |key: &str| revision["metadata"][key].as_str().map(str::to_owned);
-            let id = ObjectId {
-                group: String::new(),
-                kind: "Secret".into(),
-                namespace: text("namespace"),
-                name: text("name").unwrap_or_default(),
-            };
-            objects.delete(&Resource::known("v1", "secrets", true), &id, uid(revision)).await?;
+        for revision in &failed {
+            revision.forget(&objects).await?;
         }
 
         let Some(former) = former else { return Ok(()) };
