@@ -7,6 +7,9 @@ inputs:
   file:
     description: The cluster file. Each file gets a comment of its own.
     default: cluster.toml
+  render:
+    description: Whether a fork's plan runs helm and kustomize, and downloads what is public and pinned.
+    default: "true"
   token:
     description: The token for comments, labels and saved plans.
     default: ${{ github.token }}
@@ -23,6 +26,7 @@ runs:
       env:
         COMMAND: ${{ inputs.command }}
         CLUSTER_FILE: ${{ inputs.file }}
+        RENDER: ${{ inputs.render }}
         TOKEN: ${{ inputs.token }}
         COMMENT_AUTHOR: ${{ inputs.comment-author }}
       run: bash "$GITHUB_ACTION_PATH/action/run.sh" "$COMMAND"

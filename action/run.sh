@@ -35,16 +35,19 @@ show_plan() {
 }
 
 plan() {
-  local number status=0 notes='' destroys='' comment
+  local number status=0 notes='' destroys='' comment flags=()
   number=$(event .pull_request.number)
   [ -n "$number" ] || fail "plan runs on pull_request events"
   if [ "$(event .pull_request.head.repo.full_name)" != "$GITHUB_REPOSITORY" ] || [ "${GITHUB_ACTOR:-}" = 'dependabot[bot]' ]; then
     # These runs get no secrets, and a stranger's file can name commands. The checkout is a trial merge.
-    show_plan --against 'HEAD^1'
+    [[ ${RENDER:-true} =~ ^([Ff]alse|FALSE)$ ]] || flags=(--render)
+    show_plan --against 'HEAD^1' "${flags[@]}"
     return
   fi
 
-  show_plan --out "$saved" || status=$?
+  # A shallow checkout lacks the base. The plan then says what it leaves out.
+  if git -C "$(dirname "$CLUSTER_FILE")" rev-parse --quiet --verify 'HEAD^1' >/dev/null 2>&1; then flags=(--base 'HEAD^1'); fi
+  show_plan --out "$saved" "${flags[@]}" || status=$?
   if [ -e "$saved" ]; then
     destroys=$(clusterplan show "$saved" --format json |
       jq -c '[.nodes[] | select(.disruption == "destroy") | [.node, .host, .lost_volumes]]

@@ -6,8 +6,10 @@ permissions:
   actions: read
   contents: read
   pull-requests: read
-# Runners share no state, so this is what keeps two applies apart.
-concurrency: cluster
+# Each merge waits its turn. By default a third would cancel the second, whose plan would then never run.
+concurrency:
+  group: cluster
+  queue: max
 jobs:
   apply:
     runs-on: ubuntu-latest

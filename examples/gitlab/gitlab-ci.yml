@@ -1,14 +1,17 @@
 # Use the merge method "semi-linear history" or "fast-forward", so that what is planned is what is merged.
 # Set these CI/CD variables, not protected, because merge requests need them:
-#   CLUSTERPLAN_REPOSITORY   the git URL to install clusterplan from
 #   CLUSTER_SSH_KEY          a file: the private key
 #   CLUSTER_KNOWN_HOSTS      a file: the hosts' keys
 #   REVIEW_TOKEN             masked: a project access token with the scope `api`
+# Once the first apply has run, set the resource group's process mode to oldest_first, so that merges apply in order.
 variables:
+  # Here and not in the settings, because a fork's pipeline gets none of those.
+  CLUSTERPLAN_REPOSITORY: https://github.com/OWNER/clusterplan.git
   GIT_DEPTH: 0
   PROJECT_API: $CI_API_V4_URL/projects/$CI_PROJECT_ID
 
 default:
+  # Add helm, kustomize and sops to it, if the cluster file needs them.
   image: rust:1.95
   before_script:
     - apt-get update -q && apt-get install -qy jq openssh-client
@@ -25,13 +28,13 @@ compare:
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event" && $CI_MERGE_REQUEST_SOURCE_PROJECT_ID != $CI_MERGE_REQUEST_PROJECT_ID
   script:
-    - clusterplan plan --against "$CI_MERGE_REQUEST_DIFF_BASE_SHA"
+    - clusterplan plan --against "$CI_MERGE_REQUEST_DIFF_BASE_SHA" --render
 
 plan:
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event" && $CI_MERGE_REQUEST_SOURCE_PROJECT_ID == $CI_MERGE_REQUEST_PROJECT_ID
   script:
-    - status=0; clusterplan plan --format markdown --out saved-plan.json >plan.md || status=$?
+    - status=0; clusterplan plan --base "$CI_MERGE_REQUEST_DIFF_BASE_SHA" --format markdown --out saved-plan.json >plan.md || status=$?
     - test -s plan.md
     - api "merge_requests/$CI_MERGE_REQUEST_IID/notes" --data-urlencode body@plan.md >/dev/null
     - exit $status

@@ -100,7 +100,7 @@ class Action(unittest.TestCase):
     def nodes(self):
         return [name for name, node in json.loads(self.shell("./clusterplan sim show --json"))["nodes"].items() if node["installed"]]
 
-    def act(self, command, status=0, file="cluster.toml", head="team/infra", commit="merged"):
+    def act(self, command, status=0, file="cluster.toml", head="team/infra", commit="merged", render="true"):
         """Runs the script and then, as action.yml does, uploads the saved plan."""
         event, output, summary = (self.folder / name for name in ("event", "output", "summary"))
         event.write_text(json.dumps({"pull_request": {"number": 7, "head": {"repo": {"full_name": head}}}}))
@@ -108,7 +108,7 @@ class Action(unittest.TestCase):
         summary.write_text("")
         environment = {
             "PATH": f"{self.folder}:{os.environ['PATH']}", "RUNNER_TEMP": self.folder,
-            "CLUSTER_FILE": file, "TOKEN": "the-token", "COMMENT_AUTHOR": BOT,
+            "CLUSTER_FILE": file, "TOKEN": "the-token", "COMMENT_AUTHOR": BOT, "RENDER": render,
             "GITHUB_API_URL": f"http://127.0.0.1:{self.server.server_port}", "GITHUB_REPOSITORY": "team/infra",
             "GITHUB_SHA": commit, "GITHUB_EVENT_PATH": event, "GITHUB_OUTPUT": output, "GITHUB_STEP_SUMMARY": summary,
         }
@@ -150,6 +150,20 @@ class Action(unittest.TestCase):
         self.assertIn("compares files, not machines", said)
         self.assertIn("destroys 1 node", said)
         self.assertEqual((self.comments, self.artifacts), ([], []))
+
+    def test_a_forks_plan_is_rendered_unless_told_not_to(self):
+        self.edit("[defaults]", '[stacks.app]\npath = "app"\n[defaults]')
+        self.shell("mkdir app; echo 'resources: [https://127.0.0.1:1/a.yaml]' >app/kustomization.yaml; git add app")
+        self.shell("git -c user.name=tests -c user.email=tests@example.com commit -qam merge")
+        self.assertIn("is not rendered", self.act("plan", head="stranger/infra"))
+        self.assertNotIn("is not rendered", self.act("plan", head="stranger/infra", render="false"))
+
+    def test_settings_are_compared_with_the_base(self):
+        self.assertIn("only with", self.act("plan"))
+        self.edit("[defaults]", "[defaults]\nssh.accept_new_host_keys = true")
+        self.shell("git -c user.name=tests -c user.email=tests@example.com commit -qam merge")
+        self.act("plan")
+        self.assertIn("weakens a guard", self.comments[0]["body"])
 
     def test_the_merge_applies_the_plan_that_was_shown(self):
         self.edit('"192.0.2.22"', '"192.0.2.22", "192.0.2.23"')
