@@ -14,6 +14,14 @@ resource "terraform_data" "node" {
   input = "host-${count.index}.example.com"
 }
 """
+CONFIG_MAP = """
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {name}
+data:
+  colour: {colour}
+"""
 
 
 def hosts(count: int) -> list[str]:
@@ -76,3 +84,28 @@ def growth(bench: Bench) -> None:
     for each in sizes.values():
         each.declare(cluster_file(hosts(3)))
     compare("Plan to remove every agent", "plan --simulate", bench.runs, is_new=False)
+
+
+def against(bench: Bench) -> None:
+    def write_stack(number: int, colour: str) -> None:
+        for name in ("a", "b", "c"):
+            file = bench.folder / f"stacks/{number}/{name}.yaml"
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(CONFIG_MAP.format(name=f"{name}-{number}", colour=colour))
+
+    tables = [f"[stacks.stack-{number}]\npath = 'stacks/{number}'\n" for number in range(300)]
+    bench.declare(cluster_file(hosts(3)) + "".join(tables))
+    for number in range(300):
+        write_stack(number, "red")
+    author = ["-c", "user.name=bench", "-c", "user.email=bench@example.com"]
+    for arguments in (["init"], ["add", "."], [*author, "commit", "--message=Add the stacks"]):
+        bench.time(["git", *arguments])
+    write_stack(0, "blue")
+    review, plan = in_turns(
+        bench.runs,
+        partial(bench.clusterplan, "plan --against HEAD"),
+        partial(from_nothing, bench, "plan --simulate"),
+    )
+    ratio = review.median / plan.median
+    result = verdict(f"{ratio:.2f}× as long", "3×", ratio <= 3)
+    row("`plan --against`, 300 stacks", review, f"The working tree alone: {plan}", result)
