@@ -29,6 +29,9 @@ pub struct Flags {
     /// Leave out all but this node, pool, stack or chart
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     only: Vec<String>,
+    /// Consent to taking down the workloads that `rollout.keep_up` names
+    #[arg(long)]
+    allow_downtime: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -46,6 +49,7 @@ impl Flags {
             }),
             script: self.run.as_deref().map(read_script).transpose()?,
             rotate_certs: self.rotate_certs,
+            allows_downtime: self.allow_downtime,
             replace: self.replace.iter().cloned().collect(),
             only: self.only.iter().map(|name| name.trim().to_lowercase()).collect(),
             ..PlanOptions::default()

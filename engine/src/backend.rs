@@ -1,14 +1,12 @@
 //! What the engine needs from outside. The providers and the store implement it.
 
-use std::collections::BTreeMap;
-
 use async_trait::async_trait;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::{Config, Node};
 use crate::desired::Desired;
 use crate::observed::{
-    ClusterView, Health, Machine, ObjectStates, Observed, Progress, Revision, Seen, StatusDetails, Workloads,
+    Applications, ClusterView, Health, Machine, ObjectStates, Observed, Progress, Revision, Seen, StatusDetails,
 };
 use crate::plan::{Blocked, Operation, Plan};
 use crate::types::connection::{Connection, Credentials};
@@ -49,6 +47,11 @@ pub trait Backend: Observer + Operator {
 pub trait Operator: Sync {
     async fn health(&self, subject: Option<&KubeName>) -> Result<Health, Failure>;
 
+    /// Lists every pod.
+    async fn applications(&self, _: &Desired) -> Result<Applications, Failure> {
+        Ok(Applications::default())
+    }
+
     /// Waits a moment for the cluster to recover. False if, after this many waits, it is time to give up.
     async fn wait_for_recovery(&self, waits: u32) -> bool;
 
@@ -87,8 +90,6 @@ pub trait Observer: Sync {
     }
 
     async fn status_details(&self, desired: &Desired) -> Result<StatusDetails, Failure>;
-
-    async fn workloads(&self, nodes: &[KubeName]) -> Result<BTreeMap<KubeName, Workloads>, Failure>;
 }
 
 #[derive(Default)]

@@ -7,6 +7,7 @@ pub mod check;
 pub mod config;
 pub mod desired;
 pub mod execute;
+pub mod forecast;
 pub mod observe;
 pub mod observed;
 pub mod offline;

@@ -1,8 +1,8 @@
 //! Observe, plan, check, execute, and plan again if need be: the sequence that every command shares.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::pin::pin;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::future::{Either, select};
@@ -13,15 +13,15 @@ use crate::config::Config;
 use crate::desired::Desired;
 use crate::execute::{Executor, ProgressRecorder, Run};
 use crate::observe::observe;
-use crate::observed::{Observed, Revision, Workloads};
-use crate::plan::{Disruption, Kind, Plan};
-use crate::report::{Basis, Inputs, Report};
+use crate::observed::{Observed, Revision};
+use crate::plan::{Blocked, Kind, Plan};
+use crate::report::{Basis, Inputs, Report, node_pods};
 use crate::saved::{Present, SavedPlan, Stale};
-use crate::types::names::{KubeName, OperationId};
+use crate::types::names::OperationId;
 use crate::types::options::{Goal, PlanOptions};
 use crate::types::stacks::Renderings;
 use crate::types::words;
-use crate::{offline, planner};
+use crate::{forecast, offline, planner};
 
 /// Machines start, then their services, and then a surge server comes and goes.
 const MAX_PLANS: usize = 4;
@@ -31,7 +31,6 @@ pub struct CheckedPlan<'a> {
     config: Cow<'a, Config>,
     desired: Desired,
     observed: Observed,
-    workloads: BTreeMap<KubeName, Workloads>,
     renderings: Renderings,
     plan: Plan,
     pub report: Report,
@@ -114,33 +113,46 @@ impl<'a> Pipeline<'a> {
             Goal::Converge => self.refresh_with_stacks(options).await?,
             Goal::Destroy | Goal::Restore | Goal::Release => (Cow::Borrowed(self.config), self.refresh().await?),
         };
-        let mut draft = Draft::new(config, goal, options, observed);
+        let mut draft = self.with_pods(Draft::new(config, goal, options, observed), options).await?;
         let plan = &mut draft.plan;
-        let obstacles = self.backend.preflight(plan, &draft.desired).await;
-        if !obstacles.is_empty() {
-            (plan.operations, plan.stacks) = Default::default();
-            plan.blocked.extend(obstacles);
-        }
-        let emptied = plan
-            .operations
-            .iter()
-            .filter(|operation| operation.disruption() >= Disruption::Drain && goal != Goal::Restore);
-        let emptied: Vec<KubeName> =
-            emptied.filter_map(|operation| Some(operation.node.as_ref()?.kube_name.clone())).collect();
-        if !emptied.is_empty() && draft.observed.cluster.known().is_some() {
-            match self.backend.workloads(&emptied).await {
-                Ok(found) => draft.workloads = found,
-                Err(failure) => {
-                    plan.warnings.push(format!("the pods and volumes at stake could not be listed: {failure}"))
-                }
-            }
-        }
+        plan.refuse(self.backend.preflight(plan, &draft.desired).await);
         if goal == Goal::Converge {
             let releases = self.backend.releases(plan, &draft.desired, draft.observed.cluster.known()).await;
             plan.warnings.extend(releases.drift);
             draft.renderings = releases.renderings;
         }
         draft.check(Basis::Machines, self.simulated)
+    }
+
+    /// If the plan takes pods down, lists them and plans again.
+    async fn with_pods(self, mut draft: Draft<'a>, options: &PlanOptions) -> Result<Draft<'a>, StoreError> {
+        let (goal, view) = (draft.plan.goal, draft.observed.cluster.known());
+        let disruptions = draft
+            .plan
+            .operations
+            .iter()
+            .filter(|operation| view.is_some_and(|view| forecast::takes_pods_down(operation, view)));
+        let are_repairs: Vec<bool> = disruptions.map(|operation| operation.repair).collect();
+        if are_repairs.is_empty() || goal == Goal::Restore {
+            return Ok(draft);
+        }
+        match self.backend.applications(&draft.desired).await {
+            Ok(applications) if applications.nodes.is_empty() => {}
+            Ok(applications) => {
+                draft.observed.applications = Some(Arc::new(applications));
+                self.store.save_observation(&draft.observed)?;
+                draft.plan = planner::plan(&draft.desired, &draft.observed);
+            }
+            Err(failure) => {
+                draft.plan.warnings.push(format!("the pods and volumes at stake could not be listed: {failure}"));
+                let is_guarded = !draft.desired.rollout.keep_up.is_empty() && !options.allows_downtime;
+                if is_guarded && goal == Goal::Converge && are_repairs.contains(&false) {
+                    let cause = "it is not known whether what `rollout.keep_up` names stays up; plan again, or pass --allow-downtime";
+                    draft.plan.refuse(vec![Blocked { node: None, stack: None, cause: cause.into() }]);
+                }
+            }
+        }
+        Ok(draft)
     }
 
     /// Carries out the job. A provisional plan is followed by another, which sees more. Returns the last plan's report.
@@ -234,7 +246,6 @@ struct Draft<'a> {
     config: Cow<'a, Config>,
     desired: Desired,
     observed: Observed,
-    workloads: BTreeMap<KubeName, Workloads>,
     renderings: Renderings,
     plan: Plan,
 }
@@ -242,19 +253,13 @@ struct Draft<'a> {
 impl<'a> Draft<'a> {
     fn new(config: Cow<'a, Config>, goal: Goal, options: &PlanOptions, observed: Observed) -> Self {
         let desired = Desired::new(&config, goal, options, &observed);
-        Draft {
-            plan: planner::plan(&desired, &observed),
-            config,
-            desired,
-            observed,
-            workloads: BTreeMap::new(),
-            renderings: Renderings::new(),
-        }
+        Draft { plan: planner::plan(&desired, &observed), config, desired, observed, renderings: Renderings::new() }
     }
 
     fn check(self, basis: Basis, simulated: bool) -> Result<CheckedPlan<'a>, Error> {
-        let Draft { config, desired, observed, workloads, renderings, plan } = self;
+        let Draft { config, desired, observed, renderings, plan } = self;
         let cost = check(&plan, &desired, &observed).map_err(Error::Unsafe)?;
+        let workloads = observed.applications.as_deref().map(node_pods::by_node).unwrap_or_default();
         let inputs = Inputs {
             desired: &desired,
             observed: &observed,
@@ -263,15 +268,7 @@ impl<'a> Draft<'a> {
             basis,
             simulated,
         };
-        Ok(CheckedPlan {
-            report: Report::new(&plan, cost, &inputs),
-            config,
-            desired,
-            observed,
-            workloads,
-            renderings,
-            plan,
-        })
+        Ok(CheckedPlan { report: Report::new(&plan, cost, &inputs), config, desired, observed, renderings, plan })
     }
 }
 
@@ -311,10 +308,11 @@ impl<'a> CheckedPlan<'a> {
 
     /// What is left of a reviewed plan, in the reviewed order.
     fn into_reviewed(self, saved: &SavedPlan) -> Result<Self, Stale> {
-        let plan = saved.remainder(&self.present())?;
-        let CheckedPlan { config, desired, observed, workloads, renderings, report, .. } = self;
-        let checked =
-            Draft { config, desired, observed, workloads, renderings, plan }.check(report.basis, report.simulated);
+        let mut plan = saved.remainder(&self.present())?;
+        planner::forecast(&mut plan, &self.desired, &self.observed);
+        saved.compare_forecast(&plan, &self.desired)?;
+        let CheckedPlan { config, desired, observed, renderings, report, .. } = self;
+        let checked = Draft { config, desired, observed, renderings, plan }.check(report.basis, report.simulated);
         checked.map_err(|error| Stale::Differs(vec![error.to_string()]))
     }
 }

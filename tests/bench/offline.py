@@ -1,5 +1,6 @@
 """The parts that need no hosts."""
 
+import json
 import shutil
 import statistics
 import subprocess
@@ -109,3 +110,32 @@ def against(bench: Bench) -> None:
     ratio = review.median / plan.median
     result = verdict(f"{ratio:.2f}× as long", "3×", ratio <= 3)
     row("`plan --against`, 300 stacks", review, f"The working tree alone: {plan}", result)
+
+
+def deployment(number: int) -> str:
+    """Every third keeps its replicas apart."""
+    selector = {"matchLabels": {"app": f"app-{number}"}}
+    requests = {"cpu": "100m", "memory": "256Mi"}
+    pod: dict[str, object] = {"containers": [{"name": "a", "resources": {"requests": requests}}]}
+    if number % 3 == 0:
+        term = {"labelSelector": selector, "topologyKey": "kubernetes.io/hostname"}
+        required = {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
+        pod["affinity"] = {"podAntiAffinity": required}
+    template = {"metadata": {"labels": selector["matchLabels"]}, "spec": pod}
+    spec = {"replicas": 5, "selector": selector, "template": template}
+    head = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": f"app-{number}"}}
+    return json.dumps({**head, "spec": spec})
+
+
+def forecast(bench: Bench) -> None:
+    (bench.folder / "apps.json").write_text("\n".join(map(deployment, range(3000))))
+    tables = "[stacks.apps]\npath = 'apps.json'\n[rollout]\nmax_unavailable = 10\n"
+    bench.declare(cluster_file(hosts(500)) + tables)
+    bench.clusterplan("apply --simulate --yes")
+    for work, arguments, limit in (
+        ("Forecast a rolling reboot", "plan --simulate --reboot", 2),
+        ("`what-if` of every node", "what-if --simulate", 10),
+    ):
+        timing = repeat(bench.slow_runs, partial(bench.clusterplan, arguments))
+        result = verdict("The whole command", f"{limit} s", timing.median < limit)
+        row(f"{work}, 500 nodes and 15,000 pods", timing.with_memory(), "", result)

@@ -1,6 +1,8 @@
 //! What users stored with an earlier release still opens. The host marker and the cluster's record are
 //! opened by the providers' own tests.
 
+use clusterplan_engine::observed::Applications;
+
 use crate::support::{Project, repository};
 
 fn sample(version: u32) -> Project {
@@ -41,4 +43,11 @@ fn a_saved_plan_runs_although_its_diffs_were_masked_otherwise() {
     project.shell("cp diffs/after/* .").exits(0);
     project.ok("show saved-plan.json").says("replicas: (hidden)").says("key: after");
     project.ok("apply saved-plan.json --simulate").says("replicas: 2").never_says("key: after");
+}
+
+#[test]
+fn the_pods_of_an_observation_open_whole() {
+    let stored: serde_json::Value = serde_json::from_str(&sample(4).read("applications.json")).unwrap();
+    let applications: Applications = serde_json::from_value(stored.clone()).unwrap();
+    assert_eq!(serde_json::json!(applications), stored);
 }

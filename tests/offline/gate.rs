@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
 use clusterplan_engine::backend::{Operator, Step};
+use clusterplan_engine::desired::Desired;
 use clusterplan_engine::execute::{Executor, Run};
-use clusterplan_engine::observed::Health;
+use clusterplan_engine::observed::{Applications, Health};
 use clusterplan_engine::plan::{Kind, Operation};
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::{HostKey, KubeName};
@@ -16,8 +18,9 @@ use clusterplan_providers::sim::Condition;
 use futures::executor::block_on;
 use tokio_util::sync::CancellationToken;
 
+use crate::forecast::{deployment, file};
 use crate::harness::{Harness, NoState};
-use crate::support::cluster;
+use crate::support::{Project, cluster};
 
 /// The simulator, with operations that take time. A node is unready while it reboots.
 struct Slow {
@@ -27,19 +30,33 @@ struct Slow {
     relapsing: Option<&'static str>,
     /// The servers on which this run has no lock.
     unlocked: &'static [&'static str],
+    /// The pods, wherever the drains have left them.
+    applications: Applications,
+    most_unready: AtomicUsize,
 }
 
 impl Slow {
     fn new(harness: Harness) -> Self {
-        Slow { harness, unready: Mutex::default(), relapsing: None, unlocked: &[] }
+        Slow {
+            harness,
+            unready: Mutex::default(),
+            relapsing: None,
+            unlocked: &[],
+            applications: Applications::default(),
+            most_unready: AtomicUsize::new(0),
+        }
     }
 
     fn apply(&self) -> Run {
+        self.apply_in_parallel(NonZeroUsize::MAX)
+    }
+
+    fn apply_in_parallel(&self, parallelism: NonZeroUsize) -> Run {
         let (plan, observed) = self.harness.plan();
         let executor = Executor {
             operator: self,
             store: &NoState,
-            parallelism: NonZeroUsize::MAX,
+            parallelism,
             interrupt: &CancellationToken::new(),
             on_event: &|_| (),
         };
@@ -57,14 +74,20 @@ impl Operator for Slow {
         Ok(health)
     }
 
-    async fn wait_for_recovery(&self, _: u32) -> bool {
-        false
+    async fn applications(&self, _: &Desired) -> Result<Applications, Failure> {
+        Ok(self.applications.clone())
+    }
+
+    async fn wait_for_recovery(&self, waits: u32) -> bool {
+        tokio::task::yield_now().await;
+        waits < 3
     }
 
     async fn run(&self, operation: &Operation, step: &Step<'_>) -> Result<(), Failure> {
         if operation.kind() == Kind::Reboot {
             let name = &operation.subject()?.kube_name;
             self.unready.lock().unwrap().insert(name.clone());
+            self.most_unready.fetch_max(self.unready.lock().unwrap().len(), Ordering::Relaxed);
             for _ in 0..10 {
                 tokio::task::yield_now().await;
             }
@@ -116,4 +139,37 @@ fn a_repair_needs_no_lock_on_most_voters() {
     harness.backend.model().set(&HostKey::new("cp-3.example.com"), Condition::Unreachable);
     let run = Slow { unlocked: &["cp-2", "cp-3"], ..Slow::new(harness) }.apply();
     assert!(run.is_complete() && run.done.iter().any(|id| id.as_str() == "remove-member/cp-3"), "{run:?}");
+}
+
+/// The plan is made with no knowledge of the pods, as if they had moved since.
+fn rebooting_with_replicas(replicas: u32, rollout: &str) -> Slow {
+    let project = Project::applied(&(file(1, 2, &[deployment("web", replicas, serde_json::json!({}))]) + rollout));
+    let model = serde_json::from_str(&project.read(".clusterplan/simulator.json")).unwrap();
+    let mut harness = Harness::new(&project.read("cluster.toml"), model);
+    harness.options.reboot = Some(Reboot::Always);
+    let desired = harness.desired(&harness.plan().1);
+    let applications = block_on(harness.backend.applications(&desired)).unwrap();
+    assert_eq!(applications.workloads.len(), 1);
+    Slow { applications, ..Slow::new(harness) }
+}
+
+#[test]
+fn nodes_that_have_come_to_hold_all_of_a_workload_take_turns() {
+    for (replicas, parallelism, most) in [(1, 32, 2), (2, 32, 1), (2, 1, 1)] {
+        let slow = rebooting_with_replicas(replicas, "max_unavailable = 2\n");
+        let run = slow.apply_in_parallel(NonZeroUsize::new(parallelism).unwrap());
+        assert_eq!((run.is_complete(), slow.most_unready.into_inner()), (true, most), "{run:?}");
+    }
+}
+
+#[test]
+fn the_last_ready_replica_of_a_guarded_workload_is_not_drained() {
+    let run = rebooting_with_replicas(1, "keep_up = ['shop/web']\n").apply();
+    let (id, failure) = &run.failed[0];
+    assert_eq!(
+        (id.as_str(), failure.cause.contains("shop/web would have no ready replica")),
+        ("drain/w-1", true),
+        "{run:?}"
+    );
+    assert!(!run.done.iter().any(|id| id.as_str().starts_with("reboot/w-")));
 }

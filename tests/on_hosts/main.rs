@@ -2,6 +2,7 @@
 
 mod adoption;
 mod charts;
+mod forecast;
 mod hardened;
 mod kubeadm;
 mod kubeadm_lab;

@@ -7,8 +7,9 @@ use serde::Serialize;
 
 use crate::error::Outcome;
 use crate::project::Project;
+use crate::render::Listing;
 use crate::render::style::BOLD;
-use crate::render::{Listing, table};
+use crate::render::table::table;
 
 /// List the runs made from this folder, with each operation's result and time
 #[derive(clap::Args)]

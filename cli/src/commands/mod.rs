@@ -20,6 +20,7 @@ mod talosconfig;
 mod tunnel;
 mod validate;
 mod watch;
+mod what_if;
 
 use clap::Subcommand;
 
@@ -37,6 +38,7 @@ pub enum Command {
     Show(show::Show),
     Graph(graph::Graph),
     Status(status::Status),
+    WhatIf(what_if::WhatIf),
     History(history::History),
     #[command(subcommand)]
     Snapshot(snapshot::Snapshot),
@@ -67,6 +69,7 @@ impl Command {
             Command::Show(command) => command.run(),
             Command::Graph(command) => command.run(project).await,
             Command::Status(command) => command.run(project).await,
+            Command::WhatIf(command) => command.run(project).await,
             Command::Snapshot(command) => command.run(project).await,
             Command::Import(command) => command.run(project).await,
             Command::Release(command) => command.run(project).await,

@@ -13,7 +13,8 @@ use serde::Serialize;
 
 use crate::error::{Error, Outcome};
 use crate::project::{Needs, Project};
-use crate::render::{Listing, table};
+use crate::render::Listing;
+use crate::render::table::table;
 use crate::rollout::Rollout;
 use crate::{output, terminal};
 

@@ -10,7 +10,7 @@ use clusterplan_engine::types::stacks::ObjectId;
 use clusterplan_engine::types::words::{count, list, printable};
 
 use super::markup::{code, fence, prose};
-use super::{highlights, sentences};
+use super::{applications, highlights, sentences};
 
 /// How much of a plan is shown.
 #[derive(Clone, Copy)]
@@ -88,7 +88,7 @@ fn names(nodes: &[&NodeChange], most: usize) -> String {
 }
 
 impl Page<'_> {
-    fn sections(&self) -> [String; 12] {
+    fn sections(&self) -> [String; 13] {
         let (report, most) = (self.report, self.detail.items);
         let blocked = report.blocked.iter().map(|blocked| {
             format!("- {}: {}\n", blocked.subject().map_or("The cluster".into(), code), self.say(&blocked.cause))
@@ -100,6 +100,7 @@ impl Page<'_> {
             self.verdict(),
             self.destroyed(),
             section("Blocked", some(blocked, most)),
+            section(applications::TITLE, self.applications()),
             section(highlights::TITLE, self.highlights()),
             section("Settings", self.settings()),
             section("Drift, since the last apply", self.drift()),
@@ -137,6 +138,8 @@ impl Page<'_> {
         parts.extend(
             sentences::victims(report, "node").into_iter().flatten().map(|victims| format!("**destroys {victims}**")),
         );
+        let down = report.impact.applications.iter().filter(|application| application.goes_down()).count();
+        parts.extend((down > 0).then(|| format!("**takes down {}**", count(down, "workload"))));
         parts.extend(report.impact.api_outage.then(|| "**API outage**".into()));
         parts
             .extend((!report.impact.api_outage && report.impact.least_margin.is_some()).then(|| "API stays up".into()));
@@ -227,6 +230,17 @@ impl Page<'_> {
 
     fn name(&self, id: &ObjectId) -> String {
         code(&self.clip(&id.to_string()))
+    }
+
+    fn applications(&self) -> String {
+        let impact = &self.report.impact;
+        let rows = impact
+            .applications
+            .iter()
+            .map(|application| applications::markdown_row(application, |text| self.clip(text)));
+        let header = if rows.len().min(self.detail.items) == 0 { "" } else { applications::MARKDOWN_HEADER };
+        let rest = applications::staying_up(impact).map(|sentence| format!("\n{sentence}\n"));
+        format!("{header}{}{}", some(rows, self.detail.items), rest.unwrap_or_default())
     }
 
     fn highlights(&self) -> String {

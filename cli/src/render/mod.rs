@@ -1,5 +1,6 @@
 //! Draws plans, problems and progress. It decides nothing.
 
+mod applications;
 pub mod cluster_file;
 pub mod graph;
 mod highlights;
@@ -10,7 +11,9 @@ pub mod progress;
 pub mod sentences;
 pub mod status;
 pub mod style;
+pub mod table;
 pub mod text;
+pub mod what_if;
 
 use clusterplan_engine::report::Report;
 use clusterplan_engine::types::masking::mask;
@@ -20,7 +23,7 @@ use crate::output;
 
 #[derive(clap::Args)]
 pub struct Presentation {
-    /// How to print the plan
+    /// How to print it
     #[arg(long, value_enum, default_value = "text", ignore_case = true)]
     format: Format,
     /// The most that Markdown may take; detail is dropped to fit
@@ -37,10 +40,23 @@ enum Format {
 
 impl Presentation {
     pub fn print(&self, report: &Report) -> Result<(), Error> {
+        self.print_as(
+            report,
+            || text::render(report, sentences::no_base(report)),
+            |budget| markdown::render(report, budget),
+        )
+    }
+
+    pub fn print_as(
+        &self,
+        value: &impl serde::Serialize,
+        as_text: impl Fn() -> String,
+        as_markdown: impl Fn(usize) -> String,
+    ) -> Result<(), Error> {
         match self.format {
-            Format::Text => output::print(&text::render(report, sentences::no_base(report))),
-            Format::Json => output::print_json(report),
-            Format::Markdown => output::print(&markdown::render(report, self.max_bytes as usize)),
+            Format::Text => output::print(&as_text()),
+            Format::Json => output::print_json(value),
+            Format::Markdown => output::print(&as_markdown(self.max_bytes as usize)),
         }
     }
 }
@@ -70,13 +86,4 @@ impl Listing {
             }
         }
     }
-}
-
-pub fn table<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> String {
-    let rows: Vec<_> = rows.map(|row| row.map(|cell| clusterplan_engine::types::words::printable(&cell))).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let line =
-        |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("  {cell:width$}")).collect::<String>();
-    rows.iter().map(|row| format!("{}\n", line(row).trim_end())).collect()
 }

@@ -71,7 +71,7 @@ pub fn release(release: &ReleaseChange) -> (Vec<&ObjectChange>, Vec<String>) {
 }
 
 pub fn availability(report: &Report) -> String {
-    let impact = report.impact;
+    let impact = &report.impact;
     match impact.least_margin {
         Some(margin) if impact.api_outage => {
             format!("API goes down for a moment ({} of {} servers at the least)", margin.servers_up, margin.servers)
@@ -94,7 +94,7 @@ fn writes_to_server(report: &Report) -> bool {
 }
 
 pub fn impact(report: &Report) -> String {
-    let impact = report.impact;
+    let impact = &report.impact;
     let mut sentences = vec![availability(report)];
     sentences.extend(
         (impact.agents_out_at_once > 0)

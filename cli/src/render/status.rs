@@ -5,7 +5,7 @@ use clusterplan_engine::types::words::printable;
 use serde::Serialize;
 
 use super::style::{BOLD, GREEN, RED};
-use super::table;
+use super::table::table;
 
 /// As JSON spells it, with a question mark for what is not known.
 fn word(value: impl Serialize) -> String {

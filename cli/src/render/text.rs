@@ -8,7 +8,7 @@ use clusterplan_engine::types::document::{DiffLine, LineChange};
 use clusterplan_engine::types::words::{count, list, printable};
 
 use super::style::{BOLD, DIM, GREEN, RED, YELLOW};
-use super::{highlights, sentences};
+use super::{applications, highlights, sentences};
 
 /// `note` ends the heading.
 pub fn render(report: &Report, note: Option<&str>) -> String {
@@ -23,6 +23,7 @@ pub fn render(report: &Report, note: Option<&str>) -> String {
         nodes(report),
         stacks(report),
         settings(report),
+        forecast(report),
         titled(&format!("{RED}Blocked{RED:#}"), blocked.map(|line| format!("  ! {}\n", printable(&line))).collect()),
         titled(
             &format!("{YELLOW}Warnings{YELLOW:#}"),
@@ -61,6 +62,12 @@ fn highlighted(report: &Report) -> String {
         )
     });
     titled(&format!("{YELLOW}{}{YELLOW:#}", highlights::TITLE), lines.collect())
+}
+
+fn forecast(report: &Report) -> String {
+    let rest = applications::staying_up(&report.impact).map(|sentence| format!("  {sentence}\n"));
+    let rows = applications::text(report.impact.applications.iter());
+    titled(&format!("{BOLD}{}{BOLD:#}", applications::TITLE), rows + &rest.unwrap_or_default())
 }
 
 fn settings(report: &Report) -> String {

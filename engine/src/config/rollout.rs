@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::types::workload::{WorkloadId, WorkloadPattern};
+
 #[derive(Clone, Debug, Serialize)]
 pub struct Rollout {
     /// How many agents may be out at once; at least 1.
@@ -16,6 +18,15 @@ pub struct Rollout {
     /// A program and its arguments, which must succeed before a node is disrupted.
     pub check: Option<Vec<String>>,
     pub check_timeout: Duration,
+    /// It is left out while empty, which keeps older saved plans valid.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub keep_up: Vec<WorkloadPattern>,
+}
+
+impl Rollout {
+    pub fn keeps_up(&self, workload: &WorkloadId) -> bool {
+        self.keep_up.iter().any(|pattern| pattern.matches(workload))
+    }
 }
 
 /// Which restarts a node is drained for.

@@ -2,6 +2,7 @@
 
 mod gate;
 mod progress;
+mod replicas;
 
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
@@ -12,6 +13,7 @@ use petgraph::graph::NodeIndex;
 use tokio_util::sync::CancellationToken;
 
 use self::gate::Gate;
+use self::replicas::ReplicaGuard;
 use crate::backend::{Operator, Outcome, Step, Store, StoreError};
 use crate::desired::Desired;
 use crate::plan::{Disruption, Kind, Operation, Plan};
@@ -55,6 +57,7 @@ impl Run {
 impl Executor<'_> {
     pub async fn run(&self, plan: &Plan, desired: &Desired) -> Run {
         let (operations, graph, gate) = (&plan.operations, plan.graph(), Gate::default());
+        let replicas = &ReplicaGuard::new(plan);
         let disrupts = |operation: &Operation| {
             let guards = matches!(operation.kind(), Kind::Check | Kind::AwaitComponents | Kind::WriteFiles);
             plan.goal == Goal::Converge && !operation.repair && (guards || operation.disruption() != Disruption::None)
@@ -83,7 +86,7 @@ impl Executor<'_> {
                     (self.on_event)(Event::Started(operation));
                 }
                 let gate = (plan.goal == Goal::Converge).then_some(&gate);
-                running.push(async move { (index, self.perform(operation, desired, gate).await) });
+                running.push(async move { (index, self.perform(operation, desired, gate, replicas).await) });
             }
             let Some((index, outcome)) = running.next().await else { break };
             let operation = &operations[index];
@@ -109,7 +112,13 @@ impl Executor<'_> {
         run
     }
 
-    async fn perform(&self, operation: &Operation, desired: &Desired, gate: Option<&Gate>) -> Outcome {
+    async fn perform(
+        &self,
+        operation: &Operation,
+        desired: &Desired,
+        gate: Option<&Gate>,
+        replicas: &ReplicaGuard<'_>,
+    ) -> Outcome {
         if operation.kind() == Kind::Barrier {
             return Outcome::Done;
         }
@@ -117,6 +126,7 @@ impl Executor<'_> {
             Step { desired, note: &|note| (self.on_event)(Event::Note(operation, note)), interrupt: self.interrupt };
         let attempt = async {
             if let Some(gate) = gate {
+                replicas.admit(operation, self.operator, &step).await?;
                 gate.admit(operation, self.operator, &step).await?;
                 gate.note_begun(operation);
             }
@@ -127,7 +137,7 @@ impl Executor<'_> {
         // The journal keeps the cause.
         let failed =
             |failure: Failure| Outcome::Failed(Failure { cause: mask(&failure.cause).into_owned(), ..failure });
-        attempt.await.map_or_else(failed, |()| Outcome::Done)
+        replicas.watch(operation, attempt).await.map_or_else(failed, |()| Outcome::Done)
     }
 
     fn conclude(&self, operation: &Operation, outcome: Outcome, run: &mut Run) {

@@ -4,7 +4,8 @@ use async_trait::async_trait;
 use futures::lock::Mutex;
 
 use crate::backend::{Backend, Operator, Step};
-use crate::observed::{Health, Progress};
+use crate::desired::Desired;
+use crate::observed::{Applications, Health, Progress};
 use crate::plan::Operation;
 use crate::types::failure::Failure;
 use crate::types::names::KubeName;
@@ -28,6 +29,10 @@ impl<'a> ProgressRecorder<'a> {
 impl Operator for ProgressRecorder<'_> {
     async fn health(&self, subject: Option<&KubeName>) -> Result<Health, Failure> {
         self.operator.health(subject).await
+    }
+
+    async fn applications(&self, desired: &Desired) -> Result<Applications, Failure> {
+        self.operator.applications(desired).await
     }
 
     async fn wait_for_recovery(&self, waits: u32) -> bool {

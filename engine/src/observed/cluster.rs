@@ -177,23 +177,6 @@ impl Health {
     }
 }
 
-/// What draining or wiping a node would do to the workloads on it.
-#[derive(Clone, Debug, Default)]
-pub struct Workloads {
-    /// Each as `NAMESPACE/NAME`, like all else here.
-    pub pods: Vec<String>,
-    /// Pods whose eviction deletes an emptyDir on disk.
-    pub pods_with_empty_dirs: Vec<String>,
-    /// Claims whose data lives only on this node.
-    pub local_volumes: Vec<String>,
-    /// Pods that nothing would create again.
-    pub unmanaged_pods: Vec<String>,
-    /// Disruption budgets that allow no eviction at present.
-    pub spent_budgets: Vec<String>,
-    /// The budgets of each pod that has several. Kubernetes evicts no such pod.
-    pub overlapping_budgets: BTreeMap<String, Vec<String>>,
-}
-
 /// What only `status` asks the cluster.
 #[derive(Clone, Debug, Default)]
 pub struct StatusDetails {

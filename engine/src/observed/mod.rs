@@ -1,5 +1,6 @@
 //! What was found on the machines and in the cluster. It holds no secret.
 
+mod applications;
 mod cluster;
 mod machine;
 mod restores;
@@ -8,12 +9,14 @@ mod seen;
 mod stacks;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::types::machine::MachineStatus;
 use crate::types::names::{ClusterName, HostKey};
 
+pub use self::applications::*;
 pub use self::cluster::*;
 pub use self::machine::*;
 pub use self::restores::*;
@@ -30,6 +33,9 @@ pub struct Observed {
     /// While the cluster is not seen: its last known servers, but for those since found empty.
     pub former_servers: Vec<Record>,
     pub objects: Seen<ObjectStates>,
+    /// They are listed only for a plan that takes pods down, and for `what-if`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub applications: Option<Arc<Applications>>,
 }
 
 impl Observed {
@@ -39,6 +45,7 @@ impl Observed {
             instances: BTreeMap::new(),
             cluster: Seen::Unknown { cause: "it is new".into() },
             former_servers: Vec::new(),
+            applications: None,
             objects: Seen::Unknown { cause: "they were not looked at; plan without --no-refresh".into() },
         }
     }

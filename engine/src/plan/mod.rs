@@ -1,5 +1,6 @@
 //! A plan as data: its operations, their order, and what it leaves undone.
 
+mod forecast;
 mod highlights;
 mod operation;
 mod stacks;
@@ -12,6 +13,7 @@ use crate::types::document::Diff;
 use crate::types::names::{NodeName, StackName};
 use crate::types::options::{Goal, PlanOptions};
 
+pub use self::forecast::*;
 pub use self::highlights::*;
 pub use self::operation::*;
 pub use self::stacks::*;
@@ -28,6 +30,8 @@ pub struct Plan {
     pub warnings: Vec<String>,
     /// What a restore loses, as a sentence.
     pub loss: Option<String>,
+    /// Absent if the pods are not known.
+    pub outlook: Option<Outlook>,
 }
 
 /// Something that the file asks for and that the plan will not do.
@@ -56,6 +60,14 @@ impl std::fmt::Display for Blocked {
 }
 
 impl Plan {
+    /// With any obstacle, none of it runs.
+    pub fn refuse(&mut self, obstacles: Vec<Blocked>) {
+        if !obstacles.is_empty() {
+            (self.operations, self.stacks, self.outlook) = Default::default();
+            self.blocked.extend(obstacles);
+        }
+    }
+
     /// What is left of `options` to ask for once this has run.
     pub fn remaining(&self, options: &PlanOptions) -> PlanOptions {
         let mut rest = options.clone();

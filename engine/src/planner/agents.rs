@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::batches::ReplicaSets;
 use super::builder::{Builder, Index};
 use super::cluster_state::ClusterState;
 use super::firewall::Firewalls;
@@ -10,7 +11,7 @@ use super::removal::Removal;
 use super::servers::ServerChain;
 use crate::plan::Action;
 use crate::types::failure::Failure;
-use crate::types::names::{NodeName, Role, Zone};
+use crate::types::names::{KubeName, NodeName, Role, Zone};
 
 pub struct Joined {
     /// Done when every new agent has joined.
@@ -61,20 +62,48 @@ enum Turn<'a> {
     Leave(&'a Removal),
 }
 
+impl<'a> Turn<'a> {
+    /// The node, if its pods are yet to be evicted.
+    fn emptied(&self, groups: &NodeGroups<'_>) -> Option<&'a KubeName> {
+        match self {
+            Turn::Stay(agent, _) if agent.cordoned_by_us => None,
+            Turn::Stay(agent, _) => agent.drains(groups).then_some(&agent.node.identity.kube_name),
+            Turn::Move(joiner, _) => joiner.former.as_ref().map(|former| &former.identity.kube_name),
+            Turn::Leave(leaver) => Some(&leaver.identity.kube_name),
+        }
+    }
+}
+
 pub fn roll(
     groups: &NodeGroups<'_>,
     firewalls: &Firewalls<'_>,
     servers: &ServerChain<'_>,
     joined: &Joined,
+    replicas: &ReplicaSets<'_>,
     builder: &mut Builder,
 ) {
-    let mut zones = turns(groups, firewalls, servers, joined, builder).into_iter().peekable();
-    let mut zone_start: Vec<Index> = servers.outage.clone();
-    while let Some((zone, mut turns)) = zones.next() {
+    let (zones, width) = (turns(groups, firewalls, servers, joined, builder), groups.desired.rollout.max_unavailable);
+    let mut start: Vec<Index> = servers.outage.clone();
+    let agents = zones.values().flatten().filter_map(|turn| turn.emptied(groups));
+    if replicas.span(&builder.drained().iter().collect(), &agents.collect(), width) {
+        start.extend(servers.end());
+    }
+    // Each stage waits for all of the one before.
+    let mut stages: Vec<(String, Vec<Turn<'_>>)> = Vec::new();
+    for (zone, mut turns) in zones {
         // An agent that an interrupted run left drained is already out, so it comes back first.
         turns.sort_by_key(|turn| !matches!(turn, Turn::Stay(agent, _) if agent.cordoned_by_us));
-        let width = groups.desired.rollout.max_unavailable.min(turns.len());
-        let mut lanes = vec![zone_start.clone(); width];
+        let name = zone.map_or("no-zone".into(), |zone| format!("zone-{zone}"));
+        let emptied: Vec<_> = turns.iter().map(|turn| turn.emptied(groups)).collect();
+        let numbers = replicas.batches(&emptied, width).unwrap_or(vec![0; turns.len()]);
+        let mut batches: BTreeMap<usize, Vec<_>> = BTreeMap::new();
+        numbers.into_iter().zip(turns).for_each(|(number, turn)| batches.entry(number).or_default().push(turn));
+        stages.extend(batches.into_values().map(|turns| (name.clone(), turns)));
+    }
+    let mut stages = stages.into_iter().peekable();
+    while let Some((name, turns)) = stages.next() {
+        let width = width.min(turns.len());
+        let mut lanes = vec![start.clone(); width];
         for (turn, lane) in turns.into_iter().zip((0..width).cycle()) {
             let mut after = std::mem::take(&mut lanes[lane]);
             lanes[lane] = match turn {
@@ -89,9 +118,8 @@ pub fn roll(
                 }
             };
         }
-        if zones.peek().is_some() {
-            let name = zone.map_or("no-zone".into(), |zone| format!("zone-{zone}"));
-            zone_start = builder.gather(&name, &lanes.concat()).into_iter().collect();
+        if stages.peek().is_some() {
+            start = builder.gather(&name, &lanes.concat()).into_iter().collect();
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use crate::desired::Desired;
 use crate::plan::{Action, Blocked, Drift, Kind, Operation, Plan, StackChange, Target};
-use crate::types::names::{Identity, NodeName, OperationId, StackName};
+use crate::types::names::{Identity, KubeName, NodeName, OperationId, StackName};
 use crate::types::options::Goal;
 
 /// An operation's position in the plan.
@@ -41,6 +41,7 @@ impl Builder {
                 blocked: Vec::new(),
                 warnings,
                 loss: None,
+                outlook: None,
             },
             checks: desired.rollout.check.is_some(),
             staged: HashMap::new(),
@@ -72,6 +73,11 @@ impl Builder {
     pub fn nodes_with(&self, is_wanted: impl Fn(Kind) -> bool) -> HashSet<NodeName> {
         let operations = self.plan.operations.iter().filter(|operation| is_wanted(operation.kind()));
         operations.filter_map(|operation| Some(operation.node.as_ref()?.name.clone())).collect()
+    }
+
+    pub fn drained(&self) -> Vec<KubeName> {
+        let drains = self.plan.operations.iter().filter(|operation| operation.kind() == Kind::Drain);
+        drains.filter_map(|operation| Some(operation.node.as_ref()?.kube_name.clone())).collect()
     }
 
     /// For an operation that belongs to no node; `subject` completes its id.

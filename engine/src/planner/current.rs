@@ -77,6 +77,23 @@ impl CurrentNode<'_> {
         self.lacks_files() && self.up && groups.view().is_some()
     }
 
+    fn restarts(&self) -> bool {
+        self.must_restart_service() || (self.must_be_disrupted() && self.reboot().is_none())
+    }
+
+    pub fn drains(&self, groups: &NodeGroups<'_>) -> bool {
+        let restart_drains = match groups.desired.rollout.drain {
+            // Kubernetes supports no kubelet's minor upgrade under running pods.
+            Drain::Minor => self.upgrades_from.is_some_and(|old| self.node.version.minors_after(old) > 0),
+            Drain::Always => self.restarts(),
+            Drain::Never => false,
+        };
+        // A lone node's pods have nowhere to go.
+        self.up
+            && (restart_drains || self.reboot().is_some() || self.restart_reboots())
+            && groups.view().is_some_and(|view| view.nodes.len() > 1)
+    }
+
     /// Adds whatever the node needs, and returns the last operation that others may wait for.
     pub fn add_to(&self, groups: &NodeGroups<'_>, builder: &mut Builder, after: &[Index]) -> Option<Index> {
         let (node, target) = (&self.node.identity, Some(&self.target));
@@ -89,23 +106,13 @@ impl CurrentNode<'_> {
         }
         last.extend(after.iter().chain(builder.proxy_updates.get(&node.name)));
 
-        let restarts = self.must_restart_service() || (self.must_be_disrupted() && self.reboot().is_none());
         let restart = Action::Restart {
             new_certificates: self.asked.new_certificates,
             onto_etcd: self.onto_etcd,
             reboots: self.restart_reboots(),
         };
-        let service = if restarts { Some(restart) } else { self.needs_start().then_some(Action::Start) };
-        let restart_drains = match groups.desired.rollout.drain {
-            // Kubernetes supports no kubelet's minor upgrade under running pods.
-            Drain::Minor => self.upgrades_from.is_some_and(|old| self.node.version.minors_after(old) > 0),
-            Drain::Always => restarts,
-            Drain::Never => false,
-        };
-        // A lone node's pods have nowhere to go.
-        let drains = self.up
-            && (restart_drains || self.reboot().is_some() || self.restart_reboots())
-            && groups.view().is_some_and(|view| view.nodes.len() > 1);
+        let service = if self.restarts() { Some(restart) } else { self.needs_start().then_some(Action::Start) };
+        let drains = self.drains(groups);
 
         let mut steps = Vec::new();
         // What a check waits for may not come while its own node is drained.

@@ -3,12 +3,14 @@
 mod adoption;
 mod agents;
 mod availability;
+mod batches;
 mod builder;
 mod claims;
 mod cluster_state;
 mod credentials;
 mod current;
 mod destroy;
+mod downtime;
 mod drift;
 mod faults;
 mod firewall;
@@ -26,6 +28,7 @@ mod servers;
 mod stacks;
 mod stopped;
 
+use self::batches::ReplicaSets;
 use self::builder::Builder;
 use self::cluster_state::ClusterState;
 use self::groups::NodeGroups;
@@ -35,9 +38,13 @@ use crate::observed::Observed;
 use crate::plan::{Action, Kind, Plan};
 use crate::types::options::Goal;
 
+pub use self::downtime::judge as forecast;
+
 pub fn plan(desired: &Desired, observed: &Observed) -> Plan {
     let mut plan = plan_for_goal(desired, observed);
     plan.warnings.extend(reliance::warning(&plan, desired, observed));
+    plan.warnings.extend(downtime::idle_patterns(desired, observed));
+    forecast(&mut plan, desired, observed);
     plan
 }
 
@@ -97,7 +104,7 @@ fn converge(desired: &Desired, observed: &Observed) -> Plan {
         servers.shrink(joined.all, &mut builder);
         joined
     };
-    agents::roll(&groups, &firewalls, &servers, &joined, &mut builder);
+    agents::roll(&groups, &firewalls, &servers, &joined, &ReplicaSets::of(observed), &mut builder);
     servers.update_proxies(&mut builder);
     for (node, target, record) in &groups.updates {
         let action = Action::UpdateNode { record: Box::new(record.clone()) };

@@ -39,6 +39,10 @@ pub fn weakening(key: &[&str], before: &Value, after: &Value) -> Option<&'static
         ["rollout", "drain"] => (slips(&["always", "minor", "never"], 1), "fewer restarts are drained for"),
         ["rollout", "empty_dirs"] => (slips(&["block", "evict"], 1), "a drain deletes emptyDir volumes"),
         ["rollout", "unmanaged_pods"] => (slips(&["block", "keep", "evict"], 1), "a drain spares fewer pods"),
+        ["rollout", "keep_up"] => {
+            let is_kept = |pattern| after.as_array().is_some_and(|patterns| patterns.contains(pattern));
+            (!before.as_array().into_iter().flatten().all(is_kept), "workloads may go down without consent")
+        }
         ["rollout", "check"] if after.is_null() => (true, "nothing is checked before a disruption"),
         ["rollout", "check"] | [.., "command"] => (!after.is_null(), "this command runs where `apply` does"),
         ["remediation", "after"] => (!after.is_null(), "machines are replaced unasked"),

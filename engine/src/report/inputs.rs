@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::node_pods::NodePods;
 use crate::desired::Desired;
-use crate::observed::{Installation, Observed, Workloads};
+use crate::observed::{Installation, Observed};
 use crate::plan::Operation;
 use crate::types::names::KubeName;
 use crate::types::stacks::Renderings;
@@ -26,7 +27,7 @@ pub enum Basis {
 pub struct Inputs<'a> {
     pub desired: &'a Desired,
     pub observed: &'a Observed,
-    pub workloads: &'a BTreeMap<KubeName, Workloads>,
+    pub workloads: &'a BTreeMap<KubeName, NodePods>,
     pub renderings: &'a Renderings,
     pub basis: Basis,
     pub simulated: bool,

@@ -5,6 +5,7 @@ mod guards;
 mod inputs;
 mod masking;
 mod new_nodes;
+pub mod node_pods;
 mod nodes;
 mod order;
 mod phrases;
@@ -12,6 +13,7 @@ mod releases;
 mod settings;
 mod static_pods;
 pub mod status;
+pub mod what_if;
 mod workloads;
 
 use schemars::JsonSchema;
@@ -22,7 +24,7 @@ use self::masking::Masked;
 use crate::check::{Cost, Margin};
 use crate::config::resolve::Written;
 use crate::desired::Desired;
-use crate::plan::{Blocked, Disruption, Drift, Kind, ObjectAction, ObjectChange, Plan, StackChange};
+use crate::plan::{Application, Blocked, Disruption, Drift, Kind, ObjectAction, ObjectChange, Plan, StackChange};
 use crate::types::names::{ClusterName, NodeName, OperationId, Role, StackName};
 use crate::types::options::Goal;
 use crate::types::stacks::{ObjectId, Renderings};
@@ -90,7 +92,7 @@ pub struct Summary {
     pub remove: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Impact {
     /// Whether the plan takes the API down, for a moment or for good.
     pub api_outage: bool,
@@ -99,6 +101,12 @@ pub struct Impact {
     pub agents_out_at_once: usize,
     /// How many machines are wiped or abandoned, and objects deleted that hold data.
     pub destroyed: usize,
+    /// The workloads that do not simply stay up, the worst first.
+    #[serde(default)]
+    pub applications: Vec<Application>,
+    /// How many other workloads have pods on the disrupted nodes. Null if no pods were listed, and so nothing is forecast.
+    #[serde(default)]
+    pub staying_up: Option<usize>,
 }
 
 /// One operation.
@@ -160,6 +168,8 @@ impl Report {
                 agents_out_at_once: cost.agents_out_at_once,
                 destroyed: nodes.iter().filter(|node| node.disruption == Disruption::Destroy).count()
                     + objects().filter(|object| object.destroys).count(),
+                applications: plan.outlook.iter().flat_map(|outlook| outlook.applications.clone()).collect(),
+                staying_up: plan.outlook.as_ref().map(|outlook| outlook.staying_up),
             },
             stacks: plan.stacks.clone(),
             static_pods: static_pods::with_powers(&nodes, desired),
@@ -183,6 +193,7 @@ impl Report {
         self.blocked.mask();
         self.warnings.mask();
         self.loss.mask();
+        self.impact.applications.iter_mut().for_each(|application| application.reason.mask());
     }
 
     fn add_releases(&mut self, renderings: &Renderings, desired: &Desired) {

@@ -1,13 +1,13 @@
 //! What a plan's drains do to pods.
 
 use super::inputs::Inputs;
+use super::node_pods::NodePods;
 use crate::config::UnmanagedPods;
-use crate::observed::Workloads;
 use crate::plan::{Action, Operation, Plan};
 use crate::types::words;
 
 /// For a drain: what runs on its node, and whether the pods without a controller stay there.
-fn at_stake<'a>(operation: &Operation, inputs: &Inputs<'a>) -> Option<(&'a Workloads, bool)> {
+fn at_stake<'a>(operation: &Operation, inputs: &Inputs<'a>) -> Option<(&'a NodePods, bool)> {
     let Action::Drain { leaving } = operation.action else { return None };
     let keeps_unmanaged = !leaving && inputs.desired.rollout.unmanaged_pods == UnmanagedPods::Keep;
     Some((inputs.workloads.get(&operation.node.as_ref()?.kube_name)?, keeps_unmanaged))

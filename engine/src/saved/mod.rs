@@ -157,6 +157,25 @@ impl SavedPlan {
         Ok(Plan { operations: operations.collect(), ..present.plan.clone() })
     }
 
+    /// Refuses if a workload that `rollout.keep_up` names would now fare worse, in the reviewed order.
+    pub fn compare_forecast(&self, remainder: &Plan, desired: &Desired) -> Result<(), Stale> {
+        let reviewed = &self.plan.impact;
+        let applications = remainder.outlook.iter().flat_map(|outlook| &outlook.applications);
+        let worse = applications.filter(|now| desired.rollout.keeps_up(&now.id)).filter(|now| {
+            match reviewed.applications.iter().find(|then| then.id == now.id) {
+                Some(then) => {
+                    now.effect > then.effect
+                        || now.least_ready.zip(then.least_ready).is_some_and(|(now, then)| now < then)
+                }
+                None => reviewed.staying_up.is_some() || (now.goes_down() && !desired.options.allows_downtime),
+            }
+        });
+        let differences: Vec<_> = worse
+            .map(|now| format!("{} would fare worse than was reviewed: {}, {}", now.id, now.effect, now.reason))
+            .collect();
+        if differences.is_empty() { Ok(()) } else { Err(Stale::Differs(differences)) }
+    }
+
     fn differences(&self, present: &Present<'_>) -> Vec<String> {
         let mut differences = Vec::new();
         let mut note = |node: Option<&NodeName>, what: String| {

@@ -13,6 +13,8 @@ pub struct PlanOptions {
     /// The text of a script to run on each node before its reboot.
     pub script: Option<String>,
     pub rotate_certs: bool,
+    /// Consent to taking down what `rollout.keep_up` names.
+    pub allows_downtime: bool,
     pub replace: BTreeSet<NodeName>,
     /// Names of nodes and pools. Empty means all.
     pub only: BTreeSet<String>,

@@ -22,7 +22,7 @@ pub(super) fn full_name(resource: &impl ResourceExt) -> String {
 }
 
 /// The kind of what would create the pod again.
-pub(super) fn controller(pod: &Pod) -> Option<&str> {
+fn controller(pod: &Pod) -> Option<&str> {
     pod.owner_references().iter().find(|owner| owner.controller == Some(true)).map(|owner| owner.kind.as_str())
 }
 
@@ -50,9 +50,9 @@ fn refuse_losses(pods: &[Pod], step: &Step<'_>) -> Result<(), Failure> {
 
 impl Kubernetes {
     /// The pods that a drain concerns: not those that belong to the node itself, nor finished ones.
-    pub(super) async fn movable_pods(&self, node: Option<&KubeName>) -> Result<Vec<Pod>, Failure> {
-        let on_node = node.map(|node| format!(",spec.nodeName={node}")).unwrap_or_default();
-        let selector = ListParams::default().fields(&format!("status.phase!=Succeeded,status.phase!=Failed{on_node}"));
+    async fn movable_pods(&self, node: &KubeName) -> Result<Vec<Pod>, Failure> {
+        let selector =
+            ListParams::default().fields(&format!("status.phase!=Succeeded,status.phase!=Failed,spec.nodeName={node}"));
         let mut pods =
             list_all(&Api::<Pod>::all(self.client.clone()), selector).await.map_err(failure("list the pods"))?;
         pods.retain(|pod| {
@@ -64,7 +64,7 @@ impl Kubernetes {
     pub async fn drain(&self, name: &KubeName, leaving: bool, is_down: bool, step: &Step<'_>) -> Result<(), Failure> {
         let (limit, unmanaged) = (step.desired.rollout.drain_timeout, step.desired.rollout.unmanaged_pods);
         let to_evict = || async {
-            let mut pods = self.movable_pods(Some(name)).await?;
+            let mut pods = self.movable_pods(name).await?;
             // A restart does such a pod no harm.
             pods.retain(|pod| leaving || unmanaged != UnmanagedPods::Keep || controller(pod).is_some());
             if is_down { Ok(pods) } else { refuse_losses(&pods, step).map(|()| pods) }
@@ -98,7 +98,7 @@ impl Kubernetes {
             }
             (step.note)(format!("waiting for {waits}"));
             tokio::time::sleep(Duration::from_secs(1)).await;
-            pods = self.movable_pods(Some(name)).await?;
+            pods = self.movable_pods(name).await?;
             pods.retain(|pod| chosen.contains(&pod.uid()));
         }
     }

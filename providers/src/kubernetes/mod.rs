@@ -1,5 +1,7 @@
 //! What we ask of Kubernetes, whichever distribution supplies the client.
 
+mod add_ons;
+pub(crate) mod applications;
 pub(crate) mod certificates;
 pub(crate) mod charts;
 pub(crate) mod check;
@@ -22,7 +24,6 @@ pub(crate) mod stacks;
 pub(crate) mod status_details;
 mod tokens;
 pub mod users;
-mod workloads;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

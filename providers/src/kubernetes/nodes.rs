@@ -18,7 +18,7 @@ use super::{Kubernetes, failure, has_code, list_all, unless_gone};
 /// Set in the same patch as the cordon, so that ours is never mistaken for the user's.
 const CORDON_MARK: &str = "clusterplan/cordoned";
 
-fn taints(node: &Node) -> impl Iterator<Item = (Value, Option<Taint>)> {
+pub(super) fn taints(node: &Node) -> impl Iterator<Item = (Value, Option<Taint>)> {
     let written = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).map(|taint| json!(taint));
     written.map(|taint| (taint.clone(), serde_json::from_value(taint).ok()))
 }
@@ -32,7 +32,7 @@ impl Kubernetes {
         Api::all(self.client.clone())
     }
 
-    fn summarise(&self, node: &Node) -> KubeNode {
+    pub(super) fn summarise(&self, node: &Node) -> KubeNode {
         let (status, condition) = (node.status.as_ref(), readiness(node));
         if condition.is_some_and(|condition| condition.status == "True") {
             self.pod_network.note_ready(node);

@@ -8,7 +8,7 @@ use clusterplan_engine::config::{Cni, Config, Node};
 use clusterplan_engine::desired::Desired;
 use clusterplan_engine::observe::observe_servers;
 use clusterplan_engine::observed::{
-    ClusterView, Health, Machine, ObjectStates, Progress, Revision, Seen, StatusDetails, Workloads,
+    Applications, ClusterView, Health, Machine, ObjectStates, Progress, Revision, Seen, StatusDetails,
 };
 use clusterplan_engine::plan::{Action, Blocked, Operation, Plan};
 use clusterplan_engine::types::connection::{Connection, Credentials};
@@ -98,10 +98,6 @@ impl Observer for LiveBackend {
     async fn status_details(&self, desired: &Desired) -> Result<StatusDetails, Failure> {
         self.api().status_details(desired).await
     }
-
-    async fn workloads(&self, nodes: &[KubeName]) -> Result<BTreeMap<KubeName, Workloads>, Failure> {
-        self.api().workloads(nodes).await
-    }
 }
 
 #[async_trait]
@@ -109,6 +105,10 @@ impl Operator for LiveBackend {
     async fn health(&self, subject: Option<&KubeName>) -> Result<Health, Failure> {
         let ((members, _), nodes) = futures::try_join!(self.driver.etcd_members(), self.api().nodes())?;
         Ok(Health { unlocked: self.driver.unlocked_among(&members)?, ..Health::new(members, nodes, subject) })
+    }
+
+    async fn applications(&self, _: &Desired) -> Result<Applications, Failure> {
+        self.api().applications().await
     }
 
     async fn wait_for_recovery(&self, waits: u32) -> bool {

@@ -1,12 +1,12 @@
 //! The simulator: a model of machines, etcd and Kubernetes that stands in for real ones.
 
+mod applications;
 mod machines;
 mod model;
 mod operations;
 mod restore;
 mod seed;
 
-use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use async_trait::async_trait;
@@ -14,7 +14,7 @@ use clusterplan_engine::backend::{Backend, Observer, Operator, Step};
 use clusterplan_engine::config::{Config, Node};
 use clusterplan_engine::desired::Desired;
 use clusterplan_engine::observed::{
-    ClusterView, Health, Machine, ObjectStates, Progress, Revision, Seen, StatusDetails, Workloads,
+    Applications, ClusterView, Health, Machine, ObjectStates, Progress, Revision, Seen, StatusDetails,
 };
 use clusterplan_engine::plan::Operation;
 use clusterplan_engine::types::connection::{Connection, Credentials};
@@ -69,17 +69,16 @@ impl Observer for Simulator {
     async fn status_details(&self, _: &Desired) -> Result<StatusDetails, Failure> {
         Ok(StatusDetails::default())
     }
-
-    /// The model has no pods, so nothing is said of them.
-    async fn workloads(&self, _: &[KubeName]) -> Result<BTreeMap<KubeName, Workloads>, Failure> {
-        Ok(BTreeMap::new())
-    }
 }
 
 #[async_trait]
 impl Operator for Simulator {
     async fn health(&self, subject: Option<&KubeName>) -> Result<Health, Failure> {
         self.model().health(subject)
+    }
+
+    async fn applications(&self, desired: &Desired) -> Result<Applications, Failure> {
+        self.model().applications(desired)
     }
 
     /// Nothing in the model mends itself.

@@ -1,10 +1,11 @@
 //! The simulated world's state, and what can be seen of it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use clusterplan_engine::observed::{
-    ClusterView, Health, Installation, KubeNode, Machine, Member, MemberId, Outage, Ownership, Progress, Record,
-    Revision, Seen, Service,
+    Applications, ClusterView, Health, Installation, KubeNode, Machine, Member, MemberId, Outage, Ownership, Progress,
+    Record, Revision, Seen, Service,
 };
 use clusterplan_engine::offline::ledger::Ledger;
 use clusterplan_engine::types::failure::Failure;
@@ -47,6 +48,9 @@ pub(super) struct Cluster {
     pub stacks: Ledger,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub progress: Option<Progress>,
+    /// As they were really observed, if they were.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub applications: Option<Arc<Applications>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

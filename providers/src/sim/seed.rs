@@ -61,6 +61,7 @@ impl Model {
                 nodes: nodes.collect(),
                 records: view.records.clone(),
                 revision: view.revision.clone(),
+                applications: observed.applications.clone(),
                 progress: view.progress.clone(),
                 stacks: Ledger::from_observation(&view.stacks, observed.objects.known()),
             };

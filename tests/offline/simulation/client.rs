@@ -1,6 +1,5 @@
 //! The backend of one apply: the world as one person reaches it, with latency and faults.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
@@ -10,7 +9,7 @@ use clusterplan_engine::backend::{Backend, Observer, Operator, Step};
 use clusterplan_engine::config::{Config, Node};
 use clusterplan_engine::desired::Desired;
 use clusterplan_engine::observed::{
-    ClusterView, Health, Machine, ObjectStates, Progress, Revision, Seen, StatusDetails, Workloads,
+    ClusterView, Health, Machine, ObjectStates, Progress, Revision, Seen, StatusDetails,
 };
 use clusterplan_engine::plan::Operation;
 use clusterplan_engine::types::connection::{Connection, Credentials};
@@ -152,10 +151,6 @@ impl Observer for Client<'_> {
 
     async fn status_details(&self, _: &Desired) -> Result<StatusDetails, Failure> {
         unmodelled()
-    }
-
-    async fn workloads(&self, _: &[KubeName]) -> Result<BTreeMap<KubeName, Workloads>, Failure> {
-        Ok(BTreeMap::new())
     }
 }
 

@@ -37,6 +37,8 @@ pub fn rollout(root: &Item, agents: usize, reader: &mut Reader<'_>) -> Rollout {
     if check.as_ref().is_some_and(|words| words.last().is_none_or(|last| last.trim().is_empty())) {
         reader.problems.error(item.near("check").at, "`check` is empty", "write a command, or remove the key");
     }
+    let patterns = spec.keep_up.into_iter().flatten();
+    let keep_up = patterns.filter_map(|text| reader.optional(&item, "keep_up", Some(text), str::parse)).collect();
     let mut time =
         |key, text, default| reader.optional(&item, key, text, duration).unwrap_or(Duration::from_secs(default));
     Rollout {
@@ -55,6 +57,7 @@ pub fn rollout(root: &Item, agents: usize, reader: &mut Reader<'_>) -> Rollout {
             _ => UnmanagedPods::Keep,
         },
         check,
+        keep_up,
     }
 }
 

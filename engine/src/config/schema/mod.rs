@@ -120,6 +120,8 @@ pub struct Rollout {
     pub check: Option<Command>,
     /// How long `check` is tried; "30m" by default.
     pub check_timeout: Option<String>,
+    /// Workloads that no plan may take down without --allow-downtime, as NAMESPACE/NAME, such as "shop/*".
+    pub keep_up: Option<Vec<String>>,
 }
 
 /// A line for `sh`, or a program and its arguments.
