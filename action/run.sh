@@ -9,6 +9,7 @@ shopt -s inherit_errexit
 source "$(dirname "$0")/github.sh"
 
 CONSENT_LABEL=allow-destroy
+DOWNTIME_LABEL=allow-downtime
 work=$(mktemp -d "$RUNNER_TEMP/clusterplan.XXXXXX")
 saved=$work/saved-plan.json
 
@@ -47,6 +48,14 @@ plan() {
 
   # A shallow checkout lacks the base. The plan then says what it leaves out.
   if git -C "$(dirname "$CLUSTER_FILE")" rev-parse --quiet --verify 'HEAD^1' >/dev/null 2>&1; then flags=(--base 'HEAD^1'); fi
+  # The label is consent to the downtime of one commit.
+  if (has_label "$number" $DOWNTIME_LABEL) >/dev/null; then
+    if [ "$(event .action)" = synchronize ]; then
+      api DELETE "issues/$number/labels/$DOWNTIME_LABEL" >/dev/null || fail "the label $DOWNTIME_LABEL could not be taken off"
+    else
+      flags+=(--allow-downtime)
+    fi
+  fi
   show_plan --out "$saved" "${flags[@]}" || status=$?
   if [ -e "$saved" ]; then
     destroys=$(clusterplan show "$saved" --format json |
@@ -62,7 +71,7 @@ plan() {
   } >"$work/comment.md"
 
   comment=$(find_comment "$number" "$mark")
-  if [ -n "$destroys" ] && [ "$(noted destroys "$comment")" != "$(sum <<<"$destroys")" ] && has_consent "$number"; then
+  if [ -n "$destroys" ] && [ "$(noted destroys "$comment")" != "$(sum <<<"$destroys")" ] && has_label "$number" $CONSENT_LABEL; then
     api DELETE "issues/$number/labels/$CONSENT_LABEL" >/dev/null ||
       fail "this plan destroys what the last did not, and the label $CONSENT_LABEL could not be taken off"
   fi
@@ -71,10 +80,11 @@ plan() {
   return $status
 }
 
-has_consent() {
+# has_label NUMBER LABEL
+has_label() {
   local labels
   labels=$(list "issues/$1/labels") || fail "The pull request's labels could not be read."
-  jq -es --arg name "$CONSENT_LABEL" 'any(.name == $name)' <<<"$labels" >/dev/null
+  jq -es --arg name "$2" 'any(.name == $name)' <<<"$labels" >/dev/null
 }
 
 apply() {
@@ -90,7 +100,8 @@ apply() {
     api GET "actions/artifacts/$id/zip" --output "$work/artifact.zip"
     unzip -p "$work/artifact.zip" "${saved##*/}" >"$saved" || continue
     [ "$(sum <"$saved")" = "$wanted" ] || continue
-    if has_consent "$number"; then flags+=(--allow-destroy); fi
+    if has_label "$number" $CONSENT_LABEL; then flags+=(--allow-destroy); fi
+    if has_label "$number" $DOWNTIME_LABEL; then flags+=(--allow-downtime); fi
     clusterplan show "$saved" --format markdown >>"$GITHUB_STEP_SUMMARY"
     clusterplan -f "$CLUSTER_FILE" apply "$saved" "${flags[@]}" ||
       fail "The plan was not applied in full. If it lacks consent, label pull request $number $CONSENT_LABEL and re-run this job. If it is stale: $again"

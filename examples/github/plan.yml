@@ -1,5 +1,8 @@
 name: Plan
-on: pull_request
+on:
+  pull_request:
+    # The label allow-downtime unblocks a plan.
+    types: [opened, synchronize, reopened, labeled]
 permissions:
   contents: read
   pull-requests: write

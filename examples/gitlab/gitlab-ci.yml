@@ -34,7 +34,8 @@ plan:
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event" && $CI_MERGE_REQUEST_SOURCE_PROJECT_ID == $CI_MERGE_REQUEST_PROJECT_ID
   script:
-    - status=0; clusterplan plan --base "$CI_MERGE_REQUEST_DIFF_BASE_SHA" --format markdown --out saved-plan.json >plan.md || status=$?
+    - consent=$(api "merge_requests/$CI_MERGE_REQUEST_IID" | jq -r '.labels[] | select(. == "allow-downtime") | "--" + .')
+    - status=0; clusterplan plan $consent --base "$CI_MERGE_REQUEST_DIFF_BASE_SHA" --format markdown --out saved-plan.json >plan.md || status=$?
     - test -s plan.md
     - api "merge_requests/$CI_MERGE_REQUEST_IID/notes" --data-urlencode body@plan.md >/dev/null
     - exit $status
@@ -50,7 +51,7 @@ apply:
     - api "merge_requests/$number" >request.json
     - job=$(api "pipelines/$(jq -e .head_pipeline.id request.json)/jobs?per_page=100" | jq -e 'map(select(.name == "plan"))[0].id')
     - api "jobs/$job/artifacts/saved-plan.json" >saved-plan.json
-    - clusterplan apply saved-plan.json $(jq -r '.labels[] | select(. == "allow-destroy") | "--allow-destroy"' request.json)
+    - clusterplan apply saved-plan.json $(jq -r '.labels[] | select(. == "allow-destroy" or . == "allow-downtime") | "--" + .' request.json)
 
 drift:
   rules:

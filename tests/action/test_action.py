@@ -54,8 +54,8 @@ class GitHub(BaseHTTPRequestHandler):
             return 200, {}
         if request == "GET issues/7/labels":
             return (502, {}) if state.labels is None else (200, [{"name": name} for name in state.labels][page])
-        if request == "DELETE issues/7/labels/allow-destroy":
-            state.labels.remove("allow-destroy")
+        if found := re.fullmatch(r"DELETE issues/7/labels/(.+)", request):
+            state.labels.remove(found[1])
             return 200, []
         if found := re.fullmatch(r"GET commits/(\w+)/pulls", request):
             return 200, [{"number": 7, "merged_at": "2026-01-01T00:00:00Z", "merge_commit_sha": "merged"}] * (found[1] == "merged")
@@ -100,10 +100,10 @@ class Action(unittest.TestCase):
     def nodes(self):
         return [name for name, node in json.loads(self.shell("./clusterplan sim show --json"))["nodes"].items() if node["installed"]]
 
-    def act(self, command, status=0, file="cluster.toml", head="team/infra", commit="merged", render="true"):
+    def act(self, command, status=0, file="cluster.toml", head="team/infra", commit="merged", render="true", action="opened"):
         """Runs the script and then, as action.yml does, uploads the saved plan."""
         event, output, summary = (self.folder / name for name in ("event", "output", "summary"))
-        event.write_text(json.dumps({"pull_request": {"number": 7, "head": {"repo": {"full_name": head}}}}))
+        event.write_text(json.dumps({"action": action, "pull_request": {"number": 7, "head": {"repo": {"full_name": head}}}}))
         output.write_text("")
         summary.write_text("")
         environment = {
@@ -187,6 +187,21 @@ class Action(unittest.TestCase):
         self.act("plan", 1)
         self.assertIn("No plan could be made", self.comments[0]["body"])
         self.assertIn("shows no saved plan", self.act("apply", 1))
+
+    def test_a_label_consents_to_downtime_until_the_next_push(self):
+        pod = '{ apiVersion: v1, kind: Pod, metadata: { name: a }, spec: { nodeName: workers-192-0-2-22, containers: [] } }'
+        self.edit("[defaults]", f'[stacks.app]\ninline = "{pod}"\n[rollout]\nkeep_up = ["*/a"]\n[defaults]')
+        self.shell("./clusterplan apply --yes")
+        self.edit(', "192.0.2.22"', "")
+        self.assertIn("--allow-downtime", self.act("plan", 1))
+        self.labels.append("allow-downtime")
+        self.act("plan", 1, action="synchronize")
+        self.assertEqual(self.labels, [])
+        self.labels.append("allow-downtime")
+        self.assertIn("takes down 1 workload", self.act("plan", action="labeled"))
+        self.labels.append("allow-destroy")
+        self.act("apply")
+        self.assertNotIn("workers-192-0-2-22", self.nodes())
 
     def test_consent_to_destroy_covers_only_what_was_shown(self):
         self.edit(', "192.0.2.22"', "")
