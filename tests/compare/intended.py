@@ -37,6 +37,7 @@ REWRITES = [
 
 # Their rendering was corrected: retention in S3, and the `*` mirror beside another registry.
 CORRECTED_SETTINGS = r'(?s)\bs3\b|^(?=.*registries\."\*")(?=.*registries\."\w)'
+CORRECTED_SCRIPTS = r"/k3s-(?:killall|(?:agent-)?uninstall)\.sh$"
 # Files now follow a node's restart, and reach working nodes in turn.
 REORDERED_STEP = r"write[- ]files"
 # A restart brings a corrected rendering, which the release's saved plan did not show.
@@ -64,6 +65,8 @@ def as_released(table: dict[str, Any]) -> dict[str, Any]:
     new_fields = {"generation", "progress", "traits", "more_inputs", "highlights"}
     if "basis" in table:
         new_fields |= {"base", "settings", "static_pods"}
+    if "api_outage" in table:
+        new_fields |= {"applications", "staying_up"}
     if "diffs" in table:
         table["diffs"] = [diff for diff in table["diffs"] if not diff["file"].startswith("new ")]
     if table.get("change") == "add" and not table.get("object", "Helm").startswith("Helm"):
@@ -74,6 +77,11 @@ def as_released(table: dict[str, Any]) -> dict[str, Any]:
     if "inventories" in table:
         table["objects"] = {name: presence for name, (presence, _) in table["objects"].items()}
     return {key: value for key, value in table.items() if key not in new_fields}
+
+
+def without_corrected_scripts(files: Mapping[str, str]) -> dict[str, str]:
+    """They now follow links and know /opt/bin. A node gets them at its next restart."""
+    return {name: text for name, text in files.items() if not re.search(CORRECTED_SCRIPTS, name)}
 
 
 def refuses_unreviewed_fix(stderr: str, cluster_file: str) -> bool:

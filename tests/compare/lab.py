@@ -8,6 +8,7 @@ import subprocess
 import tarfile
 from pathlib import Path
 
+import intended
 import stored
 from binaries import ROOT
 from difference import pretty, require, require_same
@@ -126,7 +127,7 @@ def check_drift(lab: Lab, project: Project) -> None:
     seen = []
     for binary in (project.pair.release, project.pair.new):
         plan = project.ok(binary, "plan --format json").stdout
-        seen.append({"plan": plan, **installations(project)})
+        seen.append({"plan": intended.without_additions(plan), **installations(project)})
     require_same("after an edit by hand", *seen)
     hidden = fingerprint(f'Line {{ shown: "{HAND_EDIT}", hidden: None }}')
     require(hidden in pretty(seen[0]), "the line edited by hand left no fingerprint to compare")
@@ -156,7 +157,8 @@ def life(lab: Lab, project: Project, founder: Path, successor: Path) -> dict[str
     project.ok(founder, f"plan --out {SAVED}")
     project.ok(successor, f"apply {SAVED}")
     project.ok(founder, "plan --detailed-exitcode")
-    return {"built": built, "edited": lab.written()}
+    stages = {"built": built, "edited": lab.written()}
+    return {name: intended.without_corrected_scripts(files) for name, files in stages.items()}
 
 
 def compare(folder: Path, pair: Pair) -> None:
