@@ -137,3 +137,13 @@ fn a_stack_that_is_not_built_and_changes_its_namespace_may_lose_data() {
     project.append("namespace = 'shop'\n");
     project.review("--detailed-exitcode").exits(2).says("namespace: shop").never_says("Nothing is wiped");
 }
+
+#[test]
+fn an_edit_is_shown_although_another_namespace_keeps_the_former_manifest() {
+    let stacks = ["a", "b"].map(|name| format!("[stacks.{name}]\npath = '{name}.yaml'\nnamespace = '{name}'\n"));
+    let project = Project::new(&(cluster(1, 0) + &stacks.concat()));
+    ["a.yaml", "b.yaml"].iter().for_each(|file| project.write(file, deployment(&json!({ "hostPID": false }))));
+    project.commit();
+    project.write("a.yaml", deployment(&json!({ "hostPID": true })));
+    project.review("").exits(0).says("1 to change").says("hostPID: true").says("sees the host's processes");
+}

@@ -29,10 +29,17 @@ pub fn converged(applied: Option<&Config>, next: &Config) -> Observed {
             address: None,
         });
         view.members = members.collect();
-        let staying: HashSet<_> =
-            next.stacks.values().flat_map(|stack| &stack.objects).map(|object| &object.checksum).collect();
+        // A checksum does not cover the namespace that a stack gives its objects.
+        let objects = next.stacks.values().flat_map(|stack| &stack.objects);
+        let staying: HashSet<_> = objects.map(|object| (&object.id, &object.checksum)).collect();
         for (name, stack) in &applied.stacks {
-            ledger.apply(name, stack, |_| true, |object| !staying.contains(&object.checksum), applied.key());
+            ledger.apply(
+                name,
+                stack,
+                |_| true,
+                |object| !staying.contains(&(&object.id, &object.checksum)),
+                applied.key(),
+            );
             ledger.settle(name);
         }
         view.stacks = ledger.inventories.clone();
