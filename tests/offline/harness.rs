@@ -117,7 +117,5 @@ impl Harness {
 /// Whether this cluster file would resolve in that folder.
 pub fn is_valid(folder: &Path, cluster_file: &serde_json::Value) -> bool {
     std::fs::write(folder.join("candidate.json"), cluster_file.to_string()).unwrap();
-    let distributions = clusterplan_providers::distro::distributions(Sources::offline(), FingerprintKey::new(b"key"));
-    let source = clusterplan_providers::local::Folder(folder.into());
-    resolve(&source, Path::new("candidate.json"), &distributions, &Registry::new(false)).0.is_some()
+    resolve_from(&clusterplan_providers::local::Folder(folder.into()), Path::new("candidate.json")).0.is_some()
 }

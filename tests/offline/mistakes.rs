@@ -1,16 +1,11 @@
 //! Mistakes are caught in review. One that a cluster has already is a warning there.
 
-use crate::support::{Project, cluster};
+use crate::support::{Project, cluster, on_kubeadm, on_talos};
 
 const CHART: &str = "repo = 'https://example.com'\nversion = '1.0.0'\n";
 
 fn file(defaults: &str, tables: &str) -> String {
     cluster(1, 0).replace("[nodes]", &format!("{defaults}\n[nodes]")) + tables
-}
-
-fn on_talos(file: &str) -> String {
-    let cluster = "\"\ndistribution = 'talos'\nendpoint = 'api'\n[talos]\nversion = 'v1.12.6'\nsecrets.env = 'A'";
-    file.replace("+k3s1\"", cluster).replace("[nodes]", "talos.disk = '/dev/sda'\n[nodes]")
 }
 
 #[test]
@@ -76,13 +71,9 @@ fn a_fault_is_refused_where_it_is_new_and_warned_of_where_it_is_not() {
 #[test]
 fn what_is_unwise_is_a_warning() {
     let kubeadm = |patch: &str| {
-        file(
-            "",
-            &format!(
-                "[kubeadm]\npatches = [{{ kind = 'ClusterConfiguration', {patch} }}]\n[network]\ncni = 'cilium'\n"
-            ),
-        )
-        .replace("+k3s1\"", "\"\ndistribution = 'kubeadm'")
+        let tables =
+            format!("[kubeadm]\npatches = [{{ kind = 'ClusterConfiguration', {patch} }}]\n[network]\ncni = 'cilium'\n");
+        on_kubeadm(&file("", &tables))
     };
     for (text, words) in [
         (file("", "").replace("[defaults]", "disable = ['coredns']\n[defaults]"), "without CoreDNS"),

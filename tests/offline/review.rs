@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Project, cluster};
+use crate::support::{Project, cluster, on_kubeadm, on_talos};
 
 fn with_stack(manifests: &str) -> Project {
     let project = Project::simulated(&(cluster(1, 0) + "[stacks.a]\npath = 'a.yaml'\n"));
@@ -80,8 +80,7 @@ fn removing_a_stack_whose_objects_are_unknown_does_not_claim_that_nothing_is_wip
 
 #[test]
 fn a_chart_that_moves_to_another_namespace_is_a_reinstall_on_every_distribution() {
-    let kubeadm = cluster(1, 0).replace("+k3s1\"", "\"\ndistribution = 'kubeadm'");
-    for nodes in [cluster(1, 0), kubeadm] {
+    for nodes in [cluster(1, 0), on_kubeadm(&cluster(1, 0))] {
         let project = Project::applied(
             &(nodes + "[charts.db]\nrepo = 'https://example.com'\nversion = '1.0.0'\nnamespace = 'old'\n"),
         );
@@ -96,11 +95,7 @@ fn a_chart_that_moves_to_another_namespace_is_a_reinstall_on_every_distribution(
 
 #[test]
 fn cilium_is_a_chart_of_its_own_where_no_controller_runs() {
-    let kubeadm = cluster(1, 0).replace("+k3s1\"", "\"\ndistribution = 'kubeadm'");
-    let talos = kubeadm
-        .replace("'kubeadm'", "'talos'\nendpoint = 'api'\n[talos]\nversion = 'v1.12.6'\nsecrets.env = 'A'")
-        .replace("[nodes]", "talos.disk = '/dev/sda'\n[nodes]");
-    for (nodes, is_talos) in [(kubeadm, false), (talos, true)] {
+    for (nodes, is_talos) in [(on_kubeadm(&cluster(1, 0)), false), (on_talos(&cluster(1, 0)), true)] {
         let project = Project::simulated(
             &(nodes
                 + "[network]\ncni = 'cilium'\ncilium_version = '1.18.0'\n[charts.cilium]\nvalues.hubble.enabled = false\n"),
@@ -116,9 +111,7 @@ fn cilium_is_a_chart_of_its_own_where_no_controller_runs() {
 fn a_static_pods_power_stands_above_the_fold_while_the_pod_changes() {
     let pod = "static_pods.probe = { apiVersion = 'v1', kind = 'Pod', metadata.name = 'probe', \
                spec = { hostPID = true, containers = [{ name = 'a', image = 'a' }] } }\n[nodes]";
-    let talos = "\"\ndistribution = 'talos'\nendpoint = 'api'\n[talos]\nversion = 'v1.12.6'\nsecrets.env = 'A'";
-    let on_talos = cluster(1, 0).replace("+k3s1\"", talos).replace("[nodes]", "talos.disk = '/dev/sda'\n[nodes]");
-    for file in [cluster(1, 0), on_talos] {
+    for file in [cluster(1, 0), on_talos(&cluster(1, 0))] {
         let project = Project::new(&file);
         project.commit();
         project.edit("[nodes]", pod);

@@ -12,13 +12,13 @@ pub struct Lab {
     folder: TempDir,
 }
 
-/// The address of `h1`, `h2`…
 /// What the labs have downloaded and built.
 pub fn cache() -> PathBuf {
     let cache = std::env::var_os("XDG_CACHE_HOME").map_or(std::env::home_dir().unwrap().join(".cache"), PathBuf::from);
     std::env::var_os("LAB_CACHE").map_or(cache.join("clusterplan-lab"), PathBuf::from)
 }
 
+/// The address of `h1`, `h2`…
 pub fn address(host: usize) -> String {
     format!("10.77.0.{}", 10 + host)
 }

@@ -247,3 +247,14 @@ pub fn cluster(servers: usize, agents: usize) -> String {
     let nodes: String = names.map(|name| node(&name, &format!("{name}.example.com"), "")).collect();
     format!("[cluster]\nname = \"shop\"\nversion = \"{VERSION}\"\n\n[defaults]\n\n[nodes]\n{nodes}")
 }
+
+/// `file` is one that [`cluster`] made.
+pub fn on_kubeadm(file: &str) -> String {
+    file.replace("+k3s1\"", "\"\ndistribution = 'kubeadm'")
+}
+
+/// `file` is one that [`cluster`] made.
+pub fn on_talos(file: &str) -> String {
+    let cluster = "\"\ndistribution = 'talos'\nendpoint = 'api'\n[talos]\nversion = 'v1.12.6'\nsecrets.env = 'A'";
+    file.replace("+k3s1\"", cluster).replace("[nodes]", "talos.disk = '/dev/sda'\n[nodes]")
+}

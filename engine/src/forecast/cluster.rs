@@ -75,6 +75,10 @@ impl<'a> Cluster<'a> {
         self.are_ready[pod]
     }
 
+    pub fn ready_replicas(&self, workload: usize) -> usize {
+        self.members[workload].clone().filter(|&pod| self.is_ready(pod)).count()
+    }
+
     /// The claim, if the node's own disk holds one of the pod's volumes.
     pub fn local_claim(&self, pod: usize, node: usize) -> Option<&'a String> {
         let name = Some(&self.applications.nodes[node].name);

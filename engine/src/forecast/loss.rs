@@ -61,7 +61,7 @@ impl<'a> Losses<'a> {
                 }
             };
             let dip = dips.entry(workload).or_insert_with(|| Dip {
-                least_ready: cluster.members[workload].clone().filter(|&pod| cluster.is_ready(pod)).count(),
+                least_ready: cluster.ready_replicas(workload),
                 nodes: Vec::new(),
                 recovery,
                 obstacle: obstacle.clone(),
@@ -74,7 +74,6 @@ impl<'a> Losses<'a> {
             }
         }
         dips.into_iter().for_each(|(workload, dip)| findings.entry(workload).or_default().note(dip));
-        findings.retain(|&workload, _| cluster.applications.workloads[workload].controller != Controller::Kubelet);
-        Narrator::new(cluster, self.view).outlook(&findings)
+        Narrator::new(cluster, self.view).outlook(findings)
     }
 }

@@ -62,8 +62,7 @@ pub fn of_plan(plan: &Plan, rollout: &Rollout, view: &ClusterView, applications:
         owners.for_each(|workload| _ = play.findings.entry(workload).or_default());
     }
     (0..outages.all.len()).for_each(|outage| play.outage(outage));
-    play.findings.retain(|&workload, _| applications.workloads[workload].controller != Controller::Kubelet);
-    Narrator::new(&scheduler.cluster, view).outlook(&play.findings)
+    Narrator::new(&scheduler.cluster, view).outlook(play.findings)
 }
 
 impl<'a> Play<'a> {

@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use super::cluster::Cluster;
 use super::placement::Placement;
-use crate::observed::{Affinity, AffinityKind, Controller, HOSTNAME_LABEL, Spread, ZONE_LABEL};
+use crate::config::ZONE_LABEL;
+use crate::observed::{Affinity, AffinityKind, Controller, HOSTNAME_LABEL, Spread};
 use crate::types::selector::Selector;
 
 /// The scheduler's own, for a pod that has none.

@@ -74,8 +74,9 @@ impl<'a> Narrator<'a> {
         self.call(&self.cluster.applications.nodes[node].name)
     }
 
-    /// A workload whose findings are empty stays up.
-    pub fn outlook(&self, findings: &AllFindings) -> Outlook {
+    /// A workload whose findings are empty stays up. Static pods are left out.
+    pub fn outlook(&self, mut findings: AllFindings) -> Outlook {
+        findings.retain(|&workload, _| self.cluster.applications.workloads[workload].controller != Controller::Kubelet);
         let judged = findings.iter().filter_map(|(&workload, findings)| self.application(workload, findings));
         let mut applications: Vec<_> = judged.collect();
         applications.sort_by(|one, other| (other.effect, &one.id).cmp(&(one.effect, &other.id)));
@@ -85,7 +86,7 @@ impl<'a> Narrator<'a> {
     fn application(&self, position: usize, findings: &Findings) -> Option<Application> {
         let workloads = &self.cluster.applications.workloads;
         let (workload, dip) = (&workloads[position], findings.dip.as_ref());
-        let ready = self.cluster.members[position].clone().filter(|&pod| self.cluster.is_ready(pod)).count();
+        let ready = self.cluster.ready_replicas(position);
         let is_judged = findings.preempted_by.is_none() && (workload.unjudged.is_none() || dip.is_none());
         let least_ready = dip.map_or(ready, |dip| dip.least_ready);
         let (effect, mut reason, nodes) = if !findings.lost_claims.is_empty() {

@@ -10,7 +10,6 @@ use crate::types::taint::{Taint, TaintEffect};
 use crate::types::workload::WorkloadId;
 
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
-pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 /// A node's name stands among its labels under this key, for the selectors that go by fields.
 pub const NAME_FIELD: &str = "metadata.name";
 

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::observed::{Forecast, Inventory, ObjectState, ObjectStates, Presence};
-use crate::types::document::{Line, diff_lines};
-use crate::types::masking::Lines;
+use crate::types::document::{Line, diff_lines, masked};
 use crate::types::names::StackName;
 use crate::types::outline as node_outline;
 use crate::types::secret::FingerprintKey;
@@ -94,22 +93,11 @@ impl Ledger {
                     diff_lines(lines, &outline(&object.body, key))
                 } else {
                     // The first release stored no traits, and lines that were masked as a node's files are.
-                    diff_lines(&masked(lines, key), &masked(&node_outline::outline(&object.body, key), key))
+                    diff_lines(&masked(lines), &masked(&node_outline::outline(&object.body, key)))
                 };
                 state.forecast = Some((fingerprint, Forecast::Accepted(diff)));
             }
         }
         states
     }
-}
-
-fn masked(lines: &[Line], key: &FingerprintKey) -> Vec<Line> {
-    let texts: Vec<_> = lines.iter().map(|line| line.shown.as_str()).collect();
-    let masked = Lines::default().mask_all(&texts).into_iter().zip(lines);
-    masked
-        .map(|(shown, line)| {
-            let hidden = line.hidden.clone().or_else(|| (shown != line.shown).then(|| key.fingerprint(&line.shown)));
-            Line { shown: shown.into_owned(), hidden }
-        })
-        .collect()
 }

@@ -72,6 +72,11 @@ fn of_node<'a>(key: &'a [&'a str]) -> Option<&'a [&'a str]> {
     }
 }
 
+/// Whether the file has nothing under the first two keys of `path`, such as those of a node or a stack.
+fn lacks_table(written: &Written, path: &[String]) -> bool {
+    !written.entries.keys().any(|other| other.starts_with(&path[..2]))
+}
+
 fn is_told_elsewhere(path: &[String], key: &[&str], [before, after]: [&Written; 2], shown: &Shown<'_>) -> bool {
     let names_source =
         key.last().is_some_and(|last| SOURCES_OF_SECRETS.contains(last)) && key.get(2) != Some(&"values");
@@ -91,8 +96,7 @@ fn is_told_elsewhere(path: &[String], key: &[&str], [before, after]: [&Written; 
     match key {
         ["include"] => true,
         ["stacks" | "charts", name, own @ ..] => {
-            let has_left = !after.entries.keys().any(|other| other.starts_with(&path[..2]));
-            shown.has_stack(name) && (has_left || (lists(OF_STACK, own) && !names_source))
+            shown.has_stack(name) && (lacks_table(after, path) || (lists(OF_STACK, own) && !names_source))
         }
         // Such as a default that is now spelt out.
         ["cluster" | "network", ..] if is_unset_once && before.cluster.is_some() && before.cluster == after.cluster => {
@@ -152,8 +156,7 @@ pub fn changes(before: &Written, after: &Written, shown: &Shown<'_>) -> Vec<Sett
         let [old, new] = [before, after].map(|written| written.entries.get(path).unwrap_or(&Value::Null));
         (old != new).then_some(())?;
         let key: Vec<&str> = path.iter().map(String::as_str).collect();
-        let has_left =
-            path.len() > 2 && key[0] != "defaults" && !after.entries.keys().any(|other| other.starts_with(&path[..2]));
+        let has_left = path.len() > 2 && key[0] != "defaults" && lacks_table(after, path);
         let weakens = weakening(&key, old, new).filter(|_| !has_left || key[0] == "snapshots" || key[0] == "api");
         (weakens.is_some() || !is_told_elsewhere(path, &key, [before, after], shown)).then(|| SettingChange {
             key: dotted(&key),

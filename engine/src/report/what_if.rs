@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::config::Cluster;
+use crate::config::{Cluster, ZONE_LABEL};
 use crate::forecast::Losses;
-use crate::observed::{Applications, ClusterView, Record, ZONE_LABEL};
+use crate::observed::{Applications, ClusterView, Record};
 use crate::plan::Application;
 use crate::types::failure::Failure;
 use crate::types::names::{ClusterName, KubeName};

@@ -108,7 +108,7 @@ pub fn diff(old: &Documents, new: &Documents) -> Vec<Diff> {
 }
 
 /// A node's lines hide only what they always did, since stored digests cover them. The masker adds the rest.
-fn masked(lines: &[Line]) -> Vec<Line> {
+pub(crate) fn masked(lines: &[Line]) -> Vec<Line> {
     let (texts, key) = (Vec::from_iter(lines.iter().map(|line| line.shown.as_str())), FingerprintKey::new(b""));
     let mask = |(line, shown): (&Line, Cow<'_, str>)| match shown == line.shown {
         true => line.clone(),

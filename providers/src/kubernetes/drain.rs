@@ -10,6 +10,7 @@ use clusterplan_engine::types::names::KubeName;
 use clusterplan_engine::types::words;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 use kube::api::{Api, ListParams};
 use serde_json::json;
@@ -17,13 +18,20 @@ use tokio::time::Instant;
 
 use super::{Kubernetes, failure, list_all};
 
+/// A selector of pods, by their fields.
+pub(super) const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
+
 pub(super) fn full_name(resource: &impl ResourceExt) -> String {
     format!("{}/{}", resource.namespace().unwrap_or_default(), resource.name_any())
 }
 
-/// The kind of what would create the pod again.
-fn controller(pod: &Pod) -> Option<&str> {
-    pod.owner_references().iter().find(|owner| owner.controller == Some(true)).map(|owner| owner.kind.as_str())
+/// What would create the pod again.
+pub(super) fn controller(pod: &Pod) -> Option<&OwnerReference> {
+    pod.owner_references().iter().find(|owner| owner.controller == Some(true))
+}
+
+pub(super) fn is_mirror(pod: &Pod) -> bool {
+    pod.annotations().contains_key("kubernetes.io/config.mirror")
 }
 
 pub(super) fn has_empty_dir(pod: &Pod) -> bool {
@@ -51,13 +59,10 @@ fn refuse_losses(pods: &[Pod], step: &Step<'_>) -> Result<(), Failure> {
 impl Kubernetes {
     /// The pods that a drain concerns: not those that belong to the node itself, nor finished ones.
     async fn movable_pods(&self, node: &KubeName) -> Result<Vec<Pod>, Failure> {
-        let selector =
-            ListParams::default().fields(&format!("status.phase!=Succeeded,status.phase!=Failed,spec.nodeName={node}"));
+        let selector = ListParams::default().fields(&format!("{UNFINISHED},spec.nodeName={node}"));
         let mut pods =
             list_all(&Api::<Pod>::all(self.client.clone()), selector).await.map_err(failure("list the pods"))?;
-        pods.retain(|pod| {
-            controller(pod) != Some("DaemonSet") && !pod.annotations().contains_key("kubernetes.io/config.mirror")
-        });
+        pods.retain(|pod| controller(pod).is_none_or(|owner| owner.kind != "DaemonSet") && !is_mirror(pod));
         Ok(pods)
     }
 

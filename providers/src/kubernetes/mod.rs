@@ -83,14 +83,23 @@ pub(crate) async fn list_all<K: Clone + DeserializeOwned + std::fmt::Debug>(
     api: &Api<K>,
     parameters: ListParams,
 ) -> kube::Result<Vec<K>> {
-    let mut parameters = parameters.limit(500);
     let mut all = Vec::new();
+    for_each_page(api, parameters, |items| all.extend(items)).await?;
+    Ok(all)
+}
+
+async fn for_each_page<K: Clone + DeserializeOwned + std::fmt::Debug>(
+    api: &Api<K>,
+    parameters: ListParams,
+    mut visit: impl FnMut(Vec<K>),
+) -> kube::Result<()> {
+    let mut parameters = parameters.limit(500);
     loop {
         let page = api.list(&parameters).await?;
-        all.extend(page.items);
+        visit(page.items);
         match page.metadata.continue_.filter(|token| !token.is_empty()) {
             Some(token) => parameters = parameters.continue_token(&token),
-            None => return Ok(all),
+            None => return Ok(()),
         }
     }
 }

@@ -192,14 +192,14 @@ impl<'a> Judge<'a> {
                 (change.drift, change.note) = (Some(ObjectDrift::Edited), Some("was changed in the cluster".into()))
             }
         }
-        let before = state.and_then(|state| state.traits.clone()).unwrap_or_default();
-        if !change.diff.is_empty() && object.readable.is_none() {
-            change.highlights = Highlight::between(&before, &Traits::of(id, &object.body));
-        } else if !change.diff.is_empty() {
-            // What was encrypted is not to be quoted, but a power is still to be named.
-            let after = Traits::of(id, &object.body);
-            let powers = Traits { powers: after.powers, ..before.clone() };
-            change.highlights = Highlight::between(&before, &powers);
+        if !change.diff.is_empty() {
+            let before = state.and_then(|state| state.traits.clone()).unwrap_or_default();
+            let mut after = Traits::of(id, &object.body);
+            if object.readable.is_some() {
+                // What was encrypted is not to be quoted, but a power is still to be named.
+                after = Traits { powers: after.powers, ..before.clone() };
+            }
+            change.highlights = Highlight::between(&before, &after);
         }
         Some(change)
     }

@@ -10,6 +10,7 @@ use ring::{aead, pbkdf2};
 use serde_json::Value;
 
 use super::token::{password, storage_key};
+use crate::util::decoded;
 
 const ROUNDS: NonZeroU32 = NonZeroU32::new(4096).unwrap();
 /// In etcd's message `KeyValue`.
@@ -22,7 +23,7 @@ pub fn agent_password(excerpts: &[Vec<u8>], token: &str) -> Option<String> {
     let entries = excerpts.iter().filter_map(|excerpt| entry(excerpt.strip_prefix(key.as_bytes())?));
     let opened = entries.filter_map(|(revision, sealed)| Some((revision, unseal(sealed, password(token))?)));
     let (_, files) = opened.max_by_key(|(revision, _)| *revision)?;
-    let passwd = String::from_utf8(BASE64_STANDARD.decode(files["PasswdFile"]["Content"].as_str()?).ok()?).ok()?;
+    let passwd = decoded(files["PasswdFile"]["Content"].as_str()?)?;
     let field = passwd.lines().find_map(|line| line.strip_suffix(",node,node,k3s:agent"))?;
     // It is CSV.
     let quoted = field.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));

@@ -114,7 +114,7 @@ impl Distribution for Kubeadm {
         });
         let findings = [
             disables("dns").then(|| Finding::no_dns(&[])),
-            Finding::of_cilium_alone(&[], cluster, stacks).filter(|_| disables("proxy")),
+            disables("proxy").then(|| Finding::of_cilium_alone(&[], cluster, stacks)).flatten(),
             drops_restriction.then(|| Finding::no_node_restriction(&[])),
         ];
         let fields =

@@ -37,9 +37,9 @@ pub fn findings(cluster: &Cluster, node: &Node, stacks: &Stacks) -> Vec<Finding>
     let flags = entries("/machine/kubelet/extraArgs");
     findings.extend(flags.filter_map(|(flag, value)| kubelet::mistyped_flag(&KEYS, flag, value.as_str()?)));
     findings.extend((*patched("/cluster/coreDNS/disabled") == true).then(|| Finding::no_dns(&KEYS)));
-    findings.extend(
-        Finding::of_cilium_alone(&KEYS, cluster, stacks).filter(|_| *patched("/cluster/proxy/disabled") == true),
-    );
+    if *patched("/cluster/proxy/disabled") == true {
+        findings.extend(Finding::of_cilium_alone(&KEYS, cluster, stacks));
+    }
     let disabled = patched("/cluster/apiServer/extraArgs/disable-admission-plugins").as_str();
     findings.extend(
         disabled.filter(|plugins| plugins.contains("NodeRestriction")).map(|_| Finding::no_node_restriction(&KEYS)),

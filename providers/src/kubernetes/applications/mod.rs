@@ -19,8 +19,8 @@ use kube::ResourceExt;
 use kube::api::{Api, ListParams};
 use serde::de::DeserializeOwned;
 
-use super::drain::full_name;
-use super::{Kubernetes, failure, list_all};
+use super::drain::{UNFINISHED, full_name};
+use super::{Kubernetes, failure, for_each_page, list_all};
 
 pub(crate) use self::workloads::Grouper;
 
@@ -72,15 +72,10 @@ impl Kubernetes {
     /// Each page is reduced as it comes, since whole pods are large.
     async fn grouped_pods(&self) -> Result<Grouper, Failure> {
         let (api, mut grouper) = (Api::<Pod>::all(self.client.clone()), Grouper::default());
-        let mut parameters = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed").limit(500);
-        loop {
-            let page = api.list(&parameters).await.map_err(failure("list the pods"))?;
-            page.items.iter().for_each(|pod| grouper.add(pod));
-            match page.metadata.continue_.filter(|token| !token.is_empty()) {
-                Some(token) => parameters = parameters.continue_token(&token),
-                None => return Ok(grouper),
-            }
-        }
+        let parameters = ListParams::default().fields(UNFINISHED);
+        let add = |pods: Vec<Pod>| pods.iter().for_each(|pod| grouper.add(pod));
+        for_each_page(&api, parameters, add).await.map_err(failure("list the pods"))?;
+        Ok(grouper)
     }
 
     /// The Service of each webhook that fails closed, after the name of its configuration.

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use kube::ResourceExt;
 
 use super::{constraints, quantity};
-use crate::kubernetes::drain::has_empty_dir;
+use crate::kubernetes::drain::{self, has_empty_dir, is_mirror};
 
 /// A pod that turned ready later than this after its start had been ready before.
 const LONGEST_START_SECONDS: i64 = 600;
@@ -89,10 +89,10 @@ fn owner(pod: &Pod) -> (WorkloadId, Option<Controller>) {
         kind: kind.into(),
         name: name.into(),
     };
-    if pod.annotations().contains_key("kubernetes.io/config.mirror") {
+    if is_mirror(pod) {
         return (id("Pod", &pod.name_any()), Some(Controller::Kubelet));
     }
-    let Some(owner) = pod.owner_references().iter().find(|owner| owner.controller == Some(true)) else {
+    let Some(owner) = drain::controller(pod) else {
         return (id("Pod", &pod.name_any()), Some(Controller::Nothing));
     };
     // A Deployment names each of its ReplicaSets after itself and the hash of the pods' template.
