@@ -18,6 +18,7 @@ pub struct Cluster<'a> {
     pub requests: Vec<Vec<i64>>,
     /// For each workload.
     pub members: Vec<Range<usize>>,
+    pub has_taints: bool,
     numbers: HashMap<&'a KubeName, usize>,
     are_ready: Vec<bool>,
 }
@@ -41,6 +42,7 @@ impl<'a> Cluster<'a> {
             index.pods.iter().map(|(_, pod)| pod.is_ready && pod.node.as_ref().is_some_and(is_up)).collect();
         Cluster {
             are_ready,
+            has_taints: nodes.clone().any(|node| !node.taints.is_empty()),
             capacity: nodes
                 .clone()
                 .map(|node| node.allocatable.as_ref().map_or(vec![i64::MAX; resources.len()], amounts))

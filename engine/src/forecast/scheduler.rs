@@ -48,8 +48,12 @@ impl<'a> Scheduler<'a> {
             keep(&mut nodes, reaches, || Obstacle::Volume(volume.node.clone()))?;
         }
         keep(&mut nodes, |_| true, || Obstacle::NoNode)?;
-        keep(&mut nodes, |node| constraints.selects(&hosts[node]), || Obstacle::Selectors)?;
-        keep(&mut nodes, |node| constraints.tolerates(&hosts[node]), || Obstacle::Taints)?;
+        if !constraints.node_selectors.is_empty() {
+            keep(&mut nodes, |node| constraints.selects(&hosts[node]), || Obstacle::Selectors)?;
+        }
+        if cluster.has_taints {
+            keep(&mut nodes, |node| constraints.tolerates(&hosts[node]), || Obstacle::Taints)?;
+        }
         for port in &constraints.host_ports {
             let holds = |other: &usize| cluster.workload_of(*other).constraints.host_ports.contains(port);
             keep(&mut nodes, |node| !placement.pods_on(node).iter().any(holds), || Obstacle::HostPort(port.clone()))?;
@@ -98,7 +102,7 @@ impl<'a> Scheduler<'a> {
     /// Those of the feasible nodes that the scheduler may choose. The first scores best.
     pub fn likely(&self, placement: &Placement, pod: usize, feasible: &[usize]) -> Vec<usize> {
         let scores = scores::of(&self.cluster, &self.rules[self.cluster.owner(pod)], placement, pod, feasible);
-        let best = scores.iter().copied().fold(f32::MIN, f32::max);
+        let (_, best) = scores::extremes(&scores);
         let scored = || feasible.iter().copied().zip(scores.iter().copied());
         let first = scored().find(|(_, score)| *score == best).map(|(node, _)| node);
         let rest = scored().filter(|(node, score)| *score >= best - SCORE_MARGIN && Some(*node) != first);

@@ -16,8 +16,7 @@ pub fn of(cluster: &Cluster<'_>, rules: &Rules, placement: &Placement, pod: usiz
     let each = |value: &dyn Fn(usize) -> f32| nodes.iter().map(|&node| value(node)).collect::<Vec<_>>();
     // `scale` gets a node's value, and the least and the greatest of them.
     let mut add = |weight: f32, values: Vec<f32>, scale: fn(f32, f32, f32) -> f32| {
-        let (least, most) =
-            values.iter().fold((f32::MAX, f32::MIN), |(least, most), &value| (least.min(value), most.max(value)));
+        let (least, most) = extremes(&values);
         if most > least {
             scores
                 .iter_mut()
@@ -28,9 +27,10 @@ pub fn of(cluster: &Cluster<'_>, rules: &Rules, placement: &Placement, pod: usiz
 
     let is_disliked =
         |taint: &&Taint| taint.effect == TaintEffect::PreferNoSchedule && constraints.toleration_of(taint).is_none();
-    add(3.0, each(&|node| hosts[node].taints.iter().filter(is_disliked).count() as f32), |value, _, most| {
-        1.0 - value / most
-    });
+    if cluster.has_taints {
+        let dislike = |node: usize| hosts[node].taints.iter().filter(is_disliked).count() as f32;
+        add(3.0, each(&dislike), |value, _, most| 1.0 - value / most);
+    }
     if !constraints.preferred_nodes.is_empty() {
         let preference = |node: usize| {
             let met = constraints.preferred_nodes.iter().filter(|(_, selector)| selector.matches(&hosts[node].labels));
@@ -39,8 +39,17 @@ pub fn of(cluster: &Cluster<'_>, rules: &Rules, placement: &Placement, pod: usiz
         add(2.0, each(&preference), |value, _, most| value / most);
     }
     add(2.0, crowding(rules, placement, nodes), |value, least, most| (most + least - value) / most);
-    add(2.0, attraction(rules, placement, nodes), |value, least, most| (value - least) / (most - least));
+    if !rules.affinities.is_empty() {
+        add(2.0, attraction(rules, placement, nodes), |value, least, most| (value - least) / (most - least));
+    }
     scores
+}
+
+/// The least and the greatest. No score is NaN, for which `f32::max` would check at several times the cost.
+pub fn extremes(values: &[f32]) -> (f32, f32) {
+    values.iter().fold((f32::MAX, f32::MIN), |(least, most), &value| {
+        (if value < least { value } else { least }, if value > most { value } else { most })
+    })
 }
 
 /// For what stays free, and for using CPU and memory alike.
