@@ -44,7 +44,7 @@ impl Session {
         match &self.machines {
             Machines::Live(backend) => Ok(backend),
             Machines::Simulated(..) => {
-                Err(Error::plain("a simulated cluster has no API to connect to; leave out --simulate"))
+                Err(Error::plain("a simulated cluster has no host or API to connect to; leave out --simulate"))
             }
         }
     }

@@ -156,6 +156,7 @@ cached "$SHARE/busybox" make_image lab.invalid/busybox:1
 cached "$SHARE/airgap" make_image lab.invalid/airgap:1
 cached "$SHARE/tools" make_tools "$(grep -hs -d skip '' "$HERE"/tools/* | sha256sum)"
 cached "$LAB_CACHE/helm" from_conda kubernetes-helm=3.19.0
+cached "$LAB_CACHE/s3" from_conda seaweedfs=4.18
 cached "$RELEASES/charts" make_charts "$(cat "$HERE"/helm/hello/{,templates/}*.yaml | sha256sum)"
 cached "$RELEASES/v2" make_registry \
   "$(cat "$HERE/helm/job.sh" "$LAB_CACHE/helm/.recipe" "$SHARE/busybox/.recipe" | sha256sum)"

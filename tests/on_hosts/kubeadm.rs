@@ -49,6 +49,9 @@ fn bare_hosts_become_a_cluster_whose_pods_reach_each_other() {
     lab.on(1, "grep -q login /var/log/kubernetes/audit/audit.log; grep -rq secretbox /var/lib/etcd");
     assert_eq!(lab.on(1, "grep -rl MARKER /var/lib/etcd || true"), "");
     assert_eq!(lab.on(2, "ls /etc/kubernetes/pki"), "ca.crt", "an agent gets no private key");
+    project.edit("agent.labels", "agent.args.kubelet.no-such-flag = \"1\"\nagent.labels");
+    project.run("apply --yes").exits(1).says("unknown flag: --no-such-flag");
+    project.ok("logs w-1").says("kubelet[");
     eventually("no token is left", || !kubectl.ok("-n kube-system get secrets").contains("bootstrap-token"));
 
     project.ok("destroy --yes --allow-destroy");

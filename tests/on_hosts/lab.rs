@@ -1,6 +1,6 @@
 //! A lab of its own for each test.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -55,6 +55,14 @@ impl Lab {
     pub fn run(&self, arguments: &[&str]) -> Ran {
         let [program, rest @ ..] = self.script();
         Command::new(program).args(rest).args(arguments).stdin(Stdio::null()).output().unwrap().into()
+    }
+
+    /// A program of this machine's, inside the lab's network.
+    pub fn program(&self, path: &Path) -> Command {
+        let [program, rest @ ..] = self.script();
+        let mut command = Command::new(program);
+        command.args(rest).arg("exec").arg(path).stdin(Stdio::null());
+        command
     }
 
     /// Runs a script as root, without SSH, and returns what it printed.

@@ -1,6 +1,8 @@
 //! The built binary against lab hosts: real sshd, sudo, systemd, firewalls, etcd and Kubernetes.
 
 mod adoption;
+mod backups;
+mod bucket;
 mod charts;
 mod forecast;
 mod hardened;

@@ -1,5 +1,8 @@
 //! A host that hangs or has no room gives a clear error, and is left as it was.
 
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
 use crate::lab::{Lab, address, eventually};
 use crate::recovery::run_until;
 use crate::support::node;
@@ -40,6 +43,26 @@ fn a_snapshot_that_k3s_did_not_save_or_upload_is_an_error() {
 
     lab.on(1, "mount -t tmpfs -o size=16k small /srv/backups/etcd; touch /srv/backups/etcd/on-demand-cp-1-1");
     project.run("snapshot save").exits(1).says("/srv/backups/etcd").never_says("on-demand-cp-1-1");
+}
+
+#[test]
+fn a_nodes_log_is_shown_and_followed_without_secrets() {
+    let lab = Lab::up(1);
+    let project = lab.project(&node("cp-1", &address(1), ""));
+    project.run("logs cp-2").exits(1).says("did you mean cp-1?");
+    let write = |text: &str| lab.on(1, &format!("systemd-run --wait --unit k3s-agent printf '{text}\\n'"));
+    write("first password=MARKER-1234 \\033[2J");
+    eventually("the line is shown", || {
+        project.ok("logs CP-1").never_says("MARKER").never_says("\x1b").stdout.contains("first")
+    });
+
+    let mut follower = project.command("logs cp-1 --follow").stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(follower.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.any(|line| line.contains("first")));
+    write("second");
+    assert!(lines.any(|line| line.ends_with(": second")));
+    follower.kill().and(follower.wait()).unwrap();
+    eventually("nothing is left on the host", || lab.on(1, "pgrep -x journalctl || true").is_empty());
 }
 
 #[test]

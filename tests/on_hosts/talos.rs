@@ -3,6 +3,7 @@
 use std::process::Stdio;
 use std::time::Duration;
 
+use crate::backups::assert_damage_is_found;
 use crate::lab::eventually;
 use crate::support::Project;
 use crate::talos_lab::TalosLab;
@@ -285,7 +286,16 @@ fn hosts_in_maintenance_mode_are_installed_mended_and_reset() {
     project.shell(&edit).exits(0);
     project.apply().says("edited outside clusterplan").never_says("two.invalid");
 
+    let log = project.ok("logs w-1").stdout;
+    assert_eq!((log.lines().count(), log.lines().last()), (200, Some("10.88.0.52: kubelet on w-1: line 299")));
+    project.run("logs w-1 --follow").exits(1).says("line 299").says("has ended");
+    let snapshot = project.ok("snapshot save").stdout.trim().to_owned();
+    project.ok("snapshot verify").says("it is of this cluster").says("its nodes: cp-1, w-1");
+    project.run("status").says("the newest good one is");
+    assert_damage_is_found(&project, &snapshot);
+
     project.shell("mv secrets.yaml kept.yaml; talosctl gen secrets").exits(0);
+    project.run("snapshot verify").exits(1).says("the secrets bundle is not the one");
     project.run("apply --yes --allow-destroy").exits(1).says("other secrets");
     project.shell("mv kept.yaml secrets.yaml").exits(0);
 

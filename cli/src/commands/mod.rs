@@ -8,6 +8,7 @@ mod history;
 mod import;
 mod init;
 mod kubeconfig;
+mod logs;
 mod man;
 mod plan;
 mod release;
@@ -39,6 +40,7 @@ pub enum Command {
     Graph(graph::Graph),
     Status(status::Status),
     WhatIf(what_if::WhatIf),
+    Logs(logs::Logs),
     History(history::History),
     #[command(subcommand)]
     Snapshot(snapshot::Snapshot),
@@ -71,6 +73,7 @@ impl Command {
             Command::Status(command) => command.run(project).await,
             Command::WhatIf(command) => command.run(project).await,
             Command::Snapshot(command) => command.run(project).await,
+            Command::Logs(command) => command.run(project).await,
             Command::Import(command) => command.run(project).await,
             Command::Release(command) => command.run(project).await,
             Command::History(command) => command.run(project),

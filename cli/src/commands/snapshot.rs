@@ -13,16 +13,18 @@ use serde::Serialize;
 
 use crate::error::{Error, Outcome};
 use crate::project::{Needs, Project};
-use crate::render::Listing;
 use crate::render::table::table;
+use crate::render::verification::Verdict;
+use crate::render::{Listing, Presentation};
 use crate::rollout::Rollout;
 use crate::{output, terminal};
 
-/// Save, list, download and restore snapshots of etcd
+/// Save, list, verify, download and restore snapshots of etcd
 #[derive(clap::Subcommand)]
 #[command(after_help = "\
 Examples:
   clusterplan snapshot save                         Take one now
+  clusterplan snapshot verify                       Check that the newest would restore
   clusterplan snapshot restore --from-server cp-1   Recover from a lost quorum")]
 pub enum Snapshot {
     /// Take a snapshot now, and print its name
@@ -31,6 +33,13 @@ pub enum Snapshot {
     List {
         #[command(flatten)]
         listing: Listing,
+    },
+    /// Check that a snapshot would restore. Exits with 1 if it would not
+    Verify {
+        /// A snapshot's name, or a downloaded file. The newest by default
+        name: Option<String>,
+        #[command(flatten)]
+        presentation: Presentation,
     },
     /// Copy a snapshot here, with the tokens that open it
     Download {
@@ -84,6 +93,9 @@ impl Snapshot {
         let observed = session.pipeline().refresh().await?;
         match self {
             Snapshot::List { listing } => list(&session, &observed, &listing).await?,
+            Snapshot::Verify { name, presentation } => {
+                return verify(&session, &observed, name.as_deref().map(str::trim), &presentation).await;
+            }
             Snapshot::Download { name, to } => download(&session, &observed, name.trim(), &expand_home(&to)).await?,
             Snapshot::Save | Snapshot::Restore { .. } => save(&session, &observed).await?,
         }
@@ -126,7 +138,8 @@ fn on_servers(session: &Session, observed: &Observed) -> Vec<Entry> {
     entries
 }
 
-async fn list(session: &Session, observed: &Observed, listing: &Listing) -> Result<(), Error> {
+/// The oldest first, and where those are that no server has.
+async fn everywhere(session: &Session, observed: &Observed) -> (Vec<Entry>, String) {
     let mut snapshots = on_servers(session, observed);
     let stored = match session.live() {
         Ok(backend) => backend.driver.stored_snapshots().await,
@@ -138,6 +151,50 @@ async fn list(session: &Session, observed: &Observed, listing: &Listing) -> Resu
         Err(failure) => terminal::tell(&printable(&format!("The snapshots in {elsewhere} are not known: {failure}"))),
     }
     snapshots.sort_by_key(|entry| entry.snapshot.taken_at);
+    (snapshots, elsewhere)
+}
+
+/// The one of that name, or else the newest, and where it is. A server's copy is preferred, as a restore prefers it.
+async fn find(session: &Session, observed: &Observed, name: Option<&str>) -> Result<(Entry, String), Error> {
+    let (all, elsewhere) = everywhere(session, observed).await;
+    let name = name.or(all.last().map(|newest| newest.snapshot.name.as_str())).map(str::to_owned);
+    let name = name.ok_or_else(|| Error::plain("there is no snapshot; take one with `clusterplan snapshot save`"))?;
+    let copies = all.into_iter().filter(|entry| entry.snapshot.name == name && !name.contains('/'));
+    let entry = copies.min_by_key(|entry| entry.host.is_none()).ok_or_else(|| {
+        Error::plain(format!(
+            "no server has a snapshot {name}, nor is it kept elsewhere; see `clusterplan snapshot list`"
+        ))
+    })?;
+    let place = entry.node.as_ref().map_or(elsewhere, ToString::to_string);
+    Ok((entry, place))
+}
+
+async fn verify(session: &Session, observed: &Observed, name: Option<&str>, presentation: &Presentation) -> Outcome {
+    if session.simulator().is_some() {
+        return Err(Error::plain("a simulated snapshot has no data to verify; leave out --simulate"));
+    }
+    let driver = &session.live()?.driver;
+    let (snapshot, place, verification) = match name.map(source) {
+        Some(Restore::File(path)) => (path.display().to_string(), None, driver.verify_snapshot(&path, &path).await),
+        _ => {
+            let (Entry { snapshot, host, .. }, place) = find(session, observed, name).await?;
+            let scratch = tempfile::tempdir().map_err(Error::plain)?;
+            let path = driver.snapshot_folder().unwrap_or(scratch.path()).join(&snapshot.name);
+            if driver.snapshot_folder().is_none() {
+                driver.download_snapshot(host.as_ref(), &snapshot, &path).await?;
+            }
+            // A copy in S3 is for when the servers are lost, so what only they know must not count.
+            let named = if host.is_some() { path.as_path() } else { Path::new(&snapshot.name) };
+            (snapshot.name.clone(), Some(place), driver.verify_snapshot(&path, named).await)
+        }
+    };
+    let verdict = Verdict::new(snapshot, place, verification);
+    presentation.print_as(&verdict, || verdict.text(), |budget| verdict.markdown(budget))?;
+    Ok(ExitCode::from(u8::from(!verdict.passed)))
+}
+
+async fn list(session: &Session, observed: &Observed, listing: &Listing) -> Result<(), Error> {
+    let (snapshots, elsewhere) = everywhere(session, observed).await;
     listing.print(&Inventory { format_version: 1, simulated: session.simulator().is_some(), snapshots }, |inventory| {
         let rows = inventory.snapshots.iter().map(|Entry { snapshot, node, .. }| {
             let place = node.as_ref().map_or(elsewhere.clone(), ToString::to_string);
@@ -155,15 +212,11 @@ async fn download(session: &Session, observed: &Observed, name: &str, folder: &P
         let kind = session.config.cluster.distribution;
         return Err(Error::plain(format!("a {kind} cluster's snapshots are already here, in {}", here.display())));
     }
-    let entry =
-        on_servers(session, observed).into_iter().find(|entry| entry.snapshot.name == name && !name.contains('/'));
-    let Some(Entry { snapshot, host: Some(host), .. }) = entry else {
-        return Err(Error::plain(format!("no server has a snapshot {name}; see `clusterplan snapshot list`")));
-    };
+    let (Entry { snapshot, host, .. }, _) = find(session, observed, Some(name)).await?;
     let path = folder.join(name);
     if path.exists() {
         return Err(Error::plain(format!("{} exists; name another folder with --to", path.display())));
     }
-    terminal::tell(driver.download_snapshot(&host, &snapshot, &path).await?);
+    terminal::tell(driver.download_snapshot(host.as_ref(), &snapshot, &path).await?);
     output::print(&format!("{}\n", printable(&path.display().to_string())))
 }

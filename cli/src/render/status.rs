@@ -1,7 +1,10 @@
 //! The cluster's health, for the terminal.
 
-use clusterplan_engine::report::status::{Condition, NodeStatus, Status};
-use clusterplan_engine::types::words::printable;
+use clusterplan_engine::observed::Snapshot;
+use clusterplan_engine::report::status::{Backups, Condition, NodeStatus, OffServers, Status};
+use clusterplan_engine::types::words::{list, printable};
+use indicatif::HumanDuration;
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::style::{BOLD, GREEN, RED};
@@ -38,6 +41,24 @@ fn faults<'a>(subject: &'a str, conditions: &'a [Condition]) -> impl Iterator<It
     })
 }
 
+fn age(snapshot: &Snapshot) -> HumanDuration {
+    HumanDuration(Timestamp::now().duration_since(snapshot.taken_at).try_into().unwrap_or_default())
+}
+
+fn backups(backups: &Backups) -> String {
+    let good = backups.newest_good.as_ref();
+    let good =
+        good.map_or("no good snapshot is known".into(), |good| format!("the newest good one is {} old", age(good)));
+    let damaged = (!backups.damaged.is_empty()).then(|| format!("damaged: {}", list(&backups.damaged, 3)));
+    let copies = match &backups.off_servers {
+        None => "no copy is known off the servers".into(),
+        Some(OffServers { place, newest: Some(newest), .. }) => format!("the newest in {place} is {} old", age(newest)),
+        Some(OffServers { place, error: Some(error), .. }) => format!("those in {place} are not known: {error}"),
+        Some(OffServers { place, .. }) => format!("none is in {place}"),
+    };
+    [Some(good), damaged, Some(copies)].into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
 pub fn render(status: &Status) -> String {
     let (colour, verdict) = if status.healthy { (GREEN, "healthy") } else { (RED, "not healthy") };
     let place = if status.simulated { " (simulated)" } else { "" };
@@ -50,6 +71,7 @@ pub fn render(status: &Status) -> String {
     let snapshot = status.last_snapshot.as_ref().map_or("none".into(), |snapshot| {
         format!("{}, {}", printable(&snapshot.name), snapshot.taken_at.strftime("%F %T UTC"))
     });
+    let backups = printable(&backups(&status.backups));
     let endpoints = status
         .endpoint
         .iter()
@@ -70,7 +92,7 @@ pub fn render(status: &Status) -> String {
     let faults: String = faults("cluster", &status.conditions).chain(of_nodes).collect();
     format!(
         "{BOLD}{}{BOLD:#}{place}: {colour}{verdict}{colour:#}\n\n{nodes}\n{BOLD}Quorum{BOLD:#}         {quorum}\n\
-         {BOLD}Last snapshot{BOLD:#}  {snapshot}\n{BOLD}Endpoints{BOLD:#}      {endpoints}\n\
+         {BOLD}Last snapshot{BOLD:#}  {snapshot}\n{BOLD}Backups{BOLD:#}        {backups}\n{BOLD}Endpoints{BOLD:#}      {endpoints}\n\
          {BOLD}Conditions met{BOLD:#} {met}\n{pods}{}{faults}",
         status.cluster,
         if faults.is_empty() { "" } else { "\n" }

@@ -8,6 +8,7 @@ use serde::Serialize;
 use crate::check::Margin;
 use crate::desired::Desired;
 use crate::observed::{ClusterView, Member, Observed, Seen, Service, Snapshot, StatusDetails};
+use crate::types::failure::Failure;
 use crate::types::names::{ClusterName, HostKey, Identity, NodeName, Role};
 use crate::types::version::Version;
 use crate::types::words;
@@ -25,11 +26,54 @@ pub struct Status {
     pub conditions: Vec<Condition>,
     pub quorum: Option<Margin>,
     pub last_snapshot: Option<Snapshot>,
+    pub backups: Backups,
     /// The one in the file, if there is one.
     pub endpoint: Option<String>,
     /// The API servers that the cluster lists. Agents fail over among them.
     pub discovered_endpoints: Vec<String>,
     pub nodes: Vec<NodeStatus>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Backups {
+    /// The newest snapshot whose hash matches. Those in S3 are not opened.
+    pub newest_good: Option<Snapshot>,
+    /// The names of newer ones whose hash does not.
+    pub damaged: Vec<String>,
+    /// Null if no place but the servers is set up.
+    pub off_servers: Option<OffServers>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct OffServers {
+    pub place: String,
+    pub newest: Option<Snapshot>,
+    /// Why the place could not be listed.
+    pub error: Option<String>,
+}
+
+impl Backups {
+    /// Opening a snapshot reads it whole.
+    pub const MAX_OPENED: usize = 5;
+
+    /// Takes the snapshots newest first, and returns whether that was the last one needed.
+    pub fn note(&mut self, snapshot: &Snapshot, is_good: bool) -> bool {
+        match is_good {
+            true => self.newest_good = Some(snapshot.clone()),
+            false => self.damaged.push(snapshot.name.clone()),
+        }
+        is_good
+    }
+}
+
+impl OffServers {
+    pub fn of(place: &str, listed: Result<Vec<Snapshot>, Failure>) -> Self {
+        OffServers {
+            place: place.into(),
+            error: listed.as_ref().err().map(ToString::to_string),
+            newest: listed.into_iter().flatten().max_by_key(|snapshot| snapshot.taken_at),
+        }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -118,6 +162,7 @@ impl Status {
         conditions.push(Condition::unless("NoRestorePending", restore.map(|intent| intent.reminder())));
         let split = observed.split(&desired.cluster.name);
         conditions.extend(split.map(|split| Condition::unless("OneCluster", Some(split.describe()))));
+        let last_snapshot = machines().flat_map(|machine| &machine.snapshots).max_by_key(|snapshot| snapshot.taken_at);
         Status {
             format_version: 1,
             cluster: desired.cluster.name.clone(),
@@ -131,10 +176,8 @@ impl Status {
                 .as_ref()
                 .map(|endpoint| format!("{}:{}", endpoint.host.bracketed(), endpoint.port.unwrap_or(6443))),
             discovered_endpoints: status_details.endpoints,
-            last_snapshot: machines()
-                .flat_map(|machine| &machine.snapshots)
-                .max_by_key(|snapshot| snapshot.taken_at)
-                .cloned(),
+            backups: Backups { newest_good: last_snapshot.filter(|_| simulated).cloned(), ..Backups::default() },
+            last_snapshot: last_snapshot.cloned(),
             nodes,
         }
     }

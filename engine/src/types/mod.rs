@@ -2,6 +2,7 @@
 
 pub mod addressing;
 pub mod connection;
+pub mod cron;
 pub mod destination;
 pub mod document;
 pub mod failure;

@@ -144,6 +144,17 @@ mod tests {
     }
 
     #[test]
+    fn a_failed_start_quotes_the_kubelets_cause_from_among_its_other_errors() {
+        let cause = r#"E0102 03:04:05.000000 7 run.go:72] "command failed" err="unknown flag: --typo""#;
+        let noise = "E0102 03:04:06.000000 7 reflector.go:1] \"Unhandled Error\"\nI0102 03:04:06.000000 7 a.go:1] b\n";
+        let script = Script::new(Duration::ZERO).set("journal", format!("{cause}\n{}", noise.repeat(50)));
+        let script =
+            script.then(crate::linux::SERVICE).then(r#"service=a; journalctl() { echo "$journal"; }; quote_journal b"#);
+        let quoted = run(&script).unwrap();
+        assert_eq!((quoted.lines().last(), quoted.lines().count()), (Some(cause), 6));
+    }
+
+    #[test]
     fn a_full_disk_is_named_and_leaves_the_former_file() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("config.yaml");

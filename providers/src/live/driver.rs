@@ -20,6 +20,10 @@ use tokio::net::TcpListener;
 use super::access::Access;
 use super::context::Context;
 use super::import::Import;
+use super::snapshots::Verification;
+use crate::util::Lines;
+
+pub const LOG_LINES: &str = "200";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Occasion {
@@ -79,13 +83,16 @@ pub trait Driver: Send + Sync {
     /// Where snapshots are kept besides the servers, and those that are there.
     async fn stored_snapshots(&self) -> Option<(String, Result<Vec<Snapshot>, Failure>)>;
 
-    /// Copies a server's snapshot to `path`, and returns what to know about it.
+    /// Copies a snapshot from a server, or else from S3, to `path`. Returns what to know about it.
     async fn download_snapshot(
         &self,
-        host: &HostKey,
+        host: Option<&HostKey>,
         snapshot: &Snapshot,
         path: &Path,
     ) -> Result<&'static str, Failure>;
+
+    /// Opens the snapshot at `path`. A restore would look for what opens it beside `named`.
+    async fn verify_snapshot(&self, path: &Path, named: &Path) -> Verification;
 
     /// The folder on this machine to which snapshots are saved, if the servers keep none.
     fn snapshot_folder(&self) -> Option<&Path> {
@@ -103,12 +110,15 @@ pub trait Driver: Send + Sync {
         Ok(None)
     }
 
+    /// The last `LOG_LINES` of the node's log and, with `follows`, all that comes after. The node has been probed.
+    async fn log(&self, node: &Node, follows: bool) -> Result<Lines, Failure>;
+
     async fn talosconfig(&self, _: &Observed) -> Result<String, Failure> {
         Err(ErrorCode::Unsupported.because("only a real Talos cluster has a talosconfig"))
     }
 
-    /// Adds what only this distribution can tell.
-    async fn extend_status(&self, _: &mut Status, _: &Observed) {}
+    /// Adds what is known of the snapshots, and what only this distribution can tell.
+    async fn extend_status(&self, status: &mut Status, observed: &Observed);
 }
 
 #[async_trait]

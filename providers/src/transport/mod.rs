@@ -1,5 +1,6 @@
-//! Ways to reach another machine: SSH, HTTPS through it or beside it, and downloads.
+//! Ways to reach another machine: SSH, HTTPS through it or beside it, downloads, and S3.
 
 pub mod download;
+pub mod s3;
 pub mod ssh;
 pub mod tunnel;

@@ -9,6 +9,8 @@ use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clusterplan_engine::observed::Seen;
 use clusterplan_engine::types::failure::Failure;
+use futures::stream::BoxStream;
+use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader, Split};
 
 /// No lock here guards an invariant that a panic could leave half kept.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -25,6 +27,17 @@ pub fn explain(error: &(dyn std::error::Error + 'static)) -> String {
 
 pub fn decoded(base64: &str) -> Option<String> {
     String::from_utf8(BASE64_STANDARD.decode(base64).ok()?).ok()
+}
+
+pub type Lines = BoxStream<'static, Result<String, Failure>>;
+
+/// Each line as it arrives.
+pub fn lines(source: impl AsyncRead + Send + Unpin + 'static) -> Lines {
+    let next = async |mut lines: Split<_>| {
+        let line = lines.next_segment().await.map_err(Failure::new)?;
+        Ok(line.map(|line| (String::from_utf8_lossy(&line).into_owned(), lines)))
+    };
+    Box::pin(futures::stream::try_unfold(BufReader::new(source).split(b'\n'), next))
 }
 
 pub fn seen<T>(result: Result<T, Failure>) -> Seen<T> {

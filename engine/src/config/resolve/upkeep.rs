@@ -8,6 +8,7 @@ use crate::config::cluster::{Bucket, Snapshots};
 use crate::config::load::tree::Item;
 use crate::config::rollout::{Drain, Remediation, Rollout, UnmanagedPods};
 use crate::config::schema::{self, Amount, Command};
+use crate::types::cron::Cron;
 use crate::types::destination::Destination;
 
 fn number(reader: &mut Reader<'_>, item: &Item, key: &str, written: Option<i64>, least: u32) -> Option<u32> {
@@ -105,27 +106,8 @@ pub fn snapshots(root: &Item, reader: &mut Reader<'_>) -> Snapshots {
 
 /// K3s takes a schedule that it cannot read without a word, and then makes no snapshot.
 fn schedule(text: &str) -> Result<String, &'static str> {
-    const RANGES: [(u8, u8); 5] = [(0, 59), (0, 23), (1, 31), (1, 12), (0, 6)];
-    const NAMES: [&str; 5] =
-        ["", "", "", "jan feb mar apr may jun jul aug sep oct nov dec", "sun mon tue wed thu fri sat"];
-    let text = text.to_lowercase();
-    let fields: Vec<&str> = text.split_whitespace().collect();
-    let is_field = |(position, field): (usize, &&str)| {
-        let (least, most) = RANGES[position];
-        let value = |word: &str| {
-            let named = (least..).zip(NAMES[position].split_whitespace()).find(|(_, name)| *name == word);
-            named.map(|(number, _)| number).or(word.parse().ok()).filter(|number| (least..=most).contains(number))
-        };
-        field.split(',').all(|part| {
-            let (range, step) = part.split_once('/').unwrap_or((part, "1"));
-            let (from, to) = range.split_once('-').unwrap_or((range, range));
-            step.parse::<u8>().is_ok_and(|step| step > 0)
-                && (range == "*" || value(from).zip(value(to)).is_some_and(|(from, to)| from <= to))
-        })
-    };
-    let is_valid = matches!(fields[..], ["off" | "@hourly" | "@daily" | "@weekly" | "@monthly"])
-        || (fields.len() == 5 && fields.iter().enumerate().all(is_field));
-    is_valid
-        .then(|| fields.join(" "))
+    let text = text.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ");
+    (text == "off" || Cron::parse(&text).is_some())
+        .then_some(text)
         .ok_or("write cron's five fields, such as \"0 */6 * * *\", or \"@daily\", or \"off\"")
 }

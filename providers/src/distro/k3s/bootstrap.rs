@@ -1,4 +1,4 @@
-//! Reads the agents' password out of a snapshot. K3s keeps it in etcd, among files that it seals with the servers' token.
+//! Reads the files that K3s keeps in etcd, sealed with the servers' token. The agents' password is among them.
 //!
 //! A server that is restored with another password for agents refuses to start.
 
@@ -10,6 +10,7 @@ use ring::{aead, pbkdf2};
 use serde_json::Value;
 
 use super::token::{password, storage_key};
+use crate::live::snapshots::Contents;
 use crate::util::decoded;
 
 const ROUNDS: NonZeroU32 = NonZeroU32::new(4096).unwrap();
@@ -22,7 +23,19 @@ pub fn agent_password(excerpts: &[Vec<u8>], token: &str) -> Option<String> {
     let key = storage_key(token);
     let entries = excerpts.iter().filter_map(|excerpt| entry(excerpt.strip_prefix(key.as_bytes())?));
     let opened = entries.filter_map(|(revision, sealed)| Some((revision, unseal(sealed, password(token))?)));
-    let (_, files) = opened.max_by_key(|(revision, _)| *revision)?;
+    agent_password_in(&opened.max_by_key(|(revision, _)| *revision)?.1)
+}
+
+/// Absent unless the token opens them.
+pub fn files_in(snapshot: &Contents, token: &str) -> Option<Value> {
+    unseal(snapshot.get(&storage_key(token))?, password(token))
+}
+
+pub fn encryption_in(files: &Value) -> Option<Value> {
+    serde_json::from_str(&decoded(files["EncryptionConfig"]["Content"].as_str()?)?).ok()
+}
+
+pub fn agent_password_in(files: &Value) -> Option<String> {
     let passwd = decoded(files["PasswdFile"]["Content"].as_str()?)?;
     let field = passwd.lines().find_map(|line| line.strip_suffix(",node,node,k3s:agent"))?;
     // It is CSV.

@@ -1,5 +1,6 @@
 //! K3s on Linux hosts.
 
+use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -21,16 +22,18 @@ use crate::live::linux::artifacts::{Asset, Release};
 use crate::live::linux::control_plane::Server;
 use crate::live::linux::findings::Findings;
 use crate::live::linux::{LinuxDistribution, LinuxDriver, NodeSession, RestartOptions};
+use crate::live::snapshots::Verification;
 
 #[async_trait]
 impl LinuxDistribution for K3s {
     const KIND: DistributionKind = DistributionKind::K3s;
     const PROGRAM: &'static str = "K3s";
+    const UNITS: &'static str = "k3s k3s-agent";
     const UPSTREAM: &'static str = artifacts::UPSTREAM;
     const CERTIFIES_LOOPBACK: bool = true;
     const PROBE: &'static str = include_str!("scripts/probe.sh");
     const RESTORE: &'static str = include_str!("scripts/restore.sh");
-    const DOWNLOAD_NOTE: &'static str = "It holds all the cluster's secrets, and its tokens are beside it. Keep the three files together, and out of git.";
+    const DOWNLOAD_NOTE: &'static str = "It holds all the cluster's secrets. Its tokens are beside it, if a server knew them. Keep the files together, and out of git.";
     const ALARM_CURE: &'static str = "for NOSPACE, run `systemctl restart k3s` on each server in turn, which defragments etcd and \
         clears it; for any other, `clusterplan snapshot restore`";
     /// K3s looks for its manifests every 15 s.
@@ -140,9 +143,17 @@ impl LinuxDistribution for K3s {
         tokens.map(|(ending, text)| (ending, format!("{}\n", token::password(text)))).collect()
     }
 
-    async fn stored_snapshots(driver: &LinuxDriver<Self>) -> Option<(String, Result<Vec<Snapshot>, Failure>)> {
-        driver.context.config.cluster.snapshots.s3.as_ref()?;
-        Some(("S3".into(), driver.snapshots_in_s3().await))
+    async fn companions_of_stored(driver: &LinuxDriver<Self>, path: &Path) -> Vec<(&'static str, String)> {
+        let tokens = driver.tokens_that_open(path).await.into_iter().flatten();
+        TOKEN_ENDINGS.into_iter().zip(tokens.map(|token| token + "\n")).collect()
+    }
+
+    async fn bucket_through_server(driver: &LinuxDriver<Self>) -> Option<Result<Vec<Snapshot>, Failure>> {
+        Some(driver.ask_k3s_for_bucket().await)
+    }
+
+    fn verify_snapshot(driver: &LinuxDriver<Self>, path: &Path, named: &Path) -> Verification {
+        driver.verify(path, named)
     }
 
     async fn import(driver: &LinuxDriver<Self>) -> Result<Option<Import>, Failure> {

@@ -54,6 +54,7 @@ const KEYS: SupportedKeys = SupportedKeys {
         "api.pod_security",
         "api.admission",
         "api.secrets_encryption",
+        "snapshots",
         "remediation",
         "artifacts",
         "registries",
@@ -81,7 +82,6 @@ const KEYS: SupportedKeys = SupportedKeys {
             Some("remove it; a patch with `dns.disabled` or `proxy.disabled` leaves out CoreDNS or kube-proxy")
         }
         "cluster.token" => Some("remove it: each join gets a short-lived token of its own"),
-        "snapshots" => Some("remove it, and run `clusterplan snapshot save` on a schedule"),
         "k3s" => Some("remove it; use `args`, `kubelet` or `patches` under [kubeadm]"),
         _ => None,
     },

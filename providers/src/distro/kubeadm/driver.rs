@@ -1,6 +1,7 @@
 //! kubeadm on Linux hosts.
 
 use std::net::SocketAddr;
+use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -14,17 +15,19 @@ use clusterplan_engine::types::names::{DistributionKind, KubeName};
 
 use super::distribution::Kubeadm;
 use super::probe::{self, Details};
-use super::{artifacts, import, registries};
+use super::{artifacts, import, registries, schedule, snapshots};
 use crate::linux::Script;
 use crate::live::Import;
 use crate::live::linux::artifacts::{Asset, Release};
 use crate::live::linux::findings::Findings;
 use crate::live::linux::{LinuxDistribution, LinuxDriver, NodeSession, RestartOptions};
+use crate::live::snapshots::Verification;
 
 #[async_trait]
 impl LinuxDistribution for Kubeadm {
     const KIND: DistributionKind = DistributionKind::Kubeadm;
     const PROGRAM: &'static str = "the kubelet";
+    const UNITS: &'static str = "kubelet";
     const UPSTREAM: &'static str = artifacts::UPSTREAM;
     /// Those of an adopted cluster do not, until their first restart.
     const CERTIFIES_LOOPBACK: bool = false;
@@ -39,7 +42,7 @@ impl LinuxDistribution for Kubeadm {
     type Details = Details;
 
     fn prelude(script: Script, _: Option<&Node>) -> Script {
-        script.then(include_str!("scripts/common.sh")).then(include_str!("scripts/snapshots.sh"))
+        schedule::with_functions(script)
     }
 
     fn read(&self, report: &str, node: Option<&Node>, cluster: &Cluster) -> Result<Findings<Details>, Failure> {
@@ -113,10 +116,21 @@ impl LinuxDistribution for Kubeadm {
     }
 
     async fn stage_snapshot(session: &NodeSession<'_, Self>) -> Result<(), Failure> {
-        session
-            .run_with(session.restoring(session.script())?.then("claim; stage_snapshot"), session.upload()?)
-            .await
-            .map(drop)
+        let folder = tempfile::tempdir().map_err(Failure::new)?;
+        let fetched = folder.path().join("snapshot");
+        let upload = match session.name_in_s3()? {
+            Some(name) => {
+                let outcome = session.driver.s3()?.fetch(name, &fetched).await;
+                outcome.map_err(|failure| format!("{failure}; nothing was stopped"))?;
+                Some(fetched.as_path())
+            }
+            None => session.upload()?,
+        };
+        session.run_with(session.restoring(session.script())?.then("claim; stage_snapshot"), upload).await.map(drop)
+    }
+
+    fn verify_snapshot(driver: &LinuxDriver<Self>, path: &Path, _: &Path) -> Verification {
+        snapshots::verify(path, driver.authority())
     }
 
     async fn reset(session: &NodeSession<'_, Self>, record: &Record) -> Result<(), Failure> {

@@ -5,7 +5,7 @@ use clusterplan_engine::config::{Cluster, Node, SettingError};
 use clusterplan_engine::types::names::{DistributionKind, Role};
 use serde_json::{Value, json};
 
-use super::{configuration, layout, registries};
+use super::{configuration, layout, registries, schedule};
 use crate::linux::Edition;
 use crate::linux::files::{self, File, Style};
 use crate::local::Secrets;
@@ -60,6 +60,7 @@ pub fn render(cluster: &Cluster, node: &Node, secrets: &Secrets, edition: Editio
             (layout::ADMISSION, cluster.api.admission_configuration()),
         ];
         files.extend(documents.into_iter().filter_map(|(path, document)| Some(File::json(path, &document?, true))));
+        files.extend(schedule::files(&cluster.snapshots, secrets)?);
     }
     files.extend(registries::files(cluster, secrets, edition)?);
     files.extend(files::static_pods(node, layout::MANIFESTS));

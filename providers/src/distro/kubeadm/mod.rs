@@ -13,5 +13,7 @@ mod preflight;
 mod probe;
 mod proxy;
 mod registries;
+mod schedule;
+mod snapshots;
 
 pub use self::distribution::Kubeadm;

@@ -23,8 +23,11 @@ use super::{operations, patch};
 use crate::kubernetes::failover;
 use crate::kubernetes::kubeconfig::Kubeconfig;
 use crate::kubernetes::lock::Lock;
+use crate::live::LOG_LINES;
+use crate::live::snapshots::Verification;
 use crate::live::{Access, Context, Driver, Occasion, Tunnel};
 use crate::util::ClusterLock;
+use crate::util::Lines;
 
 #[async_trait]
 impl Driver for TalosDriver {
@@ -110,8 +113,12 @@ impl Driver for TalosDriver {
         Some((self.snapshots.display().to_string(), Ok(self.snapshots())))
     }
 
-    async fn download_snapshot(&self, _: &HostKey, _: &Snapshot, _: &Path) -> Result<&'static str, Failure> {
+    async fn download_snapshot(&self, _: Option<&HostKey>, _: &Snapshot, _: &Path) -> Result<&'static str, Failure> {
         Err(ErrorCode::Unsupported.because("Talos keeps no snapshot on its servers"))
+    }
+
+    async fn verify_snapshot(&self, path: &Path, _: &Path) -> Verification {
+        self.verify(path).await
     }
 
     fn snapshot_folder(&self) -> Option<&Path> {
@@ -135,6 +142,13 @@ impl Driver for TalosDriver {
         Err(ErrorCode::Unsupported.because("this needs SSH, which Talos does not have"))
     }
 
+    async fn log(&self, node: &Node, follows: bool) -> Result<Lines, Failure> {
+        let running = self.visited(&node.host).filter(|findings| findings.running.is_some());
+        let address = running.ok_or("it does not answer as a node of this cluster; see `clusterplan status`")?.address;
+        let call = self.bundle().await?.call(address, "logs kubelet");
+        call.argument(format!("--tail={LOG_LINES}")).argument(format!("--follow={follows}")).lines()
+    }
+
     async fn talosconfig(&self, observed: &Observed) -> Result<String, Failure> {
         self.make_talosconfig(observed).await
     }
@@ -142,5 +156,6 @@ impl Driver for TalosDriver {
     async fn extend_status(&self, status: &mut Status, observed: &Observed) {
         status.add_stages(self.credentials(observed).await, observed);
         status.last_snapshot = self.snapshots().pop();
+        status.backups = self.backups();
     }
 }

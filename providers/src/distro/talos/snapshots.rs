@@ -1,12 +1,18 @@
 //! Snapshots of etcd. Talos keeps none, so they are streamed to the operator's machine.
 
-use std::fs::{self, DirBuilder};
+use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
 
 use clusterplan_engine::observed::Snapshot;
+use clusterplan_engine::report::status::{Backups, OffServers};
 use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::stacks::manifest;
 
 use super::cluster::TalosDriver;
+use crate::kubernetes::certificates::cluster_of;
+use crate::live::snapshots::{Verification, check_hash};
+use crate::util::decoded;
 
 const BEFORE_CHANGE: &str = "pre-change";
 const KEPT_BEFORE_CHANGES: usize = 5;
@@ -22,6 +28,35 @@ impl TalosDriver {
         let mut all: Vec<_> = fs::read_dir(&self.snapshots).into_iter().flatten().flatten().filter_map(read).collect();
         all.sort_by_key(|snapshot| snapshot.taken_at);
         all
+    }
+
+    pub(super) fn backups(&self) -> Backups {
+        let (place, all) = (self.snapshots.display().to_string(), self.snapshots());
+        let mut backups = Backups { off_servers: Some(OffServers::of(&place, Ok(all.clone()))), ..Backups::default() };
+        for snapshot in all.iter().rev().take(Backups::MAX_OPENED) {
+            let Ok(file) = File::open(self.snapshots.join(&snapshot.name)) else { continue };
+            if backups.note(snapshot, check_hash(&file).is_ok()) {
+                break;
+            }
+        }
+        backups
+    }
+
+    /// A Talos cluster is its secrets bundle, so that is what the snapshot is compared with.
+    pub(super) async fn verify(&self, path: &Path) -> Verification {
+        let authority = self.stored_bundle().await.and_then(|bundle| {
+            let bundle = bundle.ok_or_else(|| self.lost_bundle())?;
+            let documents = manifest::documents(&bundle).unwrap_or_default();
+            let certificate = documents.first().and_then(|bundle| decoded(bundle["certs"]["k8s"]["crt"].as_str()?));
+            let authority = certificate.and_then(|certificate| cluster_of(&certificate));
+            authority.ok_or("the secrets bundle is not the output of `talosctl gen secrets`".into())
+        });
+        Verification::of(File::open(path).map_err(Failure::new), authority.clone().ok(), |contents| {
+            match contents.trusts(&authority?) {
+                Some(true) => Ok("the secrets bundle is at hand, and has its authority".into()),
+                _ => Err("the secrets bundle is not the one that it was saved under".into()),
+            }
+        })
     }
 
     /// Returns the file's path.

@@ -1,15 +1,17 @@
 //! Runs `talosctl`. Secrets reach it in files that have no name, so that a killed run leaves none behind.
 
 use std::net::IpAddr;
+use std::process::Stdio;
 use std::time::Duration;
 
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::version::Version;
 use clusterplan_engine::types::words::printable;
+use futures::StreamExt;
 use tokio::process::Command;
 use tokio::sync::Semaphore;
 
-use crate::util::process;
+use crate::util::{Lines, lines, process};
 
 const PROGRAM: &str = "talosctl";
 
@@ -62,6 +64,21 @@ impl Call {
         self.argument(format!("--nodes={node}"))
             .argument(format!("--endpoints={endpoint}"))
             .file("--talosconfig=", talosconfig)
+    }
+
+    /// What it prints, with no limit of time.
+    pub fn lines(self) -> Result<Lines, Failure> {
+        let mut command = Command::new(PROGRAM);
+        process::hand_files(command.args(&self.arguments), &self.files)?;
+        let child =
+            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn();
+        let mut child = child.map_err(|error| format!("cannot run talosctl: {error}"))?;
+        let printed = lines(child.stdout.take().ok_or("talosctl has no output")?);
+        let failure = async move {
+            let ended = child.wait_with_output().await.ok().filter(|ended| !ended.status.success())?;
+            Some(Err(Failure::new(complaint(&String::from_utf8_lossy(&ended.stderr)))))
+        };
+        Ok(printed.chain(futures::stream::once(failure).filter_map(std::future::ready)).boxed())
     }
 
     pub async fn run(self) -> Result<String, Failure> {

@@ -77,6 +77,11 @@ put_back_extra() {
     fi
 }
 
+# Follows a change to the files that take no restart. A distribution may define its own.
+activate_files() {
+    :
+}
+
 # write_extras EFFECT
 write_extras() {
     each_extra "$1" write_extra

@@ -15,8 +15,11 @@ print_start() {
 # quote_journal SINCE: the lines that name a fault, since the last ones are mostly those of the next attempt.
 quote_journal() {
     log=$(journalctl --unit "$service" --since "$1" --lines 3000 --no-pager --output cat | cut -c -500) || true
-    faults=$(printf '%s\n' "$log" | grep -E 'level=(fatal|error)|^(Error|panic)|^F[0-9]{4} |"level":"(fatal|panic)"' | tail -n 12)
-    printf '%s\n' "${faults:-$log}" | tail -n 25
+    fatal='level=(fatal|error)|^(Error|panic)|^F[0-9]{4} |^E[0-9]{4} .*("command failed"|Failed to (start|run))|"level":"(fatal|panic)"'
+    faults=$(printf '%s\n' "$log" | grep -E "$fatal" | tail -n 12)
+    # A kubelet that works logs klog's errors too, so the other ones must not push out those above.
+    printf '%s\n' "$log" | grep -E '^E[0-9]{4} ' | grep -vE "$fatal" | tail -n 5
+    printf '%s\n' "${faults:-$log}" | tail -n 20
 }
 
 fail_with_journal() {

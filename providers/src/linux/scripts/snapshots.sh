@@ -26,3 +26,15 @@ prune_snapshots() {
     surplus=$(newest_first -name "$1-*" | tail -n +4 && newest_first -name 'pre-change-*' ! -name "$1-*" | tail -n +3)
     [ -z "$surplus" ] || printf '%s\n' "$surplus" | delete_snapshots >&2 || true
 }
+
+# ends_in_its_hash COMMAND...: whether what that prints ends in its own SHA-256, as a snapshot of etcd does.
+ends_in_its_hash() {
+    sum=$("$@" | head -c -32 | sha256sum)
+    [ "${sum%% *}" = "$("$@" | tail -c 32 | od -An -v -tx1 | tr -d ' \n')" ]
+}
+
+# report_hash SNAPSHOT
+report_hash() {
+    path=$(path_of "$1")
+    ! ends_in_its_hash etcd_data_in "$path" 2>/dev/null || echo hash:matches
+}

@@ -2,9 +2,10 @@
 //!
 //! Its scripts define the shell functions that the shared ones call: `version_of`, `add_repositories`,
 //! `start_service`, `stop_service`, `prevent_restart`, `roll_back`, `mark_applied`, `foreign_stamp`, `note_adopted`,
-//! `before_uninstall`, `uninstall_node`, `save_snapshot`, `delete_snapshots` and `report_companions`.
+//! `before_uninstall`, `uninstall_node`, `save_snapshot`, `delete_snapshots`, `etcd_data_in` and `report_companions`.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -23,6 +24,7 @@ use super::findings::Findings;
 use crate::linux::{Lease, Report, Script};
 use crate::live::context::Context;
 use crate::live::import::Import;
+use crate::live::snapshots::Verification;
 use crate::transport::ssh::Link;
 
 pub struct LinuxDriver<D: LinuxDistribution> {
@@ -65,6 +67,8 @@ pub trait LinuxDistribution: Send + Sync + Sized + 'static {
     const KIND: DistributionKind;
     /// The program that the node's service runs, as messages call it.
     const PROGRAM: &'static str;
+    /// The systemd units that a node may log under.
+    const UNITS: &'static str;
     /// The URL under which its releases are published.
     const UPSTREAM: &'static str;
     /// Whether every API server's certificate holds 127.0.0.1.
@@ -149,9 +153,17 @@ pub trait LinuxDistribution: Send + Sync + Sized + 'static {
         Vec::new()
     }
 
-    async fn stored_snapshots(_: &LinuxDriver<Self>) -> Option<(String, Result<Vec<Snapshot>, Failure>)> {
+    /// The same for the snapshot at `path`, which came from S3.
+    async fn companions_of_stored(_: &LinuxDriver<Self>, _path: &Path) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
+
+    /// What the bucket holds, if a server can tell. This machine may have no way to it.
+    async fn bucket_through_server(_: &LinuxDriver<Self>) -> Option<Result<Vec<Snapshot>, Failure>> {
         None
     }
+
+    fn verify_snapshot(driver: &LinuxDriver<Self>, path: &Path, named: &Path) -> Verification;
 
     fn preflight(_: &LinuxDriver<Self>, _: &Plan, _: &Desired) -> Vec<Blocked> {
         Vec::new()

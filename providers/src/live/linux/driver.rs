@@ -8,8 +8,9 @@ use async_trait::async_trait;
 use clusterplan_engine::backend::Step;
 use clusterplan_engine::config::Node;
 use clusterplan_engine::desired::Desired;
-use clusterplan_engine::observed::{Machine, Member, MemberId, Revision, Seen, Snapshot};
+use clusterplan_engine::observed::{Machine, Member, MemberId, Observed, Revision, Seen, Snapshot};
 use clusterplan_engine::plan::{Blocked, Operation, Plan};
+use clusterplan_engine::report::status::Status;
 use clusterplan_engine::types::connection::Connection;
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::{ClusterId, HostKey};
@@ -17,10 +18,13 @@ use clusterplan_engine::types::options::Goal;
 
 use super::distribution::{LinuxDistribution, LinuxDriver};
 use super::operations;
+use crate::linux::Script;
 use crate::live::access::Access;
 use crate::live::context::Context;
-use crate::live::driver::{Driver, Occasion, Tunnel};
+use crate::live::driver::{Driver, LOG_LINES, Occasion, Tunnel};
 use crate::live::import::Import;
+use crate::live::snapshots::Verification;
+use crate::util::{Lines, lines};
 
 #[async_trait]
 impl<D: LinuxDistribution> Driver for LinuxDriver<D> {
@@ -92,16 +96,28 @@ impl<D: LinuxDistribution> Driver for LinuxDriver<D> {
     }
 
     async fn stored_snapshots(&self) -> Option<(String, Result<Vec<Snapshot>, Failure>)> {
-        D::stored_snapshots(self).await
+        Some(("S3".into(), self.snapshots_in_s3().await?))
     }
 
     async fn download_snapshot(
         &self,
-        host: &HostKey,
+        host: Option<&HostKey>,
         snapshot: &Snapshot,
         path: &Path,
     ) -> Result<&'static str, Failure> {
-        self.download(host, snapshot, path).await.map(|()| D::DOWNLOAD_NOTE)
+        match host {
+            Some(host) => self.download(host, snapshot, path).await?,
+            None => self.download_from_s3(snapshot, path).await?,
+        }
+        Ok(D::DOWNLOAD_NOTE)
+    }
+
+    async fn verify_snapshot(&self, path: &Path, named: &Path) -> Verification {
+        D::verify_snapshot(self, path, named)
+    }
+
+    async fn extend_status(&self, status: &mut Status, _: &Observed) {
+        status.backups = self.backups().await;
     }
 
     async fn access(&self, servers: &BTreeMap<HostKey, Seen<Machine>>) -> Result<Access, Failure> {
@@ -110,6 +126,15 @@ impl<D: LinuxDistribution> Driver for LinuxDriver<D> {
 
     fn tunnel(&self) -> Result<&dyn Tunnel, Failure> {
         Ok(self.control_plane.as_ref())
+    }
+
+    async fn log(&self, node: &Node, follows: bool) -> Result<Lines, Failure> {
+        let script = Script::new(Duration::ZERO)
+            .set("units", D::UNITS)
+            .set("count", LOG_LINES)
+            .set("follow", if follows { "--follow" } else { "" })
+            .then(r#"exec journalctl $(printf ' --unit %s' $units) --lines "$count" --no-pager --all $follow 2>&1"#);
+        Ok(lines(self.context.fleet.link(&node.connection)?.stream_as_root(&script.text()).await?))
     }
 
     async fn import(&self) -> Result<Option<Import>, Failure> {

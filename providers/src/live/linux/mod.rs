@@ -2,6 +2,7 @@
 
 mod access;
 pub mod artifacts;
+mod backups;
 pub mod control_plane;
 mod distribution;
 mod driver;

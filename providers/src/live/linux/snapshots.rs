@@ -14,6 +14,7 @@ use crate::linux::{Report, Script};
 use crate::live::driver::Occasion;
 use crate::local::write_private;
 use crate::transport::download::digest_of;
+use crate::transport::s3::S3;
 
 const TIME_LIMIT: Duration = Duration::from_secs(1800);
 
@@ -69,11 +70,12 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
                 .then(r#"save_snapshot "$base"; prune_snapshots "$base""#),
         };
         let printed = script.run(&server.link).await?;
-        let name = Report::parse(&printed).one("saved").map(str::to_owned);
+        let report = Report::parse(&printed);
+        let name = report.one("saved").map(str::to_owned);
         let name =
             name.ok_or_else(|| Failure::new(format!("{} reported a snapshot, and none is in its folder", D::KIND)))?;
         // Going back from a change needs only the copy on the server.
-        if occasion == Occasion::Asked {
+        if occasion == Occasion::Asked && report.one("uploaded").is_none() {
             self.confirm_upload(&name).await?;
         }
         Ok(name)
@@ -81,14 +83,36 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
 
     /// K3s does not fail when its upload does.
     async fn confirm_upload(&self, name: &str) -> Result<(), Failure> {
-        match D::stored_snapshots(self).await {
+        match self.snapshots_in_s3().await {
             None => Ok(()),
-            Some((_, Ok(stored))) if stored.iter().any(|snapshot| snapshot.name == name) => Ok(()),
-            Some((place, listed)) => {
+            Some(Ok(stored)) if stored.iter().any(|snapshot| snapshot.name == name) => Ok(()),
+            Some(listed) => {
                 let why = listed.map_or_else(|failure| failure.cause, |_| "the server's log tells why".into());
-                Err(Failure::new(format!("{name} is saved on a server, but was not found in {place}: {why}")))
+                Err(Failure::new(format!("{name} is saved on a server, but was not found in S3: {why}")))
             }
         }
+    }
+
+    pub fn s3(&self) -> Result<S3, Failure> {
+        let bucket = self.context.config.cluster.snapshots.s3.as_ref().ok_or("the file has no `snapshots.s3`")?;
+        S3::new(bucket, &self.context.secrets)
+    }
+
+    /// Absent if the file names no bucket.
+    pub async fn snapshots_in_s3(&self) -> Option<Result<Vec<Snapshot>, Failure>> {
+        self.context.config.cluster.snapshots.s3.as_ref()?;
+        let from_here = async || self.s3()?.list().await;
+        Some(match D::bucket_through_server(self).await {
+            Some(Ok(snapshots)) => Ok(snapshots),
+            Some(Err(first)) => from_here().await.map_err(|second| format!("{first}; and from here: {second}").into()),
+            None => from_here().await,
+        })
+    }
+
+    pub async fn download_from_s3(&self, snapshot: &Snapshot, path: &Path) -> Result<(), Failure> {
+        self.s3()?.fetch(&snapshot.name, &std::path::absolute(path).map_err(Failure::new)?).await?;
+        write_companions(path, D::companions_of_stored(self, path).await)
+            .map_err(|error| Failure::new(format!("cannot write beside {}: {error}", path.display())))
     }
 
     /// Writes the snapshot to `path`, which does not exist, and its companions beside it.
@@ -112,11 +136,15 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
                 return Err(std::io::Error::other(format!("it was cut short on its way from {host}; try again")));
             }
             draft.as_file().set_modified(snapshot.taken_at.into())?;
-            for (ending, text) in D::companions(&facts) {
-                write_private(&path.with_added_extension(ending), text.as_bytes())?;
-            }
+            write_companions(path, D::companions(&facts))?;
             draft.persist_noclobber(path).map(drop).map_err(|error| error.error)
         };
         save.await.map_err(|error| Failure::new(format!("cannot write {}: {error}", path.display())))
     }
+}
+
+fn write_companions(snapshot: &Path, companions: Vec<(&str, String)>) -> std::io::Result<()> {
+    companions
+        .iter()
+        .try_for_each(|(ending, text)| write_private(&snapshot.with_added_extension(ending), text.as_bytes()))
 }

@@ -38,6 +38,14 @@ def read(call: Call) -> list[Message]:
     return chunks(f"{call.host.boot_id}\n".encode())
 
 
+def logs(call: Call) -> list[Message]:
+    """Only a system service's, and it does not follow."""
+    if (call.request.text(1), call.request.text(2)) != ("system", "kubelet"):
+        raise Failure(f'log "{call.request.text(2)}" was not registered')
+    lines = [f"kubelet on {call.host.hostname}: line {number}\n" for number in range(300)]
+    return chunks("".join(lines[-call.request.number(5) :]).encode())
+
+
 def kubeconfig(call: Call) -> list[Message]:
     call.need_control_plane("kubeconfig")
     name, server = map(call.config.get, ["cluster.clusterName", "cluster.controlPlane.endpoint"])

@@ -28,6 +28,7 @@ SERVICES: dict[str, dict[str, Handler]] = {
         "EtcdStatus": api_etcd.status,
         "Kubeconfig": api_machine.kubeconfig,
         "List": api_machine.list_files,
+        "Logs": api_machine.logs,
         "Read": api_machine.read,
         "Reboot": api_machine.reboot,
         "Reset": api_machine.reset,
@@ -36,7 +37,7 @@ SERVICES: dict[str, dict[str, Handler]] = {
     },
     COSI: {"Get": api_resources.get, "List": api_resources.list_resources},
 }
-STREAMS = {"EtcdSnapshot", "Kubeconfig", "List", "Read"}
+STREAMS = {"EtcdSnapshot", "Kubeconfig", "List", "Logs", "Read"}
 SLOW = {"ApplyConfiguration", "EtcdSnapshot"}  # these take the lock themselves
 pool = ThreadPoolExecutor(32)
 

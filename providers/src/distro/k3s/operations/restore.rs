@@ -5,23 +5,21 @@ use std::path::Path;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clusterplan_engine::observed::{Phase, Record};
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::options::Restore;
 
 use super::join::JoinConfig;
 use crate::distro::k3s::bootstrap;
 use crate::distro::k3s::config::join_file;
 use crate::distro::k3s::distribution::K3s;
-use crate::distro::k3s::snapshots::TOKEN_ENDINGS;
-use crate::distro::k3s::token::{password, storage_key};
+use crate::distro::k3s::snapshots::{filled, tokens_beside};
+use crate::distro::k3s::token::storage_key;
 use crate::linux::Report;
 use crate::live::linux::{LinuxDistribution, NodeSession};
-use crate::local::read_bounded;
 
 impl NodeSession<'_, K3s> {
     pub async fn stage_snapshot(&self) -> Result<(), Failure> {
-        if let Restore::Named(name) = self.source()?
-            && self.findings.machine.snapshots.iter().all(|snapshot| snapshot.name != *name)
-            && self.driver.snapshots_in_s3().await.is_ok_and(|all| all.iter().all(|snapshot| snapshot.name != *name))
+        if let Some(name) = self.name_in_s3()?
+            && let Some(Ok(stored)) = self.driver.snapshots_in_s3().await
+            && stored.iter().all(|snapshot| snapshot.name != name)
         {
             return Err(Failure::new(format!("neither a server nor S3 has a snapshot {name}; nothing was stopped")));
         }
@@ -91,17 +89,4 @@ impl NodeSession<'_, K3s> {
     async fn forget_password(&self) -> Result<(), Failure> {
         K3s::forget_node(self.driver, &self.node.kube_name).await
     }
-}
-
-/// The password in a token that is not blank.
-fn filled(text: &str) -> Option<String> {
-    Some(password(text.trim_start_matches('\u{feff}')).to_owned()).filter(|password| !password.is_empty())
-}
-
-/// The servers' and the agents', as `snapshot download` left them.
-fn tokens_beside(snapshot: &Path) -> [Option<String>; 2] {
-    TOKEN_ENDINGS.map(|ending| {
-        let bytes = read_bounded(&snapshot.with_added_extension(ending), 1 << 16).ok()?;
-        filled(&String::from_utf8(bytes).ok()?)
-    })
 }

@@ -16,6 +16,11 @@ remember_tokens() {
 "
 }
 
+every_token() {
+    present_tokens
+    cat "$kept"/tokens-until-* 2>/dev/null || true
+}
+
 # tokens_for PATH
 tokens_for() {
     earliest=$(find "$kept" -name 'tokens-until-*' -newer "$1" 2>/dev/null | sort | head -n 1)
@@ -53,6 +58,11 @@ save_snapshot() {
     saved=$(newest_first -name "$1-*" | grep -vxF -m 1 -e "$earlier") ||
         fail "K3s saved no snapshot in $snapshots; check that disk, and \`journalctl -u k3s\`"
     echo "saved:$saved"
+}
+
+# etcd_data_in PATH: gzip reads a zip archive of one file.
+etcd_data_in() {
+    if [ "$(head -c 2 "$1" | tr -d '\0')" = PK ]; then gzip -dc <"$1"; else cat "$1"; fi
 }
 
 # Their names come on standard input.

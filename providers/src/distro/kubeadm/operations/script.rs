@@ -10,7 +10,7 @@ use clusterplan_engine::types::version::Version;
 use serde_json::json;
 
 use crate::distro::kubeadm::distribution::Kubeadm;
-use crate::distro::kubeadm::{configuration, files, probe, proxy, registries};
+use crate::distro::kubeadm::{configuration, files, probe, proxy, registries, schedule};
 use crate::linux::{self, Edition, Script};
 use crate::live::linux::NodeSession;
 use crate::util::wait::{self, API_PATIENCE};
@@ -37,6 +37,7 @@ impl NodeSession<'_, Kubeadm> {
                 linux::files::listing(&files::render(cluster, node, secrets, Edition::Present).map_err(invalid)?),
             )
             .set("containerd_config", registries::containerd_configuration(cluster, secrets).map_err(invalid)?)
+            .set("scheduled_script", schedule::script(cluster))
             .set("oldest_containerd", format!("{major}.{minor}"))
             .set("has_registries", (!cluster.registries.is_empty()).to_string())
             .set("address_flag", if is_chosen { &address_flag } else { "" })

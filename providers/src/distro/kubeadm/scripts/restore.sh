@@ -1,12 +1,12 @@
 # shellcheck shell=sh disable=SC2154,SC2034
 unpacked=$staging/unpacked
 
-# A downloaded snapshot comes on standard input.
+# A snapshot that is on no server comes on standard input.
 stage_snapshot() {
     rm -rf "$staging"
     mkdir -p "$unpacked"
     case $kind in
-        upload) tar -C "$unpacked" -xp --no-same-owner ;;
+        upload | s3) tar -C "$unpacked" -xp --no-same-owner ;;
         local) tar -C "$unpacked" -xpf "$(path_of "$snapshot")" ;;
         own) gather_state "$unpacked" ;;
     esac >&2 || fail "the snapshot is damaged, or the host's disk is full; nothing was stopped"
@@ -14,6 +14,7 @@ stage_snapshot() {
         [ -s "$unpacked/$entry" ] || fail "it is no snapshot of a kubeadm cluster that clusterplan saved; nothing was stopped"
     done
     [ "$(cat "$unpacked/format")" = 1 ] || fail "a newer clusterplan saved this snapshot; upgrade this one"
+    [ ! -e "$unpacked/sums" ] || (cd "$unpacked" && sha256sum --check --quiet sums >&2) || fail "the snapshot is damaged; nothing was stopped"
     [ "$kind" = own ] || verify "$unpacked/etcd.db"
     saved_by=$(cat "$unpacked/version")
     [ "${saved_by%.*}" = "${version%.*}" ] || fail "the snapshot is of Kubernetes $saved_by; set \`version\` to that. Nothing was stopped"

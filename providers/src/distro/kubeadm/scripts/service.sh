@@ -125,6 +125,7 @@ write_files() {
     (umask 022 && mkdir -p "$manifests" "$etc/patches")
     write_extras restart
     write_extras live
+    activate_files
     # After a restart, an operation of their own sees the node healthy with them.
     [ "${restarts:-}" = true ] || note_extras live
     put "$own/kubelet.env" 644 "KUBELET_ADDRESS_ARGS=$address_flag
@@ -287,5 +288,6 @@ forget_unapplied() {
 
 before_uninstall() {
     prevent_restart
+    stop_timer
     systemctl disable --quiet --now clusterplan-proxy 2>/dev/null || true
 }

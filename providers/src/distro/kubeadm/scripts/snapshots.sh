@@ -15,11 +15,14 @@ gather_state() {
     grep -vxF 'resolvConf: /run/systemd/resolve/resolv.conf' /var/lib/kubelet/config.yaml >"$1/kubelet.yaml"
     tag_in "$manifests/kube-apiserver.yaml" >"$1/version"
     echo 1 >"$1/format"
+    sums=$(cd "$1" && find . -type f ! -name etcd.db -exec sha256sum {} +)
+    printf '%s\n' "$sums" >"$1/sums"
 }
 
-# save_snapshot BASE
-save_snapshot() {
+# save_on_server BASE: sets `name`.
+save_on_server() {
     mkdir -p "$snapshots"
+    find "$snapshots" -maxdepth 1 -name '.saving.*' -mmin +180 -exec rm -rf {} +
     work=$(mktemp -d "$snapshots/.saving.XXXXXX")
     trap 'rm -rf "$work" "$work.tar"' EXIT
     with_etcd_tools "$(image_in "$manifests/etcd.yaml")" save_etcd
@@ -29,6 +32,43 @@ save_snapshot() {
     flush "$work.tar"
     mv "$work.tar" "$snapshots/$name"
     echo "saved:$name"
+}
+
+# save_snapshot BASE: going back from a change needs only the copy on the server.
+save_snapshot() {
+    save_on_server "$1"
+    [ "$1" != on-demand ] || [ ! -e "$bucket_file" ] || upload "$name"
+}
+
+# save_scheduled_snapshot RETENTION
+save_scheduled_snapshot() {
+    save_on_server etcd-snapshot
+    newest_first -name 'etcd-snapshot-*' | tail -n "+$(($1 + 1))" | delete_snapshots
+    [ -e "$bucket_file" ] || return 0
+    upload "$name"
+    prune_s3 "$name" "$1"
+}
+
+stop_timer() {
+    systemctl stop clusterplan-snapshot.timer clusterplan-snapshot.service 2>/dev/null || true
+    rm -f /etc/systemd/system/timers.target.wants/clusterplan-snapshot.timer "$ours/scheduled-snapshot.sh"
+}
+
+activate_files() {
+    if [ -e /etc/systemd/system/clusterplan-snapshot.timer ]; then
+        [ -z "${scheduled_script:-}" ] || put "$ours/scheduled-snapshot.sh" 600 "$scheduled_script"
+        systemctl daemon-reload
+        systemctl enable --quiet clusterplan-snapshot.timer
+        systemctl restart clusterplan-snapshot.timer || fail "systemd does not take \`snapshots.schedule\`"
+    elif [ -e "$ours/scheduled-snapshot.sh" ]; then
+        stop_timer
+        systemctl daemon-reload
+    fi
+}
+
+# etcd_data_in PATH
+etcd_data_in() {
+    tar -xOf "$1" ./etcd.db
 }
 
 # Their names come on standard input.

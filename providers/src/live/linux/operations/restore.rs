@@ -21,14 +21,18 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
         let source = self.source()?;
         let kind = match source {
             Restore::File(_) => "upload",
-            Restore::Named(name) if self.findings.machine.snapshots.iter().any(|snapshot| snapshot.name == *name) => {
-                "local"
-            }
-            Restore::Named(_) => "s3",
+            Restore::Named(_) if self.name_in_s3()?.is_some() => "s3",
+            Restore::Named(_) => "local",
             Restore::Server(_) => "own",
         };
 
         Ok(script.set("kind", kind).set("snapshot", source.argument()).then(RESTORE).then(D::RESTORE))
+    }
+
+    /// The snapshot's name, if this server does not have it.
+    pub fn name_in_s3(&self) -> Result<Option<&str>, Failure> {
+        let Restore::Named(name) = self.source()? else { return Ok(None) };
+        Ok(self.findings.machine.snapshots.iter().all(|snapshot| snapshot.name != *name).then_some(name))
     }
 
     /// The snapshot, if it is a file on this machine.

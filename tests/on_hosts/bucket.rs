@@ -1,0 +1,64 @@
+//! A real S3 server, SeaweedFS, in a lab's network.
+
+use std::process::{Child, Stdio};
+
+use serde_json::json;
+
+use crate::lab::{Lab, cache, eventually};
+use crate::support::{Project, Ran};
+
+const ENDPOINT: &str = "http://10.77.0.1:8333";
+const ACCESS_KEY: &str = "MARKERID";
+/// It is longer than a block of SHA-256, so that a signature must hash it first.
+const SECRET_KEY: &str = "MARKER/+0123456789012345678901234567890123456789012345678901234567890123456789";
+/// It needs encoding in a URL.
+const FOLDER: &str = "my cluster/a+b";
+
+pub struct Bucket<'a> {
+    lab: &'a Lab,
+    server: Child,
+}
+
+impl<'a> Bucket<'a> {
+    pub fn up(lab: &'a Lab) -> Self {
+        let folder = lab.path("s3");
+        std::fs::create_dir(&folder).unwrap();
+        let login = json!({ "accessKey": ACCESS_KEY, "secretKey": SECRET_KEY });
+        let user = json!({ "name": "lab", "credentials": [login], "actions": ["Admin", "Read", "Write", "List"] });
+        std::fs::write(folder.join("s3.json"), json!({ "identities": [user] }).to_string()).unwrap();
+        let flags = "server -s3 -s3.config=s3.json -dir=. -ip=10.77.0.1 -master.volumeSizeLimitMB=256 -volume.max=40";
+        let mut weed = lab.program(&cache().join("s3/bin/weed"));
+        let server = weed.args(flags.split(' ')).current_dir(folder).stdout(Stdio::null()).stderr(Stdio::null());
+        let bucket = Bucket { lab, server: server.spawn().unwrap() };
+        eventually("S3 has the bucket", || bucket.curl("", &["-X", "PUT"]).code == 0);
+        eventually("S3 stores objects", || bucket.curl("/other", &["-X", "PUT", "--data", "text"]).code == 0);
+        bucket
+    }
+
+    /// Adds `[snapshots]`, with these other keys, to the end of the file.
+    pub fn add_to(&self, project: &mut Project, more: &str) {
+        project.append(&format!(
+            "[snapshots]\n{more}\ns3 = {{ endpoint = \"{ENDPOINT}\", bucket = \"backups\", folder = \"/{FOLDER}/\", \
+             access_key = {{ env = \"ID\" }}, secret_key = {{ env = \"KEY\" }} }}\n"
+        ));
+        project.environment.extend([("ID".into(), ACCESS_KEY.into()), ("KEY".into(), SECRET_KEY.into())]);
+    }
+
+    pub fn upload(&self, project: &Project, name: &str) {
+        let key = format!("/{}/{name}", FOLDER.replace(' ', "%20").replace('+', "%2B"));
+        self.curl(&key, &["--upload-file", project.path(name).to_str().unwrap()]).exits(0);
+    }
+
+    fn curl(&self, key: &str, more: &[&str]) -> Ran {
+        let (login, url) = (format!("{ACCESS_KEY}:{SECRET_KEY}"), format!("{ENDPOINT}/backups{key}"));
+        let start =
+            ["exec", "curl", "-fsS", "--noproxy", "*", "--aws-sigv4", "aws:amz:us-east-1:s3", "--user", &login, &url];
+        self.lab.run(&[&start, &["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"][..], more].concat())
+    }
+}
+
+impl Drop for Bucket<'_> {
+    fn drop(&mut self) {
+        drop(self.server.kill().and_then(|()| self.server.wait()));
+    }
+}
