@@ -11,8 +11,8 @@ Module = tuple[str, ...]
 
 # A module imports only those before it.
 LAYERS = {
-    "engine": "types config observed desired plan forecast planner check backend observe execute"
-    " report saved offline pipeline",
+    "engine": "types config observed desired plan forecast upgrade planner check backend observe"
+    " execute report saved offline pipeline",
     "providers": "util local transport programs linux kubernetes machine live distro sim",
     "state": "",
     "cli": "",

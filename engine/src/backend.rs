@@ -15,6 +15,7 @@ use crate::types::machine::{MachineStatus, Site};
 use crate::types::names::{HostKey, Identity, KubeName, OperationId};
 use crate::types::options::PlanOptions;
 use crate::types::stacks::{Renderings, Stacks};
+use crate::upgrade::Usage;
 
 /// Real machines, or the simulator.
 #[async_trait]
@@ -87,6 +88,11 @@ pub trait Observer: Sync {
     /// Renders the charts that the plan changes, and looks at the objects of those that are installed.
     async fn releases(&self, _: &Plan, _: &Desired, _: Option<&ClusterView>) -> Releases {
         Releases::default()
+    }
+
+    /// Who would mind an upgrade. The cluster has been viewed.
+    async fn usage(&self) -> Usage {
+        Usage::unknown("a simulated cluster has none")
     }
 
     async fn status_details(&self, desired: &Desired) -> Result<StatusDetails, Failure>;

@@ -17,3 +17,4 @@ pub mod planner;
 pub mod report;
 pub mod saved;
 pub mod types;
+pub mod upgrade;

@@ -21,6 +21,7 @@ use crate::types::names::OperationId;
 use crate::types::options::{Goal, PlanOptions};
 use crate::types::stacks::Renderings;
 use crate::types::words;
+use crate::upgrade::{self, Usage, planned};
 use crate::{forecast, offline, planner};
 
 /// Machines start, then their services, and then a surge server comes and goes.
@@ -114,6 +115,13 @@ impl<'a> Pipeline<'a> {
             Goal::Destroy | Goal::Restore | Goal::Release => (Cow::Borrowed(self.config), self.refresh().await?),
         };
         let mut draft = self.with_pods(Draft::new(config, goal, options, observed), options).await?;
+        if let Some(step) = draft.upgrade() {
+            let usage = match draft.observed.cluster.known() {
+                Some(_) => self.backend.usage().await,
+                None => Usage::unknown("the cluster does not answer"),
+            };
+            draft.plan.warnings.extend(planned::warnings(step, &draft.desired, &usage));
+        }
         let plan = &mut draft.plan;
         plan.refuse(self.backend.preflight(plan, &draft.desired).await);
         if goal == Goal::Converge {
@@ -256,6 +264,21 @@ impl<'a> Draft<'a> {
         Draft { plan: planner::plan(&desired, &observed), config, desired, observed, renderings: Renderings::new() }
     }
 
+    /// Present if it takes a server to another minor version.
+    fn upgrade(&self) -> Option<upgrade::Step> {
+        let acts = self.plan.goal == Goal::Converge && !self.plan.operations.is_empty();
+        planned::step(&self.desired, &self.observed).filter(|step| acts && step.changes_minor())
+    }
+
+    /// Says what a plan that asks no cluster cannot tell of its upgrade.
+    fn without_usage(mut self) -> Self {
+        if let Some(step) = self.upgrade() {
+            let usage = Usage::unknown("this plan does not ask the cluster");
+            self.plan.warnings.extend(planned::warnings(step, &self.desired, &usage));
+        }
+        self
+    }
+
     fn check(self, basis: Basis, simulated: bool) -> Result<CheckedPlan<'a>, Error> {
         let Draft { config, desired, observed, renderings, plan } = self;
         let cost = check(&plan, &desired, &observed).map_err(Error::Unsafe)?;
@@ -280,7 +303,9 @@ impl<'a> CheckedPlan<'a> {
         observed: Observed,
         simulated: bool,
     ) -> Result<Self, Error> {
-        Draft::new(Cow::Borrowed(config), Goal::Converge, options, observed).check(Basis::Stored, simulated)
+        Draft::new(Cow::Borrowed(config), Goal::Converge, options, observed)
+            .without_usage()
+            .check(Basis::Stored, simulated)
     }
 
     /// Plans from one cluster file to another, as if the former were applied. Both have their stacks by inputs.
@@ -292,7 +317,7 @@ impl<'a> CheckedPlan<'a> {
         simulated: bool,
     ) -> Result<Self, Error> {
         let draft = Draft::new(Cow::Borrowed(config), Goal::Converge, options, offline::converged(applied, config));
-        let mut checked = Draft { renderings, ..draft }.check(Basis::Files, simulated)?;
+        let mut checked = Draft { renderings, ..draft }.without_usage().check(Basis::Files, simulated)?;
         checked.report.warnings.extend(applied.into_iter().flat_map(|applied| offline::blind_spots(applied, config)));
         Ok(checked)
     }

@@ -37,4 +37,5 @@ mod stacks;
 mod support;
 mod talos;
 mod tuning;
+mod upgrade;
 mod upkeep;

@@ -26,6 +26,7 @@ mod systems;
 mod talos;
 mod talos_lab;
 mod tuning;
+mod upgrade;
 mod upkeep;
 mod waits;
 mod watchers;

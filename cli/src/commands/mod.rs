@@ -19,6 +19,7 @@ mod snapshot;
 mod status;
 mod talosconfig;
 mod tunnel;
+mod upgrade;
 mod validate;
 mod watch;
 mod what_if;
@@ -41,6 +42,7 @@ pub enum Command {
     Status(status::Status),
     WhatIf(what_if::WhatIf),
     Logs(logs::Logs),
+    Upgrade(upgrade::Upgrade),
     History(history::History),
     #[command(subcommand)]
     Snapshot(snapshot::Snapshot),
@@ -72,6 +74,7 @@ impl Command {
             Command::Graph(command) => command.run(project).await,
             Command::Status(command) => command.run(project).await,
             Command::WhatIf(command) => command.run(project).await,
+            Command::Upgrade(command) => command.run(project).await,
             Command::Snapshot(command) => command.run(project).await,
             Command::Logs(command) => command.run(project).await,
             Command::Import(command) => command.run(project).await,

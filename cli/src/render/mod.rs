@@ -13,6 +13,7 @@ pub mod status;
 pub mod style;
 pub mod table;
 pub mod text;
+pub mod upgrade;
 pub mod verification;
 pub mod what_if;
 

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
+use serde::Serialize;
+
 use super::cluster::{Cluster, Cni};
 use super::node::{Node, RenderedConfig, Settings};
+use super::tuning::Component;
 use crate::types::failure::Failure;
 use crate::types::names::{DistributionKind, Role};
 use crate::types::options::{Goal, PlanOptions};
@@ -43,6 +46,20 @@ pub trait Distribution: Send + Sync {
         None
     }
 
+    /// What else stands between two releases, of the parts that it brings along.
+    fn upgrade_concerns(&self, _: &Cluster, _from: Version, _to: Version) -> Vec<Concern> {
+        Vec::new()
+    }
+
+    /// The flags that the file gives a node's components by the distribution's own keys.
+    fn own_flags(&self, _: &Cluster, _: &Node) -> Vec<Flag> {
+        Vec::new()
+    }
+
+    fn channels(&self) -> Channels {
+        Channels::StableFiles("https://dl.k8s.io/release")
+    }
+
     /// The keys that choose a node's address, for a hint.
     fn address_keys(&self) -> &'static str {
         "`address` or `interface`"
@@ -55,6 +72,69 @@ pub trait Distribution: Send + Sync {
 
     /// The key of all its fingerprints.
     fn key(&self) -> &FingerprintKey;
+}
+
+/// Where upstream says which releases there are, with its URL. A mirror has the same files.
+#[derive(Clone, Copy)]
+pub enum Channels {
+    /// `channels`, as JSON.
+    Server(&'static str),
+    /// `stable.txt`, and a `stable-1.N.txt` for each minor version.
+    StableFiles(&'static str),
+}
+
+/// Something that stands in the way of an upgrade.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Concern {
+    pub topic: Topic,
+    pub blocks: bool,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Topic {
+    Api,
+    Flag,
+    Chart,
+    Host,
+    Etcd,
+    Distribution,
+    Support,
+}
+
+impl Concern {
+    pub fn obstacle(topic: Topic, message: String) -> Self {
+        Concern { topic, blocks: true, message }
+    }
+
+    pub fn warning(topic: Topic, message: String) -> Self {
+        Concern { topic, blocks: false, message }
+    }
+}
+
+/// A flag of one of Kubernetes's components.
+pub struct Flag {
+    pub component: Component,
+    /// The key of the cluster file that sets it.
+    pub key: String,
+    pub name: String,
+    /// It may be a secret.
+    pub value: String,
+}
+
+impl Flag {
+    pub const GATES: &str = "feature-gates";
+
+    pub fn new(component: Component, key: &str, name: &str, value: &str) -> Self {
+        Flag { component, key: key.into(), name: name.into(), value: value.into() }
+    }
+
+    /// The flag that the `featureGates` of a component's configuration come to.
+    pub fn gates(component: Component, key: &str, gates: &serde_json::Value) -> Self {
+        let gates = gates.as_object().into_iter().flatten().map(|(gate, is_on)| format!("{gate}={is_on}"));
+        Flag::new(component, key, Flag::GATES, &gates.collect::<Vec<_>>().join(","))
+    }
 }
 
 pub struct Finding {

@@ -37,6 +37,7 @@ use crate::desired::Desired;
 use crate::observed::Observed;
 use crate::plan::{Action, Kind, Plan};
 use crate::types::options::Goal;
+use crate::upgrade;
 
 pub use self::downtime::judge as forecast;
 
@@ -66,6 +67,12 @@ fn converge(desired: &Desired, observed: &Observed) -> Plan {
     let mut builder = Builder::new(Goal::Converge, desired);
     let mut refusals = refusals::refusals(desired, observed);
     refusals.extend(faults::judge(desired, observed, &mut builder));
+    // A version that is refused as such is not worth the advice.
+    if refusals.is_empty() {
+        let verdict = upgrade::planned::judge(desired, observed);
+        verdict.warnings.into_iter().for_each(|warning| builder.warn(warning));
+        refusals.extend(verdict.refusals);
+    }
     if !refusals.is_empty() {
         refusals.into_iter().for_each(|cause| builder.block_cluster(cause));
         return builder.finish();

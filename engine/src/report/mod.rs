@@ -13,6 +13,7 @@ mod releases;
 mod settings;
 mod static_pods;
 pub mod status;
+pub mod upgrade;
 pub mod what_if;
 mod workloads;
 

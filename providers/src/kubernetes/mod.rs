@@ -20,9 +20,11 @@ pub(crate) mod pod_network;
 pub(crate) mod pods;
 pub(crate) mod readiness;
 mod records;
+pub mod releases;
 pub(crate) mod stacks;
 pub(crate) mod status_details;
 mod tokens;
+mod usage;
 pub mod users;
 
 use std::collections::BTreeSet;

@@ -17,6 +17,7 @@ use clusterplan_engine::types::machine::{MachineStatus, Site};
 use clusterplan_engine::types::names::{HostKey, KubeName};
 use clusterplan_engine::types::options::PlanOptions;
 use clusterplan_engine::types::stacks::Stacks;
+use clusterplan_engine::upgrade::Usage;
 
 use super::access::Access;
 use super::context::Context;
@@ -93,6 +94,10 @@ impl Observer for LiveBackend {
 
     async fn releases(&self, plan: &Plan, desired: &Desired, view: Option<&ClusterView>) -> Releases {
         self.context().deployer.releases(plan, desired, view).await
+    }
+
+    async fn usage(&self) -> Usage {
+        self.api().usage().await
     }
 
     async fn status_details(&self, desired: &Desired) -> Result<StatusDetails, Failure> {

@@ -100,7 +100,7 @@ impl Gatherer<'_, '_> {
             Ok(None) => stack.pending.push(Pending::Encrypted { path: origin.to_owned(), text: text.into() }),
             Ok(Some(objects)) => {
                 objects.iter().for_each(|object| self.check_types(origin, object, &stack.namespace));
-                stack.objects.extend(objects);
+                stack.objects.extend(Object::all_from(objects, origin.display()));
             }
             Err(cause) => self.reader.problems.error(self.at, format!("{}: {cause}", origin.display()), MEND),
         }

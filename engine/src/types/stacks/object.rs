@@ -43,6 +43,8 @@ pub struct Object {
     pub checksum: String,
     /// If it was decrypted: the values that were not encrypted, which alone may be shown.
     pub readable: Option<Arc<BTreeSet<String>>>,
+    /// The file or the kustomization that it comes from, for messages.
+    pub origin: Option<Arc<str>>,
 }
 
 impl fmt::Debug for Object {
@@ -201,7 +203,13 @@ impl Object {
                 .ok_or(format!("the data of {id} must be a map of strings; put numbers in quotes"))?;
         }
         let checksum = hex::encode(&digest::digest(&digest::SHA256, body.to_string().as_bytes()).as_ref()[..16]);
-        Ok(Object { id, body: Arc::new(body), checksum, readable: None })
+        Ok(Object { id, body: Arc::new(body), checksum, readable: None, origin: None })
+    }
+
+    /// Notes where the objects come from.
+    pub fn all_from(objects: Vec<Object>, origin: impl fmt::Display) -> Vec<Object> {
+        let origin: Arc<str> = origin.to_string().into();
+        objects.into_iter().map(|object| Object { origin: Some(Arc::clone(&origin)), ..object }).collect()
     }
 
     pub fn api_version(&self) -> &str {

@@ -42,9 +42,9 @@ impl Pending {
     pub(super) fn stand_ins(&self) -> Option<Vec<Object>> {
         match self {
             Pending::Download { .. } | Pending::Kustomization { .. } => None,
-            Pending::Encrypted { text, .. } => {
+            Pending::Encrypted { path, text } => {
                 let documents = manifest::documents(text).ok()?.into_iter().map(sops::without_metadata);
-                let objects = manifest::objects_in(documents.collect()).ok()?;
+                let objects = Object::all_from(manifest::objects_in(documents.collect()).ok()?, path.display());
                 objects.iter().all(|object| !sops::is_ciphertext(&object.id.name)).then_some(objects)
             }
             Pending::Secret { body, data } => {

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use clusterplan_engine::config::tuning::Component;
 use clusterplan_engine::config::{
-    Cluster, Cni, Distribution, Finding, FormerRendering, Node, RenderedConfig, Setting, SettingError, Settings,
-    SupportedKeys,
+    Channels, Cluster, Cni, Concern, Distribution, Finding, Flag, FormerRendering, Node, RenderedConfig, Setting,
+    SettingError, Settings, SupportedKeys, Topic,
 };
 use clusterplan_engine::types::firewall::{Opening, Port};
 use clusterplan_engine::types::names::Role;
@@ -14,7 +15,7 @@ use clusterplan_engine::types::version::Version;
 
 use super::mask::Masker;
 use super::settings::texts_of;
-use super::{charts, config, files, keys, review, token};
+use super::{arguments, charts, config, files, keys, review, token};
 use crate::kubernetes::API_PORT;
 use crate::linux::Edition;
 use crate::linux::files::SharedLines;
@@ -108,6 +109,30 @@ impl Distribution for K3s {
         } else {
             None
         }
+    }
+
+    fn upgrade_concerns(&self, cluster: &Cluster, from: Version, to: Version) -> Vec<Concern> {
+        let brings_traefik_3 = from.is_before(1, 32, 0) && !to.is_before(1, 32, 0);
+        let message = "K3s v1.32 takes Traefik from v2 to v3, which serves no `traefik.containo.us` and reads rules \
+                       and the chart's values otherwise; follow Traefik's guide to that migration";
+        let concern = Concern::warning(Topic::Distribution, message.into());
+        Vec::from_iter((brings_traefik_3 && !cluster.disable.contains("traefik")).then_some(concern))
+    }
+
+    fn own_flags(&self, _: &Cluster, node: &Node) -> Vec<Flag> {
+        let of_component = |component| {
+            let list = arguments::list_of(component);
+            texts_of(&node.settings, list).into_iter().map(move |text| {
+                let (name, value) = text.split_once('=').unwrap_or((text, "true"));
+                // K3s reads a final `+` or `-` as "add to my own value".
+                Flag::new(component, &format!("k3s.{list}"), name.trim_matches([' ', '-', '+']), value)
+            })
+        };
+        Component::ALL.into_iter().flat_map(of_component).collect()
+    }
+
+    fn channels(&self) -> Channels {
+        Channels::Server("https://update.k3s.io/v1-release")
     }
 
     fn check(&self, role: Option<Role>, settings: &Settings) -> Vec<SettingError> {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use clusterplan_engine::config::tuning::Component;
 use clusterplan_engine::config::{
-    Cluster, Cni, Distribution, Finding, FormerRendering, Node, RenderedConfig, SettingError, Settings, SupportedKeys,
+    Cluster, Cni, Concern, Distribution, Finding, Flag, FormerRendering, Node, RenderedConfig, SettingError, Settings,
+    SupportedKeys, Topic,
 };
 use clusterplan_engine::types::document::Configuration;
 use clusterplan_engine::types::firewall::Port;
@@ -15,7 +16,7 @@ use clusterplan_engine::types::stacks::{Chart, Stacks};
 use clusterplan_engine::types::version::Version;
 use serde_json::Value;
 
-use super::{configuration, files};
+use super::{configuration, files, probe};
 use crate::kubernetes::{API_PORT, charts};
 use crate::linux::files::SharedLines;
 use crate::linux::{Edition, firewall};
@@ -126,10 +127,54 @@ impl Distribution for Kubeadm {
     }
 
     fn upgrade_warning(&self, from: Version, to: Version) -> Option<&'static str> {
+        if from.is_before(1, 37, 0) && !to.is_before(1, 37, 0) {
+            return Some(
+                "v1.37 brings etcd 3.7, which needs 3.6.11 on every server first; where one runs an earlier etcd, \
+                 first apply a patch that sets `etcd.local.imageTag`, and remove it for this upgrade",
+            );
+        }
         (from.is_before(1, 34, 0) && !to.is_before(1, 34, 0)).then_some(
             "v1.34 brings etcd 3.6, which can fail on the data of an etcd before 3.5.26; to pass through a later one, \
              first apply a patch that sets `etcd.local.imageTag`, and remove it for this upgrade",
         )
+    }
+
+    fn upgrade_concerns(&self, _: &Cluster, from: Version, to: Version) -> Vec<Concern> {
+        let (major, minor) = probe::oldest_containerd(to);
+        let message = format!("v1.{} needs containerd {major}.{minor} or later on every host", to.minor());
+        let is_new = probe::oldest_containerd(from) != (major, minor);
+        Vec::from_iter(is_new.then(|| Concern::warning(Topic::Host, message)))
+    }
+
+    fn own_flags(&self, cluster: &Cluster, _: &Node) -> Vec<Flag> {
+        const KEY: &str = "kubeadm.patches";
+        let lists = [
+            (Component::Apiserver, "/apiServer/extraArgs"),
+            (Component::ControllerManager, "/controllerManager/extraArgs"),
+            (Component::Scheduler, "/scheduler/extraArgs"),
+            (Component::Etcd, "/etcd/local/extraArgs"),
+            (Component::Kubelet, "/nodeRegistration/kubeletExtraArgs"),
+        ];
+        let mut flags = Vec::new();
+        for patch in cluster.kubeadm.iter().flat_map(|kubeadm| &kubeadm.patches) {
+            for (component, pointer) in lists {
+                let entries = patch.pointer(pointer).and_then(Value::as_array).into_iter().flatten();
+                flags.extend(entries.filter_map(|entry| {
+                    Some(Flag::new(
+                        component,
+                        KEY,
+                        entry["name"].as_str()?,
+                        entry["value"].as_str().unwrap_or_default(),
+                    ))
+                }));
+            }
+            // The gates of a ClusterConfiguration are kubeadm's own.
+            let kinds =
+                [(Component::Kubelet, "KubeletConfiguration"), (Component::KubeProxy, "KubeProxyConfiguration")];
+            let configured = kinds.into_iter().filter(|(_, kind)| patch["kind"] == *kind);
+            flags.extend(configured.map(|(component, _)| Flag::gates(component, KEY, &patch["featureGates"])));
+        }
+        flags
     }
 
     fn render(&self, cluster: &Cluster, node: &Node, _: &Settings) -> Result<RenderedConfig, SettingError> {

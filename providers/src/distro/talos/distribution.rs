@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use clusterplan_engine::config::tuning::Component;
 use clusterplan_engine::config::{
-    Cluster, Distribution, Finding, Node, RenderedConfig, SettingError, Settings, SupportedKeys, System,
+    Cluster, Concern, Distribution, Finding, Flag, Node, RenderedConfig, SettingError, Settings, SupportedKeys, System,
+    Topic,
 };
 use clusterplan_engine::types::document::Configuration;
 use clusterplan_engine::types::machine::MachineSpec;
@@ -94,6 +95,38 @@ impl Distribution for Talos {
 
     fn review(&self, cluster: &Cluster, node: &Node, stacks: &Stacks) -> Vec<Finding> {
         review::findings(cluster, node, stacks)
+    }
+
+    fn upgrade_concerns(&self, cluster: &Cluster, _: Version, to: Version) -> Vec<Concern> {
+        let too_old = cluster.talos.iter().filter(|talos| to.minor() > *kubernetes_minors(talos.version).end());
+        let concerns = too_old.map(|talos| {
+            let cure = "first raise `talos.version`, in an apply of its own";
+            let message = format!("Talos {} does not run Kubernetes v1.{}; {cure}", talos.version, to.minor());
+            Concern::obstacle(Topic::Distribution, message)
+        });
+        concerns.collect()
+    }
+
+    fn own_flags(&self, _: &Cluster, node: &Node) -> Vec<Flag> {
+        const KEY: &str = "talos.patches";
+        let tables = [
+            (Component::Apiserver, "/cluster/apiServer/extraArgs"),
+            (Component::ControllerManager, "/cluster/controllerManager/extraArgs"),
+            (Component::Scheduler, "/cluster/scheduler/extraArgs"),
+            (Component::KubeProxy, "/cluster/proxy/extraArgs"),
+            (Component::Kubelet, "/machine/kubelet/extraArgs"),
+        ];
+        let mut flags = Vec::new();
+        for document in node.talos.patches.iter().flat_map(|patch| &patch.documents) {
+            for (component, pointer) in tables {
+                let entries = document.pointer(pointer).and_then(Value::as_object).into_iter().flatten();
+                flags
+                    .extend(entries.map(|(name, value)| Flag::new(component, KEY, name, value.as_str().unwrap_or(""))));
+            }
+            let gates = document.pointer("/machine/kubelet/extraConfig/featureGates");
+            flags.extend(gates.map(|gates| Flag::gates(Component::Kubelet, KEY, gates)));
+        }
+        flags
     }
 
     fn objection(&self, goal: Goal, request: &PlanOptions) -> Option<&'static str> {

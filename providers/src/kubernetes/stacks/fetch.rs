@@ -63,7 +63,7 @@ impl Deployer {
                 )
             }
         };
-        objects.map_err(|cause| format!("{origin}: {cause}").into())
+        objects.map(|objects| Object::all_from(objects, &origin)).map_err(|cause| format!("{origin}: {cause}").into())
     }
 
     fn headers(&self, sources: &BTreeMap<String, SecretRef>) -> Result<HeaderMap, Failure> {

@@ -10,7 +10,7 @@ mod observe;
 mod prune;
 mod ready;
 mod refusal;
-mod release;
+pub(super) mod release;
 mod rendering;
 
 use std::path::PathBuf;

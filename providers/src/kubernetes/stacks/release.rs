@@ -38,6 +38,11 @@ impl Revision {
             .next())
     }
 
+    /// Of every release, in every namespace.
+    pub async fn deployed_anywhere(objects: &Objects) -> Result<Vec<Revision>, Failure> {
+        Ok(objects.list(&secrets(), None, "owner=helm,status=deployed").await?.into_iter().map(Revision).collect())
+    }
+
     async fn list(objects: &Objects, namespace: &str, labels: &str) -> Result<Vec<Revision>, Failure> {
         let mut revisions: Vec<_> =
             objects.list(&secrets(), Some(namespace), labels).await?.into_iter().map(Revision).collect();
