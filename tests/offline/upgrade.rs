@@ -190,8 +190,10 @@ fn what_is_not_known_is_said_and_never_written() {
         project.run(&format!("upgrade --no-refresh --to {to}")).exits(1).says(cause);
     }
 
-    // Nothing listens on that port.
-    let project = Project::new(&cluster(1, 0).replace("cp-1.example.com", "127.0.0.1:1"));
+    let host = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let project = Project::new(&cluster(1, 0).replace("cp-1.example.com", &host.local_addr().unwrap().to_string()));
+    // It hangs up on every login.
+    std::thread::spawn(move || host.incoming().for_each(drop));
     project.run("upgrade --to v1.35.1+k3s1 --write").exits(1).says("the cluster could not be checked");
     assert!(project.read("cluster.toml").contains(VERSION));
 }
