@@ -26,7 +26,7 @@ use crate::render::{sentences, text};
 use crate::signals::Signals;
 use crate::terminal::{self, Terminal};
 
-const PARALLELISM: NonZeroUsize = NonZeroUsize::new(32).unwrap();
+pub const PARALLELISM: NonZeroUsize = NonZeroUsize::new(32).unwrap();
 
 #[derive(Args)]
 pub struct Rollout {
@@ -143,6 +143,7 @@ impl Frontend for Console<'_> {
             Some(complaint) if checkout.is_stale && !self.rollout.supersede => return Err(Error::plain(complaint)),
             warning => checked.report.warnings.extend(warning),
         }
+        self.session.estimate(checked, self.rollout.parallelism);
         output::print(&text::render(&checked.report, None))?;
         if checked.report.operations.is_empty() {
             return Ok(());

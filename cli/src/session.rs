@@ -1,11 +1,12 @@
 //! A resolved cluster file, with its machines and its state.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use clusterplan_engine::backend::Backend;
 use clusterplan_engine::config::Config;
-use clusterplan_engine::pipeline::Pipeline;
+use clusterplan_engine::pipeline::{CheckedPlan, Pipeline};
 use clusterplan_providers::live::LiveBackend;
 use clusterplan_providers::local;
 use clusterplan_providers::sim::Simulator;
@@ -34,6 +35,15 @@ impl Session {
             Machines::Simulated(simulator, _) => simulator.as_ref(),
         };
         Pipeline { config: &self.config, backend, store: &self.store, simulated: self.simulator().is_some() }
+    }
+
+    /// Notes how long the plan should take. The simulator's times say nothing, and are in a database of their own.
+    pub fn estimate(&self, checked: &mut CheckedPlan<'_>, parallelism: NonZeroUsize) {
+        if self.simulator().is_none() && !checked.report.operations.is_empty() {
+            // A journal that cannot be read costs only the estimate.
+            let time = self.store.timings().ok().and_then(|past| checked.present().plan.duration(&past, parallelism));
+            checked.report.estimated_seconds = time.map(|time| time.as_secs_f64().ceil() as u64);
+        }
     }
 
     pub fn simulator(&self) -> Option<&Simulator> {

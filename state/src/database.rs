@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use clusterplan_engine::backend::{Outcome, Store, StoreError};
 use clusterplan_engine::observed::{Observed, Revision};
+use clusterplan_engine::plan::Timings;
 use clusterplan_engine::types::names::{ClusterName, OperationId};
 use rusqlite::{Connection, OptionalExtension, Params, params};
 
@@ -48,6 +49,10 @@ impl Database {
 
     pub fn history(&self, limit: u32) -> Result<Vec<PastRun>, StoreError> {
         self.with(|connection| crate::history::read(connection, self.cluster.as_str(), limit))
+    }
+
+    pub fn timings(&self) -> Result<Timings, StoreError> {
+        self.with(|connection| crate::history::timings(connection, self.cluster.as_str()))
     }
 
     fn run(&self) -> i64 {

@@ -1,8 +1,15 @@
 //! Past runs, as the journal has them.
 
+use std::time::Duration;
+
+use clusterplan_engine::plan::Timings;
+use clusterplan_engine::types::names::OperationId;
 use jiff::Timestamp;
 use rusqlite::{Connection, Row};
 use serde::Serialize;
+
+/// Keeps a long journal from slowing each plan down.
+const MAX_TIMED_OPERATIONS: u32 = 20_000;
 
 #[derive(Debug, Serialize)]
 pub struct PastRun {
@@ -64,4 +71,18 @@ pub(crate) fn read(connection: &Connection, cluster: &str, limit: u32) -> rusqli
     };
     let latest = "SELECT * FROM (SELECT * FROM runs WHERE cluster = ? ORDER BY id DESC LIMIT ?) ORDER BY id";
     connection.prepare(latest)?.query_map((cluster, limit), run)?.collect()
+}
+
+/// How long the latest operations that succeeded took.
+pub(crate) fn timings(connection: &Connection, cluster: &str) -> rusqlite::Result<Timings> {
+    let latest = "SELECT operation, journal.started_at, journal.ended_at FROM runs JOIN journal ON run = id
+        WHERE cluster = ? AND journal.ended_at IS NOT NULL AND failure IS NULL ORDER BY id DESC LIMIT ?";
+    let timed = |row: &Row<'_>| {
+        let (id, start, end): (String, Timestamp, Timestamp) = row.try_into()?;
+        // The clock may have been set back meanwhile.
+        Ok(Duration::try_from(end.duration_since(start)).ok().map(|time| (OperationId::new(id), time)))
+    };
+    let past: Vec<_> =
+        connection.prepare(latest)?.query_map((cluster, MAX_TIMED_OPERATIONS), timed)?.collect::<Result<_, _>>()?;
+    Ok(Timings::new(past.into_iter().flatten()))
 }

@@ -82,6 +82,7 @@ impl Comparison {
             session.pipeline().plan(Goal::Converge, &request).await?
         };
         checked.report.warnings.extend(Checkout::of(project, &checked).warning);
+        session.estimate(&mut checked, rollout::PARALLELISM);
         if let Some((revision, [before, after])) = self.base.as_ref().zip(edits) {
             checked.report.add_settings(revision, &before, &after);
         }

@@ -329,7 +329,8 @@ impl Page<'_> {
         }
         let stages =
             self.report.order.iter().enumerate().map(|(index, stage)| format!("{}. {}\n", index + 1, self.say(stage)));
-        format!("{}\n{}\n", some(stages, self.detail.items), sentences::impact(self.report))
+        let time = sentences::duration(self.report).map(|time| format!(" {time}")).unwrap_or_default();
+        format!("{}\n{}{time}\n", some(stages, self.detail.items), sentences::impact(self.report))
     }
 
     /// Each entry is the nodes concerned, already as Markdown, and their diffs.

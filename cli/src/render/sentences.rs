@@ -117,6 +117,17 @@ pub fn impact(report: &Report) -> String {
     sentences.join(". ") + "."
 }
 
+pub fn duration(report: &Report) -> Option<String> {
+    let seconds = usize::try_from(report.estimated_seconds?).ok()?;
+    let minutes = seconds.saturating_add(30) / 60;
+    let time = match minutes {
+        _ if seconds < 90 => count(seconds.max(1), "second"),
+        ..120 => count(minutes, "minute"),
+        _ => count((minutes + 30) / 60, "hour"),
+    };
+    Some(format!("It should take about {time}, going by earlier runs."))
+}
+
 fn destroyed_nodes(report: &Report) -> usize {
     report.impact.destroyed.saturating_sub(report.destroyed_objects().count())
 }

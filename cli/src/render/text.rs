@@ -170,5 +170,6 @@ fn rollout(report: &Report) -> String {
     let stages = report.order.iter().zip(1..).map(|(stage, number)| {
         format!("{BOLD}{:9}{BOLD:#}{number}. {}\n", if number == 1 { "Order" } else { "" }, printable(stage))
     });
-    format!("{}{BOLD}Impact{BOLD:#}   {}\n", stages.collect::<String>(), sentences::impact(report))
+    let time = sentences::duration(report).map(|time| format!("{BOLD}Time{BOLD:#}     {time}\n")).unwrap_or_default();
+    format!("{}{time}{BOLD}Impact{BOLD:#}   {}\n", stages.collect::<String>(), sentences::impact(report))
 }

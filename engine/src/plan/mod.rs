@@ -1,9 +1,14 @@
 //! A plan as data: its operations, their order, and what it leaves undone.
 
+mod duration;
 mod forecast;
 mod highlights;
 mod operation;
+mod precedence;
 mod stacks;
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
 
 use petgraph::graph::{DiGraph, NodeIndex};
 use schemars::JsonSchema;
@@ -13,9 +18,11 @@ use crate::types::document::Diff;
 use crate::types::names::{NodeName, StackName};
 use crate::types::options::{Goal, PlanOptions};
 
+pub use self::duration::Timings;
 pub use self::forecast::*;
 pub use self::highlights::*;
 pub use self::operation::*;
+pub use self::precedence::*;
 pub use self::stacks::*;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -74,6 +81,22 @@ impl Plan {
         rest.served.extend(self.operations.iter().filter_map(|operation| operation.serves(options).cloned()));
         rest.replace.retain(|name| !rest.served.contains(name));
         rest
+    }
+
+    /// The operations' positions, each after those that it waits for. Empty if there is a cycle.
+    pub fn sequence(&self) -> Vec<usize> {
+        let is_forward =
+            |(index, operation): (usize, &Operation)| operation.after.iter().all(|&earlier| earlier < index);
+        // The planner's order keeps like operations together. Only a saved plan that was edited can have another.
+        if self.operations.iter().enumerate().all(is_forward) {
+            return (0..self.operations.len()).collect();
+        }
+        petgraph::algo::toposort(&self.graph(), None).unwrap_or_default().into_iter().map(NodeIndex::index).collect()
+    }
+
+    /// How long it should take, if it has operations and each of their kinds has been timed.
+    pub fn duration(&self, timings: &Timings, parallelism: NonZeroUsize) -> Option<Duration> {
+        timings.along(&self.operations, &self.sequence(), parallelism)
     }
 
     /// A vertex's index is its operation's position. An edge leads to what happens after.

@@ -1,7 +1,8 @@
-//! The rollout's order, in a few sentences.
+//! The rollout's order, in a few sentences. What they say of pace and overlap is read from the graph.
 
-use crate::check::Cost;
-use crate::plan::{Action, Kind, Operation, Plan};
+use std::rc::Rc;
+
+use crate::plan::{Action, Chosen, Kind, Operation, Plan, awaited_among};
 use crate::types::names::Role;
 use crate::types::options::Goal;
 use crate::types::words;
@@ -26,39 +27,96 @@ fn verbs(operation: &Operation) -> Option<(&'static str, &'static str)> {
     })
 }
 
-pub fn stages(plan: &Plan, cost: Cost) -> Vec<String> {
-    let milestones: Vec<_> = plan
-        .operations
-        .iter()
-        .filter_map(|operation| {
-            let verbs = match plan.goal {
-                Goal::Destroy if !plan.provisional => ("is wiped", "are wiped"),
-                _ => verbs(operation)?,
-            };
-            let (role, subject) = match (&operation.node, operation.kind()) {
-                (Some(node), _) => (node.role, node.name.as_str()),
-                _ if let Action::Stack { name, .. } = &operation.action => (Role::Server, name.as_str()),
-                (None, Kind::Snapshot) => (Role::Server, "etcd"),
-                (None, Kind::AwaitComponents) => (Role::Server, "the packaged components"),
-                (None, _) => return None,
-            };
-            Some(((verbs, role, operation.repair), subject, operation.kind()))
-        })
-        .collect();
-    // The planner lists operations in the order in which their chains run.
-    let stages = milestones.chunk_by(|a, b| a.0 == b.0).map(|stage| {
-        let (((one, many), role, is_repair), first, kind) = stage[0];
-        let pace = match role {
-            _ if stage.len() == 1 => return format!("{first} {one}"),
-            _ if matches!(kind, Kind::ApplyStack | Kind::PruneStack) => "as `depends_on` allows".into(),
-            _ if is_repair || plan.goal == Goal::Destroy || matches!(kind, Kind::JoinAgent | Kind::Stop) => {
-                "together".into()
+/// The most earlier stages that a stage names one by one.
+const MAX_NAMED: usize = 3;
+
+struct Milestone<'a> {
+    index: usize,
+    subject: &'a str,
+    kind: Kind,
+    verbs: (&'static str, &'static str),
+    role: Role,
+    is_repair: bool,
+}
+
+fn milestone(plan: &Plan, index: usize) -> Option<Milestone<'_>> {
+    let operation = &plan.operations[index];
+    let verbs = match plan.goal {
+        Goal::Destroy if !plan.provisional => ("is wiped", "are wiped"),
+        _ => verbs(operation)?,
+    };
+    let (role, subject) = match (&operation.node, operation.kind()) {
+        (Some(node), _) => (node.role, node.name.as_str()),
+        _ if let Action::Stack { name, .. } = &operation.action => (Role::Server, name.as_str()),
+        (None, Kind::Snapshot) => (Role::Server, "etcd"),
+        (None, Kind::AwaitComponents) => (Role::Server, "the packaged components"),
+        (None, _) => return None,
+    };
+    Some(Milestone { index, subject, kind: operation.kind(), verbs, role, is_repair: operation.repair })
+}
+
+/// A stage begins after all those above it have ended, but for those that it says it may overlap with.
+pub fn stages(plan: &Plan) -> Vec<String> {
+    let sequence = plan.sequence();
+    let milestones: Vec<_> = sequence.iter().filter_map(|&index| milestone(plan, index)).collect();
+    let positions: Vec<_> = milestones.iter().map(|milestone| milestone.index).collect();
+    let awaited = awaited_among(&plan.operations, &sequence, &positions);
+    // The number of the stage of each milestone so far.
+    let mut numbers = Vec::new();
+    let stages = milestones.chunk_by(|a, b| (a.verbs, a.role, a.is_repair) == (b.verbs, b.role, b.is_repair));
+    let sentences = stages.zip(1..).map(|(stage, number)| {
+        let awaited = &awaited[numbers.len()..][..stage.len()];
+        let Milestone { subject, verbs: (one, many), .. } = stage[0];
+        let what = match stage.len() {
+            1 => format!("{subject} {one}"),
+            _ => {
+                let names = words::list(stage.iter().map(|milestone| milestone.subject), 5);
+                format!("{names} {many}, {}", pace(stage, width(awaited, numbers.len()), plan.goal))
             }
-            Role::Agent if kind == Kind::Rejoin => "together".into(),
-            Role::Agent if cost.agents_out_at_once > 1 => format!("up to {} at a time", cost.agents_out_at_once),
-            Role::Server | Role::Agent => "one at a time".into(),
         };
-        format!("{} {many}, {pace}", words::list(stage.iter().map(|(_, name, _)| name), 5))
+        let sentence = what + &overlap(awaited, &numbers).unwrap_or_default();
+        numbers.extend(std::iter::repeat_n(number, stage.len()));
+        sentence
     });
-    stages.collect()
+    sentences.collect()
+}
+
+/// Lays a stage's milestones, which are numbered from `first`, in chains. No more than one of each runs at a time.
+fn width(awaited: &[Rc<Chosen>], first: usize) -> usize {
+    let (mut ends, mut chains) = (Chosen::default(), 0);
+    for (awaited, number) in awaited.iter().zip(first..) {
+        match ends.common(awaited).last() {
+            Some(end) => ends.remove(end),
+            None => chains += 1,
+        }
+        ends.insert(number);
+    }
+    chains
+}
+
+fn pace(stage: &[Milestone<'_>], width: usize, goal: Goal) -> String {
+    let Milestone { kind, is_repair, .. } = stage[0];
+    let spends_budget = !is_repair && goal == Goal::Converge && kind != Kind::JoinAgent;
+    match width {
+        _ if matches!(kind, Kind::ApplyStack | Kind::PruneStack) => "as `depends_on` allows".into(),
+        1 => "one at a time".into(),
+        _ if width == stage.len() && !spends_budget => "together".into(),
+        _ => format!("up to {width} at a time"),
+    }
+}
+
+/// Names the earlier stages that some of this one does not wait for. `numbers` has the stage of each earlier milestone.
+fn overlap(awaited: &[Rc<Chosen>], numbers: &[usize]) -> Option<String> {
+    let by_all = awaited.iter().fold(Chosen::clone(awaited.first()?), |common, other| common.common(other));
+    let unawaited = || by_all.lacking(numbers.len()).map(|milestone| numbers[milestone]);
+    let mut previous = None;
+    let stages: Vec<_> =
+        unawaited().filter(|&stage| previous.replace(stage) != Some(stage)).take(MAX_NAMED + 1).collect();
+    let (last, others) = stages.split_last()?;
+    let which = match others {
+        [] => format!("stage {last}"),
+        _ if stages.len() <= MAX_NAMED => format!("stages {} and {last}", words::list(others, MAX_NAMED)),
+        [first, ..] => format!("some of stages {first} to {}", unawaited().next_back()?),
+    };
+    Some(format!(" (may overlap with {which})"))
 }
