@@ -23,6 +23,17 @@ REWRITES = [
         r"put one of its servers back, at its former \S+ or,",
         "keep one of its servers in the file or,",
     ),
+    # A node can be renamed, and can keep its name in Kubernetes.
+    (r"(?m)(is already the node [^,\n]*), .*?(?=\",?$|$)", r"\1"),
+    (r"(?m); to keep that name, write .*?(?=\",?$|$)", ""),
+    # A stage's pace and overlap are read from the graph, and history gives a time.
+    (r" \(may overlap with (?:some of )?stages? [\d, andto]+\)", ""),
+    (
+        r"\b((?:re)?(?:start|join)|reboot|leave|stop|are wiped), "
+        r"(?:together|(?:one|up to \d+) at a time)",
+        r"\1",
+    ),
+    (r"(?m)^Time +It should take .*\n| It should take about .*", ""),
     # New warnings: in JSON, and then in text and Markdown.
     (rf"\"{NEW_WARNING}\",\s*|,\s*\"{NEW_WARNING}\"", ""),
     (rf"\[\s*\"{NEW_WARNING}\"\s*\]", "[]"),
@@ -64,7 +75,7 @@ def without_additions(text: str) -> str:
 def as_released(table: dict[str, Any]) -> dict[str, Any]:
     new_fields = {"generation", "progress", "traits", "more_inputs", "highlights"}
     if "basis" in table:
-        new_fields |= {"base", "settings", "static_pods"}
+        new_fields |= {"base", "settings", "static_pods", "estimated_seconds"}
     if "api_outage" in table:
         new_fields |= {"applications", "staying_up"}
     if "diffs" in table:

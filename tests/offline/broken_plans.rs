@@ -280,3 +280,24 @@ fn a_machine_that_joins_as_it_boots_waits_for_its_turn() {
     let grown = format!("{file}[pools.more]\nrole = \"server\"\ncount = 2\nmetal3.selector.kind = \"small\"\n");
     Case::edit(&file, &grown).unchain("create-machine/more-2").breaks(Rule::RemovalOrder, "joins as it boots");
 }
+
+#[test]
+fn a_rename_of_the_wrong_node() {
+    let renamed = tuned(&cluster(1, 2)).replace("w-1 = { ", "web = { was = 'w-1', ");
+    let rename = || Case::edit(&cluster(1, 2), &renamed);
+    let record_as = |from: &'static str, to: &'static str| {
+        with_view(rename(), |view| {
+            let record = view.records[&from.parse().unwrap()].clone();
+            view.records.insert(to.parse().unwrap(), record);
+        })
+    };
+    rename().omit("rename/web").breaks(Rule::Ownership, "not this node's");
+    rename().unchain("restart/web").breaks(Rule::Ownership, "another name until then");
+    rename().for_file(&renamed.replace("was", "node_name")).breaks(Rule::Ownership, "that `was` does not name");
+    let former = ["w-1", "w-2"].map(|name| name.parse().unwrap()).into();
+    rename()
+        .change("rename/web", |operation| operation.action = Action::Rename { former })
+        .breaks(Rule::Ownership, "still in use");
+    record_as("w-2", "web").breaks(Rule::Ownership, "another node's name");
+    record_as("w-2", "w-1").breaks(Rule::Ownership, "another node's record");
+}

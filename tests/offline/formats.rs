@@ -51,3 +51,11 @@ fn the_pods_of_an_observation_open_whole() {
     let applications: Applications = serde_json::from_value(stored.clone()).unwrap();
     assert_eq!(serde_json::json!(applications), stored);
 }
+
+#[test]
+fn a_saved_plan_with_a_rename_and_an_estimate_shows_and_runs() {
+    let project = sample(5);
+    project.ok("show saved-plan.json").says("rename from w-1").says("about 3 seconds");
+    project.ok("apply --yes --simulate -f before.toml");
+    project.ok("apply saved-plan.json --simulate").says("rename/web");
+}

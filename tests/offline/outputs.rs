@@ -104,3 +104,60 @@ server.k3s = {{ etcd-s3-secret-key = "{mark}", etcd-s3-proxy = "http://me:{mark}
     project.ok("apply out/saved -vvv").never_says("MARKER");
     assert!(!(project.all_files(".clusterplan") + &project.all_files("out")).contains("MARKER"));
 }
+
+#[test]
+fn a_rename_and_stages_that_overlap() {
+    let project = edited(|project| {
+        project.edit("w-1 = { ", "web = { was = \"w-1\", labels.tier = \"web\", ");
+        project.edit("w-2 = { ", "w-2 = { k3s.debug = true, ");
+        project.append(&node("w-3", "192.0.2.23", ""));
+    });
+    snapshot("rename", &project);
+}
+
+#[test]
+fn the_time_is_the_longest_path_through_what_real_runs_took() {
+    let mut project = Project::applied(&cluster(3, 2));
+    project.edit("[defaults]", "[defaults]\nk3s.debug = true\n[rollout]\nmax_unavailable = 2");
+    project.apply();
+    project.edit("debug = true", "debug = false");
+    project.ok("plan").never_says("should take");
+
+    // From here on, the simulator's observation stands in for a real one, and its runs are forgotten.
+    project.flags = ["--no-refresh", "--state", ".clusterplan/simulator.sqlite"].map(String::from).into();
+    let database = rusqlite::Connection::open(project.path(".clusterplan/simulator.sqlite")).unwrap();
+    database.execute("DELETE FROM journal", []).unwrap();
+    let note = |cluster: &str, id: &str, end: Option<&str>, failure: Option<&str>| {
+        let (start, end) = ("2026-01-01T01:00:00Z", end.map(|time| format!("2026-01-01T{time}Z")));
+        let run = "INSERT INTO runs (cluster, command, operator, started_at) VALUES (?, 'apply', 'me', ?)";
+        database.execute(run, (cluster, start)).unwrap();
+        let entry = "INSERT INTO journal VALUES (last_insert_rowid(), ?, ?, ?, ?)";
+        database.execute(entry, (id, start, end, failure)).unwrap();
+    };
+    let seconds = || project.plan().0["estimated_seconds"].as_u64();
+    note("shop", "restart/cp-1", Some("01:09:00"), Some("it failed"));
+    note("shop", "restart/cp-1", None, None);
+    note("shop", "restart/cp-1", Some("00:59:00"), None);
+    note("other", "restart/cp-1", Some("01:09:00"), None);
+    note("shop", "reboot/cp-1", Some("01:09:00"), None);
+    assert_eq!(seconds(), None);
+    project.ok("plan").never_says("should take");
+
+    // Three servers in turn, beside two agents at once.
+    note("shop", "restart/gone", Some("01:00:40"), None);
+    assert_eq!(seconds(), Some(120));
+    project.ok("plan").says("Time     It should take about 2 minutes, going by earlier runs.");
+    project.ok("plan --format markdown").says("It should take about 2 minutes");
+    project.ok("plan --out saved");
+    for (server, end) in [("cp-1", 10), ("cp-1", 10), ("cp-1", 50), ("cp-2", 40), ("cp-2", 40)] {
+        note("shop", &format!("restart/{server}"), Some(&format!("01:00:{end}")), None);
+    }
+    assert_eq!(seconds(), Some(10 + 40 + 40));
+    note("shop", "restart/w-1", Some("01:05:00"), None);
+    assert_eq!(seconds(), Some(300));
+    project.edit("w-2 = { ", "w-2 = { labels.a = 'b', ");
+    assert_eq!(seconds(), None, "no update of a node has been timed");
+
+    project.flags.clear();
+    project.ok("show saved").says("about 2 minutes");
+}

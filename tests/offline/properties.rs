@@ -1,12 +1,16 @@
 //! Random clusters, edits and failures. No valid edit is refused, every plan passes the checker, and
 //! repeated applies converge.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroUsize;
+use std::time::Duration;
 
 use clusterplan_engine::check::check;
 use clusterplan_engine::observed::Record;
-use clusterplan_engine::plan::{Kind, Plan};
-use clusterplan_engine::types::names::{HostKey, NodeName, Role};
+use clusterplan_engine::plan::{Kind, Plan, Timings};
+use clusterplan_engine::report::{Basis, Inputs, Report};
+use clusterplan_engine::types::names::{HostKey, NodeName, OperationId, Role};
+use clusterplan_engine::types::options::Reboot;
 use clusterplan_providers::sim::Condition;
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -339,6 +343,153 @@ fn a_stop_after_any_operation_of_a_build_an_upgrade_or_a_removal_is_picked_up() 
     }
 }
 
+#[test]
+fn a_limit_on_parallelism_makes_a_plan_take_longer() {
+    let (plan, _) = Harness::applied(&crate::support::cluster(1, 0)).edited(&crate::support::cluster(1, 8)).plan();
+    let timings = Timings::new(plan.operations.iter().map(|operation| {
+        let seconds = if operation.kind() == Kind::JoinAgent { 10 } else { 0 };
+        (OperationId::new(format!("{}/other", operation.kind())), Duration::from_secs(seconds))
+    }));
+    let seconds = |limit| plan.duration(&timings, NonZeroUsize::new(limit).unwrap()).unwrap().as_secs();
+    assert_eq!([1, 2, 32].map(seconds), [80, 40, 10]);
+}
+
+/// The most of `steps` that can run at once: by Dilworth's theorem, their number less the largest matching.
+fn most_at_once(steps: &[usize], ancestors: &[BTreeSet<usize>]) -> usize {
+    fn pair(step: usize, edges: &Edges, next: &mut BTreeMap<usize, usize>, tried: &mut BTreeSet<usize>) -> bool {
+        edges[&step].iter().any(|&earlier| {
+            let is_free = tried.insert(earlier)
+                && next.get(&earlier).copied().is_none_or(|rival| pair(rival, edges, next, tried));
+            is_free.then(|| next.insert(earlier, step)).is_some()
+        })
+    }
+    type Edges = BTreeMap<usize, Vec<usize>>;
+    let earlier = |step: usize| steps.iter().copied().filter(|other| ancestors[step].contains(other)).collect();
+    let (edges, mut next): (Edges, _) = (steps.iter().map(|&step| (step, earlier(step))).collect(), BTreeMap::new());
+    steps.iter().filter(|&&step| !pair(step, &edges, &mut next, &mut BTreeSet::new())).count()
+}
+
+/// Reads the stages as a person would, and holds each claim against the graph.
+fn stages_are_true(harness: &Harness, plan: &Plan) -> Result<(), TestCaseError> {
+    let observed = harness.plan().1;
+    let inputs = Inputs {
+        desired: &harness.desired(&observed),
+        observed: &observed,
+        workloads: &Default::default(),
+        renderings: &Default::default(),
+        basis: Basis::Machines,
+        simulated: true,
+    };
+    let order = Report::new(plan, Default::default(), &inputs).order;
+    let mut ancestors: Vec<BTreeSet<usize>> = Vec::new();
+    for operation in &plan.operations {
+        let all = operation.after.iter().flat_map(|&earlier| ancestors[earlier].iter().copied().chain([earlier]));
+        ancestors.push(all.collect());
+    }
+    let named = "init-server join-server join-agent start start-machine update-machine reboot restart delete-node \
+                 snapshot await-components";
+    let mut steps = (0..plan.operations.len())
+        .filter(|&index| named.split(' ').any(|kind| kind == plan.operations[index].kind().to_string()));
+    let numbers = |text: &str| text.split([' ', ',', ')']).filter_map(|word| word.parse().ok()).collect::<Vec<usize>>();
+    let mut stages: Vec<Vec<usize>> = Vec::new();
+    for sentence in &order {
+        let context = format!("{sentence}\n{order:#?}\n{}", outline(plan));
+        let (what, overlap) = sentence.split_once(" (may overlap with ").unwrap_or((sentence, ""));
+        let (subjects, pace) = what.rsplit_once(", ").unwrap_or((what, "one at a time"));
+        let stage: Vec<_> =
+            steps.by_ref().take(subjects.split(", ").count() + numbers(subjects).iter().sum::<usize>()).collect();
+        for (subject, &step) in subjects.split(", ").zip(&stage) {
+            let node = plan.operations[step].node.as_ref();
+            prop_assert!(node.is_none_or(|node| subject.split(' ').next() == Some(node.name.as_str())), "{context}");
+        }
+        let width = most_at_once(&stage, &ancestors);
+        match pace {
+            "one at a time" => prop_assert_eq!(width, 1, "{}", context),
+            "together" => prop_assert_eq!(width, stage.len(), "{}", context),
+            _ => prop_assert!(width > 1 && width <= numbers(pace)[0], "{context}"),
+        }
+        let is_over =
+            |earlier: &[usize]| stage.iter().all(|step| earlier.iter().all(|other| ancestors[*step].contains(other)));
+        let open: Vec<usize> = (1..=stages.len()).filter(|number| !is_over(&stages[number - 1])).collect();
+        match overlap.starts_with("some of") {
+            true => prop_assert!(open.len() > 3 && numbers(overlap) == [open[0], open[open.len() - 1]], "{context}"),
+            false => prop_assert_eq!(numbers(overlap), open, "{}", context),
+        }
+        stages.push(stage);
+    }
+    prop_assert_eq!(steps.next(), None);
+    Ok(())
+}
+
+fn built(servers: usize, agents: usize, is_talos: bool) -> File {
+    let mut file = File { version: (30, 0), is_talos, ..File::default() };
+    for edit in std::iter::repeat_n(Edit::AddServer, servers).chain(std::iter::repeat_n(Edit::AddAgent, agents)) {
+        file.change(&edit, &File::default());
+    }
+    file
+}
+
+proptest! {
+    #![proptest_config(crate::fuzzing::seeded(80))]
+
+    #[test]
+    fn stages_say_truly_what_overlaps(
+        (servers, agents, is_talos, reboots) in (1..=5usize, prop_oneof![9 => 0..=8usize, 1 => 40..=70usize], any::<bool>(), any::<bool>()),
+        edits in prop::collection::vec(edits(), 0..8),
+        rewirings in prop::collection::vec((any::<Index>(), any::<Index>()), 1..6),
+    ) {
+        let before = built(servers, agents, is_talos);
+        let mut file = before.clone();
+        edits.iter().for_each(|edit| file.change(edit, &before));
+        let mut harness = Harness::applied(&before.text()).edited(&file.text());
+        harness.options.reboot = reboots.then_some(Reboot::Always);
+        let mut plan = harness.plan().0;
+        stages_are_true(&harness, &plan)?;
+        // The words must follow the graph, and not what the planner is known to do.
+        let length = plan.operations.len();
+        for (later, earlier) in rewirings.iter().filter(|_| length > 1) {
+            let later = 1 + later.index(length - 1);
+            plan.operations[later].after = vec![earlier.index(later)];
+        }
+        stages_are_true(&harness, &plan)?;
+    }
+
+    #[test]
+    fn renames_add_nothing_else_to_a_plan_and_survive_a_stop(
+        (servers, agents, is_talos, stop) in (1..=3usize, 0..=4usize, any::<bool>(), 1..12usize),
+        edits in prop::collection::vec(edits(), 0..5),
+    ) {
+        let before = built(servers, agents, is_talos);
+        let mut file = before.clone();
+        edits.iter().for_each(|edit| file.change(edit, &before));
+        let running = Harness::applied(&before.text());
+        let plain = running.edited(&file.text());
+        let stays = |name: &NodeName| running.config.nodes.get(name).is_some_and(|old| {
+            old.machine_spec.is_none() && old.host == plain.config.nodes[name].host
+        });
+        let names: Vec<_> = plain.config.nodes.keys().filter(|name| stays(name)).collect();
+        let text = names.iter().fold(file.text(), |text, name| {
+            text.replace(&format!("\n{name} = {{ "), &format!("\n{name}-new = {{ was = '{name}', "))
+        });
+        let renamed = running.edited(&text);
+        let plan = checked_plan(&renamed)?;
+        let ids = |plan: &Plan| -> BTreeSet<_> {
+            plan.operations.iter().map(|operation| operation.id.as_str().replace("-new", "")).collect()
+        };
+        let mut expected = ids(&plain.plan().0);
+        expected.extend(names.iter().map(|name| format!("rename/{name}")));
+        prop_assert_eq!(ids(&plan), expected);
+
+        let run = renamed.execute(&plan, 2, Some(stop));
+        prop_assert!(run.failed.iter().all(|(_, failure)| failure.cause.contains("not begun")), "{run:?}");
+        for _ in 0..3 {
+            let rest = checked_plan(&renamed)?;
+            prop_assert!(rest.blocked.is_empty() && renamed.execute(&rest, 2, None).is_complete(), "{}", outline(&rest));
+        }
+        prop_assert!(checked_plan(&renamed)?.operations.is_empty());
+    }
+}
+
 proptest! {
     #![proptest_config(crate::fuzzing::seeded(400))]
 
@@ -347,10 +498,7 @@ proptest! {
         (servers, agents, parallelism, is_talos) in (1..=5usize, 0..=6usize, 1..=8usize, prop::bool::weighted(0.4)),
         rounds in prop::collection::vec((prop::collection::vec(edits(), 0..6), prop::collection::vec(faults(), 0..4)), 1..4),
     ) {
-        let mut file = File { version: (30, 0), is_talos, ..File::default() };
-        for edit in std::iter::repeat_n(Edit::AddServer, servers).chain(std::iter::repeat_n(Edit::AddAgent, agents)) {
-            file.change(&edit, &File::default());
-        }
+        let mut file = built(servers, agents, is_talos);
         let mut harness = Harness::applied(&file.text());
         for (edits, faults) in rounds {
             let before = file.clone();

@@ -54,6 +54,11 @@ fn bare_hosts_become_a_cluster_whose_pods_reach_each_other() {
     project.ok("logs w-1").says("kubelet[");
     eventually("no token is left", || !kubectl.ok("-n kube-system get secrets").contains("bootstrap-token"));
 
+    project.edit("cp-1 = { ", "main = { was = \"cp-1\", ");
+    project.edit("w-1 = { ", "web = { was = \"w-1\", ");
+    assert_eq!(project.plan().ids(), ["rename/main", "rename/web"]);
+    project.apply();
+
     project.ok("destroy --yes --allow-destroy");
     for host in 1..=2 {
         assert_eq!(

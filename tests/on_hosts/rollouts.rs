@@ -177,3 +177,35 @@ fn an_air_gapped_server_with_secrets_is_reached_through_a_tunnel() {
     project.edit(settings, "k3s.debug = true");
     project.ok("apply --yes --simulate").says("restart/cp-1").says("join-agent/w-1").never_says("init-server");
 }
+
+#[test]
+fn a_node_is_renamed_with_no_restart_and_history_times_the_next_plan() {
+    let lab = Lab::up(1);
+    let project = lab.project(&node("cp-1", &address(1), "protect = true, labels.old = \"yes\""));
+    project.apply().never_says("should take");
+    let (kubectl, started) = (lab.kubectl(&project), lab.invocation(1));
+    let records = || kubectl.ok("-n kube-system get configmaps -l clusterplan/record=node -o name");
+    let mut record: serde_json::Value =
+        serde_json::from_str(&kubectl.ok("-n kube-system get configmap clusterplan-node-cp-1 -o json")).unwrap();
+
+    project.edit("cp-1 = { ", "main = { was = \"cp-1\", ");
+    project.edit("labels.old", "labels.new");
+    assert_eq!(project.plan().ids(), ["rename/main", "update-node/main"]);
+    project.apply();
+    assert_eq!(records().trim(), "configmap/clusterplan-node-main");
+    assert_eq!(kubectl.ok("get nodes -l new,!old -o name").trim(), "node/cp-1");
+    lab.on(1, r#"grep -q '"name":"main"' /var/lib/clusterplan/marker.json"#);
+
+    // As if the run had been killed once the marker was written.
+    let (name, labels) = (record["metadata"]["name"].take(), record["metadata"]["labels"].take());
+    record["metadata"] = serde_json::json!({ "name": name, "namespace": "kube-system", "labels": labels });
+    kubectl.apply(&record);
+    kubectl.ok("-n kube-system delete configmap clusterplan-node-main");
+    project.edit("was = ", "node_name = ");
+    project.fresh_clone().ok("plan").says("rename from cp-1").never_says("should take");
+    project.ok("plan --out saved").says("It should take about");
+    project.ok("apply saved").says("It should take about");
+    project.ok("plan --detailed-exitcode");
+    assert_eq!(records().trim(), "configmap/clusterplan-node-main");
+    assert_eq!(lab.invocation(1), started);
+}

@@ -299,8 +299,14 @@ fn hosts_in_maintenance_mode_are_installed_mended_and_reset() {
     project.run("apply --yes --allow-destroy").exits(1).says("other secrets");
     project.shell("mv kept.yaml secrets.yaml").exits(0);
 
-    project.ok("apply --yes --allow-destroy --replace w-1");
-    project.remove("w-1");
+    project.edit("cp-1 = { ", "main = { was = \"cp-1\", ");
+    project.edit("w-1 = { ", "web = { was = \"w-1\", ");
+    project.write("patch.yaml", project.read("patch.yaml").replace("one.invalid", "three.invalid"));
+    assert_eq!(project.plan().ids(), ["rename/main", "rename/web", "restart/web"]);
+    project.apply();
+
+    project.ok("apply --yes --allow-destroy --replace web");
+    project.remove("web");
     project.apply();
     project.run("destroy --yes --allow-destroy").exits(1).says("protected");
     project.edit("protect = true", "protect = false");

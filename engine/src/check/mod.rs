@@ -10,6 +10,7 @@ mod machines;
 mod order;
 mod quorum;
 mod removals;
+mod renames;
 mod restore;
 mod stacks;
 mod versions;
@@ -38,6 +39,8 @@ pub fn check(plan: &Plan, desired: &Desired, observed: &Observed) -> Result<Cost
     }
     let facts = Facts { plan, desired, observed, order, steps };
     let mut found = Findings(Vec::new());
+    let renamed = observed.after(&renames::check(&facts, &mut found));
+    let facts = Facts { observed: &renamed, ..facts };
     let mut cost = Cost::default();
     machines::check(&facts, &mut found);
     if plan.goal == Goal::Converge {

@@ -110,6 +110,7 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) -> Option<Margin> {
             | Action::ResetServer { .. }
             | Action::Rejoin { .. }
             | Action::EndRestore
+            | Action::Rename { .. }
             | Action::UpdateNode { .. }
             | Action::MarkProtection { .. }
             | Action::Drain { .. }

@@ -11,7 +11,7 @@ use crate::types::connection::Connection;
 use crate::types::document::{Configuration, Documents};
 use crate::types::firewall::Opening;
 use crate::types::machine::MachineSpec;
-use crate::types::names::{HostKey, Identity, Zone};
+use crate::types::names::{HostKey, Identity, NodeName, Zone};
 use crate::types::options::PlanOptions;
 use crate::types::requirement::HostRequirement;
 use crate::types::secret::{Fingerprint, SecretRef};
@@ -33,6 +33,8 @@ pub struct Pool {
 #[derive(Clone, Debug)]
 pub struct Node {
     pub identity: Identity,
+    /// Its former name in the file.
+    pub was: Option<NodeName>,
     pub connection: Connection,
     /// The key of `connection`'s destination.
     pub host: HostKey,
@@ -68,6 +70,12 @@ pub enum Naming {
 }
 
 impl Node {
+    /// Whether a marker with this identity is this node's, before or after its rename.
+    pub fn answers_to(&self, marked: &Identity) -> bool {
+        (marked.role, &marked.kube_name) == (self.identity.role, &self.identity.kube_name)
+            && (marked.name == self.identity.name || Some(&marked.name) == self.was.as_ref())
+    }
+
     /// Whether its machine is made with the node's configuration, and then joins by itself.
     pub fn joins_at_boot(&self) -> bool {
         self.machine_spec.as_ref().is_some_and(|spec| spec.takes_boot_data)

@@ -4,13 +4,14 @@ mod deferred;
 mod identity;
 mod pools;
 mod progress;
+mod renames;
 mod replacement;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::config::{Cluster, Config, Distribution, Node, Nodes, Remediation, Rollout};
-use crate::observed::{ClusterView, Observed};
+use crate::observed::{ClusterView, Observed, Rename};
 use crate::types::names::{NodeName, Role, StackName};
 use crate::types::options::{Goal, PlanOptions};
 use crate::types::problem::Fault;
@@ -35,6 +36,8 @@ pub struct Desired {
     pub(crate) policy: Policy,
     /// The node that remediation replaces, and how many times in a row that makes.
     remedy: Option<(NodeName, u32)>,
+    /// The rest of the plan is made for the cluster as it is after these.
+    pub(crate) renames: Vec<Rename>,
     /// Set while `nodes` has a server that only covers for others.
     pub(crate) surge: Option<NodeName>,
     pub(crate) distribution: Arc<dyn Distribution>,
@@ -52,9 +55,11 @@ impl Desired {
     pub fn new(config: &Config, goal: Goal, options: &PlanOptions, observed: &Observed) -> Self {
         let desired = Desired { goal, options: options.clone(), ..Desired::declared(config, observed) };
         match goal {
-            Goal::Converge => {
-                desired.with_progress(observed).with_replacements(config, observed).with_fixes_deferred(observed)
-            }
+            Goal::Converge => desired
+                .with_renames(observed)
+                .with_progress(observed)
+                .with_replacements(config, observed)
+                .with_fixes_deferred(observed),
             Goal::Destroy | Goal::Restore | Goal::Release => desired,
         }
     }
@@ -76,6 +81,7 @@ impl Desired {
                 remediation: config.remediation,
             },
             remedy: None,
+            renames: Vec::new(),
             surge: None,
             distribution: Arc::clone(&config.distribution),
         }

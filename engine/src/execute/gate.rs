@@ -131,6 +131,7 @@ fn presumes_down(operation: &Operation) -> bool {
             | Action::ResetServer { .. }
             | Action::Rejoin { .. }
             | Action::EndRestore
+            | Action::Rename { .. }
             | Action::UpdateNode { .. }
             | Action::MarkProtection { .. }
             | Action::Uncordon

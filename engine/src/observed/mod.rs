@@ -3,6 +3,7 @@
 mod applications;
 mod cluster;
 mod machine;
+mod renames;
 mod restores;
 mod revision;
 mod seen;
@@ -19,6 +20,7 @@ use crate::types::names::{ClusterName, HostKey};
 pub use self::applications::*;
 pub use self::cluster::*;
 pub use self::machine::*;
+pub use self::renames::*;
 pub use self::restores::*;
 pub use self::revision::*;
 pub use self::seen::*;

@@ -2,7 +2,7 @@
 
 pub mod ledger;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use self::ledger::Ledger;
 use crate::config::{Config, Node};
@@ -19,7 +19,11 @@ pub fn converged(applied: Option<&Config>, next: &Config) -> Observed {
     let mut ledger = Ledger::default();
     if let Some(applied) = applied.map(|applied| Desired::declared(applied, &Observed::nothing())) {
         let mut view = ClusterView::empty(ClusterId::new("converged"));
-        applied.nodes.values().for_each(|node| add_node(node, &applied, next, &mut view, &mut observed));
+        let renamed: HashMap<_, _> = next.nodes.values().filter_map(|node| Some((node.was.as_ref()?, node))).collect();
+        for (name, node) in applied.nodes.iter() {
+            let successor = next.nodes.get(name).or(renamed.get(name).copied());
+            add_node(node, &applied, successor, &mut view, &mut observed);
+        }
         let members = applied.with_role(Role::Server).zip(1..).map(|(server, id)| Member {
             id: MemberId(id),
             node: Some(server.identity.kube_name.clone()),
@@ -53,7 +57,7 @@ pub fn converged(applied: Option<&Config>, next: &Config) -> Observed {
     observed
 }
 
-fn add_node(node: &Node, applied: &Desired, next: &Config, view: &mut ClusterView, observed: &mut Observed) {
+fn add_node(node: &Node, applied: &Desired, successor: Option<&Node>, view: &mut ClusterView, observed: &mut Observed) {
     let mut machine = empty_machine(node);
     machine.ownership = Ownership::Node(Box::new(installation(applied, node, view.id.clone())));
     machine.staged.insert(node.version);
@@ -79,7 +83,7 @@ fn add_node(node: &Node, applied: &Desired, next: &Config, view: &mut ClusterVie
         };
         observed.instances.insert(node.host.clone(), existing);
     }
-    let successor = next.nodes.get(&node.identity.name).filter(|successor| is_same_host(successor, node));
+    let successor = successor.filter(|successor| is_same_host(successor, node));
     observed.hosts.insert(successor.unwrap_or(node).host.clone(), Seen::Known(machine));
 }
 
@@ -94,7 +98,8 @@ pub fn blind_spots(applied: &Config, next: &Config) -> Vec<String> {
     let (old, new) = (&applied.cluster.network, &next.cluster.network);
     let [old_nodes, new_nodes] = [applied, next].map(|config| Desired::declared(config, &Observed::nothing()).nodes);
     let any_node = |differs: fn(&Node, &Node) -> bool| {
-        new_nodes.iter().any(|(name, new)| old_nodes.get(name).is_some_and(|old| differs(old, new)))
+        let former = |new: &Node| old_nodes.get(&new.identity.name).or_else(|| old_nodes.get(new.was.as_ref()?));
+        new_nodes.values().any(|new| former(new).is_some_and(|old| differs(old, new)))
     };
     let spots = [
         (

@@ -126,6 +126,10 @@ pub enum Action {
         record: Box<Record>,
     },
     EndRestore,
+    /// Gives the node's marker its name, and then its record, in place of the `former` names.
+    Rename {
+        former: Vec<NodeName>,
+    },
     /// Brings the node's record, labels and taints up to date.
     UpdateNode {
         record: Box<Record>,
@@ -228,6 +232,7 @@ pub enum Kind {
     ApplyStack,
     AwaitStack,
     PruneStack,
+    Rename,
     Barrier,
 }
 
@@ -265,6 +270,7 @@ impl Action {
             Action::JoinAgent { .. } => Kind::JoinAgent,
             Action::Start => Kind::Start,
             Action::Restart { .. } => Kind::Restart,
+            Action::Rename { .. } => Kind::Rename,
             Action::UpdateNode { .. } | Action::MarkProtection { .. } => Kind::UpdateNode,
             Action::Drain { .. } => Kind::Drain,
             Action::Uncordon => Kind::Uncordon,
@@ -365,6 +371,7 @@ impl Operation {
             | Action::StageSnapshot
             | Action::MarkRestore { .. }
             | Action::EndRestore
+            | Action::Rename { .. }
             | Action::UpdateNode { .. }
             | Action::MarkProtection { .. }
             | Action::Uncordon

@@ -79,8 +79,8 @@ pub fn release(desired: &Desired, observed: &Observed) -> Plan {
     let declared = desired.nodes.values().map(|node| (&node.identity.name, node.host.clone()));
     let departed = records().filter(|record| !desired.nodes.contains_key(&record.identity.name));
     for (name, host) in declared.chain(departed.map(|record| (&record.identity.name, record.place.key()))) {
-        if desired.nodes.get(name).is_some_and(|node| node.skip) {
-            marked.retain(|(_, other), _| *other != name);
+        if let Some(node) = desired.nodes.get(name).filter(|node| node.skip) {
+            marked.retain(|(_, other), _| *other != name && Some(*other) != node.was.as_ref());
             builder.warn(format!("{name} is skipped, and keeps its marker"));
         } else if let Err(cause) = observed.machine(&host) {
             builder.block(name, format!("{cause}; to leave its marker there, give it `skip = true`"));

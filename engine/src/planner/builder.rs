@@ -20,6 +20,8 @@ pub struct Builder {
     pub made: HashMap<NodeName, Index>,
     /// The latest update of each node's proxy.
     pub proxy_updates: HashMap<NodeName, Index>,
+    /// Each node's rename, which all its other operations wait for.
+    pub renamed: HashMap<NodeName, Index>,
     latest: HashMap<NodeName, Index>,
     ids: HashSet<OperationId>,
     /// The last operation of each node that leaves.
@@ -47,6 +49,7 @@ impl Builder {
             staged: HashMap::new(),
             made: HashMap::new(),
             proxy_updates: HashMap::new(),
+            renamed: HashMap::new(),
             latest: HashMap::new(),
             ids: HashSet::new(),
             removals: Vec::new(),
@@ -61,6 +64,7 @@ impl Builder {
         target: Option<&Target>,
         after: impl IntoIterator<Item = Index>,
     ) -> Index {
+        let after = after.into_iter().chain(self.renamed.get(&node.name).copied());
         let step = self.push(action, node.name.as_str(), Some(node), target, after);
         self.latest.insert(node.name.clone(), step);
         step

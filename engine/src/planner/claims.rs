@@ -17,6 +17,9 @@ pub struct Claims<'a> {
     /// The nodes that are on the machines which the file gives them.
     installed: BTreeSet<&'a NodeName>,
     addresses: BTreeMap<IpAddr, Vec<&'a NodeName>>,
+    /// The file's nodes, by their `was` and by their Kubernetes names.
+    by_former_name: BTreeMap<&'a NodeName, &'a Node>,
+    by_kube_name: BTreeMap<&'a KubeName, &'a Node>,
     /// As the cluster has recorded them.
     pub kube_names: BTreeMap<&'a KubeName, &'a NodeName>,
 }
@@ -34,6 +37,8 @@ impl<'a> Claims<'a> {
             machines: BTreeMap::new(),
             installed: BTreeSet::new(),
             addresses: BTreeMap::new(),
+            by_former_name: desired.nodes.values().filter_map(|node| Some((node.was.as_ref()?, node))).collect(),
+            by_kube_name: desired.nodes.values().map(|node| (&node.identity.kube_name, node)).collect(),
             kube_names: records.map(|record| (&record.identity.kube_name, &record.identity.name)).collect(),
         };
         for node in desired.nodes.values() {
@@ -48,6 +53,18 @@ impl<'a> Claims<'a> {
             }
         }
         claims
+    }
+
+    /// The node that a record with a name from outside the file stands for. Removing the one would take down the other.
+    pub fn renamed_to(&self, record: &Record) -> Option<&'a Node> {
+        let is_half_renamed = |node: &&&Node| {
+            let name = &node.identity.name;
+            let own = self.observed.cluster.known().and_then(|view| view.records.get(name));
+            let is_on_it = self.machines.get(&record.machine).is_some_and(|names| names.contains(&name));
+            own.is_some_and(|own| own.identity == node.identity) || (is_on_it && self.installed.contains(name))
+        };
+        let namesake = || self.by_kube_name.get(&record.identity.kube_name).filter(is_half_renamed);
+        self.by_former_name.get(&record.identity.name).or_else(namesake).copied()
     }
 
     /// The other node to which the file gives a recorded node's machine, while the recorded one may still be on it.

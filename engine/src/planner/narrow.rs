@@ -44,17 +44,29 @@ pub fn narrow(mut plan: Plan, desired: &Desired, observed: &Observed) -> Plan {
         }
     }
 
+    let paves_the_way = |operation: &Operation| match operation.kind() {
+        Kind::OpenFirewall | Kind::Snapshot | Kind::UpdateProxy => true,
+        kind => kind == Kind::RemoveMember && operation.node.is_none(),
+    };
+    let mut is_kept: Vec<bool> = (plan.operations.iter().zip(&is_awaited))
+        .map(|(operation, &is_awaited)| is_chosen(operation) || (is_awaited && paves_the_way(operation)))
+        .collect();
+    // A host takes no command under a name that it has yet to get.
+    for (index, operation) in plan.operations.iter().enumerate() {
+        for &earlier in &operation.after {
+            is_kept[earlier] |= is_kept[index] && plan.operations[earlier].kind() == Kind::Rename;
+        }
+    }
+
     // For each operation of the whole plan, what stands for it in the narrow one.
     let mut stand_ins: Vec<Option<usize>> = Vec::new();
     let mut kept: Vec<Operation> = Vec::new();
-    for (operation, is_awaited) in std::mem::take(&mut plan.operations).into_iter().zip(is_awaited) {
+    for ((operation, is_awaited), is_kept) in
+        std::mem::take(&mut plan.operations).into_iter().zip(is_awaited).zip(is_kept)
+    {
         let after: BTreeSet<usize> = operation.after.iter().filter_map(|&earlier| stand_ins[earlier]).collect();
         let after: Vec<usize> = after.into_iter().collect();
-        let paves_the_way = match operation.kind() {
-            Kind::OpenFirewall | Kind::Snapshot | Kind::UpdateProxy => true,
-            kind => kind == Kind::RemoveMember && operation.node.is_none(),
-        };
-        if is_chosen(&operation) || (is_awaited && paves_the_way) {
+        if is_kept {
             kept.push(Operation { after, ..operation });
         } else if is_awaited && after.len() > 1 {
             let id = OperationId::new(format!("barrier/only/{}", kept.len()));

@@ -60,7 +60,12 @@ fn change(node: &Identity, operations: &[&Operation], inputs: &Inputs<'_>) -> No
         false => Change::Change,
     };
     let declared = inputs.desired.nodes.get(&node.name);
-    let recorded = inputs.observed.cluster.known().and_then(|view| view.records.get(&node.name));
+    let former = operations.iter().flat_map(|operation| match &operation.action {
+        Action::Rename { former } => former.as_slice(),
+        _ => &[],
+    });
+    let mut names = std::iter::once(&node.name).chain(former);
+    let recorded = inputs.observed.cluster.known().and_then(|view| names.find_map(|name| view.records.get(name)));
     let mut diffs = Vec::new();
     for operation in operations {
         match (&operation.action, installation(operation, inputs), declared) {

@@ -80,6 +80,9 @@ pub fn phrase(operation: &Operation, change: Change, inputs: &Inputs<'_>) -> Opt
             };
             format!("{verb}{certificates}{upgrade}{}", if *onto_etcd { ", from SQLite to etcd for good" } else { "" })
         }
+        Action::Rename { former } => {
+            format!("rename from {} (it stays {} in Kubernetes)", words::list(former, 3), declared?.identity.kube_name)
+        }
         Action::UpdateNode { .. } => "update in place".into(),
         Action::MarkProtection { protect: true } => "protect its machine".into(),
         Action::MarkProtection { protect: false } => "lift its machine's protection".into(),

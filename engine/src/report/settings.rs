@@ -35,7 +35,7 @@ pub struct Shown<'a> {
 }
 
 /// The keys that a changing node's diffs or steps show.
-const OF_NODE: &str = "role host provider node_name version zone labels annotations taints k3s kubelet args files static_pods \
+const OF_NODE: &str = "role host provider was node_name version zone labels annotations taints k3s kubelet args files static_pods \
     packages longhorn keep_awake kernel_modules sysctls runtime talos lima metal3 hosts count";
 const OF_CLUSTER: &str = "cluster.name cluster.distribution cluster.version cluster.endpoint cluster.tls_sans cluster.disable \
     network.pod_cidr network.service_cidr network.cni network.cilium_version talos.version api snapshots registries kubeadm";
@@ -151,6 +151,7 @@ fn dotted(key: &[&str]) -> String {
 }
 
 pub fn changes(before: &Written, after: &Written, shown: &Shown<'_>) -> Vec<SettingChange> {
+    let before = &before.with_names_of(after);
     let paths: BTreeSet<_> = before.entries.keys().chain(after.entries.keys()).collect();
     let edits = paths.into_iter().filter_map(|path| {
         let [old, new] = [before, after].map(|written| written.entries.get(path).unwrap_or(&Value::Null));

@@ -65,6 +65,7 @@ impl FileDigest {
 fn meaning(node: &Node) -> Value {
     let Node {
         identity,
+        was,
         host,
         version,
         zone,
@@ -94,7 +95,7 @@ fn meaning(node: &Node) -> Value {
     if let Some(former) = rendered.former.take() {
         (rendered.configuration.documents, rendered.files) = (former.documents, former.files);
     }
-    json!([
+    let meaning = json!([
         identity,
         host,
         version,
@@ -109,5 +110,9 @@ fn meaning(node: &Node) -> Value {
         annotations,
         naming,
         addressing
-    ])
+    ]);
+    match was {
+        Some(was) => json!([meaning, { "was": was }]),
+        None => meaning,
+    }
 }

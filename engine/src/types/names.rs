@@ -181,7 +181,7 @@ impl FromStr for Role {
     }
 }
 
-/// Who a node is. None of this changes while the node is in the cluster.
+/// Who a node is. Only `name` can change while the node is in the cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {
     pub name: NodeName,

@@ -136,6 +136,18 @@ impl Kubernetes {
         self.write(&name_for(&record.identity.name), "node", record).await
     }
 
+    /// The new record is written before a former one goes, so the node always has one.
+    pub async fn rename_record(&self, former: &[NodeName], name: &NodeName) -> Result<(), Failure> {
+        for former in former {
+            if let (Some(mut record), None) = (self.record(former).await?, self.record(name).await?) {
+                record.identity.name = name.clone();
+                self.write_record(&record).await?;
+            }
+            self.delete_record(former).await?;
+        }
+        Ok(())
+    }
+
     pub async fn inventory(&self, stack: &StackName) -> Result<Option<Inventory>, Failure> {
         let map =
             self.config_maps().get_opt(&name_of_stack(stack)).await.map_err(failure("read the stack's record"))?;

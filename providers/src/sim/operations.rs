@@ -2,7 +2,7 @@
 
 use clusterplan_engine::config::Node;
 use clusterplan_engine::desired::Desired;
-use clusterplan_engine::observed::{Installation, KubeNode, MemberId, Ownership, Record, Service};
+use clusterplan_engine::observed::{Installation, KubeNode, MemberId, Ownership, Record, Rename, Service};
 use clusterplan_engine::offline;
 use clusterplan_engine::plan::{Action, Kind, Operation, StackStep};
 use clusterplan_engine::types::document::Binding;
@@ -36,6 +36,11 @@ impl Model {
             host.machine.id == target.machine || target.machine.is_unmade(),
             "another machine answers at this address than was planned for",
         )?;
+        if let Some((node, installation)) = operation.node.as_ref().zip(host.installation()) {
+            let marked = &installation.identity.name;
+            let is_renamed = matches!(&operation.action, Action::Rename { former } if former.contains(marked));
+            require(*marked == node.name || is_renamed, "the host is now another node")?;
+        }
         let result = self.change_cluster(operation).and_then(|()| self.change_host(operation, &target.host, desired));
         self.note_state(&target.host);
         result
@@ -167,6 +172,12 @@ impl Model {
             })?,
             Action::Restart { .. } => self.restart(declared()?, desired)?,
             Action::UpdateNode { record } => host.change(|installation| installation.protect = record.protect)?,
+            Action::Rename { former } => {
+                let name = operation.subject()?.name.clone();
+                let rename = Rename { name, machine: machine.id.clone(), former: former.clone() };
+                host.change(|installation| installation.identity.name = rename.name.clone())?;
+                rename.move_record(&mut self.writable()?.records);
+            }
             Action::MarkProtection { protect } => host.change(|installation| installation.protect = *protect)?,
             Action::RemoveMember { .. } | Action::DeleteNode { .. } => host.change(|installation| {
                 (installation.service, installation.starts_at_boot) = (Service::Stopped, false)

@@ -1,6 +1,6 @@
 //! What must hold among the nodes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::reader::Reader;
 use super::roster::Declared;
@@ -22,11 +22,19 @@ pub fn check_server_count(root: &Item, servers: usize, reader: &mut Reader<'_>) 
 /// Works on what is written, so that a clash is reported even for a node with other mistakes.
 pub fn check_unique(nodes: &[Declared], reader: &mut Reader<'_>) {
     let mut taken = BTreeMap::new();
+    let names: BTreeSet<&str> = nodes.iter().filter(|node| node.count.is_none()).map(|node| node.name.trim()).collect();
     for Declared { name, item, .. } in nodes {
-        let kube_name = item.get("node_name").and_then(Item::text).unwrap_or(name);
+        let was = item.get("was").and_then(Item::text).map(str::trim);
+        if let Some(was) = was.filter(|was| names.contains(was)) {
+            let hint = "remove that node's entry; to use its name again, apply the rename first, and then remove `was`";
+            reader.problems.error(item.near("was").at, format!("`was` names {was}, which is still in the file"), hint);
+            continue;
+        }
+        let kube_name = item.get("node_name").and_then(Item::text).or(was).unwrap_or(name);
         let claims = [
             ("host", "host", super::node::host_key(item).map(|host| host.to_string())),
             ("name", "", Some(name.trim().to_owned())),
+            ("former name", "was", was.map(str::to_owned)),
             (
                 "Kubernetes name",
                 "node_name",

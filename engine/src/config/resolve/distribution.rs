@@ -43,8 +43,20 @@ const FILE_KEYS: [&str; 10] = [
     "stacks",
     "charts",
 ];
-const NODE_KEYS: [&str; 11] =
-    ["role", "host", "provider", "node_name", "version", "zone", "protect", "skip", "labels", "annotations", "taints"];
+const NODE_KEYS: [&str; 12] = [
+    "role",
+    "host",
+    "provider",
+    "was",
+    "node_name",
+    "version",
+    "zone",
+    "protect",
+    "skip",
+    "labels",
+    "annotations",
+    "taints",
+];
 
 impl KeyCheck {
     pub fn new(kind: DistributionKind, distributions: &Distributions<'_>) -> Self {

@@ -41,6 +41,7 @@ pub fn node(
     reader.require(item, &owner, "role", "agent");
     let name: Option<NodeName> = reader.parse(item, "node name", &declared.name, str::parse);
     let kube_name: Option<KubeName> = reader.optional(item, "node_name", spec.node_name, KubeName::normalised);
+    let was: Option<NodeName> = reader.optional(item, "was", spec.was, str::parse);
     let role = reader.optional(item, "role", spec.role, str::parse);
     reader.optional(item, "provider", spec.provider, |text| text.to_lowercase().parse::<ProviderName>());
     let newest = context.cluster.map(|cluster| cluster.version);
@@ -53,6 +54,13 @@ pub fn node(
     let provider = machine::provider_of(item);
     if provider.is_none() && declared.count.is_none() {
         reader.require(item, &owner, "host", "192.0.2.11");
+    }
+    if provider.is_some() && was.is_some() {
+        reader.problems.error(
+            item.near("was").at,
+            "a node cannot be renamed if a provider makes its machine, which is named after it",
+            "keep the name; or remove `was`, which replaces the node and its machine",
+        );
     }
     let destination = destination(item, spec.host, spec.ssh.unwrap_or_default(), context.cluster, reader);
     let credentials = credentials(item.get("ssh"), reader);
@@ -114,7 +122,8 @@ pub fn node(
         None => Place::Native(destination?),
     };
     let mut node = Node {
-        identity: Identity { kube_name: kube_name.unwrap_or((&name).into()), name, role },
+        identity: Identity { kube_name: kube_name.unwrap_or(was.as_ref().unwrap_or(&name).into()), name, role },
+        was,
         host: place.key(),
         connection: Connection { place, credentials },
         version: version.or(newest)?,

@@ -30,14 +30,14 @@ pub struct Roster {
 impl Roster {
     pub fn of(root: &Item, reader: &mut Reader<'_>) -> Self {
         let defaults = root.get("defaults").cloned().unwrap_or(Item::table(root.at));
-        let common = defaults.without(&["server", "agent"]);
+        let common = without_was(&defaults.without(&["server", "agent"]), reader);
         let [server, agent] = [Role::Server, Role::Agent].map(|role| {
             let mut merged = common.clone();
             if let Some(specific) = defaults.get(role.as_str()) {
                 if let Some(item) = specific.get("role") {
                     reader.problems.error(item.at, format!("[defaults.{role}] cannot set `role`"), "remove it");
                 }
-                merged.overlay_node(specific.without(&["role"]));
+                merged.overlay_node(without_was(&specific.without(&["role"]), reader));
             }
             merged
         });
@@ -82,6 +82,15 @@ impl Roster {
     }
 }
 
+/// For a table that several nodes share.
+fn without_was(shared: &Item, reader: &mut Reader<'_>) -> Item {
+    if let Some(was) = shared.get("was") {
+        let hint = "put it under [nodes.NAME] or [pools.POOL.hosts.NAME]";
+        reader.problems.error(was.at, "`was` is the former name of one node, so nodes cannot share it", hint);
+    }
+    shared.without(&["was"])
+}
+
 fn count_in(item: &Item) -> Option<usize> {
     if let Value::Integer(count) = item.value { count.try_into().ok() } else { None }
 }
@@ -98,7 +107,7 @@ fn members(pool_name: &str, pool: &Item, reader: &mut Reader<'_>) -> Vec<(String
         ),
     };
     let mut shared = Item { at: pool.at, value: Value::Table([("labels".to_owned(), label)].into()) };
-    shared.overlay_node(pool.without(&["hosts"]));
+    shared.overlay_node(without_was(&pool.without(&["hosts"]), reader));
     match (pool.get("count"), pool.get("hosts"), pool.get("zones")) {
         (Some(count), None, _) if count_in(count).is_some() => return vec![(pool_name.to_owned(), shared)],
         (Some(Item { value: Value::Rejected, .. }), ..) => return Vec::new(),

@@ -16,7 +16,7 @@ use crate::types::problem::Problems;
 /// Each value that is no table, by the keys that lead to it.
 pub type Entries = BTreeMap<Vec<String>, Value>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Written {
     /// With the included files merged in.
     pub entries: Entries,
@@ -45,7 +45,38 @@ fn entries(item: &Item) -> Entries {
     entries
 }
 
+/// A key of a node that has a table of its own: the keys that lead to that table, and those within it.
+fn split_at_node(path: &[String]) -> Option<(&[String], &[String])> {
+    match path {
+        [nodes, _, _, ..] if nodes == "nodes" => Some(path.split_at(2)),
+        [pools, _, hosts, _, _, ..] if pools == "pools" && hosts == "hosts" => Some(path.split_at(4)),
+        _ => None,
+    }
+}
+
 impl Written {
+    /// With each node that `later` renames already under its new name, so that its keys are compared with their own.
+    pub fn with_names_of(&self, later: &Written) -> Self {
+        let mut written = self.clone();
+        let mut tables = BTreeMap::new();
+        for (path, value) in &later.entries {
+            if let Some((table @ [.., name], [key])) = split_at_node(path)
+                && let Some(was) = value.as_str().map(str::trim).filter(|_| key == "was")
+                && !self.nodes.contains_key(name)
+                && let Some(entries) = written.nodes.remove(was)
+            {
+                written.nodes.insert(name.clone(), entries);
+                tables.insert(was, table);
+            }
+        }
+        let moved = |path: &[String]| {
+            let (table, own) = split_at_node(path)?;
+            Some([*tables.get(table.last()?.as_str())?, own].concat())
+        };
+        let entries = written.entries.into_iter().map(|(path, value)| (moved(&path).unwrap_or(path), value));
+        Written { entries: entries.collect(), ..written }
+    }
+
     /// `config` is the same file, resolved offline.
     pub fn read(source: &dyn Source, file_name: &Path, config: Option<&Config>) -> Self {
         let mut problems = Problems::default();

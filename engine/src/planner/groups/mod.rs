@@ -1,6 +1,7 @@
 //! Sorts every node by where it stands: arriving, resident, leaving or blocked. It orders nothing.
 
 mod ownership;
+mod renames;
 mod replacement;
 
 use std::borrow::Cow;
@@ -16,7 +17,7 @@ use crate::desired::Desired;
 use crate::observed::{ClusterView, Installation, Machine, Observed, Phase, Record, Split};
 use crate::plan::Target;
 use crate::types::failure::Failure;
-use crate::types::names::{NodeName, Role};
+use crate::types::names::{Identity, NodeName, Role};
 use crate::types::options::Reboot;
 use crate::types::taint::TaintEffect;
 use crate::types::version::Version;
@@ -95,6 +96,7 @@ impl<'a> NodeGroups<'a> {
     pub fn take(desired: &'a Desired, observed: &'a Observed, builder: &mut Builder) -> Self {
         let mut groups = NodeGroups::empty(desired, observed, cluster_state(desired, observed));
         let claims = Claims::of(desired, observed, groups.view());
+        groups.add_renames(builder);
         for node in desired.nodes.values() {
             if node.skip {
                 builder.warn(format!("{} is skipped", node.identity.name));
@@ -213,6 +215,11 @@ impl<'a> NodeGroups<'a> {
                 self.former(node, &target, begun, view, claims).inspect_err(|_| self.note_protection(node))?
             }
         };
+        if let Some(was) = node.was.as_ref().filter(|_| begun.is_none() && self.record(&identity.name).is_none()) {
+            let Identity { name, kube_name, .. } = identity;
+            builder
+                .warn(format!("there is no node {was} to rename, so {name} is new, and is {kube_name} in Kubernetes"));
+        }
         self.joiners.push(Joiner {
             node,
             machine: Cow::Borrowed(machine),
@@ -309,6 +316,14 @@ impl<'a> NodeGroups<'a> {
     fn find_leavers(&mut self, claims: &Claims<'_>, builder: &mut Builder) {
         let Some(view) = self.view() else { return };
         for (name, record) in view.records.iter().filter(|(name, _)| !self.desired.nodes.contains_key(*name)) {
+            if let Some(node) = claims.renamed_to(record) {
+                match node.skip {
+                    true => builder.lingering.push(name.clone()),
+                    false => builder
+                        .keep(name, format!("it is not removed, because it is to be renamed {}", node.identity.name)),
+                }
+                continue;
+            }
             if let Some(heir) = claims.rival_of(record) {
                 builder.keep(name, format!("it is not removed, because the file now calls its machine {heir}"));
                 continue;

@@ -1,6 +1,7 @@
 //! Whether a node may have the machine that the file gives it.
 
 use super::NodeGroups;
+use super::renames::unchangeable;
 use crate::config::Node;
 use crate::observed::{Machine, Ownership, Seen};
 use crate::planner::claims::Claims;
@@ -26,7 +27,8 @@ impl<'a> NodeGroups<'a> {
             return Err(cause.clone().into());
         }
         let Some(installation) = installation else {
-            if let Some(obstacle) = claims.twin_of(node, machine).or(node.install_obstacle().cloned()) {
+            let obstacle = self.misplaced_was(node).or_else(|| claims.twin_of(node, machine));
+            if let Some(obstacle) = obstacle.or(node.install_obstacle().cloned()) {
                 return Err(obstacle.into());
             }
             return match machine.obstacles.is_empty() {
@@ -41,17 +43,9 @@ impl<'a> NodeGroups<'a> {
             )
             .into())
         } else if was.name != *name {
-            Err(format!(
-                "{host} is already the node {0}, and a node cannot be renamed; call it {0} again, \
-                 or remove {0}, apply, and then add {name}",
-                was.name
-            )
-            .into())
+            Err(self.why_not_renamed(node, was).into())
         } else if *was != node.identity {
-            Err(format!(
-                "it is the {} {} and neither its role nor its `node_name` can change; remove it, apply, and add it again",
-                was.role, was.kube_name
-            ).into())
+            Err(unchangeable(node, was).into())
         } else if self.record(name).is_some_and(|record| record.machine != machine.id) {
             Err(format!(
                 "another machine has become {name} since the one at {host} was; correct `host`, or wipe that machine"

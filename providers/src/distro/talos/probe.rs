@@ -119,7 +119,7 @@ impl TalosDriver {
     /// The planner compares inputs, of which a machine knows nothing. So they pass for equal, and the forecast tells.
     async fn installation(&self, running: &Running, node: Option<&Node>) -> Installation {
         let Running { config, marker, .. } = running;
-        let node = node.filter(|node| node.identity == marker.identity);
+        let node = node.filter(|node| node.answers_to(&marker.identity));
         let model =
             node.or(self.context.config.nodes.values().find(|other| other.identity.role == marker.identity.role));
         let pooled = self

@@ -42,10 +42,8 @@ pub async fn run(cluster: &TalosDriver, operation: &Operation, step: &Step<'_>) 
         .map(|target| Arc::clone(crate::util::lock(&cluster.turns).entry(target.host.clone()).or_default()));
     let _turn = futures::future::OptionFuture::from(turn.map(|turn| turn.lock_owned())).await;
     step.require_no_interrupt()?;
-    let host = async || {
-        let target = operation.target.as_ref().ok_or_else(|| Failure::new("the operation names no machine"))?;
-        MachineSession::open(cluster, node()?, target, step).await
-    };
+    let target = || operation.target.as_ref().ok_or_else(|| Failure::new("the operation names no machine"));
+    let host = async || MachineSession::open(cluster, node()?, target()?, step).await;
     let host_if_any = async || if operation.target.is_some() { host().await.map(Some) } else { Ok(None) };
     let kubernetes = &cluster.context.kubernetes;
     match &operation.action {
@@ -58,6 +56,12 @@ pub async fn run(cluster: &TalosDriver, operation: &Operation, step: &Step<'_>) 
         Action::Restart { reboots, .. } => host().await?.restart(*reboots).await,
         Action::Reboot { .. } => host().await?.reboot_and_settle().await,
         Action::Check => verify::check(cluster, &node()?.kube_name, step).await,
+        Action::Rename { former } => {
+            let name = &node()?.name;
+            let host = MachineSession::open_renaming(cluster, node()?, former, target()?, step).await?;
+            host.mark(|marker| marker.identity.name = name.clone()).await?;
+            kubernetes.rename_record(former, name).await
+        }
         Action::UpdateNode { record } => {
             if let Some(host) = host_if_any().await? {
                 host.mark(|marker| marker.protect = record.protect).await?;

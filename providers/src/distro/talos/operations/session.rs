@@ -6,7 +6,7 @@ use clusterplan_engine::backend::Step;
 use clusterplan_engine::config::Node;
 use clusterplan_engine::plan::Target;
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::names::Identity;
+use clusterplan_engine::types::names::{Identity, NodeName};
 
 use crate::distro::talos::cluster::TalosDriver;
 use crate::distro::talos::config;
@@ -35,6 +35,17 @@ impl<'a> MachineSession<'a> {
         target: &Target,
         step: &'a Step<'a>,
     ) -> Result<Self, Failure> {
+        Self::open_renaming(cluster, node, &[], target, step).await
+    }
+
+    /// The machine's marker may still have one of the `former` names.
+    pub async fn open_renaming(
+        cluster: &'a TalosDriver,
+        node: &'a Identity,
+        former: &[NodeName],
+        target: &Target,
+        step: &'a Step<'a>,
+    ) -> Result<Self, Failure> {
         let declared = step.declared(node).ok().filter(|declared| declared.host == target.host);
         let place = declared
             .map(|declared| declared.connection.place.clone())
@@ -46,7 +57,10 @@ impl<'a> MachineSession<'a> {
         let is_planned = match &findings.running {
             Some(Running { marker, .. }) => {
                 let is_same = target.machine.is_unmade() || marker.machine == target.machine;
-                is_same && marker.cluster == cluster.context.config.cluster.name && marker.identity == *node
+                let name = former.iter().find(|name| **name == marker.identity.name).unwrap_or(&node.name).clone();
+                is_same
+                    && marker.cluster == cluster.context.config.cluster.name
+                    && marker.identity == Identity { name, ..node.clone() }
             }
             None => findings.is_in_maintenance(),
         };

@@ -1,9 +1,10 @@
-//! Marking a running node as ours, and taking the mark off. Neither touches a file that the node reads.
+//! Marking a running node as ours, renaming it, and taking the mark off. None touches a file that the node reads.
 
 use std::sync::Arc;
 
 use clusterplan_engine::observed::{Phase, Record};
 use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::names::NodeName;
 
 use crate::linux::ADOPT;
 use crate::live::linux::distribution::{LinuxDistribution, NodeSession};
@@ -24,6 +25,22 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
         record.annotations.retain(|key, value| node.annotations.get(key) == Some(value));
         record.taints.retain(|taint| node.taints.contains(taint));
         driver.context.kubernetes.write_record(&record).await
+    }
+
+    /// The marker goes first: from it, a later plan can finish the rename even without `was`.
+    pub async fn rename(&self, former: &[NodeName]) -> Result<(), Failure> {
+        let installation = self.installation().ok_or_else(|| Failure::new("the node is gone; plan again"))?;
+        let marked = former.iter().find(|name| **name == installation.identity.name).unwrap_or(&self.node.name);
+        let script = self.script().set("was", marked.as_str());
+        let script = script.set("renamed_marker", self.marker(&installation.cluster_id, installation.phase));
+        let rename = r#"is_marked() { grep -qsF "\"name\":\"$node\"" "$ours/marker.json"; }
+            is_marked || node=$was
+            guard
+            is_marked || fail "the host is no longer this node; plan again"
+            put "$ours/marker.json" 600 "$renamed_marker""#;
+        self.run(script.then(rename)).await?;
+        self.inspect().await?;
+        self.driver.context.kubernetes.rename_record(former, &self.node.name).await
     }
 
     pub async fn release(&self) -> Result<(), Failure> {
