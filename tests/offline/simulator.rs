@@ -199,6 +199,9 @@ fn a_rename_that_cannot_be_made_changes_nothing() {
     project.set(&renamed);
     project.ok("sim set cp-1 unreachable");
     project.run("plan").exits(1).says("while the cluster answers");
+    project.ok("sim set cp-1 healthy");
+    project.ok("sim set w-1 wiped");
+    project.run("plan").exits(1).says("which installs it anew");
 }
 
 #[test]
@@ -231,6 +234,24 @@ fn a_rename_that_was_cut_short_is_finished_with_or_without_was() {
         project.ok(if key == "was" { "apply saved" } else { "apply --yes" });
         assert_eq!(records(&mut model()), finished);
     }
+}
+
+#[test]
+fn a_renamed_node_survives_an_older_snapshot_and_keeps_its_kubernetes_name_on_another_host() {
+    let project = Project::applied(&cluster(3, 1));
+    let snapshot = project.ok("snapshot save").stdout;
+    project.edit("w-1 = { ", RENAMED);
+    project.edit("cp-3 = { ", "third = { was = 'cp-3', ");
+    project.apply();
+    project.ok("sim set third wiped");
+    project.ok(&format!("snapshot restore {} --yes --allow-destroy", snapshot.trim()));
+    assert_eq!(project.plan().ids(), ["rename/third", "rename/web"]);
+    project.apply();
+
+    project.edit("w-1.example.com", "new.example.com");
+    assert!(project.plan().ids().contains(&"join-agent/web"));
+    project.edit("was = \"w-1\", ", "");
+    project.run("plan").exits(1).says("write `node_name = \"w-1\"`");
 }
 
 #[test]

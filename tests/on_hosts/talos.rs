@@ -313,5 +313,5 @@ fn hosts_in_maintenance_mode_are_installed_mended_and_reset() {
     project.apply();
     project.ok("destroy --yes --allow-destroy");
     assert_eq!(lab.hosts_that("reset", 0), ["mt-2", "mt-2", "mt-1"]);
-    assert!(project.plan().ids().contains(&"init-server/cp-1"));
+    assert!(project.plan().ids().contains(&"init-server/main"));
 }

@@ -28,7 +28,7 @@ impl NodeGroups<'_> {
         } else if node.was.as_ref() != Some(old) {
             format!("which cannot be renamed without `was`; call it {old} again, or give {name} `was = \"{old}\"`")
         } else if !node.answers_to(marked) {
-            format!("and {}", unchangeable(node, marked))
+            format!("the {} {}, and {}", marked.role, marked.kube_name, unchangeable(node, marked))
         } else if self.view().is_none() || self.desired.goal != Goal::Converge {
             format!("and is renamed only by an apply while the cluster answers; until then, call it {old} again")
         } else if self.record(name).is_some() {
@@ -39,26 +39,24 @@ impl NodeGroups<'_> {
         format!("{host} is already the node {old}, {reason}")
     }
 
-    /// Present if `was` names a node that the cluster has on another machine than this node's.
+    /// Present if `was` names a node of the cluster, although this node's machine is empty.
     pub(super) fn misplaced_was(&self, node: &Node) -> Option<String> {
         let record = self.record(node.was.as_ref()?)?;
-        Some(format!(
-            "`was` names {}, which joined on another machine than is now at {}; rename it at {} first, or remove `was` \
-             to replace it",
-            record.identity.name,
-            node.host,
-            record.place.key()
-        ))
+        let (old, host, recorded) = (&record.identity.name, &node.host, record.place.key());
+        let cure = match recorded == *host {
+            true => format!("call it {old} again and apply, which installs it anew, and then rename it"),
+            false => format!("rename it at {recorded} first, or remove `was` to replace it"),
+        };
+        Some(format!("`was` names {old}, which is not on the machine at {host}; {cure}"))
     }
 }
 
 /// For a node that joined with another role or Kubernetes name than the file gives it.
-pub fn unchangeable(node: &Node, marked: &Identity) -> String {
-    let Identity { role, kube_name, .. } = marked;
-    let cure =
-        (*role == node.identity.role).then(|| format!("; to keep that name, write `node_name = \"{kube_name}\"`"));
+pub fn unchangeable(node: &Node, joined: &Identity) -> String {
+    let cure = (joined.role == node.identity.role)
+        .then(|| format!("; to keep that name, write `node_name = \"{}\"`", joined.kube_name));
     format!(
-        "it is the {role} {kube_name} and neither its role nor its `node_name` can change; remove it, apply, and add it again{}",
+        "neither its role nor its `node_name` can change; remove it, apply, and add it again{}",
         cure.unwrap_or_default()
     )
 }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::renames::unchangeable;
 use super::{Joiner, NodeGroups};
 use crate::config::Node;
 use crate::desired::ReplaceReason;
@@ -109,9 +110,7 @@ impl<'a> NodeGroups<'a> {
             .into());
         }
         match view.records.get(&identity.name) {
-            Some(record) if record.identity != *identity => {
-                Err("neither its role nor its `node_name` can change; remove it, apply, and add it again".into())
-            }
+            Some(record) if record.identity != *identity => Err(unchangeable(node, &record.identity).into()),
             Some(record) => match claims.rival_of(record) {
                 Some(other) => Err(format!("its machine is now declared as {other}; move one node at a time").into()),
                 _ if record.place.key() == node.host
