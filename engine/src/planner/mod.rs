@@ -42,6 +42,7 @@ use crate::upgrade;
 pub use self::downtime::judge as forecast;
 
 pub fn plan(desired: &Desired, observed: &Observed) -> Plan {
+    let observed = &*observed.after(&desired.renames);
     let mut plan = plan_for_goal(desired, observed);
     plan.warnings.extend(reliance::warning(&plan, desired, observed));
     plan.warnings.extend(downtime::idle_patterns(desired, observed));

@@ -69,6 +69,9 @@ pub struct Report {
     pub settings: Vec<SettingChange>,
     /// The rollout's stages, as sentences for people.
     pub order: Vec<String>,
+    /// How long it should take, going by earlier runs. Absent where the local history does not know.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub estimated_seconds: Option<u64>,
     pub operations: Vec<Step>,
     /// What changed on the machines since the last apply.
     pub drift: Vec<Drift>,
@@ -174,7 +177,8 @@ impl Report {
             },
             stacks: plan.stacks.clone(),
             static_pods: static_pods::with_powers(&nodes, desired),
-            order: order::stages(plan, cost),
+            order: order::stages(plan),
+            estimated_seconds: None,
             operations: steps.collect(),
             drift: plan.drift.clone(),
             blocked: plan.blocked.clone(),

@@ -168,6 +168,7 @@ impl Operator for LiveBackend {
             | Action::ResetServer { .. }
             | Action::Rejoin { .. }
             | Action::EndRestore
+            | Action::Rename { .. }
             | Action::UpdateNode { .. }
             | Action::MarkProtection { .. }
             | Action::RemoveMember { .. }
