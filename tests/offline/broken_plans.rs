@@ -8,7 +8,9 @@ use clusterplan_engine::types::names::{HostKey, KubeName, MachineId, OperationId
 use clusterplan_engine::types::options::{Goal, PlanOptions, Restore};
 use clusterplan_providers::sim::{Condition, Model};
 
+use crate::encryption::ON;
 use crate::harness::Harness;
+use crate::kubeadm::kubeadm;
 use crate::support::{VERSION, cluster, node};
 
 struct Case {
@@ -300,4 +302,17 @@ fn a_rename_of_the_wrong_node() {
         .breaks(Rule::Ownership, "still in use");
     record_as("w-2", "web").breaks(Rule::Ownership, "another node's name");
     record_as("w-2", "w-1").breaks(Rule::Ownership, "another node's record");
+}
+
+#[test]
+fn a_key_for_secrets_that_changes_out_of_turn() {
+    let file = |settings: &str| format!("{settings}\n{}", kubeadm(3, 0));
+    let rotation = || Case::edit(&file(ON), &file(&format!("{ON}api.secrets_key = 2")));
+    for omitted in ["add-key/cp-3", "use-key/cp-2", "rewrite-secrets/etcd"] {
+        rotation().omit(omitted).breaks(Rule::Encryption, "some server cannot read");
+    }
+    rotation().omit("snapshot/etcd").breaks(Rule::Encryption, "follows no snapshot");
+    rotation().unchain("rewrite-secrets/etcd").breaks(Rule::Encryption, "one step at a time");
+    rotation().with_down("cp-2").breaks(Rule::Quorum, "without a quorum");
+    Case::edit(&file(""), &file(ON)).omit("restart/cp-2").breaks(Rule::Encryption, "before cp-2 runs with encryption");
 }

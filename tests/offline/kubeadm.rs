@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::support::{Project, VERSION, cluster, node};
 
-fn kubeadm(servers: usize, agents: usize) -> String {
+pub fn kubeadm(servers: usize, agents: usize) -> String {
     cluster(servers, agents).replace(&format!("\"{VERSION}\""), "\"v1.33.4\"\ndistribution = \"kubeadm\"")
 }
 
@@ -52,7 +52,6 @@ fn what_is_fixed_for_the_cluster_is_refused() {
     for edit in [
         "network.cni = \"none\"",
         "network.pod_cidr = \"10.50.0.0/16\"",
-        "api.secrets_encryption = true",
         "kubeadm.patches = [{ kind = \"ClusterConfiguration\", networking.dnsDomain = \"shop\" }]",
     ] {
         let project = Project::applied(&kubeadm(1, 0));
@@ -73,7 +72,6 @@ fn what_kubeadm_cannot_do_is_refused_by_name() {
     let patch = |fields: &str| format!("kubeadm.patches = [{{ {fields} }}]");
     let of_cluster = |fields: &str| patch(&format!("kind = \"ClusterConfiguration\", {fields}"));
     let tables = [
-        "snapshots.retention = 3".into(),
         "talos.version = \"v1.12.6\"".into(),
         "kubeadm.image_repository = \"https://registry.example.com\"".into(),
         patch("apiServer = {}"),

@@ -6,6 +6,7 @@ mod checkouts;
 mod cluster_file;
 mod delivery;
 mod docs;
+mod encryption;
 mod forecast;
 mod formats;
 mod fuzzing;

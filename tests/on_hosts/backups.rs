@@ -109,7 +109,7 @@ fn on_kubeadm_scheduled_snapshots_go_to_s3_and_one_restores_from_there_onto_a_ba
     let bucket = Bucket::up(lab);
     project.apply();
     let (kubectl, running) = (lab.kubectl(&project), kubeadm.processes(1));
-    kubectl.ok("create configmap kept");
+    kubectl.ok("create secret generic kept");
     bucket.add_to(&mut project, "schedule = \"* * * * *\"\nretention = 2");
     project.apply().never_says("MARKER");
     assert_eq!(kubeadm.processes(1), running);
@@ -160,12 +160,16 @@ fn on_kubeadm_scheduled_snapshots_go_to_s3_and_one_restores_from_there_onto_a_ba
         .says("404")
         .says("nothing was stopped")
         .never_says("MARKER");
+    // Encryption cannot be turned off again, so a snapshot from before it must restore with it on.
+    project.edit("[defaults]", "[api]\nsecrets_encryption = true\n\n[defaults]");
     project.ok(&format!("snapshot restore {} --yes --allow-destroy", kept[1]));
-    kubectl.ok("get configmap kept");
+    assert_eq!(kubeadm.keys_of_secrets(1), "none");
     lab.on(1, "systemctl is-active clusterplan-snapshot.timer");
 
     project.set(project.read("cluster.toml").split("[snapshots]").next().unwrap());
     project.apply();
+    assert_eq!(kubeadm.keys_of_secrets(1), "first");
+    kubectl.ok("get secret kept");
     let traces = "systemctl list-timers --all | grep clusterplan; find /etc/systemd /etc/kubernetes -name '*-snapshot.*' -o -name 's3-*'";
     assert_eq!(lab.on(1, &traces.replace(';', " || true;")), "");
 }

@@ -51,7 +51,8 @@ fn bare_hosts_become_a_cluster_whose_pods_reach_each_other() {
     assert_eq!(lab.on(2, "ls /etc/kubernetes/pki"), "ca.crt", "an agent gets no private key");
     project.edit("agent.labels", "agent.args.kubelet.no-such-flag = \"1\"\nagent.labels");
     project.run("apply --yes").exits(1).says("unknown flag: --no-such-flag");
-    project.ok("logs w-1").says("kubelet[");
+    project.edit("agent.args.kubelet.no-such-flag = \"1\"\n", "");
+    project.ok("logs w-1").says("unknown flag: --no-such-flag");
     eventually("no token is left", || !kubectl.ok("-n kube-system get secrets").contains("bootstrap-token"));
 
     project.edit("cp-1 = { ", "main = { was = \"cp-1\", ");

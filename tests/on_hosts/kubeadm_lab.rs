@@ -1,6 +1,10 @@
 //! Lab hosts for kubeadm, on which nothing stands in for Kubernetes.
 
+use std::collections::BTreeSet;
 use std::process::{Command, Stdio};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 
 use crate::lab::{Lab, address};
 use crate::support::{Project, Ran, node, repository};
@@ -56,6 +60,18 @@ impl KubeadmLab {
         let login = "--cacert ca.crt --cert healthcheck-client.crt --key healthcheck-client.key --command-timeout 30s";
         let script = format!("cd /etc/kubernetes/pki/etcd; /opt/lab/etcd/usr/bin/etcdctl {login} -w json {arguments}");
         serde_json::from_str(&self.lab.on(host, &script)).unwrap()
+    }
+
+    /// The keys under which etcd holds the Secrets, with "none" for those that are not encrypted.
+    pub fn keys_of_secrets(&self, host: usize) -> String {
+        let stored = self.etcdctl(host, "get --prefix /registry/secrets/");
+        let key_of = |entry: &serde_json::Value| {
+            let value = STANDARD.decode(entry["value"].as_str().unwrap()).unwrap();
+            let text = String::from_utf8_lossy(&value);
+            text.strip_prefix("k8s:enc:secretbox:v1:").map_or("none", |rest| rest.split(':').next().unwrap()).to_owned()
+        };
+        let keys: BTreeSet<_> = stored["kvs"].as_array().unwrap().iter().map(key_of).collect();
+        Vec::from_iter(keys).join(" ")
     }
 
     /// The name and the release of each member, as it tells them itself.

@@ -4,6 +4,7 @@ mod adoption;
 mod backups;
 mod bucket;
 mod charts;
+mod encryption;
 mod forecast;
 mod hardened;
 mod kubeadm;

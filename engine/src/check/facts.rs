@@ -24,6 +24,7 @@ pub enum Rule {
     Choice,
     Restore,
     Stacks,
+    Encryption,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

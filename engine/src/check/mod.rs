@@ -12,6 +12,7 @@ mod quorum;
 mod removals;
 mod renames;
 mod restore;
+mod secrets_keys;
 mod stacks;
 mod versions;
 
@@ -49,6 +50,7 @@ pub fn check(plan: &Plan, desired: &Desired, observed: &Observed) -> Result<Cost
         versions::check(&facts, &mut found);
         removals::check(&facts, &mut found);
         choices::check(&facts, &mut found);
+        secrets_keys::check(&facts, &mut found);
     }
     restore::check(&facts, &mut found);
     stacks::check(&facts, &mut found);

@@ -79,7 +79,11 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) -> Option<Margin> {
                 }
                 after
             }
-            Action::Restart { .. } | Action::UpdateMachine { .. } | Action::Reboot { .. } | Action::RunScript => {
+            Action::Restart { .. }
+            | Action::UpdateMachine { .. }
+            | Action::Reboot { .. }
+            | Action::RunScript
+            | Action::ChangeKeys { .. } => {
                 let during =
                     Margin::new(voters.iter().filter(|voter| voter.up && voter.node != name).count(), voters.len());
                 if voters.is_empty() || (during.spare < 0 && voters.len() > 2) {
@@ -101,6 +105,7 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) -> Option<Margin> {
             | Action::Snapshot
             | Action::AwaitComponents { .. }
             | Action::RotateToken
+            | Action::RewriteSecrets { .. }
             | Action::Adopt { .. }
             | Action::Release
             | Action::DeleteRecords

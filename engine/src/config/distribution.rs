@@ -65,6 +65,16 @@ pub trait Distribution: Send + Sync {
         "`address` or `interface`"
     }
 
+    /// Whether a running cluster can begin to encrypt its Secrets, and change their key.
+    fn changes_secrets_key(&self) -> bool {
+        false
+    }
+
+    /// Another way to change a setting that is fixed for the cluster.
+    fn way_to_change(&self, _setting: &str) -> Option<&'static str> {
+        None
+    }
+
     /// Why it cannot do what a command asks for.
     fn objection(&self, _: Goal, _: &PlanOptions) -> Option<&'static str> {
         None

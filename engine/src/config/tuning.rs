@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use crate::types::keyring::SecretsKey;
 use crate::types::names::Role;
 use crate::types::secret::SecretRef;
 
@@ -48,6 +49,9 @@ pub struct Api {
     /// The `plugins` of an AdmissionConfiguration.
     pub admission_plugins: Vec<Value>,
     pub secrets_encryption: bool,
+    /// If it is unset, the cluster keeps the key that it has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secrets_key: Option<SecretsKey>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

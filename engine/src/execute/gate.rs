@@ -122,6 +122,8 @@ fn presumes_down(operation: &Operation) -> bool {
             | Action::Snapshot
             | Action::AwaitComponents { .. }
             | Action::RotateToken
+            | Action::ChangeKeys { .. }
+            | Action::RewriteSecrets { .. }
             | Action::Adopt { .. }
             | Action::Release
             | Action::DeleteRecords

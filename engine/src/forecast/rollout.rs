@@ -310,7 +310,8 @@ impl<'a> Play<'a> {
             *siblings.entry(node).or_default() += usize::from(self.outage_of[node] > Some(position));
         }
         let crowded = siblings.into_iter().filter(|(_, count)| *count > 0);
-        let ranks = crowded.filter_map(|(node, count)| Some((Reverse(count), likely.iter().position(|&other| other == node)?)));
+        let ranks =
+            crowded.filter_map(|(node, count)| Some((Reverse(count), likely.iter().position(|&other| other == node)?)));
         let worst = likely.get(ranks.min().map_or(0, |(_, rank)| rank));
         self.placement.put(self.cluster, pod, *worst.ok_or(Obstacle::NoNode)?);
         Ok(is_sure)

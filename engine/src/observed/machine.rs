@@ -12,6 +12,7 @@ use super::seen::Seen;
 use crate::types::addressing::Attachment;
 use crate::types::document::{self, Configuration, Diff, Documents};
 use crate::types::firewall::Rule;
+use crate::types::keyring::{Keyring, SECRETS_ENCRYPTION, SecretsKey};
 use crate::types::names::{ClusterId, ClusterName, HostKey, Identity, KubeName, MachineId, Role};
 use crate::types::requirement::HostRequirement;
 use crate::types::secret::Fingerprint;
@@ -203,6 +204,9 @@ pub struct Installation {
     /// The servers that its proxy to the API lists, if it has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub api_servers: Option<BTreeSet<IpAddr>>,
+    /// A server's keys for Secrets, where the distribution can change them. Read it through `secrets_keys`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keyring: Option<Seen<Keyring>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -216,6 +220,16 @@ impl Installation {
     /// What a restart onto this configuration changes.
     pub fn changes_to(&self, wanted: &Configuration) -> Vec<Diff> {
         [document::diff(&self.applied.documents, &wanted.documents), self.forecast.clone()].concat()
+    }
+
+    pub fn encrypts_secrets(&self) -> bool {
+        self.applied.bound.contains_key(SECRETS_ENCRYPTION)
+    }
+
+    /// The keys that a server has or, if it has yet to restart with encryption, will have then.
+    pub fn secrets_keys(&self) -> Seen<Keyring> {
+        let key = if self.encrypts_secrets() { SecretsKey::FIRST } else { SecretsKey::PLAINTEXT };
+        self.keyring.clone().unwrap_or(Seen::Known(Keyring::only(key)))
     }
 
     /// All that tells whether the node is up while the cluster does not answer.

@@ -10,6 +10,7 @@ use crate::desired::Desired;
 use crate::observed::{
     ClusterView, Installation, KubeNode, Machine, Member, MemberId, Observed, Ownership, Phase, Record, Seen, Service,
 };
+use crate::types::keyring::Keyring;
 use crate::types::machine::{MachineStatus, State};
 use crate::types::names::{ClusterId, MachineId, Role};
 
@@ -166,5 +167,7 @@ pub fn installation(desired: &Desired, node: &Node, cluster_id: ClusterId) -> In
         system_version: node.rendered.system.as_ref().map(|system| system.version),
         forecast: Vec::new(),
         api_servers: None,
+        keyring: (desired.cluster.api.secrets_key.filter(|_| node.identity.role == Role::Server))
+            .map(|key| Seen::Known(Keyring::only(key))),
     }
 }

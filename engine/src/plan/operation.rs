@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::observed::{Installation, MemberId, Observed, Record, RestoreIntent};
 use crate::types::failure::Failure;
 use crate::types::firewall::{Port, Rule};
+use crate::types::keyring::{KeyStep, SecretsKey};
 use crate::types::machine::{Instance, MachineSettings};
 use crate::types::names::{ClusterName, HostKey, Identity, MachineId, NodeName, OperationId, Role, StackName};
 use crate::types::options::PlanOptions;
@@ -103,6 +104,15 @@ pub enum Action {
     },
     /// Gives the cluster the file's token, unless it has it, and then this server.
     RotateToken,
+    /// Restarts the API server alone, with its keys for Secrets one step nearer to `key`.
+    ChangeKeys {
+        step: KeyStep,
+        key: SecretsKey,
+    },
+    /// Has each Secret stored again that etcd does not hold under `key`.
+    RewriteSecrets {
+        key: SecretsKey,
+    },
     /// Marks a node that another tool installed as ours.
     Adopt {
         record: Box<Record>,
@@ -233,6 +243,10 @@ pub enum Kind {
     AwaitStack,
     PruneStack,
     Rename,
+    AddKey,
+    UseKey,
+    RewriteSecrets,
+    RetireKeys,
     Barrier,
 }
 
@@ -283,6 +297,10 @@ impl Action {
             Action::Snapshot => Kind::Snapshot,
             Action::AwaitComponents { .. } => Kind::AwaitComponents,
             Action::RotateToken => Kind::RotateToken,
+            Action::ChangeKeys { step: KeyStep::Add, .. } => Kind::AddKey,
+            Action::ChangeKeys { step: KeyStep::Use, .. } => Kind::UseKey,
+            Action::ChangeKeys { step: KeyStep::RetireOthers, .. } => Kind::RetireKeys,
+            Action::RewriteSecrets { .. } => Kind::RewriteSecrets,
             Action::Adopt { .. } => Kind::Adopt,
             Action::Release => Kind::Release,
             Action::DeleteRecords => Kind::DeleteRecords,
@@ -338,6 +356,7 @@ impl Operation {
             | Action::UpdateMachine { .. }
             | Action::Reboot { .. }
             | Action::RunScript
+            | Action::ChangeKeys { .. }
             | Action::Stop
             | Action::Rejoin { .. } => Disruption::Restart,
             Action::ResetServer { .. } => Disruption::Destroy,
@@ -365,6 +384,7 @@ impl Operation {
             | Action::Snapshot
             | Action::AwaitComponents { .. }
             | Action::RotateToken
+            | Action::RewriteSecrets { .. }
             | Action::Adopt { .. }
             | Action::Release
             | Action::DeleteRecords

@@ -24,6 +24,7 @@ mod refusals;
 mod reliance;
 mod removal;
 mod restore;
+mod secrets_key;
 mod servers;
 mod stacks;
 mod stopped;

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::desired::Desired;
-use crate::observed::{Installation, Observed, Phase};
+use crate::observed::{Installation, Observed, Phase, Seen};
 use crate::types::document::{Binding, Configuration};
+use crate::types::keyring::SECRETS_ENCRYPTION;
 use crate::types::names::{Identity, Role};
 use crate::types::version::Version;
 use crate::types::words;
@@ -114,10 +115,15 @@ pub fn settings(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
 
     if let Some(model) = desired.with_role(Role::Server).next() {
         for server in servers() {
-            let changes = changes(&server.applied, &model.rendered.configuration, Binding::FixedForCluster);
-            refusals.extend(
-                changes.map(|change| format!("{change} once the cluster exists; put it back, or build a new cluster")),
-            );
+            let may_turn_on = desired.distribution.changes_secrets_key() && !server.encrypts_secrets();
+            for (key, change) in changes(&server.applied, &model.rendered.configuration, Binding::FixedForCluster) {
+                if !(may_turn_on && key == SECRETS_ENCRYPTION) {
+                    let way = desired.distribution.way_to_change(key).unwrap_or("build a new cluster");
+                    refusals.insert(format!("{change} once the cluster exists; put it back, or {way}"));
+                } else if let Seen::Unknown { cause } = server.secrets_keys() {
+                    refusals.insert(format!("`{key}` cannot be turned on for {}: {cause}", server.identity.name));
+                }
+            }
         }
     }
     for (machine, installation) in observed
@@ -129,7 +135,7 @@ pub fn settings(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
         let is_replaced = desired.replace_reason(node, observed).is_some();
         if !node.skip && !is_replaced && observed.machine(&node.host).is_ok_and(|declared| declared.id == machine.id) {
             let changes = changes(&installation.applied, &node.rendered.configuration, Binding::FixedForNode);
-            refusals.extend(changes.map(|change| {
+            refusals.extend(changes.map(|(_, change)| {
                 format!("{change} while {name} is in the cluster; put it back, or remove {name} and add it again")
             }));
         }
@@ -174,11 +180,15 @@ fn unknown_names(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
     only.map(|name| complain("--only", name)).chain(replace.map(|name| complain("--replace", name))).collect()
 }
 
-fn changes<'a>(old: &'a Configuration, new: &'a Configuration, binding: Binding) -> impl Iterator<Item = String> {
+fn changes<'a>(
+    old: &'a Configuration,
+    new: &'a Configuration,
+    binding: Binding,
+) -> impl Iterator<Item = (&'a str, String)> {
     old.differing(new, binding).into_iter().map(move |key| {
         let value = |configuration: &'a Configuration| {
             configuration.bound.get(key).map_or("its default", |setting| &setting.value)
         };
-        format!("`{key}` cannot change from {} to {}", value(old), value(new))
+        (key, format!("`{key}` cannot change from {} to {}", value(old), value(new)))
     })
 }

@@ -111,7 +111,7 @@ fn leader<'a>(
             match begun.into_iter().chain(servers.iter().copied()).find(holds) {
                 Some(holder) => Ok((holder, loss)),
                 None if desired.cluster.snapshots.s3.is_some() && !name.contains('/') => {
-                    Ok((any, loss + ". No server has it, so it is fetched from S3 once all have stopped"))
+                    Ok((any, loss + ". No server has it, so it is fetched from S3, on K3s only once all have stopped"))
                 }
                 None => {
                     Err(format!("no server has a snapshot {name}, nor is it a file; see `clusterplan snapshot list`")

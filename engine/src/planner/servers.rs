@@ -8,7 +8,9 @@ use super::firewall::Firewalls;
 use super::groups::{CurrentNode, Joiner, NodeGroups};
 use super::proxies;
 use super::removal::Removal;
-use crate::observed::{ClusterView, Phase, Record};
+use super::secrets_key::KeyChange;
+use crate::config::Node;
+use crate::observed::{ClusterView, Installation, Phase, Record};
 use crate::plan::{Action, Kind};
 use crate::types::document::Binding;
 use crate::types::failure::Failure;
@@ -43,6 +45,12 @@ pub struct ServerChain<'a> {
 
 fn majority(voters: usize) -> usize {
     voters / 2 + 1
+}
+
+/// A setting that all servers must share, in which this one differs from `node`.
+fn unlike_peer(server: &Installation, node: &Node) -> Option<String> {
+    let differing = |binding| server.applied.differing(&node.rendered.configuration, binding);
+    [Binding::Shared, Binding::FixedForCluster].into_iter().flat_map(differing).next().map(|key| key.to_owned())
 }
 
 impl<'a> ServerChain<'a> {
@@ -197,6 +205,11 @@ impl<'a> ServerChain<'a> {
         }
         new.sort_by_key(|joiner| joiner.begun.is_none());
 
+        let key_change = KeyChange::due(self.groups, view, builder);
+        if key_change.is_some() {
+            self.take_snapshot(builder);
+        }
+
         // A server that already fails goes first, and the leader last, which costs one election.
         let mut restarts: Vec<_> = self.current_nodes().filter(|server| server.must_be_disrupted()).collect();
         let leads =
@@ -207,11 +220,7 @@ impl<'a> ServerChain<'a> {
             server.upgrades_from.is_some()
                 || server.onto_etcd
                 || self.rotates_token
-                || !server
-                    .installation
-                    .applied
-                    .differing(&server.node.rendered.configuration, Binding::Shared)
-                    .is_empty()
+                || unlike_peer(server.installation, server.node).is_some()
         });
         if peers_must_change {
             restarts.drain(..).for_each(|server| self.restart(server, builder));
@@ -219,6 +228,10 @@ impl<'a> ServerChain<'a> {
         new.into_iter().for_each(|joiner| self.join(joiner, builder));
         restarts.into_iter().for_each(|server| self.restart(server, builder));
         self.await_components(view, builder);
+        if let Some(key_change) = key_change {
+            self.tail = key_change.add_to(self.tail.clone(), builder);
+            self.note_outage();
+        }
     }
 
     fn take_snapshot(&mut self, builder: &mut Builder) -> Option<Index> {
@@ -358,16 +371,12 @@ impl<'a> ServerChain<'a> {
                 self.down()
             ));
         }
-        let leaving = self
+        let mut leaving = self
             .groups
             .observed
             .installations(&self.groups.desired.cluster.name)
             .filter(|(_, installation)| installation.has_etcd_data);
-        let differing = leaving
-            .flat_map(|(_, installation)| {
-                installation.applied.differing(&joiner.node.rendered.configuration, Binding::Shared)
-            })
-            .next();
+        let differing = leaving.find_map(|(_, installation)| unlike_peer(installation, joiner.node));
         let key = differing.filter(|_| self.groups.view().is_some() && self.current_nodes().next().is_none())?;
         Some(format!("`{key}` must match the running servers; change it in an apply of its own"))
     }
@@ -416,6 +425,10 @@ impl<'a> ServerChain<'a> {
         self.is_on_sqlite &= !server.onto_etcd;
         self.tail = server.add_to(self.groups, builder, &self.tail).into_iter().collect();
         self.note_upgraded(&server.node.identity.kube_name, self.tail.clone());
+        self.note_outage();
+    }
+
+    fn note_outage(&mut self) {
         if self.voters.len() <= 2 {
             self.outage = self.tail.clone();
         }

@@ -20,6 +20,10 @@ fn verbs(operation: &Operation) -> Option<(&'static str, &'static str)> {
         Kind::AwaitComponents => ("must be healthy", ""),
         Kind::ApplyStack => ("is applied", "are applied"),
         Kind::PruneStack => ("is pruned", "are pruned"),
+        Kind::AddKey => ("learns the new key", "learn the new key"),
+        Kind::UseKey => ("encrypts with the new key", "encrypt with the new key"),
+        Kind::RewriteSecrets => ("is stored again", ""),
+        Kind::RetireKeys => ("drops the former key", "drop the former key"),
         Kind::Stop => ("stops", "stop"),
         Kind::ResetServer => ("is reset", ""),
         Kind::Rejoin => ("rejoins", "rejoin"),
@@ -49,6 +53,7 @@ fn milestone(plan: &Plan, index: usize) -> Option<Milestone<'_>> {
         (Some(node), _) => (node.role, node.name.as_str()),
         _ if let Action::Stack { name, .. } = &operation.action => (Role::Server, name.as_str()),
         (None, Kind::Snapshot) => (Role::Server, "etcd"),
+        (None, Kind::RewriteSecrets) => (Role::Server, "every Secret"),
         (None, Kind::AwaitComponents) => (Role::Server, "the packaged components"),
         (None, _) => return None,
     };

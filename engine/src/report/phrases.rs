@@ -7,6 +7,7 @@ use super::inputs::{Inputs, installation};
 use crate::observed::Installation;
 use crate::plan::{Action, Kind, Operation};
 use crate::types::firewall::Rule;
+use crate::types::keyring::KeyStep;
 use crate::types::words;
 
 pub fn phrase(operation: &Operation, change: Change, inputs: &Inputs<'_>) -> Option<String> {
@@ -27,6 +28,11 @@ pub fn phrase(operation: &Operation, change: Change, inputs: &Inputs<'_>) -> Opt
         Action::UpdateProxy if change != Change::Change => return None,
         Action::UpdateProxy => "update its list of servers".into(),
         Action::RotateToken => "take the new token".into(),
+        Action::ChangeKeys { step, key } => match step {
+            KeyStep::Add => format!("restart its API server to read Secrets with {key}"),
+            KeyStep::Use => format!("restart its API server to encrypt Secrets with {key}"),
+            KeyStep::RetireOthers => "restart its API server without the former key".into(),
+        },
         Action::Adopt { .. } => "adopt".into(),
         Action::Release => "release".into(),
         Action::Stop => "stop".into(),
@@ -103,6 +109,7 @@ pub fn phrase(operation: &Operation, change: Change, inputs: &Inputs<'_>) -> Opt
         Action::StageBinary
         | Action::DeleteRecord
         | Action::Snapshot
+        | Action::RewriteSecrets { .. }
         | Action::AwaitComponents { .. }
         | Action::DeleteRecords
         | Action::StageSnapshot

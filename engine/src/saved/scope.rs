@@ -11,7 +11,7 @@ pub struct Scope {
     pub was_down: bool,
     /// It concerns a machine that did not exist yet.
     pub is_open_ended: bool,
-    /// The packages, firewall rules, etcd member, former names or objects concerned.
+    /// The packages, firewall rules, etcd member, former names, key or objects concerned.
     pub items: Vec<String>,
 }
 
@@ -24,6 +24,7 @@ impl Scope {
                 rules.iter().map(ToString::to_string).collect()
             }
             Action::Rename { former } => former.iter().map(ToString::to_string).collect(),
+            Action::ChangeKeys { key, .. } | Action::RewriteSecrets { key } => vec![key.to_string()],
             Action::RemoveMember { member } => vec![format!("{:x}", member.0)],
             Action::Stack { step: StackStep::Define(objects) | StackStep::Apply(objects), .. } => {
                 objects.keys().map(ToString::to_string).collect()

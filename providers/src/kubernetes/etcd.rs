@@ -15,6 +15,10 @@ use crate::transport::tunnel::HttpClient;
 const PROMPTLY: Duration = Duration::from_secs(4);
 const WITH_AN_ELECTION: Duration = Duration::from_secs(20);
 
+/// By default etcd takes no value above 1.5 MiB, so a page fits in a reply.
+const PAGE: i64 = 20;
+const MAX_REPLY_BYTES: usize = 32 << 20;
+
 #[derive(Message)]
 struct MemberListRequest {
     /// An answer then proves that there is a quorum.
@@ -60,14 +64,30 @@ struct Header {
 struct RangeRequest {
     #[prost(string, tag = 1)]
     key: String,
+    #[prost(string, tag = 2)]
+    range_end: String,
+    #[prost(int64, tag = 3)]
+    limit: i64,
     #[prost(bool, tag = 9)]
     count_only: bool,
 }
 
 #[derive(Message)]
 struct RangeResponse {
+    #[prost(message, repeated, tag = 2)]
+    entries: Vec<Entry>,
+    #[prost(bool, tag = 3)]
+    more: bool,
     #[prost(int64, tag = 4)]
     count: i64,
+}
+
+#[derive(Message)]
+struct Entry {
+    #[prost(string, tag = 1)]
+    key: String,
+    #[prost(bytes, tag = 5)]
+    value: Vec<u8>,
 }
 
 /// The request of both MemberRemove and MoveLeader.
@@ -104,7 +124,7 @@ impl Etcd {
                 .header("te", "trailers")
                 .body(Full::new(Bytes::from(frame)))?;
             let (head, body) = self.client.request(request).await?.into_parts();
-            let body = Limited::new(body, 1 << 20).collect().await?;
+            let body = Limited::new(body, MAX_REPLY_BYTES).collect().await?;
             let outcome = body.trailers().unwrap_or(&head.headers);
             if outcome.get("grpc-status").is_none_or(|status| status != "0") {
                 return Err(outcome
@@ -171,8 +191,28 @@ impl Etcd {
     }
 
     pub async fn has_key(&self, key: &str) -> Result<bool, Failure> {
-        let request = RangeRequest { key: key.to_owned(), count_only: true };
+        let request = RangeRequest { key: key.to_owned(), count_only: true, ..Default::default() };
         Ok(self.call::<RangeResponse>(&self.url, "KV/Range", request, WITH_AN_ELECTION).await?.count > 0)
+    }
+
+    /// Each key in `folder`, which ends in a slash, with whether its value passes the test. The keys lack the folder.
+    pub async fn test_values(
+        &self,
+        folder: &str,
+        test: impl Fn(&[u8]) -> bool,
+    ) -> Result<Vec<(String, bool)>, Failure> {
+        // The digit zero follows the slash.
+        let (mut key, end) = (folder.to_owned(), format!("{}0", folder.trim_end_matches('/')));
+        let mut tested = Vec::new();
+        loop {
+            let request = RangeRequest { key, range_end: end.clone(), limit: PAGE, count_only: false };
+            let page: RangeResponse = self.call(&self.url, "KV/Range", request, WITH_AN_ELECTION).await?;
+            tested.extend(page.entries.iter().map(|entry| (entry.key.replacen(folder, "", 1), test(&entry.value))));
+            match page.entries.last().filter(|_| page.more) {
+                Some(last) => key = format!("{}\0", last.key),
+                None => return Ok(tested),
+            }
+        }
     }
 
     pub async fn remove(&self, member: MemberId) -> Result<(), Failure> {

@@ -21,6 +21,7 @@ pub(crate) mod pods;
 pub(crate) mod readiness;
 mod records;
 pub mod releases;
+mod secrets;
 pub(crate) mod stacks;
 pub(crate) mod status_details;
 mod tokens;

@@ -160,6 +160,8 @@ impl Operator for LiveBackend {
             | Action::Restart { .. }
             | Action::Check
             | Action::RotateToken
+            | Action::ChangeKeys { .. }
+            | Action::RewriteSecrets { .. }
             | Action::Adopt { .. }
             | Action::Release
             | Action::StageSnapshot

@@ -2,7 +2,7 @@
 
 use clusterplan_engine::config::Node;
 use clusterplan_engine::desired::Desired;
-use clusterplan_engine::observed::{Installation, KubeNode, MemberId, Ownership, Record, Rename, Service};
+use clusterplan_engine::observed::{Installation, KubeNode, MemberId, Ownership, Record, Rename, Seen, Service};
 use clusterplan_engine::offline;
 use clusterplan_engine::plan::{Action, Kind, Operation, StackStep};
 use clusterplan_engine::types::document::Binding;
@@ -65,6 +65,7 @@ impl Model {
                 )?;
                 kube_name.and_then(|name| cluster.nodes.remove(name));
             }
+            Action::RewriteSecrets { .. } => _ = self.writable()?,
             Action::Snapshot => _ = self.save_snapshot("pre-change")?,
             Action::DeleteRecords => {
                 let cluster = self.writable()?;
@@ -161,8 +162,10 @@ impl Model {
                 let record = &Record { machine: machine.id.clone(), ..*record.clone() };
                 let id = self.admit(declared()?, record)?;
                 let generation = self.generation_of_members();
+                let peer = self.running_servers(self.readable()?).next().cloned();
                 self.join(declared()?, record, id, desired)?;
                 if operation.kind() == Kind::JoinServer {
+                    peer.map(|peer| self.host_mut(key).take_keys_of(&peer)).transpose()?;
                     let machine = &mut self.host_mut(key).machine;
                     (machine.generation, machine.restore) = (generation, None);
                 }
@@ -192,6 +195,10 @@ impl Model {
                 let token = declared()?.rendered.token.clone();
                 host.change(|installation| (installation.token, installation.awaits_restart) = (token, true))?;
             }
+            &Action::ChangeKeys { step, key } => host.change(|installation| {
+                let keyring = installation.secrets_keys().known().map(|keyring| keyring.after(step, key));
+                installation.keyring = keyring.map(Seen::Known);
+            })?,
             Action::Adopt { .. } => {
                 return Err(Failure::new("the simulator cannot see into a node that is not yet adopted"));
             }
@@ -235,6 +242,7 @@ impl Model {
             | Action::Reboot { .. }
             | Action::Check
             | Action::Snapshot
+            | Action::RewriteSecrets { .. }
             | Action::AwaitComponents { .. }
             | Action::DeleteRecords
             | Action::StageSnapshot
@@ -314,8 +322,9 @@ impl Model {
         host.install(node, installed.cluster_id.clone(), desired)?;
         host.change(|installation| {
             (installation.protect, installation.phase, installation.token) =
-                (installed.protect, installed.phase, installed.token)
+                (installed.protect, installed.phase, installed.token.clone())
         })?;
+        host.take_keys_of(&installed)?;
         host.restarts += 1;
         let cluster = self.clusters.entry(installed.cluster_id).or_default();
         cluster.nodes.entry(node.identity.kube_name.clone()).or_insert((runner, KubeNode::default())).1.version =
@@ -327,6 +336,16 @@ impl Model {
 impl SimulatedHost {
     fn change(&mut self, change: impl FnOnce(&mut Installation)) -> Result<(), Failure> {
         self.installation_mut().map(change).ok_or_else(|| Failure::new("nothing is installed"))
+    }
+
+    /// A restart or a join brings no new key for Secrets.
+    fn take_keys_of(&mut self, source: &Installation) -> Result<(), Failure> {
+        self.change(|installation| {
+            installation.keyring = None;
+            if installation.encrypts_secrets() && installation.secrets_keys() != source.secrets_keys() {
+                installation.keyring = Some(source.secrets_keys());
+            }
+        })
     }
 
     fn install(&mut self, node: &Node, cluster_id: ClusterId, desired: &Desired) -> Result<(), Failure> {

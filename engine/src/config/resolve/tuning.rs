@@ -9,6 +9,7 @@ use super::reader::Reader;
 use crate::config::load::tree::Item;
 use crate::config::schema;
 use crate::config::tuning::{Api, Component, Content, HostFile, Tuning};
+use crate::types::keyring::SecretsKey;
 use crate::types::names::{NodeName, Role, is_dns_name};
 use crate::types::words;
 
@@ -165,7 +166,18 @@ pub fn api(root: &Item, reader: &mut Reader<'_>) -> Api {
         let configuration = typed(configuration, "pod-security.admission.config.k8s.io/v1", "PodSecurityConfiguration");
         admission_plugins.push(json!({ "name": "PodSecurity", "configuration": configuration }));
     }
-    Api { audit_policy, admission_plugins, secrets_encryption: spec.secrets_encryption == Some(true) }
+    let (secrets_encryption, secrets_key) = (spec.secrets_encryption == Some(true), spec.secrets_key.map(SecretsKey));
+    let at = item.near("secrets_key").at;
+    if secrets_key == Some(SecretsKey::PLAINTEXT) {
+        reader.problems.error(at, "`secrets_key` counts from 1", "write 1 for the first key, and 2 to rotate it");
+    } else if secrets_key.is_some() && !secrets_encryption {
+        reader.problems.error(
+            at,
+            "`secrets_key` is set, and Secrets are not encrypted",
+            "set `secrets_encryption = true`",
+        );
+    }
+    Api { audit_policy, admission_plugins, secrets_encryption, secrets_key }
 }
 
 fn typed(mut document: Value, api_version: &str, kind: &str) -> Value {

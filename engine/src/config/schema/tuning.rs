@@ -53,8 +53,10 @@ pub struct Api {
     pub pod_security: Option<PodSecurity>,
     /// An AdmissionConfiguration.
     pub admission: Option<Document>,
-    /// Encrypt Secrets in etcd. It cannot change.
+    /// Encrypt Secrets in etcd. It cannot be turned off, and only kubeadm can turn it on later.
     pub secrets_encryption: Option<bool>,
+    /// On kubeadm, the number of the key that encrypts Secrets, from 1. Raise it to rotate the key.
+    pub secrets_key: Option<u32>,
 }
 
 /// Each level is "privileged", "baseline" or "restricted".

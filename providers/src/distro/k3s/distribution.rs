@@ -84,12 +84,22 @@ const KEYS: SupportedKeys = SupportedKeys {
         "files",
         "static_pods",
     ],
-    hint: |_| None,
+    hint: |key| {
+        (key == "api.secrets_key")
+            .then_some("remove it; K3s's own procedure is at https://docs.k3s.io/cli/secrets-encrypt")
+    },
 };
 
 impl Distribution for K3s {
     fn supported_keys(&self) -> &'static SupportedKeys {
         &KEYS
+    }
+
+    fn way_to_change(&self, setting: &str) -> Option<&'static str> {
+        setting.starts_with("secrets-encryption").then_some(
+            "`clusterplan release` the cluster, follow https://docs.k3s.io/cli/secrets-encrypt and `import` it again. \
+             Download a snapshot first: that procedure has broken clusters",
+        )
     }
 
     fn address_keys(&self) -> &'static str {

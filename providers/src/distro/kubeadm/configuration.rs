@@ -7,6 +7,7 @@ use clusterplan_engine::config::tuning::Component;
 use clusterplan_engine::config::{Cluster, Cni, Node, SettingError};
 use clusterplan_engine::types::destination::Hostname;
 use clusterplan_engine::types::document::{Binding, BoundSetting};
+use clusterplan_engine::types::keyring::SECRETS_ENCRYPTION;
 use clusterplan_engine::types::names::Role;
 use clusterplan_engine::types::stacks::overlay;
 use clusterplan_engine::types::words;
@@ -304,7 +305,7 @@ pub fn bound(cluster: &Cluster, node: &Node) -> BTreeMap<String, BoundSetting> {
         ("pod_cidr", Binding::FixedForCluster, Some(joined(&cluster.network.pod_cidrs))),
         ("service_cidr", Binding::FixedForCluster, Some(joined(&cluster.network.service_cidrs))),
         ("cni", Binding::FixedForCluster, (cluster.network.cni != Cni::Flannel).then(|| "none".into())),
-        ("secrets_encryption", Binding::FixedForCluster, cluster.api.secrets_encryption.then(|| "true".into())),
+        (SECRETS_ENCRYPTION, Binding::FixedForCluster, cluster.api.secrets_encryption.then(|| "true".into())),
         ("networking.dnsDomain", Binding::FixedForCluster, domain.map(str::to_owned)),
         // etcd knows the member by it.
         ("address", Binding::FixedForNode, addresses),

@@ -55,6 +55,7 @@ const KEYS: SupportedKeys = SupportedKeys {
         "api.pod_security",
         "api.admission",
         "api.secrets_encryption",
+        "api.secrets_key",
         "snapshots",
         "remediation",
         "artifacts",
@@ -95,6 +96,10 @@ impl Distribution for Kubeadm {
 
     fn key(&self) -> &FingerprintKey {
         &self.key
+    }
+
+    fn changes_secrets_key(&self) -> bool {
+        true
     }
 
     fn chart(&self, _: &Cluster, chart: &Chart) -> Result<Vec<Value>, SettingError> {

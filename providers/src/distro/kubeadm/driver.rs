@@ -5,12 +5,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use clusterplan_engine::backend::Step;
 use clusterplan_engine::config::{Cluster, Distribution, Node};
 use clusterplan_engine::desired::Desired;
 use clusterplan_engine::observed::Record;
 use clusterplan_engine::plan::{Blocked, Plan};
 use clusterplan_engine::types::destination::Hostname;
 use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::keyring::{KeyStep, SecretsKey};
 use clusterplan_engine::types::names::{DistributionKind, KubeName};
 
 use super::distribution::Kubeadm;
@@ -109,6 +111,14 @@ impl LinuxDistribution for Kubeadm {
 
     async fn update_proxy(session: &NodeSession<'_, Self>) -> Result<(), Failure> {
         session.update_proxy().await
+    }
+
+    async fn change_keys(session: &NodeSession<'_, Self>, step: KeyStep, key: SecretsKey) -> Result<(), Failure> {
+        session.change_keys(step, key).await
+    }
+
+    async fn rewrite_secrets(driver: &LinuxDriver<Self>, key: SecretsKey, step: &Step<'_>) -> Result<(), Failure> {
+        driver.rewrite_secrets(key, step).await
     }
 
     fn uninstall_script(session: &NodeSession<'_, Self>) -> Script {

@@ -4,6 +4,7 @@ mod artifacts;
 mod configuration;
 mod distribution;
 mod driver;
+mod encryption;
 mod files;
 mod flannel;
 mod import;

@@ -11,11 +11,13 @@ use clusterplan_engine::types::secret::FingerprintKey;
 use clusterplan_engine::types::version::Version;
 use clusterplan_engine::types::words::printable;
 
+use super::encryption::KeyFile;
 use super::{artifacts, layout};
 use crate::kubernetes::{certificates, kubeconfig};
 use crate::linux::{Report, files, marker};
 use crate::live::linux::findings::{self, Findings, ServerKeys};
 use crate::transport::tunnel::ClientIdentity;
+use crate::util::seen;
 
 /// A kubelet renews its own certificate with a month or more to spare, so only a nearer end is news.
 const KUBELET_CERTIFICATE_DAYS: i64 = 14;
@@ -30,6 +32,7 @@ pub struct Details {
     pub api_names: Vec<String>,
     /// A digest of the files of a node that another tool installed.
     pub stamp: Option<String>,
+    pub key_file: Option<KeyFile>,
 }
 
 /// From an image's tag, such as `3.6.5-0`.
@@ -57,6 +60,7 @@ pub fn read(
             .and_then(|text| certificates::names_in(&text))
             .unwrap_or_default(),
         stamp: report.one("foreign-stamp").map(str::to_owned),
+        key_file: key_file(&report).and_then(Result::ok),
     };
     let complete = |base| installation(&report, base, key, node);
     let mut findings = Findings::read(&report, DistributionKind::Kubeadm, node, cluster, details, complete)?;
@@ -122,9 +126,25 @@ fn installation(
             .binary_version
             .map(|kubelet| kubelet.max(control_plane_version(report).unwrap_or(kubelet))),
         certificates: base.certificates.into_iter().chain(kubelet).min_by_key(|expiry| expiry.at),
+        keyring: key_file(report).map(|file| seen(file.map(|file| file.keyring()))),
         api_servers: (!base.has_imported_files).then(|| listed.collect()),
         ..base
     }
+}
+
+/// Absent if the server has nothing to do with encryption.
+fn key_file(report: &Report<'_>) -> Option<Result<KeyFile, Failure>> {
+    let paths = report.all("encryption");
+    let fault = match (paths.iter().find(|path| **path != layout::ENCRYPTION), report.file(layout::ENCRYPTION)) {
+        (Some(other), _) => format!("its API server takes its keys from {}, which is not ours", printable(other)),
+        (None, Some(text)) => match KeyFile::parse(&text) {
+            Some(file) => return Some(Ok(file)),
+            None => format!("{} was edited outside clusterplan; put back what it held", layout::ENCRYPTION),
+        },
+        (None, None) if paths.is_empty() => return None,
+        (None, None) => format!("{} is missing; copy it from another server, or from a snapshot", layout::ENCRYPTION),
+    };
+    Some(Err(fault.into()))
 }
 
 fn control_plane_version(report: &Report<'_>) -> Option<Version> {

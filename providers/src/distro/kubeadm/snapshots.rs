@@ -83,8 +83,8 @@ fn check_keys(entries: &Entries, contents: &Contents) -> Result<String, Failure>
     let encryption = in_pki("encryption.json");
     contents.require_keys_in(&encryption.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default())?;
     Ok(format!(
-        "it holds its own keys; restore it with `version` at {} and `api.secrets_encryption` at {}",
+        "it holds its own keys; restore it with `version` at {}{}",
         entries.get("version").map_or("its release", |version| version.trim()),
-        encryption.is_some()
+        if encryption.is_some() { " and `api.secrets_encryption` at true" } else { "" }
     ))
 }

@@ -45,6 +45,7 @@ const KEYS: SupportedKeys = SupportedKeys {
             "cluster.token" => "remove it; to bring your own secrets, set `secrets` under [talos]",
             "cluster.imported" | "kubeadm" => "remove it",
             "api.secrets_encryption" => "remove it: Talos always encrypts Secrets",
+            "api.secrets_key" => "remove it: Talos's key is in its secrets bundle, and is not rotated",
             "snapshots" => "remove it, and run `clusterplan snapshot save` on a schedule",
             "artifacts" => "remove it; `talos.installer` and `metal3.image` say where Talos comes from",
             "remediation" => "remove it, and use `apply --replace`",

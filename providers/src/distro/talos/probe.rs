@@ -184,6 +184,7 @@ impl TalosDriver {
             has_imported_files: false,
             system_version: Some(running.version),
             api_servers: None,
+            keyring: None,
             forecast,
         }
     }

@@ -16,6 +16,7 @@ use clusterplan_engine::desired::Desired;
 use clusterplan_engine::observed::{Record, Snapshot};
 use clusterplan_engine::plan::{Blocked, Plan, Target};
 use clusterplan_engine::types::failure::{ErrorCode, Failure};
+use clusterplan_engine::types::keyring::{KeyStep, SecretsKey};
 use clusterplan_engine::types::names::{DistributionKind, HostKey, Identity, KubeName};
 
 use super::artifacts::{Artifacts, Asset, Release};
@@ -140,6 +141,14 @@ pub trait LinuxDistribution: Send + Sync + Sized + 'static {
 
     async fn rotate_token(_: &NodeSession<'_, Self>) -> Result<(), Failure> {
         Err(ErrorCode::Unsupported.because(format!("{} has no token to rotate", Self::KIND)))
+    }
+
+    async fn change_keys(_: &NodeSession<'_, Self>, _: KeyStep, _: SecretsKey) -> Result<(), Failure> {
+        Err(ErrorCode::Unsupported.because(format!("{} cannot change its keys", Self::KIND)))
+    }
+
+    async fn rewrite_secrets(_: &LinuxDriver<Self>, _: SecretsKey, _: &Step<'_>) -> Result<(), Failure> {
+        Err(ErrorCode::Unsupported.because(format!("{} cannot change its keys", Self::KIND)))
     }
 
     async fn stage_snapshot(session: &NodeSession<'_, Self>) -> Result<(), Failure>;

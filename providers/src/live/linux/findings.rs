@@ -138,6 +138,7 @@ fn installation(report: &Report<'_>, cluster: ClusterName, membership: Membershi
         system_version: None,
         forecast: Vec::new(),
         api_servers: None,
+        keyring: None,
     }
 }
 

@@ -5,10 +5,12 @@ use std::time::Duration;
 use clusterplan_engine::config::Cni;
 use clusterplan_engine::observed::{Phase, Record};
 use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::keyring::SecretsKey;
 use clusterplan_engine::types::names::ClusterId;
 use serde_json::json;
 
 use crate::distro::kubeadm::distribution::Kubeadm;
+use crate::distro::kubeadm::encryption::KeyFile;
 use crate::distro::kubeadm::{configuration, flannel, layout};
 use crate::linux::Script;
 use crate::live::linux::{LinuxDistribution, NodeSession};
@@ -35,8 +37,9 @@ pub fn kubeconfig(endpoint: &str, token: Option<&str>) -> String {
 impl NodeSession<'_, Kubeadm> {
     pub async fn bootstrap(&self, record: &Record) -> Result<(), Failure> {
         let cluster_id = self.founding_id()?;
+        let key = self.step.desired.cluster.api.secrets_key.unwrap_or(SecretsKey::FIRST);
         self.note("running kubeadm init");
-        self.run(self.founding_script(&cluster_id, Phase::Founding)?.then("bootstrap")).await?;
+        self.run(self.founding_script(&cluster_id, Phase::Founding, key)?.then("bootstrap")).await?;
         self.reconnect().await?;
         let network = &self.step.desired.cluster.network;
         if network.cni == Cni::Flannel {
@@ -48,13 +51,17 @@ impl NodeSession<'_, Kubeadm> {
     pub async fn reset(&self, record: &Record) -> Result<(), Failure> {
         let cluster_id = self.restored_id()?;
         self.note("restoring etcd");
-        self.run(self.restoring(self.founding_script(&cluster_id, Phase::Joining)?)?.then("reset_server")).await?;
+        // A snapshot without keys holds its Secrets unencrypted.
+        let script = self.founding_script(&cluster_id, Phase::Joining, SecretsKey::PLAINTEXT)?;
+        self.run(self.restoring(script)?.then("reset_server")).await?;
         self.reconnect().await?;
         self.finish(&cluster_id, record).await
     }
 
-    fn founding_script(&self, cluster_id: &ClusterId, phase: Phase) -> Result<Script, Failure> {
+    fn founding_script(&self, cluster_id: &ClusterId, phase: Phase, key: SecretsKey) -> Result<Script, Failure> {
+        let encrypts = self.step.desired.cluster.api.secrets_encryption;
         Ok(Kubeadm::script_with_files(self)?
+            .set("key_file", if encrypts { KeyFile::new(key)?.text() } else { String::new() })
             .set("entering_marker", self.marker(cluster_id, phase))
             .set("proxy", self.lone_proxy_configuration()?))
     }
@@ -85,6 +92,7 @@ impl NodeSession<'_, Kubeadm> {
         let script = Kubeadm::script_with_files(self)?
             .set("entering_marker", self.marker(&peer.keys.cluster_id, Phase::Joining))
             .set("keys", keys)
+            .set("key_file", self.interim_keys()?)
             .set("is_member", is_member.to_string())
             .set("proxy", self.proxy_configuration().await?)
             .set("discovery_kubeconfig", kubeconfig(&configuration::endpoint(cluster), None))

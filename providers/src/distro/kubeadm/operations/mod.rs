@@ -1,5 +1,6 @@
 //! The operations that differ on kubeadm.
 
 mod join;
+mod keys;
 mod restart;
 mod script;

@@ -55,6 +55,7 @@ impl NodeSession<'_, Kubeadm> {
             .set("new_certificates", options.new_certificates.to_string())
             .set("bootstrap_kubeconfig", kubeconfig(layout::PROXY, Some(&token)))
             .set("proxy", proxy)
+            .set("key_file", self.interim_keys()?)
             .then(include_str!("../scripts/restart.sh")))
     }
 }

@@ -94,11 +94,7 @@ settle() {
 bootstrap() {
     claim
     prepare_node
-    if [ "$encrypts" = true ] && [ ! -e "$pki/encryption.json" ]; then
-        put "$pki/encryption.json" 600 "{\"apiVersion\": \"apiserver.config.k8s.io/v1\", \"kind\": \"EncryptionConfiguration\", \"resources\": [{\"resources\": [\"secrets\"],
- \"providers\": [{\"secretbox\": {\"keys\": [{\"name\": \"first\", \"secret\": \"$(head -c 32 /dev/urandom | base64)\"}]}}, {\"identity\": {}}]}]}
-"
-    fi
+    create_keys
     check_host
     [ -d "$data/member/wal" ] || with_etcd_tools "$(release_image etcd)" create_etcd_data
     init_cluster preflight,show-join-command
@@ -121,6 +117,7 @@ join() {
     prepare_node
     (umask 022 && mkdir -p "$pki")
     cp -pR "$received"/* "$pki/"
+    create_keys
     write_proxy
     start_proxy
     if [ ! -e "$ours/kubeadm-ran" ]; then

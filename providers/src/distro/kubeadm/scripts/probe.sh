@@ -46,10 +46,11 @@ report_node() {
     if [ -e "$manifests/kube-apiserver.yaml" ]; then
         echo "control-plane:$(tag_in "$manifests/kube-apiserver.yaml")"
         echo "etcd:$(tag_in "$manifests/etcd.yaml")"
+        sed -n 's/^ *- --encryption-provider-config=//p' "$manifests/kube-apiserver.yaml" | tag encryption
         { is_listening 6443 && is_listening 2379; } || echo control-plane-down:yes
         set -- "$pki/apiserver.crt" "$pki/apiserver-kubelet-client.crt" "$pki/apiserver-etcd-client.crt" "$pki/etcd/server.crt"
         printf 'certificate:%s\n' "$@"
-        show "$@" "$etc/admin.conf" "$pki/etcd/ca.crt" "$pki/apiserver-etcd-client.key"
+        show "$@" "$etc/admin.conf" "$pki/etcd/ca.crt" "$pki/apiserver-etcd-client.key" "$pki/encryption.json"
     fi
     echo "kubelet-certificate:$client_certificate"
     # The file holds its key too.

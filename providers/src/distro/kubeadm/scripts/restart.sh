@@ -34,6 +34,8 @@ remember_all() {
     [ "$role" = server ] || return 0
     for component in $components; do remember "$manifests/$component.yaml"; done
     remember "$pki/apiserver.crt" "$pki/apiserver.key" "$etc/admin.conf" "$etc/super-admin.conf"
+    # Keys that exist must not be rolled back: Secrets may have been stored under a later one.
+    [ -e "$pki/encryption.json" ] || [ -z "$key_file" ] || remember "$pki/encryption.json"
 }
 
 # kubeadm makes a certificate only where there is none, and renews one with the names that it had.
@@ -76,6 +78,7 @@ switch_over() {
     stale_files=
     each_extra restart note_if_stale
     write_files
+    create_keys
     configure_containerd
     install_network_plugins
     import_images

@@ -18,8 +18,8 @@ stage_snapshot() {
     [ "$kind" = own ] || verify "$unpacked/etcd.db"
     saved_by=$(cat "$unpacked/version")
     [ "${saved_by%.*}" = "${version%.*}" ] || fail "the snapshot is of Kubernetes $saved_by; set \`version\` to that. Nothing was stopped"
-    [ -e "$unpacked/pki/encryption.json" ] && was_encrypted=true || was_encrypted=false
-    [ "$was_encrypted" = "$encrypts" ] || fail "set \`api.secrets_encryption\` to $was_encrypted, as it was for the snapshot. Nothing was stopped"
+    [ ! -e "$unpacked/pki/encryption.json" ] || [ "$encrypts" = true ] ||
+        fail "set \`api.secrets_encryption\` to true, as it was for the snapshot. Nothing was stopped"
 }
 
 # Watchers would keep stale caches unless the revision moves on and all before it counts as compacted.
@@ -51,6 +51,7 @@ reset_server() {
         set_aside
         (umask 022 && mkdir -p "$pki")
         cp -pR "$unpacked"/pki/* "$pki/"
+        create_keys
         mv "$data/new/member" "$data/member"
         rmdir "$data/new"
         note_rebuilt

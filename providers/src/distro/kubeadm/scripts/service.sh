@@ -203,6 +203,17 @@ switch_control_plane() {
     rm -rf "${drafts:-}"
 }
 
+create_keys() {
+    [ "$role" != server ] || [ -z "$key_file" ] || [ -e "$pki/encryption.json" ] || put "$pki/encryption.json" 600 "$key_file"
+}
+
+# The API server stops first, so that the file never tells of a key that the running one lacks.
+replace_keys() {
+    stop_components kube-apiserver
+    (put "$pki/encryption.json" 600 "$key_file") || { start_service >/dev/null && exit 1; }
+    start_service
+}
+
 # point_at KUBECONFIG HOST:PORT: every API server's certificate holds the name "kubernetes".
 point_at() {
     [ ! -e "$1" ] || [ "$(server_in "$1")" = "$2" ] ||

@@ -82,6 +82,8 @@ pub async fn run(cluster: &TalosDriver, operation: &Operation, step: &Step<'_>) 
         | Action::CloseFirewall { .. }
         | Action::StageBinary
         | Action::RotateToken
+        | Action::ChangeKeys { .. }
+        | Action::RewriteSecrets { .. }
         | Action::Adopt { .. }
         | Action::Release
         | Action::StageSnapshot

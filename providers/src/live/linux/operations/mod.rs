@@ -71,6 +71,8 @@ pub async fn run<D: LinuxDistribution>(
         }
         Action::Check => check::check(driver, &node()?.kube_name, step).await,
         Action::RotateToken => D::rotate_token(on_host()?).await,
+        &Action::ChangeKeys { step, key } => D::change_keys(on_host()?, step, key).await,
+        &Action::RewriteSecrets { key } => D::rewrite_secrets(driver, key, step).await,
         Action::Adopt { record } => on_host()?.adopt(record).await,
         Action::Release => on_host()?.release().await,
         Action::StageSnapshot => D::stage_snapshot(on_host()?).await,
