@@ -39,7 +39,8 @@ impl Session {
 
     /// Notes how long the plan should take. The simulator's times say nothing, and are in a database of their own.
     pub fn estimate(&self, checked: &mut CheckedPlan<'_>, parallelism: NonZeroUsize) {
-        if self.simulator().is_none() && !checked.report.operations.is_empty() {
+        // More plans follow a provisional one, and their time is not known.
+        if self.simulator().is_none() && !checked.report.operations.is_empty() && !checked.report.provisional {
             // A journal that cannot be read costs only the estimate.
             let time = self.store.timings().ok().and_then(|past| checked.present().plan.duration(&past, parallelism));
             checked.report.estimated_seconds = time.map(|time| time.as_secs_f64().ceil() as u64);

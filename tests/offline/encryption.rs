@@ -45,7 +45,7 @@ fn a_rotation_that_fails_at_any_step_goes_on_or_back() {
         let project = rotating();
         project.ok(&format!("sim fail {failing}"));
         project.run("apply --yes").exits(1);
-        project.ok("sim set cp-1 healthy");
+        project.ok(&format!("sim set {} healthy", failing.split_once('/').unwrap().1));
         let done: Vec<_> = all.iter().take_while(|id| *id != failing).filter(|id| !id.ends_with("etcd")).collect();
         assert!(project.plan().ids().iter().all(|id| !done.iter().any(|done| *done == id)), "{failing}");
         project.set(&with_key(then, 3));

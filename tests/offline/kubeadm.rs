@@ -23,7 +23,7 @@ fn a_cluster_is_built_changed_upgraded_and_destroyed_in_the_simulator() {
     project.edit("v1.35.0", "v1.34.3");
     let plan = project.plan();
     assert!(["cp-1", "cp-2", "cp-3"].iter().all(|server| plan.orders(&format!("restart/{server}"), "restart/w-1")));
-    assert_eq!(plan.0["warnings"].as_array().unwrap().len(), 1, "etcd's step to 3.6 is announced");
+    assert_eq!(plan.0["warnings"].to_string().matches("brings etcd 3.6").count(), 1);
     project.apply();
     project.ok("destroy --yes --allow-destroy");
     assert_eq!(project.ok("sim show --json").json()["etcd_members"], json!([]));

@@ -184,7 +184,7 @@ fn was_is_the_former_name_of_one_node_on_a_host_that_is_already_there() {
     let agent = |name: &str, more: &str| crate::support::node(name, name, more);
     for (text, words) in [
         (file("", &agent("a", "was = 'cp-1'")), "`was` names cp-1, which is still in the file"),
-        (file("", &agent("a", "was = 'a'")), "`was` names a, which is still in the file"),
+        (file("", &agent("a", "was = 'a'")), "name has not changed"),
         (file("", &(agent("a", "was = 'c'") + &agent("b", "was = 'c', node_name = 'b'"))), "the same former name, c"),
         (file("", &(agent("a", "was = 'c'") + &agent("b", "node_name = 'c'"))), "the same Kubernetes name, c"),
         (file("", &agent("a", "was = 'no name'")), "`was`"),

@@ -121,6 +121,7 @@ fn bases() -> [Value; 4] {
     });
     let kubeadm = json!({
         "cluster": { "name": "shop", "distribution": "kubeadm", "version": "v1.34.3" },
+        "api": { "secrets_encryption": true },
         "nodes": { "n": { "role": "server", "host": "n", "files": { "/etc/a": { "secret": secret } } } },
         "pools": { "p": { "role": "agent", "hosts": ["h"] } },
     });

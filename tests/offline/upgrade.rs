@@ -92,7 +92,12 @@ fn the_path_takes_the_newest_release_of_each_minor_from_a_mirror_or_a_folder() {
     project.set(&(cluster(1, 0).replace("v1.34.3", "v1.36.1") + "[artifacts]\nfolder = 'kept'\n"));
     ["v1.36.4+k3s1", "v1.37.1+k3s1", "notes"].iter().for_each(|name| project.write(&format!("kept/{name}/k3s"), ""));
     assert_eq!(versions(&newest()), ["v1.36.4+k3s1", "v1.37.1+k3s1"]);
-    project.edit("v1.36.1", "v1.37.1");
+    assert_eq!(versions(&offline(&project, "v1.37.1+k3s1")), ["v1.36.2+k3s1", "v1.37.1+k3s1"]);
+    project.edit("v1.36.1", "v1.32.5");
+    project.write("kept/v1.33.13+k3s2/k3s", "");
+    assert_eq!(versions(&offline(&project, VERSION)), ["v1.33.7+k3s3", VERSION]);
+    assert_eq!(versions(&offline(&project, "v1.33.13+k3s2")), ["v1.33.7+k3s3", "v1.33.13+k3s2"]);
+    project.edit("v1.32.5", "v1.37.1");
     project.ok("upgrade --no-refresh --write").says("There is no later release");
 }
 
@@ -133,6 +138,14 @@ fn removed_flags_and_gates_are_found_wherever_the_file_sets_them() {
 }
 
 #[test]
+fn an_agent_that_is_held_back_blocks_nothing() {
+    let file = with_defaults(&cluster(1, 1), "agent.args.kubelet.pod-infra-container-image = 'a'");
+    assert_eq!(obstacles(&offline(&Project::new(&file), "v1.35.1+k3s1"), 0).len(), 1);
+    let held = Project::new(&with_defaults(&file, "agent.version = 'v1.34.1+k3s1'"));
+    assert_eq!(offline(&held, "v1.35.1+k3s1")["next"], "v1.35.1+k3s1");
+}
+
+#[test]
 fn a_charts_range_blocks_the_step_that_leaves_it() {
     let project = Project::new(&(cluster(1, 0) + "[charts.web]\npath = 'web'\n"));
     let cases = [
@@ -161,12 +174,13 @@ fn a_charts_range_blocks_the_step_that_leaves_it() {
 fn each_distribution_tells_of_its_own_parts() {
     let project = Project::new(&cluster(1, 0).replace("v1.34.3", "v1.31.9"));
     let run = |to: &str| project.run(&format!("upgrade --no-refresh --to {to}"));
-    run(VERSION).exits(0).says("Traefik from v2 to v3").says("brings etcd 3.6").says("v1.32 ended on 2026-02-28");
+    run(VERSION).exits(0).says("Traefik from v2 to v3").says("the path stops here").says("v1.32 ended on 2026-02-28");
     project.edit("[defaults]", "disable = ['traefik']\n[defaults]");
     run(VERSION).exits(0).never_says("Traefik");
 
     project.set(&on_kubeadm(&cluster(1, 0)));
-    run("v1.37.0").exits(0).says("brings etcd 3.7").says("needs containerd 2.0");
+    run("v1.37.0").exits(0).says("brings etcd 3.7").never_says("containerd");
+    run("v1.38.0").exits(0).says("needs containerd 2.0");
     project.set(&on_talos(&cluster(1, 0)));
     let answer = offline(&project, "v1.36.0");
     assert!(obstacles(&answer, 0).is_empty() && obstacles(&answer, 1)[0].contains("Talos v1.12.6 does not run"));

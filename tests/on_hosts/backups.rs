@@ -96,7 +96,7 @@ fn on_k3s_a_snapshot_that_passes_restores_onto_a_bare_host_and_others_fail_with_
     assert_eq!(lab.invocation(1), running);
 
     lab.power("wipe", 1);
-    project.ok(&format!("snapshot verify backups/{good}")).says("there is no cluster to compare it with");
+    project.ok(&format!("snapshot verify backups/{good}")).says("no cluster was at hand");
     project.set(project.read("cluster.toml").split("[snapshots]").next().unwrap());
     project.ok(&format!("snapshot restore backups/{good} --yes --allow-destroy"));
     kubectl.ok("get secret kept");
@@ -138,6 +138,7 @@ fn on_kubeadm_scheduled_snapshots_go_to_s3_and_one_restores_from_there_onto_a_ba
     assert_eq!(in_s3(&project, "etcd-snapshot"), kept);
     assert!(!lab.on(1, "journalctl -u clusterplan-snapshot").contains("MARKER"));
 
+    project.ok("snapshot verify --from-s3").says(&format!("{} (from S3): passed", kept[1]));
     project.ok(&format!("snapshot download {asked}"));
     project.ok(&format!("snapshot verify {asked}")).says("it is of this cluster");
     assert_damage_is_found(&project, &asked);
@@ -170,6 +171,9 @@ fn on_kubeadm_scheduled_snapshots_go_to_s3_and_one_restores_from_there_onto_a_ba
     project.apply();
     assert_eq!(kubeadm.keys_of_secrets(1), "first");
     kubectl.ok("get secret kept");
+    lab.on(1, "rm /etc/kubernetes/pki/encryption.json");
+    project.ok("plan").says("encryption.json is missing");
+    project.run("snapshot save").exits(1).says("encryption.json is missing");
     let traces = "systemctl list-timers --all | grep clusterplan; find /etc/systemd /etc/kubernetes -name '*-snapshot.*' -o -name 's3-*'";
     assert_eq!(lab.on(1, &traces.replace(';', " || true;")), "");
 }

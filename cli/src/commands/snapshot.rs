@@ -17,6 +17,7 @@ use crate::render::table::table;
 use crate::render::verification::Verdict;
 use crate::render::{Listing, Presentation};
 use crate::rollout::Rollout;
+use crate::signals::Signals;
 use crate::{output, terminal};
 
 /// Save, list, verify, download and restore snapshots of etcd
@@ -38,6 +39,9 @@ pub enum Snapshot {
     Verify {
         /// A snapshot's name, or a downloaded file. The newest by default
         name: Option<String>,
+        /// Open the copy in S3, even if a server has one
+        #[arg(long)]
+        from_s3: bool,
         #[command(flatten)]
         presentation: Presentation,
     },
@@ -93,8 +97,13 @@ impl Snapshot {
         let observed = session.pipeline().refresh().await?;
         match self {
             Snapshot::List { listing } => list(&session, &observed, &listing).await?,
-            Snapshot::Verify { name, presentation } => {
-                return verify(&session, &observed, name.as_deref().map(str::trim), &presentation).await;
+            Snapshot::Verify { name, from_s3, presentation } => {
+                let (name, mut signals) = (name.as_deref().map(str::trim), Signals::listen()?);
+                // The copy holds the cluster's secrets, so it must be deleted on Ctrl-C too.
+                return tokio::select! {
+                    outcome = verify(&session, &observed, name, from_s3, &presentation) => outcome,
+                    () = signals.next() => Err(Error::plain("interrupted")),
+                };
             }
             Snapshot::Download { name, to } => download(&session, &observed, name.trim(), &expand_home(&to)).await?,
             Snapshot::Save | Snapshot::Restore { .. } => save(&session, &observed).await?,
@@ -155,8 +164,17 @@ async fn everywhere(session: &Session, observed: &Observed) -> (Vec<Entry>, Stri
 }
 
 /// The one of that name, or else the newest, and where it is. A server's copy is preferred, as a restore prefers it.
-async fn find(session: &Session, observed: &Observed, name: Option<&str>) -> Result<(Entry, String), Error> {
-    let (all, elsewhere) = everywhere(session, observed).await;
+async fn find(
+    session: &Session,
+    observed: &Observed,
+    name: Option<&str>,
+    from_s3: bool,
+) -> Result<(Entry, String), Error> {
+    let (mut all, elsewhere) = everywhere(session, observed).await;
+    all.retain(|entry| !from_s3 || entry.host.is_none());
+    if from_s3 && !all.iter().any(|entry| name.is_none_or(|name| name == entry.snapshot.name)) {
+        return Err(Error::plain("no such snapshot was found in S3; see `clusterplan snapshot list`"));
+    }
     let name = name.or(all.last().map(|newest| newest.snapshot.name.as_str())).map(str::to_owned);
     let name = name.ok_or_else(|| Error::plain("there is no snapshot; take one with `clusterplan snapshot save`"))?;
     let copies = all.into_iter().filter(|entry| entry.snapshot.name == name && !name.contains('/'));
@@ -169,15 +187,24 @@ async fn find(session: &Session, observed: &Observed, name: Option<&str>) -> Res
     Ok((entry, place))
 }
 
-async fn verify(session: &Session, observed: &Observed, name: Option<&str>, presentation: &Presentation) -> Outcome {
+async fn verify(
+    session: &Session,
+    observed: &Observed,
+    name: Option<&str>,
+    from_s3: bool,
+    presentation: &Presentation,
+) -> Outcome {
     if session.simulator().is_some() {
         return Err(Error::plain("a simulated snapshot has no data to verify; leave out --simulate"));
     }
+    if from_s3 && session.config.cluster.snapshots.s3.is_none() {
+        return Err(Error::plain("the file has no `snapshots.s3`; leave out --from-s3"));
+    }
     let driver = &session.live()?.driver;
-    let (snapshot, place, verification) = match name.map(source) {
+    let (snapshot, place, verification) = match name.filter(|_| !from_s3).map(source) {
         Some(Restore::File(path)) => (path.display().to_string(), None, driver.verify_snapshot(&path, &path).await),
         _ => {
-            let (Entry { snapshot, host, .. }, place) = find(session, observed, name).await?;
+            let (Entry { snapshot, host, .. }, place) = find(session, observed, name, from_s3).await?;
             let scratch = tempfile::tempdir().map_err(Error::plain)?;
             let path = driver.snapshot_folder().unwrap_or(scratch.path()).join(&snapshot.name);
             if driver.snapshot_folder().is_none() {
@@ -212,7 +239,7 @@ async fn download(session: &Session, observed: &Observed, name: &str, folder: &P
         let kind = session.config.cluster.distribution;
         return Err(Error::plain(format!("a {kind} cluster's snapshots are already here, in {}", here.display())));
     }
-    let (Entry { snapshot, host, .. }, _) = find(session, observed, Some(name)).await?;
+    let (Entry { snapshot, host, .. }, _) = find(session, observed, Some(name), false).await?;
     let path = folder.join(name);
     if path.exists() {
         return Err(Error::plain(format!("{} exists; name another folder with --to", path.display())));

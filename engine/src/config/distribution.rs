@@ -46,6 +46,11 @@ pub trait Distribution: Send + Sync {
         None
     }
 
+    /// A release between the two that spares the cluster that warning.
+    fn release_on_the_way(&self, _from: Version, _to: Version) -> Option<Version> {
+        None
+    }
+
     /// What else stands between two releases, of the parts that it brings along.
     fn upgrade_concerns(&self, _: &Cluster, _from: Version, _to: Version) -> Vec<Concern> {
         Vec::new()

@@ -24,8 +24,10 @@ impl<'a> KeyChange<'a> {
             match server.installation.secrets_keys() {
                 Seen::Known(keyring) => servers.push((server, keyring)),
                 Seen::Unknown { cause } => {
-                    if api.secrets_key.is_some() {
-                        builder.block(&server.node.identity.name, format!("`api.secrets_key` has no effect: {cause}"));
+                    let name = &server.node.identity.name;
+                    match api.secrets_key {
+                        Some(_) => builder.block(name, format!("`api.secrets_key` has no effect: {cause}")),
+                        None => builder.warn(format!("the keys for Secrets on {name} are not known: {cause}")),
                     }
                     return None;
                 }

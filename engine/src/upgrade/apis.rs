@@ -17,7 +17,11 @@ pub fn in_stack(step: Step, name: &StackName, stack: &Stack, is_handed_over: boo
     let concerns = stack.objects.iter().filter_map(|object| {
         let api = removed.iter().find(|api| api.api_version == object.api_version() && api.kind == object.id.kind)?;
         let origin = object.origin.as_ref().map(|origin| format!("{origin}: ")).unwrap_or_default();
-        let cure = api.successor.map_or("take it out".into(), |successor| format!("move it to {successor}"));
+        let cure = match api.successor {
+            Some(successor) if api.is_successor_late => format!("take it out, upgrade, and add it at {successor}"),
+            Some(successor) => format!("move it to {successor}"),
+            None => "take it out".into(),
+        };
         let message = format!(
             "{origin}{} of the stack {name} is at {}, which {} no longer serves; {cure}",
             object.id, api.api_version, api.release

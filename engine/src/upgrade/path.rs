@@ -6,12 +6,12 @@ use std::sync::Arc;
 use super::step::Step;
 use super::usage::Usage;
 use super::{checks, flags};
-use crate::config::{Channels, Concern, Config, Topic};
+use crate::config::{Channels, Concern, Config, Node, Topic};
 use crate::desired::Desired;
 use crate::observed::Observed;
 use crate::plan::{Action, Operation, Plan, Target};
 use crate::types::failure::Failure;
-use crate::types::names::OperationId;
+use crate::types::names::{OperationId, Role};
 use crate::types::options::Goal;
 use crate::types::version::Version;
 
@@ -41,34 +41,48 @@ pub fn check_target(from: Version, to: Version) -> Result<(), Failure> {
 
 /// One minor version at a time, each at the newest of `releases` that it has.
 pub fn steps(desired: &Desired, from: Version, to: Version, releases: &BTreeSet<Version>) -> Vec<Step> {
-    let newest_of = |minors| releases.iter().copied().rfind(|release| release.minors_after(from) == minors);
-    let warns = |from, to| desired.distribution.upgrade_warning(from, to).is_some();
-    let (mut steps, mut at) = (Vec::new(), from);
-    for minors in 1..to.minors_after(from) {
-        let revision = if from.is_of_k3s() { "+k3s1" } else { "" };
-        let last = || format!("v1.{}.{LAST_PATCH}{revision}", i64::from(from.minor()) + minors).parse().ok();
-        let Some(next) = newest_of(minors).or_else(last) else { continue };
-        steps.push(Step { from: at, to: next, is_exact: releases.contains(&next) });
-        at = next;
-    }
-    steps.extend((to > at).then(|| Step::exact(at, to)));
-    // A patch release comes first only where it spares the cluster a risk.
-    if let Some((first, patch)) = steps.first_mut().filter(|first| first.changes_minor()).zip(newest_of(0))
-        && warns(from, first.to)
-        && !warns(from, patch)
-        && !warns(patch, first.to)
-    {
-        first.from = patch;
-        steps.insert(0, Step::exact(from, patch));
+    let mut steps: Vec<Step> = Vec::new();
+    let mut at = from;
+    while let Some(step) = direct_step(at, to, releases) {
+        let detour = desired.distribution.release_on_the_way(at, step.to).map(|earliest| {
+            let warns = |from, to| desired.distribution.upgrade_warning(from, to).is_some();
+            let is_safe = |&&release: &&Version| !warns(at, release) && !warns(release, step.to);
+            let newest = releases
+                .range(earliest..step.to)
+                .rfind(|release| release.minor() == earliest.minor() && is_safe(release));
+            Step { prepares_etcd: true, ..Step::exact(at, newest.copied().unwrap_or(earliest)) }
+        });
+        let step = detour.unwrap_or(step);
+        at = step.to;
+        steps.push(step);
     }
     steps
+}
+
+fn direct_step(from: Version, to: Version, releases: &BTreeSet<Version>) -> Option<Step> {
+    if to.minors_after(from) < 2 {
+        return (to > from).then(|| Step::exact(from, to));
+    }
+    let revision = if from.is_of_k3s() { "+k3s1" } else { "" };
+    let last = || format!("v1.{}.{LAST_PATCH}{revision}", from.minor().checked_add(1)?).parse().ok();
+    let next = releases.iter().copied().rfind(|release| release.minors_after(from) == 1).or_else(last)?;
+    Some(Step { is_exact: releases.contains(&next), ..Step::exact(from, next) })
+}
+
+/// An agent that the file holds back stays where it is.
+fn moves(node: &Node, desired: &Desired) -> bool {
+    !node.skip && (node.identity.role == Role::Server || node.version >= desired.cluster.version)
 }
 
 /// All but what only the hosts can tell.
 pub fn concerns(step: Step, desired: &Desired, observed: &Observed, usage: &Usage) -> Vec<Concern> {
     let distribution = &desired.distribution;
-    let etcd = distribution.upgrade_warning(step.from, step.to).map(|text| Concern::warning(Topic::Etcd, text.into()));
-    let nodes = desired.nodes.values().filter(|node| !node.skip).map(|node| (node, step));
+    let detour = step
+        .prepares_etcd
+        .then_some("the path stops here, because the next minor version of etcd needs this one's first");
+    let etcd = distribution.upgrade_warning(step.from, step.to).or(detour);
+    let etcd = etcd.map(|text| Concern::warning(Topic::Etcd, text.into()));
+    let nodes = desired.nodes.values().filter(|node| moves(node, desired)).map(|node| (node, step));
     [
         checks::of_stacks(step, desired, observed),
         checks::of_usage(step, desired, usage),
@@ -82,10 +96,11 @@ pub fn concerns(step: Step, desired: &Desired, observed: &Observed, usage: &Usag
 /// A restart of each host onto the release, to be shown to the backend's preflight and never run.
 /// A machine whose whole system is the distribution's has no host of its own to ask about.
 pub fn trial(version: Version, desired: &Desired, observed: &Observed) -> (Plan, Desired) {
-    let mut desired = desired.clone();
-    desired.cluster.version = version;
-    Arc::make_mut(&mut desired.nodes).values_mut().for_each(|node| node.version = version);
-    let hosts = desired.nodes.values().filter(|node| !node.skip && node.rendered.system.is_none());
+    let mut upgraded = desired.clone();
+    upgraded.cluster.version = version;
+    let nodes = Arc::make_mut(&mut upgraded.nodes).values_mut();
+    nodes.filter(|node| moves(node, desired)).for_each(|node| node.version = version);
+    let hosts = desired.nodes.values().filter(|node| moves(node, desired) && node.rendered.system.is_none());
     let operations = hosts.filter_map(|node| {
         Some(Operation {
             id: OperationId::new(node.identity.name.as_str()),
@@ -107,5 +122,5 @@ pub fn trial(version: Version, desired: &Desired, observed: &Observed) -> (Plan,
         loss: None,
         outlook: None,
     };
-    (plan, desired)
+    (plan, upgraded)
 }

@@ -11,11 +11,13 @@ pub struct Step {
     pub to: Version,
     /// False if only its minor version is known. `to` then stands for the last patch release of that.
     pub is_exact: bool,
+    /// The path has it only for etcd's sake.
+    pub prepares_etcd: bool,
 }
 
 impl Step {
     pub fn exact(from: Version, to: Version) -> Self {
-        Step { from, to, is_exact: true }
+        Step { from, to, is_exact: true, prepares_etcd: false }
     }
 
     pub fn crosses(self, release: Minor) -> bool {

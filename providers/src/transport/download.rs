@@ -30,6 +30,10 @@ pub async fn download_with(url: Url, headers: HeaderMap, path: &Path, limit: u64
         let response = client.redirect(redirects).build()?.get(url).headers(headers).send().await;
         let mut response =
             response.and_then(reqwest::Response::error_for_status).map_err(reqwest::Error::without_url)?;
+        // Such as S3's answer for another region: a redirect that names no place.
+        if !response.status().is_success() {
+            return Err(format!("the server answers {}", response.status()).into());
+        }
         let admit = |size| if size > limit { Err(format!("it is larger than {} MiB", limit >> 20)) } else { Ok(()) };
         admit(response.content_length().unwrap_or(0))?;
         let folder = path.parent().unwrap_or(path);

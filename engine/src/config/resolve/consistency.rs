@@ -26,7 +26,12 @@ pub fn check_unique(nodes: &[Declared], reader: &mut Reader<'_>) {
     for Declared { name, item, .. } in nodes {
         let was = item.get("was").and_then(Item::text).map(str::trim);
         if let Some(was) = was.filter(|was| names.contains(was)) {
-            let hint = "remove that node's entry; to use its name again, apply the rename first, and then remove `was`";
+            let hint = match was == name.trim() {
+                true => "remove `was`: the node's name has not changed",
+                false => {
+                    "remove that node's entry; to use its name again, apply the rename first, and then remove `was`"
+                }
+            };
             reader.problems.error(item.near("was").at, format!("`was` names {was}, which is still in the file"), hint);
             continue;
         }

@@ -226,7 +226,7 @@ pub struct Node {
     /// What makes the machine exist. "native", the default, is one that is already there; or "lima", "metal3" or a plugin.
     #[schemars(extend("examples" = ["native", "lima", "metal3"]))]
     pub provider: Option<String>,
-    /// The node's former name, to rename it. That stays its name in Kubernetes, unless `node_name` gives another.
+    /// The node's former name, to rename it. That stays its name in Kubernetes.
     pub was: Option<String>,
     /// The name in Kubernetes, if it is not the node's key.
     pub node_name: Option<String>,

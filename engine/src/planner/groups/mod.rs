@@ -17,6 +17,7 @@ use crate::desired::Desired;
 use crate::observed::{ClusterView, Installation, Machine, Observed, Phase, Record, Split};
 use crate::plan::Target;
 use crate::types::failure::Failure;
+use crate::types::keyring::SECRETS_ENCRYPTION;
 use crate::types::names::{Identity, NodeName, Role};
 use crate::types::options::Reboot;
 use crate::types::taint::TaintEffect;
@@ -266,6 +267,8 @@ impl<'a> NodeGroups<'a> {
                 || installation.applied.documents != *documents
                 || installation.on_disk != *documents
                 || installation.awaits_restart
+                || (node.rendered.configuration.bound.contains_key(SECRETS_ENCRYPTION)
+                    && !installation.encrypts_secrets())
                 || !installation.forecast.is_empty()
                 || lacks_node,
             is_resized: self.is_resized(node),

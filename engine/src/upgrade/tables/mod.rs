@@ -32,6 +32,8 @@ pub struct RemovedApi {
     pub kind: &'static str,
     pub resource: &'static str,
     pub successor: Option<&'static str>,
+    /// The successor comes only with the release that removes this one.
+    pub is_successor_late: bool,
 }
 
 pub struct GateChange {
@@ -49,7 +51,8 @@ fn rows(table: &'static str) -> impl Iterator<Item = (Minor, Words)> {
 pub fn removed_apis() -> impl Iterator<Item = RemovedApi> {
     rows(include_str!("apis.txt")).filter_map(|(release, mut words)| {
         let (api_version, kind, resource) = (words.next()?, words.next()?, words.next()?);
-        Some(RemovedApi { release, api_version, kind, resource, successor: words.next().filter(|api| *api != "-") })
+        let successor = words.next().filter(|api| *api != "-");
+        Some(RemovedApi { release, api_version, kind, resource, successor, is_successor_late: words.next().is_some() })
     })
 }
 

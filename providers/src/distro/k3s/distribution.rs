@@ -90,6 +90,24 @@ const KEYS: SupportedKeys = SupportedKeys {
     },
 };
 
+/// If the upgrade puts etcd at risk: the release to pass through, and the warning.
+fn etcd_step(from: Version, to: Version) -> Option<(&'static str, &'static str)> {
+    const BEFORE_ETCD_3_6: &str = "v1.33.7+k3s3";
+    if from < BEFORE_ETCD_3_6.parse().ok()? && !to.is_before(1, 33, 13) {
+        Some((
+            BEFORE_ETCD_3_6,
+            "this release brings etcd 3.6, which can fail on the data of an etcd before 3.5.26; K3s advises passing through v1.33.7+k3s3",
+        ))
+    } else if from.is_before(1, 36, 2) && !to.is_before(1, 37, 0) {
+        Some((
+            "v1.36.2+k3s1",
+            "v1.37 brings etcd 3.7, which needs 3.6.11 on every server first and takes no `experimental-` flag; pass through v1.36.2+k3s1 or later",
+        ))
+    } else {
+        None
+    }
+}
+
 impl Distribution for K3s {
     fn supported_keys(&self) -> &'static SupportedKeys {
         &KEYS
@@ -107,18 +125,11 @@ impl Distribution for K3s {
     }
 
     fn upgrade_warning(&self, from: Version, to: Version) -> Option<&'static str> {
-        let safe: Version = "v1.33.7+k3s3".parse().ok()?;
-        if from < safe && !to.is_before(1, 33, 13) {
-            Some(
-                "this release brings etcd 3.6, which can fail on the data of an etcd before 3.5.26; K3s advises passing through v1.33.7+k3s3",
-            )
-        } else if from.is_before(1, 36, 2) && !to.is_before(1, 37, 0) {
-            Some(
-                "v1.37 brings etcd 3.7, which needs 3.6.11 on every server first and takes no `experimental-` flag; pass through v1.36.2+k3s1 or later",
-            )
-        } else {
-            None
-        }
+        etcd_step(from, to).map(|(_, warning)| warning)
+    }
+
+    fn release_on_the_way(&self, from: Version, to: Version) -> Option<Version> {
+        etcd_step(from, to)?.0.parse().ok()
     }
 
     fn upgrade_concerns(&self, cluster: &Cluster, from: Version, to: Version) -> Vec<Concern> {

@@ -25,6 +25,15 @@ pub fn etcd_step_objection(running: Version, wanted: Version) -> Option<String> 
     ))
 }
 
+/// The minor version of etcd that kubeadm brings.
+fn usual_etcd(kubernetes: Version) -> &'static str {
+    match kubernetes.minor() {
+        ..34 => "3.5.0",
+        34..37 => "3.6.0",
+        37.. => "3.7.0",
+    }
+}
+
 impl LinuxDriver<Kubeadm> {
     pub(super) fn obstacles(&self, plan: &Plan, desired: &Desired) -> Vec<Blocked> {
         let obstacle = |operation: &Operation| {
@@ -44,10 +53,9 @@ impl LinuxDriver<Kubeadm> {
     fn etcd_step(&self, operation: &Operation, desired: &Desired) -> Option<String> {
         let running = self.visited(&operation.target.as_ref()?.host).ok()?.findings.details.etcd?;
         let version = desired.nodes.get(&operation.node.as_ref()?.name)?.version;
-        let usual = if version.is_before(1, 34, 0) { "3.5.0" } else { "3.6.0" };
         etcd_step_objection(
             running,
-            etcd_version(configuration::pinned_etcd(&desired.cluster).as_deref().unwrap_or(usual))?,
+            etcd_version(configuration::pinned_etcd(&desired.cluster).as_deref().unwrap_or(usual_etcd(version)))?,
         )
     }
 
@@ -85,6 +93,8 @@ mod tests {
         let is_refused =
             |from, to| etcd_step_objection(etcd_version(from).unwrap(), etcd_version(to).unwrap()).is_some();
         assert!(is_refused("3.5.16-0", "3.6.5-0") && is_refused("3.5.26-0", "3.7.0-0"));
+        let usual = |kubernetes: &str| usual_etcd(kubernetes.parse().unwrap());
+        assert!(is_refused("3.6.8-0", usual("v1.37.0")) && !is_refused("3.6.8-0", usual("v1.36.4")));
         assert!(is_refused("3.6.10-0", "3.7.0-0") && !is_refused("3.6.11-0", "3.7.0-0"));
         assert!(
             !is_refused("3.5.20-0", "3.6.5-0")

@@ -40,9 +40,9 @@ pub fn etcd_version(tag: &str) -> Option<Version> {
     tag.split(['-', '@']).next()?.parse().ok()
 }
 
-/// Kubernetes 1.37 takes the cgroup driver from the runtime alone, which containerd 1 cannot tell it.
+/// Kubernetes 1.38 takes the cgroup driver from the runtime alone, which containerd 1 cannot tell it.
 pub fn oldest_containerd(kubernetes: Version) -> (u16, u16) {
-    if kubernetes.is_before(1, 37, 0) { (1, 6) } else { (2, 0) }
+    if kubernetes.is_before(1, 38, 0) { (1, 6) } else { (2, 0) }
 }
 
 pub fn read(

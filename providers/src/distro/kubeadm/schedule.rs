@@ -34,7 +34,7 @@ pub fn files(snapshots: &Snapshots, secrets: &Secrets) -> Result<Vec<File>, Sett
             "service",
             format!(
                 "[Unit]\nDescription=Save a snapshot of etcd\n\n[Service]\nType=oneshot\nTimeoutStartSec=2h\n\
-                 ExecStart=/bin/sh /var/lib/clusterplan/scheduled-snapshot.sh {retention}\n"
+                 ExecStart=/bin/sh /etc/kubernetes/clusterplan/scheduled-snapshot.sh {retention}\n"
             ),
         ));
     }

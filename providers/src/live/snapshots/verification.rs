@@ -73,7 +73,7 @@ impl Verification {
         let verdict = match passed {
             Some(true) => "it is of this cluster",
             Some(false) => "it is of another cluster, or from before this one's authority was replaced",
-            None => "there is no cluster to compare it with",
+            None => "no cluster was at hand to compare it with",
         };
         let nodes = Some(list(contents.nodes(), 5)).filter(|names| !names.is_empty()).unwrap_or("none".into());
         self.checks.push(Check { subject: Subject::Cluster, passed, detail: format!("{verdict}; its nodes: {nodes}") });

@@ -20,6 +20,9 @@ stage_snapshot() {
     [ "${saved_by%.*}" = "${version%.*}" ] || fail "the snapshot is of Kubernetes $saved_by; set \`version\` to that. Nothing was stopped"
     [ ! -e "$unpacked/pki/encryption.json" ] || [ "$encrypts" = true ] ||
         fail "set \`api.secrets_encryption\` to true, as it was for the snapshot. Nothing was stopped"
+    [ "$kind" = own ] || [ "$encrypts" = false ] || [ -e "$unpacked/pki/encryption.json" ] ||
+        ! grep -qaF k8s:enc:secretbox:v1:first: "$unpacked/etcd.db" ||
+        fail "the snapshot lacks the key that encrypts its Secrets; nothing was stopped"
 }
 
 # Watchers would keep stale caches unless the revision moves on and all before it counts as compacted.

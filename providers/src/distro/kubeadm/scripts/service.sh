@@ -209,8 +209,10 @@ create_keys() {
 
 # The API server stops first, so that the file never tells of a key that the running one lacks.
 replace_keys() {
+    # What an earlier restart kept for its rollback may be from before encryption.
+    rm -rf "$former"
     stop_components kube-apiserver
-    (put "$pki/encryption.json" 600 "$key_file") || { start_service >/dev/null && exit 1; }
+    (put "$pki/encryption.json" 600 "$key_file" && sync "$pki") || { start_service >/dev/null && exit 1; }
     start_service
 }
 

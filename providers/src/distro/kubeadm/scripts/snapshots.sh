@@ -8,6 +8,8 @@ save_etcd() {
 
 # gather_state FOLDER: copies there what goes with etcd's data.
 gather_state() {
+    [ -e "$pki/encryption.json" ] || ! grep -qsF "=$pki/encryption.json" "$manifests/kube-apiserver.yaml" ||
+        fail "$pki/encryption.json is missing, and no Secret could be read without it; copy it from another server, or from a snapshot"
     mkdir -p "$1/pki"
     # shellcheck disable=SC2086
     tar -C "$pki" -c $shared_keys | tar -C "$1/pki" -xp
@@ -25,9 +27,12 @@ save_on_server() {
     find "$snapshots" -maxdepth 1 -name '.saving.*' -mmin +180 -exec rm -rf {} +
     work=$(mktemp -d "$snapshots/.saving.XXXXXX")
     trap 'rm -rf "$work" "$work.tar"' EXIT
-    with_etcd_tools "$(image_in "$manifests/etcd.yaml")" save_etcd
     gather_state "$work"
-    name=$1-$(sed 's/.*"name":"\([^"]*\)".*/\1/' "$ours/marker.json")-$(date +%s).tar
+    with_etcd_tools "$(image_in "$manifests/etcd.yaml")" save_etcd
+    [ ! -e "$pki/encryption.json" ] || cmp -s "$pki/encryption.json" "$work/pki/encryption.json" ||
+        fail "the keys for Secrets changed while the snapshot was saved; save another"
+    # A server that was released has no marker.
+    name=$1-$(sed 's/.*"name":"\([^"]*\)".*/\1/' "$ours/marker.json" 2>/dev/null || uname -n)-$(date +%s).tar
     tar -C "$work" -cf "$work.tar" . || fail "cannot write the snapshot; is the host's disk full?"
     flush "$work.tar"
     mv "$work.tar" "$snapshots/$name"
@@ -51,16 +56,16 @@ save_scheduled_snapshot() {
 
 stop_timer() {
     systemctl stop clusterplan-snapshot.timer clusterplan-snapshot.service 2>/dev/null || true
-    rm -f /etc/systemd/system/timers.target.wants/clusterplan-snapshot.timer "$ours/scheduled-snapshot.sh"
+    rm -f /etc/systemd/system/timers.target.wants/clusterplan-snapshot.timer "$own/scheduled-snapshot.sh"
 }
 
 activate_files() {
     if [ -e /etc/systemd/system/clusterplan-snapshot.timer ]; then
-        [ -z "${scheduled_script:-}" ] || put "$ours/scheduled-snapshot.sh" 600 "$scheduled_script"
+        [ -z "${scheduled_script:-}" ] || put "$own/scheduled-snapshot.sh" 600 "$scheduled_script"
         systemctl daemon-reload
         systemctl enable --quiet clusterplan-snapshot.timer
         systemctl restart clusterplan-snapshot.timer || fail "systemd does not take \`snapshots.schedule\`"
-    elif [ -e "$ours/scheduled-snapshot.sh" ]; then
+    elif [ -e "$own/scheduled-snapshot.sh" ]; then
         stop_timer
         systemctl daemon-reload
     fi
