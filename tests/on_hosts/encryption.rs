@@ -2,7 +2,7 @@
 
 use crate::kubeadm_lab::{KubeadmLab, NEW};
 use crate::lab::{address, eventually};
-use crate::recovery::kill_at;
+use crate::recovery::run_until;
 
 const KEYS: &str = "/etc/kubernetes/pki/encryption.json";
 
@@ -18,8 +18,8 @@ fn encryption_is_turned_on_and_a_rotation_that_is_killed_loses_no_secret() {
             "{{apiVersion: v1, kind: Secret, metadata: {{name: s{number}}}, immutable: true, stringData: {{a: kept}}}}\n---\n"
         )
     };
-    project.write("secrets.yaml", (0..45).map(secret).collect::<String>());
-    kubectl.ok(&format!("create -f {}", project.path("secrets.yaml").display()));
+    std::fs::write(lab.path("secrets.yaml"), (0..45).map(secret).collect::<String>()).unwrap();
+    kubectl.ok(&format!("create -f {}", lab.path("secrets.yaml").display()));
     let assert_readable = |count: usize| {
         for host in 1..=2 {
             let read = format!("-s https://{}:6443 get secrets -o jsonpath={{..data.a}}", address(host));
@@ -38,7 +38,11 @@ fn encryption_is_turned_on_and_a_rotation_that_is_killed_loses_no_secret() {
     let first = first.split("\"secret\":\"").nth(1).unwrap().split('"').next().unwrap();
     project.edit("secrets_encryption = true", "secrets_encryption = true\nsecrets_key = 2");
     project.ok("plan --format json").never_says(first);
-    kill_at(&project, "apply --yes", "use-key/cp-1: starting", 6000);
+    let (mut apply, _log) = run_until(&project, "apply --yes", "start  use-key/cp-1");
+    eventually("the first server has its new file", || {
+        lab.on(1, &format!("cat {KEYS}")).contains("[{\"name\":\"key-2\"")
+    });
+    apply.kill().and(apply.wait()).unwrap();
     eventually("one server has the new key in use", || {
         kubectl.run(&format!("-s https://{}:6443 create secret generic new --from-literal a=kept", address(1))).code
             == 0

@@ -286,6 +286,16 @@ fn hosts_in_maintenance_mode_are_installed_mended_and_reset() {
     project.shell(&edit).exits(0);
     project.apply().says("edited outside clusterplan").never_says("two.invalid");
 
+    project.write("kubeconfig", project.ok("kubeconfig").stdout);
+    kubectl(&project, "create serviceaccount lone");
+    kubectl(&project, r#"run lone --image a --overrides '{"spec":{"nodeName":"w-1","serviceAccountName":"lone"}}'"#);
+    let running = r#"{"status":{"phase":"Running","conditions":[{"type":"Ready","status":"True"}]}}"#;
+    kubectl(&project, &format!("patch pod lone --subresource status -p '{running}'"));
+    project.run("what-if --lose w-1 --detailed-exitcode").exits(2).says("default/lone");
+    assert_eq!(project.run("plan --reboot --format json").json()["impact"]["applications"][0]["name"], "lone");
+    kubectl(&project, "delete pod lone --force");
+    project.ok("upgrade --to v1.34.3").never_says("not checked");
+
     let log = project.ok("logs w-1").stdout;
     assert_eq!((log.lines().count(), log.lines().last()), (200, Some("10.88.0.52: kubelet on w-1: line 299")));
     project.run("logs w-1 --follow").exits(1).says("line 299").says("has ended");
