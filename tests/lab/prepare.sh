@@ -12,7 +12,7 @@ INSTALLED=systemd,systemd-sysv,dbus,openssh-server,sudo,python3,curl,ca-certific
 INSTALLED+=,iptables,iproute2,iputils-ping,procps,kmod,fish
 INSTALLABLE="firewalld ufw nftables conntrack socat open-iscsi nfs-common python3-apt"
 INSTALLABLE+=" docker.io dnf zypper rpm createrepo-c"
-INSTALLABLE+=" containerd runc containernetworking-plugins haproxy ethtool"
+INSTALLABLE+=" containerd runc containernetworking-plugins haproxy ethtool keepalived"
 INSTALLABLE+=" policycoreutils acl netbase $IPTABLES ${LAB_EXTRA_DEBS:-}"
 
 # make_rootfs DIR INSTALLED INSTALLABLE
