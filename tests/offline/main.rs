@@ -40,3 +40,4 @@ mod talos;
 mod tuning;
 mod upgrade;
 mod upkeep;
+mod vip;

@@ -120,7 +120,7 @@ fn bases() -> [Value; 4] {
         "charts": { "c": { "path": "chart" } },
     });
     let kubeadm = json!({
-        "cluster": { "name": "shop", "distribution": "kubeadm", "version": "v1.34.3" },
+        "cluster": { "name": "shop", "distribution": "kubeadm", "version": "v1.34.3", "vip": "192.0.2.10" },
         "api": { "secrets_encryption": true },
         "nodes": { "n": { "role": "server", "host": "n", "files": { "/etc/a": { "secret": secret } } } },
         "pools": { "p": { "role": "agent", "hosts": ["h"] } },

@@ -29,5 +29,6 @@ mod talos_lab;
 mod tuning;
 mod upgrade;
 mod upkeep;
+mod vip;
 mod waits;
 mod watchers;

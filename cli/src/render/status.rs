@@ -2,6 +2,7 @@
 
 use clusterplan_engine::observed::Snapshot;
 use clusterplan_engine::report::status::{Backups, Condition, NodeStatus, OffServers, Status};
+use clusterplan_engine::types::words;
 use clusterplan_engine::types::words::{list, printable};
 use indicatif::HumanDuration;
 use jiff::Timestamp;
@@ -78,6 +79,10 @@ pub fn render(status: &Status) -> String {
         .map(|fixed| format!("{fixed} (fixed)"))
         .chain(status.discovered_endpoints.iter().cloned());
     let endpoints = endpoints.reduce(|first, second| format!("{first}, {second}")).unwrap_or("not known".into());
+    let vip = status.vip.as_ref().map_or(String::new(), |vip| {
+        let holders = Some(words::list(&vip.holders, 5)).filter(|names| !names.is_empty());
+        format!("{BOLD}Virtual IP{BOLD:#}     {} is held by {}\n", vip.address, holders.as_deref().unwrap_or("nobody"))
+    });
     let pods = status.nodes.iter().flat_map(|node| {
         node.static_pods.iter().map(|(pod, state)| [pod.clone(), node.node.to_string(), state.clone()])
     });
@@ -93,7 +98,7 @@ pub fn render(status: &Status) -> String {
     format!(
         "{BOLD}{}{BOLD:#}{place}: {colour}{verdict}{colour:#}\n\n{nodes}\n{BOLD}Quorum{BOLD:#}         {quorum}\n\
          {BOLD}Last snapshot{BOLD:#}  {snapshot}\n{BOLD}Backups{BOLD:#}        {backups}\n{BOLD}Endpoints{BOLD:#}      {endpoints}\n\
-         {BOLD}Conditions met{BOLD:#} {met}\n{pods}{}{faults}",
+         {vip}{BOLD}Conditions met{BOLD:#} {met}\n{pods}{}{faults}",
         status.cluster,
         if faults.is_empty() { "" } else { "\n" }
     )

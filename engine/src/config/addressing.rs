@@ -15,6 +15,7 @@ impl Addressing {
             filter.map_or(self.filters.iter().all(|filter| filter.excludes), |filter| !filter.excludes)
                 && self.interface.as_ref().is_none_or(|name| *name == candidate.interface)
                 && cluster.network.internal().all(|(_, network)| !network.contains(&address))
+                && cluster.vip.is_none_or(|vip| address != vip.address)
                 && (is_named || !may_float(candidate, candidates, cluster))
         };
         let of_family = |pods: &IpNet| {

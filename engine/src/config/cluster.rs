@@ -1,6 +1,8 @@
 //! The settings that concern the whole cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+use std::num::NonZeroU8;
 use std::path::PathBuf;
 
 use ipnet::IpNet;
@@ -39,6 +41,16 @@ pub struct Cluster {
     pub management: Option<Management>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kubeadm: Option<Kubeadm>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vip: Option<Vip>,
+}
+
+/// An address for the API that one healthy server holds at a time.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Vip {
+    pub address: Ipv4Addr,
+    /// VRRP's number for it, which must be unique on its network.
+    pub id: NonZeroU8,
 }
 
 #[derive(Clone, Debug, Serialize)]

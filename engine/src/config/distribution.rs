@@ -11,6 +11,7 @@ use crate::types::failure::Failure;
 use crate::types::names::{DistributionKind, Role};
 use crate::types::options::{Goal, PlanOptions};
 use crate::types::problem::Evidence;
+use crate::types::requirement::HostRequirement;
 use crate::types::secret::FingerprintKey;
 use crate::types::stacks::{Chart, Stacks, manifest};
 use crate::types::version::Version;
@@ -27,6 +28,11 @@ pub trait Distribution: Send + Sync {
     /// Is given only settings that passed [`check`](Self::check). `of_server` are any server's,
     /// some of which bear on every node.
     fn render(&self, cluster: &Cluster, node: &Node, of_server: &Settings) -> Result<RenderedConfig, SettingError>;
+
+    /// What the cluster's settings ask of the host of each node of this role.
+    fn needs(&self, _: &Cluster, _: Role) -> Vec<HostRequirement> {
+        Vec::new()
+    }
 
     /// The objects that stand for a chart in the cluster.
     fn chart(&self, cluster: &Cluster, chart: &Chart) -> Result<Vec<serde_json::Value>, SettingError>;

@@ -8,7 +8,7 @@ use super::builder::{Builder, Index};
 use super::groups::{Joiner, NodeGroups};
 use crate::config::Node;
 use crate::observed::{Firewall, Machine};
-use crate::plan::{Action, Target};
+use crate::plan::{Action, Kind, Operation, Target};
 use crate::types::firewall::{Opening, Port, Rule};
 use crate::types::names::{NodeName, Role};
 use crate::types::words;
@@ -42,9 +42,8 @@ impl Guarded<'_> {
 
     fn rules_for(&self, peers: &[(IpAddr, Role)]) -> BTreeSet<Rule> {
         let others = peers.iter().filter(|(address, _)| !self.machine.addresses.contains(address));
-        let to_peers = others.flat_map(|&(address, role)| {
-            self.ports_for(role).map(move |port| Rule { port: Some(port), source: address.into() })
-        });
+        let to_peers = others
+            .flat_map(|&(address, role)| self.ports_for(role).filter_map(move |port| Rule::for_peer(port, address)));
         let fixed = self
             .node
             .rendered
@@ -142,7 +141,13 @@ impl<'a> Firewalls<'a> {
             let rules: Vec<Rule> = host.firewall.ours.difference(&host.rules_for(&peers)).copied().collect();
             if !rules.is_empty() {
                 let departed = *departed.get_or_insert_with(|| builder.gather("left", &builder.removals.clone()));
-                let after = departed.into_iter().chain(self.of(&host.node.identity.name));
+                // A server that no longer heard the others would take the virtual address beside its holder.
+                let closes_vrrp = rules.iter().any(|rule| rule.port == Some(Port::Vrrp));
+                let stops_vrrp = |operation: &Operation| {
+                    operation.kind() == Kind::WriteFiles && operation.target.as_ref() == Some(host.target)
+                };
+                let stopped = if closes_vrrp { builder.find(stops_vrrp) } else { Vec::new() };
+                let after = departed.into_iter().chain(self.of(&host.node.identity.name)).chain(stopped);
                 builder.add(
                     Action::CloseFirewall { rules, sparing: newcomers.clone() },
                     &host.node.identity,

@@ -423,6 +423,9 @@ impl<'a> ServerChain<'a> {
             self.take_snapshot(builder);
         }
         self.is_on_sqlite &= !server.onto_etcd;
+        // A server that hears no other would take the virtual address beside its holder.
+        self.tail
+            .extend(self.groups.desired.cluster.vip.iter().flat_map(|_| self.firewalls.of(&server.node.identity.name)));
         self.tail = server.add_to(self.groups, builder, &self.tail).into_iter().collect();
         self.note_upgraded(&server.node.identity.kube_name, self.tail.clone());
         self.note_outage();

@@ -1,6 +1,7 @@
 //! How the cluster is, from an observation. What is not known is said to be so.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -29,9 +30,18 @@ pub struct Status {
     pub backups: Backups,
     /// The one in the file, if there is one.
     pub endpoint: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vip: Option<VipStatus>,
     /// The API servers that the cluster lists. Agents fail over among them.
     pub discovered_endpoints: Vec<String>,
     pub nodes: Vec<NodeStatus>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct VipStatus {
+    pub address: Ipv4Addr,
+    /// Among the servers that were reached.
+    pub holders: Vec<NodeName>,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -175,6 +185,7 @@ impl Status {
                 .endpoint
                 .as_ref()
                 .map(|endpoint| format!("{}:{}", endpoint.host.bracketed(), endpoint.port.unwrap_or(6443))),
+            vip: None,
             discovered_endpoints: status_details.endpoints,
             backups: Backups { newest_good: last_snapshot.filter(|_| simulated).cloned(), ..Backups::default() },
             last_snapshot: last_snapshot.cloned(),
@@ -184,6 +195,21 @@ impl Status {
 }
 
 impl Status {
+    pub fn add_vip(&mut self, vip: VipStatus) {
+        let fault = match &vip.holders[..] {
+            [_] => None,
+            [] => Some(format!("no server in reach holds {}; see `journalctl -u clusterplan-vip` on one", vip.address)),
+            many => Some(format!(
+                "{} all hold {}; let VRRP (IP protocol 112, to 224.0.0.18) pass between them",
+                words::list(many, 5),
+                vip.address
+            )),
+        };
+        self.healthy &= fault.is_none();
+        self.conditions.push(Condition::unless("VipHeld", fault));
+        self.vip = Some(vip);
+    }
+
     /// Adds how far the cluster has come, from the distribution's `credentials` to its last worker.
     pub fn add_stages(&mut self, credentials: Vec<Condition>, observed: &Observed) {
         let lacking = |name, state, lacks: &dyn Fn(&NodeStatus) -> bool| {

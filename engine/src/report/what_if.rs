@@ -1,6 +1,7 @@
 //! What would happen if nodes were lost.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use serde::Serialize;
 
@@ -126,6 +127,10 @@ impl Loss {
 /// Without an `endpoint`, clients and agents may use any server.
 fn endpoint_answers(cluster: &Cluster, members: &[Member<'_>], lost: &[&KubeName]) -> Option<bool> {
     let Some(host) = cluster.endpoint.as_ref().map(|endpoint| &endpoint.host) else { return Some(true) };
+    // It follows any server that is ready.
+    if cluster.vip.is_some_and(|vip| *host == IpAddr::from(vip.address).into()) {
+        return Some(true);
+    }
     let is_it = |record: &Record| {
         record.addresses.iter().any(|&address| *host == address.into())
             || record.place.native().is_some_and(|destination| destination.host == *host)

@@ -1,6 +1,7 @@
 //! Firewall rules, apart from any one firewall's syntax.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::str::FromStr;
 
 use ipnet::IpNet;
@@ -10,16 +11,11 @@ use serde::{Deserialize, Serialize};
 pub enum Port {
     Tcp(u16),
     Udp(u16),
+    /// It is a protocol of its own, and has no number.
+    Vrrp,
 }
 
 impl Port {
-    pub fn parts(self) -> (u16, &'static str) {
-        match self {
-            Port::Tcp(number) => (number, "tcp"),
-            Port::Udp(number) => (number, "udp"),
-        }
-    }
-
     pub fn from_parts(number: &str, protocol: &str) -> Option<Self> {
         match protocol {
             "tcp" => number.parse().ok().map(Port::Tcp),
@@ -37,10 +33,19 @@ pub struct Rule {
     pub source: IpNet,
 }
 
+impl Rule {
+    /// Absent if the peer sends no such thing from that address.
+    pub fn for_peer(port: Port, address: IpAddr) -> Option<Self> {
+        (port != Port::Vrrp || address.is_ipv4()).then(|| Rule { port: Some(port), source: address.into() })
+    }
+}
+
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.port.map(Port::parts) {
-            Some((number, protocol)) => write!(f, "{number}/{protocol} from {}", self.source),
+        match self.port {
+            Some(Port::Tcp(number)) => write!(f, "{number}/tcp from {}", self.source),
+            Some(Port::Udp(number)) => write!(f, "{number}/udp from {}", self.source),
+            Some(Port::Vrrp) => write!(f, "vrrp from {}", self.source),
             None => write!(f, "all from {}", self.source),
         }
     }
@@ -58,6 +63,7 @@ impl FromStr for Rule {
         let port = match port.split_once('/') {
             Some((number, protocol)) => Some(Port::from_parts(number, protocol).ok_or(InvalidRule)?),
             None if port == "all" => None,
+            None if port == "vrrp" => Some(Port::Vrrp),
             None => return Err(InvalidRule),
         };
         Ok(Rule { port, source: source.parse().map_err(|_| InvalidRule)? })

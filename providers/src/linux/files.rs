@@ -172,7 +172,9 @@ pub fn read(report: &Report<'_>, wanted: &[&Documents], key: &FingerprintKey) ->
                 true => line.clone(),
                 false => line.concealed("", key),
             });
-            on_disk.add(&file, lines.collect());
+            // Writing a unit again starts it again.
+            let stopped = report.one(&format!("stopped{path}")).map(|_| Line::plain("(its service is stopped)"));
+            on_disk.add(&file, lines.chain(stopped).collect());
         }
         if was_applied {
             applied.add(&file, written);

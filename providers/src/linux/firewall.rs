@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use clusterplan_engine::config::Network;
+use clusterplan_engine::config::Cluster;
 use clusterplan_engine::observed::Firewall;
 use clusterplan_engine::types::firewall::{Opening, Port, Rule};
 use clusterplan_engine::types::names::Role;
@@ -33,11 +33,13 @@ fn source(text: &str) -> Option<IpNet> {
 
 fn ufw_rule(line: &str) -> Option<Rule> {
     let words: Vec<&str> = line.split_whitespace().collect();
-    let ["###", "tuple", "###", "allow", protocol, port, "0.0.0.0/0" | "::/0", "any", from, "in", ..] = words[..]
-    else {
-        return None;
+    let ["###", "tuple", "###", "allow", protocol, port, to, "any", from, "in", ..] = words[..] else { return None };
+    let port = match (protocol, port, to) {
+        ("any", "any", "224.0.0.18") => Some(Port::Vrrp),
+        ("any", "any", "0.0.0.0/0" | "::/0") => None,
+        (_, _, "0.0.0.0/0" | "::/0") => Some(Port::from_parts(port, protocol)?),
+        _ => return None,
     };
-    let port = if (protocol, port) == ("any", "any") { None } else { Some(Port::from_parts(port, protocol)?) };
     Some(Rule { port, source: source(from)? })
 }
 
@@ -48,13 +50,17 @@ fn firewalld_rules(line: &str) -> Vec<Rule> {
             let rule = Port::from_parts(port, protocol).zip(source(from));
             rule.map(|(port, source)| Rule { port: Some(port), source }).into_iter().collect()
         }
+        ["rule family=", _, " source address=", from, " protocol value=", "112" | "vrrp", " accept"] => {
+            source(from).map(|source| Rule { port: Some(Port::Vrrp), source }).into_iter().collect()
+        }
         [trusted] => trusted.split_whitespace().filter_map(source).map(|source| Rule { port: None, source }).collect(),
         _ => Vec::new(),
     }
 }
 
 /// What any node lets in: its pods, `from_nodes`, and on a server etcd's peers and the API's clients.
-pub fn openings(network: &Network, role: Role, from_nodes: Vec<Port>, api: Port) -> Vec<Opening> {
+pub fn openings(cluster: &Cluster, role: Role, from_nodes: Vec<Port>, api: Port) -> Vec<Opening> {
+    let network = &cluster.network;
     let mut openings: Vec<Opening> =
         network.internal().map(|(_, source)| Opening::Fixed(Rule { port: None, source })).collect();
     let admit = |port, source: &ipnet::IpNet| Opening::Fixed(Rule { port: Some(port), source: *source });
@@ -66,6 +72,7 @@ pub fn openings(network: &Network, role: Role, from_nodes: Vec<Port>, api: Port)
     }
     if role == Role::Server {
         openings.extend([2379, 2380].map(|port| Opening::FromServers(Port::Tcp(port))));
+        openings.extend(cluster.vip.map(|_| Opening::FromServers(Port::Vrrp)));
         openings.extend(network.api_sources.iter().map(|source| admit(api, source)));
     }
     openings

@@ -8,6 +8,7 @@ mod lease;
 pub mod marker;
 mod report;
 mod script;
+pub mod vip;
 
 pub use self::edition::Edition;
 pub use self::lease::Lease;

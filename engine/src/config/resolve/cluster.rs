@@ -1,6 +1,7 @@
 //! The tables that concern the whole cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 use url::Url;
@@ -23,13 +24,16 @@ pub fn cluster(root: &Item, kind: DistributionKind, reader: &mut Reader<'_>) -> 
     let version = reader.optional(&item, "version", spec.version, |text| parse_version(kind, text));
     let talos = (kind == DistributionKind::Talos).then(|| super::talos::talos(root, reader));
     let endpoint = reader.optional(&item, "endpoint", spec.endpoint, endpoint);
-    let tls_sans = reader.each(&item, "tls_sans", spec.tls_sans, certificate_name);
+    let mut tls_sans: BTreeSet<_> = reader.each(&item, "tls_sans", spec.tls_sans, certificate_name);
     let disable = reader.each(&item, "disable", spec.disable, |text| {
         let name = text.to_lowercase();
         is_dns_name(&name, 253).then_some(name).ok_or("name one packaged component, such as \"traefik\"")
     });
     warn_of_misspelt_components(item.near("disable"), reader);
     let network = network(&root.table_at("network"), reader);
+    let vip = super::vip::vip(&item, (spec.vip, spec.vip_id), network.as_ref(), reader);
+    tls_sans.extend(vip.map(|vip| vip.address.to_string()));
+    let endpoint = endpoint.or(vip.map(|vip| Endpoint { host: IpAddr::from(vip.address).into(), port: None }));
     let registries = registries(&root.table_at("registries"), reader);
     let token = spec.token.and_then(|secret| reader.secret(item.near("token"), secret));
     let imported = reader.optional(&item, "imported", spec.imported, |text| {
@@ -43,6 +47,7 @@ pub fn cluster(root: &Item, kind: DistributionKind, reader: &mut Reader<'_>) -> 
         api: super::tuning::api(root, reader),
         management: super::talos::management(root, reader),
         talos: talos.map_or(Some(None), |talos| talos.map(Some))?,
+        vip,
         token,
         imported,
         snapshots,

@@ -19,6 +19,7 @@ mod talos;
 mod tuning;
 mod upkeep;
 mod values;
+mod vip;
 mod written;
 
 use std::path::Path;
@@ -109,6 +110,7 @@ fn resolve_tree(
         review::cluster(root, cluster, &stacks, distribution.as_ref(), reader);
         for (node, declared) in &nodes {
             review::node([root, &declared.item], node, cluster, &stacks, distribution.as_ref(), reader);
+            cluster.vip.into_iter().for_each(|address| vip::check_node(address, node, declared, reader));
         }
     }
     let pools = nodes.extract_if(.., |(_, declared)| declared.count.is_some());

@@ -79,7 +79,10 @@ pub fn node(
     };
     let addressing = super::address::addressing(item, spec.address, spec.interface, context.cluster, reader);
     let tuning = super::tuning::tuning(item, spec.tuning, role, reader);
-    let (needs, tailnet_key) = super::host::needs(item, spec.system, reader);
+    let (mut needs, tailnet_key) = super::host::needs(item, spec.system, reader);
+    needs.extend(
+        context.cluster.zip(role).into_iter().flat_map(|(cluster, role)| context.distribution.needs(cluster, role)),
+    );
     if needs.contains(&HostRequirement::Tailnet)
         && context.cluster.is_some_and(|cluster| cluster.network.pod_cidrs.iter().any(|cidr| cidr.addr().is_ipv6()))
     {

@@ -75,6 +75,10 @@ pub struct Cluster {
     pub version: Option<String>,
     /// A load balancer or virtual address in front of the servers, as HOST or HOST:PORT.
     pub endpoint: Option<String>,
+    /// A free IPv4 address in the servers' network, which follows a healthy server. It is the default `endpoint`.
+    pub vip: Option<String>,
+    /// VRRP's id for `vip`, from 1 to 255. By default, the address's last number.
+    pub vip_id: Option<u32>,
     /// More names and addresses for the API's certificate.
     pub tls_sans: Option<Vec<String>>,
     /// Packaged components to leave out, such as "traefik".

@@ -9,6 +9,7 @@ use clusterplan_engine::config::{
 };
 use clusterplan_engine::types::firewall::{Opening, Port};
 use clusterplan_engine::types::names::Role;
+use clusterplan_engine::types::requirement::HostRequirement;
 use clusterplan_engine::types::secret::FingerprintKey;
 use clusterplan_engine::types::stacks::{Chart, Stacks};
 use clusterplan_engine::types::version::Version;
@@ -46,6 +47,8 @@ impl K3s {
 const KEYS: SupportedKeys = SupportedKeys {
     file: &[
         "cluster.endpoint",
+        "cluster.vip",
+        "cluster.vip_id",
         "cluster.tls_sans",
         "cluster.disable",
         "cluster.token",
@@ -160,6 +163,10 @@ impl Distribution for K3s {
         settings.iter().filter_map(|(key, setting)| keys::check(role, key, setting).err()).collect()
     }
 
+    fn needs(&self, cluster: &Cluster, role: Role) -> Vec<HostRequirement> {
+        crate::linux::vip::needs(cluster, role)
+    }
+
     fn chart(&self, cluster: &Cluster, chart: &Chart) -> Result<Vec<serde_json::Value>, SettingError> {
         charts::objects(cluster, chart, &self.chart_secrets)
     }
@@ -231,5 +238,5 @@ fn openings(cluster: &Cluster, role: Role, of_server: &Settings) -> Vec<Opening>
     from_nodes.extend(shares_images.then_some(Port::Tcp(5001)));
     from_nodes.extend((shares_images || role == Role::Server).then_some(Port::Tcp(API_PORT)));
 
-    crate::linux::firewall::openings(network, role, from_nodes, Port::Tcp(API_PORT))
+    crate::linux::firewall::openings(cluster, role, from_nodes, Port::Tcp(API_PORT))
 }

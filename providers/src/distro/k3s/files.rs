@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::layout;
 use super::settings::texts_of;
-use crate::linux::Edition;
 use crate::linux::files::{self, File};
+use crate::linux::{Edition, vip};
 use crate::local::Secrets;
 
 pub const AUDIT_POLICY: &str = "/etc/rancher/k3s/audit-policy.json";
@@ -56,6 +56,7 @@ pub fn render(cluster: &Cluster, node: &Node, secrets: &Secrets, edition: Editio
 
     let mut files: Vec<File> =
         restarting.into_iter().filter_map(|(path, value)| Some(File::json(path, &value?, true))).collect();
+    files.extend(vip::files(cluster, node.identity.role, "/var/lib/rancher/k3s/server/tls/client-admin"));
     files.extend(files::static_pods(node, STATIC_PODS));
     files::add_declared(&mut files, node, secrets, (&RESERVED, DistributionKind::K3s), |path| {
         is_read_by_k3s(path, cluster, node)

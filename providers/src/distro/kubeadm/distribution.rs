@@ -42,6 +42,8 @@ impl Kubeadm {
 const KEYS: SupportedKeys = SupportedKeys {
     file: &[
         "cluster.endpoint",
+        "cluster.vip",
+        "cluster.vip_id",
         "cluster.tls_sans",
         "cluster.imported",
         "kubeadm",
@@ -100,6 +102,10 @@ impl Distribution for Kubeadm {
 
     fn changes_secrets_key(&self) -> bool {
         true
+    }
+
+    fn needs(&self, cluster: &Cluster, role: Role) -> Vec<HostRequirement> {
+        crate::linux::vip::needs(cluster, role)
     }
 
     fn chart(&self, _: &Cluster, chart: &Chart) -> Result<Vec<Value>, SettingError> {
@@ -199,7 +205,7 @@ impl Distribution for Kubeadm {
             former: former.map(|former| FormerRendering { documents: former.restarting, files: former.live, faults }),
             configuration: Configuration { documents: masked.restarting, bound: configuration::bound(cluster, node) },
             files: masked.live,
-            openings: firewall::openings(&cluster.network, role, from_nodes, Port::Tcp(API_PORT)),
+            openings: firewall::openings(cluster, role, from_nodes, Port::Tcp(API_PORT)),
             has_api_proxy: true,
             token: None,
             system: None,

@@ -6,8 +6,8 @@ use clusterplan_engine::types::names::{DistributionKind, Role};
 use serde_json::{Value, json};
 
 use super::{configuration, layout, registries, schedule};
-use crate::linux::Edition;
 use crate::linux::files::{self, File, Style};
+use crate::linux::{Edition, vip};
 use crate::local::Secrets;
 
 /// What the path of no file of the user's may begin with. `$` is its end.
@@ -63,6 +63,7 @@ pub fn render(cluster: &Cluster, node: &Node, secrets: &Secrets, edition: Editio
         files.extend(schedule::files(&cluster.snapshots, secrets)?);
     }
     files.extend(registries::files(cluster, secrets, edition)?);
+    files.extend(vip::files(cluster, node.identity.role, "/etc/kubernetes/pki/apiserver-kubelet-client"));
     files.extend(files::static_pods(node, layout::MANIFESTS));
     files::add_declared(&mut files, node, secrets, (&RESERVED, DistributionKind::Kubeadm), |path| {
         is_read_at_start(path, cluster, node)

@@ -46,6 +46,9 @@ const KEYS: SupportedKeys = SupportedKeys {
             "cluster.imported" | "kubeadm" => "remove it",
             "api.secrets_encryption" => "remove it: Talos always encrypts Secrets",
             "api.secrets_key" => "remove it: Talos's key is in its secrets bundle, and is not rotated",
+            "cluster.vip" | "cluster.vip_id" => {
+                "remove it: Talos needs the link's name, so put a Layer2VIPConfig in `server.talos.patches`, and the address in `endpoint`"
+            }
             "snapshots" => "remove it, and run `clusterplan snapshot save` on a schedule",
             "artifacts" => "remove it; `talos.installer` and `metal3.image` say where Talos comes from",
             "remediation" => "remove it, and use `apply --replace`",

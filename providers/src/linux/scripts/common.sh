@@ -132,6 +132,7 @@ node_address() {
     [ -n "$found" ] || return 0
     ip -o "-$1" addr show dev "$found" scope global 2>/dev/null | {
         read -r _ _ _ address _ || true
+        [ "$address" != "${vip:-}/32" ] || read -r _ _ _ address _ || true
         echo "$found ${address%/*}"
     }
 }

@@ -48,6 +48,7 @@ if [ "$manager" = dnf ]; then
 fi
 
 show "$ours/marker.json" "$ours/restore.json" "$ours/generation.json" "$ours/revision.json" "$ours/firewall" "$settings" /proc/sys/kernel/random/boot_id
+report_vip
 kind=$(firewall_kind)
 echo "firewall:$kind"
 [ -z "$kind" ] || list_rules "$kind" | tag rule

@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2154
-# A rule is a line such as "6443/tcp from 192.0.2.1/32" or "all from 10.42.0.0/16".
+# A rule is a line such as "6443/tcp from 192.0.2.1/32", "vrrp from 192.0.2.1/32" or "all from 10.42.0.0/16".
 
 firewall_kind() {
     if has firewall-cmd && systemctl is-active --quiet firewalld; then
@@ -44,6 +44,7 @@ change_firewalld() {
             case $source in *:*) kind=ipv6 ;; *) kind=ipv4 ;; esac
             case $group,$port in
             sources,all) set -- "$@" "--$verb-source=$source" ;;
+            ports,vrrp) set -- "$@" "--$verb-rich-rule=rule family=$kind source address=$source protocol value=112 accept" ;;
             ports,*/*) set -- "$@" "--$verb-rich-rule=rule family=$kind source address=$source port port=${port%/*} protocol=${port#*/} accept" ;;
             esac
         done <<END
@@ -63,6 +64,8 @@ change_ufw() {
     while read -r port _ source; do
         case $port in
         all) ufw "$@" allow from "$source" comment clusterplan ;;
+        # Before 0.36.2, ufw does not know the protocol by name. This is its multicast group.
+        vrrp) ufw "$@" allow from "$source" to 224.0.0.18 comment clusterplan ;;
         */*) ufw "$@" allow proto "${port#*/}" from "$source" to any port "${port%/*}" comment clusterplan ;;
         esac >&2 </dev/null || fail "ufw refused a rule for $source"
     done <<END

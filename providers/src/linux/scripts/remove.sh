@@ -2,6 +2,7 @@
 # A host that is already clean passes the guard, and has nothing of ours.
 guard
 [ -e "$ours/marker.json" ] || exit 0
+stop_vip
 stop_service
 before_uninstall
 each_copy any remove_extra

@@ -53,7 +53,8 @@ impl<D: LinuxDistribution> Driver for LinuxDriver<D> {
     }
 
     async fn preflight(&self, plan: &Plan, desired: &Desired) -> Vec<Blocked> {
-        [self.on_cgroup_v1(plan, desired), D::preflight(self, plan, desired)].concat()
+        [self.on_cgroup_v1(plan, desired), self.vip_obstacles(plan, desired).await, D::preflight(self, plan, desired)]
+            .concat()
     }
 
     async fn mark_revision(&self, revision: &Revision, step: &Step<'_>) {
@@ -118,6 +119,7 @@ impl<D: LinuxDistribution> Driver for LinuxDriver<D> {
 
     async fn extend_status(&self, status: &mut Status, _: &Observed) {
         status.backups = self.backups().await;
+        self.vip_status().into_iter().for_each(|vip| status.add_vip(vip));
     }
 
     async fn access(&self, servers: &BTreeMap<HostKey, Seen<Machine>>) -> Result<Access, Failure> {

@@ -8,7 +8,7 @@ use clusterplan_engine::types::words::printable;
 
 use crate::kubernetes::{API_PORT, certificates};
 use crate::linux::marker::{self, Marker, Membership};
-use crate::linux::{Report, facts};
+use crate::linux::{Report, facts, vip};
 use crate::transport::tunnel::ClientIdentity;
 
 /// All that was learnt about a host. Only `machine` leaves this crate.
@@ -22,6 +22,7 @@ pub struct Findings<Details> {
     pub boot: Option<String>,
     pub clock: Option<jiff::Timestamp>,
     pub has_cgroup_v1: bool,
+    pub vip: vip::Facts,
     pub details: Details,
 }
 
@@ -64,6 +65,7 @@ impl<Details> Findings<Details> {
             boot: report.file("/proc/sys/kernel/random/boot_id"),
             clock: facts::clock(report),
             has_cgroup_v1: report.one("cgroup") == Some("v1"),
+            vip: vip::Facts::read(report),
             details,
         })
     }

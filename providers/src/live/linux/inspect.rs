@@ -51,9 +51,11 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
             .set("interface", node.and_then(Node::interface).unwrap_or_default())
             .set("families", families.collect::<Vec<_>>().join(" "))
             .set("cluster", self.context.config.cluster.name.as_str())
+            .set("vip", self.context.config.cluster.vip.map(|vip| vip.address.to_string()).unwrap_or_default())
             .set("lease", self.lease.token())
             .then(linux::firewall::FUNCTIONS)
             .then(linux::NEEDS)
+            .then(linux::vip::FUNCTIONS)
             .then(linux::files::FUNCTIONS)
             .then(linux::SNAPSHOTS);
         D::prelude(script, node)

@@ -15,5 +15,6 @@ mod revision;
 mod session;
 mod snapshots;
 pub(crate) mod tunnel;
+mod vip;
 
 pub use self::distribution::*;

@@ -83,6 +83,7 @@ write_files() {
     retire_imported_files
     write_extras restart
     write_extras live
+    activate_vip
     # After a restart, an operation of their own sees the node healthy with them.
     [ "${restarts:-}" = true ] || note_extras live
     switch_release

@@ -45,6 +45,7 @@ impl NodeSession<'_, Kubeadm> {
         }
         let secret = secrets.first().map_or_else(encryption::new_secret, |secret| Ok((*secret).to_owned()))?;
         let script = self.script().set("key_file", own.after(step, key, secret).text());
+        self.hand_over_vip().await;
         self.run_until_healthy(script.then("guard; replace_keys")).await
     }
 }

@@ -9,15 +9,18 @@ use crate::live::linux::distribution::{LinuxDistribution, NodeSession};
 
 impl<D: LinuxDistribution> NodeSession<'_, D> {
     pub async fn write_files(&self) -> Result<(), Failure> {
-        self.run(D::script_with_files(self)?.then("guard; write_extras live; activate_files; note_extras live"))
-            .await
-            .map(drop)
+        self.run(
+            D::script_with_files(self)?
+                .then("guard; write_extras live; activate_files; activate_vip; note_extras live"),
+        )
+        .await
+        .map(drop)
     }
 
     /// The files count as applied only once the node is healthy with them. Otherwise the former ones are put back.
     pub async fn write_files_and_verify(&self) -> Result<(), Failure> {
         let pods = self.static_pods_at_stake().await?;
-        self.run(D::script_with_files(self)?.then("guard; write_extras live; activate_files")).await?;
+        self.run(D::script_with_files(self)?.then("guard; write_extras live; activate_files; activate_vip")).await?;
         let verify = async {
             for (name, path, former) in &pods {
                 self.driver.context.kubernetes_now.until_replaced(name, path, former, self.step).await?;
@@ -28,11 +31,13 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
             Ok(()) => self.run(D::script_with_files(self)?.then("guard; note_extras live")).await.map(drop),
             Err(failure) if self.step.interrupt.is_cancelled() => Err(failure),
             Err(failure) => {
-                let outcome =
-                    match self.run(self.script().then("guard; each_copy live put_back_extra; activate_files")).await {
-                        Ok(_) => "its former files are back".into(),
-                        Err(second) => format!("putting back its former files failed too: {second}"),
-                    };
+                let outcome = match self
+                    .run(self.script().then("guard; each_copy live put_back_extra; activate_files; activate_vip"))
+                    .await
+                {
+                    Ok(_) => "its former files are back".into(),
+                    Err(second) => format!("putting back its former files failed too: {second}"),
+                };
                 Err(Failure { cause: format!("{failure}; {outcome}"), ..failure })
             }
         }

@@ -36,6 +36,7 @@ pub async fn remove_member<D: LinuxDistribution>(
 ) -> Result<(), Failure> {
     if let Some(host) = host {
         host.run(host.script().then("guard; prevent_restart")).await?;
+        host.hand_over_vip().await;
         driver.control_plane.forget(&host.node.kube_name);
     }
     // etcd refuses for some seconds after any member has reconnected.

@@ -60,9 +60,9 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
         if let Some((host, ports)) = newcomer {
             let addresses = self.driver.visited(host)?.findings.machine.addresses;
             rules.extend(
-                addresses.iter().flat_map(|&address| {
-                    ports.iter().map(move |&port| Rule { port: Some(port), source: address.into() })
-                }),
+                addresses
+                    .iter()
+                    .flat_map(|&address| ports.iter().filter_map(move |&port| Rule::for_peer(port, address))),
             );
         }
         rules.retain(|rule| {

@@ -22,8 +22,9 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
         self.run_until_healthy(self.script().then("print_start")).await
     }
 
-    /// It saves etcd an election, but going down is safe without it.
+    /// It saves etcd an election and clients a gap, but going down is safe without it.
     pub async fn step_down(&self) {
+        self.hand_over_vip().await;
         if self.node.role == Role::Server {
             let is_this = |member: &Member| member.node.as_ref() == Some(&self.node.kube_name);
             drop(leave::hand_over_leadership(self.driver, self.step, is_this).await);
