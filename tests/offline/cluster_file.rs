@@ -51,6 +51,9 @@ fn each_mistake_names_its_cure() {
         ("[defaults]", "[defaults]\nserver.k3s.write-kubeconfig-mode = 0o640", "such as \"0640\""),
         ("[defaults]", "[defaults]\nserver.k3s.write-kubeconfig-mode = 640", "such as \"0640\""),
         ("[defaults]", "[pools.p]\nrole = \"agent\"\nprovider = \"lima\"\ncount = \"2\"", "has 1 error"),
+        ("[defaults]", "[defaults]\nserver.k3s.write-kubeconfig-mode = 0640", "in quotes, such as \"0644\""),
+        ("[defaults]", "[defaults]\nfiles.'/etc/a' = { content = 'a', mode = 644 }", "in quotes, such as \"0644\""),
+        ("[defaults]", "[defaults]\nserver.k3s.datastore-endpoint = 'a'", "an external datastore, which is not"),
         ("[defaults]", "[defaults]\nzone =\u{a0}\"a\"", "no-break space"),
         ("[cluster]", "```toml\n[cluster]", "Markdown fence"),
         ("\n", "\r", "not with CR alone"),
@@ -237,4 +240,22 @@ fn a_secret_file_is_relative_to_the_file_that_names_it() {
     project.run("plan --no-refresh").exits(1).says("cannot read the file shared/key");
     project.write("shared/key", "value\n");
     project.run("plan --no-refresh").exits(1).says("no observation is stored");
+}
+
+#[test]
+fn a_k3s_key_that_we_do_not_know_is_passed_on_only_to_a_release_that_we_do_not_know() {
+    let file = |version: &str, key: &str| {
+        cluster(1, 0)
+            .replace(crate::support::VERSION, version)
+            .replace("[nodes]", &format!("k3s.{key} = 'MARKER'\n[nodes]"))
+    };
+    Project::new(&file("v1.37.1+k3s1", "etcd-s3-tier")).run("validate").exits(1).says("an unknown key");
+    for (key, meant) in [("snapshoter", "snapshotter"), ("flannel_iface", "flannel-iface"), ("tokn", "token")] {
+        Project::new(&file("v1.38.0+k3s1", key)).run("validate").exits(1).says(&format!("did you mean `{meant}`?"));
+    }
+    let project = Project::applied(&file("v1.38.0+k3s1", "snapshotter"));
+    project.edit("snapshotter = 'MARKER'", "etcd-s3-tier = 'HIDDEN'");
+    project.ok("plan").says("passed on unchecked").says("etcd-s3-tier:").never_says("HIDDEN");
+    project.apply();
+    project.ok("plan --detailed-exitcode");
 }

@@ -86,6 +86,11 @@ fn a_tailnet_carries_the_cluster() {
     let pods = lab.on(1, "k3s kubectl get node w-1 -o jsonpath='{.spec.podCIDR}'");
     let prefs = lab.on(2, "tailscale debug prefs");
     assert!(pods.starts_with("10.42.") && prefs.contains(&pods) && prefs.contains("192.0.2.0/24"), "{pods}: {prefs}");
+    assert!(lab.on(2, "systemctl show k3s-agent -p After").contains("tailscaled.service"));
+    // The node's key expires, and its settings stay.
+    lab.on(2, r#"sed -i 's/"joined": true/"joined": false/' /var/lib/tailscale/tailscaled.state"#);
+    project.apply().never_says("tskey");
+    assert_eq!(lab.on(2, "tailscale debug prefs"), prefs);
     let rules = lab.on(1, "ufw status");
     assert!(rules.contains("100.64.0.12") && !rules.contains(&address(2)), "{rules}");
     assert!(!lab.on(1, "cat /var/log/lab-tailscale.log; journalctl -q").contains("tskey"));

@@ -21,7 +21,7 @@ pub trait Distribution: Send + Sync {
     fn supported_keys(&self) -> &'static SupportedKeys;
 
     /// What is wrong with these settings for a node of this role, or of any if the role is itself a mistake.
-    fn check(&self, _role: Option<Role>, _settings: &Settings) -> Vec<SettingError> {
+    fn check(&self, _role: Option<Role>, _version: Option<Version>, _settings: &Settings) -> Vec<SettingError> {
         Vec::new()
     }
 

@@ -29,6 +29,11 @@ pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
         .map(|(_, word)| word)
 }
 
+/// Stricter than [`nearest`], for which a shared beginning is enough. The word itself counts too.
+pub fn is_near_miss(typed: &str, known: &str) -> bool {
+    strsim::osa_distance(typed, known) <= 2
+}
+
 /// `text` with whatever could move a terminal's cursor or reorder a line spelled out.
 pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());

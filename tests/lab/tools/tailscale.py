@@ -168,7 +168,7 @@ def up(words: list[str]) -> None:
         "hostname": state.hostname,
     }
     omitted = [f"--{k}={v}" for k, v in current.items() if v and k not in flags]
-    if state.joined and flags and omitted:
+    if flags and omitted:
         fail(
             "Error: changing settings via 'tailscale up' requires mentioning all\n"
             "non-default flags. To proceed, either re-run your command with --reset or\n"
@@ -180,7 +180,7 @@ def up(words: list[str]) -> None:
             fail("timeout waiting for Tailscale service to enter a Running state")
         if key != KEY:
             fail("backend error: invalid key: unable to validate API key")
-        state = State(joined=True)
+        state.joined = True
     change(state, flags)
     connect()
     state.save()

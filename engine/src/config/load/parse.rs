@@ -46,6 +46,8 @@ impl Parser<'_> {
         let line = &self.text[before.rfind('\n').map_or(0, |newline| newline + 1)..end];
         let hint = if message.contains("recursion") {
             TOO_DEEP
+        } else if message.contains("leading zero") {
+            "put it in quotes, such as \"0644\""
         } else if line.starts_with("```") {
             "remove the Markdown fence that was pasted with the text"
         } else if line.contains(['“', '”', '‘', '’']) {

@@ -66,6 +66,10 @@ pub fn visit(item: &mut Item, schema: &Schema, path: &str, problems: &mut Proble
         let hint = match choices.iter().any(|(_, schema)| schema["format"] == "as-written") {
             true if json_type == "object" => "put a key that holds dots in quotes".into(),
             true => "write a string, a number, true or false".into(),
+            // Once parsed, 0o644 cannot be told from 420.
+            false if json_type == "integer" && path.ends_with(".mode") => {
+                "write it in octal and in quotes, such as \"0644\"".into()
+            }
             false => format!("write {}", wanted.join(", or ")),
         };
         problems.error(item.at, format!("{subject} has the wrong type: {found}"), hint);

@@ -106,7 +106,8 @@ pub fn node(
     let settings = settings(settings_item, spec.k3s.unwrap_or_default(), reader);
     let mut report =
         |error: SettingError| reader.problems.error(settings_item.near(&error.key).at, error.message, error.hint);
-    let is_sound = context.distribution.check(role, &settings).into_iter().map(&mut report).count() == 0;
+    let is_sound =
+        context.distribution.check(role, version.or(newest), &settings).into_iter().map(&mut report).count() == 0;
 
     let (name, role) = name.zip(role)?;
     let place = match provider {

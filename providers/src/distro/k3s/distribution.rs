@@ -159,8 +159,8 @@ impl Distribution for K3s {
         Channels::Server("https://update.k3s.io/v1-release")
     }
 
-    fn check(&self, role: Option<Role>, settings: &Settings) -> Vec<SettingError> {
-        settings.iter().filter_map(|(key, setting)| keys::check(role, key, setting).err()).collect()
+    fn check(&self, role: Option<Role>, version: Option<Version>, settings: &Settings) -> Vec<SettingError> {
+        settings.iter().filter_map(|(key, setting)| keys::check(role, version, key, setting).err()).collect()
     }
 
     fn needs(&self, cluster: &Cluster, role: Role) -> Vec<HostRequirement> {

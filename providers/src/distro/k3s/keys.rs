@@ -7,6 +7,7 @@ use clusterplan_engine::config::tuning::Component;
 use clusterplan_engine::config::{Setting, SettingError};
 use clusterplan_engine::types::document::Binding;
 use clusterplan_engine::types::names::Role;
+use clusterplan_engine::types::version::Version;
 use clusterplan_engine::types::words;
 
 use super::arguments;
@@ -25,6 +26,9 @@ pub struct Key {
     only_for: Option<Role>,
     pub kind: Type,
 }
+
+/// The release that `keys.txt` is complete for.
+pub const NEWEST_KNOWN: &str = "v1.37.1+k3s1";
 
 /// From K3s's `pkg/cli/cmds` and its command reference. Each line is `KEY SCOPE TYPE`.
 static KEYS: LazyLock<BTreeMap<&str, Key>> = LazyLock::new(|| {
@@ -61,9 +65,6 @@ fn owned(name: &str) -> Option<&'static str> {
         "cluster-cidr" => "set `pod_cidr` under [network]",
         "service-cidr" => "set `service_cidr` under [network]",
         "cluster-reset" | "cluster-reset-restore-path" => "remove it: it would reset the cluster at every start",
-        "datastore-endpoint" | "datastore-cafile" | "datastore-certfile" | "datastore-keyfile" => {
-            "remove it: only embedded etcd is supported"
-        }
         "data-dir" => "remove it, and mount the other disk at /var/lib/rancher",
         "https-listen-port"
         | "supervisor-port"
@@ -106,14 +107,30 @@ pub fn binding(role: Role, name: &str) -> Option<(Binding, &'static str)> {
     })
 }
 
-pub fn check(role: Option<Role>, name: &str, setting: &Setting) -> Result<(), SettingError> {
+/// Whether the key may be one that K3s has gained since `keys.txt` was written.
+pub fn may_be_new(name: &str, version: Version) -> bool {
+    let is_flag = name.starts_with(|c: char| c.is_ascii_lowercase())
+        && name.len() < 48
+        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+    is_flag
+        && NEWEST_KNOWN.parse().is_ok_and(|newest: Version| version > newest)
+        && !KEYS.keys().any(|known| words::is_near_miss(name, known))
+}
+
+pub fn check(role: Option<Role>, version: Option<Version>, name: &str, setting: &Setting) -> Result<(), SettingError> {
     let refuse = |message: &str, hint: &str| {
         Err(SettingError { key: name.into(), message: format!("`k3s.{name}` {message}"), hint: hint.into() })
     };
+    if name.starts_with("datastore-") {
+        return refuse("is for an external datastore, which is not supported", "remove it: the servers run etcd");
+    }
     if let Some(hint) = owned(name) {
         return refuse("is owned by clusterplan", hint);
     }
     let Some(key) = known(name) else {
+        if version.is_some_and(|version| may_be_new(name, version)) {
+            return Ok(());
+        }
         let nearest = words::nearest(&name.trim_start_matches('-').replace('_', "-"), KEYS.keys().copied());
         let hint = nearest
             .map_or("`k3s server --help` lists its settings".into(), |nearest| format!("did you mean `{nearest}`?"));

@@ -5,6 +5,7 @@ use clusterplan_engine::config::{Cluster, Cni, Finding, Node, Setting, kubelet};
 use clusterplan_engine::types::problem::Evidence;
 use clusterplan_engine::types::stacks::{Chart, Stacks};
 
+use super::keys;
 use super::settings::texts_of;
 
 const NETWORKS: [&str; 10] = [
@@ -68,6 +69,17 @@ pub fn findings(cluster: &Cluster, node: &Node, stacks: &Stacks) -> Vec<Finding>
         }
     });
     findings.extend(drops_restriction.then(|| Finding::no_node_restriction(&["k3s", "kube-apiserver-arg"])));
+    findings.extend(
+        node.settings.keys().filter(|key| keys::known(key).is_none() && keys::may_be_new(key, node.version)).map(
+            |key| {
+                let message = format!(
+                    "`k3s.{key}` is no key of {}, the newest release that clusterplan knows",
+                    keys::NEWEST_KNOWN
+                );
+                Finding::warning(&["k3s"], message, "it is passed on unchecked, so look it up in `k3s server --help`")
+            },
+        ),
+    );
     findings
 }
 

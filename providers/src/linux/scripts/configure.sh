@@ -25,7 +25,13 @@ join_tailnet() {
     [ -n "$tailnet_key" ] || fail "the host is not on a tailnet; set \`tailscale.auth_key\`"
     # From a file, so that no process list shows it.
     put /run/clusterplan-tailnet-key 600 "$tailnet_key"
-    tailscale up --auth-key=file:/run/clusterplan-tailnet-key --timeout=60s >&2 && status=0 || status=$?
+    said=$(tailscale up --auth-key=file:/run/clusterplan-tailnet-key --timeout=60s 2>&1) && status=0 || status=$?
+    # A host that has logged in before must repeat each of its settings, and Tailscale says how.
+    flags=$(printf '%s\n' "$said" | sed -n 's/^[[:space:]][[:space:]]*tailscale up --/--/p')
+    if [ $status != 0 ] && [ -n "$flags" ]; then
+        said=$(printf '%s\n' "$flags" | xargs tailscale up 2>&1) && status=0 || status=$?
+    fi
+    printf '%s\n' "$said" >&2
     rm -f /run/clusterplan-tailnet-key
     [ $status = 0 ] || fail "Tailscale did not let the host in; check \`tailscale.auth_key\`"
 }

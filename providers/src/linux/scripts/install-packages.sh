@@ -37,21 +37,6 @@ install_them() {
     find_missing
 }
 
-add_tailscale_repository() {
-    # shellcheck disable=SC1091
-    . /etc/os-release
-    site=https://pkgs.tailscale.com/stable
-    case $manager,$ID in
-    apt-get,*)
-        curl -fsSL "$site/$ID/${VERSION_CODENAME:-}.noarmor.gpg" -o /usr/share/keyrings/tailscale-archive-keyring.gpg &&
-            curl -fsSL "$site/$ID/$VERSION_CODENAME.tailscale-keyring.list" -o /etc/apt/sources.list.d/tailscale.list
-        ;;
-    zypper,*) curl -fsSL "$site/opensuse/tumbleweed/tailscale.repo" -o /etc/zypp/repos.d/tailscale.repo ;;
-    *,fedora) curl -fsSL "$site/fedora/tailscale.repo" -o /etc/yum.repos.d/tailscale.repo ;;
-    *) curl -fsSL "$site/rhel/${VERSION_ID%%.*}/tailscale.repo" -o /etc/yum.repos.d/tailscale.repo ;;
-    esac || fail "Tailscale's repository cannot be added; install Tailscale by hand"
-}
-
 is_layered() {
     [ "$manager" = rpm-ostree ] || return 1
     deployments=$(rpm-ostree status --json)

@@ -5,6 +5,7 @@ guard
 stop_vip
 stop_service
 before_uninstall
+rm -f "/etc/systemd/system/$service.service.d/95-clusterplan-tailnet.conf"
 each_copy any remove_extra
 if [ "$rejoins" != true ]; then
     rules=$(cat "$ours/firewall" 2>/dev/null) || true

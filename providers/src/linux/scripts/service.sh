@@ -37,6 +37,18 @@ $(sed -n '\|^ExecStart=/usr/local/bin/|,$p' "$1" | sed '1s|/usr/local/bin|/opt/b
 "
 }
 
+# Tailscale's unit is no part of network-online.target, and the node needs its address from start to stop.
+order_after_tailnet() {
+    set -- "/etc/systemd/system/$service.service.d/95-clusterplan-tailnet.conf"
+    if [ "$interface" = tailscale0 ]; then
+        put "$1" 644 "[Unit]
+After=tailscaled.service
+"
+    else
+        rm -f "$1"
+    fi
+}
+
 mark_protection() {
     put "$ours/protect" 600 "$protect
 "

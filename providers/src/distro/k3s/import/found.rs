@@ -128,7 +128,7 @@ impl Found {
             }
             _ => Setting::Text(values.pop().unwrap_or_default()),
         };
-        match keys::check(Some(self.foreign.role), &key, &setting) {
+        match keys::check(Some(self.foreign.role), self.version, &key, &setting) {
             Ok(()) => _ = self.settings.insert(key, setting),
             Err(_) if key.starts_with("datastore-") => {
                 self.foreign.obstacles.push("it has an external datastore, which is not supported".into());

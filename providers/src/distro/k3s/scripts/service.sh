@@ -90,6 +90,7 @@ write_files() {
     put "$etc/config.yaml" 600 "$config"
     put "$unit_path" 644 "$unit"
     relocate "$unit_path"
+    order_after_tailnet
     [ -e "$unit_path.env" ] || put "$unit_path.env" 600 ""
     put "$bin/k3s-killall.sh" 755 "$killall"
     put "$bin/$service-uninstall.sh" 755 "$uninstall"

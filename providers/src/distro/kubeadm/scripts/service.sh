@@ -127,6 +127,7 @@ write_files() {
     write_extras live
     activate_files
     activate_vip
+    order_after_tailnet
     # After a restart, an operation of their own sees the node healthy with them.
     [ "${restarts:-}" = true ] || note_extras live
     put "$own/kubelet.env" 644 "KUBELET_ADDRESS_ARGS=$address_flag

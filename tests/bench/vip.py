@@ -1,0 +1,101 @@
+"""Measures how long a client that knows only the virtual address goes unanswered."""
+
+import base64
+import http.client
+import itertools
+import json
+import re
+import ssl
+import subprocess
+import threading
+import time
+from collections.abc import Callable
+
+import lab
+from measure import VERSION, Bench, Timing, repeat, row
+
+ADDRESS = "10.77.0.100"
+HOSTS = ["h1", "h2", "h3"]
+
+
+def declare(bench: Bench, minutes: int) -> None:
+    bench.declare(f"""
+        cluster = {{ name = "vip", version = "{VERSION}", vip = "{ADDRESS}" }}
+        pools.servers = {{ role = "server", hosts = {HOSTS} }}
+        defaults.args.apiserver.event-ttl = "{minutes}m"
+        {lab.settings(lab.file("ssh_config"))}
+    """)
+
+
+def login(bench: Bench) -> ssl.SSLContext:
+    kubeconfig = subprocess.check_output([bench.binary, "kubeconfig"], cwd=bench.folder, text=True)
+    fields = dict(re.findall(r'([a-z-]+)-data"?: "?([A-Za-z0-9+/=]+)', kubeconfig))
+    pem = {name: base64.b64decode(value).decode() for name, value in fields.items()}
+    context = ssl.create_default_context(cadata=pem["certificate-authority"])
+    (bench.folder / "client.pem").write_text(pem["client-certificate"] + pem["client-key"])
+    context.load_cert_chain(bench.folder / "client.pem")
+    return context
+
+
+def is_answered(context: ssl.SSLContext) -> bool:
+    connection = http.client.HTTPSConnection(ADDRESS, 6443, timeout=0.5, context=context)
+    try:
+        connection.request("GET", "/api/v1/namespaces/default")
+        return connection.getresponse().status == http.HTTPStatus.OK
+    except (OSError, http.client.HTTPException):
+        return False
+    finally:
+        connection.close()
+
+
+def longest_gap(context: ssl.SSLContext, disturb: Callable[[], object]) -> Timing:
+    answers, is_over = [time.monotonic()], threading.Event()
+
+    def ask() -> None:
+        while not is_over.wait(0.05):
+            if is_answered(context):
+                answers.append(time.monotonic())
+
+    client = threading.Thread(target=ask)
+    client.start()
+    try:
+        disturb()
+        time.sleep(10)
+    finally:
+        is_over.set()
+        client.join()
+    times = [*answers, time.monotonic()]
+    return Timing([max(later - earlier for earlier, later in itertools.pairwise(times))])
+
+
+def holder(bench: Bench) -> str:
+    """Waits until the cluster is healthy."""
+    for _ in range(120):
+        command = [str(bench.binary), "status", "--format", "json"]
+        status = subprocess.run(command, cwd=bench.folder, capture_output=True, check=False)
+        if status.returncode == 0:
+            return str(json.loads(status.stdout)["vip"]["holders"][0]).removeprefix("servers-")
+        time.sleep(1)
+    raise SystemExit("the cluster does not become healthy")
+
+
+def failover(bench: Bench) -> None:
+    minutes = itertools.count(60)
+    declare(bench, next(minutes))
+    bench.clusterplan("apply --yes")
+    context = login(bench)
+
+    def lose_power() -> Timing:
+        host = holder(bench)
+        gap = longest_gap(context, lambda: lab.on_each([host], "stop"))
+        lab.on_each([host], "start")
+        return gap
+
+    def restart() -> Timing:
+        holder(bench)
+        declare(bench, next(minutes))
+        return longest_gap(context, lambda: bench.clusterplan("apply --yes"))
+
+    for work, measure in [("its holder loses power", lose_power), ("a rolling restart", restart)]:
+        gaps = repeat(bench.slow_runs, measure)
+        row(f"Virtual address, {work}", gaps, "", "The longest time with no answer")
