@@ -39,8 +39,7 @@ fn on_k3s_it_follows_a_ready_server_through_firewalls_and_leaves_another_cluster
     project.edit(&address(4), VIP);
     project.apply();
     project.ok("plan --detailed-exitcode");
-    let kubectl = lab.kubectl(&project);
-    assert!(std::fs::read_to_string(&kubectl.config).unwrap().contains(VIP));
+    project.ok("kubeconfig").says(VIP);
     let first = holder(&lab, &servers, VIP);
     eventually("status names the holder", || project.run("status").stdout.contains(&format!("held by cp-{first}\n")));
 
@@ -61,7 +60,10 @@ fn on_k3s_it_follows_a_ready_server_through_firewalls_and_leaves_another_cluster
         ""
     );
 
-    let cut = holder(&lab, &servers, VIP);
+    let (cut, kubectl) = (holder(&lab, &servers, VIP), lab.kubectl(&project));
+    eventually("flannel would pass it over", || {
+        lab.on(cut, &format!("ip -o address show to {VIP}/32")).contains("deprecated")
+    });
     lab.power("cut", cut);
     eventually("the server that is cut off gives it up", || holders(&lab, &[cut], VIP).is_empty());
     eventually("clients reach another", || kubectl.run("get --raw /readyz").code == 0);
@@ -78,6 +80,10 @@ fn on_k3s_it_follows_a_ready_server_through_firewalls_and_leaves_another_cluster
     lab.kubectl(&project).ok("get nodes");
 
     project.edit("vip = '10.77.0.102'", "");
+    lab.power("cut", 3);
+    assert!(!project.plan().ids().iter().any(|id| id.starts_with("close-firewall")));
+    lab.power("mend", 3);
+    eventually("the server is back", || project.run("status").code == 0);
     let plan = project.plan();
     assert!(plan.orders("write-files/cp-1", "close-firewall/cp-1"));
     project.apply();
@@ -97,6 +103,14 @@ fn on_kubeadm_it_is_added_to_a_running_cluster_and_outlives_its_holder() {
     let (leaving, kubectl) = (holder(lab, &[1, 2], VIP), lab.kubectl(&project));
     assert!(std::fs::read_to_string(&kubectl.config).unwrap().contains(VIP));
     assert_eq!(kubectl.ok("get nodes -o jsonpath={..addresses[0].address}"), [1, 2].map(address).join(" "));
+
+    let tied = project.fresh_clone();
+    tied.edit("vip = '10.77.0.100'", "");
+    tied.edit(
+        "[kubeadm]",
+        &format!("[kubeadm]\npatches = [{{ kind = 'ClusterConfiguration', controlPlaneEndpoint = '{VIP}:6443' }}]"),
+    );
+    tied.run("plan").exits(1).says("while that is `controlPlaneEndpoint`");
 
     project.remove(&format!("cp-{leaving}"));
     project.apply();

@@ -6,9 +6,9 @@ use std::net::IpAddr;
 
 use super::builder::{Builder, Index};
 use super::groups::{Joiner, NodeGroups};
-use crate::config::Node;
+use crate::config::{Cluster, Node};
 use crate::observed::{Firewall, Machine};
-use crate::plan::{Action, Kind, Operation, Target};
+use crate::plan::{Action, Kind, Target};
 use crate::types::firewall::{Opening, Port, Rule};
 use crate::types::names::{NodeName, Role};
 use crate::types::words;
@@ -51,6 +51,22 @@ impl Guarded<'_> {
             .iter()
             .filter_map(|opening| if let Opening::Fixed(rule) = opening { Some(*rule) } else { None });
         fixed.chain(to_peers).collect()
+    }
+
+    /// A server that no longer heard the others would take the virtual address beside its holder. So its rules for VRRP
+    /// close after the operations returned, which remove its files, and stay if this plan has none.
+    fn await_end_of_vrrp(&self, closing: &mut Vec<Rule>, cluster: &Cluster, builder: &Builder) -> Vec<Index> {
+        let is_vrrp = |rule: &Rule| rule.port == Some(Port::Vrrp);
+        if cluster.vip.is_some() || !closing.iter().any(is_vrrp) {
+            return Vec::new();
+        }
+        let writes = builder
+            .find(|operation| operation.kind() == Kind::WriteFiles && operation.target.as_ref() == Some(self.target));
+        let installed = self.machine.installation_of(&cluster.name);
+        if writes.is_empty() && installed.is_some_and(|installed| installed.files != self.node.rendered.files) {
+            closing.retain(|rule| !is_vrrp(rule));
+        }
+        writes
     }
 }
 
@@ -138,15 +154,10 @@ impl<'a> Firewalls<'a> {
         let newcomers: Vec<_> = newcomers.collect();
         let mut departed = None;
         for host in &self.guarded {
-            let rules: Vec<Rule> = host.firewall.ours.difference(&host.rules_for(&peers)).copied().collect();
+            let mut rules: Vec<Rule> = host.firewall.ours.difference(&host.rules_for(&peers)).copied().collect();
+            let stopped = host.await_end_of_vrrp(&mut rules, &self.groups.desired.cluster, builder);
             if !rules.is_empty() {
                 let departed = *departed.get_or_insert_with(|| builder.gather("left", &builder.removals.clone()));
-                // A server that no longer heard the others would take the virtual address beside its holder.
-                let closes_vrrp = rules.iter().any(|rule| rule.port == Some(Port::Vrrp));
-                let stops_vrrp = |operation: &Operation| {
-                    operation.kind() == Kind::WriteFiles && operation.target.as_ref() == Some(host.target)
-                };
-                let stopped = if closes_vrrp { builder.find(stops_vrrp) } else { Vec::new() };
                 let after = departed.into_iter().chain(self.of(&host.node.identity.name)).chain(stopped);
                 builder.add(
                     Action::CloseFirewall { rules, sparing: newcomers.clone() },

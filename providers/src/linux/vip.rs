@@ -1,6 +1,6 @@
 //! The API's virtual address, which keepalived moves between the servers, in a unit of our own.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use clusterplan_engine::config::{Cluster, Vip};
 use clusterplan_engine::types::names::Role;
@@ -14,14 +14,14 @@ pub const FUNCTIONS: &str = include_str!("scripts/vip.sh");
 pub const UNIT: &str = "/etc/systemd/system/clusterplan-vip.service";
 const SUPERVISOR: &str = "/etc/keepalived/clusterplan-vip.sh";
 
-/// What a host tells of the file's address.
+/// What a host tells of it.
 #[derive(Clone, Copy, Default)]
 pub struct Facts {
     /// The host's own address in the network that holds it.
     pub neighbour: Option<IpAddr>,
     pub is_held: bool,
-    /// Our unit is there, and is for this address.
-    pub is_set_up: bool,
+    /// The address that our unit is for, which may be a former one.
+    pub set_up_for: Option<Ipv4Addr>,
 }
 
 impl Facts {
@@ -30,7 +30,7 @@ impl Facts {
         Facts {
             neighbour: report.one("vip-route").and_then(source),
             is_held: report.one("vip-held").is_some(),
-            is_set_up: report.one("vip-set-up").is_some(),
+            set_up_for: report.one("vip-set-up").and_then(|address| address.parse().ok()),
         }
     }
 }

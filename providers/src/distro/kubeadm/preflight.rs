@@ -1,5 +1,7 @@
 //! What would make a plan fail, or strand its nodes, as far as that shows before any host is touched.
 
+use std::net::IpAddr;
+
 use clusterplan_engine::desired::Desired;
 use clusterplan_engine::plan::{Blocked, Kind, Operation, Plan};
 use clusterplan_engine::types::destination::Destination;
@@ -38,9 +40,10 @@ impl LinuxDriver<Kubeadm> {
     pub(super) fn obstacles(&self, plan: &Plan, desired: &Desired) -> Vec<Blocked> {
         let obstacle = |operation: &Operation| {
             let cause = match operation.kind() {
-                Kind::Restart => {
-                    self.etcd_step(operation, desired).or_else(|| self.stranded_by_new_endpoint(operation, desired))
-                }
+                Kind::Restart => self
+                    .etcd_step(operation, desired)
+                    .or_else(|| self.stranded_by_new_endpoint(operation, desired))
+                    .or_else(|| self.loss_of_vip(operation, desired)),
                 Kind::RemoveMember => self.loss_of_endpoint(operation, desired),
                 _ => None,
             };
@@ -69,6 +72,16 @@ impl LinuxDriver<Kubeadm> {
             words::list(installations.filter(|node| node.has_imported_files).map(|node| &node.identity.name), 5);
         (present != layout::PROXY && configuration::endpoint(&desired.cluster) == layout::PROXY && !adopted.is_empty()).then(|| {
             format!("{adopted} would lose the API; keep the patch's `controlPlaneEndpoint` until `apply --rotate-certs` has restarted them")
+        })
+    }
+
+    /// kube-proxy reaches the API at `controlPlaneEndpoint`, which an imported cluster keeps in a patch.
+    fn loss_of_vip(&self, operation: &Operation, desired: &Desired) -> Option<String> {
+        let present = self.visited(&operation.target.as_ref()?.host).ok()?.findings.vip.set_up_for?;
+        let endpoint = configuration::endpoint(&desired.cluster).parse::<Destination>().ok()?;
+        let stays = desired.cluster.vip.is_some_and(|vip| vip.address == present);
+        (!stays && endpoint.host == IpAddr::from(present).into()).then(|| {
+            format!("`vip` cannot leave {present} while that is `controlPlaneEndpoint`; first apply the file without that patch")
         })
     }
 

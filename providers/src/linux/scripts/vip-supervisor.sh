@@ -10,13 +10,15 @@ is_ready() {
 }
 
 start() {
-    interface=$(ip -o -4 route show match "$address" proto kernel | sed -n '$s/.* dev \([^ ]*\).*/\1/p')
-    [ -n "$interface" ] || { echo "no network of this host holds $address" && return; }
+    route=$(ip -o route get "$address") || return 0
+    case $route in *" via "* | local*) echo "$address is in no network of this host, or is the host's own" && return ;; esac
+    interface=${route#* dev } source=${route#* src }
     cat >$config <<END
 vrrp_instance clusterplan {
     state BACKUP
     nopreempt
-    interface $interface
+    interface ${interface%% *}
+    mcast_src_ip ${source%% *}
     virtual_router_id $id
     priority 200
     advert_int 1
@@ -41,6 +43,12 @@ stop() {
     ip address flush to "$address/32" || true
 }
 
+# Flannel would prefer it to an address from DHCP, and passes over one that is deprecated.
+deprecate() {
+    [ -z "$(ip -o address show to "$address/32" -deprecated)" ] ||
+        ip address change "$address/32" dev "${interface%% *}" preferred_lft 0 || true
+}
+
 trap '[ -z "$keepalived" ] || stop; exit 0' TERM
 failures=0
 while :; do
@@ -53,6 +61,7 @@ while :; do
         echo "the API is not ready, so this server gives up $address"
         stop
     fi
+    [ -z "$keepalived" ] || deprecate
     sleep 1 &
     wait $!
 done

@@ -1,18 +1,24 @@
 # shellcheck shell=sh disable=SC2154
 # `vip` is the file's virtual address, or empty.
 vip_unit=/etc/systemd/system/clusterplan-vip.service
+vip_script=/etc/keepalived/clusterplan-vip.sh
 
+# Empty unless the address is in a network of the host's own.
 vip_route() {
-    ip -o -4 route show match "$vip" proto kernel | tail -n 1
+    ip -o route get "$vip" 2>/dev/null | grep -v ' via ' || true
+}
+
+holds_vip() {
+    [ -n "$vip" ] && [ -n "$(ip -o address show to "$vip/32")" ]
 }
 
 report_vip() {
     [ ! -e $vip_unit ] || [ "$(systemctl show clusterplan-vip -p ActiveState -p UnitFileState | grep -c -e =active -e =enabled)" = 2 ] ||
         [ -n "$(systemctl list-jobs --no-legend clusterplan-vip.service)" ] || echo "stopped$vip_unit:yes"
+    [ ! -e $vip_unit ] || sed -n 's/^ExecStart=[^ ]* [^ ]* \([^ ]*\).*/vip-set-up:\1/p' $vip_unit
     [ -n "$vip" ] || return 0
     vip_route | tag vip-route
-    [ -z "$(ip -o address show to "$vip/32")" ] || echo vip-held:yes
-    ! grep -qsF " $vip/32" $vip_unit || echo vip-set-up:yes
+    ! holds_vip || echo vip-held:yes
 }
 
 # Any packet makes the kernel ask the network who has the address, and no firewall stops that answer.
@@ -30,13 +36,17 @@ stop_vip() {
 
 # It stops before systemd reads its new unit, so that it takes the former address with it.
 activate_vip() {
-    sums=$(cksum $vip_unit /etc/keepalived/clusterplan-vip.sh 2>/dev/null) || true
+    # A unit that was left by `release` is not ours to touch, unless the file takes it over. Then it is never put back.
+    [ -e "$copies/$(echo $vip_unit | tr / %)" ] || [ -e "$ours/vip-files" ] || return 0
+    rm -f "$replaced"/*%clusterplan-vip.*
+    sums=$(cksum $vip_unit $vip_script 2>/dev/null) || true
     if [ "$sums" != "$(cat "$ours/vip-files" 2>/dev/null)" ]; then
         stop_vip
         systemctl daemon-reload
     fi
     [ -e $vip_unit ] || return 0
     [ -z "$vip" ] || [ -n "$(vip_route)" ] || fail "no network of the host holds \`cluster.vip\`; choose an address in the servers' network"
+    [ -e "$ours/vip-files" ] || ! holds_vip || fail "the host already has \`cluster.vip\` as an address; choose a free one"
     put "$ours/vip-files" 600 "$sums"
     systemctl enable --quiet clusterplan-vip
     systemctl start --no-block clusterplan-vip
@@ -44,5 +54,5 @@ activate_vip() {
 
 # Another server takes the address at once, and keeps it when this one is back.
 hand_over_vip() {
-    [ -z "$vip" ] || [ -z "$(ip -o address show to "$vip/32")" ] || systemctl try-restart clusterplan-vip
+    ! holds_vip || systemctl try-restart clusterplan-vip
 }

@@ -1,15 +1,18 @@
 //! Who holds the virtual address, whether a new one can work, and handing it over.
 
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use clusterplan_engine::desired::Desired;
 use clusterplan_engine::plan::{Blocked, Kind, Operation, Plan};
 use clusterplan_engine::report::status::VipStatus;
+use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::Role;
 use clusterplan_engine::types::words::printable;
 
 use super::distribution::{LinuxDistribution, LinuxDriver, NodeSession, Visited};
 use crate::linux::Report;
+use crate::transport::ssh::Link;
 
 const ASK_NETWORK: Duration = Duration::from_secs(30);
 
@@ -32,7 +35,7 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
         let targets: Vec<_> = plan.operations.iter().filter(writes_files).flat_map(|step| &step.target).collect();
         let servers = desired.with_role(Role::Server).filter(|server| targets.iter().any(|to| to.host == server.host));
         let servers = servers.filter_map(|server| Some((&server.identity.name, self.visited(&server.host).ok()?)));
-        let newcomers: Vec<_> = servers.filter(|(_, host)| !host.findings.vip.is_set_up).collect();
+        let newcomers: Vec<_> = servers.filter(|(_, host)| host.findings.vip.set_up_for != Some(address)).collect();
 
         let mut obstacles = Vec::new();
         for (name, Visited { findings, .. }) in &newcomers {
@@ -46,24 +49,36 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
             obstacles.push(Blocked { node: Some((*name).clone()), stack: None, cause });
         }
         // Once some server has it, the one that answers is taken for ours.
-        let is_new = self.all_visited().iter().all(|host| !host.findings.vip.is_set_up);
+        let is_new = self.all_visited().iter().all(|host| host.findings.vip.set_up_for != Some(address));
         if let Some((_, asker)) = newcomers.first().filter(|_| is_new && obstacles.is_empty()) {
-            let cause = match self.script(None, ASK_NETWORK).then("report_vip_in_use").run(&asker.link).await {
-                Ok(printed) => Report::parse(&printed).one("vip-used-by").map(|device| {
-                    format!("`vip` {address} is in use by the device {}; choose a free address", printable(device))
-                }),
-                Err(failure) => Some(format!("it is not known whether `vip` {address} is free: {failure}")),
-            };
-            obstacles.extend(cause.map(|cause| Blocked { node: None, stack: None, cause }));
+            let taken = self.require_free(address, &asker.link).await.err();
+            obstacles.extend(taken.map(|failure| Blocked { node: None, stack: None, cause: failure.cause }));
         }
         obstacles
+    }
+
+    async fn require_free(&self, address: Ipv4Addr, asker: &Link) -> Result<(), Failure> {
+        let printed = self.script(None, ASK_NETWORK).then("report_vip_in_use").run(asker).await;
+        let printed =
+            printed.map_err(|failure| format!("it is not known whether `vip` {address} is free: {failure}"))?;
+        Report::parse(&printed).one("vip-used-by").map_or(Ok(()), |device| {
+            Err(format!("`vip` {address} is in use by the device {}; choose a free address", printable(device)).into())
+        })
     }
 }
 
 impl<D: LinuxDistribution> NodeSession<'_, D> {
+    /// For a founder that was not there to ask when the plan was made.
+    pub async fn require_free_vip(&self) -> Result<(), Failure> {
+        match self.step.desired.cluster.vip.filter(|_| self.target.machine.is_unmade()) {
+            Some(vip) => self.driver.require_free(vip.address, &self.link).await,
+            None => Ok(()),
+        }
+    }
+
     /// Should this fail, the server still gives the address up once its API has stopped.
     pub async fn hand_over_vip(&self) {
-        if self.findings.vip.is_set_up {
+        if self.findings.vip.set_up_for.is_some() {
             drop(self.run(self.script().then("guard; hand_over_vip")).await);
         }
     }

@@ -126,6 +126,7 @@ impl Found {
             Some(Type::Integer) if let Some(Ok(number)) = values.last().map(|value| value.parse()) => {
                 Setting::Integer(number)
             }
+            None if values.len() > 1 => Setting::List(values.into_iter().map(Setting::Text).collect()),
             _ => Setting::Text(values.pop().unwrap_or_default()),
         };
         match keys::check(Some(self.foreign.role), self.version, &key, &setting) {

@@ -9,10 +9,12 @@ for service in k3s k3s-agent; do
     systemctl disable --quiet $service 2>/dev/null
     systemctl reset-failed $service 2>/dev/null
     rm -f /etc/systemd/system/$service.service /etc/systemd/system/$service.service.env
-    rm -f /etc/systemd/system/$service.service.d/95-clusterplan-opt.conf
+    rm -f /etc/systemd/system/$service.service.d/95-clusterplan-*.conf
     rmdir /etc/systemd/system/$service.service.d 2>/dev/null
     rm -rf /run/systemd/system/$service.service.d
 done
+systemctl disable --quiet --now clusterplan-vip 2>/dev/null
+rm -f /etc/systemd/system/clusterplan-vip.service /etc/keepalived/clusterplan-vip.*
 systemctl daemon-reload
 
 # The kernel writes a space as \040, and printf wants \0040.

@@ -60,7 +60,10 @@ pub async fn run<D: LinuxDistribution>(
         Action::OpenFirewall { rules, newcomer } => on_host()?.open_firewall(rules, newcomer.as_ref()).await,
         Action::CloseFirewall { rules, sparing } => on_host()?.close_firewall(rules, sparing).await,
         Action::StageBinary => on_host()?.stage().await,
-        Action::InitServer { record } => D::bootstrap(on_host()?, &on_host()?.complete(record)).await,
+        Action::InitServer { record } => {
+            on_host()?.require_free_vip().await?;
+            D::bootstrap(on_host()?, &on_host()?.complete(record)).await
+        }
         Action::JoinServer { record } | Action::JoinAgent { record } => {
             on_host()?.give_up_stale_restore().await?;
             D::join(on_host()?, &on_host()?.complete(record)).await
