@@ -41,13 +41,15 @@ impl<'a> Scheduler<'a> {
     pub fn feasible(&self, placement: &Placement, pod: usize) -> Result<Vec<usize>, Obstacle> {
         let (cluster, rules) = (&self.cluster, &self.rules[self.cluster.owner(pod)]);
         let (hosts, constraints) = (&cluster.applications.nodes, &cluster.workload_of(pod).constraints);
-        let mut nodes: Vec<usize> =
-            (0..hosts.len()).filter(|&node| placement.states[node] == NodeState::Open).collect();
+        let mut nodes = Vec::with_capacity(hosts.len());
+        nodes.extend((0..hosts.len()).filter(|&node| placement.states[node] == NodeState::Open));
         for volume in cluster.pod(pod).claims.iter().filter_map(|claim| cluster.applications.volumes.get(claim)) {
             let reaches = |node: usize| volume.selectors.iter().any(|selector| selector.matches(&hosts[node].labels));
             keep(&mut nodes, reaches, || Obstacle::Volume(volume.node.clone()))?;
         }
-        keep(&mut nodes, |_| true, || Obstacle::NoNode)?;
+        if nodes.is_empty() {
+            return Err(Obstacle::NoNode);
+        }
         if !constraints.node_selectors.is_empty() {
             keep(&mut nodes, |node| constraints.selects(&hosts[node]), || Obstacle::Selectors)?;
         }
@@ -106,7 +108,10 @@ impl<'a> Scheduler<'a> {
         let scored = || feasible.iter().copied().zip(scores.iter().copied());
         let first = scored().find(|(_, score)| *score == best).map(|(node, _)| node);
         let rest = scored().filter(|(node, score)| *score >= best - SCORE_MARGIN && Some(*node) != first);
-        first.into_iter().chain(rest.map(|(node, _)| node)).collect()
+        let mut likely = Vec::with_capacity(feasible.len());
+        likely.extend(first);
+        rest.for_each(|(node, _)| likely.push(node));
+        likely
     }
 
     /// Puts the pod on the node that scores best.

@@ -12,7 +12,7 @@ const NOMINAL: [i64; 2] = [64_000, (256 << 30) * 1000];
 /// For each of `nodes`.
 pub fn of(cluster: &Cluster<'_>, rules: &Rules, placement: &Placement, pod: usize, nodes: &[usize]) -> Vec<f32> {
     let (hosts, constraints) = (&cluster.applications.nodes, &cluster.workload_of(pod).constraints);
-    let mut scores: Vec<f32> = nodes.iter().map(|&node| room(cluster, placement, pod, node)).collect();
+    let mut scores = room(cluster, placement, pod, nodes);
     let each = |value: &dyn Fn(usize) -> f32| nodes.iter().map(|&node| value(node)).collect::<Vec<_>>();
     // `scale` gets a node's value, and the least and the greatest of them.
     let mut add = |weight: f32, values: Vec<f32>, scale: fn(f32, f32, f32) -> f32| {
@@ -52,18 +52,21 @@ pub fn extremes(values: &[f32]) -> (f32, f32) {
     })
 }
 
-/// For what stays free, and for using CPU and memory alike.
-fn room(cluster: &Cluster<'_>, placement: &Placement, pod: usize, node: usize) -> f32 {
-    let share = |used: i64, more: i64, resource: usize| {
-        let capacity =
-            Some(cluster.capacity[node][resource]).filter(|&amount| amount < i64::MAX).unwrap_or(NOMINAL[resource]);
-        ((used as f32 + more as f32) / capacity.max(1) as f32).min(1.0)
+/// For what stays free, and for using CPU and memory alike. It runs for each pod and node, so it avoids `array::map`,
+/// which is not inlined.
+fn room(cluster: &Cluster<'_>, placement: &Placement, pod: usize, nodes: &[usize]) -> Vec<f32> {
+    let (load, requests) = (load_of(cluster, pod), &cluster.requests[pod]);
+    let score = |&node: &usize| {
+        let (capacity, used, asked) = (&cluster.capacity[node], &placement.load[node], &placement.requested[node]);
+        let shares = |resource: usize| {
+            let whole = if capacity[resource] < i64::MAX { capacity[resource] } else { NOMINAL[resource] };
+            let share = |taken: i64, more: i64| ((taken as f32 + more as f32) / whole.max(1) as f32).min(1.0);
+            (share(used[resource], load[resource]), share(asked[resource], requests[resource]))
+        };
+        let ((cpu, asked_cpu), (memory, asked_memory)) = (shares(CPU), shares(MEMORY));
+        100.0 * ((1.0 - (cpu + memory) / 2.0) + (1.0 - (asked_cpu - asked_memory).abs() / 2.0))
     };
-    let load = load_of(cluster, pod);
-    let [cpu, memory] = [CPU, MEMORY].map(|resource| share(placement.load[node][resource], load[resource], resource));
-    let [asked_cpu, asked_memory] = [CPU, MEMORY]
-        .map(|resource| share(placement.requested[node][resource], cluster.requests[pod][resource], resource));
-    100.0 * ((1.0 - (cpu + memory) / 2.0) + (1.0 - (asked_cpu - asked_memory).abs() / 2.0))
+    nodes.iter().map(score).collect()
 }
 
 fn crowding(rules: &Rules, placement: &Placement, nodes: &[usize]) -> Vec<f32> {
