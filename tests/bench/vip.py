@@ -10,9 +10,10 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable
+from typing import Any
 
 import lab
-from measure import VERSION, Bench, Timing, repeat, row
+from measure import VERSION, Bench, Command, Timing, repeat, row
 
 ADDRESS = "10.77.0.100"
 HOSTS = ["h1", "h2", "h3"]
@@ -29,7 +30,7 @@ def declare(bench: Bench, minutes: int) -> None:
 
 def login(bench: Bench) -> ssl.SSLContext:
     kubeconfig = subprocess.check_output([bench.binary, "kubeconfig"], cwd=bench.folder, text=True)
-    fields = dict(re.findall(r'([a-z-]+)-data"?: "?([A-Za-z0-9+/=]+)', kubeconfig))
+    fields = dict(re.findall(r'([a-z-]+)-data: (?:>-\s+)?([A-Za-z0-9+/=]+)', kubeconfig))
     pem = {name: base64.b64decode(value).decode() for name, value in fields.items()}
     context = ssl.create_default_context(cadata=pem["certificate-authority"])
     (bench.folder / "client.pem").write_text(pem["client-certificate"] + pem["client-key"])
@@ -79,14 +80,25 @@ def holder(bench: Bench) -> str:
     raise SystemExit("the cluster does not become healthy")
 
 
+def make_leader(host: str) -> None:
+    def status(member: str) -> dict[str, Any]:
+        command: Command = [lab.SCRIPT, "etcdctl", member, "endpoint", "status", "-w", "json"]
+        return dict(json.loads(subprocess.check_output(command))[0]["Status"])
+
+    ids = {status(member)["header"]["member_id"]: member for member in HOSTS}
+    wanted = status(host)
+    lab.on_each([ids[wanted["leader"]]], "etcdctl", "move-leader", f"{wanted['header']['member_id']:x}")
+
+
 def failover(bench: Bench) -> None:
     minutes = itertools.count(60)
     declare(bench, next(minutes))
     bench.clusterplan("apply --yes")
     context = login(bench)
 
-    def lose_power() -> Timing:
+    def lose_power(leads: bool) -> Timing:
         host = holder(bench)
+        make_leader(host if leads else next(other for other in HOSTS if other != host))
         gap = longest_gap(context, lambda: lab.on_each([host], "stop"))
         lab.on_each([host], "start")
         return gap
@@ -96,6 +108,11 @@ def failover(bench: Bench) -> None:
         declare(bench, next(minutes))
         return longest_gap(context, lambda: bench.clusterplan("apply --yes"))
 
-    for work, measure in [("its holder loses power", lose_power), ("a rolling restart", restart)]:
+    cases: list[tuple[str, Callable[[], Timing]]] = [
+        ("its holder loses power", lambda: lose_power(leads=False)),
+        ("a holder that leads etcd loses power", lambda: lose_power(leads=True)),
+        ("a rolling restart", restart),
+    ]
+    for work, measure in cases:
         gaps = repeat(bench.slow_runs, measure)
         row(f"Virtual address, {work}", gaps, "", "The longest time with no answer")
