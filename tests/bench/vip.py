@@ -87,7 +87,8 @@ def make_leader(host: str) -> None:
 
     ids = {status(member)["header"]["member_id"]: member for member in HOSTS}
     wanted = status(host)
-    lab.on_each([ids[wanted["leader"]]], "etcdctl", "move-leader", f"{wanted['header']['member_id']:x}")
+    heir = f"{wanted['header']['member_id']:x}"
+    lab.on_each([ids[wanted["leader"]]], "etcdctl", "move-leader", heir)
 
 
 def failover(bench: Bench) -> None:

@@ -29,7 +29,7 @@ fn it_is_turned_on_after_a_snapshot_and_never_off() {
     project.set(&format!("{ON}{}", kubeadm(3, 1)));
     let plan = project.plan();
     let mut ids = plan.ids();
-    assert!(ids.windows(2).all(|pair| plan.orders(&pair[0], &pair[1])));
+    assert!(ids.windows(2).all(|pair| plan.orders(pair[0], pair[1])));
     ids[1..4].sort();
     assert_eq!(ids, rounds(&["snapshot", "restart", "add-key", "use-key", "rewrite-secrets", "retire-keys"]));
     project.apply();
