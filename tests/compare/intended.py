@@ -9,6 +9,7 @@ NEW_WARNING = (
     r"(?:(?:Secret|StatefulSet)[^\"\n]* will be deleted from "
     r"|the objects of [^\"\n]* not shown|a stack from a URL or a kustomization is compared"
     r"|without CoreDNS|without the admission plugin|with `ip_forward|kube-proxy is off"
+    r"|the (?:Helm releases and the API's clients|stacks [^\"\n]*) were not checked for removed"
     r"|this relies on nobody else changing the cluster)[^\"\n]*"
 )
 
@@ -34,6 +35,9 @@ REWRITES = [
         r"\1",
     ),
     (r"(?m)^Time +It should take .*\n| It should take about .*", ""),
+    # `status` tells of backups, and K3s's own way to encrypt Secrets is named.
+    (r"(?m)^Backups  .*\n", ""),
+    (r"`clusterplan release` the cluster, follow .*? has broken clusters", "build a new cluster"),
     # New warnings: in JSON, and then in text and Markdown.
     (rf"\"{NEW_WARNING}\",\s*|,\s*\"{NEW_WARNING}\"", ""),
     (rf"\[\s*\"{NEW_WARNING}\"\s*\]", "[]"),
@@ -76,6 +80,8 @@ def as_released(table: dict[str, Any]) -> dict[str, Any]:
     new_fields = {"generation", "progress", "traits", "more_inputs", "highlights"}
     if "basis" in table:
         new_fields |= {"base", "settings", "static_pods", "estimated_seconds"}
+    if "last_snapshot" in table:
+        new_fields |= {"backups"}
     if "api_outage" in table:
         new_fields |= {"applications", "staying_up"}
     if "diffs" in table:
