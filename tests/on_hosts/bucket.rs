@@ -28,7 +28,8 @@ impl<'a> Bucket<'a> {
         std::fs::write(folder.join("s3.json"), json!({ "identities": [user] }).to_string()).unwrap();
         let flags = "server -s3 -s3.config=s3.json -dir=. -ip=10.77.0.1 -master.volumeSizeLimitMB=256 -volume.max=40";
         let mut weed = lab.program(&cache().join("s3/bin/weed"));
-        let server = weed.args(flags.split(' ')).current_dir(folder).stdout(Stdio::null()).stderr(Stdio::null());
+        // Its log shows with a test that fails.
+        let server = weed.args(flags.split(' ')).current_dir(folder).stdout(Stdio::null());
         let bucket = Bucket { lab, server: server.spawn().unwrap() };
         eventually("S3 has the bucket", || bucket.curl("", &["-X", "PUT"]).code == 0);
         eventually("S3 stores objects", || bucket.curl("/other", &["-X", "PUT", "--data", "text"]).code == 0);

@@ -10,6 +10,9 @@ use reqwest::redirect::Policy;
 use ring::digest;
 use url::Url;
 
+/// After a server's own error, which may pass.
+const RETRY_PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];
+
 /// Writes the file whole or not at all. The error leaves out the URL, which may hold a password.
 pub async fn download(url: Url, path: &Path, limit: u64) -> Result<(), Failure> {
     download_with(url, HeaderMap::new(), path, limit).await
@@ -27,7 +30,16 @@ pub async fn download_with(url: Url, headers: HeaderMap, path: &Path, limit: u64
         drop(super::tunnel::cryptography().install_default());
         let client =
             reqwest::Client::builder().connect_timeout(Duration::from_secs(20)).read_timeout(Duration::from_secs(60));
-        let response = client.redirect(redirects).build()?.get(url).headers(headers).send().await;
+        let client = client.redirect(redirects).build()?;
+        let request = || client.get(url.clone()).headers(headers.clone()).send();
+        let mut response = request().await;
+        for pause in RETRY_PAUSES {
+            if !response.as_ref().is_ok_and(|response| response.status().is_server_error()) {
+                break;
+            }
+            tokio::time::sleep(pause).await;
+            response = request().await;
+        }
         let mut response =
             response.and_then(reqwest::Response::error_for_status).map_err(reqwest::Error::without_url)?;
         // Such as S3's answer for another region: a redirect that names no place.
@@ -93,5 +105,37 @@ pub fn sha256(mut source: impl Read) -> std::io::Result<String> {
             0 => return Ok(hex::encode(context.finish())),
             length => context.update(&buffer[..length]),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader};
+    use std::net::TcpListener;
+
+    use super::*;
+
+    /// From a server that answers with each of these statuses once.
+    async fn fetch(statuses: &'static [u16]) -> Result<String, Failure> {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}/", listener.local_addr().unwrap());
+        std::thread::spawn(move || {
+            for status in statuses {
+                let (mut stream, _) = listener.accept().unwrap();
+                BufReader::new(&stream).lines().map(Result::unwrap).find(String::is_empty);
+                write!(stream, "HTTP/1.1 {status} Any\r\nconnection: close\r\ncontent-length: 3\r\n\r\n{status}")
+                    .unwrap();
+            }
+        });
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("file");
+        download(url.parse().unwrap(), &path, 9).await.map(|()| std::fs::read_to_string(&path).unwrap())
+    }
+
+    #[tokio::test]
+    async fn only_a_servers_error_is_tried_again_and_only_a_success_is_kept() {
+        assert_eq!(fetch(&[500, 200]).await.unwrap(), "200");
+        assert!(fetch(&[404, 200]).await.unwrap_err().cause.contains("404"));
+        assert!(fetch(&[301]).await.unwrap_err().cause.contains("301"));
     }
 }
