@@ -94,7 +94,7 @@ fn what_would_break_a_node_is_refused_by_name() {
         ("args.kubelet.v = 1\nk3s.kubelet-arg = [\"v=2\"]", "keep one of them"),
         ("files.\"/etc/rancher/k3s/config.yaml.d/a.yaml\".content = \"\"", "cannot be in `files`"),
         ("files.\"/etc/../x\".content = \"\"", "absolute path"),
-        ("files.\"/x\" = { content = \"\", mode = 644 }", "a string in quotes"),
+        ("files.\"/x\" = { content = \"\", mode = 644 }", "such as \"0644\""),
         ("address = \"10.42.0.5\"", "inside `pod_cidr`"),
         ("address = [\"192.0.2.1\", \"192.0.2.2\"]", "one address of each"),
         ("node_name = \"Same_Name\"", "the same Kubernetes name, same-name"),
