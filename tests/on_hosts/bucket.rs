@@ -1,5 +1,6 @@
 //! A real S3 server, SeaweedFS, in a lab's network.
 
+use std::path::Path;
 use std::process::{Child, Stdio};
 
 use serde_json::json;
@@ -27,7 +28,10 @@ impl<'a> Bucket<'a> {
         let user = json!({ "name": "lab", "credentials": [login], "actions": ["Admin", "Read", "Write", "List"] });
         std::fs::write(folder.join("s3.json"), json!({ "identities": [user] }).to_string()).unwrap();
         let flags = "server -s3 -s3.config=s3.json -dir=. -ip=10.77.0.1 -master.volumeSizeLimitMB=256 -volume.max=40";
-        let mut weed = lab.program(&cache().join("s3/bin/weed"));
+        // Its parts find each other by sockets in /tmp, where those of another lab would answer.
+        let mut weed = lab.program(Path::new("unshare"));
+        weed.args(["--mount", "sh", "-ec", r#"mount --bind . /tmp; cd /tmp; exec "$@""#, "sh"])
+            .arg(cache().join("s3/bin/weed"));
         // Its log shows with a test that fails.
         let server = weed.args(flags.split(' ')).current_dir(folder).stdout(Stdio::null());
         let bucket = Bucket { lab, server: server.spawn().unwrap() };
