@@ -41,5 +41,5 @@ need_programs() {
 prepare_labs() {
   local flags=()
   [ "$1" = everyday ] || flags=(--all)
-  tests/lab/lab.sh prepare && tests/lab/talos/lab.sh prepare && tests/lab/kubeadm/lab.sh prepare "${flags[@]}"
+  from_debian tinyproxy:tinyproxy-bin && tests/lab/lab.sh prepare && tests/lab/talos/lab.sh prepare && tests/lab/kubeadm/lab.sh prepare "${flags[@]}"
 }

@@ -98,6 +98,28 @@ fn k3sups_sqlite_server_is_adopted_and_moves_to_etcd() {
 }
 
 #[test]
+fn a_data_folder_a_port_and_a_bind_address_are_imported() {
+    let lab = Lab::up(2);
+    let listener = format!("--https-listen-port 8443 --bind-address {}", address(1));
+    install(&lab, 1, &format!("script init --token secret -- --data-dir /srv/k3s/ {listener}"));
+    let server = format!("https://{}:8443", address(1));
+    lab.on(2, "mkdir -p /etc/rancher/k3s; printf '# data-dir: /old\\ndata-dir: \"/srv/agent\"\\n' >/etc/rancher/k3s/config.yaml");
+    install(&lab, 2, &format!("script agent --token secret --server {server}"));
+
+    let project = adopt(&lab, &[1, 2]);
+    let file = project.read("cluster.toml");
+    for line in
+        ["api_port = 8443", "data_dir = \"/srv/k3s\"", "data_dir = \"/srv/agent\"", "bind_address = \"10.77.0.11\""]
+    {
+        assert!(file.contains(line), "{line} in {file}");
+    }
+    project.ok("snapshot save");
+    project.ok("apply --yes --rotate-certs");
+    project.ok("plan --detailed-exitcode");
+    lab.on(1, "test ! -e /var/lib/rancher");
+}
+
+#[test]
 fn k3s_ansibles_cluster_is_adopted() {
     let lab = Lab::up(3);
     install(&lab, 1, "ansible init --token secret");

@@ -17,6 +17,7 @@ mod machines;
 mod mishaps;
 mod parity;
 mod partly_broken;
+mod proxy;
 mod recovery;
 mod review;
 mod rollouts;

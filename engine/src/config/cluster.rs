@@ -9,12 +9,15 @@ use ipnet::IpNet;
 use serde::Serialize;
 use url::Url;
 
+use super::proxy::Proxy;
 use super::talos::{Management, Talos};
 use super::tuning::Api;
 use crate::types::destination::Hostname;
 use crate::types::names::{ClusterId, ClusterName, DistributionKind, NodeName};
 use crate::types::secret::SecretRef;
 use crate::types::version::Version;
+
+pub const DEFAULT_API_PORT: u16 = 6443;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Cluster {
@@ -43,6 +46,11 @@ pub struct Cluster {
     pub kubeadm: Option<Kubeadm>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vip: Option<Vip>,
+    /// Absent if it is the default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub api_port: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proxy: Option<Proxy>,
 }
 
 /// An address for the API that one healthy server holds at a time.
@@ -81,13 +89,18 @@ pub struct Bucket {
 impl Cluster {
     /// containerd uses the mirrors of `*` only for a registry of which it has no settings, so one that has some repeats them.
     pub fn mirrors_of<'a>(&'a self, name: &str, registry: &'a Registry) -> &'a [String] {
-        let has_settings = registry.login.is_some() || registry.ca_file.is_some() || registry.insecure;
-        let Some(any) = self.registries.get("*").filter(|_| has_settings && registry.mirrors.is_empty()) else {
-            return &registry.mirrors;
-        };
-        let is_a_mirror =
-            any.mirrors.iter().any(|url| url.split('/').nth(2).is_some_and(|host| host.eq_ignore_ascii_case(name)));
-        if is_a_mirror { &registry.mirrors } else { &any.mirrors }
+        &self.mirroring(name, registry).mirrors
+    }
+
+    /// The registry whose `mirrors` and `rewrite` hold for this one.
+    pub fn mirroring<'a>(&'a self, name: &str, registry: &'a Registry) -> &'a Registry {
+        let is_named = |url: &String| url.split('/').nth(2).is_some_and(|host| host.eq_ignore_ascii_case(name));
+        let any = self.registries.get("*").filter(|_| registry.has_settings() && registry.mirrors.is_empty());
+        any.filter(|any| !any.mirrors.iter().any(is_named)).unwrap_or(registry)
+    }
+
+    pub fn api_port(&self) -> u16 {
+        self.api_port.unwrap_or(DEFAULT_API_PORT)
     }
 
     /// What a provider calls a node's machine.
@@ -103,6 +116,22 @@ pub struct Registry {
     /// A path on the nodes.
     pub ca_file: Option<String>,
     pub insecure: bool,
+    /// For each regular expression, the name that the mirrors have for an image that matches it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub rewrite: BTreeMap<String, String>,
+    /// In PEM. It excludes `ca_file`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub authority: Option<String>,
+    /// A certificate in PEM, and its key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client: Option<(String, SecretRef)>,
+}
+
+impl Registry {
+    fn has_settings(&self) -> bool {
+        let has_tls = self.ca_file.is_some() || self.authority.is_some() || self.client.is_some() || self.insecure;
+        self.login.is_some() || has_tls
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]

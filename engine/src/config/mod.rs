@@ -7,6 +7,7 @@ pub mod kubelet;
 pub mod load;
 mod node;
 mod provider;
+mod proxy;
 pub mod resolve;
 mod rollout;
 pub mod schema;
@@ -26,6 +27,7 @@ pub use self::cluster::*;
 pub use self::distribution::*;
 pub use self::node::*;
 pub use self::provider::*;
+pub use self::proxy::*;
 pub use self::rollout::*;
 
 /// Shared, because a plan mostly takes them as they are.

@@ -1,6 +1,7 @@
 //! What the cluster file asks of one node, and what its distribution makes of that.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use serde::Serialize;
 
@@ -49,6 +50,10 @@ pub struct Node {
     pub addressing: Option<Addressing>,
     /// What `addressing` comes to, as far as that is known.
     pub attachment: Option<Attachment>,
+    /// The one address at which a server's API listens. Absent if it listens at all of them.
+    pub bind_address: Option<IpAddr>,
+    /// An absolute path of letters, digits and `._-`.
+    pub data_dir: Option<String>,
     pub tuning: Tuning,
     /// Present if a provider makes the machine.
     pub machine_spec: Option<MachineSpec>,

@@ -180,11 +180,9 @@ impl Status {
             healthy: conditions.iter().all(|condition| condition.holds == Some(true)),
             conditions,
             quorum,
-            endpoint: desired
-                .cluster
-                .endpoint
-                .as_ref()
-                .map(|endpoint| format!("{}:{}", endpoint.host.bracketed(), endpoint.port.unwrap_or(6443))),
+            endpoint: desired.cluster.endpoint.as_ref().map(|endpoint| {
+                format!("{}:{}", endpoint.host.bracketed(), endpoint.port.unwrap_or(crate::config::DEFAULT_API_PORT))
+            }),
             vip: None,
             discovered_endpoints: status_details.endpoints,
             backups: Backups { newest_good: last_snapshot.filter(|_| simulated).cloned(), ..Backups::default() },

@@ -83,6 +83,8 @@ fn meaning(node: &Node) -> Value {
         connection: _,
         tailnet_key: _,
         // These are covered through what is rendered from them.
+        bind_address: _,
+        data_dir: _,
         tuning: _,
         settings: _,
         talos: _,

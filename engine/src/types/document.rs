@@ -37,6 +37,11 @@ impl Line {
 /// Files by their path on the host. Changing one takes a restart.
 pub type Documents = BTreeMap<Arc<str>, Arc<[Line]>>;
 
+/// The names of bound settings that several distributions have.
+pub const API_PORT_SETTING: &str = "api_port";
+pub const BIND_ADDRESS_SETTING: &str = "bind_address";
+pub const DATA_DIR_SETTING: &str = "data_dir";
+
 /// How far a setting is tied down once it is in use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

@@ -38,7 +38,7 @@ use serde::de::DeserializeOwned;
 
 use self::pod_network::PodNetwork;
 
-pub const API_PORT: u16 = 6443;
+pub const API_PORT: u16 = clusterplan_engine::config::DEFAULT_API_PORT;
 
 #[derive(Clone)]
 pub struct Kubernetes {

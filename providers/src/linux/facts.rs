@@ -113,7 +113,8 @@ fn preflight(report: &Report<'_>, machine: &Machine, demands: &Demands<'_>) -> V
     obstacles.extend(taken.iter().map(|port| format!("port {port} is in use; stop what listens there")));
     let free = report.all("disk").last().and_then(|line| line.split_whitespace().nth(3)?.parse::<u64>().ok());
     if free.is_some_and(|free| free < LEAST_FREE_KIB) {
-        obstacles.push("it has less than 2 GiB free under /var/lib; make room".into());
+        let folder = demands.node.and_then(|node| node.data_dir.as_deref()).unwrap_or("/var/lib");
+        obstacles.push(format!("it has less than 2 GiB free under {folder}; make room"));
     }
     obstacles.extend(report.all("mount").iter().filter_map(|line| noexec_mount(line)));
     let wanted = demands.node.iter().flat_map(|node| &node.needs).chain(&machine.own_needs);

@@ -6,6 +6,8 @@ pub mod files;
 pub mod firewall;
 mod lease;
 pub mod marker;
+pub mod proxy;
+pub mod registries;
 mod report;
 mod script;
 pub mod vip;

@@ -47,11 +47,12 @@ pub fn needs(cluster: &Cluster, role: Role) -> Vec<HostRequirement> {
 /// `client` is the path, without `.crt` or `.key`, of a credential that may ask the API whether it is ready.
 pub fn files(cluster: &Cluster, role: Role, client: &str) -> Vec<File> {
     let Some(Vip { address, id }) = of(cluster, role) else { return Vec::new() };
+    let port = cluster.api_port();
     // Ordered after the API's services, so that at shutdown it hands the address over before they stop.
     let unit = format!(
         "[Unit]\nDescription=The virtual address of Kubernetes's API\nWants=network-online.target\n\
          After=network-online.target k3s.service kubelet.service containerd.service\nStartLimitIntervalSec=0\n\n\
-         [Service]\nExecStart=/bin/sh {SUPERVISOR} {address} {id} {client}\n\
+         [Service]\nExecStart=/bin/sh {SUPERVISOR} {address} {id} {client} {port}\n\
          ExecStopPost=-/bin/sh -c 'ip address flush to {address}/32'\n\
          KillMode=mixed\nRestart=always\nRestartSec=2\nTimeoutStopSec=10\nOOMScoreAdjust=-900\n\n\
          [Install]\nWantedBy=multi-user.target\n"

@@ -38,8 +38,8 @@ pub struct ClientIdentity {
 pub enum Route {
     /// To the URL's host, as this one sees it.
     Through(Arc<Link>),
-    /// The same, to a server whose certificate holds this name instead.
-    ThroughAs(Arc<Link>, &'static str),
+    /// To this address as the host sees it, where the certificate holds this name.
+    ThroughTo(Arc<Link>, SocketAddr, &'static str),
     /// To this address, whose certificate holds the URL's host.
     Direct(SocketAddr),
 }
@@ -92,10 +92,11 @@ impl tower::Service<Uri> for Connector {
         let Connector { route, tls } = self.clone();
         Box::pin(async move {
             let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-            let name = if let Route::ThroughAs(_, name) = route { name } else { host };
+            let name = if let Route::ThroughTo(_, _, name) = route { name } else { host };
             let channel = match route {
-                Route::Through(link) | Route::ThroughAs(link, _) => {
-                    Either::Left(link.forward(host, uri.port_u16().unwrap_or(443)).await?)
+                Route::Through(link) => Either::Left(link.forward(host, uri.port_u16().unwrap_or(443)).await?),
+                Route::ThroughTo(link, address, _) => {
+                    Either::Left(link.forward(&address.ip().to_string(), address.port()).await?)
                 }
                 Route::Direct(address) => {
                     let stream = TcpStream::connect(address).await?;

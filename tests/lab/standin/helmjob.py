@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import os
 import re
 from collections.abc import Callable
 
@@ -106,6 +107,8 @@ class Work:
             variables["KUBERNETES_SERVICE_HOST"] = "127.0.0.1"
             variables["KUBERNETES_SERVICE_PORT"] = str(port)
             variables["BOOTSTRAP"] = "true"
+        for name in ("all_proxy", "http_proxy", "https_proxy", "no_proxy"):
+            variables |= {k: os.environ[k] for k in (name, name.upper()) if os.environ.get(k)}
         policy = self.config.get("failurePolicy") or spec.get("failurePolicy", "reinstall")
         return variables | {"FAILURE_POLICY": policy}
 

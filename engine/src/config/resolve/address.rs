@@ -1,11 +1,14 @@
 //! How a node's address is chosen.
 
+use std::net::IpAddr;
+
 use super::reader::Reader;
 use super::values::source;
 use crate::config::cluster::Cluster;
 use crate::config::load::tree::Item;
 use crate::config::schema::Texts;
 use crate::types::addressing::{Addressing, Filter};
+use crate::types::names::Role;
 
 pub fn addressing(
     item: &Item,
@@ -45,4 +48,23 @@ pub fn addressing(
         );
     }
     (addressing != Addressing::default()).then_some(addressing)
+}
+
+pub fn bind_address(
+    item: &Item,
+    written: Option<String>,
+    role: Option<Role>,
+    cluster: Option<&Cluster>,
+    reader: &mut Reader<'_>,
+) -> Option<IpAddr> {
+    let address = reader.optional(item, "bind_address", written, |text| match text.parse::<IpAddr>() {
+        Ok(address) if address.is_unspecified() => Ok(address),
+        Ok(_) if role == Some(Role::Agent) => Err("remove it: only a server has an API"),
+        Ok(_) if cluster.is_some_and(|cluster| cluster.vip.is_some()) => {
+            Err("remove it: the API must listen at `cluster.vip` too")
+        }
+        Ok(address) if !address.is_loopback() => Ok(address),
+        _ => Err("write the address at which other nodes reach this one"),
+    });
+    address.filter(|address| !address.is_unspecified())
 }

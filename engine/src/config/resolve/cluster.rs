@@ -1,6 +1,6 @@
 //! The tables that concern the whole cluster.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -9,7 +9,7 @@ use url::Url;
 use super::distribution::parse_version;
 use super::reader::Reader;
 use super::values::{cidr, source};
-use crate::config::cluster::{Artifacts, Cluster, Cni, Endpoint, Network, Origin, Registry};
+use crate::config::cluster::{Artifacts, Cluster, Cni, DEFAULT_API_PORT, Endpoint, Network, Origin};
 use crate::config::load::tree::Item;
 use crate::config::schema;
 use crate::types::destination::{Destination, Hostname};
@@ -34,14 +34,20 @@ pub fn cluster(root: &Item, kind: DistributionKind, reader: &mut Reader<'_>) -> 
     let vip = super::vip::vip(&item, (spec.vip, spec.vip_id), network.as_ref(), reader);
     tls_sans.extend(vip.map(|vip| vip.address.to_string()));
     let endpoint = endpoint.or(vip.map(|vip| Endpoint { host: IpAddr::from(vip.address).into(), port: None }));
-    let registries = registries(&root.table_at("registries"), reader);
+    let api_port = reader.optional(&item, "api_port", spec.api_port.map(|port| port.to_string()), api_port);
+    let api_port = api_port.filter(|port| *port != DEFAULT_API_PORT);
+    let endpoint = endpoint.map(|Endpoint { host, port }| Endpoint { host, port: port.or(api_port) });
+    let proxy = super::proxy::proxy(root, reader);
+    let registries = super::registries::registries(&root.table_at("registries"), reader);
     let token = spec.token.and_then(|secret| reader.secret(item.near("token"), secret));
     let imported = reader.optional(&item, "imported", spec.imported, |text| {
         let is_id = text.len() == 32 && text.bytes().all(|b| b.is_ascii_hexdigit());
         is_id.then(|| ClusterId::new(text.to_lowercase())).ok_or("keep it as `clusterplan import` wrote it")
     });
     let snapshots = super::upkeep::snapshots(root, reader);
-    Some(Cluster {
+    let cluster = Cluster {
+        api_port,
+        proxy: None,
         distribution: kind,
         kubeadm: (kind == DistributionKind::Kubeadm).then(|| super::kubeadm::kubeadm(root, reader)),
         api: super::tuning::api(root, reader),
@@ -58,7 +64,20 @@ pub fn cluster(root: &Item, kind: DistributionKind, reader: &mut Reader<'_>) -> 
         tls_sans,
         disable,
         network: network?,
-    })
+    };
+    Some(Cluster { proxy: proxy.map(|proxy| super::proxy::with_own_entries(proxy, &cluster)), ..cluster })
+}
+
+/// K3s takes the next port too.
+fn api_port(text: &str) -> Result<u16, &'static str> {
+    match text.parse().map_err(|_| "write a number from 1 to 65534")? {
+        0 | u16::MAX => Err("write a number from 1 to 65534"),
+        21 | 22 | 2378..=2382 | 6444 | 10247..=10259 => {
+            Err("SSH, etcd or another part of Kubernetes needs that port, or the next")
+        }
+        30_000..=32_767 => Err("Services take their node ports from 30000 to 32767; choose another"),
+        port => Ok(port),
+    }
 }
 
 fn endpoint(text: &str) -> Result<Endpoint, &'static str> {
@@ -136,40 +155,6 @@ fn network(item: &Item, reader: &mut Reader<'_>) -> Option<Network> {
         );
     }
     Some(Network { pod_cidrs, service_cidrs, cni, node_cidrs, api_sources })
-}
-
-fn registries(all: &Item, reader: &mut Reader<'_>) -> BTreeMap<String, Registry> {
-    let mut registries = BTreeMap::new();
-    for (name, item) in all.entries() {
-        let spec: schema::Registry = reader.typed(item);
-        let name = reader.parse(item, "registry", name, |name| match name.parse::<Destination>() {
-            Ok(Destination { user: None, .. }) => Ok(name.to_lowercase()),
-            _ if name == "*" => Ok(name.to_owned()),
-            _ => Err("write HOST or HOST:PORT, or \"*\" for all"),
-        });
-        let mirrors = reader.each(item, "mirrors", spec.mirrors, |text| {
-            let is_plain = |url: &Url| {
-                matches!(url.scheme(), "http" | "https") && url.username().is_empty() && url.query().is_none()
-            };
-            Url::parse(text)
-                .ok()
-                .filter(is_plain)
-                .map(|_| text.to_owned())
-                .ok_or("write an http or https URL; its login goes under its own [registries.\"HOST\"]")
-        });
-        if item.get("username").is_some() != item.get("password").is_some() {
-            reader.problems.error(item.at, "`username` and `password` go together", "set both, or neither");
-        }
-        let password = spec.password.and_then(|secret| reader.secret(item.near("password"), secret));
-        let registry = Registry {
-            mirrors,
-            login: spec.username.zip(password),
-            ca_file: spec.ca_file,
-            insecure: spec.insecure == Some(true),
-        };
-        registries.extend(name.map(|name| (name, registry)));
-    }
-    registries
 }
 
 pub fn artifacts(root: &Item, reader: &mut Reader<'_>) -> Artifacts {

@@ -45,3 +45,25 @@ pub fn needs(
     needs.extend((tailscale.advertise_routes == Some(true)).then_some(HostRequirement::TailnetRoutes));
     (needs, tailscale.auth_key.and_then(|secret| reader.secret(item.near("tailscale").near("auth_key"), secret)))
 }
+
+/// Scripts, units and YAML all take the result as it is.
+pub fn data_dir(text: &str) -> Result<String, &'static str> {
+    const SYSTEM: &str = "bin boot dev etc lib lib64 proc run sbin sys tmp";
+    let parts: Vec<&str> = text.split('/').filter(|part| !part.is_empty()).collect();
+    let is_plain = |part: &&str| {
+        ![".", ".."].contains(part) && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+    };
+    if !text.starts_with('/') || !parts.iter().all(is_plain) || text.len() > 100 {
+        return Err("write an absolute path of at most 100 letters, digits and `._-`");
+    }
+    match parts[..] {
+        [] | ["home" | "opt" | "root" | "usr" | "var"] | ["var", "lib" | "log"] | ["usr", "local"] => {
+            Err("name a folder that holds nothing else, such as \"/mnt/data/kubernetes\"")
+        }
+        [top, ..] if SYSTEM.split(' ').any(|name| name == top) => {
+            Err("that folder is the system's, or is emptied at boot")
+        }
+        ["var", "lib", "clusterplan" | "kubelet", ..] => Err("clusterplan or the kubelet keeps its own files there"),
+        _ => Ok(format!("/{}", parts.join("/"))),
+    }
+}

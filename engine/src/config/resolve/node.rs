@@ -78,6 +78,8 @@ pub fn node(
         _ => Naming::AsWritten,
     };
     let addressing = super::address::addressing(item, spec.address, spec.interface, context.cluster, reader);
+    let bind_address = super::address::bind_address(item, spec.bind_address, role, context.cluster, reader);
+    let data_dir = reader.optional(item, "data_dir", spec.data_dir, super::host::data_dir);
     let tuning = super::tuning::tuning(item, spec.tuning, role, reader);
     let (mut needs, tailnet_key) = super::host::needs(item, spec.system, reader);
     needs.extend(
@@ -140,6 +142,8 @@ pub fn node(
         naming,
         attachment: addressing.as_ref().and_then(|addressing| addressing.explicit()),
         addressing,
+        bind_address,
+        data_dir,
         tuning,
         machine_spec,
         needs,

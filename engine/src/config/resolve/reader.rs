@@ -140,6 +140,22 @@ impl<'a> Reader<'a> {
         }
     }
 
+    pub fn require_both(&mut self, table: &Item, first: &str, second: &str) {
+        if table.get(first).is_some() != table.get(second).is_some() {
+            self.problems.error(table.at, format!("`{first}` and `{second}` go together"), "set both, or neither");
+        }
+    }
+
+    pub fn login(
+        &mut self,
+        table: &Item,
+        username: Option<String>,
+        password: Option<schema::Secret>,
+    ) -> Option<(String, SecretRef)> {
+        self.require_both(table, "username", "password");
+        username.zip(password.and_then(|secret| self.secret(table.near("password"), secret)))
+    }
+
     /// The folder of the file in which `item` was written.
     fn folder(&self, item: &Item) -> &Path {
         self.problems.files[item.at.file].path.parent().unwrap_or(Path::new(""))

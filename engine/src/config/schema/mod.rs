@@ -50,6 +50,7 @@ pub struct File {
     pub snapshots: Option<Snapshots>,
     pub remediation: Option<Remediation>,
     pub artifacts: Option<Artifacts>,
+    pub proxy: Option<Proxy>,
     /// Container registries by name, such as "docker.io".
     pub registries: Option<BTreeMap<String, Registry>>,
     pub defaults: Option<Defaults>,
@@ -75,6 +76,8 @@ pub struct Cluster {
     pub version: Option<String>,
     /// A load balancer or virtual address in front of the servers, as HOST or HOST:PORT.
     pub endpoint: Option<String>,
+    /// The port of the servers' API; 6443 by default. It cannot change.
+    pub api_port: Option<u32>,
     /// A free IPv4 address in the servers' network, which follows a healthy server. It is the default `endpoint`.
     pub vip: Option<String>,
     /// VRRP's id for `vip`, from 1 to 255. By default, the address's last number.
@@ -187,6 +190,20 @@ pub struct Artifacts {
     pub images: Option<bool>,
 }
 
+/// The web proxy through which the nodes reach registries and repositories.
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Proxy {
+    /// The proxy's URL, for requests without TLS.
+    pub http: Option<String>,
+    /// The proxy's URL, for requests with TLS. By default, `http`.
+    pub https: Option<String>,
+    /// Names, domains, addresses and networks to reach directly, besides the cluster's own.
+    pub no_proxy: Option<Texts>,
+    pub username: Option<String>,
+    pub password: Option<Secret>,
+}
+
 /// Settings for every node.
 #[derive(Default, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
@@ -240,6 +257,10 @@ pub struct Node {
     pub address: Option<Texts>,
     /// The interface to choose that address from.
     pub interface: Option<String>,
+    /// The one address at which a server's API listens, which must be the node's own. It cannot change.
+    pub bind_address: Option<String>,
+    /// The folder on the host that holds the node's data. It cannot change.
+    pub data_dir: Option<String>,
     /// An older release than the cluster's, to hold the node back.
     pub version: Option<String>,
     /// The failure domain. Agents are taken out one zone at a time.
@@ -297,10 +318,18 @@ pub struct Tailscale {
 pub struct Registry {
     /// URLs to pull from instead.
     pub mirrors: Option<Vec<String>>,
+    /// Regular expressions for an image's name, each with the name that the mirrors have for it.
+    pub rewrite: Option<BTreeMap<String, String>>,
     pub username: Option<String>,
     pub password: Option<Secret>,
     /// The path, on the nodes, of the certificate authority to trust.
     pub ca_file: Option<String>,
+    /// A local file with that authority, in place of `ca_file`.
+    pub ca: Option<String>,
+    /// A local file with the certificate that the nodes show.
+    pub client_certificate: Option<String>,
+    /// That certificate's private key.
+    pub client_key: Option<Secret>,
     /// Do not check the registry's certificate.
     pub insecure: Option<bool>,
 }

@@ -6,8 +6,8 @@ use clusterplan_engine::config::tuning::Component;
 use clusterplan_engine::config::{Cluster, Node, Setting, SettingError, Settings};
 use clusterplan_engine::types::names::Role;
 
-use super::files;
 use super::settings::entries_of;
+use super::{files, layout};
 
 pub fn list_of(component: Component) -> &'static str {
     match component {
@@ -34,7 +34,7 @@ pub fn settings_with_arguments(cluster: &Cluster, node: &Node) -> Result<Setting
         let mut flags = node.tuning.args.get(&component).cloned().unwrap_or_default();
         let is_passed = |flag: &str| entries.iter().any(|entry| flag_in(entry) == Some(flag));
         if component == Component::Apiserver && node.identity.role == Role::Server {
-            add_api_flags(cluster, &mut flags, is_passed);
+            add_api_flags(cluster, node, &mut flags, is_passed);
         }
         if let Some(flag) = flags.keys().find(|flag| is_passed(flag)) {
             let message = format!("`k3s.{key}` sets `{flag}`, which `args` or [api] sets too");
@@ -48,11 +48,16 @@ pub fn settings_with_arguments(cluster: &Cluster, node: &Node) -> Result<Setting
     Ok(settings)
 }
 
-fn add_api_flags(cluster: &Cluster, flags: &mut BTreeMap<String, String>, is_passed: impl Fn(&str) -> bool) {
+fn add_api_flags(
+    cluster: &Cluster,
+    node: &Node,
+    flags: &mut BTreeMap<String, String>,
+    is_passed: impl Fn(&str) -> bool,
+) {
     if cluster.api.audit_policy.is_some() {
         flags.insert("audit-policy-file".into(), files::AUDIT_POLICY.into());
-        let log = "/var/lib/rancher/k3s/server/logs/audit.log";
-        for (name, default) in [("path", log), ("maxage", "30"), ("maxbackup", "10"), ("maxsize", "100")] {
+        let log = format!("{}/server/logs/audit.log", layout::data(node));
+        for (name, default) in [("path", log.as_str()), ("maxage", "30"), ("maxbackup", "10"), ("maxsize", "100")] {
             let flag = format!("audit-log-{name}");
             if !is_passed(&flag) {
                 flags.entry(flag).or_insert(default.into());

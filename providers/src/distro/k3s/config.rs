@@ -69,6 +69,7 @@ fn owned_settings(cluster: &Cluster, node: &Node) -> Vec<(&'static str, Setting)
     owned.extend(
         node.needs.contains(&HostRequirement::Software(Software::Docker)).then_some(("docker", Setting::Boolean(true))),
     );
+    owned.extend(node.data_dir.as_ref().map(|folder| ("data-dir", text(folder))));
     let networks = |networks: &[ipnet::IpNet]| Setting::List(networks.iter().map(|network| text(network)).collect());
     if node.identity.role == Role::Server {
         let mut names: BTreeSet<&str> = cluster.tls_sans.iter().map(String::as_str).collect();
@@ -81,6 +82,8 @@ fn owned_settings(cluster: &Cluster, node: &Node) -> Vec<(&'static str, Setting)
             ("tls-san", Setting::List(names.iter().map(|name| text(name)).collect())),
         ]);
         owned.extend(cluster.api.secrets_encryption.then_some(("secrets-encryption", Setting::Boolean(true))));
+        owned.extend(cluster.api_port.map(|port| ("https-listen-port", Setting::Integer(port.into()))));
+        owned.extend(node.bind_address.map(|address| ("bind-address", text(&address))));
         owned.extend(snapshot_settings(&cluster.snapshots));
         if cluster.network.cni != Cni::Flannel {
             owned.extend([("flannel-backend", text(&"none")), ("disable-network-policy", Setting::Boolean(true))]);

@@ -17,7 +17,6 @@ use clusterplan_engine::types::version::Version;
 use super::mask::Masker;
 use super::settings::texts_of;
 use super::{arguments, charts, config, files, keys, review, token};
-use crate::kubernetes::API_PORT;
 use crate::linux::Edition;
 use crate::linux::files::SharedLines;
 use crate::local::Secrets;
@@ -47,6 +46,7 @@ impl K3s {
 const KEYS: SupportedKeys = SupportedKeys {
     file: &[
         "cluster.endpoint",
+        "cluster.api_port",
         "cluster.vip",
         "cluster.vip_id",
         "cluster.tls_sans",
@@ -67,11 +67,14 @@ const KEYS: SupportedKeys = SupportedKeys {
         "remediation",
         "artifacts",
         "registries",
+        "proxy",
     ],
     node: &[
         "name_from",
         "address",
         "interface",
+        "bind_address",
+        "data_dir",
         "ssh",
         "k3s",
         "packages",
@@ -187,7 +190,8 @@ impl Distribution for K3s {
         let role = node.identity.role;
         let in_edition = |edition| {
             let config = config::render(cluster, node, &self.secrets, edition)?;
-            let files = self.shared_lines.mask(&files::render(cluster, node, &self.secrets, edition)?, self.key());
+            let files =
+                self.shared_lines.mask(&files::render(cluster, node, of_server, &self.secrets, edition)?, self.key());
             Ok::<_, SettingError>((self.masker.desired(role, &config, files.restarting), files.live))
         };
         let (configuration, files) = in_edition(Edition::Present)?;
@@ -222,7 +226,7 @@ impl Distribution for K3s {
 }
 
 fn openings(cluster: &Cluster, role: Role, of_server: &Settings) -> Vec<Opening> {
-    let network = &cluster.network;
+    let (network, api) = (&cluster.network, Port::Tcp(cluster.api_port()));
     let mut from_nodes = vec![Port::Tcp(10250)];
     match (&network.cni, texts_of(of_server, "flannel-backend").pop().unwrap_or("vxlan")) {
         (Cni::Flannel, "vxlan") => from_nodes.push(Port::Udp(8472)),
@@ -236,7 +240,7 @@ fn openings(cluster: &Cluster, role: Role, of_server: &Settings) -> Vec<Opening>
     }
     let shares_images = of_server.get("embedded-registry") == Some(&Setting::Boolean(true));
     from_nodes.extend(shares_images.then_some(Port::Tcp(5001)));
-    from_nodes.extend((shares_images || role == Role::Server).then_some(Port::Tcp(API_PORT)));
+    from_nodes.extend((shares_images || role == Role::Server).then_some(api));
 
-    crate::linux::firewall::openings(cluster, role, from_nodes, Port::Tcp(API_PORT))
+    crate::linux::firewall::openings(cluster, role, from_nodes, api)
 }

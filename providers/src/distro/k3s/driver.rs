@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use clusterplan_engine::config::{Cluster, Node};
 use clusterplan_engine::observed::{Record, Snapshot};
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::names::{DistributionKind, KubeName};
+use clusterplan_engine::types::names::{DistributionKind, KubeName, Role};
 
 use super::artifacts::{self, Architecture};
 use super::distribution::K3s;
@@ -89,8 +89,10 @@ impl LinuxDistribution for K3s {
     fn script_with_files(session: &NodeSession<'_, Self>) -> Result<Script, Failure> {
         let (cluster, node, secrets) =
             (&session.step.desired.cluster, session.attached()?, &session.driver.context.secrets);
+        let of_server =
+            session.step.desired.with_role(Role::Server).next().map_or(&node.settings, |server| &server.settings);
         let rendered = config::render(cluster, &node, secrets, Edition::Present)
-            .and_then(|text| Ok((text, files::render(cluster, &node, secrets, Edition::Present)?)));
+            .and_then(|text| Ok((text, files::render(cluster, &node, of_server, secrets, Edition::Present)?)));
         let (config, extras) = rendered.map_err(|error| Failure::new(error.message))?;
         let script =
             session.script_with_uninstaller().set("config", config).set("unit", layout::unit(session.node.role));

@@ -1,6 +1,6 @@
 //! The files that only some nodes have. Ours are JSON, which is YAML too.
 
-use clusterplan_engine::config::{Cluster, Node, SettingError};
+use clusterplan_engine::config::{Cluster, Node, SettingError, Settings};
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::{DistributionKind, Role};
 use serde_json::{Value, json};
@@ -8,18 +8,21 @@ use serde_json::{Value, json};
 use super::layout;
 use super::settings::texts_of;
 use crate::linux::files::{self, File};
-use crate::linux::{Edition, vip};
+use crate::linux::registries::{TlsPaths, tls_files};
+use crate::linux::{Edition, proxy, vip};
 use crate::local::Secrets;
 
 pub const AUDIT_POLICY: &str = "/etc/rancher/k3s/audit-policy.json";
 pub const ADMISSION: &str = "/etc/rancher/k3s/admission.json";
-const KUBELET: &str = "/var/lib/rancher/k3s/agent/etc/kubelet.conf.d/50-clusterplan.conf";
-const STATIC_PODS: &str = "/var/lib/rancher/k3s/agent/pod-manifests";
 const REGISTRIES: &str = "/etc/rancher/k3s/registries.yaml";
-pub const CILIUM: &str = "/var/lib/rancher/k3s/server/manifests/clusterplan-cilium.yaml";
+const REGISTRY_CERTIFICATES: &str = "/etc/rancher/k3s/registry-certificates";
+/// These three follow the node's data folder.
+const KUBELET: &str = "/agent/etc/kubelet.conf.d/50-clusterplan.conf";
+const STATIC_PODS: &str = "/agent/pod-manifests";
+pub const CILIUM: &str = "/server/manifests/clusterplan-cilium.yaml";
 
 /// What the path of no file of the user's may begin with. `$` is its end.
-const RESERVED: [&str; 10] = [
+const RESERVED: [&str; 8] = [
     layout::CONFIG,
     layout::TOKEN,
     layout::AGENT_TOKEN,
@@ -28,20 +31,25 @@ const RESERVED: [&str; 10] = [
     "/etc/systemd/system/k3s-agent.service$",
     "/usr/local/bin/k3s",
     "/opt/bin/k3s$",
-    "/var/lib/rancher/k3s/server/db/",
-    "/var/lib/rancher/k3s/server/tls/",
 ];
 
-pub fn render(cluster: &Cluster, node: &Node, secrets: &Secrets, edition: Edition) -> Result<Vec<File>, SettingError> {
+pub fn render(
+    cluster: &Cluster,
+    node: &Node,
+    of_server: &Settings,
+    secrets: &Secrets,
+    edition: Edition,
+) -> Result<Vec<File>, SettingError> {
     let refuse = |message: String, hint: &str| SettingError::new("", message, hint);
     let lacking = |cause| SettingError::lacking_secret("", "a secret", &cause);
     let (api, tuning) = (&cluster.api, &node.tuning);
-    let mut restarting = vec![(REGISTRIES, registries(cluster, secrets, edition).map_err(lacking)?)];
+    let in_data = |path| format!("{}{path}", layout::data(node));
+    let mut restarting = vec![(REGISTRIES.to_owned(), registries(cluster, secrets, edition).map_err(lacking)?)];
     if node.identity.role == Role::Server {
         restarting.extend([
-            (CILIUM, cilium(cluster)),
-            (AUDIT_POLICY, api.audit_policy.clone()),
-            (ADMISSION, api.admission_configuration()),
+            (in_data(CILIUM), cilium(cluster)),
+            (AUDIT_POLICY.into(), api.audit_policy.clone()),
+            (ADMISSION.into(), api.admission_configuration()),
         ]);
     }
     if !tuning.kubelet.is_empty() {
@@ -51,14 +59,20 @@ pub fn render(cluster: &Cluster, node: &Node, secrets: &Secrets, edition: Editio
         let mut configuration = Value::from(tuning.kubelet.clone());
         (configuration["apiVersion"], configuration["kind"]) =
             ("kubelet.config.k8s.io/v1beta1".into(), "KubeletConfiguration".into());
-        restarting.push((KUBELET, Some(configuration)));
+        restarting.push((in_data(KUBELET), Some(configuration)));
     }
 
     let mut files: Vec<File> =
         restarting.into_iter().filter_map(|(path, value)| Some(File::json(path, &value?, true))).collect();
-    files.extend(vip::files(cluster, node.identity.role, "/var/lib/rancher/k3s/server/tls/client-admin"));
-    files.extend(files::static_pods(node, STATIC_PODS));
-    files::add_declared(&mut files, node, secrets, (&RESERVED, DistributionKind::K3s), |path| {
+    files.extend(tls_files(cluster, REGISTRY_CERTIFICATES, true, secrets)?);
+    // K3s hands the variables on to containerd, and to the Jobs that install charts.
+    let domain = texts_of(of_server, "cluster-domain").pop().unwrap_or(proxy::DEFAULT_DOMAIN);
+    files.extend(proxy::files(cluster, domain, &[layout::service(node.identity.role)], secrets)?);
+    files.extend(vip::files(cluster, node.identity.role, &in_data("/server/tls/client-admin")));
+    files.extend(files::static_pods(node, &in_data(STATIC_PODS)));
+    let (database, keys) = (in_data("/server/db/"), in_data("/server/tls/"));
+    let reserved = [&RESERVED[..], &[&database, &keys]].concat();
+    files::add_declared(&mut files, node, secrets, (&reserved, DistributionKind::K3s), |path| {
         is_read_by_k3s(path, cluster, node)
     })?;
     Ok(files)
@@ -69,7 +83,7 @@ fn is_read_by_k3s(path: &str, cluster: &Cluster, node: &Node) -> bool {
     let flags = node.tuning.args.values().flat_map(|flags| flags.values()).map(String::as_str);
     let authorities = cluster.registries.values().filter_map(|registry| registry.ca_file.as_deref());
     let folders = [
-        "/var/lib/rancher/k3s/agent/etc/",
+        &format!("{}/agent/etc/", layout::data(node)),
         "/etc/systemd/system/k3s",
         "/etc/default/k3s",
         "/etc/sysconfig/k3s",
@@ -101,6 +115,10 @@ fn registries(cluster: &Cluster, secrets: &Secrets, edition: Edition) -> Result<
         let mirrors = edition.mirrors(cluster, name, registry);
         // An entry without endpoints is what the embedded registry needs.
         file["mirrors"][name] = if mirrors.is_empty() { json!({}) } else { json!({ "endpoint": mirrors }) };
+        let rewrite = &cluster.mirroring(name, registry).rewrite;
+        if !rewrite.is_empty() && !mirrors.is_empty() {
+            file["mirrors"][name]["rewrite"] = json!(rewrite);
+        }
         if let Some((username, password)) = &registry.login {
             let login = json!({ "password": secrets.reveal(password)?, "username": username });
             file["configs"][name]["auth"] = login.clone();
@@ -108,8 +126,13 @@ fn registries(cluster: &Cluster, secrets: &Secrets, edition: Edition) -> Result<
                 file["configs"][HUB_HOST]["auth"] = login;
             }
         }
-        if let Some(path) = &registry.ca_file {
+        let TlsPaths { authority, client } = TlsPaths::of(REGISTRY_CERTIFICATES, name, registry);
+        if let Some(path) = authority {
             file["configs"][name]["tls"]["ca_file"] = json!(path);
+        }
+        if let Some((certificate, key)) = client {
+            file["configs"][name]["tls"]["cert_file"] = json!(certificate);
+            file["configs"][name]["tls"]["key_file"] = json!(key);
         }
         if registry.insecure {
             file["configs"][name]["tls"]["insecure_skip_verify"] = json!(true);

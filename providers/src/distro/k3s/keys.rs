@@ -10,8 +10,8 @@ use clusterplan_engine::types::names::Role;
 use clusterplan_engine::types::version::Version;
 use clusterplan_engine::types::words;
 
-use super::arguments;
 use super::settings::entries_of;
+use super::{arguments, layout};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Type {
@@ -65,14 +65,12 @@ fn owned(name: &str) -> Option<&'static str> {
         "cluster-cidr" => "set `pod_cidr` under [network]",
         "service-cidr" => "set `service_cidr` under [network]",
         "cluster-reset" | "cluster-reset-restore-path" => "remove it: it would reset the cluster at every start",
-        "data-dir" => "remove it, and mount the other disk at /var/lib/rancher",
-        "https-listen-port"
-        | "supervisor-port"
-        | "apiserver-port"
-        | "bind-address"
-        | "write-kubeconfig"
-        | "write-kubeconfig-name"
-        | "rootless" => "remove it: clusterplan relies on its default",
+        "data-dir" => "set the node's `data_dir`",
+        "https-listen-port" => "set `api_port` under [cluster]",
+        "bind-address" => "set a server's `bind_address`",
+        "supervisor-port" | "apiserver-port" | "write-kubeconfig" | "write-kubeconfig-name" | "rootless" => {
+            "remove it: clusterplan relies on its default"
+        }
         "disable-agent" | "disable-apiserver" | "disable-etcd" | "disable-scheduler" | "disable-controller-manager" => {
             "remove it: every server runs the whole control plane; use `taints` to keep pods off it"
         }
@@ -85,7 +83,10 @@ pub fn binding(role: Role, name: &str) -> Option<(Binding, &'static str)> {
     Some(match name {
         // The other runtime's containers would go on running.
         "docker" => (Binding::FixedForNode, "false"),
+        "data-dir" => (Binding::FixedForNode, layout::DEFAULT_DATA),
         _ if role == Role::Agent => return None,
+        "https-listen-port" => (Binding::FixedForCluster, "6443"),
+        "bind-address" => (Binding::FixedForNode, ""),
         "cluster-cidr" | "service-cidr" | "cluster-dns" => (Binding::FixedForCluster, ""),
         "cluster-domain" => (Binding::FixedForCluster, "cluster.local"),
         "flannel-backend" => (Binding::FixedForCluster, "vxlan"),

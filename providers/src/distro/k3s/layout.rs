@@ -1,14 +1,26 @@
 //! Where things are on a node: the layout of K3s's own install script.
 
+use clusterplan_engine::config::Node;
 use clusterplan_engine::types::names::Role;
 
+use crate::linux::Report;
 use crate::linux::marker::FOLDER;
 
+pub const DEFAULT_DATA: &str = "/var/lib/rancher/k3s";
 pub const CONFIG: &str = "/etc/rancher/k3s/config.yaml";
 pub const TOKEN: &str = "/etc/rancher/k3s/token";
 pub const AGENT_TOKEN: &str = "/etc/rancher/k3s/agent-token";
 /// Says which server to join through. It is apart from the config, so that changing it restarts nothing.
 pub const JOIN: &str = "/etc/rancher/k3s/config.yaml.d/50-clusterplan-join.yaml";
+
+pub fn data(node: &Node) -> &str {
+    node.data_dir.as_deref().unwrap_or(DEFAULT_DATA)
+}
+
+/// The folder that the host uses, whatever the cluster file says.
+pub fn data_on_host<'a>(report: &Report<'a>) -> &'a str {
+    report.one("data").unwrap_or(DEFAULT_DATA)
+}
 
 pub fn service(role: Role) -> &'static str {
     match role {

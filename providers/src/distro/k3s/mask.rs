@@ -4,7 +4,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use clusterplan_engine::types::document::{BoundSetting, Configuration, Documents, HIDDEN, Line};
+use clusterplan_engine::types::document::{
+    API_PORT_SETTING, BIND_ADDRESS_SETTING, BoundSetting, Configuration, DATA_DIR_SETTING, Documents, HIDDEN, Line,
+};
 use clusterplan_engine::types::names::Role;
 use clusterplan_engine::types::secret::{Fingerprint, FingerprintKey, looks_sensitive, may_embed_credentials};
 
@@ -166,9 +168,12 @@ pub fn configuration(role: Role, documents: Documents) -> Configuration {
             ("service-cidr", _) => "service_cidr",
             ("flannel-backend", "none") => "cni",
             ("docker", _) => "runtime",
+            ("https-listen-port", _) => API_PORT_SETTING,
+            ("bind-address", _) => BIND_ADDRESS_SETTING,
+            ("data-dir", _) => DATA_DIR_SETTING,
             _ => key,
         };
-        let value = if name == "cni" && documents.contains_key(files::CILIUM) {
+        let value = if name == "cni" && documents.keys().any(|path| path.ends_with(files::CILIUM)) {
             "cilium".into()
         } else if key == "docker" && value == "true" {
             "docker".into()

@@ -1,5 +1,7 @@
 //! Makes an observation out of a host's report.
 
+use std::net::SocketAddr;
+
 use clusterplan_engine::config::{Cluster, Node};
 use clusterplan_engine::observed::{Installation, Ownership};
 use clusterplan_engine::types::failure::Failure;
@@ -11,7 +13,7 @@ use super::mask::{self, Masker};
 use super::{layout, token};
 use crate::kubernetes::kubeconfig;
 use crate::linux::{Report, marker};
-use crate::live::linux::findings::{Findings, ServerKeys};
+use crate::live::linux::findings::{Findings, ServerKeys, listener, listener_of};
 use crate::transport::tunnel::ClientIdentity;
 
 /// What only K3s's own operations need. It holds secrets, and has no `Debug`.
@@ -46,13 +48,18 @@ pub fn read(text: &str, masker: &Masker, node: Option<&Node>, cluster: &Cluster)
         Ownership::Node(installation) if installation.has_imported_files => machine.own_needs.clear(),
         _ => {}
     }
-    findings.keys =
-        findings.cluster_held().filter(|_| findings.details.tokens.is_some()).and_then(|id| server_keys(&report, id));
+    let listener = match (&machine.ownership, &findings.details.found) {
+        (_, Some(found)) => listener(found.bind_address, found.api_port),
+        (Ownership::Node(installation), None) => listener_of(&installation.applied),
+        _ => listener(None, None),
+    };
+    let held = findings.cluster_held().filter(|_| findings.details.tokens.is_some());
+    findings.keys = held.and_then(|id| server_keys(&report, id, listener));
     Ok(findings)
 }
 
 fn tokens(report: &Report<'_>) -> Option<Tokens> {
-    let file = |name| report.file(&format!("/var/lib/rancher/k3s/server/{name}"));
+    let file = |name| report.file(&format!("{}/server/{name}", layout::data_on_host(report)));
     Some(Tokens { server: file("token")?, agent: file("agent-token").or(file("token"))? })
 }
 
@@ -93,8 +100,8 @@ fn installation(report: &Report<'_>, base: Installation, masker: &Masker, node: 
     }
 }
 
-fn server_keys(report: &Report<'_>, cluster_id: ClusterId) -> Option<ServerKeys> {
-    let file = |name| report.file(&format!("/var/lib/rancher/k3s/server/{name}"));
+fn server_keys(report: &Report<'_>, cluster_id: ClusterId, listener: SocketAddr) -> Option<ServerKeys> {
+    let file = |name| report.file(&format!("{}/server/{name}", layout::data_on_host(report)));
     let etcd = || {
         Some(ClientIdentity {
             authority: file("tls/etcd/server-ca.crt")?.into(),
@@ -104,6 +111,7 @@ fn server_keys(report: &Report<'_>, cluster_id: ClusterId) -> Option<ServerKeys>
     };
     Some(ServerKeys {
         cluster_id,
+        listener,
         admin: kubeconfig::identity_in(&report.file("/etc/rancher/k3s/k3s.yaml")?)?,
         etcd: if report.one("sqlite").is_some() { None } else { Some(etcd()?) },
     })

@@ -3,6 +3,7 @@
 use clusterplan_engine::config::tuning::Component;
 use clusterplan_engine::config::{Cluster, Cni, Finding, Node, Setting, kubelet};
 use clusterplan_engine::types::problem::Evidence;
+use clusterplan_engine::types::requirement::{HostRequirement, Software};
 use clusterplan_engine::types::stacks::{Chart, Stacks};
 
 use super::keys;
@@ -58,6 +59,18 @@ pub fn findings(cluster: &Cluster, node: &Node, stacks: &Stacks) -> Vec<Finding>
         let (flag, text) = argument.trim().trim_start_matches('-').split_once('=')?;
         kubelet::mistyped_flag(&["k3s", "kubelet-arg"], flag, text)
     }));
+    let has_ingress = !cluster.disable.contains("traefik") && !cluster.disable.contains("servicelb");
+    if let Some(port @ (80 | 443)) = cluster.api_port.filter(|_| has_ingress) {
+        let message = format!("Traefik takes port {port} of every node, so the API would stop answering there");
+        let evidence = vec![Evidence::Line(vec!["https-listen-port".into(), port.to_string()])];
+        let fault = Finding::fault(&[], message, "choose another port, or `disable` traefik or servicelb", evidence);
+        findings.push(fault.under("cluster", "api_port"));
+    }
+    if cluster.proxy.is_some() && node.needs.contains(&HostRequirement::Software(Software::Docker)) {
+        let hint =
+            "set `proxies` in its /etc/docker/daemon.json, since a restart of Docker would stop all its containers";
+        findings.push(Finding::warning(&["runtime"], "Docker does not pull through `[proxy]`", hint));
+    }
     if is_on("disable-kube-proxy") {
         findings.extend(Finding::of_cilium_alone(&["k3s", "disable-kube-proxy"], cluster, stacks));
     }

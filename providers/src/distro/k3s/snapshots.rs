@@ -24,7 +24,7 @@ impl LinuxDriver<K3s> {
     /// What the bucket holds. Only a running server can tell.
     pub async fn ask_k3s_for_bucket(&self) -> Result<Vec<Snapshot>, Failure> {
         let server = self.snapshot_server(None).await?;
-        let script = self.snapshot_script(&server).then(r#""$binary" etcd-snapshot ls --output json </dev/null"#);
+        let script = self.snapshot_script(&server).then("etcd_snapshot ls --output json");
         let listing: Value = serde_json::from_str(&script.run(&server.link).await?)
             .map_err(|error| Failure::new(format!("K3s's list of snapshots cannot be read: {error}")))?;
         let read = |item: &Value| {

@@ -196,6 +196,7 @@ fn server_keys(report: &Report<'_>, cluster_id: ClusterId) -> Option<ServerKeys>
         key: file("apiserver-etcd-client.key")?,
     };
     Some(ServerKeys {
+        listener: crate::live::linux::findings::listener(None, None),
         cluster_id,
         admin: kubeconfig::identity_in(&report.file("/etc/kubernetes/admin.conf")?)?,
         etcd: Some(etcd),

@@ -65,6 +65,15 @@ put() {
     mv -f "$draft" "$1"
 }
 
+# Sends this script's requests through the proxy: that of `proxy_variables` or, if that is unset, the one that the node runs with.
+use_proxy() {
+    while IFS= read -r line; do
+        [ -z "$line" ] || export "${line?}"
+    done <<END
+${proxy_variables-$(cat /etc/default/clusterplan-http-proxy 2>/dev/null || true)}
+END
+}
+
 # Whether a later holder of the cluster's lock has been here.
 is_fenced_off() {
     [ -e "$runtime/fence" ] && [ "$(cat "$runtime/fence")" != "$lease" ]

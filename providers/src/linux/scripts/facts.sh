@@ -72,6 +72,10 @@ if ! $is_node; then
             echo "immutable:add that to its image"
     fi
     [ ! -L "$data_disk" ] || [ -d "$data_disk" ] || echo "obstacle:$data_disk is a link to nothing; mount its disk"
+    for entry in ${data_dir:+${data_entries:-}}; do
+        [ -z "$(find -H "$data_dir/$entry" ! -type d -print -quit 2>/dev/null)" ] ||
+            echo "obstacle:$data_dir/$entry holds files, which would go with the node; choose another \`data_dir\`, or move them"
+    done
     nearest "$data_disk"
     df -Pk "$place" | tag disk
     grep -hs ' 0A ' /proc/net/tcp /proc/net/tcp6 | tag listener

@@ -1,6 +1,7 @@
 # shellcheck shell=sh disable=SC2154,SC2086
 claim
 umask 022
+use_proxy
 
 note_if_missing() {
     is_met "$@" || packages="$packages $(package_name "$1" "$2")"

@@ -1,12 +1,12 @@
 # shellcheck shell=sh
 # Written by clusterplan. Runs keepalived for as long as this server's API is ready, which takes etcd's quorum.
 set -eu
-address=$1 id=$2 client=$3
+address=$1 id=$2 client=$3 port=$4
 config=/etc/keepalived/clusterplan-vip.conf
 keepalived=''
 
 is_ready() {
-    curl -fsk --noproxy '*' --max-time 3 -o /dev/null --cert "$client.crt" --key "$client.key" https://127.0.0.1:6443/readyz
+    curl -fsk --noproxy '*' --max-time 3 -o /dev/null --cert "$client.crt" --key "$client.key" "https://127.0.0.1:$port/readyz"
 }
 
 start() {

@@ -9,7 +9,6 @@ use clusterplan_engine::types::names::HostKey;
 use clusterplan_engine::types::requirement::HostRequirement;
 
 use super::distribution::{LinuxDistribution, LinuxDriver, Visited};
-use crate::kubernetes::API_PORT;
 use crate::kubernetes::kubeconfig::Kubeconfig;
 use crate::live::access::Access;
 
@@ -30,12 +29,13 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
         let cluster = &self.context.config.cluster;
         let (host, port, caveat) = match &cluster.endpoint {
             Some(endpoint) => (endpoint.host.clone(), endpoint.port, None),
+            None if !keys.listener.ip().is_loopback() => (keys.listener.ip().into(), None, None),
             None => self.address_of(&server).await?,
         };
         let is_certified = cluster.endpoint.is_some()
             || server.findings.machine.addresses.iter().any(|&address| Hostname::from(address) == host);
         let is_guarded = server.findings.machine.firewall.is_some() && cluster.network.api_sources.is_empty();
-        let url = format!("https://{}:{}", host.bracketed(), port.unwrap_or(API_PORT));
+        let url = format!("https://{}:{}", host.bracketed(), port.unwrap_or(keys.listener.port()));
         Ok(Access {
             certifies_loopback: D::CERTIFIES_LOOPBACK,
             kubeconfig: Kubeconfig { name: cluster.name.clone(), user: None, identity: keys.admin, url, is_certified },

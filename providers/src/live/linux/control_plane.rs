@@ -1,9 +1,10 @@
 //! The servers through which we reach Kubernetes and etcd. None of them is special.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
+use clusterplan_engine::config::Cluster;
 use clusterplan_engine::observed::{Member, MemberId};
 use clusterplan_engine::types::destination::Hostname;
 use clusterplan_engine::types::failure::Failure;
@@ -12,7 +13,7 @@ use clusterplan_engine::types::names::{HostKey, KubeName};
 use super::findings::ServerKeys;
 use crate::kubernetes::etcd::Etcd;
 use crate::kubernetes::failover::Servers;
-use crate::kubernetes::{API_PORT, kubeconfig};
+use crate::kubernetes::kubeconfig;
 use crate::transport::ssh::Link;
 use crate::transport::tunnel::{self, HttpClient, Protocol};
 
@@ -28,8 +29,8 @@ pub struct Server {
     api: HttpClient,
 }
 
-pub fn url_at(address: IpAddr) -> String {
-    format!("https://{}:{API_PORT}", Hostname::from(address).bracketed())
+pub fn url_at(address: IpAddr, cluster: &Cluster) -> String {
+    format!("https://{}", SocketAddr::new(address, cluster.api_port()))
 }
 
 impl Server {
@@ -68,6 +69,7 @@ pub struct ControlPlane {
 }
 
 impl ControlPlane {
+    /// For the requests alone. Each server's own `listener` says where they go.
     pub const URL: &str = "https://127.0.0.1:6443";
 
     pub fn new(node_of: fn(&str) -> Option<KubeName>, certifies_loopback: bool, alarm_cure: &'static str) -> Self {
@@ -83,9 +85,9 @@ impl ControlPlane {
         keys: ServerKeys,
     ) -> Result<(), Failure> {
         let client = |identity, protocol| {
-            let route = match protocol == Protocol::Http1 && !self.certifies_loopback {
-                true => tunnel::Route::ThroughAs(Arc::clone(&link), kubeconfig::UNIVERSAL_NAME),
-                false => tunnel::Route::Through(Arc::clone(&link)),
+            let route = match protocol {
+                Protocol::Http1 => self.route_to_api(&link, &keys),
+                Protocol::Http2 => tunnel::Route::Through(Arc::clone(&link)),
             };
             tunnel::client(route, identity, protocol)
                 .map_err(|error| Failure::new(format!("the certificates on {name} are unusable: {error}")))
@@ -104,6 +106,11 @@ impl ControlPlane {
         let number = self.added.fetch_add(1, Ordering::Relaxed);
         crate::util::lock(&self.servers).push(Arc::new(Server { number, host, name, address, link, keys, etcd, api }));
         Ok(())
+    }
+
+    pub fn route_to_api(&self, link: &Arc<Link>, keys: &ServerKeys) -> tunnel::Route {
+        let name = if self.certifies_loopback { "127.0.0.1" } else { kubeconfig::UNIVERSAL_NAME };
+        tunnel::Route::ThroughTo(Arc::clone(link), keys.listener, name)
     }
 
     pub fn forget(&self, name: &KubeName) {

@@ -53,8 +53,12 @@ impl<D: LinuxDistribution> Driver for LinuxDriver<D> {
     }
 
     async fn preflight(&self, plan: &Plan, desired: &Desired) -> Vec<Blocked> {
-        [self.on_cgroup_v1(plan, desired), self.vip_obstacles(plan, desired).await, D::preflight(self, plan, desired)]
-            .concat()
+        [
+            self.start_obstacles(plan, desired),
+            self.vip_obstacles(plan, desired).await,
+            D::preflight(self, plan, desired),
+        ]
+        .concat()
     }
 
     async fn mark_revision(&self, revision: &Revision, step: &Step<'_>) {

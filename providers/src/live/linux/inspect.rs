@@ -52,6 +52,7 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
             .set("families", families.collect::<Vec<_>>().join(" "))
             .set("cluster", self.context.config.cluster.name.as_str())
             .set("vip", self.context.config.cluster.vip.map(|vip| vip.address.to_string()).unwrap_or_default())
+            .set("data_dir", node.and_then(|node| node.data_dir.as_deref()).unwrap_or_default())
             .set("lease", self.lease.token())
             .then(linux::firewall::FUNCTIONS)
             .then(linux::NEEDS)

@@ -1,33 +1,63 @@
 //! What would make a plan fail on any distribution, as far as that shows before a host is touched.
 
+use clusterplan_engine::config::Node;
 use clusterplan_engine::desired::Desired;
 use clusterplan_engine::plan::{Blocked, Kind, Operation, Plan};
 
 use super::distribution::{LinuxDistribution, LinuxDriver};
+use super::findings::Findings;
 
 impl<D: LinuxDistribution> LinuxDriver<D> {
-    /// The nodes whose new kubelet would refuse to start.
-    pub(super) fn on_cgroup_v1(&self, plan: &Plan, desired: &Desired) -> Vec<Blocked> {
+    /// The nodes that the plan starts, and that would not come up.
+    pub(super) fn start_obstacles(&self, plan: &Plan, desired: &Desired) -> Vec<Blocked> {
         let starts_kubelet = |operation: &&Operation| {
             use Kind::{InitServer, JoinAgent, JoinServer, Rejoin, ResetServer, Restart};
             matches!(operation.kind(), InitServer | JoinServer | JoinAgent | Restart | ResetServer | Rejoin)
         };
+        let behind_proxy = self.node_behind_proxy(desired);
         let obstacle = |operation: &Operation| {
             let node = desired.nodes.get(&operation.node.as_ref()?.name)?;
             let findings = self.visited(&operation.target.as_ref()?.host).ok()?.findings;
-            // One that has come up on such a release was told so in a way of its own.
-            let has_run = findings.machine.installation_of(&desired.cluster.name).and_then(|node| node.applied_version);
-            let is_new = !node.version.is_before(1, 35, 0) && has_run.is_none_or(|version| version.is_before(1, 35, 0));
-            (findings.has_cgroup_v1 && is_new && !D::allows_cgroup_v1(node)).then(|| Blocked {
+            let cause = Self::on_cgroup_v1(node, &findings, desired).or(Self::binds_elsewhere(node, &findings));
+            Some(Blocked {
                 node: Some(node.identity.name.clone()),
                 stack: None,
-                cause: format!(
-                    "its host has cgroup v1, on which the kubelet of {} does not start; boot it with \
-                     `systemd.unified_cgroup_hierarchy=1`, or set `kubelet.failCgroupV1 = false`",
-                    node.version
-                ),
+                cause: cause.or(behind_proxy.clone())?,
             })
         };
         plan.operations.iter().filter(starts_kubelet).filter_map(obstacle).collect()
+    }
+
+    fn on_cgroup_v1(node: &Node, findings: &Findings<D::Details>, desired: &Desired) -> Option<String> {
+        // One that has come up on such a release was told so in a way of its own.
+        let has_run = findings.machine.installation_of(&desired.cluster.name).and_then(|node| node.applied_version);
+        let is_new = !node.version.is_before(1, 35, 0) && has_run.is_none_or(|version| version.is_before(1, 35, 0));
+        (findings.has_cgroup_v1 && is_new && !D::allows_cgroup_v1(node)).then(|| {
+            format!(
+                "its host has cgroup v1, on which the kubelet of {} does not start; boot it with \
+                 `systemd.unified_cgroup_hierarchy=1`, or set `kubelet.failCgroupV1 = false`",
+                node.version
+            )
+        })
+    }
+
+    fn binds_elsewhere(node: &Node, findings: &Findings<D::Details>) -> Option<String> {
+        let (bound, own) = node.bind_address.zip(findings.machine.addresses.first())?;
+        (bound != *own).then(|| {
+            format!("its API would listen at {bound}, and other nodes reach it at {own}; set `address = \"{bound}\"`, or correct `bind_address`")
+        })
+    }
+
+    /// Nodes must reach each other directly.
+    fn node_behind_proxy(&self, desired: &Desired) -> Option<String> {
+        let proxy = desired.cluster.proxy.as_ref()?;
+        desired.nodes.values().find_map(|node| {
+            let addresses = self.visited(&node.host).ok()?.findings.machine.addresses;
+            let (name, address) =
+                (&node.identity.name, addresses.first().filter(|address| !proxy.is_bypassed_for(**address))?);
+            Some(format!(
+                "requests to {name}, at {address}, would go to the proxy; add the nodes' network to `proxy.no_proxy`"
+            ))
+        })
     }
 }

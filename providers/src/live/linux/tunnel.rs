@@ -7,7 +7,6 @@ use futures::stream::FuturesUnordered;
 use tokio::net::TcpListener;
 
 use super::control_plane::ControlPlane;
-use crate::kubernetes::API_PORT;
 use crate::live::driver::Tunnel;
 
 #[async_trait]
@@ -31,7 +30,8 @@ impl ControlPlane {
     async fn relay(&self, mut client: tokio::net::TcpStream) -> Result<(), Failure> {
         let mut failure = Failure::new("no server is known");
         for server in self.servers() {
-            match server.link.forward("127.0.0.1", API_PORT).await {
+            let listener = server.keys.listener;
+            match server.link.forward(&listener.ip().to_string(), listener.port()).await {
                 // Either side may hang up at any time, and that is no fault.
                 Ok(mut api) => return tokio::io::copy_bidirectional(&mut client, &mut api).await.map(drop).or(Ok(())),
                 Err(error) => failure = error.into(),

@@ -45,6 +45,7 @@ impl Import {
             "cluster": {
                 "version": newest,
                 "imported": first.foreign.cluster_id,
+                "api_port": first.api_port,
                 "tls_sans": shared(all(), |found| &found.tls_sans),
                 "disable": shared(all(), |found| &found.disable),
             },
@@ -62,6 +63,7 @@ impl Import {
     fn node(&mut self, member: &Member) -> Value {
         let mut node = member.table(&mut self.notes);
         let Some(found) = found_on(member) else { return node };
+        (node["data_dir"], node["bind_address"]) = (json!(found.data_dir), json!(found.bind_address));
         node["runtime"] = json!(found.uses_docker.then_some("docker"));
         // They apply only at registration, so those that were taken off since stay off.
         let labels = found.labels.iter().filter_map(|label| member.node.labels.get_key_value(label.split('=').next()?));

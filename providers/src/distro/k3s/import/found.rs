@@ -1,6 +1,7 @@
 //! A K3s that another tool installed, in the cluster file's terms.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use clusterplan_engine::config::{Cluster, Cni, Node, Setting, Settings};
 use clusterplan_engine::observed::Foreign;
@@ -31,6 +32,9 @@ pub struct Found {
     pub disable: Vec<String>,
     pub pod_cidrs: Vec<IpNet>,
     pub service_cidrs: Vec<IpNet>,
+    pub data_dir: Option<String>,
+    pub api_port: Option<u16>,
+    pub bind_address: Option<IpAddr>,
     pub has_flannel: bool,
     pub uses_docker: bool,
     pub labels: Vec<String>,
@@ -45,7 +49,7 @@ const SETTLED: [&str; 7] =
 
 const DEFAULTS: [(&str, &str); 5] = [
     ("config", layout::CONFIG),
-    ("data-dir", "/var/lib/rancher/k3s"),
+    ("data-dir", layout::DEFAULT_DATA),
     ("https-listen-port", "6443"),
     ("write-kubeconfig", "/etc/rancher/k3s/k3s.yaml"),
     ("bind-address", "0.0.0.0"),
@@ -55,7 +59,8 @@ impl Found {
     /// Absent unless the host runs K3s as a node, from one of the usual units.
     pub fn read(report: &Report<'_>) -> Option<Self> {
         let (service, stamp) = (report.one("foreign-service")?, report.one("foreign-stamp")?.to_owned());
-        let agent_file = |name| report.file(&format!("/var/lib/rancher/k3s/agent/{name}"));
+        let data = layout::data_on_host(report);
+        let agent_file = |name| report.file(&format!("{data}/agent/{name}"));
         let mut foreign = Foreign {
             cluster_id: certificates::cluster_of(&agent_file("server-ca.crt")?)?,
             role: if service == layout::service(Role::Server) { Role::Server } else { Role::Agent },
@@ -85,6 +90,11 @@ impl Found {
                     .push("it has no flannel, yet K3s's network policy; set `disable-network-policy` first".into());
             }
         }
+        // What is left in `given` is refused below.
+        take(&mut given, "data-dir", |folder| (folder.trim_end_matches('/') == data).then_some(()));
+        let is_server = foreign.role == Role::Server;
+        let api_port = take(&mut given, "https-listen-port", |port| port.parse().ok().filter(|_| is_server));
+        let bind_address = take(&mut given, "bind-address", |text| text.parse::<IpAddr>().ok().filter(|_| is_server));
         let mut list = |key| -> Vec<String> {
             let values = given.remove(key).unwrap_or_default();
             values
@@ -109,6 +119,9 @@ impl Found {
             taints: list("node-taint"),
             version: report.one("binary").and_then(|version| version.parse().ok()),
             settings: Settings::new(),
+            data_dir: (data != layout::DEFAULT_DATA).then(|| data.to_owned()),
+            bind_address: bind_address.filter(|address| !address.is_unspecified()),
+            api_port,
             has_flannel,
             stamp,
             foreign,
@@ -153,6 +166,8 @@ impl Found {
         cluster.disable = shared(peers.iter().copied(), |peer| &peer.disable);
         (cluster.endpoint, cluster.snapshots, cluster.api) = Default::default();
         (node.tuning, node.addressing, node.attachment) = Default::default();
+        (cluster.api_port, node.bind_address, node.data_dir) =
+            (self.api_port, self.bind_address, self.data_dir.clone());
         cluster.network.cni = if self.has_flannel { Cni::Flannel } else { Cni::None };
         (cluster.network.pod_cidrs, cluster.network.service_cidrs) =
             (self.pod_cidrs.clone(), self.service_cidrs.clone());
@@ -174,6 +189,11 @@ impl Found {
 /// Servers share one certificate and one set of add-ons, so what any of them names holds for all.
 pub fn shared<'a>(nodes: impl Iterator<Item = &'a Found>, list: fn(&Found) -> &Vec<String>) -> BTreeSet<String> {
     nodes.flat_map(list).cloned().collect()
+}
+
+/// Removes the key, if `parse` takes its value.
+fn take<T>(given: &mut Arguments, key: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+    parse(given.get(key)?.last()?).inspect(|_| _ = given.remove(key))
 }
 
 fn is_on(values: &[String]) -> bool {

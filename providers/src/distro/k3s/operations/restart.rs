@@ -10,7 +10,7 @@ use crate::live::linux::{LinuxDistribution, NodeSession, RestartOptions};
 
 impl NodeSession<'_, K3s> {
     pub fn own_url(&self) -> Result<String, Failure> {
-        Ok(url_at(self.address()?))
+        Ok(url_at(self.address()?, &self.step.desired.cluster))
     }
 
     pub fn script_with_uninstaller(&self) -> Script {
@@ -43,7 +43,10 @@ impl NodeSession<'_, K3s> {
         let servers = self.driver.control_plane.servers();
         script.set("join", peer.map(|(_, url)| join_file(Some(&url), std::iter::empty())).unwrap_or_default()).set(
             "servers",
-            servers.iter().filter_map(|server| Some(url_at(server.address?) + "\n")).collect::<String>(),
+            servers
+                .iter()
+                .filter_map(|server| Some(url_at(server.address?, &self.step.desired.cluster) + "\n"))
+                .collect::<String>(),
         )
     }
 }

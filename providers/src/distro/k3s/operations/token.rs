@@ -43,7 +43,7 @@ impl NodeSession<'_, K3s> {
         for server in self.driver.control_plane.servers() {
             let present = self.driver.tokens_of(&server)?.server;
             if self.is_in_use(&present).await? {
-                match request_rotation(&server, &present, new).await {
+                match request_rotation(&self.driver.control_plane, &server, &present, new).await {
                     Ok(()) => return Ok(()),
                     Err(cause) => failure = Failure::new(format!("{} did not rotate the token: {cause}", server.name)),
                 }
@@ -55,6 +55,7 @@ impl NodeSession<'_, K3s> {
 
 /// What `k3s token rotate` sends. That command takes the new token only as an argument, which any user could read.
 async fn request_rotation(
+    control_plane: &ControlPlane,
     server: &Server,
     present: &str,
     new: &str,
@@ -64,7 +65,7 @@ async fn request_rotation(
     let request = http::Request::put(format!("{}/v1-k3s/token", ControlPlane::URL))
         .header("authorization", format!("Basic {login}"))
         .body(Full::from(serde_json::json!({ "newToken": new }).to_string()))?;
-    let client = tunnel::client(tunnel::Route::Through(server.link.clone()), &nobody, Protocol::Http1)?;
+    let client = tunnel::client(control_plane.route_to_api(&server.link, &server.keys), &nobody, Protocol::Http1)?;
     match tokio::time::timeout(Duration::from_secs(60), client.request(request)).await??.status() {
         status if status.is_success() => Ok(()),
         status => Err(format!("it answers {status}").into()),

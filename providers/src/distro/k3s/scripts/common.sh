@@ -1,11 +1,29 @@
 # shellcheck shell=sh disable=SC2154,SC2034
-data=/var/lib/rancher/k3s
+default_data=/var/lib/rancher/k3s
 etc=/etc/rancher/k3s
+
+# A node keeps the folder and the listener that it was started with, whatever the cluster file says by now.
+data=${data_dir:-$default_data} api_host=127.0.0.1 api_port=6443
+for file in "$applied/config.yaml" "$etc/config.yaml"; do
+    [ -e "$ours/marker.json" ] && [ -e "$file" ] || continue
+    data=$default_data
+    while IFS=' "' read -r setting value _; do
+        case $setting in
+            data-dir:) data=$value ;;
+            bind-address:) api_host=$value ;;
+            https-listen-port:) api_port=$value ;;
+        esac
+    done <"$file"
+    break
+done
+
 choose_bin k3s
 binary=$bin/k3s
 join_file=$etc/config.yaml.d/50-clusterplan-join.yaml
 selinux_policy=k3s-selinux
 data_disk=$data
+# Those of the folder's entries that go with the node.
+data_entries="agent server data storage"
 # K3s unpacks its programs there.
 program_folder=$data/data
 node_ips="$node_ips $given_ips"
@@ -26,6 +44,15 @@ settings_files() {
         case $file in "$etc"/*.yaml | "$etc"/*.yml) ;; "$etc"/*) continue ;; esac
         [ ! -f "$file" ] || printf '%s\n' "$file"
     done
+}
+
+# The data folder of a node that another tool installed. Its settings are read in earnest later, and must agree.
+foreign_data() {
+    settings_files | xargs -r -d '\n' grep -hv '^[[:space:]]*#' | tr -s "[:space:]=:\"'\\\\" '\n' |
+        grep -x -A 1 -e data-dir -e --data-dir -e -d -e K3S_DATA_DIR | sed -n 's|/*$||; \|^/|p' | {
+        while read -r folder; do [ ! -e "$folder/agent/server-ca.crt" ] || data=$folder; done
+        echo "$data"
+    }
 }
 
 foreign_stamp() {

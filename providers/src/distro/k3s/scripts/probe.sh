@@ -3,7 +3,6 @@
 for release in "$ours"/releases/v*; do
     [ ! -d "$release" ] || echo "staged:${release##*/}"
 done
-list_snapshots
 
 report_node() {
     systemctl show "$service" -p ActiveState -p UnitFileState | tag service
@@ -41,7 +40,8 @@ report_foreign_files() {
     echo "foreign-stamp:$(foreign_stamp)"
     settings_files | tag settings-file
     settings_files | while IFS= read -r file; do show "$file"; done
-    grep -ls -e '^ExecStart=' -e K3S_ -e '^EnvironmentFile=' "/etc/systemd/system/$service.service.d"/*.conf | tag drop-in
+    grep -ls -e '^ExecStart=' -e K3S_ -e '^EnvironmentFile=' "/etc/systemd/system/$service.service.d"/*.conf |
+        grep -v /90-clusterplan-http-proxy.conf | tag drop-in
     show "$data/agent/server-ca.crt"
 }
 
@@ -53,6 +53,13 @@ if $is_node; then
     if [ -e "$ours/imported" ]; then report_foreign_files; else report_our_files; fi
 elif [ "$imports" = true ]; then
     [ -e /etc/systemd/system/k3s.service ] || service=k3s-agent
-    [ ! -e "/etc/systemd/system/$service.service" ] || { report_node && report_foreign_files; }
+    if [ -e "/etc/systemd/system/$service.service" ]; then
+        data=$(data=$default_data && foreign_data)
+        snapshots=${snapshot_dir:-$data/server/db/snapshots}
+        report_node
+        report_foreign_files
+    fi
 fi
+list_snapshots
+echo "data:$data"
 echo end:yes

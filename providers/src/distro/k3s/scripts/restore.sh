@@ -97,6 +97,7 @@ reset_server() {
     keep "$join_file" "$founding_join"
     write_files
     rm -f "$data/server/db/reset-flag"
+    use_proxy
     # On a new host K3s does not read the token's file. With `log` set, it would say nothing here.
     K3S_TOKEN=$(cat "$etc/token") timeout "$patience" "$binary" server --cluster-reset --alsologtostderr "$@" >"$staging/log" 2>&1 </dev/null 8>&- && status=0 || status=$?
     keep "$join_file" "$own_join"

@@ -76,6 +76,12 @@ roll_back() {
     fi
 }
 
+# put_script FILE MODE TEXT: one that people run by hand too, so it knows the node's folder by itself.
+put_script() {
+    put "$1" "$2" "$(printf %s "$3" | sed "s|^data=.*|data=$data|")
+"
+}
+
 write_files() {
     # K3s makes only its default folder, and scheduled snapshots to a missing one fail in silence.
     [ -z "$snapshot_dir" ] || mkdir -p "$snapshot_dir" || fail "cannot make $snapshot_dir, the folder for snapshots"
@@ -91,9 +97,10 @@ write_files() {
     put "$unit_path" 644 "$unit"
     relocate "$unit_path"
     order_after_tailnet
+    mount_first "$data_dir"
     [ -e "$unit_path.env" ] || put "$unit_path.env" 600 ""
-    put "$bin/k3s-killall.sh" 755 "$killall"
-    put "$bin/$service-uninstall.sh" 755 "$uninstall"
+    put_script "$bin/k3s-killall.sh" 755 "$killall"
+    put_script "$bin/$service-uninstall.sh" 755 "$uninstall"
     for file in "$etc/token" "$etc/agent-token" "$join_file"; do
         put_back "$file" 600
     done
@@ -184,7 +191,7 @@ before_uninstall() {
 }
 
 uninstall_node() {
-    put "$bin/k3s-killall.sh" 755 "$killall"
-    put "$ours/uninstall.sh" 700 "$uninstall"
+    put_script "$bin/k3s-killall.sh" 755 "$killall"
+    put_script "$ours/uninstall.sh" 700 "$uninstall"
     sh "$ours/uninstall.sh" >&2 </dev/null || fail "K3s could not be removed whole"
 }

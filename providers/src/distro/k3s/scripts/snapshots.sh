@@ -38,6 +38,16 @@ keep_snapshots() {
     find -H "$snapshots" -maxdepth 1 -type f -exec mv -f -t "$kept" {} + || fail "the snapshots cannot be moved to $kept"
 }
 
+# etcd_snapshot COMMAND ARGUMENT...: K3s asks the server at the default address, unless it is told of another.
+etcd_snapshot() {
+    action=$1
+    shift
+    [ "$data" = "$default_data" ] || set -- --data-dir "$data" "$@"
+    case $api_host in *:*) server=[$api_host]:$api_port ;; *) server=$api_host:$api_port ;; esac
+    [ "$server" = 127.0.0.1:6443 ] || set -- --etcd-server "https://$server" "$@"
+    "$binary" etcd-snapshot "$action" "$@" </dev/null
+}
+
 # save_snapshot BASE
 save_snapshot() {
     mkdir -p "$snapshots"
@@ -45,7 +55,7 @@ save_snapshot() {
     # Releases with this flag would prune the earlier ones of this name from S3.
     "$binary" etcd-snapshot save --help 2>&1 </dev/null | grep -q etcd-s3-retention && keep_all=--etcd-s3-retention=0 || keep_all=
     waited=0
-    until said=$("$binary" etcd-snapshot save --name "$1" ${keep_all:+"$keep_all"} 2>&1 </dev/null); do
+    until said=$(etcd_snapshot save --name "$1" ${keep_all:+"$keep_all"} 2>&1); do
         # A server that has just restarted votes some time before it takes this request.
         case $((waited += 2)),$said in
             120,*) ;;
@@ -67,7 +77,9 @@ etcd_data_in() {
 
 # Their names come on standard input.
 delete_snapshots() {
-    xargs -d '\n' "$binary" etcd-snapshot delete
+    set --
+    while IFS= read -r name || [ -n "$name" ]; do set -- "$@" "$name"; done
+    etcd_snapshot delete "$@"
 }
 
 # report_companions PATH

@@ -38,16 +38,20 @@ remove() {
     done
 }
 
-# A link may lead to a disk that holds other things too, so only what K3s keeps there goes.
-remove_behind_link() {
+# A link, or a folder that the user chose, may hold other things too, so only what K3s keeps there goes.
+is_shared() {
+    [ -L "$1" ] || { [ "$1" = "$data" ] && [ "$data" != /var/lib/rancher/k3s ]; }
+}
+
+remove_own_entries() {
     cd -P "$1" 2>/dev/null || return 0
-    case ${1##*/} in
-        etcd) set -- member name config tombstone ;;
-        db) set -- etcd etcd-* before-restore-* snapshots state.db* reset-flag ;;
-        server) set -- db tls tls-* cred etc logs manifests static token node-token agent-token ;;
-        agent) set -- containerd etc images pod-manifests client-* server-ca.crt serving-* kube*.kubeconfig k3s*.kubeconfig ;;
-        kubelet) set -- pods plugins plugins_registry pod-resources device-plugins checkpoints pki cpu_manager_state memory_manager_state ;;
-        *) set -- agent server data storage ;;
+    case $1 in
+        "$data") set -- agent server data storage ;;
+        */etcd) set -- member name config tombstone ;;
+        */db) set -- etcd etcd-* before-restore-* snapshots state.db* reset-flag ;;
+        */server) set -- db tls tls-* cred etc logs manifests static token node-token agent-token ;;
+        */agent) set -- containerd etc images pod-manifests client-* server-ca.crt serving-* kube*.kubeconfig k3s*.kubeconfig ;;
+        */kubelet) set -- pods plugins plugins_registry pod-resources device-plugins checkpoints pki cpu_manager_state memory_manager_state ;;
     esac
     for name; do remove "$PWD/$name"; done
     cd / || return 0
@@ -56,7 +60,10 @@ remove_behind_link() {
 # The first four are K3s's own, and are often given a disk each.
 data=/var/lib/rancher/k3s
 for folder in $data/server/db/etcd $data/server/db $data/server $data/agent $data /var/lib/kubelet /run/k3s /run/flannel /etc/rancher/k3s /etc/rancher/node; do
-    case $folder in /var/*) [ ! -L "$folder" ] || { remove_behind_link "$folder" && continue; } ;; esac
+    case $folder in
+        /run/* | /etc/*) ;;
+        *) ! is_shared "$folder" || { remove_own_entries "$folder" && continue; } ;;
+    esac
     [ ! -L "$folder" ] || rm -f "$folder"
     [ ! -d "$folder" ] || empty "$(cd -P "$folder" && pwd || echo "$folder")"
     rmdir "$folder" 2>/dev/null

@@ -25,7 +25,8 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
         peers.sort_by_key(|peer| {
             !self.step.desired.with_role(Role::Server).any(|server| server.identity.kube_name == peer.name)
         });
-        Ok(peers.into_iter().find_map(|peer| peer.address.map(url_at).map(|url| (peer, url))))
+        let cluster = &self.step.desired.cluster;
+        Ok(peers.into_iter().find_map(|peer| peer.address.map(|address| (peer, url_at(address, cluster)))))
     }
 
     /// The cluster's id: the one that an unfinished founding chose, or a new one.

@@ -8,7 +8,7 @@ use clusterplan_engine::types::names::HostKey;
 use clusterplan_engine::types::requirement::HostRequirement;
 use clusterplan_engine::types::words::printable;
 
-use crate::linux::{self, CONFIGURE, INSTALL_PACKAGES, Report, facts, firewall};
+use crate::linux::{self, CONFIGURE, INSTALL_PACKAGES, Report, facts, firewall, proxy};
 use crate::live::linux::distribution::{LinuxDistribution, NodeSession};
 use crate::util::wait;
 
@@ -17,8 +17,11 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
         let unforeseen = self.findings.machine.own_needs.iter().filter(|_| self.target.machine.is_unmade()).cloned();
         let (more, settings): (Vec<_>, Vec<_>) = unforeseen.partition(HostRequirement::is_installed);
         let wanted = facts::lines(packages.iter().chain(&more));
+        let proxy = proxy::variables(&self.step.desired.cluster, proxy::DEFAULT_DOMAIN, &self.driver.context.secrets);
+        let proxy = proxy.map_err(|error| Failure::new(error.message))?;
         let attempt = || async {
-            let printed = self.run(self.script().set("wanted", &wanted).then(INSTALL_PACKAGES)).await;
+            let script = self.script().set("wanted", &wanted).set("proxy_variables", &proxy);
+            let printed = self.run(script.then(INSTALL_PACKAGES)).await;
             let lock = printed.as_ref().ok().and_then(|printed| Report::parse(printed).one("locked").map(printable));
             lock.map_or(Ok(Some(printed)), |lock| Err(Failure::new(lock)))
         };
