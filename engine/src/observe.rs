@@ -6,7 +6,7 @@ use futures::future::{join, join_all};
 
 use crate::backend::{Backend, Observer};
 use crate::config::{Config, Node, Nodes};
-use crate::observed::{ClusterView, Machine, Observed, Ownership, Phase, Record, Seen, Service};
+use crate::observed::{ClusterView, Installation, Machine, Observed, Ownership, Phase, Record, Seen, Service};
 use crate::types::connection::{Connection, Place};
 use crate::types::failure::Failure;
 use crate::types::machine::{MachineStatus, Site, State};
@@ -27,7 +27,7 @@ pub async fn observe(backend: &dyn Observer, config: &Config, last: Option<Obser
     let declared = |role, skip| with_role(&candidates, role).filter(move |node| node.skip == skip).map(visit);
     let control_plane = async {
         let mut hosts = scan.probe(declared(Role::Server, false), &Hosts::new()).await;
-        if servers_among(&hosts, config).is_empty() {
+        if !has_way_in(&hosts, config) {
             // Before a cluster is founded, look at every host that could be a server of an existing one.
             hosts.extend(scan.probe(declared(Role::Server, true).chain(former), &hosts).await);
         }
@@ -189,11 +189,17 @@ fn servers_of(last: Observed) -> Vec<Record> {
     }
 }
 
+/// Whether etcd and an API server are among these.
+fn has_way_in(hosts: &Hosts, config: &Config) -> bool {
+    let installations = || hosts.values().filter_map(|seen| seen.known()?.installation_of(&config.cluster.name));
+    installations().any(|server| server.has_etcd_data)
+        && installations().any(|server| server.is_server() && server.identity.serves_api())
+}
+
 /// Those that missed a restore would answer for another cluster, so they are left out.
 fn servers_among(hosts: &Hosts, config: &Config) -> Vec<HostKey> {
-    let is_server = |machine: &Machine| {
-        machine.installation_of(&config.cluster.name).is_some_and(|installation| installation.has_etcd_data)
-    };
+    let is_server =
+        |machine: &Machine| machine.installation_of(&config.cluster.name).is_some_and(Installation::is_server);
     let servers =
         || hosts.iter().filter_map(|(host, seen)| Some((host, seen.known().filter(|machine| is_server(machine))?)));
     let latest = servers().map(|(_, machine)| &machine.generation).max();

@@ -217,7 +217,12 @@ impl<'a> Pipeline<'a> {
             |kind| plan.operations.iter().any(|operation| operation.kind() == kind && run.done.contains(&operation.id));
         let (has_founded, has_new_server) = (has_done(Kind::InitServer), has_done(Kind::JoinServer));
         let stays_down = observed.cluster.known().is_none() && !plan.provisional && !plan.blocked.is_empty();
-        let has_api = (run.is_complete() && !stays_down) || has_founded;
+        let has_begun_api = plan.operations.iter().any(|operation| {
+            matches!(operation.kind(), Kind::InitServer | Kind::JoinServer)
+                && operation.node.as_ref().is_some_and(|node| node.serves_api())
+                && run.done.contains(&operation.id)
+        });
+        let has_api = (run.is_complete() && !stays_down) || (has_founded && has_begun_api);
         if let Some(revision) = &revision {
             if has_founded || has_new_server {
                 self.backend.mark_revision(revision, &step).await;

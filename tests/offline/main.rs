@@ -36,6 +36,7 @@ mod settings;
 mod simulation;
 mod simulator;
 mod sops;
+mod split_roles;
 mod stacks;
 #[path = "../support/mod.rs"]
 mod support;

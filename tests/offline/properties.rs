@@ -64,9 +64,16 @@ struct File {
     version: (usize, usize),
     budget: usize,
     is_talos: bool,
+    /// Some servers run only etcd, and some only the control plane.
+    is_split: bool,
 }
 
 impl File {
+    fn only(&self, name: &str) -> Option<&'static str> {
+        let number: usize = name.strip_prefix("cp-").filter(|_| self.is_split)?.parse().ok()?;
+        [Some("control-plane"), Some("etcd"), Some("control-plane"), Some("etcd"), None][number % 5]
+    }
+
     /// A third of the nodes are hosts in maintenance mode.
     fn talos_text(&self) -> String {
         let nodes = self.nodes.iter().map(|(name, node)| {
@@ -115,7 +122,8 @@ impl File {
                 ),
                 _ => format!("packages = [\"p{}\"], sysctls.a = {}", node.image, node.size),
             };
-            crate::support::node(name, &format!("host-{}", node.host), &format!("{more}, {machine}"))
+            let only = self.only(name).map(|part| format!(", only = \"{part}\"")).unwrap_or_default();
+            crate::support::node(name, &format!("host-{}", node.host), &format!("{more}, {machine}{only}"))
         });
         format!(
             "cluster = {{ name = \"c\", version = \"v1.{}.{}+k3s1\", tls_sans = [\"n{}\"], token.env = \"T{}\" }}\nrollout.max_unavailable = {}\n\
@@ -168,7 +176,8 @@ impl File {
             name.starts_with("cp")
                 && next.nodes.get(name).is_some_and(|later| (later.host, later.image) == (node.host, node.image))
         };
-        if before.nodes.is_empty() || before.nodes.iter().any(stays) {
+        let one_stays_but = |part| before.nodes.iter().any(|node| self.only(node.0) != Some(part) && stays(node));
+        if before.nodes.is_empty() || (one_stays_but("etcd") && one_stays_but("control-plane")) {
             *self = next;
         }
     }
@@ -229,7 +238,11 @@ fn may_wipe(harness: &Harness, name: &NodeName) -> bool {
     let is_declared = |record: &&Record| {
         harness.config.nodes.get(&record.identity.name).is_some_and(|node| node.host == record.place.key())
     };
-    others.len() > view.members.len() / 2 && others.iter().any(is_declared)
+    let api_servers = view.api_servers().into_iter().filter(|(other, is_up)| *is_up && other.as_str() != name.as_str());
+    let mut api_servers = api_servers.filter_map(|(other, _)| view.records.get(&other.as_str().parse().ok()?));
+    others.len() > view.members.len() / 2
+        && others.iter().any(is_declared)
+        && api_servers.any(|record| is_declared(&record))
 }
 
 fn round(harness: &Harness, names: &[NodeName], faults: &[Fault], parallelism: usize) -> Result<(), TestCaseError> {
@@ -311,7 +324,7 @@ fn round(harness: &Harness, names: &[NodeName], faults: &[Fault], parallelism: u
         overview
             .etcd_members
             .iter()
-            .eq(harness.desired(&harness.plan().1).with_role(Role::Server).map(|server| server.identity.name.as_str()))
+            .eq(harness.desired(&harness.plan().1).etcd_servers().map(|server| server.identity.name.as_str()))
     );
     Ok(())
 }
@@ -491,14 +504,16 @@ proptest! {
 }
 
 proptest! {
-    #![proptest_config(crate::fuzzing::seeded(400))]
+    #![proptest_config(crate::fuzzing::seeded(500))]
 
     #[test]
     fn applies_converge_safely(
-        (servers, agents, parallelism, is_talos) in (1..=5usize, 0..=6usize, 1..=8usize, prop::bool::weighted(0.4)),
+        (servers, agents, parallelism, is_talos) in (1..=5usize, 0..=6usize, 1..=8usize, prop::bool::weighted(0.3)),
+        is_split in prop::bool::weighted(0.4),
         rounds in prop::collection::vec((prop::collection::vec(edits(), 0..6), prop::collection::vec(faults(), 0..4)), 1..4),
     ) {
-        let mut file = built(servers, agents, is_talos);
+        let is_split = is_split && !is_talos;
+        let mut file = File { is_split, ..built(servers + usize::from(is_split), agents, is_talos) };
         let mut harness = Harness::applied(&file.text());
         for (edits, faults) in rounds {
             let before = file.clone();

@@ -120,6 +120,23 @@ fn a_data_folder_a_port_and_a_bind_address_are_imported() {
 }
 
 #[test]
+fn split_servers_are_imported() {
+    let lab = Lab::up(3);
+    install(
+        &lab,
+        2,
+        "script init --token secret -- --disable-apiserver --disable-controller-manager --disable-scheduler",
+    );
+    install(&lab, 1, &format!("script join --token secret --server {} -- --disable-etcd", address(2)));
+    install(&lab, 3, &format!("script agent --token secret --server {}", address(1)));
+    let project = adopt(&lab, &[1, 2, 3]);
+    let file = project.read("cluster.toml");
+    assert!(file.contains("only = \"etcd\"") && file.contains("only = \"control-plane\""), "{file}");
+    project.ok("apply --yes --rotate-certs");
+    project.ok("plan --detailed-exitcode");
+}
+
+#[test]
 fn k3s_ansibles_cluster_is_adopted() {
     let lab = Lab::up(3);
     install(&lab, 1, "ansible init --token secret");

@@ -21,6 +21,7 @@ mod proxy;
 mod recovery;
 mod review;
 mod rollouts;
+mod split_roles;
 mod stacks;
 #[path = "../support/mod.rs"]
 mod support;

@@ -23,5 +23,6 @@ impl Margin {
 pub struct Cost {
     /// Absent if no working server is disrupted.
     pub least_margin: Option<Margin>,
+    pub restarts_only_api: bool,
     pub agents_out_at_once: usize,
 }

@@ -4,7 +4,7 @@ use super::facts::{Facts, Findings, Rule};
 use crate::observed::{Ownership, Phase};
 use crate::plan::{Action, Kind, Operation};
 use crate::types::machine::State;
-use crate::types::names::Role;
+use crate::types::names::{Role, ServerPart};
 use crate::types::options::Goal;
 
 pub fn check(facts: &Facts<'_>, found: &mut Findings) {
@@ -170,7 +170,11 @@ fn founding(facts: &Facts<'_>, found: &mut Findings) {
     for (machine, installation) in facts.observed.installations(&facts.desired.cluster.name) {
         let resumes = installation.phase == Phase::Founding
             && operation.target.as_ref().is_some_and(|target| target.machine == machine.id);
-        if !resumes {
+        // It holds no data, and came to give an unfinished founder its API.
+        let is_joining_api = installation.identity.only == Some(ServerPart::ControlPlane)
+            && installation.phase == Phase::Joining
+            && facts.installation(operation).is_some_and(|founder| founder.cluster_id == installation.cluster_id);
+        if !resumes && !is_joining_api {
             refuse(format!("{} already belongs to one", installation.identity.name));
         }
     }

@@ -3,6 +3,7 @@
 //! It shares types with the planner and no logic, and it trusts nothing that the plan says of itself.
 
 mod agents;
+mod api_servers;
 mod choices;
 mod cost;
 mod facts;
@@ -46,6 +47,7 @@ pub fn check(plan: &Plan, desired: &Desired, observed: &Observed) -> Result<Cost
     machines::check(&facts, &mut found);
     if plan.goal == Goal::Converge {
         cost.least_margin = quorum::check(&facts, &mut found);
+        cost.restarts_only_api = api_servers::check(&facts, &mut found);
         cost.agents_out_at_once = agents::check(&facts, &mut found);
         versions::check(&facts, &mut found);
         removals::check(&facts, &mut found);

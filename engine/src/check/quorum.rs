@@ -47,6 +47,7 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) -> Option<Margin> {
         let up = |voters: &[Voter<'_>]| voters.iter().filter(|voter| voter.up).count();
         let mut refuse = |rule, why: &str| found.add(rule, format!("{} {why}", operation.id));
         let low_point = match operation.action {
+            Action::JoinServer { .. } if operation.node.as_ref().is_some_and(|node| !node.runs_etcd()) => continue,
             Action::InitServer { .. } | Action::JoinServer { .. } => {
                 let is_member = facts.view().zip(name).is_some_and(|(view, name)| {
                     view.members_of(name).any(|member| !member.voter)

@@ -34,8 +34,7 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) {
         if installed.newest_version().is_some_and(|version| version > wanted) {
             found.add(Rule::Versions, format!("{} is a downgrade", operation.id));
         }
-        if installed.has_etcd_data && installed.oldest_version().is_some_and(|version| wanted.minors_after(version) > 1)
-        {
+        if installed.is_server() && installed.oldest_version().is_some_and(|version| wanted.minors_after(version) > 1) {
             found.add(Rule::Versions, format!("{} skips a minor version", operation.id));
         }
     }
@@ -76,17 +75,17 @@ fn servers_first(facts: &Facts<'_>, found: &mut Findings) {
     };
     let installations = facts.observed.installations(&facts.desired.cluster.name).map(|(_, installation)| installation);
     let seen: BTreeMap<_, _> = installations
-        .filter(|installation| installation.has_etcd_data && installation.cluster_id == view.id)
+        .filter(|installation| installation.is_server() && installation.cluster_id == view.id)
         .map(|installation| (&installation.identity.kube_name, installation.oldest_version()))
         .collect();
-    for member in &view.members {
-        let Some(name) = &member.node else { continue };
+    for name in view.servers() {
         let version = seen.get(name).copied().unwrap_or(view.nodes.get(name).and_then(|node| node.version));
         if version.is_none_or(|version| version >= wanted) {
             continue;
         }
         let ends_old_release = facts.select(|operation| match operation.action {
-            Action::RemoveMember { member: removed } => removed == member.id,
+            Action::RemoveMember { member: removed } => view.members_of(name).any(|member| member.id == removed),
+            Action::DeleteNode { .. } => operation.node.as_ref().is_some_and(|node| node.kube_name == *name),
             _ => installs(operation) && operation.node.as_ref().is_some_and(|node| node.kube_name == *name),
         });
         match ends_old_release.first() {

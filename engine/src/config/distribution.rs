@@ -29,8 +29,8 @@ pub trait Distribution: Send + Sync {
     /// some of which bear on every node.
     fn render(&self, cluster: &Cluster, node: &Node, of_server: &Settings) -> Result<RenderedConfig, SettingError>;
 
-    /// What the cluster's settings ask of the host of each node of this role.
-    fn needs(&self, _: &Cluster, _: Role) -> Vec<HostRequirement> {
+    /// What the cluster's settings ask of the host of each API server.
+    fn needs_of_api_server(&self, _: &Cluster) -> Vec<HostRequirement> {
         Vec::new()
     }
 

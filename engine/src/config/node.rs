@@ -77,7 +77,8 @@ pub enum Naming {
 impl Node {
     /// Whether a marker with this identity is this node's, before or after its rename.
     pub fn answers_to(&self, marked: &Identity) -> bool {
-        (marked.role, &marked.kube_name) == (self.identity.role, &self.identity.kube_name)
+        (marked.role, marked.only, &marked.kube_name)
+            == (self.identity.role, self.identity.only, &self.identity.kube_name)
             && (marked.name == self.identity.name || Some(&marked.name) == self.was.as_ref())
     }
 

@@ -96,6 +96,10 @@ impl Desired {
     }
 
     /// The oldest release that a server is to run. No agent's is newer.
+    pub fn etcd_servers(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.values().filter(|node| node.identity.runs_etcd())
+    }
+
     pub fn oldest_server_version(&self) -> Version {
         self.with_role(Role::Server).map(|server| server.version).min().unwrap_or(self.cluster.version)
     }

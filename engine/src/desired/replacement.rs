@@ -7,7 +7,7 @@ use super::Desired;
 use crate::config::{Config, Node, Nodes, POOL_LABEL, Remediation};
 use crate::observed::{ClusterView, Observed, Outage, Service};
 use crate::types::machine::State;
-use crate::types::names::{NodeName, Role};
+use crate::types::names::{NodeName, Role, ServerPart};
 
 /// A machine and a node cannot share their name with their successor, so a stand-in joins first.
 const SURGE: &str = "surge-server";
@@ -40,7 +40,12 @@ impl Config {
         let name: NodeName = SURGE.parse().ok().filter(|name| !nodes.contains_key(name))?;
         let mut servers = nodes.values().filter(|node| node.identity.role == Role::Server && !node.skip);
         let model = servers.find(|server| server.machine_spec.as_ref().is_some_and(|spec| !spec.is_scarce))?;
-        let mut server = self.sibling(model, name, None)?;
+        // As a whole server, it covers for either half.
+        let mut model = model.clone();
+        if model.identity.only.take() == Some(ServerPart::Etcd) {
+            model.needs.extend(self.distribution.needs_of_api_server(&self.cluster));
+        }
+        let mut server = self.sibling(&model, name, None)?;
         server.labels.remove(POOL_LABEL);
         server.protect = false;
         Some(server)
@@ -117,7 +122,7 @@ impl Desired {
                 "it is protected".into()
             } else if tried > policy.max_retries {
                 format!("{tried} new machines in a row have failed; look into it, or use --replace")
-            } else if node.identity.role == Role::Server && !others.all(|member| member.healthy) {
+            } else if node.identity.runs_etcd() && !others.all(|member| member.healthy) {
                 "another server is down too".into()
             } else {
                 remedy.get_or_insert((name.clone(), tried + 1));

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use crate::backend::{Operator, Step};
+use crate::desired::Desired;
 use crate::observed::{Health, Member};
 use crate::plan::{Action, Disruption, Kind, Operation};
 use crate::types::failure::Failure;
@@ -43,7 +44,8 @@ impl Gate {
 
     /// Waits until the operation is safe, or fails.
     pub async fn admit(&self, operation: &Operation, operator: &dyn Operator, step: &Step<'_>) -> Result<(), Failure> {
-        let changes_etcd = matches!(operation.kind(), Kind::JoinServer | Kind::RemoveMember);
+        let changes_etcd = matches!(operation.kind(), Kind::JoinServer | Kind::RemoveMember)
+            && operation.node.as_ref().is_none_or(Identity::runs_etcd);
         let takes_out =
             !operation.repair && (operation.kind() == Kind::Drain || operation.disruption() == Disruption::Restart);
         let repair_stops_server =
@@ -65,6 +67,7 @@ impl Gate {
                 // Now that the server is up, the quorum may rest on it.
                 Ok(health) if repair_stops_server && is_back(operation, &health) => {
                     quorum_objection(operation, &health.members)
+                        .or_else(|| api_objection(operation, &health, step.desired))
                 }
                 // A repair must not wait for the cluster that it is to mend.
                 _ if !changes_etcd && !takes_out && !stops_mended_server => None,
@@ -72,6 +75,7 @@ impl Gate {
                     .relapse(&health)
                     .filter(|_| takes_out)
                     .or_else(|| quorum_objection(operation, &health.members))
+                    .or_else(|| api_objection(operation, &health, step.desired).filter(|_| takes_out))
                     .or_else(|| lock_objection(&health).filter(|_| !operation.repair)),
                 Err(failure) if failure.is_permanent() => return Err(failure),
                 Err(failure) => Some(failure.cause),
@@ -149,7 +153,7 @@ fn presumes_down(operation: &Operation) -> bool {
 
 fn is_back(operation: &Operation, health: &Health) -> bool {
     match &operation.node {
-        Some(Identity { role: Role::Agent, .. }) => health.subject_is_ready,
+        Some(node) if !node.runs_etcd() => health.subject_is_ready,
         _ => health.members.iter().any(|member| member.healthy && concerns(operation, member)),
     }
 }
@@ -176,6 +180,21 @@ fn quorum_objection(operation: &Operation, members: &[Member]) -> Option<String>
     };
     let names = down.iter().map(|member| member.name());
     (!is_safe).then(|| format!("etcd cannot spare a server with {} down", words::list(names, 5)))
+}
+
+/// Where every server runs both halves, the quorum says all there is to say.
+fn api_objection(operation: &Operation, health: &Health, desired: &Desired) -> Option<String> {
+    let subject = operation.node.as_ref().filter(|node| node.serves_api())?;
+    let servers = || desired.with_role(Role::Server).map(|server| &server.identity);
+    let is_down = |server: &Identity| match server.runs_etcd() {
+        true => health.members.iter().any(|member| !member.healthy && member.node.as_ref() == Some(&server.kube_name)),
+        false => health.unready.contains(&server.kube_name),
+    };
+    let others: Vec<_> =
+        servers().filter(|server| server.serves_api() && server.kube_name != subject.kube_name).collect();
+    let is_split = subject.only.is_some() || servers().any(|server| server.only.is_some());
+    (is_split && !others.is_empty() && others.iter().all(|server| is_down(server)))
+        .then(|| format!("no API would answer with {} down", words::list(others.iter().map(|server| &server.name), 5)))
 }
 
 /// Two runs may each hold the lock on some servers, but only one on most of them.

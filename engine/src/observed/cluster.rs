@@ -10,7 +10,7 @@ use super::revision::Revision;
 use super::stacks::Inventory;
 use crate::config::Node;
 use crate::types::connection::Place;
-use crate::types::names::{ClusterId, Identity, KubeName, MachineId, NodeName, Role, StackName, Zone};
+use crate::types::names::{ClusterId, Identity, KubeName, MachineId, NodeName, ServerPart, StackName, Zone};
 use crate::types::taint::Taint;
 use crate::types::version::Version;
 
@@ -48,10 +48,32 @@ impl ClusterView {
 
     /// Whether stopping the node would take something away: a vote, or a place for pods.
     pub fn is_up(&self, node: &Identity) -> bool {
-        match node.role {
-            Role::Server => self.members_of(&node.kube_name).any(|member| member.healthy),
-            Role::Agent => self.nodes.get(&node.kube_name).is_some_and(|node| node.ready),
+        match node.runs_etcd() {
+            true => self.members_of(&node.kube_name).any(|member| member.healthy),
+            false => self.nodes.get(&node.kube_name).is_some_and(|node| node.ready),
         }
+    }
+
+    /// Every server, whether or not it is a member.
+    pub fn servers(&self) -> impl Iterator<Item = &KubeName> {
+        self.members.iter().filter_map(|member| member.node.as_ref()).chain(self.only(ServerPart::ControlPlane))
+    }
+
+    /// The servers that run an API server, and whether each is up.
+    pub fn api_servers(&self) -> BTreeMap<&KubeName, bool> {
+        let without: BTreeSet<_> = self.only(ServerPart::Etcd).collect();
+        let members = self
+            .members
+            .iter()
+            .filter(|member| member.voter)
+            .filter_map(|member| Some((member.node.as_ref()?, member.healthy)));
+        let others = self.only(ServerPart::ControlPlane).filter_map(|name| Some((name, self.nodes.get(name)?.ready)));
+        members.filter(|(name, _)| !without.contains(name)).chain(others).collect()
+    }
+
+    fn only(&self, part: ServerPart) -> impl Iterator<Item = &KubeName> {
+        let identities = self.records.values().map(|record| &record.identity);
+        identities.filter(move |node| node.only == Some(part)).map(|node| &node.kube_name)
     }
 }
 

@@ -13,7 +13,7 @@ use crate::types::addressing::Attachment;
 use crate::types::document::{self, Configuration, Diff, Documents};
 use crate::types::firewall::Rule;
 use crate::types::keyring::{Keyring, SECRETS_ENCRYPTION, SecretsKey};
-use crate::types::names::{ClusterId, ClusterName, HostKey, Identity, KubeName, MachineId, Role};
+use crate::types::names::{ClusterId, ClusterName, HostKey, Identity, KubeName, MachineId, Role, ServerPart};
 use crate::types::requirement::HostRequirement;
 use crate::types::secret::Fingerprint;
 use crate::types::version::Version;
@@ -84,6 +84,8 @@ impl Snapshot {
 pub struct Foreign {
     pub cluster_id: ClusterId,
     pub role: Role,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only: Option<ServerPart>,
     pub kube_name: KubeName,
     /// Why it cannot be adopted.
     pub obstacles: Vec<String>,
@@ -220,6 +222,11 @@ impl Installation {
     /// What a restart onto this configuration changes.
     pub fn changes_to(&self, wanted: &Configuration) -> Vec<Diff> {
         [document::diff(&self.applied.documents, &wanted.documents), self.forecast.clone()].concat()
+    }
+
+    /// Whether it holds etcd's data, or has joined as a server that needs none.
+    pub fn is_server(&self) -> bool {
+        self.has_etcd_data || (self.identity.only == Some(ServerPart::ControlPlane) && self.phase == Phase::Joined)
     }
 
     pub fn encrypts_secrets(&self) -> bool {

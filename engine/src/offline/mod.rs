@@ -25,7 +25,7 @@ pub fn converged(applied: Option<&Config>, next: &Config) -> Observed {
             let successor = next.nodes.get(name).or(renamed.get(name).copied());
             add_node(node, &applied, successor, &mut view, &mut observed);
         }
-        let members = applied.with_role(Role::Server).zip(1..).map(|(server, id)| Member {
+        let members = applied.etcd_servers().zip(1..).map(|(server, id)| Member {
             id: MemberId(id),
             node: Some(server.identity.kube_name.clone()),
             healthy: true,
@@ -158,7 +158,7 @@ pub fn installation(desired: &Desired, node: &Node, cluster_id: ClusterId) -> In
         binary_version: Some(node.version),
         service: Service::Running,
         starts_at_boot: true,
-        has_etcd_data: node.identity.role == Role::Server,
+        has_etcd_data: node.identity.runs_etcd(),
         is_on_sqlite: false,
         token: node.rendered.token.clone(),
         awaits_restart: false,

@@ -21,25 +21,27 @@ pub fn adopt(desired: &Desired, observed: &Observed, builder: &mut Builder) -> b
         Some((node, machine, foreign))
     });
     let mut found: Vec<(&Node, &Machine, &Foreign)> = found.collect();
-    found.sort_by_key(|(node, ..)| node.identity.role);
+    found.sort_by_key(|(node, ..)| (node.identity.role, !node.identity.serves_api()));
 
     let mut has_api = observed.cluster.known().is_some();
-    let mut first_server = None;
+    // The others need an API for their records, and agents a member of etcd to point at.
+    let mut has_member = has_api;
+    let mut first_servers = Vec::new();
     for &(node, machine, foreign) in &found {
         let identity = &node.identity;
         let objection = match foreign.obstacles.join("; ") {
             obstacles if !obstacles.is_empty() => obstacles,
-            _ if (foreign.role, &foreign.kube_name) != (identity.role, &identity.kube_name) => {
-                format!("it runs as the {} {}; correct `role` or `node_name`", foreign.role, foreign.kube_name)
+            _ if (foreign.role.with(foreign.only), &foreign.kube_name) != (identity.kind(), &identity.kube_name) => {
+                let kind = foreign.role.with(foreign.only);
+                format!("it runs as the {kind} {}; correct `role` or `node_name`", foreign.kube_name)
             }
-            _ if !has_api && identity.role == Role::Agent => "no server has been adopted".into(),
+            _ if !has_member && identity.role == Role::Agent => "no server has been adopted".into(),
             _ => {
                 let target = Target { host: node.host.clone(), machine: machine.id.clone() };
                 let action = Action::Adopt { record: Box::new(Record::new(node, machine)) };
-                let step = builder.add(action, identity, Some(&target), first_server);
-                if !std::mem::replace(&mut has_api, true) {
-                    first_server = Some(step);
-                }
+                let step = builder.add(action, identity, Some(&target), first_servers.clone());
+                first_servers.extend((!has_api || (!has_member && identity.runs_etcd())).then_some(step));
+                (has_api, has_member) = (true, has_member || identity.runs_etcd());
                 continue;
             }
         };

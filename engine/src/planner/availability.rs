@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 
 use crate::config::Node;
-use crate::types::names::Role;
 
 /// Says so if losing one zone or one physical machine would cost the quorum of three or more servers.
 pub fn availability_warnings<'a>(nodes: impl Iterator<Item = &'a Node>) -> Vec<String> {
-    let servers: Vec<&Node> = nodes.filter(|node| node.identity.role == Role::Server).collect();
+    let servers: Vec<&Node> = nodes.filter(|node| node.identity.runs_etcd()).collect();
     let mut domains: BTreeMap<String, usize> = BTreeMap::new();
     for server in &servers {
         let site = server

@@ -3,7 +3,7 @@
 use crate::config::Node;
 use crate::desired::Desired;
 use crate::observed::{ClusterView, Installation, Machine, Observed, Ownership, Phase, Record, Seen};
-use crate::types::names::Role;
+use crate::types::names::{Role, ServerPart};
 use crate::types::words;
 
 pub enum ClusterState<'a> {
@@ -19,7 +19,14 @@ pub enum ClusterState<'a> {
 pub fn cluster_state<'a>(desired: &Desired, observed: &'a Observed) -> ClusterState<'a> {
     let installations: Vec<&Installation> =
         observed.installations(&desired.cluster.name).map(|(_, installation)| installation).collect();
-    let is_unfinished = matches!(installations[..], [only] if only.phase == Phase::Founding);
+    // A founder without an API cannot finish before a server with one has joined it.
+    let completes = |founder: &Installation, other: &Installation| {
+        let is_joining_api = other.identity.only == Some(ServerPart::ControlPlane) && other.phase == Phase::Joining;
+        !founder.identity.serves_api() && is_joining_api && other.cluster_id == founder.cluster_id
+    };
+    let (founders, others): (Vec<&Installation>, Vec<_>) =
+        installations.iter().partition(|installation| installation.phase == Phase::Founding);
+    let is_unfinished = matches!(founders[..], [founder] if others.iter().all(|other| completes(founder, other)));
     let cause = match (&observed.cluster, doubt(desired, observed)) {
         (Seen::Known(view), _) if !is_unfinished => return ClusterState::Answering(view),
         (_, None) if installations.is_empty() || is_unfinished => return ClusterState::Unfounded,
@@ -64,6 +71,11 @@ pub fn remedies(desired: &Desired, observed: &Observed) -> Vec<String> {
         remedies.push(format!("put {dropped} back in the file and apply, which starts a stopped server"));
     } else if observed.former_servers.is_empty() {
         remedies.push("if a server left the file while it was down, put it back and apply".into());
+    }
+    let mut api_servers = servers().filter(|server| server.identity.serves_api());
+    if api_servers.all(|server| !server.identity.runs_etcd()) {
+        let way = "declare a new one, and run `clusterplan snapshot restore --from-server` with one of etcd's";
+        remedies.push(format!("if every API server is lost for good, {way}"));
     }
     remedies.push(
         "if most servers are lost for good, `clusterplan snapshot restore` rebuilds it from a snapshot or from one server"

@@ -62,6 +62,12 @@ impl Joiner<'_> {
         steps
     }
 
+    /// A first server without an API has no Node until another has brought one. This then ends its join.
+    pub fn register(&self, builder: &mut Builder, after: &[Index]) -> Index {
+        let action = Action::UpdateNode { record: Box::new(Record::new(self.node, &self.machine)) };
+        builder.add(action, &self.node.identity, Some(&self.target), after.iter().copied())
+    }
+
     fn add_join(&self, entry: Entry, builder: &mut Builder, after: Vec<Index>) -> Index {
         let step = builder.add(
             entry(Box::new(Record { replacements: self.replacements, ..Record::new(self.node, &self.machine) })),

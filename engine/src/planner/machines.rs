@@ -13,7 +13,7 @@ use crate::types::names::{Identity, NodeName, Role};
 pub fn intended_node(existing: &MachineStatus, desired: &Desired) -> Option<Identity> {
     let name: NodeName =
         existing.instance.name.strip_prefix(desired.cluster.name.as_str())?.strip_prefix('-')?.parse().ok()?;
-    Some(Identity { kube_name: (&name).into(), name, role: Role::Agent })
+    Some(Identity { kube_name: (&name).into(), name, role: Role::Agent, only: None })
 }
 
 /// Deletes machines that were made for a node which never joined, and which has left the file.

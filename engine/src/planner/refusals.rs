@@ -33,7 +33,7 @@ pub fn refusals(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
 
 pub fn versions(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
     let all = || observed.installations(&desired.cluster.name).map(|(_, installation)| installation);
-    let servers = || all().filter(|installation| installation.has_etcd_data);
+    let servers = || all().filter(|installation| installation.is_server());
     let mut refusals = BTreeSet::new();
     let view = observed.cluster.known();
     let ours = || {
@@ -43,9 +43,7 @@ pub fn versions(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
     };
     let wanted = desired.cluster.version;
     let newest_server = desired.with_role(Role::Server).map(|server| server.version).max().unwrap_or(wanted);
-    let members = view
-        .into_iter()
-        .flat_map(|view| view.members.iter().filter_map(|member| view.nodes.get(member.node.as_ref()?)?.version));
+    let members = view.into_iter().flat_map(|view| view.servers().filter_map(|server| view.nodes.get(server)?.version));
     let reported: Vec<_> = members.collect();
     let newest = ours().filter_map(Installation::newest_version).chain(reported.iter().copied()).max();
     let oldest = servers().filter_map(Installation::oldest_version).chain(reported).min();

@@ -3,13 +3,12 @@
 use crate::desired::Desired;
 use crate::observed::Observed;
 use crate::plan::{Disruption, Kind, Operation, Plan};
-use crate::types::names::Role;
 use crate::types::options::Goal;
 
 const PREMISE: &str = "this relies on nobody else changing the cluster meanwhile";
 
 pub fn warning(plan: &Plan, desired: &Desired, observed: &Observed) -> Option<String> {
-    let declared = || desired.with_role(Role::Server);
+    let declared = || desired.etcd_servers();
     // A system's lock is a Lease, which needs no server to be reached.
     if plan.operations.is_empty() || declared().any(|server| server.rendered.system.is_some()) {
         return None;

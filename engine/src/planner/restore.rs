@@ -78,7 +78,7 @@ fn take_part<'a>(desired: &'a Desired, observed: &'a Observed, builder: &mut Bui
 
     let taking_part: BTreeSet<_> = groups.joiners.iter().map(|joiner| &joiner.target.machine).collect();
     for (machine, other) in
-        observed.installations(&desired.cluster.name).filter(|(_, installation)| installation.has_etcd_data)
+        observed.installations(&desired.cluster.name).filter(|(_, installation)| installation.is_server())
     {
         if !taking_part.contains(&machine.id) && !builder.is_blocked() {
             let cause =
@@ -98,8 +98,9 @@ fn leader<'a>(
 ) -> Result<(&'a Joiner<'a>, String), Failure> {
     let named = |name: &NodeName| servers.iter().copied().find(|server| server.node.identity.name == *name);
     let begun = unfinished.filter(|intent| intent.source == source.argument()).and_then(|intent| named(&intent.leader));
+    let members = servers.iter().copied().filter(|server| server.node.identity.runs_etcd());
     let any = begun
-        .or(servers.iter().copied().min_by_key(|server| server.begun.is_none()))
+        .or(members.clone().min_by_key(|server| (server.begun.is_none(), !server.node.identity.serves_api())))
         .ok_or("the file has no server")?;
     let taken_at = Snapshot::time_in(&source.argument());
     let time = taken_at.map_or("the snapshot".into(), |time| time.strftime("%F %T UTC").to_string());
@@ -108,7 +109,7 @@ fn leader<'a>(
         Restore::File(_) => Ok((any, loss)),
         Restore::Named(name) => {
             let holds = |server: &&Joiner<'_>| server.machine.snapshots.iter().any(|snapshot| snapshot.name == *name);
-            match begun.into_iter().chain(servers.iter().copied()).find(holds) {
+            match begun.into_iter().chain(members).find(holds) {
                 Some(holder) => Ok((holder, loss)),
                 None if desired.cluster.snapshots.s3.is_some() && !name.contains('/') => {
                     Ok((any, loss + ". No server has it, so it is fetched from S3, on K3s only once all have stopped"))
@@ -199,16 +200,32 @@ fn add_operations(
         last = if steps.is_empty() { last } else { steps };
     }
 
-    for server in servers.iter().filter(|server| is_back(server)) {
-        let step = add(builder, Action::Start, server, &[]);
-        last.push(builder.mark_repair(step, true));
-    }
-    if !is_back(leader) {
-        last = vec![add(builder, Action::ResetServer { record: record(leader) }, leader, &last)];
-    }
     let mut followers: Vec<_> = servers.iter().filter(|server| server.target != leader.target).collect();
     followers.sort_by_key(|server| stage(server) != Some(RestoreStage::Rebuilt));
-    for server in followers.iter().filter(|server| !is_back(server)) {
+    let reset = Action::ResetServer { record: record(leader) };
+    // A leader without an API is not back before a server with one is.
+    let first_api = followers.iter().find(|server| server.node.identity.serves_api());
+    let first_api = first_api.filter(|_| !is_back(leader) && !leader.node.identity.serves_api());
+    let mut restarted = Vec::new();
+    if first_api.is_some() {
+        last = vec![add(builder, reset.clone(), leader, &last)];
+        restarted.clone_from(&last);
+    }
+    for server in servers.iter().filter(|server| is_back(server)) {
+        let step = add(builder, Action::Start, server, &restarted);
+        last.push(builder.mark_repair(step, true));
+    }
+    if let Some(server) = first_api {
+        if !is_back(server) {
+            last = vec![add(builder, Action::Rejoin { record: record(server) }, server, &last)];
+        }
+        last = vec![leader.register(builder, &last)];
+    } else if !is_back(leader) {
+        last = vec![add(builder, reset, leader, &last)];
+    }
+    let has_joined =
+        |server: &Joiner<'_>| is_back(server) || first_api.is_some_and(|first| first.target == server.target);
+    for server in followers.iter().filter(|server| !has_joined(server)) {
         last = vec![add(builder, Action::Rejoin { record: record(server) }, server, &last)];
     }
 

@@ -14,7 +14,7 @@ use crate::observed::{ClusterView, Installation, Phase, Record};
 use crate::plan::{Action, Kind};
 use crate::types::document::Binding;
 use crate::types::failure::Failure;
-use crate::types::names::{KubeName, NodeName, Role};
+use crate::types::names::{Identity, KubeName, NodeName, Role};
 use crate::types::words;
 
 pub struct ServerChain<'a> {
@@ -22,6 +22,8 @@ pub struct ServerChain<'a> {
     firewalls: &'a Firewalls<'a>,
     /// The voters as they will be at the chain's present end: each one's node, and whether it is up.
     voters: Vec<(Option<&'a KubeName>, bool)>,
+    /// The API servers by then, and whether each is up.
+    api_servers: BTreeMap<&'a KubeName, bool>,
     tail: Vec<Index>,
     /// Servers that run an older release than agents may be given, at the chain's present end.
     older: BTreeSet<&'a KubeName>,
@@ -42,6 +44,8 @@ pub struct ServerChain<'a> {
     /// Some list a server that has left by then.
     are_proxies_long: bool,
 }
+
+const LAST_API: &str = "it is the last server whose API answers; add another, or mend one, first";
 
 fn majority(voters: usize) -> usize {
     voters / 2 + 1
@@ -65,6 +69,7 @@ impl<'a> ServerChain<'a> {
             groups,
             firewalls,
             voters: Vec::new(),
+            api_servers: BTreeMap::new(),
             rotates_token: !after.is_empty()
                 || groups.current_nodes.iter().any(|current| current.installation.awaits_restart),
             tail: after,
@@ -103,8 +108,18 @@ impl<'a> ServerChain<'a> {
 
     fn bootstrap(&mut self, builder: &mut Builder) {
         let has_begun = self.groups.observed.installations(&self.groups.desired.cluster.name).next().is_some();
-        let Some(founder) = self.joiners().find(|joiner| joiner.has_begun() == has_begun) else {
-            let cause = "no server is in a state to found the cluster";
+        let members =
+            self.joiners().filter(|joiner| joiner.node.identity.runs_etcd() && joiner.has_begun() == has_begun);
+        let founder = members.min_by_key(|joiner| !joiner.node.identity.serves_api());
+        let apis = self.joiners().filter(|joiner| !joiner.node.identity.runs_etcd());
+        let first_api = founder
+            .filter(|founder| founder.node.identity.serves_api())
+            .or(apis.min_by_key(|joiner| !joiner.has_begun()));
+        let Some((founder, first_api)) = founder.zip(first_api) else {
+            let cause = match founder {
+                Some(_) => "the first server runs only etcd, and no server with `only = \"control-plane\"` can join it",
+                None => "no server is in a state to found the cluster",
+            };
             self.joiners().for_each(|joiner| builder.block(&joiner.node.identity.name, cause));
             if self.groups.desired.with_role(Role::Server).all(|server| server.skip) {
                 builder.block_cluster(cause);
@@ -127,8 +142,12 @@ impl<'a> ServerChain<'a> {
         }
         self.tail.extend(made);
         self.add_join(founder, |record| Action::InitServer { record }, builder);
+        if first_api.target != founder.target {
+            self.join(first_api, builder);
+            self.tail = vec![founder.register(builder, &self.tail)];
+        }
         self.api = Ok(self.tail.clone());
-        for joiner in self.joiners().filter(|joiner| joiner.target != founder.target) {
+        for joiner in self.joiners().filter(|joiner| ![&founder.target, &first_api.target].contains(&&joiner.target)) {
             self.join(joiner, builder);
         }
     }
@@ -161,6 +180,7 @@ impl<'a> ServerChain<'a> {
             .filter(|member| member.voter)
             .map(|member| (member.node.as_ref(), member.healthy))
             .collect();
+        self.api_servers = view.api_servers();
         self.note_older(view);
         let distribution = &self.groups.desired.distribution;
         if let Some(warning) = self
@@ -198,7 +218,7 @@ impl<'a> ServerChain<'a> {
             .partition(|joiner| is_member(joiner));
         for joiner in resumed {
             // Finishing its join may restart a server that already votes.
-            match self.why_no_restart().filter(|_| view.is_up(&joiner.node.identity)) {
+            match self.why_no_restart(&joiner.node.identity).filter(|_| view.is_up(&joiner.node.identity)) {
                 Some(cause) => builder.block(&joiner.node.identity.name, cause),
                 None => self.add_join(joiner, |record| Action::JoinServer { record }, builder),
             }
@@ -214,7 +234,11 @@ impl<'a> ServerChain<'a> {
         let mut restarts: Vec<_> = self.current_nodes().filter(|server| server.must_be_disrupted()).collect();
         let leads =
             |server: &CurrentNode<'_>| view.members_of(&server.node.identity.kube_name).any(|member| member.leader);
-        restarts.sort_by_key(|server| (!server.needs_start(), !server.cordoned_by_us, leads(server)));
+        // No kubelet may be newer than an API server. But a server without etcd needs a member that has the new token.
+        let waits = |server: &Identity| if self.rotates_token { !server.runs_etcd() } else { !server.serves_api() };
+        restarts.sort_by_key(|server| {
+            (!server.needs_start(), !server.cordoned_by_us, waits(&server.node.identity), leads(server))
+        });
         // Joining first gives the restarts more margin, but a joiner must find its peers like itself.
         let peers_must_change = restarts.iter().any(|server| {
             server.upgrades_from.is_some()
@@ -275,14 +299,10 @@ impl<'a> ServerChain<'a> {
 
     fn note_older(&mut self, view: &'a ClusterView) {
         let installations = self.groups.observed.installations(&self.groups.desired.cluster.name);
-        let mut versions: BTreeMap<_, _> = view
-            .members
-            .iter()
-            .filter_map(|member| member.node.as_ref())
-            .map(|name| (name, view.nodes.get(name).and_then(|node| node.version)))
-            .collect();
+        let mut versions: BTreeMap<_, _> =
+            view.servers().map(|name| (name, view.nodes.get(name).and_then(|node| node.version))).collect();
         for (_, server) in
-            installations.filter(|(_, installation)| installation.has_etcd_data && installation.cluster_id == view.id)
+            installations.filter(|(_, installation)| installation.is_server() && installation.cluster_id == view.id)
         {
             versions.entry(&server.identity.kube_name).and_modify(|version| *version = server.oldest_version());
         }
@@ -337,6 +357,9 @@ impl<'a> ServerChain<'a> {
                 builder.keep(name, "its machine is not replaced while another server is down; mend that one first");
                 self.unaddable.get_or_insert(name);
                 held.push(name);
+            } else if self.is_only_way_in(&removal.identity) {
+                builder.keep(&removal.identity.name, LAST_API);
+                held.push(&removal.identity.name);
             } else {
                 self.leave(removal, successor.is_some(), Vec::new(), builder);
             }
@@ -344,8 +367,15 @@ impl<'a> ServerChain<'a> {
         held
     }
 
-    fn mark_up(&mut self, server: &KubeName) {
+    /// A server without etcd counts as down when only its kubelet is. If no other is up, its API is the one that answers.
+    fn is_only_way_in(&self, server: &Identity) -> bool {
+        let is_any_up = |view: &ClusterView| view.api_servers().into_values().any(|is_up| is_up);
+        !server.runs_etcd() && !self.groups.view().is_some_and(is_any_up)
+    }
+
+    fn mark_up(&mut self, server: &'a KubeName) {
         self.voters.iter_mut().filter(|(node, _)| *node == Some(server)).for_each(|(_, up)| *up = true);
+        self.api_servers.entry(server).and_modify(|up| *up = true);
     }
 
     fn up(&self) -> usize {
@@ -365,7 +395,7 @@ impl<'a> ServerChain<'a> {
         if self.is_on_sqlite {
             return Some("the running server is on SQLite; keep it in the file until this one has joined".into());
         }
-        if self.up() < self.voters.len() {
+        if self.up() < self.voters.len() && joiner.node.identity.runs_etcd() {
             return Some(format!(
                 "etcd takes no new member with {}; mend that, or remove it from the file",
                 self.down()
@@ -397,19 +427,43 @@ impl<'a> ServerChain<'a> {
         self.are_proxies_short |= !self.voters.is_empty();
         self.tail = vec![joiner.add_to(action, self.firewalls, builder, &self.tail)];
         self.voters.retain(|(node, _)| *node != Some(name));
-        self.voters.push((Some(name), true));
+        self.voters.extend(joiner.node.identity.runs_etcd().then_some((Some(name), true)));
+        self.api_servers.extend(joiner.node.identity.serves_api().then_some((name, true)));
         self.note_upgraded(name, self.tail.clone());
     }
 
-    fn why_no_restart(&self) -> Option<String> {
+    /// Whether no API would answer without this server.
+    fn is_last_api(&self, server: &Identity) -> bool {
+        server.serves_api() && self.api_servers.iter().all(|(name, up)| !up || **name == server.kube_name)
+    }
+
+    fn why_no_restart(&self, server: &Identity) -> Option<String> {
         let (voters, left) = (self.voters.len(), self.up().saturating_sub(1));
-        (left < majority(voters) && voters > 2).then(|| {
-            format!("with {}, a restart would leave {left} of {voters} servers, which is no quorum", self.down())
-        })
+        if server.runs_etcd() && left < majority(voters) && voters > 2 {
+            return Some(format!(
+                "with {}, a restart would leave {left} of {voters} servers, which is no quorum",
+                self.down()
+            ));
+        }
+        let others = words::list(self.api_servers.keys().filter(|name| ***name != server.kube_name), 5);
+        (self.is_last_api(server) && !others.is_empty())
+            .then(|| format!("with {others} down, a restart would leave no API"))
+    }
+
+    fn why_no_upgrade(&self, server: &CurrentNode<'_>) -> Option<String> {
+        let is_in_turn = !self.rotates_token && !server.needs_start() && !server.cordoned_by_us;
+        server.upgrades_from.filter(|_| is_in_turn && !server.node.identity.serves_api())?;
+        let stays = |node: &&Identity| self.joiners().all(|joiner| joiner.node.identity != **node);
+        let nodes = self.groups.desired.nodes.values().map(|node| &node.identity);
+        let older = nodes.filter(|node| node.serves_api() && self.older.contains(&node.kube_name)).find(stays)?;
+        Some(format!(
+            "the server {} stays on an older release, and no kubelet may be newer than an API server",
+            older.name
+        ))
     }
 
     fn restart(&mut self, server: &CurrentNode<'_>, builder: &mut Builder) {
-        if let Some(cause) = self.why_no_restart() {
+        if let Some(cause) = self.why_no_restart(&server.node.identity).or_else(|| self.why_no_upgrade(server)) {
             return builder.block(&server.node.identity.name, cause);
         }
         if server.upgrades_from.is_some() {
@@ -428,7 +482,11 @@ impl<'a> ServerChain<'a> {
             .extend(self.groups.desired.cluster.vip.iter().flat_map(|_| self.firewalls.of(&server.node.identity.name)));
         self.tail = server.add_to(self.groups, builder, &self.tail).into_iter().collect();
         self.note_upgraded(&server.node.identity.kube_name, self.tail.clone());
-        self.note_outage();
+        if self.is_last_api(&server.node.identity) {
+            self.outage = self.tail.clone();
+        } else if server.node.identity.runs_etcd() {
+            self.note_outage();
+        }
     }
 
     fn note_outage(&mut self) {
@@ -445,20 +503,21 @@ impl<'a> ServerChain<'a> {
         }
         self.tail = removal.add_to(builder, [self.tail.clone(), also_after].concat(), stays_in_file);
         self.voters.retain(|(node, _)| *node != Some(name));
+        self.api_servers.remove(name);
         self.note_upgraded(name, self.tail.clone());
     }
 
-    fn why_no_removal(&self) -> Option<String> {
+    fn why_no_removal(&self, server: &Identity) -> Option<String> {
         let (voters, left) = (self.voters.len().saturating_sub(1), self.up().saturating_sub(1));
-        if voters == 0 {
+        if server.runs_etcd() && voters == 0 {
             Some("it is the last server, which only `clusterplan destroy` removes; add another server first".into())
-        } else if left < majority(voters) {
+        } else if server.runs_etcd() && left < majority(voters) {
             Some(format!(
                 "with {}, removing it would leave {left} of {voters} servers, which is no quorum",
                 self.down()
             ))
         } else {
-            None
+            self.is_last_api(server).then(|| LAST_API.into())
         }
     }
 
@@ -476,7 +535,7 @@ impl<'a> ServerChain<'a> {
     pub fn shrink(&mut self, agents_joined: Option<Index>, builder: &mut Builder) {
         let joined: Vec<Index> = agents_joined.into_iter().collect();
         for (joiner, former) in self.movers() {
-            match self.why_no_removal().or_else(|| self.why_no_join(joiner)) {
+            match self.why_no_removal(&former.identity).or_else(|| self.why_no_join(joiner)) {
                 Some(cause) => builder.keep(&former.identity.name, cause),
                 None => {
                     self.take_snapshot(builder);
@@ -491,7 +550,7 @@ impl<'a> ServerChain<'a> {
         }
         for leaver in self.leavers().filter(|leaver| leaver.up) {
             let waits = self.unaddable.map(|new| format!("it is not removed before {new} has been added"));
-            match waits.or_else(|| self.why_no_removal()) {
+            match waits.or_else(|| self.why_no_removal(&leaver.identity)) {
                 Some(cause) => builder.keep(&leaver.identity.name, cause),
                 None => {
                     self.announce_new_servers(builder);

@@ -167,6 +167,7 @@ impl Report {
             impact: Impact {
                 api_outage: wipes_servers
                     || plan.loss.is_some()
+                    || cost.restarts_only_api
                     || cost.least_margin.is_some_and(|margin| margin.spare < 0),
                 least_margin: cost.least_margin,
                 agents_out_at_once: cost.agents_out_at_once,
@@ -263,6 +264,7 @@ fn outage_warning(cost: Cost) -> Vec<String> {
     let outage = cost.least_margin.filter(|margin| margin.spare < 0);
     let servers = outage.map(|margin| crate::types::words::count(margin.servers, "server"));
     servers
+        .or(cost.restarts_only_api.then(|| "1 API server".into()))
         .map(|servers| format!("with only {servers}, a restart is an API outage; pods keep running"))
         .into_iter()
         .collect()

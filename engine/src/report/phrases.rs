@@ -89,6 +89,11 @@ pub fn phrase(operation: &Operation, change: Change, inputs: &Inputs<'_>) -> Opt
         Action::Rename { former } => {
             format!("rename from {} (it stays {} in Kubernetes)", words::list(former, 3), declared?.identity.kube_name)
         }
+        Action::UpdateNode { .. }
+            if inputs.desired.options.restore.is_some() || (change == Change::Add && operation.target.is_some()) =>
+        {
+            "register once there is an API".into()
+        }
         Action::UpdateNode { .. } => "update in place".into(),
         Action::MarkProtection { protect: true } => "protect its machine".into(),
         Action::MarkProtection { protect: false } => "lift its machine's protection".into(),

@@ -292,7 +292,7 @@ fn node(identity: &Identity, host: HostKey, skipped: bool, cluster: &ClusterName
             Some(node) => node.cordoned_by_us.then_some("an unfinished apply left it cordoned"),
         },
     );
-    if identity.role == Role::Server {
+    if identity.runs_etcd() {
         let fault = member
             .map_or(Some("it is no etcd member"), |member| (!member.healthy).then_some("its member does not answer"));
         as_the_cluster_sees("EtcdMember", fault);

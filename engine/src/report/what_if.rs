@@ -71,19 +71,20 @@ impl WhatIf {
         });
         let mut members: Vec<_> = members.collect();
         members.sort_by_key(|member| member.name);
-        let forecast = Losses::new(applications, view);
+        let (forecast, api_servers) = (Losses::new(applications, view), view.api_servers());
         let scenario = |lost: Vec<&Member<'_>>, zone: Option<&str>| {
             let kube_names: Vec<_> = lost.iter().map(|member| member.kube_name).collect();
             let voters = || view.members.iter().filter(|member| member.voter);
             let left = voters()
                 .filter(|voter| voter.healthy && voter.node.as_ref().is_none_or(|node| !kube_names.contains(&node)));
             let quorum = left.count() > voters().count() / 2;
+            let has_api = quorum && api_servers.iter().any(|(server, is_up)| *is_up && !kube_names.contains(server));
             Scenario {
                 lost: lost.iter().map(|member| member.name.into()).collect(),
                 zone: zone.map(Into::into),
                 quorum,
-                endpoint: if quorum { endpoint_answers(cluster, &members, &kube_names) } else { Some(false) },
-                applications: forecast.of(&kube_names, quorum).applications,
+                endpoint: if has_api { endpoint_answers(cluster, &members, &kube_names) } else { Some(false) },
+                applications: forecast.of(&kube_names, has_api).applications,
             }
         };
         let scenarios = if losses.is_empty() {

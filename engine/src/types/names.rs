@@ -161,6 +161,14 @@ impl Role {
             Role::Agent => "agent",
         }
     }
+
+    pub fn with(self, only: Option<ServerPart>) -> &'static str {
+        match only {
+            Some(ServerPart::Etcd) => "etcd-only server",
+            Some(ServerPart::ControlPlane) => "control-plane-only server",
+            None => self.as_str(),
+        }
+    }
 }
 
 impl fmt::Display for Role {
@@ -187,6 +195,32 @@ pub struct Identity {
     pub name: NodeName,
     pub kube_name: KubeName,
     pub role: Role,
+    /// Present for a server that runs one half of what others do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only: Option<ServerPart>,
+}
+
+impl Identity {
+    pub fn runs_etcd(&self) -> bool {
+        self.role == Role::Server && self.only != Some(ServerPart::ControlPlane)
+    }
+
+    pub fn serves_api(&self) -> bool {
+        self.role == Role::Server && self.only != Some(ServerPart::Etcd)
+    }
+
+    /// Its role, for a sentence.
+    pub fn kind(&self) -> &'static str {
+        self.role.with(self.only)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ServerPart {
+    Etcd,
+    /// The API server, the controller manager and the scheduler.
+    ControlPlane,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -20,7 +20,7 @@ pub fn running(desired: &Desired, observed: &Observed) -> Option<(Version, Versi
         .cluster
         .known()
         .into_iter()
-        .flat_map(|view| view.members.iter().filter_map(|member| view.nodes.get(member.node.as_ref()?)?.version));
+        .flat_map(|view| view.servers().filter_map(|server| view.nodes.get(server)?.version));
     let versions: Vec<_> = installed.chain(reported).collect();
     versions.iter().copied().min().zip(versions.iter().copied().max())
 }

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use clusterplan_engine::config::{Cluster, Vip};
-use clusterplan_engine::types::names::Role;
+use clusterplan_engine::types::names::Identity;
 use clusterplan_engine::types::requirement::HostRequirement;
 
 use super::files::{File, Style};
@@ -35,18 +35,15 @@ impl Facts {
     }
 }
 
-fn of(cluster: &Cluster, role: Role) -> Option<Vip> {
-    cluster.vip.filter(|_| role == Role::Server)
-}
-
-pub fn needs(cluster: &Cluster, role: Role) -> Vec<HostRequirement> {
-    let packages = of(cluster, role).into_iter().flat_map(|_| ["keepalived", "curl"]);
+/// Of each API server.
+pub fn needs(cluster: &Cluster) -> Vec<HostRequirement> {
+    let packages = cluster.vip.into_iter().flat_map(|_| ["keepalived", "curl"]);
     packages.map(|name| HostRequirement::Package(name.into())).collect()
 }
 
 /// `client` is the path, without `.crt` or `.key`, of a credential that may ask the API whether it is ready.
-pub fn files(cluster: &Cluster, role: Role, client: &str) -> Vec<File> {
-    let Some(Vip { address, id }) = of(cluster, role) else { return Vec::new() };
+pub fn files(cluster: &Cluster, node: &Identity, client: &str) -> Vec<File> {
+    let Some(Vip { address, id }) = cluster.vip.filter(|_| node.serves_api()) else { return Vec::new() };
     let port = cluster.api_port();
     // Ordered after the API's services, so that at shutdown it hands the address over before they stop.
     let unit = format!(

@@ -196,10 +196,15 @@ impl Model {
     pub(super) fn view(&mut self, servers: &[HostKey]) -> Result<ClusterView, Failure> {
         let hosts = || servers.iter().filter_map(|host| self.hosts.get(host));
         let id = hosts().find_map(SimulatedHost::installation).map(|installation| installation.cluster_id.clone());
-        let has_way_in = hosts().any(SimulatedHost::is_running);
+        let running = || hosts().filter(|host| host.is_running()).filter_map(SimulatedHost::installation);
+        let has_way_in = running().any(|server| server.identity.runs_etcd());
+        let has_api = running().any(|server| server.identity.serves_api());
         self.current = id.clone();
         let cluster = self.readable()?;
         let id = id.filter(|_| has_way_in).ok_or_else(|| Failure::new("none of the servers in the file is running"))?;
+        if !has_api {
+            return Err(Failure::new("no server with an API is running"));
+        }
         let nodes = cluster.nodes.iter().map(|(name, (runner, node))| {
             (
                 name.clone(),

@@ -277,10 +277,12 @@ impl Model {
             "the node's password is another machine's",
         )?;
         self.require_no_older_server(node)?;
-        if node.identity.role == Role::Server {
+        if node.identity.runs_etcd() {
             let others = || cluster.members.iter().filter(|seat| seat.runner != own);
             require(others().all(|seat| seat.node.as_ref() != Some(name)), "etcd already has a member of this name")?;
             require(others().all(|seat| self.is_up(&seat.runner)), "etcd takes no new member while one is down")?;
+        }
+        if node.identity.role == Role::Server {
             let matches = |server: &Installation| {
                 [Binding::Shared, Binding::FixedForCluster]
                     .iter()
@@ -302,7 +304,7 @@ impl Model {
         let (name, runner) = (&node.identity.kube_name, Runner::Machine(node.host.clone(), record.machine.clone()));
         let seat = Seat { id: MemberId(self.next_id()), node: Some(name.clone()), runner: runner.clone() };
         let cluster = self.clusters.entry(id.clone()).or_default();
-        if node.identity.role == Role::Server && cluster.members.iter().all(|member| member.runner != runner) {
+        if node.identity.runs_etcd() && cluster.members.iter().all(|member| member.runner != runner) {
             cluster.members.push(seat);
         }
         cluster.nodes.entry(name.clone()).or_insert((runner, KubeNode::default())).1.version = Some(node.version);

@@ -13,25 +13,45 @@ from .config import Config
 _KEEPALIVE = {socket.TCP_KEEPIDLE: 3, socket.TCP_KEEPINTVL: 1, socket.TCP_USER_TIMEOUT: 6000}
 
 
-class Balancer:
+class Relay:
+    def __init__(self, address: Address, servers: list[Address]) -> None:
+        self.address, self.servers = address, servers
+        relay.listen(address, self._handle)
+
+    def pass_over(self, server: Address) -> None:
+        self.servers = sorted(self.servers, key=lambda other: other == server)
+
+    async def _handle(self, peer: socket.socket) -> None:
+        for server in self.servers:
+            try:
+                upstream = await asyncio.wait_for(asyncio.open_connection(*server), 2)
+            except OSError:
+                self.pass_over(server)
+                continue
+            connection = upstream[1].get_extra_info("socket")
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for option, value in _KEEPALIVE.items():
+                connection.setsockopt(socket.IPPROTO_TCP, option, value)
+            if not await relay.splice(peer, upstream):
+                self.pass_over(server)
+            return
+
+
+class Balancer(Relay):
     def __init__(self, config: Config) -> None:
         self.url = config.string("server")
         self.seed = split(self.url)
-        self.address = ("127.0.0.1", int(config.string("lb-server-port", "6444")))
         self.file = config.data / "agent/etc/k3s-agent-load-balancer.json"
         self.discovered = threading.Event()
         stored = json.loads(self.file.read_text()) if self.file.exists() else {}
         self.known: list[str] = (
             stored["ServerAddresses"] if stored.get("ServerURL") == self.url else []
         )
-        self.servers = self._candidates()
-        relay.listen(self.address, self._handle)
+        port = int(config.string("lb-server-port", "6444"))
+        super().__init__(("127.0.0.1", port), self._candidates())
 
     def _candidates(self) -> list[Address]:
         return list(dict.fromkeys([self.seed, *(split(f"https://{s}") for s in self.known)]))
-
-    def pass_over(self, server: Address) -> None:
-        self.servers = sorted(self.servers, key=lambda other: other == server)
 
     def discover(self, api: Api) -> None:
         api.follow(
@@ -55,18 +75,3 @@ class Balancer:
             self.servers = sorted(self._candidates(), key=lambda other: other != current)
             files.write_json(self.file, {"ServerURL": self.url, "ServerAddresses": found})
         self.discovered.set()
-
-    async def _handle(self, peer: socket.socket) -> None:
-        for server in self.servers:
-            try:
-                upstream = await asyncio.wait_for(asyncio.open_connection(*server), 2)
-            except OSError:
-                self.pass_over(server)
-                continue
-            connection = upstream[1].get_extra_info("socket")
-            connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            for option, value in _KEEPALIVE.items():
-                connection.setsockopt(socket.IPPROTO_TCP, option, value)
-            if not await relay.splice(peer, upstream):
-                self.pass_over(server)
-            return

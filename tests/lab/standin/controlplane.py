@@ -119,6 +119,10 @@ def start_rest(credentials: Credentials, cluster: Json, api: Api, elect: bool) -
             "profiling": False,
         }
 
+    if not config.on("disable-scheduler"):
+        launch(config, "kube-scheduler", common("scheduler", 10259))
+    if config.on("disable-controller-manager"):
+        return
     launch(
         config,
         "kube-controller-manager",
@@ -139,5 +143,3 @@ def start_rest(credentials: Credentials, cluster: Json, api: Api, elect: bool) -
             for kind, path in (("cert", pair(authority).crt), ("key", pair(authority).key))
         },
     )
-    if not config.on("disable-scheduler"):
-        launch(config, "kube-scheduler", common("scheduler", 10259))

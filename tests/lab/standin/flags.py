@@ -121,7 +121,4 @@ UNSUPPORTED = [
     "vpn-auth-file",
     "container-runtime-endpoint",
     "datastore-endpoint",
-    "disable-apiserver",
-    "disable-controller-manager",
-    "disable-etcd",
 ]

@@ -15,6 +15,7 @@ from . import (
     process,
     release,
     reset,
+    roles,
     settings,
     snapshots,
     tokens,
@@ -80,12 +81,19 @@ def _names(config: Config, host: Host, cluster: Json) -> list[str]:
     ]
 
 
+def _is_member(etcd: Etcd) -> bool:
+    return etcd.clustered and not etcd.config.on("disable-etcd")
+
+
 def _role(etcd: Etcd) -> Json:
-    roles = ["control-plane"] + ["master"] * (release.MINOR < 34) + ["etcd"] * etcd.clustered
-    notes = {controllers.NAME: etcd.name, controllers.ADDRESS: etcd.address}
+    names = [] if etcd.config.on("disable-apiserver") else ["control-plane"]
+    names += ["master"] * (bool(names) and release.MINOR < 34) + ["etcd"] * _is_member(etcd)
+    notes = {}
+    if _is_member(etcd):
+        notes = {controllers.NAME: etcd.name, controllers.ADDRESS: etcd.address}
     return {
-        "labels": {f"node-role.kubernetes.io/{role}": "true" for role in roles},
-        "annotations": notes if etcd.clustered else {},
+        "labels": {f"node-role.kubernetes.io/{role}": "true" for role in names},
+        "annotations": notes,
     }
 
 
@@ -93,7 +101,7 @@ def _announce(api: Api, etcd: Etcd) -> None:
     path = f"/api/v1/nodes/{etcd.node}"
     node = api.call("PATCH", path, {"metadata": _role(etcd)})
     conditions = node["status"].get("conditions", [])
-    if etcd.clustered and all(condition["type"] != "EtcdIsVoter" for condition in conditions):
+    if _is_member(etcd) and all(condition["type"] != "EtcdIsVoter" for condition in conditions):
         voter = {
             "type": "EtcdIsVoter",
             "status": "True",
@@ -124,6 +132,9 @@ def start(config: Config) -> None:
         credentials.settle_passwords()
         credentials.make_own(_names(config, host, cluster), addresses)
 
+    has_etcd, has_api = not config.on("disable-etcd"), not config.on("disable-apiserver")
+    if not has_etcd and not config.string("server"):
+        raise Fatal("invalid flag use; --server is required with --disable-etcd")
     if config.on("cluster-reset"):
         reset.run(etcd, port, make_files)
         raise SystemExit
@@ -145,26 +156,40 @@ def start(config: Config) -> None:
     credentials.write_admin_kubeconfig(bind or "127.0.0.1", port)
 
     ca, identity = credentials.pair("server-ca").crt, credentials.pair("client-supervisor")
-    api = Api((API_HOST, port), ca, identity)
+    api = Api((API_HOST, port) if has_api else roles.relay_to_api(etcd, port).address, ca, identity)
     routes = Routes(credentials, etcd, api)
+    is_api_ready = routes.ready.is_set if has_api else lambda: False
     for address in dict.fromkeys([bind, "127.0.0.1"] if bind else ["::"]):
-        Front((address, port), credentials, routes.answer, routes.ready.is_set)
-    if seed:
-        process.retry("Waiting to join the etcd cluster", lambda: etcd.join(seed), pause=1)
-    etcd.start()
-    password = credentials.passwords["server"]
-    process.retry("Waiting to save bootstrap data", lambda: bootstrap.save(etcd, password))
-    process.background(controllers.Controllers(etcd, api).run)
-    advertised = config.string("advertise-address", (host.external + addresses)[0])
-    controlplane.start_api(etcd, cluster, api, advertised)
-    if was_reset:  # the restored data may know this name by another password
-        process.retry("Waiting to delete the node password", lambda: routes.forget(host.name))
-    snapshots.schedule(etcd)
+        Front((address, port), credentials, routes.answer, is_api_ready)
+    if has_etcd:
+        if seed:
+            process.retry("Waiting to join the etcd cluster", lambda: etcd.join(seed), pause=1)
+        etcd.start()
+        password = credentials.passwords["server"]
+        process.retry("Waiting to save bootstrap data", lambda: bootstrap.save(etcd, password))
+        process.background(controllers.Controllers(etcd, api).run)
+    else:
+        roles.relay_to_etcd(etcd)
+
+    def forget_password() -> None:
+        if was_reset:  # the restored data may know this name by another password
+            process.retry("Waiting to delete the node password", lambda: routes.forget(host.name))
+
+    if has_api:
+        advertised = config.string("advertise-address", (host.external + addresses)[0])
+        controlplane.start_api(etcd, cluster, api, advertised)
+        forget_password()
+    if has_etcd:
+        snapshots.schedule(etcd)
     routes.ready.set()
     log.info("k3s is up and running")
     process.notify_ready()
 
-    controlplane.start_rest(credentials, cluster, api, elect=etcd.clustered)
+    if has_api:
+        controlplane.start_rest(credentials, cluster, api, elect=etcd.clustered)
+    else:
+        process.retry("Waiting for an API server", lambda: api.text("/readyz"), pause=1)
+        forget_password()
     kubeconfig = pki.kubeconfig(
         credentials.folder / "cred/supervisor.kubeconfig",
         f"https://{API_HOST}:{port}",
@@ -173,8 +198,10 @@ def start(config: Config) -> None:
     )
     if not config.on("disable-helm-controller"):
         process.retry("Waiting to create CRDs", lambda: helmkinds.define(api))
-        process.background(Helm(etcd, api).run)
-    process.background(lambda: manifests.deploy(config, kubeconfig))
+        if has_etcd:
+            process.background(Helm(etcd, api).run)
+    if has_api:
+        process.background(lambda: manifests.deploy(config, kubeconfig))
     if not config.on("disable-agent"):
         node = Node(config, host, cluster, api.address)
         node.start(

@@ -64,6 +64,8 @@ class Routes:
                 not self.etcd.clustered
             ):
                 raise Refused(400, "etcd datastore disabled")
+            case "/db/info" | "/db/snapshot" if self.etcd.config.on("disable-etcd"):
+                raise Refused(404, "not found")
             case "/v1-k3s/server-bootstrap":
                 with suppress(Fatal, Retry, OSError):
                     if shared := bootstrap.from_etcd(

@@ -9,13 +9,31 @@ use crate::config::node::Node;
 use crate::types::document::Binding;
 use crate::types::names::{KubeName, Role};
 
-pub fn check_server_count(root: &Item, servers: usize, reader: &mut Reader<'_>) {
+pub fn check_server_count(root: &Item, nodes: &[Declared], reader: &mut Reader<'_>) {
     let at = root.get("nodes").or(root.get("pools")).unwrap_or(root).at;
-    if servers == 0 {
-        reader.problems.error(at, "the cluster has no server", "give one node, or three, `role = \"server\"`");
-    } else if servers.is_multiple_of(2) {
-        let message = format!("{servers} servers survive no more failures than {} would", servers - 1);
-        reader.problems.warning(at, message, "use an odd number of servers, not an even one");
+    let servers_but = |part: &str| -> usize {
+        let is_only = |node: &Declared| {
+            node.item.get("only").and_then(Item::text).is_some_and(|only| only.trim().eq_ignore_ascii_case(part))
+        };
+        let servers = nodes.iter().filter(|node| node.role == Some(Role::Server) && !is_only(node));
+        servers.map(|server| server.count.unwrap_or(1)).sum()
+    };
+    match (servers_but("control-plane"), servers_but("etcd")) {
+        (0, 0) => {
+            reader.problems.error(at, "the cluster has no server", "give one node, or three, `role = \"server\"`")
+        }
+        (0, _) => reader.problems.error(at, "no server runs etcd", "add one with `only = \"etcd\"`, or without `only`"),
+        (_, 0) => reader.problems.error(
+            at,
+            "no server runs the API",
+            "add one with `only = \"control-plane\"`, or without `only`",
+        ),
+        (members, apis) if members.is_multiple_of(2) => {
+            let with_etcd = if members == apis { "" } else { " with etcd" };
+            let message = format!("{members} servers{with_etcd} survive no more failures than {} would", members - 1);
+            reader.problems.warning(at, message, "use an odd number of servers, not an even one");
+        }
+        _ => {}
     }
 }
 

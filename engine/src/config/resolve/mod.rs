@@ -77,7 +77,7 @@ fn resolve_tree(
             .sum::<usize>()
     };
     if number_of(None) == 0 {
-        consistency::check_server_count(root, number_of(Some(Role::Server)), reader);
+        consistency::check_server_count(root, &declared, reader);
     }
     let rollout = upkeep::rollout(root, number_of(Some(Role::Agent)), reader);
 

@@ -16,7 +16,9 @@ use crate::config::schema::{self, Element, Scalar};
 use crate::types::connection::{Connection, Credentials, Place};
 use crate::types::destination::Destination;
 use crate::types::machine::{Instance, Site};
-use crate::types::names::{DistributionKind, HostKey, Identity, KubeName, NodeName, ProviderName, Zone};
+use crate::types::names::{
+    DistributionKind, HostKey, Identity, KubeName, NodeName, ProviderName, Role, ServerPart, Zone,
+};
 use crate::types::requirement::HostRequirement;
 use crate::types::taint::Taint;
 
@@ -43,6 +45,12 @@ pub fn node(
     let kube_name: Option<KubeName> = reader.optional(item, "node_name", spec.node_name, KubeName::normalised);
     let was: Option<NodeName> = reader.optional(item, "was", spec.was, str::parse);
     let role = reader.optional(item, "role", spec.role, str::parse);
+    let only = reader.optional(item, "only", spec.only, |text| match text.to_lowercase().as_str() {
+        _ if role == Some(Role::Agent) => Err("remove it: it is for servers"),
+        "etcd" => Ok(ServerPart::Etcd),
+        "control-plane" => Ok(ServerPart::ControlPlane),
+        _ => Err("write \"etcd\" or \"control-plane\""),
+    });
     reader.optional(item, "provider", spec.provider, |text| text.to_lowercase().parse::<ProviderName>());
     let newest = context.cluster.map(|cluster| cluster.version);
     let version = reader.optional(item, "version", spec.version, |text| match parse_version(context.kind, text) {
@@ -82,9 +90,9 @@ pub fn node(
     let data_dir = reader.optional(item, "data_dir", spec.data_dir, super::host::data_dir);
     let tuning = super::tuning::tuning(item, spec.tuning, role, reader);
     let (mut needs, tailnet_key) = super::host::needs(item, spec.system, reader);
-    needs.extend(
-        context.cluster.zip(role).into_iter().flat_map(|(cluster, role)| context.distribution.needs(cluster, role)),
-    );
+    if let Some(cluster) = context.cluster.filter(|_| role == Some(Role::Server) && only != Some(ServerPart::Etcd)) {
+        needs.extend(context.distribution.needs_of_api_server(cluster));
+    }
     if needs.contains(&HostRequirement::Tailnet)
         && context.cluster.is_some_and(|cluster| cluster.network.pod_cidrs.iter().any(|cidr| cidr.addr().is_ipv6()))
     {
@@ -128,7 +136,7 @@ pub fn node(
         None => Place::Native(destination?),
     };
     let mut node = Node {
-        identity: Identity { kube_name: kube_name.unwrap_or(was.as_ref().unwrap_or(&name).into()), name, role },
+        identity: Identity { kube_name: kube_name.unwrap_or(was.as_ref().unwrap_or(&name).into()), name, role, only },
         was,
         host: place.key(),
         connection: Connection { place, credentials },

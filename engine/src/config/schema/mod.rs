@@ -242,6 +242,9 @@ pub struct Node {
     /// "server" or "agent".
     #[schemars(extend("examples" = ["server", "agent"]))]
     pub role: Option<String>,
+    /// For a server that runs only "etcd", or only the "control-plane". It cannot change.
+    #[schemars(extend("examples" = ["etcd", "control-plane"]))]
+    pub only: Option<String>,
     /// An address, DNS name or ssh_config alias; also USER@HOST:PORT.
     pub host: Option<String>,
     /// What makes the machine exist. "native", the default, is one that is already there; or "lima", "metal3" or a plugin.

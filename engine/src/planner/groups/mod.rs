@@ -183,15 +183,15 @@ impl<'a> NodeGroups<'a> {
         let begun = machine.installation_of(&self.desired.cluster.name);
         let identity = &node.identity;
         let missed_restore = self.split.as_ref().is_some_and(|split| split.leaves_behind(&identity.name));
-        let is_current = |installation: &Installation| match (&self.cluster_state, identity.role) {
+        let is_current = |installation: &Installation| match (&self.cluster_state, identity.runs_etcd()) {
             _ if missed_restore => false,
             (ClusterState::Unfounded, _) => false,
-            (ClusterState::Silent { .. }, Role::Server) => installation.has_etcd_data,
-            (ClusterState::Silent { .. }, Role::Agent) => installation.phase == Phase::Joined,
-            (ClusterState::Answering(view), role) => {
+            (ClusterState::Silent { .. }, true) => installation.has_etcd_data,
+            (ClusterState::Silent { .. }, false) => installation.phase == Phase::Joined,
+            (ClusterState::Answering(view), runs_etcd) => {
                 let is_member = installation.has_etcd_data && view.members_of(&identity.kube_name).next().is_some();
                 installation.phase == Phase::Joined
-                    && if role == Role::Server { is_member } else { view.nodes.contains_key(&identity.kube_name) }
+                    && if runs_etcd { is_member } else { view.nodes.contains_key(&identity.kube_name) }
             }
         };
         if let Some(installation) = begun.filter(|installation| is_current(installation)) {
@@ -199,8 +199,8 @@ impl<'a> NodeGroups<'a> {
                 .record(&identity.name)
                 .and_then(|record| record.addresses.first())
                 .filter(|was| Some(*was) != machine.addresses.first());
-            if let (Some(was), Role::Server, Some(false)) =
-                (was, identity.role, self.view().map(|view| view.is_up(identity)))
+            if let (Some(was), true, Some(false)) =
+                (was, identity.runs_etcd(), self.view().map(|view| view.is_up(identity)))
             {
                 return Err(format!(
                     "its address is no longer {was}, by which etcd knows it; give it that address again, or remove it and add it anew"

@@ -45,7 +45,7 @@ impl<'a> NodeGroups<'a> {
         } else if was.name != *name {
             Err(self.why_not_renamed(node, was).into())
         } else if *was != node.identity {
-            Err(format!("it is the {} {} and {}", was.role, was.kube_name, unchangeable(node, was)).into())
+            Err(format!("it is the {} {} and {}", was.kind(), was.kube_name, unchangeable(node, was)).into())
         } else if self.record(name).is_some_and(|record| record.machine != machine.id) {
             Err(format!(
                 "another machine has become {name} since the one at {host} was; correct `host`, or wipe that machine"

@@ -28,7 +28,7 @@ impl NodeGroups<'_> {
         } else if node.was.as_ref() != Some(old) {
             format!("which cannot be renamed without `was`; call it {old} again, or give {name} `was = \"{old}\"`")
         } else if !node.answers_to(marked) {
-            format!("the {} {}, and {}", marked.role, marked.kube_name, unchangeable(node, marked))
+            format!("the {} {}, and {}", marked.kind(), marked.kube_name, unchangeable(node, marked))
         } else if self.view().is_none() || self.desired.goal != Goal::Converge {
             format!("and is renamed only by an apply while the cluster answers; until then, call it {old} again")
         } else if self.record(name).is_some() {
@@ -53,7 +53,7 @@ impl NodeGroups<'_> {
 
 /// For a node that joined with another role or Kubernetes name than the file gives it.
 pub fn unchangeable(node: &Node, joined: &Identity) -> String {
-    let cure = (joined.role == node.identity.role)
+    let cure = (joined.kind() == node.identity.kind())
         .then(|| format!("; to keep that name, write `node_name = \"{}\"`", joined.kube_name));
     format!(
         "neither its role nor its `node_name` can change; remove it, apply, and add it again{}",

@@ -12,7 +12,6 @@ use crate::planner::claims::Claims;
 use crate::planner::cluster_state::ClusterState;
 use crate::planner::removal::{Disposal, Removal};
 use crate::types::failure::Failure;
-use crate::types::names::Role;
 
 impl<'a> NodeGroups<'a> {
     /// Present if the node is to start afresh.
@@ -99,7 +98,7 @@ impl<'a> NodeGroups<'a> {
         let identity = &node.identity;
         if let Some(installation) = begun {
             let missed_restore = self.split.as_ref().is_some_and(|split| split.leaves_behind(&identity.name));
-            let must_reset = missed_restore || (installation.phase == Phase::Joined && identity.role == Role::Server);
+            let must_reset = missed_restore || (installation.phase == Phase::Joined && identity.runs_etcd());
             return Ok(must_reset.then(|| Removal::new(identity, Disposal::Reset(target.clone()), view)));
         }
         if let Some(holder) = claims.kube_names.get(&identity.kube_name).filter(|holder| ***holder != identity.name) {

@@ -8,7 +8,7 @@ use std::fmt::Write;
 
 use clusterplan_engine::config::{Cluster, Cni, Node, Setting, SettingError, Snapshots};
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::names::Role;
+use clusterplan_engine::types::names::{Role, ServerPart};
 use clusterplan_engine::types::requirement::{HostRequirement, Software};
 use clusterplan_engine::types::secret::FingerprintKey;
 
@@ -84,12 +84,21 @@ fn owned_settings(cluster: &Cluster, node: &Node) -> Vec<(&'static str, Setting)
         owned.extend(cluster.api.secrets_encryption.then_some(("secrets-encryption", Setting::Boolean(true))));
         owned.extend(cluster.api_port.map(|port| ("https-listen-port", Setting::Integer(port.into()))));
         owned.extend(node.bind_address.map(|address| ("bind-address", text(&address))));
-        owned.extend(snapshot_settings(&cluster.snapshots));
+        owned.extend(node.identity.only.into_iter().flat_map(switches_of).map(|key| (*key, Setting::Boolean(true))));
+        owned.extend(snapshot_settings(&cluster.snapshots).into_iter().filter(|_| node.identity.runs_etcd()));
         if cluster.network.cni != Cni::Flannel {
             owned.extend([("flannel-backend", text(&"none")), ("disable-network-policy", Setting::Boolean(true))]);
         }
     }
     owned
+}
+
+/// The switches that leave a server only this part.
+pub fn switches_of(part: ServerPart) -> &'static [&'static str] {
+    match part {
+        ServerPart::Etcd => &["disable-apiserver", "disable-controller-manager", "disable-scheduler"],
+        ServerPart::ControlPlane => &["disable-etcd"],
+    }
 }
 
 fn snapshot_settings(snapshots: &Snapshots) -> Vec<(&'static str, Setting)> {
@@ -121,7 +130,7 @@ fn snapshot_settings(snapshots: &Snapshots) -> Vec<(&'static str, Setting)> {
 /// The node's name would not do: that of cp-1 also begins that of cp-10.
 pub fn retention_in_s3(cluster: &Cluster, node: &Node) -> Vec<(&'static str, Setting)> {
     let snapshots = &cluster.snapshots;
-    if node.identity.role != Role::Server || snapshots.s3.is_none() || snapshots.schedule.as_deref() == Some("off") {
+    if !node.identity.runs_etcd() || snapshots.s3.is_none() || snapshots.schedule.as_deref() == Some("off") {
         return Vec::new();
     }
     let digest = FingerprintKey::new(b"").fingerprint(node.identity.name.as_str()).to_string();

@@ -8,7 +8,7 @@ use clusterplan_engine::config::{
     SettingError, Settings, SupportedKeys, Topic,
 };
 use clusterplan_engine::types::firewall::{Opening, Port};
-use clusterplan_engine::types::names::Role;
+use clusterplan_engine::types::names::{Identity, Role};
 use clusterplan_engine::types::requirement::HostRequirement;
 use clusterplan_engine::types::secret::FingerprintKey;
 use clusterplan_engine::types::stacks::{Chart, Stacks};
@@ -70,6 +70,7 @@ const KEYS: SupportedKeys = SupportedKeys {
         "proxy",
     ],
     node: &[
+        "only",
         "name_from",
         "address",
         "interface",
@@ -166,8 +167,8 @@ impl Distribution for K3s {
         settings.iter().filter_map(|(key, setting)| keys::check(role, version, key, setting).err()).collect()
     }
 
-    fn needs(&self, cluster: &Cluster, role: Role) -> Vec<HostRequirement> {
-        crate::linux::vip::needs(cluster, role)
+    fn needs_of_api_server(&self, cluster: &Cluster) -> Vec<HostRequirement> {
+        crate::linux::vip::needs(cluster)
     }
 
     fn chart(&self, cluster: &Cluster, chart: &Chart) -> Result<Vec<serde_json::Value>, SettingError> {
@@ -220,12 +221,13 @@ impl Distribution for K3s {
             former: former.map(|(former, files)| FormerRendering { documents: former.documents, files, faults }),
             system: None,
             has_api_proxy: false,
-            openings: openings(cluster, role, of_server),
+            openings: openings(cluster, &node.identity, of_server),
         })
     }
 }
 
-fn openings(cluster: &Cluster, role: Role, of_server: &Settings) -> Vec<Opening> {
+fn openings(cluster: &Cluster, node: &Identity, of_server: &Settings) -> Vec<Opening> {
+    let role = node.role;
     let (network, api) = (&cluster.network, Port::Tcp(cluster.api_port()));
     let mut from_nodes = vec![Port::Tcp(10250)];
     match (&network.cni, texts_of(of_server, "flannel-backend").pop().unwrap_or("vxlan")) {
@@ -242,5 +244,11 @@ fn openings(cluster: &Cluster, role: Role, of_server: &Settings) -> Vec<Opening>
     from_nodes.extend(shares_images.then_some(Port::Tcp(5001)));
     from_nodes.extend((shares_images || role == Role::Server).then_some(api));
 
-    crate::linux::firewall::openings(cluster, role, from_nodes, api)
+    let mut openings = crate::linux::firewall::openings(cluster, role, from_nodes, api);
+    openings.retain(|opening| match opening {
+        Opening::FromServers(Port::Vrrp) => node.serves_api(),
+        Opening::FromServers(_) => node.runs_etcd(),
+        Opening::FromNodes(_) | Opening::Fixed(_) => true,
+    });
+    openings
 }

@@ -107,6 +107,10 @@ impl LinuxDistribution for K3s {
         session.join(record).await
     }
 
+    async fn register(session: &NodeSession<'_, Self>, record: &Record) -> Result<(), Failure> {
+        session.register(record).await
+    }
+
     async fn start_script(session: &NodeSession<'_, Self>) -> Result<Script, Failure> {
         Ok(session.start_script().await)
     }
@@ -121,6 +125,7 @@ impl LinuxDistribution for K3s {
 
     /// K3s clears the node's password too, but only some time after the Node is gone; until then the name cannot join.
     async fn forget_node(driver: &LinuxDriver<Self>, name: &KubeName) -> Result<(), Failure> {
+        driver.repoint_api_servers().await;
         driver.context.kubernetes.delete_system_secret(&format!("{name}.node-password.k3s")).await
     }
 

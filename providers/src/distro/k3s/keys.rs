@@ -71,9 +71,11 @@ fn owned(name: &str) -> Option<&'static str> {
         "supervisor-port" | "apiserver-port" | "write-kubeconfig" | "write-kubeconfig-name" | "rootless" => {
             "remove it: clusterplan relies on its default"
         }
-        "disable-agent" | "disable-apiserver" | "disable-etcd" | "disable-scheduler" | "disable-controller-manager" => {
-            "remove it: every server runs the whole control plane; use `taints` to keep pods off it"
+        "disable-agent" => "remove it: every server is a node too; use `taints` to keep pods off it",
+        "disable-apiserver" | "disable-scheduler" | "disable-controller-manager" => {
+            "set the server's `only = \"etcd\"`"
         }
+        "disable-etcd" => "set the server's `only = \"control-plane\"`",
         _ => return None,
     })
 }

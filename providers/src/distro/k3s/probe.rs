@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use clusterplan_engine::config::{Cluster, Node};
 use clusterplan_engine::observed::{Installation, Ownership};
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::names::{ClusterId, DistributionKind, Role};
+use clusterplan_engine::types::names::{ClusterId, DistributionKind, Role, ServerPart};
 
 use super::artifacts::Architecture;
 use super::import::found::Found;
@@ -53,8 +53,12 @@ pub fn read(text: &str, masker: &Masker, node: Option<&Node>, cluster: &Cluster)
         (Ownership::Node(installation), None) => listener_of(&installation.applied),
         _ => listener(None, None),
     };
+    let only = match &machine.ownership {
+        Ownership::Node(installation) => installation.identity.only,
+        _ => machine.foreign.as_ref().and_then(|foreign| foreign.only),
+    };
     let held = findings.cluster_held().filter(|_| findings.details.tokens.is_some());
-    findings.keys = held.and_then(|id| server_keys(&report, id, listener));
+    findings.keys = held.and_then(|id| server_keys(&report, id, listener, only));
     Ok(findings)
 }
 
@@ -83,7 +87,7 @@ fn installation(report: &Report<'_>, base: Installation, masker: &Masker, node: 
     let (files, files_on_disk) = crate::linux::files::read(report, &wanted, &masker.key);
     applied.extend(if copy(layout::CONFIG).is_some() { files.restarting } else { files_on_disk.restarting.clone() });
     on_disk.extend(files_on_disk.restarting);
-    let is_on_sqlite = role == Role::Server && report.one("sqlite").is_some();
+    let is_on_sqlite = base.identity.runs_etcd() && report.one("sqlite").is_some();
 
     Installation {
         applied: mask::configuration(role, applied),
@@ -100,7 +104,12 @@ fn installation(report: &Report<'_>, base: Installation, masker: &Masker, node: 
     }
 }
 
-fn server_keys(report: &Report<'_>, cluster_id: ClusterId, listener: SocketAddr) -> Option<ServerKeys> {
+fn server_keys(
+    report: &Report<'_>,
+    cluster_id: ClusterId,
+    listener: SocketAddr,
+    only: Option<ServerPart>,
+) -> Option<ServerKeys> {
     let file = |name| report.file(&format!("{}/server/{name}", layout::data_on_host(report)));
     let etcd = || {
         Some(ClientIdentity {
@@ -112,8 +121,13 @@ fn server_keys(report: &Report<'_>, cluster_id: ClusterId, listener: SocketAddr)
     Some(ServerKeys {
         cluster_id,
         listener,
+        only,
         admin: kubeconfig::identity_in(&report.file("/etc/rancher/k3s/k3s.yaml")?)?,
-        etcd: if report.one("sqlite").is_some() { None } else { Some(etcd()?) },
+        etcd: if report.one("sqlite").is_some() || only == Some(ServerPart::ControlPlane) {
+            None
+        } else {
+            Some(etcd()?)
+        },
     })
 }
 

@@ -104,8 +104,8 @@ impl Distribution for Kubeadm {
         true
     }
 
-    fn needs(&self, cluster: &Cluster, role: Role) -> Vec<HostRequirement> {
-        crate::linux::vip::needs(cluster, role)
+    fn needs_of_api_server(&self, cluster: &Cluster) -> Vec<HostRequirement> {
+        crate::linux::vip::needs(cluster)
     }
 
     fn chart(&self, _: &Cluster, chart: &Chart) -> Result<Vec<Value>, SettingError> {

@@ -63,7 +63,7 @@ pub fn render(cluster: &Cluster, node: &Node, secrets: &Secrets, edition: Editio
         files.extend(schedule::files(&cluster.snapshots, secrets)?);
     }
     files.extend(registries::files(cluster, secrets, edition)?);
-    files.extend(vip::files(cluster, node.identity.role, "/etc/kubernetes/pki/apiserver-kubelet-client"));
+    files.extend(vip::files(cluster, &node.identity, "/etc/kubernetes/pki/apiserver-kubelet-client"));
     files.extend(files::static_pods(node, layout::MANIFESTS));
     files::add_declared(&mut files, node, secrets, (&RESERVED, DistributionKind::Kubeadm), |path| {
         is_read_at_start(path, cluster, node)

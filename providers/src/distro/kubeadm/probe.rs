@@ -181,6 +181,7 @@ fn foreign(report: &Report<'_>) -> Option<Foreign> {
     ];
     obstacles.extend(faults.into_iter().filter(|(holds, _)| *holds).map(|(_, obstacle)| obstacle.to_owned()));
     Some(Foreign {
+        only: None,
         cluster_id: certificates::cluster_of(&report.file(&format!("{}/ca.crt", layout::PKI))?)?,
         role: if is_server { Role::Server } else { Role::Agent },
         kube_name: certificates::node_in(&report.file(report.one("kubelet-certificate")?)?)?,
@@ -196,6 +197,7 @@ fn server_keys(report: &Report<'_>, cluster_id: ClusterId) -> Option<ServerKeys>
         key: file("apiserver-etcd-client.key")?,
     };
     Some(ServerKeys {
+        only: None,
         listener: crate::live::linux::findings::listener(None, None),
         cluster_id,
         admin: kubeconfig::identity_in(&report.file("/etc/kubernetes/admin.conf")?)?,

@@ -53,6 +53,13 @@ kind=$(firewall_kind)
 echo "firewall:$kind"
 [ -z "$kind" ] || list_rules "$kind" | tag rule
 
+# A node that is installed anew may be given another folder.
+if ! $is_node || [ "$data_disk" != "$data_dir" ]; then
+    for entry in ${data_dir:+${data_entries:-}}; do
+        [ -z "$(find -H "$data_dir/$entry" ! -type d -print -quit 2>/dev/null)" ] || echo "occupied-data:$data_dir/$entry"
+    done
+fi
+
 # What would make a new node fail later.
 if ! $is_node; then
     if [ -e /sys/fs/cgroup/cgroup.controllers ]; then
@@ -72,10 +79,6 @@ if ! $is_node; then
             echo "immutable:add that to its image"
     fi
     [ ! -L "$data_disk" ] || [ -d "$data_disk" ] || echo "obstacle:$data_disk is a link to nothing; mount its disk"
-    for entry in ${data_dir:+${data_entries:-}}; do
-        [ -z "$(find -H "$data_dir/$entry" ! -type d -print -quit 2>/dev/null)" ] ||
-            echo "obstacle:$data_dir/$entry holds files, which would go with the node; choose another \`data_dir\`, or move them"
-    done
     nearest "$data_disk"
     df -Pk "$place" | tag disk
     grep -hs ' 0A ' /proc/net/tcp /proc/net/tcp6 | tag listener

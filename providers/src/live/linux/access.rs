@@ -9,6 +9,7 @@ use clusterplan_engine::types::names::HostKey;
 use clusterplan_engine::types::requirement::HostRequirement;
 
 use super::distribution::{LinuxDistribution, LinuxDriver, Visited};
+use super::findings::ServerKeys;
 use crate::kubernetes::kubeconfig::Kubeconfig;
 use crate::live::access::Access;
 
@@ -21,8 +22,9 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
             (!self.runs_on(&server.findings.machine), server.findings.machine.firewall.is_some())
         });
         found.iter().try_for_each(|(host, _)| self.enlist(host))?;
-        let Some((keys, server)) =
-            found.into_iter().find_map(|(_, server)| Some((server.findings.keys.clone()?, server)))
+        let Some((keys, server)) = found
+            .into_iter()
+            .find_map(|(_, server)| Some((server.findings.keys.clone().filter(ServerKeys::serves_api)?, server)))
         else {
             return Err(Access::lacking(hosts));
         };

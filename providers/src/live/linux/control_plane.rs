@@ -8,7 +8,7 @@ use clusterplan_engine::config::Cluster;
 use clusterplan_engine::observed::{Member, MemberId};
 use clusterplan_engine::types::destination::Hostname;
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::names::{HostKey, KubeName};
+use clusterplan_engine::types::names::{HostKey, KubeName, ServerPart};
 
 use super::findings::ServerKeys;
 use crate::kubernetes::etcd::Etcd;
@@ -39,9 +39,8 @@ impl Server {
         if let Some(etcd) = &self.etcd {
             return etcd.members(node_of).await;
         }
-        let url = format!("{}/readyz", ControlPlane::URL).parse().map_err(|_| Failure::new("the API has no URL"))?;
-        match tokio::time::timeout(std::time::Duration::from_secs(10), self.api.get(url)).await {
-            Ok(Ok(response)) if response.status().is_success() => Ok(vec![Member {
+        match self.is_api_ready().await {
+            true => Ok(vec![Member {
                 id: MemberId(0),
                 node: Some(self.name.clone()),
                 healthy: true,
@@ -49,8 +48,14 @@ impl Server {
                 address: None,
                 leader: true,
             }]),
-            _ => Err(Failure::new("the API is not ready")),
+            false => Err(Failure::new("the API is not ready")),
         }
+    }
+
+    pub async fn is_api_ready(&self) -> bool {
+        let Ok(url) = format!("{}/readyz", ControlPlane::URL).parse() else { return false };
+        let reply = tokio::time::timeout(std::time::Duration::from_secs(10), self.api.get(url)).await;
+        matches!(reply, Ok(Ok(response)) if response.status().is_success())
     }
 
     pub fn etcd(&self) -> Result<&Etcd, Failure> {
@@ -125,10 +130,32 @@ impl ControlPlane {
         crate::util::lock(&self.servers).clone()
     }
 
+    pub fn api_servers(&self) -> impl Iterator<Item = Arc<Server>> {
+        self.servers().into_iter().filter(|server| server.keys.serves_api())
+    }
+
+    /// The first whose API is ready, among those that `is_wanted` picks.
+    pub async fn ready_api_server(&self, is_wanted: impl Fn(&Server) -> bool) -> Option<Arc<Server>> {
+        for server in self.api_servers() {
+            if is_wanted(&server) && server.is_api_ready().await {
+                return Some(server);
+            }
+        }
+        None
+    }
+
     /// etcd's members, and the server that told. An answer proves a quorum.
     pub async fn members(&self) -> Result<(Vec<Member>, Arc<Server>), Failure> {
-        let mut failure = Failure::new("none of its servers has started yet");
+        let none = if self.servers().is_empty() {
+            "none of its servers has started yet"
+        } else {
+            "no server with etcd was found"
+        };
+        let mut failure = Failure::new(none);
         for server in self.servers() {
+            if server.keys.only == Some(ServerPart::ControlPlane) {
+                continue;
+            }
             match server.members(self.node_of).await {
                 Ok(members) => return Ok((members, server)),
                 Err(error) => failure = error,
@@ -145,7 +172,7 @@ impl Servers for ControlPlane {
     }
 
     fn clients(&self) -> Vec<(usize, HttpClient)> {
-        self.servers().iter().map(|server| (server.number, server.api.clone())).collect()
+        self.api_servers().map(|server| (server.number, server.api.clone())).collect()
     }
 
     fn demote(&self, number: usize) {

@@ -121,6 +121,11 @@ pub trait LinuxDistribution: Send + Sync + Sized + 'static {
 
     async fn join(session: &NodeSession<'_, Self>, record: &Record) -> Result<(), Failure>;
 
+    /// Ends the join of a first server that had no API to register with.
+    async fn register(_: &NodeSession<'_, Self>, _: &Record) -> Result<(), Failure> {
+        Err(ErrorCode::Unsupported.because(format!("every server of {} has an API", Self::KIND)))
+    }
+
     /// It ends in `start_service`.
     async fn start_script(session: &NodeSession<'_, Self>) -> Result<Script, Failure>;
 

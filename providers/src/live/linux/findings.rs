@@ -6,7 +6,7 @@ use clusterplan_engine::config::{Cluster, Node};
 use clusterplan_engine::observed::{Expiry, Installation, Machine, Ownership, Service, Snapshot};
 use clusterplan_engine::types::document::{API_PORT_SETTING, BIND_ADDRESS_SETTING, Configuration};
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::names::{ClusterId, ClusterName, DistributionKind, MachineId, Role};
+use clusterplan_engine::types::names::{ClusterId, ClusterName, DistributionKind, MachineId, Role, ServerPart};
 use clusterplan_engine::types::words::printable;
 
 use crate::kubernetes::{API_PORT, certificates};
@@ -25,6 +25,8 @@ pub struct Findings<Details> {
     pub boot: Option<String>,
     pub clock: Option<jiff::Timestamp>,
     pub has_cgroup_v1: bool,
+    /// A folder in the declared `data_dir` that would go with the node, and that holds files which are not its own.
+    pub occupied_data: Option<String>,
     pub vip: vip::Facts,
     pub details: Details,
 }
@@ -34,10 +36,17 @@ pub struct Findings<Details> {
 pub struct ServerKeys {
     pub cluster_id: ClusterId,
     pub admin: ClientIdentity,
-    /// Absent on SQLite.
+    pub only: Option<ServerPart>,
+    /// Absent on SQLite, and on a server without etcd.
     pub etcd: Option<ClientIdentity>,
     /// Where its host reaches its API. The file may say otherwise, and is then refused.
     pub listener: SocketAddr,
+}
+
+impl ServerKeys {
+    pub fn serves_api(&self) -> bool {
+        self.only != Some(ServerPart::Etcd)
+    }
 }
 
 pub fn listener(bind_address: Option<IpAddr>, port: Option<u16>) -> SocketAddr {
@@ -82,15 +91,20 @@ impl<Details> Findings<Details> {
             boot: report.file("/proc/sys/kernel/random/boot_id"),
             clock: facts::clock(report),
             has_cgroup_v1: report.one("cgroup") == Some("v1"),
+            occupied_data: report.one("occupied-data").map(printable),
             vip: vip::Facts::read(report),
             details,
         })
     }
 
-    /// The cluster whose data the host may hold, whether it is ours or could be imported.
+    /// The cluster whose data or API the host may hold, whether it is ours or could be imported.
     pub fn cluster_held(&self) -> Option<ClusterId> {
         match &self.machine.ownership {
-            Ownership::Node(installation) if installation.has_etcd_data => Some(installation.cluster_id.clone()),
+            Ownership::Node(installation)
+                if installation.has_etcd_data || installation.identity.only == Some(ServerPart::ControlPlane) =>
+            {
+                Some(installation.cluster_id.clone())
+            }
             _ => self.machine.foreign.as_ref().map(|foreign| foreign.cluster_id.clone()),
         }
     }
@@ -133,7 +147,7 @@ fn installation(report: &Report<'_>, cluster: ClusterName, membership: Membershi
     Installation {
         cluster,
         cluster_id: membership.cluster_id,
-        has_etcd_data: membership.identity.role == Role::Server && report.one("etcd-data").is_some(),
+        has_etcd_data: membership.identity.runs_etcd() && report.one("etcd-data").is_some(),
         identity: membership.identity,
         phase: membership.phase,
         protect: ours("protect") == Some("true"),

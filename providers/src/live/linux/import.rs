@@ -5,7 +5,7 @@ use clusterplan_engine::observed::{Foreign, KubeNode, Ownership};
 use clusterplan_engine::types::connection::{Connection, Place};
 use clusterplan_engine::types::destination::Destination;
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::names::{ClusterId, KubeName, Role};
+use clusterplan_engine::types::names::{ClusterId, KubeName, Role, ServerPart};
 use futures::future::join_all;
 use serde_json::{Value, json};
 
@@ -27,9 +27,12 @@ impl<Details> Discovered<Details> {
 
     /// Its table in the cluster file, as far as the Node alone tells. One that was not found is skipped, with a note.
     pub fn table(&self, notes: &mut Vec<String>) -> Value {
-        let is_server = self.node.labels.contains_key("node-role.kubernetes.io/control-plane");
+        let has_role = |role| self.node.labels.contains_key(&format!("node-role.kubernetes.io/{role}"));
+        let is_server = has_role("control-plane") || has_role("etcd");
+        let labelled_only = (is_server && !has_role("control-plane")).then_some(ServerPart::Etcd);
         let role = self.foreign().map_or(if is_server { Role::Server } else { Role::Agent }, |foreign| foreign.role);
         let mut table = json!({ "role": role, "host": self.destination.host });
+        table["only"] = json!(self.foreign().map_or(labelled_only, |foreign| foreign.only));
         if let Err(cause) = &self.findings {
             notes.push(format!(
                 "{} is skipped, and its settings are missing ({cause}). Import again once it can be reached, or correct its `host` and add them.",
@@ -58,6 +61,9 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
             }
             (_, Some(foreign)) if foreign.role == Role::Agent => {
                 return Err(format!("{} is an agent; name one of the servers", start.host).into());
+            }
+            (_, Some(foreign)) if foreign.only == Some(ServerPart::Etcd) => {
+                return Err(format!("{} runs only etcd; name a server that has an API", start.host).into());
             }
             (_, Some(foreign)) => foreign,
             (_, None) => return Ok(None),

@@ -19,6 +19,9 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
             let node = desired.nodes.get(&operation.node.as_ref()?.name)?;
             let findings = self.visited(&operation.target.as_ref()?.host).ok()?.findings;
             let cause = Self::on_cgroup_v1(node, &findings, desired).or(Self::binds_elsewhere(node, &findings));
+            let cause = cause.or(findings.occupied_data.map(|folder| {
+                format!("{folder} holds files, which would go with the node; choose another `data_dir`, or move them")
+            }));
             Some(Blocked {
                 node: Some(node.identity.name.clone()),
                 stack: None,

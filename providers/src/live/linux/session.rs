@@ -81,6 +81,12 @@ impl<'a, D: LinuxDistribution> NodeSession<'a, D> {
         self.findings.machine.installation_of(&self.step.desired.cluster.name)
     }
 
+    pub fn awaits_registration(&self) -> bool {
+        self.installation().is_some_and(|server| {
+            !server.identity.serves_api() && server.has_etcd_data && server.phase != Phase::Joined
+        })
+    }
+
     /// The node as the file has it, with the address that a machine made in this run could not tell the planner.
     pub fn attached(&self) -> Result<Node, Failure> {
         let (declared, chosen) = (self.declared()?, self.findings.machine.attachment.as_ref().and_then(Seen::known));

@@ -29,7 +29,7 @@ impl ControlPlane {
     /// Goes through the first server that takes the connection.
     async fn relay(&self, mut client: tokio::net::TcpStream) -> Result<(), Failure> {
         let mut failure = Failure::new("no server is known");
-        for server in self.servers() {
+        for server in self.api_servers() {
             let listener = server.keys.listener;
             match server.link.forward(&listener.ip().to_string(), listener.port()).await {
                 // Either side may hang up at any time, and that is no fault.

@@ -7,7 +7,6 @@ use clusterplan_engine::desired::Desired;
 use clusterplan_engine::plan::{Blocked, Kind, Operation, Plan};
 use clusterplan_engine::report::status::VipStatus;
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::names::Role;
 use clusterplan_engine::types::words::printable;
 
 use super::distribution::{LinuxDistribution, LinuxDriver, NodeSession, Visited};
@@ -33,7 +32,8 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
             matches!(operation.kind(), InitServer | JoinServer | Restart | ResetServer | Rejoin | WriteFiles)
         };
         let targets: Vec<_> = plan.operations.iter().filter(writes_files).flat_map(|step| &step.target).collect();
-        let servers = desired.with_role(Role::Server).filter(|server| targets.iter().any(|to| to.host == server.host));
+        let servers = desired.nodes.values().filter(|node| node.identity.serves_api());
+        let servers = servers.filter(|server| targets.iter().any(|to| to.host == server.host));
         let servers = servers.filter_map(|server| Some((&server.identity.name, self.visited(&server.host).ok()?)));
         let newcomers: Vec<_> = servers.filter(|(_, host)| host.findings.vip.set_up_for != Some(address)).collect();
 

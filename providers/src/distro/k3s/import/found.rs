@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use clusterplan_engine::config::{Cluster, Cni, Node, Setting, Settings};
 use clusterplan_engine::observed::Foreign;
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::names::Role;
+use clusterplan_engine::types::names::{Role, ServerPart};
 use clusterplan_engine::types::requirement::{HostRequirement, Software};
 use clusterplan_engine::types::version::Version;
 use clusterplan_engine::types::words::printable;
@@ -65,6 +65,7 @@ impl Found {
             cluster_id: certificates::cluster_of(&agent_file("server-ca.crt")?)?,
             role: if service == layout::service(Role::Server) { Role::Server } else { Role::Agent },
             kube_name: certificates::node_in(&agent_file("client-kubelet.crt")?)?,
+            only: None,
             obstacles: Vec::new(),
         };
         let mut given = arguments::read(report, service).unwrap_or_else(|obstacle| {
@@ -75,7 +76,13 @@ impl Found {
             !SETTLED.contains(&key.as_str())
                 && !DEFAULTS.iter().any(|(name, default)| name == key && *values == [*default])
         });
-        if foreign.role == Role::Server && report.one("etcd-data").or(report.one("sqlite")).is_none() {
+        let is_left = |part: &ServerPart| {
+            config::switches_of(*part).iter().all(|key| given.get(*key).is_some_and(|values| is_on(values)))
+        };
+        foreign.only = [ServerPart::Etcd, ServerPart::ControlPlane].into_iter().find(is_left);
+        foreign.only.into_iter().flat_map(config::switches_of).for_each(|key| _ = given.remove(*key));
+        let needs_data = foreign.role == Role::Server && foreign.only != Some(ServerPart::ControlPlane);
+        if needs_data && report.one("etcd-data").or(report.one("sqlite")).is_none() {
             foreign
                 .obstacles
                 .push("it has neither embedded etcd nor SQLite, and an external datastore is not supported".into());

@@ -21,6 +21,7 @@ impl NodeSession<'_, K3s> {
             match (self.node.role, self.findings.keys.as_ref().zip(self.findings.details.tokens.as_ref())) {
                 (Role::Server, Some((keys, tokens))) => {
                     let url = keys.etcd.is_some().then(|| self.own_url()).transpose()?;
+                    let url = url.or(found.server.clone().filter(|_| !self.node.runs_etcd()));
                     (token::password(&tokens.server).to_owned(), token::password(&tokens.agent).to_owned(), url)
                 }
                 (Role::Server, None) => return Err(Failure::new("the server has never started; start it first")),

@@ -3,6 +3,7 @@
 use clusterplan_engine::observed::{Phase, Record};
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::{ClusterId, Role};
+use jiff::Timestamp;
 
 use crate::distro::k3s::config::join_file;
 use crate::distro::k3s::distribution::K3s;
@@ -39,10 +40,15 @@ impl NodeSession<'_, K3s> {
             agent_token: random(32)? + "\n",
             url: self.own_url()?,
         };
-        self.join_with(&join, record).await
+        self.lead(&join, record).await
     }
 
     pub async fn join(&self, record: &Record) -> Result<(), Failure> {
+        // It may be etcd's only member, with nobody to join through.
+        if self.awaits_registration() && self.installation().is_some_and(|server| server.phase == Phase::Founding) {
+            self.run(self.script().then("guard; start_service")).await?;
+            return self.register(record).await;
+        }
         let (server, url) = wait::until(self.step, "a healthy server to join through", || self.healthy_peer()).await?;
         let (is_server, tokens) = (self.node.role == Role::Server, self.driver.tokens_of(&server)?);
         let join = JoinConfig {
@@ -53,26 +59,68 @@ impl NodeSession<'_, K3s> {
             agent_token: if is_server { format!("{}\n", token::password(&tokens.agent)) } else { String::new() },
             url,
         };
+        let brings_api = self.node.serves_api()
+            && !server.keys.serves_api()
+            && self.driver.control_plane.ready_api_server(|_| true).await.is_none();
         // First, so that a join that is cut short can be found and undone from any clone.
-        self.driver.context.kubernetes.write_record(record).await?;
-        self.join_with(&join, record).await
+        if !brings_api {
+            self.introduce(record).await?;
+        }
+        let since = self.start_joining(&join, record).await?;
+        if brings_api {
+            self.until_serving().await?;
+            self.introduce(record).await?;
+        }
+        self.complete_join(&join.cluster_id, &join.url, since, record).await
     }
 
-    pub async fn join_with(&self, join: &JoinConfig, record: &Record) -> Result<(), Failure> {
-        let marker = |phase| self.marker(&join.cluster_id, phase);
+    /// Begins a cluster, new or restored, on this server.
+    pub async fn lead(&self, join: &JoinConfig, record: &Record) -> Result<(), Failure> {
+        let since = self.start_joining(join, record).await?;
+        match self.node.serves_api() {
+            true => self.complete_join(&join.cluster_id, &join.url, since, record).await,
+            false => self.until_serving().await,
+        }
+    }
+
+    pub async fn register(&self, record: &Record) -> Result<(), Failure> {
+        let cluster_id = self.installation().ok_or("the node is gone; plan again")?.cluster_id.clone();
+        self.introduce(record).await?;
+        let since = self.start_time(self.script().then("print_start")).await?;
+        self.complete_join(&cluster_id, &self.own_url()?, since, record).await
+    }
+
+    async fn introduce(&self, record: &Record) -> Result<(), Failure> {
+        if self.step.desired.options.restore.is_some() {
+            self.forget_password().await?;
+        }
+        self.driver.context.kubernetes.write_record(record).await
+    }
+
+    /// Returns the time from which the node's heartbeats count.
+    async fn start_joining(&self, join: &JoinConfig, record: &Record) -> Result<Option<Timestamp>, Failure> {
         let founds = join.phase == Phase::Founding;
         let first_join = join_file((!founds).then_some(&join.url), record.taints.iter().map(ToString::to_string));
         self.note("starting K3s");
         let script = K3s::script_with_files(self)?
-            .set("entering_marker", marker(join.phase))
+            .set("entering_marker", self.marker(&join.cluster_id, join.phase))
             .set("founds", founds.to_string())
             .set("token", &join.token)
             .set("agent_token", &join.agent_token)
             .set("first_join", first_join)
             .then(include_str!("../scripts/join.sh"));
-        self.run_until_healthy(script).await?;
+        self.start_time(script).await
+    }
 
-        let script = K3s::script_with_files(self)?.set("join", join_file(Some(&join.url), std::iter::empty()));
-        self.finish_join(script.then(r#"guard; keep "$join_file" "$join""#), &join.cluster_id, record).await
+    async fn complete_join(
+        &self,
+        cluster_id: &ClusterId,
+        url: &str,
+        since: Option<Timestamp>,
+        record: &Record,
+    ) -> Result<(), Failure> {
+        self.until_healthy(since).await?;
+        let script = K3s::script_with_files(self)?.set("join", join_file(Some(url), std::iter::empty()));
+        self.finish_join(script.then(r#"guard; keep "$join_file" "$join""#), cluster_id, record).await
     }
 }

@@ -75,18 +75,19 @@ impl NodeSession<'_, K3s> {
             JoinConfig { cluster_id, phase: Phase::Joining, token: String::new(), agent_token: String::new(), url };
 
         self.reconnect().await?;
-        self.forget_password().await?;
-        self.join_with(&join, record).await
+        if self.node.serves_api() {
+            self.forget_password().await?;
+        }
+        self.lead(&join, record).await
     }
 
     pub async fn rejoin(&self, record: &Record) -> Result<(), Failure> {
         self.clear_server().await?;
-        self.forget_password().await?;
         self.join(record).await
     }
 
     /// The snapshot may know the name by another machine's password.
-    async fn forget_password(&self) -> Result<(), Failure> {
+    pub async fn forget_password(&self) -> Result<(), Failure> {
         K3s::forget_node(self.driver, &self.node.kube_name).await
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::names::ServerPart;
 use http_body_util::Full;
 
 use crate::distro::k3s::distribution::K3s;
@@ -40,7 +41,9 @@ impl NodeSession<'_, K3s> {
     /// Only a server that knows the present token can replace it.
     async fn rotate_in_cluster(&self, new: &str) -> Result<(), Failure> {
         let mut failure = Failure::new("no running server knows the cluster's present token");
-        for server in self.driver.control_plane.servers() {
+        let mut servers = self.driver.control_plane.servers();
+        servers.retain(|server| server.keys.only != Some(ServerPart::ControlPlane));
+        for server in servers {
             let present = self.driver.tokens_of(&server)?.server;
             if self.is_in_use(&present).await? {
                 match request_rotation(&self.driver.control_plane, &server, &present, new).await {

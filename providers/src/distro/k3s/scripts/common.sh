@@ -5,7 +5,8 @@ etc=/etc/rancher/k3s
 # A node keeps the folder and the listener that it was started with, whatever the cluster file says by now.
 data=${data_dir:-$default_data} api_host=127.0.0.1 api_port=6443
 for file in "$applied/config.yaml" "$etc/config.yaml"; do
-    [ -e "$ours/marker.json" ] && [ -e "$file" ] || continue
+    [ -e "$ours/marker.json" ] || break
+    [ -e "$file" ] || continue
     data=$default_data
     while IFS=' "' read -r setting value _; do
         case $setting in

@@ -1,6 +1,7 @@
 # shellcheck shell=sh disable=SC2154
 # Founds or joins the cluster, or goes on where an earlier attempt stopped.
 claim
+[ "$data" = "${data_dir:-$default_data}" ] || fail "the node began with its data in $data; put \`data_dir\` back, or remove the node and add it again"
 changed=
 if grep -qF '"phase":"joined"' "$ours/marker.json" || [ -e "$data/server/db/etcd/tombstone" ]; then
     # The cluster has forgotten this node. A server's old database is kept, out of the way.

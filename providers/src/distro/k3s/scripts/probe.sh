@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2154
+# shellcheck shell=sh disable=SC2154,SC2034
 # Reports on K3s, and changes nothing. It follows facts.sh.
 for release in "$ours"/releases/v*; do
     [ ! -d "$release" ] || echo "staged:${release##*/}"

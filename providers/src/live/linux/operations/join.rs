@@ -25,6 +25,11 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
         peers.sort_by_key(|peer| {
             !self.step.desired.with_role(Role::Server).any(|server| server.identity.kube_name == peer.name)
         });
+        // An agent learns of the API servers from one of them.
+        if self.node.role == Role::Agent && peers.iter().any(|peer| !peer.keys.serves_api()) {
+            peers.retain(|peer| peer.keys.serves_api());
+            peers.extend(self.driver.control_plane.ready_api_server(|server| server.keys.only.is_some()).await);
+        }
         let cluster = &self.step.desired.cluster;
         Ok(peers.into_iter().find_map(|peer| peer.address.map(|address| (peer, url_at(address, cluster)))))
     }

@@ -3,7 +3,7 @@
 use clusterplan_engine::backend::Step;
 use clusterplan_engine::observed::{Member, MemberId};
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::names::KubeName;
+use clusterplan_engine::types::names::{KubeName, ServerPart};
 
 use crate::linux;
 use crate::live::linux::distribution::{LinuxDistribution, LinuxDriver, NodeSession};
@@ -63,6 +63,10 @@ pub async fn delete_node<D: LinuxDistribution>(
     step: &Step<'_>,
 ) -> Result<(), Failure> {
     if let Some(host) = host {
+        if host.node.only == Some(ServerPart::ControlPlane) {
+            host.hand_over_vip().await;
+            driver.control_plane.forget(name);
+        }
         // A kubelet that starts again would register the Node anew.
         host.run(host.script().then("guard; prevent_restart; stop_service")).await?;
     }

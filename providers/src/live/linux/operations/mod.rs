@@ -85,6 +85,9 @@ pub async fn run<D: LinuxDistribution>(
         Action::Rejoin { record } => D::rejoin(on_host()?, &on_host()?.complete(record)).await,
         Action::EndRestore => on_host()?.end_restore().await,
         Action::Rename { former } => on_host()?.rename(former).await,
+        Action::UpdateNode { record } if let Some(host) = host.as_ref().filter(|host| host.awaits_registration()) => {
+            D::register(host, &host.complete(record)).await
+        }
         Action::UpdateNode { record } => update(driver, host.as_ref(), record).await,
         Action::MarkProtection { protect } => mark_protection(on_host()?, *protect).await,
         Action::RemoveMember { member } => leave::remove_member(driver, host.as_ref(), *member, step).await,

@@ -25,7 +25,7 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
     /// It saves etcd an election and clients a gap, but going down is safe without it.
     pub async fn step_down(&self) {
         self.hand_over_vip().await;
-        if self.node.role == Role::Server {
+        if self.node.runs_etcd() {
             let is_this = |member: &Member| member.node.as_ref() == Some(&self.node.kube_name);
             drop(leave::hand_over_leadership(self.driver, self.step, is_this).await);
         }
@@ -46,8 +46,12 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
 
     /// Runs a script that ends in `start_service` or `print_start`, and sees the node healthy after that start.
     pub async fn run_until_healthy(&self, script: Script) -> Result<(), Failure> {
-        let printed = self.run(script).await?;
-        self.until_healthy(Report::parse(&printed).one("since").and_then(|time| time.parse().ok())).await
+        self.until_healthy(self.start_time(script).await?).await
+    }
+
+    /// Runs such a script, and returns the time that it printed.
+    pub async fn start_time(&self, script: Script) -> Result<Option<jiff::Timestamp>, Failure> {
+        Ok(Report::parse(&self.run(script).await?).one("since").and_then(|time| time.parse().ok()))
     }
 
     /// Tries to bring the node back as it was, and adds to the failure how that went.
@@ -107,11 +111,14 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
         }
     }
 
-    async fn until_ready(&self, since: Option<jiff::Timestamp>) -> Result<(), Failure> {
+    /// Has a server that has started be used, and waits for its vote if it is to have one.
+    pub async fn until_serving(&self) -> Result<(), Failure> {
         let (driver, name) = (self.driver, &self.node.kube_name);
         if self.node.role == Role::Server {
             driver.inspect(&self.target.host, Arc::clone(&self.link), self.declared().ok()).await?;
             driver.enlist(&self.target.host)?;
+        }
+        if self.node.runs_etcd() {
             let has_vote = || async {
                 let (members, _) = driver.control_plane.members().await?;
                 Ok(members
@@ -121,6 +128,12 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
             };
             wait::until(self.step, "etcd to count the server as a healthy voter", has_vote).await?;
         }
+        Ok(())
+    }
+
+    async fn until_ready(&self, since: Option<jiff::Timestamp>) -> Result<(), Failure> {
+        let (driver, name) = (self.driver, &self.node.kube_name);
+        self.until_serving().await?;
         let readiness = KubeletReadiness::since(since);
         let is_ready =
             || async { Ok(readiness.is_complete(&driver.context.kubernetes_now, name).await?.then_some(())) };
