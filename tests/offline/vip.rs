@@ -39,9 +39,26 @@ fn it_is_the_endpoint_unless_the_file_names_one_and_outlives_any_server() {
 }
 
 #[test]
+fn on_talos_it_changes_without_a_reboot_unless_it_is_the_endpoint() {
+    let file = on_talos(&cluster(3, 1)).replace("endpoint = 'api'", "endpoint = 'api'\ntls_sans = ['192.0.2.10']");
+    let project = Project::applied(&file);
+    for settings in ["vip = '192.0.2.10'", "vip = '192.0.2.9'", ""] {
+        project.set(&with(settings, &file));
+        assert_eq!(project.plan().disruptive(), ["restart/cp-1", "restart/cp-2", "restart/cp-3"]);
+        project.apply().says("Layer2VIPConfig").says("without a reboot");
+    }
+    let project = Project::applied(&file.replace("endpoint = 'api'", "vip = '192.0.2.10'"));
+    assert_eq!(project.ok("status --format json").json()["endpoint"], "192.0.2.10:6443");
+    project.edit("vip = '192.0.2.10'", "vip = '192.0.2.9'");
+    project.run("plan").exits(1).says("`endpoint` cannot change");
+}
+
+#[test]
 fn what_cannot_work_is_refused_with_its_cause() {
     let k3s = cluster(1, 1);
     let tailnet = k3s.replace("[nodes]", "tailscale = {}\n[nodes]");
+    let talos = on_talos(&k3s);
+    let patched = |patch: &str| talos.replace("[nodes]", &format!("server.talos.patches = [{patch}]\n[nodes]"));
     for (settings, file, words) in [
         ("vip = '192.0.2.10/24'", &k3s, "no port or prefix length"),
         ("vip = 'k8s.example.com'", &k3s, "goes in `endpoint`"),
@@ -53,7 +70,13 @@ fn what_cannot_work_is_refused_with_its_cause() {
         ("vip_id = 7", &k3s, "has no effect"),
         ("vip = '192.0.2.10'", &k3s.replace("w-1.example.com", "192.0.2.10"), "both `vip` and the address of w-1"),
         ("vip = '192.0.2.10'", &tailnet, "a tailnet is none"),
-        ("vip = '192.0.2.10'", &on_talos(&k3s), "Layer2VIPConfig"),
+        ("vip = '192.0.2.10'\nvip_id = 7", &talos, "uses no VRRP"),
+        ("vip = '192.0.2.10'", &patched("{ kind = 'Layer2VIPConfig', name = '192.0.2.10' }"), "`vip` and a patch"),
+        (
+            "vip = '192.0.2.10'",
+            &patched("{ machine.network.interfaces = [{ vlans = [{ vip.ip = '192.0.2.10' }] }] }"),
+            "`vip` and a patch",
+        ),
     ] {
         Project::new(&with(settings, file)).run("validate").exits(1).says(words);
     }

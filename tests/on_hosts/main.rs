@@ -28,6 +28,7 @@ mod support;
 mod systems;
 mod talos;
 mod talos_lab;
+mod talos_vip;
 mod tuning;
 mod upgrade;
 mod upkeep;

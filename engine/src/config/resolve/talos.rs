@@ -11,7 +11,9 @@ pub fn talos(root: &Item, reader: &mut Reader<'_>) -> Option<Talos> {
     let item = root.table_at("talos");
     let spec: schema::Talos = reader.typed(&item);
     reader.require(&item, "[talos]", "version", "v1.12.6");
-    reader.require(root.near("cluster"), "a Talos cluster", "endpoint", "k8s.example.com");
+    if root.near("cluster").get("vip").is_none() {
+        reader.require(root.near("cluster"), "a Talos cluster without `vip`", "endpoint", "k8s.example.com");
+    }
     if item.get("secrets").is_none() && root.get("management").is_none() {
         let hint = "set `secrets` under [talos] to the output of `talosctl gen secrets`, or add a [management] cluster";
         reader.problems.error(item.at, "the secrets bundle has nowhere to live", hint);

@@ -1,6 +1,7 @@
 //! Has `talosctl` generate, patch and validate a node's machine configuration.
 
 use std::hash::Hash;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use clusterplan_engine::config::Node;
@@ -10,7 +11,7 @@ use clusterplan_engine::types::stacks::manifest;
 use serde_json::{Value, json};
 
 use super::cluster::TalosDriver;
-use super::marker::{Config, Marker};
+use super::marker::{Config, Marker, NO_LINK};
 use super::patch;
 use super::state::{Cache, Made};
 use super::talosctl::Call;
@@ -28,7 +29,7 @@ fn machine_type(role: Role) -> &'static str {
     if role == Role::Server { "controlplane" } else { "worker" }
 }
 
-async fn patched(base: &Config, patches: Vec<String>) -> Result<Config, Failure> {
+pub async fn patched(base: &Config, patches: Vec<String>) -> Result<Config, Failure> {
     let call = Call::new("machineconfig patch").file("", &base.text);
     let text = patches.into_iter().fold(call, |call, patch| call.file("--patch=@", patch)).run().await;
     Config::parse(text.map_err(invalid)?).map_err(invalid)
@@ -61,8 +62,28 @@ impl TalosDriver {
         once(&self.configs.generated, (node.identity.role, node.version), generate).await
     }
 
-    /// What the node is to run, less its marker.
+    /// What the node is to run, less its marker. A server does not compete for the virtual address with it.
     pub(super) async fn render(&self, node: &Node) -> Made {
+        self.render_with_link(node, |_| None).await
+    }
+
+    /// `link` says where a server's virtual address is to be, if that is known.
+    pub(super) async fn render_with_link<'a>(
+        &self,
+        node: &Node,
+        link: impl FnOnce(Ipv4Addr) -> Option<&'a str>,
+    ) -> Made {
+        let config = self.render_without_vip(node).await?;
+        let Some(address) = patch::vip(&self.context.config.cluster, node) else { return Ok(config) };
+        if config.shares(address) {
+            return Err(invalid(format!("it has the virtual address {address} already; leave that to `vip`")));
+        }
+        let link = link(address).unwrap_or(NO_LINK);
+        let add = async { patched(&config, vec![patch::of_vip(address, link).to_string()]).await.map(Arc::new) };
+        once(&self.configs.with_vip, (node.identity.name.clone(), link.to_owned()), add).await
+    }
+
+    async fn render_without_vip(&self, node: &Node) -> Made {
         let render = async {
             let (base, name) = (self.base(node).await?, &node.identity.kube_name);
             let naming = match base.at("/machine/network/hostname") {

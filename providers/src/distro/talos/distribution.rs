@@ -28,6 +28,7 @@ pub struct Talos {
 const KEYS: SupportedKeys = SupportedKeys {
     file: &[
         "cluster.endpoint",
+        "cluster.vip",
         "cluster.tls_sans",
         "talos",
         "management",
@@ -46,9 +47,7 @@ const KEYS: SupportedKeys = SupportedKeys {
             "cluster.imported" | "kubeadm" => "remove it",
             "api.secrets_encryption" => "remove it: Talos always encrypts Secrets",
             "api.secrets_key" => "remove it: Talos's key is in its secrets bundle, and is not rotated",
-            "cluster.vip" | "cluster.vip_id" => {
-                "remove it: Talos needs the link's name, so put a Layer2VIPConfig in `server.talos.patches`, and the address in `endpoint`"
-            }
+            "cluster.vip_id" => "remove it: Talos elects the holder of `vip` in etcd, and uses no VRRP",
             "snapshots" => "remove it, and run `clusterplan snapshot save` on a schedule",
             "artifacts" => "remove it; `talos.installer` and `metal3.image` say where Talos comes from",
             "remediation" => "remove it, and use `apply --replace`",
@@ -70,6 +69,7 @@ impl Distribution for Talos {
         let Some(talos) = &cluster.talos else { return Ok(RenderedConfig::default()) };
         check_machine(cluster, node)?;
         check_settings(node, talos.version)?;
+        check_vip(cluster, node)?;
         let wipes = node.talos.disk.clone().filter(|_| node.machine_spec.is_none());
         let disk_conflict = patch::disk_conflict(node, node.talos.patches.iter().flat_map(|patch| &patch.documents));
         Ok(RenderedConfig {
@@ -176,6 +176,18 @@ fn check_machine(cluster: &Cluster, node: &Node) -> Result<(), SettingError> {
             "name the BareMetalHost in `metal3.host`, or its address in `address`",
         )),
         Some(_) => Ok(()),
+    }
+}
+
+fn check_vip(cluster: &Cluster, node: &Node) -> Result<(), SettingError> {
+    let mut documents = node.talos.patches.iter().flat_map(|patch| &patch.documents);
+    match cluster.vip.filter(|vip| documents.any(|document| patch::shares(document, vip.address))) {
+        Some(vip) => Err(SettingError::new(
+            "talos",
+            format!("both `vip` and a patch make {} a virtual address", vip.address),
+            "take it out of the patch; the address stays with the servers",
+        )),
+        None => Ok(()),
     }
 }
 

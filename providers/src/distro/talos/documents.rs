@@ -103,7 +103,8 @@ pub fn system(installer: &str, version: Version) -> Documents {
 
 /// All that a configuration is made from. It needs neither `talosctl` nor a secret.
 pub fn of_inputs(cluster: &Cluster, node: &Node, version: Version, key: &FingerprintKey) -> Documents {
-    let ours = patch::of_settings(cluster, node);
+    let mut ours = patch::of_settings(cluster, node);
+    ours.extend(patch::vip(cluster, node).map(|address| json!({ "kind": patch::VIP_KIND, "name": address })));
     let mut documents = masked(ours.iter().chain(node.talos.patches.iter().flat_map(|patch| &patch.documents)), key);
     documents.extend(system(patch::installer(node), version));
     if let Some(whole) = &node.talos.config {

@@ -157,5 +157,6 @@ impl Driver for TalosDriver {
         status.add_stages(self.credentials(observed).await, observed);
         status.last_snapshot = self.snapshots().pop();
         status.backups = self.backups();
+        self.add_vip(status);
     }
 }

@@ -1,5 +1,7 @@
 //! A machine configuration, and the annotation in it that says whose the machine is.
 
+use std::net::Ipv4Addr;
+
 use clusterplan_engine::config::Node;
 use clusterplan_engine::observed::{Phase, Revision};
 use clusterplan_engine::types::failure::Failure;
@@ -14,6 +16,10 @@ use super::patch;
 
 const ANNOTATION: &str = "clusterplan/marker";
 const FORMAT: u32 = 1;
+
+/// No link has this name. A server whose virtual address is on it stays out of the election, and yet Talos never takes
+/// the address for the kubelet's or etcd's, as it could if the whole document went while the address was still there.
+pub const NO_LINK: &str = "clusterplan-none";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Marker {
@@ -31,6 +37,9 @@ pub struct Marker {
     pub on_trial: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<Revision>,
+    /// The virtual address that the file's `vip` gave this server, as opposed to a patch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vip: Option<Ipv4Addr>,
 }
 
 impl Marker {
@@ -46,6 +55,7 @@ impl Marker {
             checksum: config.checksum(),
             on_trial: false,
             revision: None,
+            vip: None,
         }
     }
 
@@ -110,6 +120,20 @@ impl Config {
         image.rsplit_once(':')?.1.trim_end_matches("-fat").trim_end_matches("-slim").parse().ok()
     }
 
+    pub fn vip_link(&self, address: Ipv4Addr) -> Option<&str> {
+        let is_it = |document: &&Value| document["kind"] == patch::VIP_KIND && document["name"] == json!(address);
+        self.documents.iter().find(is_it)?["link"].as_str()
+    }
+
+    pub fn competes_for(&self, address: Ipv4Addr) -> bool {
+        self.vip_link(address).is_some_and(|link| link != NO_LINK)
+    }
+
+    /// Whether it has this virtual address, in any of Talos's forms.
+    pub fn shares(&self, address: Ipv4Addr) -> bool {
+        self.documents.iter().any(|document| patch::shares(document, address))
+    }
+
     /// The error completes a sentence about the host.
     pub fn marker(&self) -> Result<Marker, &'static str> {
         let text = self.annotation.as_ref().and_then(Value::as_str);
@@ -137,5 +161,10 @@ mod tests {
         assert_eq!(marker.checksum, config.checksum());
         let newer = Config::parse(sample.replace("\"format\":1", "\"format\":2")).unwrap();
         assert!(newer.marker().unwrap_err().contains("newer"));
+
+        let sample = std::fs::read_to_string("../fixtures/formats/6/talos-marker.yaml").unwrap();
+        let config = Config::parse(sample).unwrap();
+        let vip = config.marker().unwrap().vip.unwrap();
+        assert!(config.shares(vip) && !config.competes_for(vip));
     }
 }

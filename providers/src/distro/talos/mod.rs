@@ -1,6 +1,7 @@
 //! The Talos distribution: its settings, and a real cluster that is driven through `talosctl`.
 
 mod access;
+mod addresses;
 mod bundle;
 mod cluster;
 mod config;
@@ -18,6 +19,7 @@ mod servers;
 mod snapshots;
 mod state;
 mod talosctl;
+mod vip;
 
 pub use self::cluster::TalosDriver;
 pub use self::distribution::Talos;

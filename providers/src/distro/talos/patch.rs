@@ -1,5 +1,7 @@
 //! The keys that both distributions share, as patches to a machine configuration.
 
+use std::net::Ipv4Addr;
+
 use clusterplan_engine::config::tuning::Component;
 use clusterplan_engine::config::{Cluster, Cni, Node};
 use clusterplan_engine::types::names::Role;
@@ -9,6 +11,7 @@ use serde_json::{Value, json};
 use crate::kubernetes::API_PORT;
 
 const PLAIN_INSTALLER: &str = "ghcr.io/siderolabs/installer";
+pub const VIP_KIND: &str = "Layer2VIPConfig";
 
 pub fn installer(node: &Node) -> &str {
     node.talos.installer.as_deref().unwrap_or(PLAIN_INSTALLER)
@@ -38,6 +41,25 @@ pub fn endpoint(cluster: &Cluster) -> String {
         .as_ref()
         .map(|endpoint| format!("https://{}:{}", endpoint.host.bracketed(), endpoint.port.unwrap_or(API_PORT)));
     url.unwrap_or_default()
+}
+
+/// The virtual address, if this node may hold it.
+pub fn vip(cluster: &Cluster, node: &Node) -> Option<Ipv4Addr> {
+    cluster.vip.filter(|_| node.identity.role == Role::Server).map(|vip| vip.address)
+}
+
+pub fn of_vip(address: Ipv4Addr, link: &str) -> Value {
+    json!({ "apiVersion": "v1alpha1", "kind": VIP_KIND, "name": address, "link": link })
+}
+
+/// Whether a document makes this a virtual address, as one of its own or in the older table of an interface or a VLAN.
+pub fn shares(document: &Value, address: Ipv4Addr) -> bool {
+    let address = json!(address);
+    let is_own = document["kind"].as_str().is_some_and(|kind| kind.ends_with("VIPConfig"));
+    let interfaces = document["machine"]["network"]["interfaces"].as_array().into_iter().flatten();
+    let mut links =
+        interfaces.flat_map(|interface| interface["vlans"].as_array().into_iter().flatten().chain([interface]));
+    (is_own && document["name"] == address) || links.any(|link| link["vip"]["ip"] == address)
 }
 
 /// Sets the value at a dotted path, unless it is empty.

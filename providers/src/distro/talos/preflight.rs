@@ -58,6 +58,7 @@ impl TalosDriver {
         });
         let mut obstacles: Vec<_> = join_all(checks).await.into_iter().flatten().collect();
         obstacles.extend(self.loss_of_endpoint(plan, desired));
+        obstacles.extend(self.vip_obstacles(plan, desired).await);
         obstacles.extend(self.shortages(plan, desired, made.iter().filter_map(|name| desired.nodes.get(*name))).await);
         obstacles
     }

@@ -12,6 +12,7 @@ use clusterplan_engine::types::names::{HostKey, MachineId, Role};
 use clusterplan_engine::types::words::printable;
 use serde_json::Value;
 
+use super::addresses::Addresses;
 use super::cluster::TalosDriver;
 use super::marker::Config;
 use super::state::{Bundle, Findings, Running};
@@ -41,11 +42,23 @@ async fn has_etcd_data(bundle: &Bundle, address: IpAddr) -> Result<bool, Failure
 
 impl TalosDriver {
     pub(super) async fn address(&self, place: &Place, node: Option<&Node>) -> Result<IpAddr, Failure> {
+        let vip = self.context.config.cluster.vip.map(|vip| IpAddr::from(vip.address));
+        match self.lookup(place, node, vip).await? {
+            // It moves, and is gone whenever etcd is.
+            address if Some(address) == vip => {
+                Err(Failure::new(format!("its address {address} is `vip`; give each an address of its own")))
+            }
+            address => Ok(address),
+        }
+    }
+
+    async fn lookup(&self, place: &Place, node: Option<&Node>, vip: Option<IpAddr>) -> Result<IpAddr, Failure> {
         match place {
             // A node takes calls only for its own addresses.
             Place::Native(destination) => {
                 let found = tokio::net::lookup_host((destination.host.as_str(), 0)).await;
-                let first = found.ok().and_then(|all| all.map(|address| address.ip()).min());
+                let all = found.into_iter().flatten().map(|address| address.ip());
+                let first = all.min_by_key(|address| (Some(*address) == vip, *address));
                 first.ok_or_else(|| {
                     Failure::new(format!("{} has no address; check its spelling", destination.host.as_str()))
                 })
@@ -64,10 +77,10 @@ impl TalosDriver {
         machine.instance_id = place.instance().and_then(|instance| self.context.fleet.listed(instance)?.id);
         let mut running = None;
         match bundle.call(address, "get machineconfig --output=json").run().await {
-            Ok(text) => match read(&text, &bundle, address).await? {
+            Ok(text) => match read(&text, &bundle, address, self.context.config.cluster.vip.is_some()).await? {
                 Ok(found) => {
                     (machine.id, machine.revision) = (found.marker.machine.clone(), found.marker.revision.clone());
-                    machine.ownership = Ownership::Node(Box::new(self.installation(&found, node).await));
+                    machine.ownership = Ownership::Node(Box::new(self.installation(&found, address, node).await));
                     running = Some(found);
                 }
                 Err(what) => machine.ownership = Ownership::Unmanaged { what: what.into(), is_marked: true },
@@ -117,7 +130,7 @@ impl TalosDriver {
     }
 
     /// The planner compares inputs, of which a machine knows nothing. So they pass for equal, and the forecast tells.
-    async fn installation(&self, running: &Running, node: Option<&Node>) -> Installation {
+    async fn installation(&self, running: &Running, address: IpAddr, node: Option<&Node>) -> Installation {
         let Running { config, marker, .. } = running;
         let node = node.filter(|node| node.answers_to(&marker.identity));
         let model =
@@ -134,7 +147,7 @@ impl TalosDriver {
         let mut forecast = Vec::new();
         // A configuration that cannot be made refuses the plan.
         if let Some(node) = node
-            && let Ok(wanted) = self.render(node).await
+            && let Ok(wanted) = self.render_with_link(node, |vip| running.link_for(vip, address)).await
         {
             let masked = |config: &Config, installer, version| {
                 let mut masked = documents::masked(&config.documents, self.context.config.key());
@@ -191,7 +204,12 @@ impl TalosDriver {
 }
 
 /// The inner error says why the machine is a stranger.
-async fn read(resources: &str, bundle: &Bundle, address: IpAddr) -> Result<Result<Running, &'static str>, Failure> {
+async fn read(
+    resources: &str,
+    bundle: &Bundle,
+    address: IpAddr,
+    has_vip: bool,
+) -> Result<Result<Running, &'static str>, Failure> {
     let resources = objects(resources);
     let config = |id: &str| {
         let resource = resources.iter().find(|resource| resource["metadata"]["id"] == id)?;
@@ -203,9 +221,16 @@ async fn read(resources: &str, bundle: &Bundle, address: IpAddr) -> Result<Resul
         Err(what) => return Ok(Err(what)),
     };
     let is_server = marker.identity.role == Role::Server;
-    let (version, has_etcd_data) = futures::try_join!(bundle.call(address, "version --json").run(), async {
-        if is_server { has_etcd_data(bundle, address).await } else { Ok(false) }
-    })?;
+    let (version, has_etcd_data, addresses) = futures::try_join!(
+        bundle.call(address, "version --json").run(),
+        async { if is_server { has_etcd_data(bundle, address).await } else { Ok(false) } },
+        async {
+            match is_server && (has_vip || marker.vip.is_some()) {
+                true => Addresses::of(|words| bundle.call(address, words)).await,
+                false => Ok(Addresses::default()),
+            }
+        }
+    )?;
     let version = objects(&version).first().and_then(|resource| resource["version"]["tag"].as_str()?.parse().ok());
     Ok(Ok(Running {
         version: version.ok_or_else(|| Failure::new("it runs no release of Talos, but a preview"))?,
@@ -213,5 +238,6 @@ async fn read(resources: &str, bundle: &Bundle, address: IpAddr) -> Result<Resul
         config: Arc::new(active),
         marker,
         has_etcd_data,
+        addresses,
     }))
 }

@@ -1,7 +1,7 @@
 //! What a run learns or makes once, and then keeps.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::{Arc, Mutex};
 
 use clusterplan_engine::observed::{Machine, Ownership};
@@ -11,6 +11,7 @@ use clusterplan_engine::types::names::{NodeName, Role};
 use clusterplan_engine::types::version::Version;
 use tokio::sync::OnceCell;
 
+use super::addresses::Addresses;
 use super::marker::{Config, Marker};
 use super::talosctl::Call;
 
@@ -40,6 +41,8 @@ pub type Cache<Key> = Mutex<HashMap<Key, Arc<OnceCell<Made>>>>;
 pub struct Configs {
     pub generated: Cache<(Role, Version)>,
     pub rendered: Cache<NodeName>,
+    /// By the link of the virtual address.
+    pub with_vip: Cache<(NodeName, String)>,
 }
 
 /// All that was learnt about a machine. Only `machine` leaves this crate.
@@ -60,6 +63,16 @@ pub struct Running {
     pub has_etcd_data: bool,
     /// Another configuration waits for the next boot.
     pub has_staged: bool,
+    /// Asked only of a server that has a virtual address, or is to get one.
+    pub addresses: Addresses,
+}
+
+impl Running {
+    /// Where the virtual address belongs. While no link fits, as when one has lost its lease, it stays where it is.
+    pub fn link_for(&self, vip: Ipv4Addr, reached_at: IpAddr) -> Option<&str> {
+        let present = || self.config.vip_link(vip).filter(|_| self.config.competes_for(vip));
+        self.addresses.link_for(vip, reached_at).or_else(present)
+    }
 }
 
 impl Findings {

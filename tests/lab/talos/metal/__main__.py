@@ -8,7 +8,7 @@ import time
 import traceback
 from collections.abc import Callable
 
-from . import etcd, lab, management, network, nodes
+from . import etcd, lab, management, network, nodes, vip
 from .apid import Apid
 from .host import Disk, Host, hosts
 from .kube import ApiError
@@ -22,6 +22,7 @@ def tick() -> None:
         for host in hosts.values():
             host.tick()
         etcd.tick()
+        vip.tick()
         # A host closes its connections before it loses its address.
         for apid in apids:
             apid.tick()

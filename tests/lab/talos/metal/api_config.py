@@ -4,7 +4,8 @@ import time
 
 from grpc import StatusCode
 
-from . import lab
+from . import lab, vip
+from .api_machine import shut_down_and_boot
 from .config import Config, Invalid, diff
 from .rpc import Call, Failure
 from .wire import Fields, Message
@@ -67,10 +68,12 @@ def change(call: Call, config: Config, asked: str, dry: bool) -> Message:
     else:
         call.disk.config = config
     if mode in ("no-reboot", "try"):
+        if host in vip.holders.values() and not config.agrees(old, "cluster.apiServer"):
+            host.event("vip-held-without-api")  # Talos notices only a pod that it sees gone
         host.config = config
     if mode == "reboot":
         host.pending = None  # this reboot takes over from any other sequence
-        host.begin(host.reboot)
+        host.begin(lambda: shut_down_and_boot(host))
     return {
         3: MODES.index(mode),
         4: details + (f": {reason}" if reason and asked == "auto" else ""),

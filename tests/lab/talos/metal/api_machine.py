@@ -6,8 +6,9 @@ import uuid
 
 from grpc import StatusCode
 
-from . import etcd, kube
+from . import etcd, kube, vip
 from .config import version_in
+from .host import Host
 from .rpc import Call, Failure, chunks
 from .wire import Message
 
@@ -57,8 +58,13 @@ def kubeconfig(call: Call) -> list[Message]:
     return chunks(packed.getvalue())
 
 
+def shut_down_and_boot(host: Host) -> None:
+    vip.resign(host)
+    host.reboot()
+
+
 def reboot(call: Call) -> list[Message]:
-    call.host.begin(call.host.reboot)
+    call.host.begin(lambda: shut_down_and_boot(call.host))
     return [{2: str(uuid.uuid4())}]
 
 
@@ -93,7 +99,7 @@ def upgrade(call: Call) -> list[Message]:
             host.event("upgraded", version=target, image=image)
         else:
             host.event("upgrade-failed", version=target, image=image)
-        host.reboot()
+        shut_down_and_boot(host)
 
     host.begin(install)
     return [{2: "Upgrade request received", 3: str(uuid.uuid4())}]
@@ -106,6 +112,7 @@ def reset(call: Call) -> list[Message]:
         raise Failure(f'failed to get volume status with label "{label}": resource doesn\'t exist')
 
     def wipe() -> None:
+        vip.resign(host)
         try:
             if graceful:
                 etcd.leave(host)

@@ -5,14 +5,17 @@ import time
 
 from grpc import StatusCode
 
+from . import vip
 from .rpc import Call, Failure
 from .wire import Message, encode
 
 DEFINITION = "ResourceDefinitions.meta.cosi.dev"
 CONFIG = "MachineConfigs.config.talos.dev"
 SYSTEM = "SystemInformations.hardware.talos.dev"
+ADDRESS = "AddressStatuses.net.talos.dev"
 # Each type's namespace and aliases.
 TYPES = {
+    ADDRESS: ("network", ["address", "addresses", "addressstatus", "addressstatuses"]),
     CONFIG: ("config", ["machineconfig", "machineconfigs", "mc"]),
     SYSTEM: ("hardware", ["systeminformation", "systeminformations"]),
 }
@@ -34,6 +37,11 @@ def specs(call: Call, kind: str) -> dict[str, Message]:
     if kind == SYSTEM:
         facts = {"manufacturer": "Lab", "serialnumber": call.host.name, "uuid": call.host.uuid}
         return {"systeminformation": {2: "".join(f"{k}: {v}\n" for k, v in facts.items())}}
+    if kind == ADDRESS:
+        own = [f"{call.host.address}/24", *(f"{a}/32" for a in vip.held_by(call.host))]
+        rows = [("lo", "127.0.0.1/8", "host"), *((call.host.link, a, "global") for a in own)]
+        fields = "address: {1}\nlinkName: {0}\nfamily: inet4\nscope: {2}\nflags: permanent\n"
+        return {f"{row[0]}/{row[1]}": {2: fields.format(*row)} for row in rows}
     if not call.host.config:
         raise Failure("not authorized", StatusCode.PERMISSION_DENIED)
     configs = {"persistent": call.disk.config, "v1alpha1": call.config}

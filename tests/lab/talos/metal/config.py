@@ -73,10 +73,14 @@ class Config:
         names = [d.get("hostname") for d in self.of_kind("HostnameConfig")]
         return next(filter(None, [*names, self.get("machine.network.hostname")]), None)
 
-    def shared_addresses(self) -> set[str]:
+    def shared_addresses(self) -> dict[str, str]:
+        """Each virtual address, with the name of its link."""
         links = self.get("machine.network.interfaces") or []
-        old = {dig(link, "vip", "ip") for link in links} - {None}
-        return old | {d["name"] for d in self.of_kind("Layer2VIPConfig")}
+        old = {link["vip"]["ip"]: link.get("interface") for link in links if link.get("vip")}
+        return old | {d["name"]: d["link"] for d in self.of_kind("Layer2VIPConfig")}
+
+    def api_port(self) -> int:
+        return int(self.get("cluster.controlPlane.localAPIServerPort") or 6443)
 
     def fixed_part(self) -> Json:
         """What only a reboot can change."""

@@ -26,6 +26,7 @@ class Host:
         self.name = name
         self.address = f"{lab.SUBNET}.{number}"
         self.mac = f"52:54:00:88:00:{number:02x}"
+        self.link = f"enx{self.mac.replace(':', '')}"
         self.uuid = str(uuid.uuid5(uuid.NAMESPACE_DNS, f"{name}.lab.invalid"))
         self.disk = disk
         self.plugged = True

@@ -1,10 +1,10 @@
-"""Which addresses exist, and where port 6443 leads. Callers hold the lock."""
+"""Which addresses exist, and where the API's port leads. Callers hold the lock."""
 
 import contextlib
 import socket
 import threading
 
-from . import etcd, lab
+from . import etcd, lab, vip
 from .host import hosts
 
 Address = tuple[str, int]
@@ -17,9 +17,9 @@ def cut(*links: socket.socket) -> None:
 
 
 class Relay:
-    def __init__(self, address: str, target: Address) -> None:
+    def __init__(self, address: Address, target: Address) -> None:
         self.target = target
-        self.listener = socket.create_server((address, 6443))
+        self.listener = socket.create_server(address)
         self.links: set[socket.socket] = set()
         threading.Thread(target=self.accept, daemon=True).start()
 
@@ -45,22 +45,23 @@ class Relay:
         cut(self.listener, *self.links.copy())
 
 
-relays: dict[str, Relay] = {}
+relays: dict[Address, Relay] = {}
 present: set[str] = set()
 
 
 def tick() -> None:
-    targets: dict[str, Address] = {}
+    targets: dict[Address, Address] = {}
     for cluster in filter(etcd.Cluster.serving, etcd.clusters):
         for host in cluster.running().values():
-            shared = host.config.shared_addresses() if host.config else set()
-            for address in {host.address} | {a for a in shared if a.startswith(f"{lab.SUBNET}.")}:
-                targets.setdefault(address, cluster.kube.address)
+            assert host.config
+            shared = [a for a in vip.held_by(host) if a.startswith(f"{lab.SUBNET}.")]
+            for own in host.address, *shared:
+                targets.setdefault((own, host.config.api_port()), cluster.kube.address)
     for address in [a for a, relay in relays.items() if targets.get(a) != relay.target]:
         relays.pop(address).close()
-    wanted = {host.address for host in hosts.values() if host.powered} | targets.keys()
-    for address in wanted ^ present:
-        lab.set_address(address, address in wanted)
+    wanted = {host.address for host in hosts.values() if host.powered} | {a for a, _ in targets}
+    for changed in wanted ^ present:
+        lab.set_address(changed, changed in wanted)
     present.clear()
     present.update(wanted)
     for address in targets.keys() - relays.keys():

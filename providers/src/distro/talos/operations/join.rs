@@ -6,12 +6,14 @@ use clusterplan_engine::types::names::Role;
 
 use super::machine;
 use super::session::MachineSession;
-use crate::distro::talos::config;
+use crate::distro::talos::{config, patch};
 
 impl MachineSession<'_> {
     pub async fn bootstrap(&self, record: &Record) -> Result<(), Failure> {
         self.configure().await?;
         self.catch_up().await?;
+        // Before the cluster is founded on an endpoint that may be out of its reach.
+        self.compete_for_vip().await?;
         if !self.running().await?.has_etcd_data {
             // They join at once, and what the cluster is founded with cannot change.
             for server in self.require_no_other_cluster().await? {
@@ -56,12 +58,14 @@ impl MachineSession<'_> {
 
     /// Gives a machine that serves nothing yet the file's present configuration, which may be the cure for that.
     async fn catch_up(&self) -> Result<(), Failure> {
-        let (running, wanted) = (self.running().await?, self.cluster.render(self.declared()?).await?);
+        let running = self.running().await?;
+        let wanted = self.cluster.render_with_link(self.declared()?, |vip| running.config.vip_link(vip)).await?;
         if running.config.documents == wanted.documents {
             return Ok(());
         }
         let mut marker = running.marker;
         marker.checksum = wanted.checksum();
+        marker.vip = patch::vip(&self.cluster.context.config.cluster, self.declared()?);
         self.apply(&config::marked(&wanted, &marker).await?, true).await?;
         self.reboot(None).await?;
         self.until("the machine", || async { self.running().await.map(|_| Some(())) }).await
@@ -108,6 +112,7 @@ impl MachineSession<'_> {
 
     async fn finish(&self, record: &Record) -> Result<(), Failure> {
         self.until_healthy(self.cluster.talos.timeout).await?;
+        self.compete_for_vip().await?;
         self.cluster.context.kubernetes.update_node(&self.complete(record)).await?;
         self.mark(|marker| (marker.phase, marker.protect) = (Phase::Joined, record.protect)).await
     }

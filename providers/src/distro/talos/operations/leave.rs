@@ -14,7 +14,11 @@ pub async fn remove_member(
     id: MemberId,
     step: &Step<'_>,
 ) -> Result<(), Failure> {
-    host.inspect(|host| cluster.servers.forget(host.findings.address));
+    if let Some(host) = host {
+        // A member that has left cannot resign, and the others would wait a minute. Yet it may leave without this.
+        drop(host.give_up_vip().await);
+        cluster.servers.forget(host.findings.address);
+    }
     // etcd refuses for some seconds after any member has reconnected.
     let remove = || async {
         let (members, server) = cluster.members().await?;

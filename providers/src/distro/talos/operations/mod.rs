@@ -6,6 +6,7 @@ mod machine;
 mod restart;
 mod session;
 mod verify;
+mod vip;
 
 use std::sync::Arc;
 

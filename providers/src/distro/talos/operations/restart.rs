@@ -49,16 +49,24 @@ impl MachineSession<'_> {
         let (node, version) = (self.declared()?, self.cluster.talos.version);
         let former =
             self.findings.running.as_ref().ok_or_else(|| Failure::new("the machine has lost its configuration"))?;
-        let wanted = self.cluster.render(node).await?;
+        let request = &self.step.desired.options;
+        let only_stages = !reboots && request.reboot == Some(Reboot::Always) && node.is_selected_by(request);
+        // Talos gives the virtual address up as it shuts down, but not always when it only replaces its API server.
+        let gives_up_vip = !reboots && !only_stages && !self.is_sole_vip_holder();
+        let link = |vip| former.link_for(vip, self.findings.address).filter(|_| !gives_up_vip);
+        let wanted = self.cluster.render_with_link(node, link).await?;
         let upgrades = reboots && (former.version != version || former.marker.installer != patch::installer(node));
         let image = upgrades.then(|| patch::installer_image(node, version));
         let mut marker = former.marker.clone();
         (marker.checksum, marker.on_trial) = (wanted.checksum(), true);
+        marker.vip = patch::vip(&self.cluster.context.config.cluster, node);
         let text = config::marked(&wanted, &marker).await?;
         config::validate(&text, node).await?;
-        let request = &self.step.desired.options;
-        if !reboots && request.reboot == Some(Reboot::Always) && node.is_selected_by(request) {
+        if only_stages {
             return self.apply(&text, true).await;
+        }
+        if gives_up_vip {
+            self.give_up_vip().await?;
         }
         let pods = self.control_plane_pods(&former.config, &wanted).await;
         // A run that was cut short may have got this far.
@@ -83,6 +91,7 @@ impl MachineSession<'_> {
             }
             outcome => outcome?,
         }
+        self.compete_for_vip().await?;
         self.update_proxy(&wanted).await?;
         let installer = if upgrades { patch::installer(node) } else { &marker.installer };
         self.mark(|marker| (marker.on_trial, marker.installer) = (false, installer.to_owned())).await
