@@ -15,6 +15,7 @@ mod gate;
 mod harness;
 mod interrupts;
 mod kubeadm;
+mod kubeadm_talos_settings;
 mod limits;
 mod machines;
 mod markdown;

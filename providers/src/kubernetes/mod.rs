@@ -14,6 +14,7 @@ pub(crate) mod gateway;
 pub mod kubeconfig;
 pub(crate) mod lock;
 pub(crate) mod management;
+pub mod mirrors;
 mod nodes;
 pub(crate) mod objects;
 pub(crate) mod pod_network;

@@ -6,7 +6,9 @@ use std::net::IpAddr;
 use clusterplan_engine::config::tuning::Component;
 use clusterplan_engine::config::{Cluster, Cni, Node, SettingError};
 use clusterplan_engine::types::destination::Hostname;
-use clusterplan_engine::types::document::{Binding, BoundSetting};
+use clusterplan_engine::types::document::{
+    API_PORT_SETTING, BIND_ADDRESS_SETTING, Binding, BoundSetting, DATA_DIR_SETTING,
+};
 use clusterplan_engine::types::keyring::SECRETS_ENCRYPTION;
 use clusterplan_engine::types::names::Role;
 use clusterplan_engine::types::stacks::overlay;
@@ -14,9 +16,11 @@ use clusterplan_engine::types::words;
 use serde_json::{Value, json};
 
 use super::layout;
-use crate::kubernetes::API_PORT;
+use crate::linux::proxy::DEFAULT_DOMAIN;
 
 const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
+
+pub const BIND_FLAG: &str = "bind-address";
 
 /// Each component of the control plane, and its table in a ClusterConfiguration.
 pub const CONTROL_PLANE: [(Component, &str); 4] = [
@@ -37,14 +41,13 @@ const OWNED: [(&str, &str); 8] = [
     ("/networking/serviceSubnet", "set `service_cidr` under [network]"),
     ("/certificatesDir", "remove it: clusterplan relies on its default"),
     ("/etcd/external", "remove it: only stacked etcd is supported"),
-    ("/etcd/local/dataDir", "remove it, and mount the other disk at /var/lib/etcd"),
+    ("/etcd/local/dataDir", "set the node's `data_dir`"),
     ("/featureGates/RootlessControlPlane", "remove it: clusterplan relies on its default"),
 ];
 
 /// These checks find what an unfinished attempt of ours has left. A plan has made sure that nothing else is there.
-const LEFTOVERS: [&str; 15] = [
+const LEFTOVERS: [&str; 13] = [
     "DirAvailable--etc-kubernetes-manifests",
-    "DirAvailable--var-lib-etcd",
     "FileAvailable--etc-kubernetes-bootstrap-kubelet.conf",
     "FileAvailable--etc-kubernetes-kubelet.conf",
     "FileAvailable--etc-kubernetes-manifests-etcd.yaml",
@@ -57,7 +60,6 @@ const LEFTOVERS: [&str; 15] = [
     "Port-10259",
     "Port-2379",
     "Port-2380",
-    "Port-6443",
 ];
 
 fn patch(lower: &mut Value, upper: &Value) {
@@ -101,7 +103,7 @@ fn implied_flags(cluster: &Cluster, component: Component) -> Vec<(&'static str, 
 /// Whether the node relies on kubeadm's value of this flag.
 pub fn is_owned_flag(component: Component, flag: &str) -> bool {
     component.depends_on(flag)
-        || (component == Component::Apiserver && ["bind-address", "advertise-address"].contains(&flag))
+        || (component == Component::Apiserver && [BIND_FLAG, "advertise-address"].contains(&flag))
 }
 
 fn component_table(cluster: &Cluster, node: &Node, component: Component) -> Result<Value, SettingError> {
@@ -130,6 +132,9 @@ fn component_table(cluster: &Cluster, node: &Node, component: Component) -> Resu
         {
             plugins.insert_str(0, "NodeRestriction,");
         }
+    }
+    if component == Component::Apiserver {
+        flags.extend(node.bind_address.map(|address| (BIND_FLAG.into(), address.to_string())));
     }
     table["extraArgs"] = flags.iter().map(|(name, value)| json!({ "name": name, "value": value })).collect();
     // kubeadm has no such list for etcd.
@@ -173,6 +178,15 @@ pub fn cluster(cluster: &Cluster, node: &Node) -> Result<Value, SettingError> {
         let table = component_table(cluster, node, component)?;
         ours.pointer_mut(pointer).into_iter().for_each(|place| *place = table.clone());
     }
+    if let Some(folder) = layout::own_etcd_data(node) {
+        ours["etcd"]["local"]["dataDir"] = folder.into();
+    }
+    // The API server calls out for OIDC and webhooks. Its variables are stored in the cluster, so a login cannot be among them.
+    if let Some(proxy) = cluster.proxy.as_ref().filter(|proxy| proxy.login.is_none()) {
+        let variables = proxy.environment("", &domain(cluster)).into_iter();
+        ours["apiServer"]["extraEnvs"] =
+            variables.map(|(name, value)| json!({ "name": name, "value": value })).collect();
+    }
     let endpoint = cluster.endpoint.iter().map(|endpoint| endpoint.host.as_str());
     let names: BTreeSet<&str> =
         cluster.tls_sans.iter().map(String::as_str).chain(endpoint).chain(["127.0.0.1"]).collect();
@@ -201,9 +215,14 @@ pub fn cluster(cluster: &Cluster, node: &Node) -> Result<Value, SettingError> {
         let mut given =
             flags.iter().filter_map(|flag| flag["name"].as_str()).filter(|flag| is_owned_flag(component, flag));
         let mut implied = implied_flags(cluster, component).into_iter().map(|(flag, _)| flag).collect::<BTreeSet<_>>();
+        implied.extend(node.bind_address.map(|_| BIND_FLAG));
         if let Some(flag) = given.find(|flag| !implied.remove(flag)) {
             let message = format!("the flag `{flag}` of `{}` would break the node", component.key());
-            return Err(SettingError::new("args", message, "remove it: the node relies on kubeadm's value"));
+            let hint = match flag {
+                BIND_FLAG => "set the server's `bind_address`",
+                _ => "remove it: the node relies on kubeadm's value",
+            };
+            return Err(SettingError::new("args", message, hint));
         }
     }
     Ok(whole)
@@ -218,9 +237,14 @@ pub fn endpoint(cluster: &Cluster) -> String {
     let whole = patched(cluster, "ClusterConfiguration", API_VERSION, json!({}));
     let endpoint = whole["controlPlaneEndpoint"].as_str().unwrap_or(layout::PROXY);
     match endpoint.parse::<Hostname>() {
-        Ok(host) => format!("{}:{API_PORT}", host.bracketed()),
+        Ok(host) => format!("{}:{}", host.bracketed(), cluster.api_port()),
         Err(_) => endpoint.to_owned(),
     }
+}
+
+pub fn domain(cluster: &Cluster) -> String {
+    let whole = patched(cluster, "ClusterConfiguration", API_VERSION, json!({}));
+    whole["networking"]["dnsDomain"].as_str().unwrap_or(DEFAULT_DOMAIN).to_owned()
 }
 
 /// The tag of etcd's image, if a patch chooses it.
@@ -235,7 +259,10 @@ fn cgroup_check(node: &Node) -> Option<&'static str> {
 }
 
 fn of_node(cluster: &Cluster, node: &Node, kind: &str) -> Value {
-    let ignored: Vec<_> = LEFTOVERS.iter().copied().chain(cgroup_check(node)).collect();
+    let data = layout::own_etcd_data(node).unwrap_or(layout::ETCD_DATA.into()).replace('/', "-");
+    let of_settings = [format!("DirAvailable-{data}"), format!("Port-{}", cluster.api_port())];
+    let ignored: Vec<_> =
+        LEFTOVERS.into_iter().chain(cgroup_check(node)).map(String::from).chain(of_settings).collect();
     let registration = json!({ "ignorePreflightErrors": ignored, "imagePullSerial": false });
     let mut document = patched(cluster, kind, API_VERSION, json!({ "nodeRegistration": registration }));
     // An empty list keeps kubeadm from tainting a server that the file does not taint.
@@ -244,8 +271,8 @@ fn of_node(cluster: &Cluster, node: &Node, kind: &str) -> Value {
     document
 }
 
-fn local_endpoint(address: IpAddr) -> Value {
-    json!({ "advertiseAddress": address, "bindPort": API_PORT })
+fn local_endpoint(cluster: &Cluster, address: IpAddr) -> Value {
+    json!({ "advertiseAddress": address, "bindPort": cluster.api_port() })
 }
 
 pub fn init(cluster: &Cluster, node: &Node, address: IpAddr) -> Value {
@@ -253,7 +280,7 @@ pub fn init(cluster: &Cluster, node: &Node, address: IpAddr) -> Value {
     // kubeadm always makes one token. Nothing uses it.
     overlay(
         &mut document,
-        json!({ "localAPIEndpoint": local_endpoint(address), "bootstrapTokens": [{ "ttl": "1m" }] }),
+        json!({ "localAPIEndpoint": local_endpoint(cluster, address), "bootstrapTokens": [{ "ttl": "1m" }] }),
     );
     document
 }
@@ -263,7 +290,7 @@ pub fn join(cluster: &Cluster, node: &Node, address: IpAddr, token: &str) -> Val
     document["discovery"] =
         json!({ "file": { "kubeConfigPath": "/run/clusterplan/discovery.conf" }, "tlsBootstrapToken": token });
     if node.identity.role == Role::Server {
-        document["controlPlane"] = json!({ "localAPIEndpoint": local_endpoint(address) });
+        document["controlPlane"] = json!({ "localAPIEndpoint": local_endpoint(cluster, address) });
     }
     document
 }
@@ -295,10 +322,9 @@ pub fn enabled_addons(whole: &Value) -> Vec<&'static str> {
     addons.into_iter().filter(|(table, _)| whole[table]["disabled"] != true).map(|(_, name)| name).collect()
 }
 
-/// The settings that are tied down once they are in use.
+/// The settings that are tied down once they are in use. The scripts read the port, the address and the folder from them.
 pub fn bound(cluster: &Cluster, node: &Node) -> BTreeMap<String, BoundSetting> {
-    let whole = patched(cluster, "ClusterConfiguration", API_VERSION, json!({}));
-    let domain = whole["networking"]["dnsDomain"].as_str().filter(|domain| *domain != "cluster.local");
+    let domain = Some(domain(cluster)).filter(|domain| domain != DEFAULT_DOMAIN);
     let addresses = node.attachment.as_ref().map(|attachment| words::list(&attachment.addresses, 2));
     let settings = [
         ("distribution", Binding::FixedForCluster, Some("kubeadm".into())),
@@ -306,12 +332,15 @@ pub fn bound(cluster: &Cluster, node: &Node) -> BTreeMap<String, BoundSetting> {
         ("service_cidr", Binding::FixedForCluster, Some(joined(&cluster.network.service_cidrs))),
         ("cni", Binding::FixedForCluster, (cluster.network.cni != Cni::Flannel).then(|| "none".into())),
         (SECRETS_ENCRYPTION, Binding::FixedForCluster, cluster.api.secrets_encryption.then(|| "true".into())),
-        ("networking.dnsDomain", Binding::FixedForCluster, domain.map(str::to_owned)),
+        ("networking.dnsDomain", Binding::FixedForCluster, domain),
+        (API_PORT_SETTING, Binding::FixedForCluster, cluster.api_port.map(|port| port.to_string())),
+        (BIND_ADDRESS_SETTING, Binding::FixedForNode, node.bind_address.map(|address| address.to_string())),
         // etcd knows the member by it.
         ("address", Binding::FixedForNode, addresses),
     ];
     let settings = settings.into_iter().filter(|_| node.identity.role == Role::Server);
     settings
+        .chain([(DATA_DIR_SETTING, Binding::FixedForNode, node.data_dir.clone())])
         .filter_map(|(key, binding, value)| Some((key.to_owned(), BoundSetting { binding, value: value? })))
         .collect()
 }

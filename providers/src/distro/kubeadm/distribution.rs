@@ -17,7 +17,7 @@ use clusterplan_engine::types::version::Version;
 use serde_json::Value;
 
 use super::{configuration, files, probe};
-use crate::kubernetes::{API_PORT, charts};
+use crate::kubernetes::charts;
 use crate::linux::files::SharedLines;
 use crate::linux::{Edition, firewall};
 use crate::local::Secrets;
@@ -42,6 +42,7 @@ impl Kubeadm {
 const KEYS: SupportedKeys = SupportedKeys {
     file: &[
         "cluster.endpoint",
+        "cluster.api_port",
         "cluster.vip",
         "cluster.vip_id",
         "cluster.tls_sans",
@@ -62,11 +63,14 @@ const KEYS: SupportedKeys = SupportedKeys {
         "remediation",
         "artifacts",
         "registries",
+        "proxy",
     ],
     node: &[
         "name_from",
         "address",
         "interface",
+        "bind_address",
+        "data_dir",
         "ssh",
         "packages",
         "longhorn",
@@ -197,15 +201,15 @@ impl Distribution for Kubeadm {
         let masked = in_edition(Edition::Present)?;
         let faults = Vec::from_iter(Edition::First.fault_of_mirrors(cluster));
         let former = (!faults.is_empty()).then(|| in_edition(Edition::First)).transpose()?;
-        let mut from_nodes = vec![Port::Tcp(10250)];
+        let (api, mut from_nodes) = (Port::Tcp(cluster.api_port()), vec![Port::Tcp(10250)]);
         from_nodes.extend((cluster.network.cni != Cni::None).then_some(Port::Udp(8472)));
         from_nodes.extend(matches!(cluster.network.cni, Cni::Cilium { .. }).then_some(Port::Tcp(4240)));
-        from_nodes.extend((role == Role::Server).then_some(Port::Tcp(API_PORT)));
+        from_nodes.extend((role == Role::Server).then_some(api));
         Ok(RenderedConfig {
             former: former.map(|former| FormerRendering { documents: former.restarting, files: former.live, faults }),
             configuration: Configuration { documents: masked.restarting, bound: configuration::bound(cluster, node) },
             files: masked.live,
-            openings: firewall::openings(cluster, role, from_nodes, Port::Tcp(API_PORT)),
+            openings: firewall::openings(cluster, role, from_nodes, api),
             has_api_proxy: true,
             token: None,
             system: None,

@@ -2,12 +2,13 @@
 
 use clusterplan_engine::config::tuning::Component;
 use clusterplan_engine::config::{Cluster, Node, SettingError};
+use clusterplan_engine::types::destination::Destination;
 use clusterplan_engine::types::names::{DistributionKind, Role};
 use serde_json::{Value, json};
 
 use super::{configuration, layout, registries, schedule};
 use crate::linux::files::{self, File, Style};
-use crate::linux::{Edition, vip};
+use crate::linux::{Edition, proxy, vip};
 use crate::local::Secrets;
 
 /// What the path of no file of the user's may begin with. `$` is its end.
@@ -38,6 +39,8 @@ const RESERVED: [&str; 24] = [
     "/var/lib/kubelet/config.yaml",
 ];
 
+const SERVICES: [&str; 2] = ["containerd", "kubelet"];
+
 pub fn render(cluster: &Cluster, node: &Node, secrets: &Secrets, edition: Edition) -> Result<Vec<File>, SettingError> {
     let unit = |name: &str, text: String| File {
         path: format!("/etc/systemd/system/{name}"),
@@ -63,12 +66,33 @@ pub fn render(cluster: &Cluster, node: &Node, secrets: &Secrets, edition: Editio
         files.extend(schedule::files(&cluster.snapshots, secrets)?);
     }
     files.extend(registries::files(cluster, secrets, edition)?);
+    files.extend(proxy_files(cluster, secrets)?);
+    // Without its disk, a service would start afresh in the empty mount point.
+    files.extend(node.data_dir.iter().flat_map(|folder| {
+        let text = format!("[Unit]\nRequiresMountsFor={folder}\n");
+        SERVICES.map(|service| unit(&format!("{service}.service.d/95-clusterplan-data.conf"), text.clone()))
+    }));
     files.extend(vip::files(cluster, &node.identity, "/etc/kubernetes/pki/apiserver-kubelet-client"));
     files.extend(files::static_pods(node, layout::MANIFESTS));
-    files::add_declared(&mut files, node, secrets, (&RESERVED, DistributionKind::Kubeadm), |path| {
+    let data: Vec<_> = node
+        .data_dir
+        .iter()
+        .flat_map(|folder| ["etcd", "containerd"].map(|name| format!("{folder}/{name}/")))
+        .collect();
+    let reserved: Vec<_> = RESERVED.into_iter().chain(data.iter().map(String::as_str)).collect();
+    files::add_declared(&mut files, node, secrets, (&reserved, DistributionKind::Kubeadm), |path| {
         is_read_at_start(path, cluster, node)
     })?;
     Ok(files)
+}
+
+/// A joining kubelet reaches the API at `controlPlaneEndpoint`, which a patch may have made a name.
+fn proxy_files(cluster: &Cluster, secrets: &Secrets) -> Result<Vec<File>, SettingError> {
+    let Some(mut settings) = cluster.proxy.clone() else { return Ok(Vec::new()) };
+    let endpoint = configuration::endpoint(cluster).parse::<Destination>().map(|place| place.host.as_str().to_owned());
+    settings.no_proxy.extend(endpoint.ok().filter(|host| !settings.no_proxy.contains(host)));
+    let cluster = Cluster { proxy: Some(settings), ..cluster.clone() };
+    proxy::files(&cluster, &configuration::domain(&cluster), &SERVICES, secrets)
 }
 
 /// A host keeps its swap, and pods get none of it unless `memorySwap` says so.

@@ -1,6 +1,6 @@
 //! Makes an observation out of a host's report.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use clusterplan_engine::config::{Cluster, Node};
 use clusterplan_engine::observed::{Foreign, Installation, Ownership, Service};
@@ -13,7 +13,7 @@ use clusterplan_engine::types::words::printable;
 
 use super::encryption::KeyFile;
 use super::{artifacts, layout};
-use crate::kubernetes::{certificates, kubeconfig};
+use crate::kubernetes::{API_PORT, certificates, kubeconfig};
 use crate::linux::{Report, files, marker};
 use crate::live::linux::findings::{self, Findings, ServerKeys};
 use crate::transport::tunnel::ClientIdentity;
@@ -33,6 +33,10 @@ pub struct Details {
     /// A digest of the files of a node that another tool installed.
     pub stamp: Option<String>,
     pub key_file: Option<KeyFile>,
+    /// These three are as the node runs, and absent at their defaults.
+    pub api_port: Option<u16>,
+    pub bind_address: Option<IpAddr>,
+    pub data_dir: Option<String>,
 }
 
 /// From an image's tag, such as `3.6.5-0`.
@@ -61,7 +65,14 @@ pub fn read(
             .unwrap_or_default(),
         stamp: report.one("foreign-stamp").map(str::to_owned),
         key_file: key_file(&report).and_then(Result::ok),
+        api_port: report.one("api-port").and_then(|port| port.parse().ok()).filter(|port| *port != API_PORT),
+        bind_address: report
+            .one("bind-address")
+            .and_then(|text| text.parse().ok())
+            .filter(|address: &IpAddr| !address.is_unspecified()),
+        data_dir: report.one("data-dir").filter(|folder| !folder.is_empty()).map(printable),
     };
+    let listener = findings::listener(details.bind_address, details.api_port);
     let complete = |base| installation(&report, base, key, node);
     let mut findings = Findings::read(&report, DistributionKind::Kubeadm, node, cluster, details, complete)?;
     let machine = &mut findings.machine;
@@ -83,7 +94,7 @@ pub fn read(
     if matches!(machine.ownership, Ownership::Unmanaged { is_marked: false, .. }) {
         machine.foreign = foreign(&report);
     }
-    findings.keys = findings.cluster_held().and_then(|id| server_keys(&report, id));
+    findings.keys = findings.cluster_held().and_then(|id| server_keys(&report, id, listener));
     Ok(findings)
 }
 
@@ -167,7 +178,7 @@ fn foreign(report: &Report<'_>) -> Option<Foreign> {
         (is_server && report.one("etcd").is_none(), "it has an external etcd, which is not supported"),
         (
             is_server && report.one("etcd").is_some() && report.one("etcd-data").is_none(),
-            "its etcd keeps its data elsewhere than in /var/lib/etcd",
+            "its etcd keeps its data neither in /var/lib/etcd nor in a folder `etcd` that `data_dir` could hold",
         ),
         (report.one("external-ca").is_some(), "its certificate authority is external, which is not supported"),
         (
@@ -189,7 +200,7 @@ fn foreign(report: &Report<'_>) -> Option<Foreign> {
     })
 }
 
-fn server_keys(report: &Report<'_>, cluster_id: ClusterId) -> Option<ServerKeys> {
+fn server_keys(report: &Report<'_>, cluster_id: ClusterId, listener: SocketAddr) -> Option<ServerKeys> {
     let file = |name| report.file(&format!("{}/{name}", layout::PKI)).map(String::into_bytes);
     let etcd = ClientIdentity {
         authority: file("etcd/ca.crt")?,
@@ -198,7 +209,7 @@ fn server_keys(report: &Report<'_>, cluster_id: ClusterId) -> Option<ServerKeys>
     };
     Some(ServerKeys {
         only: None,
-        listener: crate::live::linux::findings::listener(None, None),
+        listener,
         cluster_id,
         admin: kubeconfig::identity_in(&report.file("/etc/kubernetes/admin.conf")?)?,
         etcd: Some(etcd),

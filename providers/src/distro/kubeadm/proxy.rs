@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
 use super::layout;
-use crate::kubernetes::API_PORT;
 
 /// Only a server with this cluster's certificate passes the check, whoever else has come to have its address.
 /// A server that refuses anonymous requests counts as ready while it answers.
-pub fn configuration(servers: &BTreeSet<IpAddr>) -> String {
+pub fn configuration(servers: &BTreeSet<IpAddr>, port: u16) -> String {
     let line =
-        |(address, number): (&IpAddr, u32)| format!("  server api-{number} {}\n", SocketAddr::new(*address, API_PORT));
+        |(address, number): (&IpAddr, u32)| format!("  server api-{number} {}\n", SocketAddr::new(*address, port));
     format!(
         "# Written by clusterplan, which keeps the list of servers.\n\
          global\n  user haproxy\n  maxconn 1000\n  hard-stop-after 30s\n\n\

@@ -1,11 +1,14 @@
 //! containerd's configuration, and `[registries]` in its terms and the kubelet's.
 
-use clusterplan_engine::config::{Cluster, Registry, SettingError};
+use clusterplan_engine::config::{Cluster, Node, Registry, SettingError};
 use clusterplan_engine::types::secret::SecretRef;
 use serde_json::{Map, Value, json};
 
+use super::layout;
+use crate::kubernetes::mirrors::{self, Mirror};
 use crate::linux::Edition;
 use crate::linux::files::{File, Style};
+use crate::linux::registries::{TlsPaths, tls_files};
 use crate::local::Secrets;
 
 /// The scripts know our configuration by its first line.
@@ -28,10 +31,11 @@ fn logins<'a>(cluster: &'a Cluster, secrets: &Secrets) -> Result<Vec<(&'a str, &
 }
 
 /// In the format of containerd 1, which containerd 2 converts. The script fills in the pause image.
-pub fn containerd_configuration(cluster: &Cluster, secrets: &Secrets) -> Result<String, SettingError> {
+pub fn containerd_configuration(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Result<String, SettingError> {
     const CRI: &str = "plugins.\"io.containerd.grpc.v1.cri\"";
+    let root = node.data_dir.as_ref().map(|folder| format!("root = \"{folder}/containerd\"\n")).unwrap_or_default();
     let mut text = format!(
-        "{HEADER}\nversion = 2\n\n[{CRI}]\nsandbox_image = \"\"\n\n[{CRI}.cni]\nbin_dir = \"/opt/cni/bin\"\n\n\
+        "{HEADER}\nversion = 2\n{root}\n[{CRI}]\nsandbox_image = \"\"\n\n[{CRI}.cni]\nbin_dir = \"/opt/cni/bin\"\n\n\
          [{CRI}.registry]\nconfig_path = \"/etc/containerd/certs.d\"\n\n\
          [{CRI}.containerd.runtimes.runc]\nruntime_type = \"io.containerd.runc.v2\"\n\n\
          [{CRI}.containerd.runtimes.runc.options]\nSystemdCgroup = true\n"
@@ -63,10 +67,13 @@ pub fn files(cluster: &Cluster, secrets: &Secrets, edition: Edition) -> Result<V
             ));
         }
         let path = format!("/etc/containerd/certs.d/{folder}/hosts.toml");
-        let mirrors = edition.mirrors(cluster, name, registry);
-        Ok(File { path, mode: 0o644, style: Style::Text, restarts: false, text: hosts(cluster, registry, mirrors) })
+        let mirrors = mirrors::of(cluster, name, registry, edition.mirrors(cluster, name, registry))?;
+        let text = hosts(cluster, name, registry, &mirrors);
+        Ok(File { path, mode: 0o644, style: Style::Text, restarts: false, text })
     };
-    let mut files: Vec<File> = cluster.registries.iter().map(file).collect::<Result<_, _>>()?;
+    // First, so that no pull finds a registry's file without those that it names.
+    let mut files = tls_files(cluster, layout::REGISTRY_CERTIFICATES, false, secrets)?;
+    files.extend(cluster.registries.iter().map(file).collect::<Result<Vec<_>, _>>()?);
     let login = |(name, user, password): (&str, &str, String)| {
         (name.to_owned(), json!({ "username": user, "password": password }))
     };
@@ -77,17 +84,24 @@ pub fn files(cluster: &Cluster, secrets: &Secrets, edition: Edition) -> Result<V
     Ok(files)
 }
 
-fn hosts(cluster: &Cluster, registry: &Registry, mirrors: &[String]) -> String {
-    let trust = |registry: &Registry| {
-        let authority = registry.ca_file.as_ref().map(|path| format!("ca = {}\n", quoted(path))).unwrap_or_default();
-        authority + if registry.insecure { "skip_verify = true\n" } else { "" }
-    };
+fn tls_settings(name: &str, registry: &Registry) -> String {
+    let TlsPaths { authority, client } = TlsPaths::of(layout::REGISTRY_CERTIFICATES, name, registry);
+    let lines = [
+        authority.map(|path| format!("ca = {}\n", quoted(&path))),
+        client.map(|(certificate, key)| format!("client = [[{}, {}]]\n", quoted(&certificate), quoted(&key))),
+        registry.insecure.then(|| "skip_verify = true\n".into()),
+    ];
+    lines.into_iter().flatten().collect()
+}
+
+fn hosts(cluster: &Cluster, name: &str, registry: &Registry, mirrors: &[Mirror]) -> String {
     // containerd 1.6 ignores a file that has no `host` table.
-    let mut text = trust(registry) + "[host]\n";
-    for mirror in mirrors {
-        let host = mirror.split('/').nth(2).unwrap_or_default().to_lowercase();
-        let trusted = cluster.registries.get(&host).map(trust).unwrap_or_default();
-        text += &format!("\n[host.{}]\ncapabilities = [\"pull\", \"resolve\"]\n{trusted}", quoted(mirror));
+    let mut text = tls_settings(name, registry) + "[host]\n";
+    for Mirror { url, overrides_path } in mirrors {
+        let host = url.split('/').nth(2).unwrap_or_default().to_lowercase();
+        let tls = cluster.registries.get(&host).map(|mirror| tls_settings(&host, mirror)).unwrap_or_default();
+        let path = if *overrides_path { "override_path = true\n" } else { "" };
+        text += &format!("\n[host.{}]\ncapabilities = [\"pull\", \"resolve\"]\n{path}{tls}", quoted(url));
     }
     text
 }

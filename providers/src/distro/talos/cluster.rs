@@ -13,7 +13,7 @@ use tokio::sync::OnceCell;
 
 use super::servers::Servers;
 use super::state::{Bundle, Configs, Findings};
-use super::talosctl;
+use super::{documents, talosctl};
 use crate::kubernetes::lock::Lock;
 use crate::kubernetes::management::Management;
 use crate::kubernetes::{API_PORT, kubeconfig};
@@ -77,11 +77,7 @@ impl TalosDriver {
             let text = self.bundle().await?.call(findings.address, "kubeconfig -").run().await?;
             kubeconfig::identity_in(&text).ok_or_else(|| Failure::new("Talos gave no kubeconfig"))
         };
-        let port = running
-            .config
-            .at("/cluster/controlPlane/localAPIServerPort")
-            .as_u64()
-            .and_then(|port| port.try_into().ok());
+        let port = running.config.at(documents::API_PORT_FIELD).as_u64().and_then(|port| port.try_into().ok());
         self.servers
             .add(SocketAddr::new(findings.address, port.unwrap_or(API_PORT)), self.admin.get_or_try_init(fetch).await?)
     }

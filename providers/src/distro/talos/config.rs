@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 
 use super::cluster::TalosDriver;
 use super::marker::{Config, Marker, NO_LINK};
-use super::patch;
 use super::state::{Cache, Made};
 use super::talosctl::Call;
+use super::{documents, patch, pulls};
 
 async fn once<Key: Eq + Hash>(cache: &Cache<Key>, key: Key, make: impl Future<Output = Made>) -> Made {
     let cell = Arc::clone(crate::util::lock(cache).entry(key).or_default());
@@ -95,7 +95,9 @@ impl TalosDriver {
             let mut own =
                 json!({ "machine": { "install": { "image": patch::installer_image(node, self.talos.version) } } });
             patch::set(&mut own, "machine.kubelet.extraConfig.registerWithTaints", json!(node.taints));
-            let ours = [naming, own].into_iter().chain(patch::of_settings(&self.context.config.cluster, node));
+            let cluster = &self.context.config.cluster;
+            let pulls = pulls::patches(cluster, node, &self.context.secrets).map_err(|error| invalid(error.message))?;
+            let ours = [naming, own].into_iter().chain(patch::of_settings(cluster, node)).chain(pulls);
             let patches = ours
                 .map(|patch| patch.to_string())
                 .chain(node.talos.patches.iter().map(|patch| patch.text.to_string()));
@@ -116,7 +118,12 @@ impl TalosDriver {
             .map(|document| &document["hostname"]);
         let hostname = named.filter(|name| name.is_string()).unwrap_or(config.at("/machine/network/hostname"));
         let image = patch::installer_image(node, self.talos.version);
+        let port = self.context.config.cluster.api_port.filter(|_| node.identity.role == Role::Server);
         let claims = [
+            (
+                port.is_none_or(|port| *config.at(documents::API_PORT_FIELD) == port),
+                "it sets another port than `api_port`",
+            ),
             (config.at("/machine/type") == machine_type(node.identity.role), "`machine.type` is not the node's `role`"),
             (config.kubernetes_version() == Some(node.version), "the kubelet's image is not of the node's `version`"),
             (hostname == node.identity.kube_name.as_str(), "it sets a hostname; set `node_name` instead"),

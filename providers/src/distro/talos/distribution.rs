@@ -16,7 +16,7 @@ use clusterplan_engine::types::stacks::{Chart, Stacks, overlay};
 use clusterplan_engine::types::version::Version;
 use serde_json::{Value, json};
 
-use super::{documents, patch, review};
+use super::{documents, patch, pulls, review};
 use crate::kubernetes::charts;
 use crate::local::Secrets;
 
@@ -28,6 +28,7 @@ pub struct Talos {
 const KEYS: SupportedKeys = SupportedKeys {
     file: &[
         "cluster.endpoint",
+        "cluster.api_port",
         "cluster.vip",
         "cluster.tls_sans",
         "talos",
@@ -39,6 +40,8 @@ const KEYS: SupportedKeys = SupportedKeys {
         "api.audit_policy",
         "api.pod_security",
         "api.admission",
+        "proxy",
+        "registries",
     ],
     node: &["address", "talos", "kubelet", "args", "static_pods"],
     hint: |key| {
@@ -48,6 +51,12 @@ const KEYS: SupportedKeys = SupportedKeys {
             "api.secrets_encryption" => "remove it: Talos always encrypts Secrets",
             "api.secrets_key" => "remove it: Talos's key is in its secrets bundle, and is not rotated",
             "cluster.vip_id" => "remove it: Talos elects the holder of `vip` in etcd, and uses no VRRP",
+            "bind_address" => {
+                "remove it: Talos itself reaches the API on loopback; a NetworkRuleConfig in `talos.patches` limits who else may"
+            }
+            "data_dir" => {
+                "remove it: Talos keeps all data in /var; a VolumeConfig for EPHEMERAL in `talos.patches` puts that on another disk"
+            }
             "snapshots" => "remove it, and run `clusterplan snapshot save` on a schedule",
             "artifacts" => "remove it; `talos.installer` and `metal3.image` say where Talos comes from",
             "remediation" => "remove it, and use `apply --replace`",
@@ -70,12 +79,13 @@ impl Distribution for Talos {
         check_machine(cluster, node)?;
         check_settings(node, talos.version)?;
         check_vip(cluster, node)?;
+        let pulls = pulls::patches(cluster, node, &self.secrets)?;
         let wipes = node.talos.disk.clone().filter(|_| node.machine_spec.is_none());
         let disk_conflict = patch::disk_conflict(node, node.talos.patches.iter().flat_map(|patch| &patch.documents));
         Ok(RenderedConfig {
             former: None,
             configuration: Configuration {
-                documents: documents::of_inputs(cluster, node, talos.version, &self.key),
+                documents: documents::of_inputs(cluster, node, pulls, talos.version, &self.key),
                 bound: documents::bound(cluster, node),
             },
             system: Some(System { version: talos.version, reboots_for: &documents::REBOOTING, wipes, disk_conflict }),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use clusterplan_engine::config::tuning::Component;
 use clusterplan_engine::config::{Cluster, Cni, Node};
-use clusterplan_engine::types::document::{Binding, BoundSetting, Diff, Documents, HIDDEN, Line};
+use clusterplan_engine::types::document::{API_PORT_SETTING, Binding, BoundSetting, Diff, Documents, HIDDEN, Line};
 use clusterplan_engine::types::names::Role;
 use clusterplan_engine::types::outline::outline_hiding;
 use clusterplan_engine::types::secret::FingerprintKey;
@@ -12,7 +12,7 @@ use clusterplan_engine::types::version::Version;
 use clusterplan_engine::types::words;
 use serde_json::{Value, json};
 
-use super::patch;
+use super::{patch, pulls};
 
 pub const LIVE: &str = "machine configuration";
 const AT_BOOT: &str = "machine configuration (takes a reboot)";
@@ -28,8 +28,11 @@ const LIVE_FEATURES: &str = "hostDNS imageCache kubePrism kubernetesTalosAPIAcce
 const SECRET_FIELDS: [&str; 10] =
     ["auth", "clientIdentity", "content", "contents", "crt", "env", "environment", "id", "key", "variables"];
 
+pub const API_PORT_FIELD: &str = "/cluster/controlPlane/localAPIServerPort";
+
 /// What Talos takes up only when the cluster is founded: the key in the file, and its place in a configuration.
-pub const FIXED: [(&str, &str); 6] = [
+pub const FIXED: [(&str, &str); 7] = [
+    (API_PORT_SETTING, API_PORT_FIELD),
     ("pod_cidr", "/cluster/network/podSubnets"),
     ("service_cidr", "/cluster/network/serviceSubnets"),
     ("cni", "/cluster/network/cni/name"),
@@ -50,6 +53,7 @@ pub fn bound(cluster: &Cluster, node: &Node) -> BTreeMap<String, BoundSetting> {
         ("service_cidr", Some(words::list(&cluster.network.service_cidrs, 2))),
         ("cni", (cluster.network.cni != Cni::Flannel).then(|| "none".into())),
         ("endpoint", Some(patch::endpoint(cluster))),
+        (API_PORT_SETTING, cluster.api_port.map(|port| port.to_string())),
         ("args.kube_proxy", proxy.map(|args| json!(args).to_string())),
     ];
     let values = values.into_iter().filter(|_| node.identity.role == Role::Server);
@@ -57,10 +61,14 @@ pub fn bound(cluster: &Cluster, node: &Node) -> BTreeMap<String, BoundSetting> {
 }
 
 /// What changes at once, and what waits for a boot.
-fn split(document: &Value) -> [Value; 2] {
+fn split(document: &Value, cluster: &Cluster) -> [Value; 2] {
     let [mut live, mut at_boot] = [json!({}), json!({})];
     if let Some(kind) = document["kind"].as_str() {
-        live[format!("{kind} {}", document["name"].as_str().unwrap_or_default()).trim_end()] = document.clone();
+        // Talos accepts a login at once, and containerd reads it only when it starts.
+        let is_login =
+            kind == pulls::LOGIN_KIND && cluster.registries.values().any(|registry| registry.login.is_some());
+        let part = if is_login { &mut at_boot } else { &mut live };
+        part[format!("{kind} {}", document["name"].as_str().unwrap_or_default()).trim_end()] = document.clone();
         return [live, at_boot];
     }
     let fields = |table: &Value| table.as_object().cloned().unwrap_or_default();
@@ -86,10 +94,14 @@ fn split(document: &Value) -> [Value; 2] {
     [live, at_boot]
 }
 
-pub fn masked<'a>(documents: impl IntoIterator<Item = &'a Value>, key: &FingerprintKey) -> Documents {
+pub fn masked<'a>(
+    documents: impl IntoIterator<Item = &'a Value>,
+    cluster: &Cluster,
+    key: &FingerprintKey,
+) -> Documents {
     let mut lines = [Vec::new(), Vec::new()];
     for document in documents {
-        for (lines, part) in lines.iter_mut().zip(split(document)).filter(|(_, part)| *part != json!({})) {
+        for (lines, part) in lines.iter_mut().zip(split(document, cluster)).filter(|(_, part)| *part != json!({})) {
             lines.extend(outline_hiding(&part, key, &SECRET_FIELDS));
         }
     }
@@ -101,11 +113,18 @@ pub fn system(installer: &str, version: Version) -> Documents {
     [(SYSTEM.into(), lines.into())].into()
 }
 
-/// All that a configuration is made from. It needs neither `talosctl` nor a secret.
-pub fn of_inputs(cluster: &Cluster, node: &Node, version: Version, key: &FingerprintKey) -> Documents {
-    let mut ours = patch::of_settings(cluster, node);
+/// All that a configuration is made from. It needs neither `talosctl` nor the secrets bundle.
+pub fn of_inputs(
+    cluster: &Cluster,
+    node: &Node,
+    of_pulls: Vec<Value>,
+    version: Version,
+    key: &FingerprintKey,
+) -> Documents {
+    let mut ours = [patch::of_settings(cluster, node), of_pulls].concat();
     ours.extend(patch::vip(cluster, node).map(|address| json!({ "kind": patch::VIP_KIND, "name": address })));
-    let mut documents = masked(ours.iter().chain(node.talos.patches.iter().flat_map(|patch| &patch.documents)), key);
+    let mut documents =
+        masked(ours.iter().chain(node.talos.patches.iter().flat_map(|patch| &patch.documents)), cluster, key);
     documents.extend(system(patch::installer(node), version));
     if let Some(whole) = &node.talos.config {
         let line = Line { shown: format!("from: {HIDDEN}"), hidden: Some(key.fingerprint(json!(whole).to_string())) };

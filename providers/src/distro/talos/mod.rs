@@ -14,6 +14,7 @@ mod operations;
 mod patch;
 mod preflight;
 mod probe;
+mod pulls;
 mod review;
 mod servers;
 mod snapshots;

@@ -98,6 +98,7 @@ pub fn of_settings(cluster: &Cluster, node: &Node) -> Vec<Value> {
             ("cluster.apiServer.auditPolicy", json!(cluster.api.audit_policy)),
             ("cluster.apiServer.certSANs", json!(cluster.tls_sans)),
             ("cluster.apiServer.extraArgs", args(Component::Apiserver)),
+            ("cluster.controlPlane.localAPIServerPort", json!(cluster.api_port)),
             ("cluster.controllerManager.extraArgs", args(Component::ControllerManager)),
             ("cluster.etcd.advertisedSubnets", subnets),
             ("cluster.etcd.extraArgs", args(Component::Etcd)),

@@ -58,6 +58,7 @@ impl TalosDriver {
         });
         let mut obstacles: Vec<_> = join_all(checks).await.into_iter().flatten().collect();
         obstacles.extend(self.loss_of_endpoint(plan, desired));
+        obstacles.extend(self.node_behind_proxy(desired).filter(|_| !configured.is_empty()));
         obstacles.extend(self.vip_obstacles(plan, desired).await);
         obstacles.extend(self.shortages(plan, desired, made.iter().filter_map(|name| desired.nodes.get(*name))).await);
         obstacles
@@ -97,6 +98,18 @@ impl TalosDriver {
             ))),
             None => Ok(()),
         }
+    }
+
+    /// etcd's members, among others, would try to reach each other through it.
+    fn node_behind_proxy(&self, desired: &Desired) -> Option<Blocked> {
+        let proxy = desired.cluster.proxy.as_ref()?;
+        desired.nodes.values().find_map(|node| {
+            let declared = node.attachment.as_ref().and_then(|attachment| attachment.addresses.first().copied());
+            let address = declared.or_else(|| Some(self.visited(&node.host)?.address))?;
+            let cause =
+                format!("requests to {address} would go to the proxy; add the nodes' network to `proxy.no_proxy`");
+            (!proxy.is_bypassed_for(address)).then(|| blocked(Some(node), cause))
+        })
     }
 
     /// The endpoint cannot change, so a server whose own address it is must stay.

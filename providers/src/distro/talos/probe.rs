@@ -150,7 +150,8 @@ impl TalosDriver {
             && let Ok(wanted) = self.render_with_link(node, |vip| running.link_for(vip, address)).await
         {
             let masked = |config: &Config, installer, version| {
-                let mut masked = documents::masked(&config.documents, self.context.config.key());
+                let mut masked =
+                    documents::masked(&config.documents, &self.context.config.cluster, self.context.config.key());
                 masked.extend(documents::system(installer, version));
                 masked
             };
@@ -159,9 +160,14 @@ impl TalosDriver {
             if node.talos.config.is_some() || marker.checksum != config.checksum() {
                 documents::hide_values(&mut forecast);
             }
-            for (key, pointer) in
-                documents::FIXED.into_iter().filter(|(_, pointer)| config.at(pointer) != wanted.at(pointer))
-            {
+            // A port that only a patch sets is not ours to hold fixed.
+            let is_patched = |pointer| {
+                pointer == documents::API_PORT_FIELD
+                    && self.context.config.cluster.api_port.is_none()
+                    && !wanted.at(pointer).is_null()
+            };
+            let changes = |pointer| config.at(pointer) != wanted.at(pointer) && !is_patched(pointer);
+            for (key, pointer) in documents::FIXED.into_iter().filter(|(_, pointer)| changes(*pointer)) {
                 let runs_with = (node.identity.role == Role::Server).then(|| config.at(pointer).to_string());
                 applied.bound.extend(runs_with.map(|value| (key.into(), documents::fixed(value))));
             }

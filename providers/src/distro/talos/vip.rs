@@ -18,7 +18,6 @@ use super::cluster::TalosDriver;
 use super::marker::Config;
 use super::patch;
 use super::state::Running;
-use crate::kubernetes::API_PORT;
 
 const ANSWER_TIME: Duration = Duration::from_secs(2);
 
@@ -88,7 +87,7 @@ impl TalosDriver {
         let is_new = |address: &Ipv4Addr| !self.running_servers().iter().any(|server| server.config.shares(*address));
         let new = desired.cluster.vip.map(|vip| vip.address).filter(is_new);
         if let Some(address) = new.filter(|_| obstacles.is_empty() && !servers.is_empty()) {
-            let taken = require_free((address, API_PORT).into()).await.err();
+            let taken = require_free((address, desired.cluster.api_port()).into()).await.err();
             obstacles.extend(taken.map(|cause| Blocked { node: None, stack: None, cause }));
         }
         obstacles

@@ -15,13 +15,12 @@ use crate::distro::kubeadm::layout;
 use crate::kubernetes::Kubernetes;
 
 /// kubeadm stores its defaults too. They need no patch.
-const DEFAULTS: [(&str, &str); 7] = [
+const DEFAULTS: [(&str, &str); 6] = [
     ("/caCertificateValidityPeriod", "87600h0m0s"),
     ("/certificateValidityPeriod", "8760h0m0s"),
     ("/certificatesDir", layout::PKI),
     ("/controlPlaneEndpoint", layout::PROXY),
     ("/encryptionAlgorithm", "RSA-2048"),
-    ("/etcd/local/dataDir", layout::ETCD_DATA),
     ("/networking/dnsDomain", "cluster.local"),
 ];
 
@@ -99,7 +98,8 @@ impl ClusterSettings {
             .chain(endpoint.iter().map(|endpoint| endpoint.host.as_str()));
         let tls_sans = names.filter(|name| *name != "127.0.0.1").map(str::to_lowercase).collect();
 
-        // Each server's flags are read from its own manifests.
+        // Each server's flags and folder are read from its own manifests.
+        take(&mut patch, "/etcd/local/dataDir");
         CONTROL_PLANE.into_iter().for_each(|(_, table)| _ = take(&mut patch, &format!("{table}/extraArgs")));
         for pointer in DEFAULTS
             .into_iter()
@@ -144,6 +144,7 @@ impl ClusterSettings {
             (self.pod_cidrs, self.service_cidrs, Cni::None);
         cluster.api = Api { secrets_encryption: self.encrypts, ..Api::default() };
         cluster.registries.clear();
+        cluster.proxy = None;
     }
 }
 

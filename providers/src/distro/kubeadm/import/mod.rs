@@ -4,6 +4,7 @@ mod cluster;
 mod manifests;
 mod node;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use clusterplan_engine::config::{Cluster, Node};
@@ -26,6 +27,13 @@ pub async fn cluster_file(driver: &LinuxDriver<Kubeadm>) -> Result<Option<Import
     let refuse = |failure| Failure::new(format!("the cluster cannot be imported as it is. {failure}"));
     let cluster = ClusterSettings::read(&driver.context.kubernetes_now).await.map_err(refuse)?;
     let newest = members.iter().filter_map(|member| member.node.version).max().ok_or("no node tells its version")?;
+    let servers = members.iter().filter(|member| member.foreign().is_some_and(|found| found.role == Role::Server));
+    let ports: BTreeSet<_> =
+        servers.filter_map(|server| Some(server.findings.as_ref().ok()?.details.api_port)).collect();
+    if ports.len() > 1 {
+        return Err(refuse("its API servers listen on different ports; make them agree".into()));
+    }
+    let api_port = ports.first().copied().flatten();
     let (mut nodes, mut notes, mut tls_sans) = (Map::new(), Vec::new(), cluster.tls_sans.clone());
     for member in &members {
         let mut table = member.table(&mut notes);
@@ -56,7 +64,8 @@ pub async fn cluster_file(driver: &LinuxDriver<Kubeadm>) -> Result<Option<Import
             "distribution": "kubeadm",
             "version": newest,
             "imported": members.first().and_then(Discovered::foreign).map(|foreign| &foreign.cluster_id),
-            "endpoint": endpoint.map(|endpoint| format!("{}:{}", endpoint.host.bracketed(), endpoint.port.unwrap_or(API_PORT))),
+            "endpoint": endpoint.map(|endpoint| format!("{}:{}", endpoint.host.bracketed(), endpoint.port.or(api_port).unwrap_or(API_PORT))),
+            "api_port": api_port,
             "tls_sans": tls_sans,
         },
         "network": { "pod_cidr": cluster.pod_cidrs, "service_cidr": cluster.service_cidrs, "cni": "none" },
@@ -77,6 +86,7 @@ fn describe(table: &mut Value, member: &Discovered<Details>, settings: &NodeSett
         .filter(|taint| !taint.key.starts_with("node.") || !taint.key.contains("kubernetes.io/"));
     table["taints"] = taints.map(ToString::to_string).collect();
     table["address"] = json!(settings.addresses);
+    (table["bind_address"], table["data_dir"]) = (json!(settings.bind_address), json!(settings.data_dir));
     table["kubelet"] = json!(settings.kubelet);
     table["args"] = settings.args.iter().map(|(component, flags)| (component.key().to_owned(), json!(flags))).collect();
     table["files"] = settings.patches.iter().map(|(path, text)| (path.clone(), json!({ "content": text }))).collect();
@@ -87,7 +97,7 @@ fn hoist(nodes: &mut Map<String, Value>, role: Role) -> Value {
     let mut tables: Vec<&mut Value> =
         nodes.values_mut().filter(|node| node["role"] == role.as_str() && node["skip"] != true).collect();
     let mut shared = json!({});
-    for key in ["args", "kubelet", "files", "taints"] {
+    for key in ["args", "data_dir", "kubelet", "files", "taints"] {
         if tables.windows(2).all(|pair| pair[0][key] == pair[1][key]) {
             tables.iter_mut().for_each(|table| shared[key] = table[key].take());
         }
@@ -106,6 +116,7 @@ pub async fn as_found(session: &NodeSession<'_, Kubeadm>) -> Result<(Cluster, No
     let settings = NodeSettings::read(driver, &session.target.host, &session.node.kube_name, &found).await?;
     let (mut cluster, mut node) = (session.step.desired.cluster.clone(), session.attached()?);
     found.put_into(&mut cluster);
+    cluster.api_port = session.findings.details.api_port;
     cluster.tls_sans.extend(settings.tls_sans.iter().cloned());
     settings.put_into(&mut node);
     node.version = session.findings.machine.staged.last().copied().unwrap_or(node.version);

@@ -12,11 +12,11 @@ use clusterplan_engine::types::names::{HostKey, KubeName};
 use clusterplan_engine::types::stacks::manifest;
 use clusterplan_engine::types::stacks::overlay;
 use clusterplan_engine::types::words::printable;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::cluster::{ClusterSettings, flags_in, prune};
 use super::manifests::{self, Flags};
-use crate::distro::kubeadm::configuration::is_owned_flag;
+use crate::distro::kubeadm::configuration::{BIND_FLAG, is_owned_flag};
 use crate::distro::kubeadm::distribution::Kubeadm;
 use crate::distro::kubeadm::layout;
 use crate::linux::Report;
@@ -48,6 +48,8 @@ pub struct NodeSettings {
     pub addresses: Vec<IpAddr>,
     /// The names in a server's certificate that kubeadm would not put there by itself.
     pub tls_sans: Vec<String>,
+    pub bind_address: Option<IpAddr>,
+    pub data_dir: Option<String>,
     pub kubelet: Map<String, Value>,
     pub args: BTreeMap<Component, Flags>,
     /// Edits to its manifests other than flags, as the files that kubeadm takes patches from.
@@ -71,12 +73,15 @@ impl NodeSettings {
         cluster: &ClusterSettings,
     ) -> Result<Self, Failure> {
         let visited = driver.visited(host)?;
-        let script = driver
-            .script(None, TIME_LIMIT)
-            .set("kube_name", name.as_str())
-            .set("cluster_config", cluster.stored.to_string());
+        let (details, mut stored) = (&visited.findings.details, cluster.stored.clone());
+        // Servers may differ in it.
+        let data = details.data_dir.as_ref().map_or(layout::ETCD_DATA.into(), |folder| format!("{folder}/etcd"));
+        overlay(&mut stored, json!({ "etcd": { "local": { "dataDir": data } } }));
+        let script =
+            driver.script(None, TIME_LIMIT).set("kube_name", name.as_str()).set("cluster_config", stored.to_string());
         let printed = script.then(include_str!("../scripts/examine.sh")).run(&visited.link).await?;
         let (report, mut settings) = (Report::parse(&printed), NodeSettings::default());
+        (settings.bind_address, settings.data_dir) = (details.bind_address, details.data_dir.clone());
         settings.read_kubelet(&report, cluster)?;
         if let Some(advertised) = report.one("advertised").and_then(|address| address.parse::<IpAddr>().ok()) {
             let usual = visited
@@ -90,6 +95,11 @@ impl NodeSettings {
             }
             if settings.addresses.first().is_some_and(|first| *first != advertised) {
                 return Err("its kubelet and its API server have different addresses, which is not supported".into());
+            }
+            if settings.bind_address.is_some_and(|bound| bound != advertised) {
+                return Err(
+                    "its API server listens at another address than it advertises, which is not supported".into()
+                );
             }
             let is_usual = |held: &str| match held.parse::<IpAddr>() {
                 Ok(address) => {
@@ -147,9 +157,11 @@ impl NodeSettings {
             (document(report, &format!("generated/{pod}"))?, document(report, &format!("actual/{pod}"))?);
         let (usual, mut flags) = (manifests::take_flags(&mut generated)?, manifests::take_flags(&mut actual)?);
         let stored: BTreeSet<&str> = flags_in(&cluster.stored, component).map(|(name, _)| name).collect();
-        // etcd reads these only until it has data.
+        // etcd reads the first only until it has data. The others have keys of their own.
         let is_ours = |name: &str| {
-            name.starts_with("initial-cluster") || (name == "encryption-provider-config" && cluster.encrypts)
+            name.starts_with("initial-cluster")
+                || (name == "encryption-provider-config" && cluster.encrypts)
+                || (name == BIND_FLAG && component == Component::Apiserver)
         };
         if let Some(name) =
             usual.keys().find(|name| !flags.contains_key(*name) && !stored.contains(name.as_str()) && !is_ours(name))
@@ -181,6 +193,7 @@ impl NodeSettings {
         let file = |(path, text): (String, String)| {
             (path, HostFile { content: Content::Text(text.into()), mode: 0o644, restarts: None })
         };
+        (node.bind_address, node.data_dir) = (self.bind_address, self.data_dir);
         node.tuning = Tuning {
             kubelet: self.kubelet,
             args: self.args,

@@ -36,7 +36,7 @@ impl NodeSession<'_, Kubeadm> {
                 "extras",
                 linux::files::listing(&files::render(cluster, node, secrets, Edition::Present).map_err(invalid)?),
             )
-            .set("containerd_config", registries::containerd_configuration(cluster, secrets).map_err(invalid)?)
+            .set("containerd_config", registries::containerd_configuration(cluster, node, secrets).map_err(invalid)?)
             .set("scheduled_script", schedule::script(cluster))
             .set("oldest_containerd", format!("{major}.{minor}"))
             .set("has_registries", (!cluster.registries.is_empty()).to_string())
@@ -93,11 +93,12 @@ impl NodeSession<'_, Kubeadm> {
     pub async fn proxy_configuration(&self) -> Result<String, Failure> {
         let members = self.members().await?;
         let own = (self.node.role == Role::Server).then(|| self.address()).transpose()?;
-        Ok(proxy::configuration(&members.iter().filter_map(|member| member.address).chain(own).collect()))
+        let servers = members.iter().filter_map(|member| member.address).chain(own).collect();
+        Ok(proxy::configuration(&servers, self.step.desired.cluster.api_port()))
     }
 
     /// For a server that is alone, or whose cluster may be down.
     pub fn lone_proxy_configuration(&self) -> Result<String, Failure> {
-        Ok(proxy::configuration(&[self.address()?].into()))
+        Ok(proxy::configuration(&[self.address()?].into(), self.step.desired.cluster.api_port()))
     }
 }

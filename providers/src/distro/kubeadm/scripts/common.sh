@@ -3,11 +3,51 @@ etc=/etc/kubernetes
 pki=$etc/pki
 manifests=$etc/manifests
 own=$etc/clusterplan
-data=/var/lib/etcd
-data_disk=/var/lib/containerd
+containerd_file=/etc/containerd/config.toml
+
+# recorded NAME: sets `value` to that of a setting that the node is bound to, or empties it.
+recorded() {
+    value=
+    case $record in *"\"$1\":{"*) value=${record#*"\"$1\":{"} && value=${value#*'"value":"'} && value=${value%%\"*} ;; esac
+}
+
+# flag_in COMPONENT FLAG
+flag_in() {
+    sed -n "s/^ *- --$2=//p" "$manifests/$1.yaml" 2>/dev/null | tail -n 1
+}
+
+# root_in FILE: the folder that a configuration of containerd's names for its data.
+root_in() {
+    sed -n "/^ *\[/q; s/^ *root *= *['\"]\([^'\"]*\).*/\1/p" "$1" 2>/dev/null || true
+}
+
+# A node keeps the folder and the listener that it was started with, whatever the cluster file says by now.
+read_layout() {
+    own_dir=${data_dir:-} api_port='' bind_address='' record=''
+    if [ -e "$applied/bound.json" ]; then
+        read -r record <"$applied/bound.json" || true
+        recorded data_dir && own_dir=$value
+        recorded api_port && api_port=$value
+        recorded bind_address && bind_address=$value
+    elif [ -e $etc/kubelet.conf ]; then
+        # Another tool set it up. An agent has only containerd's folder to tell by.
+        api_port=$(flag_in kube-apiserver secure-port) bind_address=$(flag_in kube-apiserver bind-address)
+        entry=containerd value=$(root_in $containerd_file) own_dir=''
+        [ ! -e $manifests/etcd.yaml ] || entry=etcd value=$(flag_in etcd data-dir)
+        value=${value%/}
+        case $value in "/var/lib/$entry") ;; /?*/"$entry") own_dir=${value%/*} ;; esac
+    fi
+    data=${own_dir:-/var/lib}/etcd api_port=${api_port:-6443}
+}
+
+read_layout
+data_disk=${own_dir:-/var/lib/containerd}
+# The entry of that folder that goes with the node, unless the host's own containerd is there already.
+[ -z "$own_dir" ] || [ "$(root_in $containerd_file)" = "$own_dir/containerd" ] || data_entries=containerd
 snapshots=$kept
 selinux_policy=
 more_signs="$manifests/kube-apiserver.yaml $data/member $data/default/member"
+[ -z "$own_dir" ] || more_signs="$more_signs /var/lib/etcd/member"
 service=kubelet
 command_file=/etc/systemd/system/kubelet.service.d/90-clusterplan.conf
 proxy_config=/etc/haproxy/clusterplan.cfg

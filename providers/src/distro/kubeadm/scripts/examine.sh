@@ -16,7 +16,7 @@ advertised=$(sed -n 's/^ *- --advertise-address=//p' "$manifests/kube-apiserver.
 echo "advertised:$advertised"
 put "$work/config" 600 "apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
-localAPIEndpoint: {advertiseAddress: \"$advertised\"}
+localAPIEndpoint: {advertiseAddress: \"$advertised\", bindPort: $api_port}
 nodeRegistration: {name: \"$kube_name\", criSocket: \"unix:///run/containerd/containerd.sock\"}
 ---
 $cluster_config

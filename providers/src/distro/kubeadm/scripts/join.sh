@@ -2,10 +2,13 @@
 # Founding the cluster and joining it. Each goes on where an earlier attempt stopped.
 
 prepare_node() {
+    [ "$own_dir" = "$data_dir" ] || [ ! -d "$data/member" ] || fail "its etcd keeps its data in $data; put \`data_dir\` back"
     put "$ours/marker.json" 600 "$entering_marker"
     find_release
     write_files
     put "$applied/bound.json" 600 "$bound"
+    read_layout
+    [ -z "$own_dir" ] || (umask 022 && mkdir -p "$own_dir") || fail "cannot make $own_dir, the node's \`data_dir\`"
     install_programs
     configure_containerd new
     install_network_plugins

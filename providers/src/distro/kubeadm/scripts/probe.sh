@@ -42,12 +42,13 @@ report_node() {
     systemctl show kubelet -p ActiveState -p UnitFileState | tag service
     echo "binary:$(installed_version)"
     echo "endpoint:$(server_in "$etc/admin.conf")"
+    printf '%s\n' "api-port:$api_port" "bind-address:$bind_address" "data-dir:$own_dir"
     [ ! -d "$data/member/wal" ] || echo etcd-data:yes
     if [ -e "$manifests/kube-apiserver.yaml" ]; then
         echo "control-plane:$(tag_in "$manifests/kube-apiserver.yaml")"
         echo "etcd:$(tag_in "$manifests/etcd.yaml")"
         sed -n 's/^ *- --encryption-provider-config=//p' "$manifests/kube-apiserver.yaml" | tag encryption
-        { is_listening 6443 && is_listening 2379; } || echo control-plane-down:yes
+        { is_listening "$api_port" && is_listening 2379; } || echo control-plane-down:yes
         set -- "$pki/apiserver.crt" "$pki/apiserver-kubelet-client.crt" "$pki/apiserver-etcd-client.crt" "$pki/etcd/server.crt"
         printf 'certificate:%s\n' "$@"
         show "$@" "$etc/admin.conf" "$pki/etcd/ca.crt" "$pki/apiserver-etcd-client.key" "$pki/encryption.json"

@@ -1,6 +1,5 @@
-# shellcheck shell=sh disable=SC2154
+# shellcheck shell=sh disable=SC2154,SC2086
 # What the kubelet stands on: containerd, the network plugins, the release's programs and the proxy to the API.
-containerd_file=/etc/containerd/config.toml
 
 is_packaged_default() {
     if [ "$manager" = apt-get ]; then
@@ -13,6 +12,13 @@ is_packaged_default() {
 
 is_our_configuration() {
     [ "$(head -n 1 $containerd_file 2>/dev/null)" = "$(echo "$containerd_config" | head -n 1)" ]
+}
+
+has_other_containers() {
+    for namespace in $(ctr --connect-timeout 2s namespaces ls -q 2>/dev/null); do
+        [ "$namespace" = k8s.io ] || [ -z "$(ctr -n "$namespace" containers ls -q)" ] || return 0
+    done
+    return 1
 }
 
 # release_image NAME: the image of pause or etcd that kubeadm chooses.
@@ -28,6 +34,8 @@ configure_containerd() {
     [ "$(printf '%s\n' "$oldest_containerd" "$found" | sort -V | head -n 1)" = "$oldest_containerd" ] ||
         fail "Kubernetes $version needs containerd $oldest_containerd or later, and the host has $found; upgrade it"
     if is_our_configuration || { [ "${1:-}" = new ] && { [ ! -e $containerd_file ] || is_packaged_default; }; }; then
+        [ -z "$own_dir" ] || [ "$(root_in $containerd_file)" = "$own_dir/containerd" ] || ! has_other_containers ||
+            fail "containerd has containers of another program, which \`data_dir\` would take from it; remove them, or that key"
         is_our_configuration || [ ! -e $containerd_file ] || cp -p $containerd_file "$ours/containerd.toml"
         pause=$(release_image pause)
         put $containerd_file 600 "$(printf %s "$containerd_config" | sed "s|^sandbox_image = .*|sandbox_image = \"$pause\"|")
@@ -47,9 +55,10 @@ configure_containerd() {
 
 # Containers outlive a restart of containerd.
 start_containerd() {
-    sum=$(cksum $containerd_file 2>/dev/null) || true
+    sum=$(cksum $containerd_file /etc/default/clusterplan-http-proxy 2>/dev/null) || true
     systemctl enable --quiet containerd
     [ "$sum" = "$(cat "$applied/containerd" 2>/dev/null)" ] && verb=start || verb=restart
+    [ "$verb" = start ] || systemctl daemon-reload
     systemctl "$verb" containerd || fail "containerd does not start; see \`journalctl -u containerd\` on the host"
     put "$applied/containerd" 600 "$sum"
 }

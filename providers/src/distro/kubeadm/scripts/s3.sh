@@ -24,10 +24,11 @@ hmac() {
     { bytes_of "$block" 92 && bytes_of "$inner" 0; } | sha256
 }
 
-# ask_s3 METHOD SNAPSHOT [FILE]: prints why it failed.
+# ask_s3 METHOD SNAPSHOT [FILE]: prints why it failed. Call it in a subshell: kubeadm would copy the proxy's login into the cluster.
 ask_s3() {
     { read -r site && read -r folder && read -r region; } <"$bucket_file"
     { read -r access_key && read -r secret_key; } <"$own/s3-keys"
+    use_proxy
     now=$(date -u +%Y%m%dT%H%M%SZ)
     content=$(sha256 <"${3:-/dev/null}")
     signed='host;x-amz-content-sha256;x-amz-date'

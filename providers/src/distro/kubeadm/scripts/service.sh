@@ -63,7 +63,7 @@ answers() {
 is_healthy() {
     case $1 in
         etcd) answers etcd/healthcheck-client 2379/health ;;
-        kube-apiserver) answers apiserver-kubelet-client 6443/readyz ;;
+        kube-apiserver) answers apiserver-kubelet-client "$api_port/readyz" ;;
         kube-controller-manager) answers apiserver-kubelet-client 10257/healthz ;;
         kube-scheduler) answers apiserver-kubelet-client 10259/healthz ;;
     esac
@@ -227,7 +227,7 @@ point_at() {
 
 # A server's kubelet may talk to its own API server.
 point_kubeconfigs() {
-    [ "$role,$(server_in "$etc/kubelet.conf")" = "server,$address:6443" ] || point_at "$etc/kubelet.conf" 127.0.0.1:6444
+    [ "$role,$(server_in "$etc/kubelet.conf")" = "server,$address:$api_port" ] || point_at "$etc/kubelet.conf" 127.0.0.1:6444
     point_at "$etc/admin.conf" "$endpoint"
     point_at "$etc/super-admin.conf" "$endpoint"
 }

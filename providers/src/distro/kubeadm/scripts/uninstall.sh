@@ -1,4 +1,21 @@
 # shellcheck shell=sh disable=SC2154
+# Puts back the configuration that it came with. The node's `data_dir` itself stays, with all that is not ours in it.
+give_back_containerd() {
+    if [ -n "$own_dir" ] && [ "$(root_in "$containerd_file")" = "$own_dir/containerd" ] && [ -d "$own_dir/containerd" ]; then
+        # Another program has come to keep containers there, so the configuration becomes the host's own.
+        ! has_other_containers || { sed -i 1d "$containerd_file" && systemctl try-restart containerd && return; }
+        systemctl stop containerd
+        find "$own_dir/containerd/" -xdev -mindepth 1 -delete || fail "cannot empty $own_dir/containerd"
+        rmdir "$own_dir/containerd" 2>/dev/null || true
+        verb=start
+    else
+        verb=try-restart
+    fi
+    rm "$containerd_file"
+    [ ! -e "$ours/containerd.toml" ] || cp -p "$ours/containerd.toml" "$containerd_file"
+    systemctl "$verb" containerd
+}
+
 # The server's etcd member is already gone, and kubeadm must not wait for a cluster that may be gone too.
 uninstall_node() {
     if has kubeadm && has containerd; then
@@ -16,13 +33,15 @@ uninstall_node() {
         saved=$($tool-save 2>/dev/null) || continue
         printf '%s\n' "$saved" | grep -iv -e KUBE- -e CNI- -e flannel | $tool-restore || true
     done
+    systemctl daemon-reload
     if [ "$(head -n 1 "$containerd_file" 2>/dev/null)" = "$containerd_header" ]; then
-        rm "$containerd_file"
-        [ ! -e "$ours/containerd.toml" ] || cp -p "$ours/containerd.toml" "$containerd_file"
+        give_back_containerd
+    elif grep -qs http-proxy "$applied/containerd"; then
         systemctl try-restart containerd
     fi
     rm -f "$bin/kubeadm" "$bin/kubectl" "$bin/kubelet" /etc/systemd/system/kubelet.service.d/95-clusterplan-opt.conf
-    rmdir "$data" /var/lib/kubelet "$etc"/*/ "$etc" /etc/systemd/system/kubelet.service.d 2>/dev/null || true
+    rmdir "$data" /var/lib/kubelet "$etc"/*/ "$etc" /etc/systemd/system/kubelet.service.d \
+        /etc/systemd/system/containerd.service.d /etc/containerd/registry-certificates/*/ /etc/containerd/registry-certificates 2>/dev/null || true
     systemctl daemon-reload
     [ -z "$(occupants)" ] || fail "$(occupants | head -n 1) could not be removed"
 
