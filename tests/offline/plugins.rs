@@ -88,3 +88,34 @@ fn the_example_plugin_drives_multipass() {
         format!("{launch}\nstop shop-cp-1\nset local.shop-cp-1.cpus=4\nstart shop-cp-1\ndelete --purge shop-cp-1\n")
     );
 }
+
+#[test]
+fn a_plugins_secret_reaches_it_on_standard_input_and_nothing_else() {
+    let script = r#"#!/bin/sh
+        read -r request
+        case $request in
+        *describe*) echo '{"protocol": 1, "secrets": ["login"]}' ;;
+        *observe*) echo "$request" >"$HOME/observed"; echo '{"machines": []}' ;;
+        *) echo "$request" >"$HOME/created"; echo '{"error": "s3same-0pen-5678 has expired"}' ;;
+        esac"#;
+    let mut project = with_programs("acme", &[("clusterplan-provider-acme", script)]);
+    project.append("acme.size = 1\n[defaults]\nacme.login = { env = \"ACME\" }\n");
+    project.run("plan").exits(1).says("the environment variable ACME is not set").says("0 to add");
+    project.environment.insert("ACME".into(), "s3same-0pen-5678".into());
+    project.ok("plan --out saved").says("+ size: 1").never_says("login");
+    project.run("apply --yes").exits(1).says("has expired").never_says("s3same");
+    for request in ["observed", "created"] {
+        let request: serde_json::Value = serde_json::from_str(&project.read(request)).unwrap();
+        assert_eq!(request["secrets"], serde_json::json!({ "login": "s3same-0pen-5678" }));
+        assert!(request["settings"]["login"].is_null());
+    }
+    assert!(!(project.read("saved") + &project.all_files(".clusterplan")).contains("s3same"));
+
+    project.append("[nodes.w-1]\nrole = \"agent\"\nprovider = \"acme\"\nacme.login = { env = \"OTHER\" }\n");
+    project.run("plan").exits(1).says("w-1 reaches acme in another way");
+    project.edit("{ env = \"OTHER\" }", "\"in the clear\"");
+    project.run("plan").exits(1).says("where a secret is kept").never_says("in the clear");
+    // The last of its machines is deleted with the secret that the defaults still hold.
+    project.set(&crate::support::cluster(1, 0).replace("[defaults]", "[defaults]\nacme.login = { env = \"ACME\" }"));
+    project.ok("validate");
+}

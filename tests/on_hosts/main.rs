@@ -11,6 +11,8 @@ mod kubeadm;
 mod kubeadm_lab;
 mod kubeadm_proxy;
 mod lab;
+mod libvirt;
+mod libvirt_lab;
 mod lifecycle;
 mod locking;
 mod logins;

@@ -4,6 +4,8 @@
 mod forecast_soak;
 mod kubeadm_lab;
 mod lab;
+mod libvirt_lab;
+mod libvirt_soak;
 #[path = "../support/mod.rs"]
 mod support;
 mod watchers;

@@ -11,12 +11,35 @@ use crate::project::Project;
 /// Write a starter cluster file
 #[derive(clap::Args)]
 pub struct Init {
-    /// Describe Lima VMs on this machine, instead of hosts to fill in
-    #[arg(long)]
+    /// What makes the machines
+    #[arg(long, value_enum, default_value = "native", ignore_case = true)]
+    provider: Provider,
+    /// The same as `--provider lima`
+    #[arg(long, conflicts_with = "provider")]
     lima: bool,
     /// What the nodes run
     #[arg(long, value_enum, default_value = "k3s", ignore_case = true)]
     distribution: Starter,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Provider {
+    /// Hosts that are already there
+    Native,
+    /// VMs under libvirt and QEMU
+    Libvirt,
+    /// Lima VMs on this machine
+    Lima,
+}
+
+impl Provider {
+    fn starter(self) -> &'static str {
+        match self {
+            Provider::Native => include_str!("starter.toml"),
+            Provider::Libvirt => include_str!("starter-libvirt.toml"),
+            Provider::Lima => include_str!("starter-lima.toml"),
+        }
+    }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -45,7 +68,7 @@ impl Init {
         let path = project.display(&project.file_name);
         let write = || {
             fs::create_dir_all(&project.folder.0)?;
-            let text = if self.lima { include_str!("starter-lima.toml") } else { include_str!("starter.toml") };
+            let text = if self.lima { Provider::Lima } else { self.provider }.starter();
             write_new(&path, self.distribution.adapt(text).as_bytes())
         };
         write().map_err(|error| match error.kind() {

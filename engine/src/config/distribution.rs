@@ -29,6 +29,11 @@ pub trait Distribution: Send + Sync {
     /// some of which bear on every node.
     fn render(&self, cluster: &Cluster, node: &Node, of_server: &Settings) -> Result<RenderedConfig, SettingError>;
 
+    /// Whether a provider's machine boots with the node's configuration, instead of taking a login.
+    fn boots_from_data(&self) -> bool {
+        false
+    }
+
     /// What the cluster's settings ask of the host of each API server.
     fn needs_of_api_server(&self, _: &Cluster) -> Vec<HostRequirement> {
         Vec::new()

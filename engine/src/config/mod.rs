@@ -46,6 +46,7 @@ pub struct Config {
     pub stacks: Stacks,
     /// For logging in to a node that has left the file.
     pub default_credentials: BTreeMap<Role, Credentials>,
+    pub provider_access: AccessBySite,
     pub warnings: Vec<String>,
     pub(crate) faults: Vec<Fault>,
     pub(crate) distribution: Arc<dyn Distribution>,

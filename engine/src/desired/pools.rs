@@ -24,7 +24,9 @@ impl Pool {
     }
 
     fn member(&self, number: usize, zone: Option<&Zone>, config: &Config) -> Option<Node> {
-        config.sibling(&self.template, self.name_of(number)?, zone)
+        let mut member = config.sibling(&self.template, self.name_of(number)?, zone)?;
+        member.machine_spec = member.machine_spec.map(|spec| spec.for_member(number));
+        Some(member)
     }
 
     fn existing(

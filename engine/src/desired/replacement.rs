@@ -39,13 +39,14 @@ impl Config {
     pub(super) fn surge_server(&self, nodes: &Nodes) -> Option<Node> {
         let name: NodeName = SURGE.parse().ok().filter(|name| !nodes.contains_key(name))?;
         let mut servers = nodes.values().filter(|node| node.identity.role == Role::Server && !node.skip);
-        let model = servers.find(|server| server.machine_spec.as_ref().is_some_and(|spec| !spec.is_scarce))?;
+        let (model, spec) = servers.find_map(|server| Some((server, server.machine_spec.as_ref()?.for_surge()?)))?;
         // As a whole server, it covers for either half.
         let mut model = model.clone();
         if model.identity.only.take() == Some(ServerPart::Etcd) {
             model.needs.extend(self.distribution.needs_of_api_server(&self.cluster));
         }
         let mut server = self.sibling(&model, name, None)?;
+        server.machine_spec = Some(spec);
         server.labels.remove(POOL_LABEL);
         server.protect = false;
         Some(server)

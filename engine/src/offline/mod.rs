@@ -81,6 +81,7 @@ fn add_node(node: &Node, applied: &Desired, successor: Option<&Node>, view: &mut
             id: None,
             state: State::Running,
             settings: machine_spec.settings.clone(),
+            disks: machine_spec.disks.clone(),
         };
         observed.instances.insert(node.host.clone(), existing);
     }

@@ -150,6 +150,10 @@ pub fn settings(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
                 refusals.insert(format!("`{key}` is {present} on machines that exist, and with another they could not reach each other; keep it, by setting it if need be, or build a new cluster"));
             }
         }
+        if let Some(address) = node.machine_spec.as_ref().and_then(|spec| spec.address_out_of_range()) {
+            let name = &node.identity.name;
+            refusals.insert(format!("{name} would have {address}, which is outside its pool's `address`; widen that"));
+        }
         let kept =
             node.machine_spec.as_ref().filter(|_| !node.skip && desired.replace_reason(node, observed).is_none());
         if let Some(key) = kept.and_then(|spec| spec.shrinks(&existing.settings)) {

@@ -19,7 +19,13 @@ pub fn phrase(operation: &Operation, change: Change, inputs: &Inputs<'_>) -> Opt
         }
         Action::StartMachine { .. } => "start the machine".into(),
         Action::UpdateMachine { .. } => "stop, change and start the machine".into(),
-        Action::DeleteMachine { .. } => "delete the machine".into(),
+        Action::DeleteMachine { instance } => {
+            match inputs.observed.instances.get(&instance.key()).map_or(&[][..], |existing| &existing.disks) {
+                [] => "delete the machine".into(),
+                [disk] => format!("delete the machine with its disk {disk}"),
+                disks => format!("delete the machine with its disks {}", words::list(disks, usize::MAX)),
+            }
+        }
         Action::RunScript => "run the script".into(),
         Action::Reboot { only_if_needed: true } => "reboot if needed".into(),
         Action::Reboot { .. } => "reboot".into(),

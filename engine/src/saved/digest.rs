@@ -39,6 +39,7 @@ impl FileDigest {
             pools,
             stacks,
             default_credentials: _,
+            provider_access: _,
             // These follow from the rest.
             warnings: _,
             faults: _,

@@ -133,7 +133,7 @@ impl Operator for LiveBackend {
             Action::Drain { leaving } => {
                 let node = operation.subject()?;
                 if let (true, Ok(successor)) = (leaving, step.declared(node)) {
-                    self.driver.preflight_removal(successor).await?;
+                    self.context().fleet.preflight_replacement(successor).await?;
                 }
                 kubernetes.drain(&node.kube_name, *leaving, operation.repair, step).await
             }

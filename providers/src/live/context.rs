@@ -67,7 +67,7 @@ impl Context {
             },
             kubernetes: kubernetes(API_PATIENCE),
             kubernetes_now: kubernetes(Duration::ZERO),
-            fleet: Fleet::new(providers, config.cluster.name.clone(), ssh, management),
+            fleet: Fleet::new(providers, Arc::clone(&config), ssh, Arc::clone(&secrets), management),
             config,
             secrets,
             folder,

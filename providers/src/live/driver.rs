@@ -69,11 +69,6 @@ pub trait Driver: Send + Sync {
     /// The add-on that this Deployment in `kube-system` is, if it is the distribution's own.
     fn component(&self, deployment: &str) -> Option<&'static str>;
 
-    /// Fails if a node that is about to leave could not then be replaced as planned.
-    async fn preflight_removal(&self, _successor: &Node) -> Result<(), Failure> {
-        Ok(())
-    }
-
     /// Carries out an operation that is none of the `cluster_actions`.
     async fn run(&self, operation: &Operation, step: &Step<'_>) -> Result<(), Failure>;
 

@@ -3,20 +3,25 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use clusterplan_engine::config::{Config, Node};
+use clusterplan_engine::desired::Desired;
+use clusterplan_engine::plan::{Action, Blocked, Plan};
 use clusterplan_engine::types::connection::{Connection, Credentials, Place};
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::machine::{Instance, MachineStatus, Site};
-use clusterplan_engine::types::names::ClusterName;
+use clusterplan_engine::types::machine::{Instance, MachineStatus, Site, State};
+use clusterplan_engine::types::names::HostKey;
 
 use super::Registry;
-use super::provider::{Listed, Provider, ProviderSession};
+use super::provider::{Listed, Order, Provider, ProviderSession};
 use crate::kubernetes::management::Management;
+use crate::local::Secrets;
 use crate::transport::ssh::{Link, Ssh};
 
 pub(crate) struct Fleet {
     registry: Registry,
-    cluster: ClusterName,
+    config: Arc<Config>,
     ssh: Arc<Ssh>,
+    secrets: Arc<Secrets>,
     management: Option<Arc<Management>>,
     sites: Mutex<HashMap<Site, (ProviderSession, Vec<Listed>)>>,
 }
@@ -28,17 +33,28 @@ impl Drop for Fleet {
 }
 
 impl Fleet {
-    pub fn new(registry: Registry, cluster: ClusterName, ssh: Arc<Ssh>, management: Option<Arc<Management>>) -> Self {
-        Fleet { registry, cluster, ssh, management, sites: Mutex::default() }
+    pub fn new(
+        registry: Registry,
+        config: Arc<Config>,
+        ssh: Arc<Ssh>,
+        secrets: Arc<Secrets>,
+        management: Option<Arc<Management>>,
+    ) -> Self {
+        Fleet { registry, config, ssh, secrets, management, sites: Mutex::default() }
     }
 
     /// Lists a site for the first time.
     pub async fn visit(&self, site: &Site, credentials: &Credentials) -> Result<Vec<MachineStatus>, Failure> {
         let host = site.host.as_ref().map(|host| (host.clone(), self.ssh.link(host, credentials, None)));
-        crate::util::lock(&self.sites).insert(
-            site.clone(),
-            (ProviderSession { cluster: self.cluster.clone(), host, management: self.management.clone() }, Vec::new()),
-        );
+        let session = ProviderSession {
+            cluster: self.config.cluster.name.clone(),
+            host,
+            management: self.management.clone(),
+            access: self.config.provider_access.at(site),
+            secrets: Arc::clone(&self.secrets),
+            ssh: Arc::clone(&self.ssh),
+        };
+        crate::util::lock(&self.sites).insert(site.clone(), (session, Vec::new()));
         self.list(site).await
     }
 
@@ -50,6 +66,7 @@ impl Fleet {
             id: listed.id.clone(),
             state: listed.state,
             settings: listed.settings.clone(),
+            disks: listed.disks.clone(),
         };
         let found = listing.iter().map(existing).collect();
         crate::util::lock(&self.sites).insert(site.clone(), (session, listing));
@@ -71,6 +88,58 @@ impl Fleet {
             .iter()
             .find(|listed| listed.name == instance.name)
             .cloned()
+    }
+
+    /// The machine with this key, if it had never answered when it was last listed.
+    pub fn unfinished(&self, host: &HostKey) -> Option<Instance> {
+        crate::util::lock(&self.sites).iter().find_map(|(site, (_, listing))| {
+            let unfinished = listing.iter().filter(|listed| listed.state == State::Unfinished);
+            unfinished
+                .map(|listed| Instance { site: site.clone(), name: listed.name.clone() })
+                .find(|instance| instance.key() == *host)
+        })
+    }
+
+    /// Asks each provider whether it could make the machines that the plan needs of it.
+    pub async fn shortages(&self, plan: &Plan, desired: &Desired) -> Vec<Blocked> {
+        let (mut deleted, mut sites) = (Vec::new(), HashMap::<_, Vec<_>>::new());
+        for operation in &plan.operations {
+            let node = operation.node.as_ref().and_then(|node| desired.nodes.get(&node.name));
+            match (&operation.action, node.and_then(|node| Some((node, node.connection.place.instance()?)))) {
+                (Action::DeleteMachine { instance }, _) => deleted.push(instance.name.as_str()),
+                (Action::CreateMachine { settings }, Some((node, instance))) => {
+                    let order = Order::new(node, instance, settings);
+                    sites.entry(&instance.site).or_default().push((node.identity.name.clone(), order));
+                }
+                _ => {}
+            }
+        }
+        let mut shortages = Vec::new();
+        for (site, mut wanted) in sites {
+            wanted.sort_by(|(one, _), (other, _)| one.cmp(other));
+            let (nodes, orders): (Vec<_>, Vec<_>) = wanted.into_iter().unzip();
+            let ask = async {
+                let (provider, session) = self.provider_at(site)?;
+                provider.shortages(&session, &orders, &deleted, desired).await
+            };
+            let causes: Vec<_> = match ask.await {
+                Ok(causes) => nodes.into_iter().map(Some).zip(causes).collect(),
+                Err(failure) => vec![(None, Some(failure.cause))],
+            };
+            shortages.extend(
+                causes.into_iter().filter_map(|(node, cause)| Some(Blocked { node, stack: None, cause: cause? })),
+            );
+        }
+        shortages.sort_by(|one, other| one.node.cmp(&other.node));
+        shortages
+    }
+
+    /// A node that leaves and is still in the file is about to get a new machine. Its provider is asked first whether that can work.
+    pub async fn preflight_replacement(&self, node: &Node) -> Result<(), Failure> {
+        let made = node.connection.place.instance().filter(|instance| self.listed(instance).is_some());
+        let Some((instance, machine_spec)) = made.zip(node.machine_spec.as_ref()) else { return Ok(()) };
+        let (provider, session) = self.provider_at(&instance.site)?;
+        provider.preflight_replacement(&session, &Order::new(node, instance, &machine_spec.settings)).await
     }
 
     pub fn all_listed(&self) -> Vec<Listed> {

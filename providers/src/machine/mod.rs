@@ -1,23 +1,29 @@
 //! Machine providers. Each makes machines exist and says how to log in to them; a plugin is one like any other.
 
 pub(crate) mod fleet;
+mod libvirt;
 mod lima;
 mod metal3;
 mod plugin;
 pub(crate) mod provider;
+pub mod vm;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use clusterplan_engine::config::{ProviderContext, Providers, SettingError};
+use clusterplan_engine::config::{AccessKey, ProviderContext, Providers, SettingError};
 use clusterplan_engine::types::machine::{MachineSettings, MachineSpec};
 use clusterplan_engine::types::names::ProviderName;
 
 use self::provider::Provider;
 
 type BuiltIn = (&'static str, fn() -> Arc<dyn Provider>);
-const BUILT_IN: [BuiltIn; 2] =
-    [("lima", || Arc::new(lima::Lima::default())), ("metal3", || Arc::new(metal3::Metal3::default()))];
+const BUILT_IN: &[BuiltIn] = &[
+    // In the order of their names.
+    ("libvirt", || Arc::new(libvirt::Libvirt)),
+    ("lima", || Arc::new(lima::Lima::default())),
+    ("metal3", || Arc::new(metal3::Metal3::default())),
+];
 
 /// The providers by name.
 pub struct Registry {
@@ -47,6 +53,10 @@ impl Registry {
 impl Providers for Registry {
     fn schema(&self, provider: &ProviderName) -> Option<serde_json::Value> {
         self.get(provider).schema()
+    }
+
+    fn access_keys(&self, provider: &ProviderName) -> Vec<(String, AccessKey)> {
+        self.get(provider).access_keys()
     }
 
     fn machine_spec(

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use clusterplan_engine::backend::Step;
-use clusterplan_engine::config::{ProviderContext, SettingError};
+use clusterplan_engine::config::schema::Secret;
+use clusterplan_engine::config::{AccessKey, ProviderContext, SettingError};
 use clusterplan_engine::types::destination::{Destination, Hostname, User};
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::machine::{MachineSettings, MachineSpec, State};
@@ -36,6 +37,8 @@ struct Description {
     replace: Vec<String>,
     #[serde(default)]
     grow: Vec<String>,
+    #[serde(default)]
+    secrets: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -50,6 +53,8 @@ struct Machine {
     state: Reported,
     settings: MachineSettings,
     ssh: Option<Login>,
+    #[serde(default)]
+    disks: Vec<String>,
 }
 
 /// The protocol has fewer states than the engine.
@@ -134,6 +139,9 @@ impl Plugin {
         request["method"] = method.into();
         request["cluster"] = json!(at.cluster);
         request["host"] = json!(at.host.as_ref().map(|(host, _)| host.key()));
+        for key in at.access.secrets.keys() {
+            request["secrets"][key] = at.secret(key)?.into();
+        }
         call(&self.program, request, limit).await
     }
 
@@ -146,7 +154,19 @@ impl Plugin {
 #[async_trait]
 impl Provider for Plugin {
     fn schema(&self) -> Option<Value> {
-        self.description.as_ref().ok()?.schema.clone()
+        let Description { schema, secrets, .. } = self.description.as_ref().ok()?;
+        if secrets.is_empty() {
+            return schema.clone();
+        }
+        let open = || json!({ "type": "object", "properties": {}, "additionalProperties": {} });
+        let mut schema = schema.clone().filter(|schema| schema["properties"].is_object()).unwrap_or_else(open);
+        secrets.iter().for_each(|key| schema["properties"][key] = super::provider::schema_of::<Secret>());
+        Some(schema)
+    }
+
+    fn access_keys(&self) -> Vec<(String, AccessKey)> {
+        let secrets = self.description.iter().flat_map(|description| &description.secrets);
+        secrets.map(|key| (key.clone(), AccessKey::Secret)).collect()
     }
 
     /// A plugin that cannot describe itself cannot observe either, so its machines are unknown.
@@ -178,6 +198,7 @@ impl Provider for Plugin {
                 login,
                 address: None,
                 api_port: None,
+                disks: machine.disks.iter().map(|disk| clusterplan_engine::types::words::printable(disk)).collect(),
             }
         });
         Ok(listed.collect())

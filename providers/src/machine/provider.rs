@@ -5,23 +5,32 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use clusterplan_engine::backend::Step;
-use clusterplan_engine::config::{Node, ProviderContext, SettingError};
+use clusterplan_engine::config::{AccessKey, Node, ProviderContext, SettingError};
 use clusterplan_engine::desired::Desired;
+use clusterplan_engine::types::connection::Credentials;
 use clusterplan_engine::types::destination::Destination;
-use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::machine::{Instance, MachineSettings, MachineSpec, State};
+use clusterplan_engine::types::failure::{ErrorCode, Failure};
+use clusterplan_engine::types::machine::{Instance, MachineSettings, MachineSpec, ProviderAccess, State};
 use clusterplan_engine::types::names::{ClusterName, Role, Zone};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 
 use crate::kubernetes::management::Management;
-use crate::transport::ssh::{Guest, Link};
+use crate::linux::Script;
+use crate::local::Secrets;
+use crate::transport::ssh::{Guest, Input, Link, Ssh};
+use crate::util::process;
 
 #[async_trait]
 pub(crate) trait Provider: Send + Sync {
     fn schema(&self) -> Option<serde_json::Value>;
 
-    /// Fills in defaults. The settings fit the schema.
+    /// The keys of its table that reach [`ProviderSession::access`], and no machine's settings.
+    fn access_keys(&self) -> Vec<(String, AccessKey)> {
+        Vec::new()
+    }
+
+    /// Fills in defaults. The settings fit the schema, and still hold the access keys as they are written.
     fn machine_spec(
         &self,
         settings: MachineSettings,
@@ -68,6 +77,31 @@ pub(crate) struct ProviderSession {
     /// Absent for this machine.
     pub host: Option<(Destination, Arc<Link>)>,
     pub management: Option<Arc<Management>>,
+    pub access: ProviderAccess,
+    pub secrets: Arc<Secrets>,
+    pub ssh: Arc<Ssh>,
+}
+
+impl ProviderSession {
+    /// Runs a script that drives `program` on the site's host, without sudo. Returns what it printed.
+    pub async fn run_as_user(&self, program: &str, script: Script) -> Result<String, Failure> {
+        // The braces make the shell read all of the script before any command can read its input.
+        let (text, time_limit) = (format!("{{\n{}\n}} </dev/null\n", script.text()), script.time_limit);
+        Script::conclude(match &self.host {
+            Some((_, link)) => link.run_as_user(Input { script: &text, upload: None, time_limit }).await?,
+            None => process::run("sh", &text, time_limit).await.map_err(|cause| format!("{program} {cause}"))?,
+        })
+    }
+
+    /// The value of an access key that is a secret. From then on it is masked in all that is printed.
+    pub fn secret(&self, key: &str) -> Result<String, Failure> {
+        let secret = self.access.secrets.get(key).ok_or_else(|| {
+            ErrorCode::InvalidInput.because(format!(
+                "the file has no `{key}` for its provider; keep that in [defaults] until the machine is gone"
+            ))
+        })?;
+        self.secrets.reveal(secret).map_err(|cause| ErrorCode::InvalidInput.because(format!("`{key}`: {cause}")))
+    }
 }
 
 pub(crate) struct Order<'a> {
@@ -75,6 +109,8 @@ pub(crate) struct Order<'a> {
     pub role: Role,
     pub zone: Option<&'a Zone>,
     pub settings: &'a MachineSettings,
+    /// What the operator will log in with. Absent for a machine that takes no login.
+    pub credentials: Option<&'a Credentials>,
     /// The one that the file declares.
     pub address: Option<IpAddr>,
     /// For a provider that takes any. It holds secrets.
@@ -89,6 +125,7 @@ impl<'a> Order<'a> {
             role: node.identity.role,
             zone: node.zone.as_ref(),
             settings,
+            credentials: (!node.joins_at_boot()).then_some(&node.connection.credentials),
             address,
             boot_data: None,
         }
@@ -114,4 +151,6 @@ pub(crate) struct Listed {
     pub api_port: Option<u16>,
     /// Where a machine without a login is reached.
     pub address: Option<IpAddr>,
+    /// Those that are deleted with it.
+    pub disks: Vec<String>,
 }

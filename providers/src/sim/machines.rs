@@ -37,6 +37,7 @@ impl Model {
                 id: self.hosts.get(&node.host).and_then(|host| host.machine.instance_id.clone()),
                 state: State::Running,
                 settings: settings.clone(),
+                disks: node.machine_spec.iter().flat_map(|spec| spec.disks.clone()).collect(),
             },
         );
         self.boot(&node.host);

@@ -86,7 +86,7 @@ fn resolve_tree(
         kind,
         keys,
         cluster: cluster.as_ref(),
-        fleet: machine::Fleet::new(providers, &declared),
+        fleet: machine::Fleet::new(providers, &declared, distribution.boots_from_data()),
         distribution: distribution.as_ref(),
     };
     let mut nodes: Vec<(Node, Declared)> = Vec::with_capacity(declared.len());
@@ -106,6 +106,9 @@ fn resolve_tree(
     consistency::check_skew(&nodes, reader);
     let remediation = upkeep::remediation(root, reader);
     machine::check_networks(&nodes, reader);
+    machine::check_addresses(&nodes, cluster.as_ref(), reader);
+    let provider_access =
+        context.fleet.access(&nodes, [Role::Server, Role::Agent].map(|role| roster.defaults(role)), reader);
     let server_settings = nodes.first().map(|(node, _)| node.settings.clone()).unwrap_or_default();
     let stacks = stacks::stacks(root, cluster.as_ref(), distribution.as_ref(), reader);
     if let Some(cluster) = &cluster {
@@ -131,6 +134,7 @@ fn resolve_tree(
         artifacts,
         nodes: Arc::new(nodes.into_iter().map(|(node, _)| (node.identity.name.clone(), node)).collect()),
         default_credentials,
+        provider_access,
         warnings: warnings.map(|problem| format!("{}; {}", problem.message, problem.hint)).collect(),
         faults: reader.problems.faults(),
         pools,

@@ -107,9 +107,9 @@ pub fn node(
         );
     }
     context.fleet.check_tables(declared, reader);
-    let machine_spec = provider
-        .as_ref()
-        .map(|provider| context.fleet.machine_spec(provider, item, needs.contains(&HostRequirement::Tailnet), reader));
+    let machine_spec = provider.as_ref().map(|provider| {
+        context.fleet.machine_spec(provider, declared, needs.contains(&HostRequirement::Tailnet), reader)
+    });
     context.keys.check_node(item, reader);
     let talos = super::talos::node(item, spec.talos, reader);
     let settings_item = item.near("k3s");
@@ -161,6 +161,7 @@ pub fn node(
         rendered: RenderedConfig::default(),
         render_error: None,
     };
+    machine::take_zone(&mut node);
     if let Some(cluster) = context.cluster.filter(|_| is_sound) {
         node.rendered = context
             .distribution

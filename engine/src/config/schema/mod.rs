@@ -20,7 +20,8 @@ pub(crate) use deployed::{Chart, Deployed, MadeSecret, Stack};
 pub(crate) use kubeadm::Kubeadm;
 pub(crate) use talos::{Management, Talos, TalosNode};
 pub(crate) use tuning::{Api, HostFile, Tuning};
-pub(crate) use values::{Document, Element, Scalar, Secret, Setting, Texts};
+pub use values::Secret;
+pub(crate) use values::{Document, Element, Scalar, Setting, Texts};
 
 /// The cluster file's JSON Schema. `providers` are the built-in ones, each with the schema of its table.
 pub fn schema(providers: &[(&str, serde_json::Value)]) -> serde_json::Value {

@@ -58,7 +58,7 @@ const KEYS: SupportedKeys = SupportedKeys {
                 "remove it: Talos keeps all data in /var; a VolumeConfig for EPHEMERAL in `talos.patches` puts that on another disk"
             }
             "snapshots" => "remove it, and run `clusterplan snapshot save` on a schedule",
-            "artifacts" => "remove it; `talos.installer` and `metal3.image` say where Talos comes from",
+            "artifacts" => "remove it; `talos.installer` and the provider's `image` say where Talos comes from",
             "remediation" => "remove it, and use `apply --replace`",
             _ => "remove it; what Talos offers in its place goes in `talos.patches`",
         })
@@ -72,6 +72,10 @@ impl Distribution for Talos {
 
     fn key(&self) -> &FingerprintKey {
         &self.key
+    }
+
+    fn boots_from_data(&self) -> bool {
+        true
     }
 
     fn render(&self, cluster: &Cluster, node: &Node, _: &Settings) -> Result<RenderedConfig, SettingError> {
@@ -175,8 +179,9 @@ fn check_machine(cluster: &Cluster, node: &Node) -> Result<(), SettingError> {
         Some(machine_spec) if !machine_spec.takes_boot_data => Err(SettingError::new(
             "provider",
             "this provider cannot boot Talos",
-            "use \"metal3\", or a host in maintenance mode",
+            "use \"libvirt\", \"proxmox\" or \"metal3\", or a host in maintenance mode",
         )),
+        Some(machine_spec) if !machine_spec.needs_management => Ok(()),
         Some(_) if cluster.management.is_none() => {
             Err(SettingError::new("provider", "this provider needs a management cluster", "add a [management] table"))
         }

@@ -60,7 +60,7 @@ impl Driver for TalosDriver {
         // The servers of a cluster that is destroyed take its lock with them.
         let wipes_lock = goal == Goal::Destroy
             && self.management.is_none()
-            && matches!(operation.action, Action::Uninstall { .. })
+            && matches!(operation.action, Action::Uninstall { .. } | Action::DeleteMachine { .. })
             && operation.subject()?.role == Role::Server;
         if wipes_lock { Ok(()) } else { self.lock.ensure().await }
     }

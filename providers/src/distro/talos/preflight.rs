@@ -1,10 +1,10 @@
 //! What would make a plan fail, as far as that shows before any machine is touched.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use clusterplan_engine::config::Node;
 use clusterplan_engine::desired::Desired;
-use clusterplan_engine::plan::{Action, Blocked, Kind, Plan};
+use clusterplan_engine::plan::{Blocked, Kind, Plan};
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::Role;
 use clusterplan_engine::types::options::Goal;
@@ -14,7 +14,6 @@ use futures::future::join_all;
 use super::cluster::TalosDriver;
 use super::distribution::kubernetes_minors;
 use super::{config, patch};
-use crate::machine::provider::Order;
 
 fn blocked(node: Option<&Node>, cause: String) -> Blocked {
     Blocked { node: node.map(|node| node.identity.name.clone()), stack: None, cause }
@@ -60,7 +59,7 @@ impl TalosDriver {
         obstacles.extend(self.loss_of_endpoint(plan, desired));
         obstacles.extend(self.node_behind_proxy(desired).filter(|_| !configured.is_empty()));
         obstacles.extend(self.vip_obstacles(plan, desired).await);
-        obstacles.extend(self.shortages(plan, desired, made.iter().filter_map(|name| desired.nodes.get(*name))).await);
+        obstacles.extend(self.context.fleet.shortages(plan, desired).await);
         obstacles
     }
 
@@ -121,37 +120,5 @@ impl TalosDriver {
             let cause = format!("{name} cannot leave, because its address is the cluster's `endpoint`");
             (!stays && *endpoint == self.visited(host)?.address.into()).then(|| blocked(None, cause))
         })
-    }
-
-    async fn shortages(&self, plan: &Plan, desired: &Desired, made: impl Iterator<Item = &Node>) -> Vec<Blocked> {
-        let deleted = plan.operations.iter().filter_map(|operation| match &operation.action {
-            Action::DeleteMachine { instance } => Some(instance.name.as_str()),
-            _ => None,
-        });
-        let deleted: Vec<&str> = deleted.collect();
-        let mut sites: HashMap<_, Vec<_>> = HashMap::new();
-        for node in made {
-            if let Some((instance, machine_spec)) = node.connection.place.instance().zip(node.machine_spec.as_ref()) {
-                sites
-                    .entry(&instance.site)
-                    .or_default()
-                    .push((node, Order::new(node, instance, &machine_spec.settings)));
-            }
-        }
-        let mut shortages = Vec::new();
-        for (site, wanted) in sites {
-            let (nodes, orders): (Vec<_>, Vec<_>) = wanted.into_iter().unzip();
-            let ask = async {
-                let (provider, session) = self.context.fleet.provider_at(site)?;
-                provider.shortages(&session, &orders, &deleted, desired).await
-            };
-            match ask.await {
-                Ok(causes) => shortages.extend(
-                    nodes.into_iter().zip(causes).filter_map(|(node, cause)| Some(blocked(Some(node), cause?))),
-                ),
-                Err(failure) => shortages.push(blocked(None, failure.cause)),
-            }
-        }
-        shortages
     }
 }

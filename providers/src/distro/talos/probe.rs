@@ -112,7 +112,7 @@ impl TalosDriver {
             }
             Ok(_) => {
                 return Err(Failure::new(format!(
-                    "{address} is in maintenance mode, so it has not read its boot data; use Talos's openstack image"
+                    "{address} is in maintenance mode, so it has not read its boot data; use Talos's openstack image on Metal3, and its nocloud image on VMs"
                 )));
             }
             Err(_) if place.native().is_none() => {

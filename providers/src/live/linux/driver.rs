@@ -56,6 +56,7 @@ impl<D: LinuxDistribution> Driver for LinuxDriver<D> {
         [
             self.start_obstacles(plan, desired),
             self.vip_obstacles(plan, desired).await,
+            self.context.fleet.shortages(plan, desired).await,
             D::preflight(self, plan, desired),
         ]
         .concat()
@@ -86,10 +87,6 @@ impl<D: LinuxDistribution> Driver for LinuxDriver<D> {
 
     fn component(&self, deployment: &str) -> Option<&'static str> {
         D::component(deployment)
-    }
-
-    async fn preflight_removal(&self, successor: &Node) -> Result<(), Failure> {
-        self.preflight_replacement(successor).await
     }
 
     async fn run(&self, operation: &Operation, step: &Step<'_>) -> Result<(), Failure> {

@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2154
+# shellcheck shell=sh disable=SC2015,SC2154
 # Runs as the user who owns the VMs, on macOS or Linux.
 set -eu
 # A login over SSH lacks Homebrew, through which Lima also finds QEMU.
@@ -48,17 +48,73 @@ edit_vm() {
     lima edit "$name" --set "$edit" >&2 || fail "Lima cannot change the VM $name"
 }
 
+is_mac() {
+    [ "$(uname -s)" = Darwin ]
+}
+
+starts_at_boot() {
+    is_mac && launchctl print "system/io.lima-vm.daemon.$name" >/dev/null 2>&1
+}
+
+# Lima cannot take back a registration that it could not finish, and would try to start the VM through it.
+forget_login() {
+    rm -f "${XDG_CONFIG_HOME:-$HOME/.config}/systemd/user/lima-vm@$name.service" \
+        "$HOME/Library/LaunchAgents/io.lima-vm.autostart.$name.plist"
+}
+
+disable_autostart() {
+    lima autostart disable "$name" >/dev/null 2>&1 || forget_login
+}
+
+# Lima keeps it even when the VM is deleted, and would then make a default VM of that name at the next boot.
+remove_boot_service() {
+    starts_at_boot || return 0
+    forget_login
+    sudo -n true 2>/dev/null && lima autostart disable "$name" >&2 ||
+        fail "only root can keep $name from starting at boot; run \`limactl autostart disable $name\` there"
+}
+
+# Lima writes down which VM has which address only when its last VM is stopped with limactl. After the host's reboot
+# it would hand them out afresh, in the order in which the VMs ask, and etcd's members would swap addresses.
+keep_addresses() {
+    folder=${LIMA_HOME:-$HOME/.lima}/_networks/user-v2
+    [ "$network" = user-v2 ] && [ -S "$folder/user-v2_ep.sock" ] || return 0
+    # Until the file is current, because another VM's start may have put an older list over ours.
+    while leases=$(curl --fail --silent --show-error --max-time 30 --noproxy '*' \
+        --unix-socket "$folder/user-v2_ep.sock" http://lima/services/dhcp/leases); do
+        [ "$leases" != "$(cat "$folder/leases.json" 2>/dev/null)" ] || return 0
+        printf '%s\n' "$leases" >"$folder/leases.json.$name"
+        mv "$folder/leases.json.$name" "$folder/leases.json"
+    done
+    fail "$name runs, but curl cannot ask Lima's network for its addresses, which may then change at the host's next boot"
+}
+
 start_vm() {
+    at_boot=no
     if [ "$autostart" = disable ]; then
-        lima autostart disable "$name" >/dev/null 2>&1 || true
+        remove_boot_service
+        disable_autostart
+    elif starts_at_boot; then
+        forget_login
+    elif is_mac && ! launchctl print "gui/$(id -u)" >/dev/null 2>&1; then
+        # A start at login goes through the desktop session, and this Mac has none.
+        forget_login
+        sudo -n true 2>/dev/null ||
+            fail "nobody is logged in to the Mac, so only root can have $name start by itself; log in, allow sudo without a password, or set \`lima.autostart = false\`"
+        at_boot=yes
     elif ! lima autostart enable "$name" >&2; then
-        # Lima leaves the unit behind, and would then try to start the VM through it.
-        rm -f "${XDG_CONFIG_HOME:-$HOME/.config}/systemd/user/lima-vm@$name.service"
+        forget_login
         fail "Lima cannot start $name at login; on Linux run \`loginctl enable-linger\`, or set \`lima.autostart = false\`"
     fi
     lima start "$name" --timeout=15m >&2 || fail "Lima cannot start the VM $name"
+    keep_addresses
+    # Last, because launchd runs the service at once, and two starts would collide.
+    [ "$at_boot" = no ] || lima autostart enable --condition=boot "--user=$(id -un)" "$name" >&2 ||
+        fail "$name runs, but Lima cannot have it start at boot; run \`limactl autostart enable --condition=boot $name\` there"
 }
 
 delete_vm() {
+    remove_boot_service
     lima delete --force "$name" >&2 || fail "Lima cannot delete the VM $name"
+    forget_login
 }

@@ -16,8 +16,7 @@ use self::settings::{ID, OWNER, Settings, Written, mark};
 use super::provider::{Listed, Order, Provider, ProviderSession};
 use crate::kubernetes::API_PORT;
 use crate::linux::{Report, Script};
-use crate::transport::ssh::{Guest, GuestKey, HostKeyRule, Input};
-use crate::util::process;
+use crate::transport::ssh::{Guest, GuestKey, HostKeyRule};
 
 /// Long enough to download an image.
 const TIME_LIMIT: Duration = Duration::from_secs(3600);
@@ -40,20 +39,13 @@ fn script_for(at: &ProviderSession, order: &Order<'_>) -> Result<Script, Failure
         .unattended()
         .set("name", order.name)
         .set("file", settings.instance_file(&at.cluster, order.name, order.role, &id).to_string())
+        .set("network", order.settings.get("network").and_then(Value::as_str).unwrap_or_default())
         .set("edit", settings.edit())
         .set("autostart", if settings.autostart { "enable" } else { "disable" }))
 }
 
 async fn run(at: &ProviderSession, script: Script) -> Result<String, Failure> {
-    // The braces make the shell read all of the script before any command can read its input.
-    let (text, time_limit) = (format!("{{\n{}\n}} </dev/null\n", script.text()), script.time_limit);
-    let output = match &at.host {
-        Some((_, link)) => link.run_as_user(Input { script: &text, upload: None, time_limit }).await?,
-        None => {
-            process::run("sh", &text, time_limit).await.map_err(|cause| Failure::new(format!("limactl {cause}")))?
-        }
-    };
-    Script::conclude(output)
+    at.run_as_user("limactl", script).await
 }
 
 fn listed(instance: &Value, key: &str, at: &ProviderSession) -> Option<Listed> {
@@ -84,6 +76,7 @@ fn listed(instance: &Value, key: &str, at: &ProviderSession) -> Option<Listed> {
         settings: Settings::of_instance(instance),
         login: login().filter(|_| state == State::Running),
         address: None,
+        disks: Vec::new(),
         api_port: forwards
             .find(|forward| forward["guestPort"] == API_PORT)
             .and_then(|forward| port(&forward["hostPort"])),

@@ -25,7 +25,7 @@ pub struct Written {
     mounts: Option<Vec<Mount>>,
     /// "user-v2", "shared" or "bridged". It cannot change, except on a tailnet.
     network: Option<String>,
-    /// Whether the VM starts when its host's user logs in; true by default.
+    /// Whether the VM starts with its host: at login, or at boot on a Mac that nobody is logged in to. True by default.
     autostart: Option<bool>,
 }
 

@@ -147,6 +147,7 @@ impl BareMetalHost {
             settings,
             login: None,
             api_port: None,
+            disks: Vec::new(),
             address: self.address(),
         })
     }

@@ -105,6 +105,14 @@ impl Settings {
             (vec!["image".into()], ["selector", "checksum", "format"].map(String::from).to_vec());
         if self.host.is_some() { &mut replace } else { &mut initial }.push("host".into());
         let settings = json!(self).as_object().cloned().unwrap_or_default();
-        Ok(MachineSpec { settings, replace, initial, takes_boot_data: true, is_scarce: true, ..MachineSpec::default() })
+        Ok(MachineSpec {
+            settings,
+            replace,
+            initial,
+            takes_boot_data: true,
+            is_scarce: true,
+            needs_management: true,
+            ..MachineSpec::default()
+        })
     }
 }

@@ -144,6 +144,22 @@ impl Link {
     }
 }
 
+impl Link {
+    /// The public halves of the key files that a login would offer or, if there are none, of the agent's keys.
+    pub async fn public_keys(&self) -> Result<Vec<String>, SshError> {
+        let settings = self.settings().await?;
+        let in_any_format = |file: &PathBuf| {
+            public_half(file).or_else(|| Some(keys::load_secret_key(file, None).ok()?.public_key().key_data().clone()))
+        };
+        let mut found: Vec<KeyData> =
+            settings.identity_files.iter().filter(|file| file.is_file()).filter_map(in_any_format).collect();
+        if found.is_empty() && !settings.identities_only {
+            found.extend(connect_agent(settings).await.iter().flat_map(|(_, all)| all).map(key_of).cloned());
+        }
+        Ok(found.into_iter().filter_map(|key| keys::PublicKey::from(key).to_openssh().ok()).collect())
+    }
+}
+
 fn is_encrypted(file: &Path) -> bool {
     let text = std::fs::read_to_string(file).unwrap_or_default();
     text.contains("ENCRYPTED") || PrivateKey::from_openssh(&text).is_ok_and(|key| key.is_encrypted())

@@ -68,6 +68,9 @@ impl Settings {
         if let Hop::Jump { through: Some(earlier), .. } = role {
             settings.proxy = Some(Proxy::Jump(earlier.clone()));
         }
+        if let Some(Guest { through: Some(host), .. }) = guest {
+            settings.proxy = Some(Proxy::Through(host.clone()));
+        }
         let provided = guest
             .as_ref()
             .and_then(|guest| if let Some(GuestKey::File(path)) = &guest.key { Some(path) } else { None });

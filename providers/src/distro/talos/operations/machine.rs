@@ -1,11 +1,13 @@
-//! Having a provider make, start and delete a node's machine.
+//! Having a provider make, start, change and delete a node's machine.
 
 use clusterplan_engine::backend::Step;
 use clusterplan_engine::config::Node;
+use clusterplan_engine::observed::Phase;
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::machine::{Instance, MachineSettings};
+use clusterplan_engine::types::machine::{Instance, MachineSettings, State};
 use clusterplan_engine::types::names::{MachineId, Role};
 
+use super::session::MachineSession;
 use crate::distro::talos::cluster::TalosDriver;
 use crate::distro::talos::config;
 use crate::distro::talos::marker::Marker;
@@ -47,15 +49,50 @@ pub async fn start(
     step: &Step<'_>,
 ) -> Result<(), Failure> {
     let instance = instance(node)?;
+    cluster.context.fleet.list(&instance.site).await?;
+    // One that has started since the plan must not be stopped to be changed.
+    match cluster.context.fleet.listed(instance).is_some_and(|listed| listed.state == State::Running) {
+        true => until_it_answers(cluster, node, step).await,
+        false => update(cluster, node, settings, step).await,
+    }
+}
+
+async fn update(
+    cluster: &TalosDriver,
+    node: &Node,
+    settings: &MachineSettings,
+    step: &Step<'_>,
+) -> Result<(), Failure> {
+    let instance = instance(node)?;
     let (provider, session) = cluster.context.fleet.provider_at(&instance.site)?;
     provider.update(&session, &Order::new(node, instance, settings)).await?;
     until_it_answers(cluster, node, step).await
 }
 
+impl MachineSession<'_> {
+    pub async fn resize(&self, settings: &MachineSettings) -> Result<(), Failure> {
+        self.step_down().await;
+        self.cluster.servers.put_last(self.findings.address);
+        update(self.cluster, self.declared()?, settings, self.step).await?;
+        match self.running().await?.marker.phase {
+            Phase::Joined => self.until_healthy(self.cluster.talos.timeout).await,
+            _ => Ok(()),
+        }
+    }
+}
+
 /// A worker gets its certificate from a server, so it answers only once there is a cluster.
 async fn until_it_answers(cluster: &TalosDriver, node: &Node, step: &Step<'_>) -> Result<(), Failure> {
-    cluster.context.fleet.list(&instance(node)?.site).await?;
-    cluster.address(&node.connection.place, Some(node)).await?;
+    let site = &instance(node)?.site;
+    let find_address = || async {
+        cluster.context.fleet.list(site).await?;
+        cluster.address(&node.connection.place, Some(node)).await.map(Some)
+    };
+    // A management cluster has known the address since it inspected the host. A VM gets one as it boots.
+    match node.machine_spec.as_ref().is_some_and(|spec| spec.needs_management) {
+        true => drop(find_address().await?),
+        false => drop(wait::within(cluster.talos.timeout, step, "the machine's address", find_address).await?),
+    }
     if node.identity.role == Role::Agent && cluster.servers.addresses().is_empty() {
         return Ok(());
     }

@@ -50,6 +50,7 @@ pub async fn run(cluster: &TalosDriver, operation: &Operation, step: &Step<'_>) 
     match &operation.action {
         Action::CreateMachine { settings } => machine::create(cluster, step.declared(node()?)?, settings, step).await,
         Action::StartMachine { settings } => machine::start(cluster, step.declared(node()?)?, settings, step).await,
+        Action::UpdateMachine { settings } => host().await?.resize(settings).await,
         Action::DeleteMachine { instance } => machine::delete(cluster, instance, step).await,
         Action::InitServer { record } => host().await?.bootstrap(record).await,
         Action::JoinServer { record } | Action::JoinAgent { record } => host().await?.join(record).await,
@@ -75,8 +76,7 @@ pub async fn run(cluster: &TalosDriver, operation: &Operation, step: &Step<'_>) 
         }
         Action::DeleteNode { .. } => kubernetes.delete_node(&node()?.kube_name, step).await,
         Action::Uninstall { .. } => host().await?.reset().await,
-        Action::UpdateMachine { .. }
-        | Action::InstallDeps { .. }
+        Action::InstallDeps { .. }
         | Action::ConfigureHost { .. }
         | Action::RunScript
         | Action::OpenFirewall { .. }

@@ -6,6 +6,7 @@ use clusterplan_engine::observed::Phase;
 use clusterplan_engine::plan::Target;
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::machine::{Instance, MachineSettings, State};
+use clusterplan_engine::types::names::HostKey;
 
 use crate::linux::RUN_SCRIPT;
 use crate::live::linux::distribution::{LinuxDistribution, LinuxDriver, NodeSession};
@@ -50,6 +51,7 @@ pub async fn change<D: LinuxDistribution>(
         driver.inspect(&node.host, link, Some(node)).await.map(Some)
     };
     let findings = wait::until(step, "the machine to take a login", log_in).await?;
+    confirm(driver, &node.host).await?;
     if change == Change::Create && !findings.machine.obstacles.is_empty() {
         return Err(Failure::new(findings.machine.obstacles.join("; ")));
     }
@@ -60,6 +62,14 @@ pub async fn change<D: LinuxDistribution>(
     }
     let target = Target { host: node.host.clone(), machine: findings.machine.id.clone() };
     NodeSession::new(driver, &node.identity, &target, step)?.until_back(&findings).await
+}
+
+/// Tells its provider that a new machine has taken a login. From then on it is unknown, not unmade, if it takes none.
+pub async fn confirm<D: LinuxDistribution>(driver: &LinuxDriver<D>, host: &HostKey) -> Result<(), Failure> {
+    let Some(instance) = driver.context.fleet.unfinished(host) else { return Ok(()) };
+    let (provider, session) = driver.context.fleet.provider_at(&instance.site)?;
+    provider.confirm(&session, &instance.name).await?;
+    driver.context.fleet.list(&instance.site).await.map(drop)
 }
 
 pub async fn delete<D: LinuxDistribution>(
@@ -103,15 +113,5 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
             }
             _ => Ok(()),
         }
-    }
-}
-
-impl<D: LinuxDistribution> LinuxDriver<D> {
-    /// A node that leaves and is still in the file is about to get a new machine. Its provider is asked first whether that can work.
-    pub(in crate::live::linux) async fn preflight_replacement(&self, node: &Node) -> Result<(), Failure> {
-        let made = node.connection.place.instance().filter(|instance| self.context.fleet.listed(instance).is_some());
-        let Some((instance, machine_spec)) = made.zip(node.machine_spec.as_ref()) else { return Ok(()) };
-        let (provider, session) = self.context.fleet.provider_at(&instance.site)?;
-        provider.preflight_replacement(&session, &Order::new(node, instance, &machine_spec.settings)).await
     }
 }

@@ -32,6 +32,9 @@ pub async fn run<D: LinuxDistribution>(
         .map(|(node, target)| NodeSession::new(driver, node, target, step))
         .transpose()?;
     let on_host = || host.as_ref().ok_or_else(|| Failure::new("the operation names no machine"));
+    if let Some(target) = &operation.target {
+        machine::confirm(driver, &target.host).await?;
+    }
 
     match &operation.action {
         Action::CreateMachine { settings } => {
