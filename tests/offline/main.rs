@@ -27,6 +27,7 @@ mod mistakes;
 mod outputs;
 mod plugins;
 mod properties;
+mod proxmox;
 mod proxy;
 mod registries;
 mod remedies;

@@ -20,6 +20,7 @@ mod machines;
 mod mishaps;
 mod parity;
 mod partly_broken;
+mod proxmox;
 mod proxy;
 mod recovery;
 mod review;

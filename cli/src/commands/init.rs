@@ -30,6 +30,8 @@ enum Provider {
     Libvirt,
     /// Lima VMs on this machine
     Lima,
+    /// VMs on Proxmox VE
+    Proxmox,
 }
 
 impl Provider {
@@ -38,6 +40,7 @@ impl Provider {
             Provider::Native => include_str!("starter.toml"),
             Provider::Libvirt => include_str!("starter-libvirt.toml"),
             Provider::Lima => include_str!("starter-lima.toml"),
+            Provider::Proxmox => include_str!("starter-proxmox.toml"),
         }
     }
 }

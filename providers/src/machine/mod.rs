@@ -6,6 +6,7 @@ mod lima;
 mod metal3;
 mod plugin;
 pub(crate) mod provider;
+mod proxmox;
 pub mod vm;
 
 use std::collections::HashMap;
@@ -23,6 +24,7 @@ const BUILT_IN: &[BuiltIn] = &[
     ("libvirt", || Arc::new(libvirt::Libvirt)),
     ("lima", || Arc::new(lima::Lima::default())),
     ("metal3", || Arc::new(metal3::Metal3::default())),
+    ("proxmox", || Arc::new(proxmox::Proxmox::default())),
 ];
 
 /// The providers by name.
