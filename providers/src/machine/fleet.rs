@@ -48,6 +48,7 @@ impl Fleet {
         let host = site.host.as_ref().map(|host| (host.clone(), self.ssh.link(host, credentials, None)));
         let session = ProviderSession {
             cluster: self.config.cluster.name.clone(),
+            api_port: self.config.cluster.api_port(),
             host,
             management: self.management.clone(),
             access: self.config.provider_access.at(site),

@@ -74,6 +74,7 @@ pub(crate) trait Provider: Send + Sync {
 #[derive(Clone)]
 pub(crate) struct ProviderSession {
     pub cluster: ClusterName,
+    pub api_port: u16,
     /// Absent for this machine.
     pub host: Option<(Destination, Arc<Link>)>,
     pub management: Option<Arc<Management>>,

@@ -14,7 +14,6 @@ use serde_json::Value;
 
 use self::settings::{ID, OWNER, Settings, Written, mark};
 use super::provider::{Listed, Order, Provider, ProviderSession};
-use crate::kubernetes::API_PORT;
 use crate::linux::{Report, Script};
 use crate::transport::ssh::{Guest, GuestKey, HostKeyRule};
 
@@ -38,7 +37,7 @@ fn script_for(at: &ProviderSession, order: &Order<'_>) -> Result<Script, Failure
     Ok(script(TIME_LIMIT)
         .unattended()
         .set("name", order.name)
-        .set("file", settings.instance_file(&at.cluster, order.name, order.role, &id).to_string())
+        .set("file", settings.instance_file(at, order.name, order.role, &id).to_string())
         .set("network", order.settings.get("network").and_then(Value::as_str).unwrap_or_default())
         .set("edit", settings.edit())
         .set("autostart", if settings.autostart { "enable" } else { "disable" }))
@@ -78,7 +77,7 @@ fn listed(instance: &Value, key: &str, at: &ProviderSession) -> Option<Listed> {
         address: None,
         disks: Vec::new(),
         api_port: forwards
-            .find(|forward| forward["guestPort"] == API_PORT)
+            .find(|forward| forward["guestPort"] == at.api_port)
             .and_then(|forward| port(&forward["hostPort"])),
     })
 }

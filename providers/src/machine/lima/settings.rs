@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::kubernetes::API_PORT;
+use crate::machine::provider::ProviderSession;
 
 /// A Lima VM.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -174,14 +174,14 @@ impl Settings {
     }
 
     /// The instance's file, in JSON, which is YAML too.
-    pub fn instance_file(&self, cluster: &ClusterName, name: &str, role: Role, id: &str) -> Value {
+    pub(crate) fn instance_file(&self, at: &ProviderSession, name: &str, role: Role, id: &str) -> Value {
         let mut forwards =
             vec![json!({ "guestIP": "0.0.0.0", "guestIPMustBeZero": false, "proto": "any", "ignore": true })];
         if role == Role::Server && self.network == Network::UserV2 {
             // The host has no other way to this network. A port of its own keeps servers from contending for one.
             let digest = ring::digest::digest(&ring::digest::SHA256, name.as_bytes());
             let port = 20_000 + u16::from_be_bytes([digest.as_ref()[0], digest.as_ref()[1]]) % 10_000;
-            forwards.insert(0, json!({ "guestPort": API_PORT, "hostPort": port }));
+            forwards.insert(0, json!({ "guestPort": at.api_port, "hostPort": port }));
         }
         let mut file = json!({
             "minimumLimaVersion": "2.2.0",
@@ -192,7 +192,7 @@ impl Settings {
             "containerd": { "system": false, "user": false },
             "networks": [{ "lima": self.network }],
             "portForwards": forwards,
-            "param": { OWNER: mark(cluster, name), ID: id, NOTED: self.note() },
+            "param": { OWNER: mark(&at.cluster, name), ID: id, NOTED: self.note() },
             // Lima refuses a parameter that no script mentions.
             "provision": [{ "mode": "system", "script": format!("#!/bin/sh\n: \"$PARAM_{OWNER}\" \"$PARAM_{ID}\" \"$PARAM_{NOTED}\"\n") }],
         });
