@@ -90,8 +90,8 @@ pub async fn lock(backend: &dyn Backend, config: &Config, holder: &str) -> Resul
 
 struct Scan<'a> {
     backend: &'a dyn Observer,
-    /// For each site, its machines that are not ours, or why it could not be asked.
-    sites: HashMap<Site, Result<Vec<String>, Failure>>,
+    /// For each site, its machines that are not known to be ours, or why it could not be asked.
+    sites: HashMap<Site, Result<Vec<MachineStatus>, Failure>>,
     instances: BTreeMap<HostKey, MachineStatus>,
 }
 
@@ -116,7 +116,7 @@ impl<'a> Scan<'a> {
                 let (foreign, ours): (Vec<_>, Vec<_>) =
                     listing.into_iter().partition(|existing| existing.state == State::Foreign);
                 self.instances.extend(ours.into_iter().map(|existing| (existing.instance.key(), existing)));
-                foreign.into_iter().map(|existing| existing.instance.name).collect()
+                foreign
             });
             self.sites.insert(site.clone(), foreign);
         }
@@ -150,11 +150,17 @@ impl<'a> Scan<'a> {
 
     fn without_logging_in(&self, host: &HostKey, place: &Place) -> Option<Seen<Machine>> {
         let instance = place.instance()?;
-        Some(match (self.sites.get(&instance.site)?, self.instances.get(host)) {
+        let other = self
+            .sites
+            .get(&instance.site)?
+            .as_ref()
+            .map(|others| others.iter().find(|other| other.instance == *instance));
+        Some(match (other, self.instances.get(host)) {
             (Err(failure), _) => Seen::Unknown { cause: failure.to_string() },
             (_, Some(existing)) if existing.state != State::Stopped => return None,
             (_, Some(_)) => Seen::Unknown { cause: "its machine is stopped".into() },
-            (Ok(foreign), None) if foreign.contains(&instance.name) => {
+            (Ok(Some(MachineStatus { hidden_by: Some(cause), .. })), None) => Seen::Unknown { cause: cause.clone() },
+            (Ok(Some(_)), None) => {
                 let what =
                     "exists without this cluster's mark, so it is never touched; delete it, or rename the node".into();
                 Seen::Known(Machine {
@@ -162,7 +168,7 @@ impl<'a> Scan<'a> {
                     ..Machine::unmade(host)
                 })
             }
-            (Ok(_), None) => Seen::Known(Machine::unmade(host)),
+            (Ok(None), None) => Seen::Known(Machine::unmade(host)),
         })
     }
 }

@@ -252,6 +252,21 @@ fn a_vm_that_cannot_be_seen_is_unknown_and_never_made_again() {
 }
 
 #[test]
+fn a_node_that_is_down_hides_only_its_own_vms() {
+    let mock = proxmox();
+    let agent = "[nodes.w]\nrole = \"agent\"\nzone = \"pve3\"\n";
+    let project = project(&mock, &format!("{}{SERVER}zone = \"pve1\"\n{agent}", mock.image(IMAGE)));
+    apply_until(&project, || booted(&mock) == 2);
+    mock.order("node", json!({ "name": "pve3", "up": false }));
+    let plan = project.plan();
+    assert_eq!(plan.blocked(), ["w"]);
+    assert!(
+        plan.0["blocked"].to_string().contains("pve3, which is down")
+            && plan.ids().iter().all(|id| !id.ends_with("/w"))
+    );
+}
+
+#[test]
 fn disks_grow_and_never_shrink_and_peoples_notes_stay() {
     let (mock, project) = with_one_vm("disks.data = \"2GiB\"\n");
     let vm = mock.vm("shop-cp-1");

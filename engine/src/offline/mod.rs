@@ -82,6 +82,7 @@ fn add_node(node: &Node, applied: &Desired, successor: Option<&Node>, view: &mut
             state: State::Running,
             settings: machine_spec.settings.clone(),
             disks: machine_spec.disks.clone(),
+            hidden_by: None,
         };
         observed.instances.insert(node.host.clone(), existing);
     }

@@ -173,6 +173,9 @@ pub struct MachineStatus {
     /// Those that are deleted with it, by their provider's names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub disks: Vec<String>,
+    /// Why its provider cannot look at it. Such a machine is unknown, whatever the other fields say.
+    #[serde(skip)]
+    pub hidden_by: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

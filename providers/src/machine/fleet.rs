@@ -68,6 +68,7 @@ impl Fleet {
             state: listed.state,
             settings: listed.settings.clone(),
             disks: listed.disks.clone(),
+            hidden_by: listed.hidden_by.clone(),
         };
         let found = listing.iter().map(existing).collect();
         crate::util::lock(&self.sites).insert(site.clone(), (session, listing));

@@ -199,6 +199,7 @@ impl Provider for Plugin {
                 address: None,
                 api_port: None,
                 disks: machine.disks.iter().map(|disk| clusterplan_engine::types::words::printable(disk)).collect(),
+                hidden_by: None,
             }
         });
         Ok(listed.collect())

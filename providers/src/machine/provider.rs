@@ -154,4 +154,6 @@ pub(crate) struct Listed {
     pub address: Option<IpAddr>,
     /// Those that are deleted with it.
     pub disks: Vec<String>,
+    /// Why it cannot be looked at, for one that may be ours.
+    pub hidden_by: Option<String>,
 }

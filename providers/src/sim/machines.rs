@@ -38,6 +38,7 @@ impl Model {
                 state: State::Running,
                 settings: settings.clone(),
                 disks: node.machine_spec.iter().flat_map(|spec| spec.disks.clone()).collect(),
+                hidden_by: None,
             },
         );
         self.boot(&node.host);

@@ -76,6 +76,7 @@ fn listed(instance: &Value, key: &str, at: &ProviderSession) -> Option<Listed> {
         login: login().filter(|_| state == State::Running),
         address: None,
         disks: Vec::new(),
+        hidden_by: None,
         api_port: forwards
             .find(|forward| forward["guestPort"] == at.api_port)
             .and_then(|forward| port(&forward["hostPort"])),

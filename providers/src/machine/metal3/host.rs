@@ -148,6 +148,7 @@ impl BareMetalHost {
             login: None,
             api_port: None,
             disks: Vec::new(),
+            hidden_by: None,
             address: self.address(),
         })
     }

@@ -1,4 +1,4 @@
-//! Which VMs there are, and which are ours. It fails rather than leave out one that may be ours.
+//! Which VMs there are, and which are ours. It never leaves out one that may be ours.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -145,6 +145,8 @@ pub struct Inventory {
     pub ours: Vec<Machine>,
     /// VMs without our mark, by the names of ours that they have.
     pub foreign: Vec<(String, u32)>,
+    /// The names of VMs that may be ours and are out of sight, each with the cause.
+    pub unseen: Vec<(String, String)>,
 }
 
 impl Inventory {
@@ -221,9 +223,11 @@ impl Inventory {
             }
         }
         // One that is out of sight is only a copy if ours is in sight.
-        match unseen.into_iter().find(|(name, _)| ours.iter().all(|machine| machine.mark.name != *name)) {
+        unseen.retain(|(name, _)| ours.iter().all(|machine| machine.mark.name != *name));
+        // With none of ours in sight, those that are out of it may hold the whole cluster.
+        match unseen.first().filter(|_| only.is_some() || ours.is_empty()) {
             Some((_, cause)) => Err(ErrorCode::Unreachable.because(cause)),
-            None => Ok(Some(Inventory { topology, vms, ours, foreign })),
+            None => Ok(Some(Inventory { topology, vms, ours, foreign, unseen })),
         }
     }
 

@@ -130,6 +130,8 @@ impl Provider for Proxmox {
         let api = Api::new(at)?;
         let inventory = Inventory::read(&api, &at.cluster, None).await?;
         let mut listing = try_join_all(inventory.ours.iter().map(|machine| machine.listed(&api))).await?;
+        let unseen = inventory.unseen.iter();
+        listing.extend(unseen.map(|(name, cause)| Listed { hidden_by: Some(cause.clone()), ..Listed::foreign(name) }));
         let foreign = inventory.foreign.iter().filter(|(name, _)| inventory.machine(name).is_none());
         listing.extend(foreign.map(|(name, _)| Listed::foreign(name)));
         Ok(listing)

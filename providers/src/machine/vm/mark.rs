@@ -118,6 +118,7 @@ impl Mark {
             api_port: None,
             address,
             disks: self.disks.values().map(|disk| clusterplan_engine::types::words::printable(disk)).collect(),
+            hidden_by: None,
         }
     }
 }
@@ -134,6 +135,7 @@ impl Listed {
             api_port: None,
             address: None,
             disks: Vec::new(),
+            hidden_by: None,
         }
     }
 }
