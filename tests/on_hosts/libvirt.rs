@@ -122,13 +122,17 @@ fn over_ssh_only_what_has_our_mark_is_touched_and_what_cannot_be_seen_is_unknown
     // A copy has the mark, and shares a disk.
     lab.on("virsh dumpxml --inactive lab-cp-1 | sed -E '/<uuid>/d; s/<name>lab-cp-1/<name>lab-cp-2/; s/-(system|seed|data)[.]/-copy-\\1./' \
             | virsh define /dev/stdin");
+    let data = lab.on("virsh -q vol-list default | awk '/-data.qcow2/ { print $1 }'");
+    lab.on(&format!(
+        "virsh vol-create-as default overlay 1G --format qcow2 --backing-vol {data} --backing-vol-format qcow2"
+    ));
     lab.on("virsh domrename lab-cp-2 lab-cp-3; chmod 700 /run/libvirt");
     project.run("apply --yes").exits(1).says("libvirt does not answer").says("0 to add");
     project.run(DESTROY).exits(1);
     lab.on("chmod 755 /run/libvirt");
     project.ok(DESTROY).says("-data.qcow2, ").says("-system.qcow2").never_says("pvc-1").never_says("cp-3");
     assert_eq!(lab.vms(), ["lab-cp-3", "other"]);
-    assert_eq!(lab.volumes(), ["lab-cp-1", "lab-cp-1-logs.qcow2", "pvc-1"]);
+    assert_eq!(lab.volumes(), ["lab-cp-1", "lab-cp-1-data.qcow2", "lab-cp-1-logs.qcow2", "overlay", "pvc-1"]);
     ["lab-cp-1", "pvc-1"].into_iter().for_each(|volume| lab.assert_intact(volume));
     assert!(!project.all_files(".clusterplan").contains("PRIVATE KEY"));
 }

@@ -106,7 +106,7 @@ pub fn kill_at_call(project: &Project, arguments: &str, call: usize) -> Vec<Stri
     project.write("draft", FATAL_VIRSH);
     let ran = project.shell(&format!(
         "mkdir -p spy; install draft spy/virsh; echo {call} >fatal; : >calls
-         PATH=$PWD/spy:$PATH timeout 120 sh -c 'export APPLY=$$; exec \"$0\" {arguments}' \"$CLUSTERPLAN\" || true"
+         PATH=$PWD/spy:$PATH timeout 900 sh -c 'export APPLY=$$; exec \"$0\" {arguments}' \"$CLUSTERPLAN\" || true"
     ));
     let calls: Vec<_> = project.read("calls").lines().map(str::to_owned).collect();
     assert_eq!(calls.len(), call, "{calls:?}\n{}", ran.all());

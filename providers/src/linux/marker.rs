@@ -62,3 +62,17 @@ impl Marker {
         format!("{}\n", serde_json::json!(self))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keeps_which_half_a_server_runs() {
+        let sample = std::fs::read_to_string("../fixtures/formats/6/marker/marker.json").unwrap();
+        let marker = Marker::parse(&sample).unwrap();
+        assert_eq!(marker.text(), sample);
+        let identity = marker.node.unwrap().identity;
+        assert!(identity.serves_api() && !identity.runs_etcd());
+    }
+}

@@ -36,7 +36,9 @@ mount_own_folders() {
   mount -t proc proc /proc
   # It shows this network's interfaces, and no cgroups.
   mount -t sysfs sysfs /sys
-  [[ ! -e /dev/kvm ]] || mount --bind /dev/null /dev/kvm
+  # libvirt would probe QEMU again at every call if its user could open the device.
+  install -m 600 /dev/null /run/no-kvm
+  [[ ! -e /dev/kvm ]] || mount --bind /run/no-kvm /dev/kvm
 }
 
 start_sshd() {

@@ -192,7 +192,14 @@ pub fn cluster(cluster: &Cluster, node: &Node) -> Result<Value, SettingError> {
         cluster.tls_sans.iter().map(String::as_str).chain(endpoint).chain(["127.0.0.1"]).collect();
     ours["apiServer"]["certSANs"] = json!(names);
 
-    let whole = patched(cluster, "ClusterConfiguration", API_VERSION, ours.clone());
+    let mut whole = patched(cluster, "ClusterConfiguration", API_VERSION, ours.clone());
+    // A patch replaces a list, and one that adds a variable does not mean to drop the proxy's.
+    if let Some(given) = whole.pointer_mut("/apiServer/extraEnvs").and_then(Value::as_array_mut) {
+        let of_proxy = ours["apiServer"]["extraEnvs"].as_array().into_iter().flatten();
+        let dropped: Vec<_> =
+            of_proxy.filter(|ours| given.iter().all(|kept| kept["name"] != ours["name"])).cloned().collect();
+        given.splice(..0, dropped);
+    }
     if let Some((pointer, hint)) =
         OWNED.into_iter().find(|(pointer, _)| whole.pointer(pointer) != ours.pointer(pointer))
     {

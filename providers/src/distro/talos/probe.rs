@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use clusterplan_engine::config::Node;
+use clusterplan_engine::config::{DEFAULT_API_PORT, Node};
 use clusterplan_engine::observed::{Installation, Machine, Ownership, Phase, Service};
 use clusterplan_engine::types::connection::Place;
 use clusterplan_engine::types::document::{self, Configuration, Line};
@@ -166,7 +166,12 @@ impl TalosDriver {
                     && self.context.config.cluster.api_port.is_none()
                     && !wanted.at(pointer).is_null()
             };
-            let changes = |pointer| config.at(pointer) != wanted.at(pointer) && !is_patched(pointer);
+            let port =
+                |config: &Config| config.at(documents::API_PORT_FIELD).as_u64().unwrap_or(DEFAULT_API_PORT.into());
+            let changes = |pointer| match pointer {
+                documents::API_PORT_FIELD => port(config) != port(&wanted) && !is_patched(pointer),
+                _ => config.at(pointer) != wanted.at(pointer),
+            };
             for (key, pointer) in documents::FIXED.into_iter().filter(|(_, pointer)| changes(*pointer)) {
                 let runs_with = (node.identity.role == Role::Server).then(|| config.at(pointer).to_string());
                 applied.bound.extend(runs_with.map(|value| (key.into(), documents::fixed(value))));

@@ -33,8 +33,10 @@ impl<D: LinuxDistribution> Driver for LinuxDriver<D> {
     }
 
     async fn lock(&self, servers: &[&Node], holder: &str) -> Result<(), Failure> {
+        // A machine that has never answered holds no lock. It gets one when it is first inspected.
         let links = servers
             .iter()
+            .filter(|server| self.context.fleet.unfinished(&server.host).is_none())
             .filter_map(|server| Some((server.host.clone(), self.context.fleet.link(&server.connection).ok()?)));
         self.lease.take(links.collect(), holder).await
     }

@@ -80,7 +80,11 @@ impl Written {
         };
         spec.settings.extend(json!(placement).as_object().cloned().unwrap_or_default());
         spec.replace.extend(["network", "bridge", "pool"].map(String::from));
-        spec.fixed.extend((!context.on_tailnet).then(|| "network".to_owned()));
+        if !context.on_tailnet {
+            spec.fixed.push("network".into());
+            // VMs may move from one bridge to another, and not from a bridge to a network.
+            spec.fixed.extend(matches!(placement.network, Network::Virtual(_)).then(|| "bridge".to_owned()));
+        }
         // Any other network may be routed or bridged, which only the hypervisor knows.
         let is_private = matches!(&placement.network, Network::Virtual(name) if name == DEFAULT);
         spec.private_network = is_private.then(|| format!("libvirt's network {DEFAULT:?}"));

@@ -215,16 +215,28 @@ resize_vm() {
     trap - EXIT
 }
 
+# The other VMs' disks, and the volumes that any volume of the pool is an overlay on.
+list_used_volumes() {
+    vms=$(all_vms) || exit
+    for vm in $vms; do
+        [ "$vm" = "$uuid" ] || { virsh domblklist "$vm" && virsh domblklist "$vm" --inactive; } || {
+            remaining=$(all_vms) || exit
+            case $remaining in *"$vm"*) fail "libvirt cannot list the disks of the VM $vm" ;; esac
+        }
+    done
+    volumes=$(virsh vol-list --pool "$pool") || fail "libvirt cannot list the storage pool \"$pool\""
+    printf '%s\n' "$volumes" | sed -n 's|^[^/]*\(/.*[^ ]\) *$|\1|p' | while read -r path; do
+        virsh vol-dumpxml "$path" </dev/null | sed -n '/<backingStore>/,/<\/backingStore>/p'
+    done
+}
+
 # The VM goes last, so that a run that is cut short still finds the rest.
 delete_vm() {
     cut_power
-    write_mark "$mark_before"
     lock_storage
     refresh_pool
-    vms=$(all_vms)
-    in_use=$(for vm in $vms; do
-        [ "$vm" = "$uuid" ] || { virsh domblklist "$vm" && virsh domblklist "$vm" --inactive; } 2>/dev/null || true
-    done)
+    in_use=$(list_used_volumes)
+    write_mark "$mark_before"
     for volume in $own_volumes; do
         case $in_use in *"$volume"*) echo "spared:$volume" ;; *) delete_volume "$volume" ;; esac
     done

@@ -25,6 +25,8 @@ list_vms() {
 
 vet_replacement() {
     ! lima list --json | grep -F "\"name\":\"$name\"" | grep -q '"protected":true' || fail "Lima protects $name; run \`limactl unprotect $name\`"
+    ! starts_at_boot || sudo -n true 2>/dev/null ||
+        fail "only root can keep $name from starting at boot; run \`limactl autostart disable $name\` there"
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT
     printf %s "$file" >"$scratch/new.yaml"
@@ -86,7 +88,7 @@ keep_addresses() {
         printf '%s\n' "$leases" >"$folder/leases.json.$name"
         mv "$folder/leases.json.$name" "$folder/leases.json"
     done
-    fail "$name runs, but curl cannot ask Lima's network for its addresses, which may then change at the host's next boot"
+    echo "$name runs, but curl cannot ask Lima's network for its addresses, which may then change at the host's next boot" >&2
 }
 
 start_vm() {

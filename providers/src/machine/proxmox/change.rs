@@ -97,16 +97,27 @@ pub async fn update(
             return Err(format!("the disk {disk} has been taken off the VM {name}; attach it with wwn={wwn}").into());
         }
         power(tasks, machine, false).await?;
-        machine.reload(tasks.api, cluster).await?;
-        fit_disks(tasks, cluster, machine, &vm::Settings::of(settings)?).await?;
-        for key in RESIZABLE {
-            machine.mark.settings.extend(settings.get(key).map(|value| (key.to_owned(), value.clone())));
-        }
-        let mut changes = sizes(settings)?;
-        changes.extend(machine.config.has("vcpus").then(|| ("delete".into(), "vcpus".into())));
-        machine.save(tasks.api, cluster, changes).await?;
+        // A change that fails must not leave the node down.
+        let resized = resize(tasks, cluster, machine, settings).await;
+        return resized.and(power(tasks, machine, true).await);
     }
     power(tasks, machine, true).await
+}
+
+async fn resize(
+    tasks: Tasks<'_>,
+    cluster: &ClusterName,
+    machine: &mut Machine,
+    settings: &MachineSettings,
+) -> Result<(), Failure> {
+    machine.reload(tasks.api, cluster).await?;
+    fit_disks(tasks, cluster, machine, &vm::Settings::of(settings)?).await?;
+    for key in RESIZABLE {
+        machine.mark.settings.extend(settings.get(key).map(|value| (key.to_owned(), value.clone())));
+    }
+    let mut changes = sizes(settings)?;
+    changes.extend(machine.config.has("vcpus").then(|| ("delete".into(), "vcpus".into())));
+    machine.save(tasks.api, cluster, changes).await
 }
 
 /// The VM goes last, so that a run that is cut short still finds the rest by its mark.

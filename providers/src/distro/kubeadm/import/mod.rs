@@ -118,7 +118,10 @@ pub async fn as_found(session: &NodeSession<'_, Kubeadm>) -> Result<(Cluster, No
     found.put_into(&mut cluster);
     cluster.api_port = session.findings.details.api_port;
     cluster.tls_sans.extend(settings.tls_sans.iter().cloned());
+    let declares_folder = node.data_dir.is_some();
     settings.put_into(&mut node);
+    // An agent's folder is told by containerd's alone, which may be the host's own choice.
+    node.data_dir.take_if(|_| node.identity.role == Role::Agent && !declares_folder);
     node.version = session.findings.machine.staged.last().copied().unwrap_or(node.version);
     Ok((cluster, node))
 }

@@ -42,8 +42,9 @@ read_layout() {
 
 read_layout
 data_disk=${own_dir:-/var/lib/containerd}
-# The entry of that folder that goes with the node, unless the host's own containerd is there already.
-[ -z "$own_dir" ] || [ "$(root_in $containerd_file)" = "$own_dir/containerd" ] || data_entries=containerd
+# The entries of the declared folder that would go with the node, but for those that it uses already.
+[ -z "${data_dir:-}" ] || [ "$(root_in $containerd_file)" = "$data_dir/containerd" ] || data_entries=containerd
+[ "${data_dir:-}" = "$own_dir" ] || data_entries="etcd ${data_entries:-}"
 snapshots=$kept
 selinux_policy=
 more_signs="$manifests/kube-apiserver.yaml $data/member $data/default/member"

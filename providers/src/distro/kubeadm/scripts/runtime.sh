@@ -14,11 +14,19 @@ is_our_configuration() {
     [ "$(head -n 1 $containerd_file 2>/dev/null)" = "$(echo "$containerd_config" | head -n 1)" ]
 }
 
+# Images count too, and so does a namespace that cannot be listed.
 has_other_containers() {
-    for namespace in $(ctr --connect-timeout 2s namespaces ls -q 2>/dev/null); do
-        [ "$namespace" = k8s.io ] || [ -z "$(ctr -n "$namespace" containers ls -q)" ] || return 0
+    systemctl start containerd && namespaces=$(ctr namespaces ls -q) ||
+        fail "containerd cannot say whose containers it has; see \`journalctl -u containerd\` on the host"
+    for namespace in $namespaces; do
+        [ "$namespace" = k8s.io ] || [ -z "$(ctr -n "$namespace" containers ls -q 2>&1 && ctr -n "$namespace" images ls -q 2>&1)" ] || return 0
     done
     return 1
+}
+
+# Our configuration would move containerd's folder from under the containers that an adopted server has.
+may_move_containerd() {
+    [ -z "$own_dir" ] || [ -z "$(ctr --connect-timeout 2s -n k8s.io containers ls -q 2>/dev/null)" ]
 }
 
 # release_image NAME: the image of pause or etcd that kubeadm chooses.
@@ -33,9 +41,9 @@ configure_containerd() {
     found=$(containerd --version | sed -n 's/.* v\{0,1\}\([0-9]*\.[0-9]*\)\.[0-9].*/\1/p')
     [ "$(printf '%s\n' "$oldest_containerd" "$found" | sort -V | head -n 1)" = "$oldest_containerd" ] ||
         fail "Kubernetes $version needs containerd $oldest_containerd or later, and the host has $found; upgrade it"
-    if is_our_configuration || { [ "${1:-}" = new ] && { [ ! -e $containerd_file ] || is_packaged_default; }; }; then
+    if is_our_configuration || { [ "${1:-}" = new ] && { [ ! -e $containerd_file ] || is_packaged_default; } && may_move_containerd; }; then
         [ -z "$own_dir" ] || [ "$(root_in $containerd_file)" = "$own_dir/containerd" ] || ! has_other_containers ||
-            fail "containerd has containers of another program, which \`data_dir\` would take from it; remove them, or that key"
+            fail "containerd has containers or images of another program, which \`data_dir\` would take from it; remove them, or that key"
         is_our_configuration || [ ! -e $containerd_file ] || cp -p $containerd_file "$ours/containerd.toml"
         pause=$(release_image pause)
         put $containerd_file 600 "$(printf %s "$containerd_config" | sed "s|^sandbox_image = .*|sandbox_image = \"$pause\"|")

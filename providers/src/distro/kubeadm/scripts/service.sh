@@ -34,7 +34,12 @@ end_containers() {
 stop_components() {
     ! systemctl cat kubelet >/dev/null 2>&1 || systemctl stop kubelet
     [ "$role" = server ] && [ $# -gt 0 ] && has containerd && [ -d "$manifests" ] || return 0
-    systemctl start containerd
+    if ! systemctl start containerd; then
+        # It does not start while the disk of its folder is missing, and then nothing is there to stop.
+        [ -n "$own_dir" ] && ! is_listening 2379 && ! is_listening "$api_port" ||
+            fail "containerd does not start; see \`journalctl -u containerd\` on the host"
+        return 0
+    fi
     # The API server closes its port at once, and would then wait a minute for watches that never end.
     case " $* " in
         *" etcd "*) shift && end_containers 5 kube-apiserver "$@" && end_containers 15 etcd ;;

@@ -3,7 +3,11 @@
 give_back_containerd() {
     if [ -n "$own_dir" ] && [ "$(root_in "$containerd_file")" = "$own_dir/containerd" ] && [ -d "$own_dir/containerd" ]; then
         # Another program has come to keep containers there, so the configuration becomes the host's own.
-        ! has_other_containers || { sed -i 1d "$containerd_file" && systemctl try-restart containerd && return; }
+        if has_other_containers; then
+            sed -i 1d "$containerd_file"
+            systemctl try-restart containerd
+            return
+        fi
         systemctl stop containerd
         find "$own_dir/containerd/" -xdev -mindepth 1 -delete || fail "cannot empty $own_dir/containerd"
         rmdir "$own_dir/containerd" 2>/dev/null || true
@@ -19,6 +23,7 @@ give_back_containerd() {
 # The server's etcd member is already gone, and kubeadm must not wait for a cluster that may be gone too.
 uninstall_node() {
     if has kubeadm && has containerd; then
+        systemctl daemon-reload
         systemctl start containerd
         run_kubeadm reset --force --skip-phases remove-etcd-member --cleanup-tmp-dir --kubeconfig /nonexistent \
             --cri-socket unix:///run/containerd/containerd.sock || fail "kubeadm could not remove the node whole"
