@@ -16,7 +16,7 @@ is_our_configuration() {
 
 # Images count too, and so does a namespace that cannot be listed.
 has_other_containers() {
-    systemctl start containerd && namespaces=$(ctr namespaces ls -q) ||
+    namespaces=$(systemctl start containerd && ctr namespaces ls -q) ||
         fail "containerd cannot say whose containers it has; see \`journalctl -u containerd\` on the host"
     for namespace in $namespaces; do
         [ "$namespace" = k8s.io ] || [ -z "$(ctr -n "$namespace" containers ls -q 2>&1 && ctr -n "$namespace" images ls -q 2>&1)" ] || return 0

@@ -36,8 +36,9 @@ stop_components() {
     [ "$role" = server ] && [ $# -gt 0 ] && has containerd && [ -d "$manifests" ] || return 0
     if ! systemctl start containerd; then
         # It does not start while the disk of its folder is missing, and then nothing is there to stop.
-        [ -n "$own_dir" ] && ! is_listening 2379 && ! is_listening "$api_port" ||
+        if [ -z "$own_dir" ] || is_listening 2379 || is_listening "$api_port"; then
             fail "containerd does not start; see \`journalctl -u containerd\` on the host"
+        fi
         return 0
     fi
     # The API server closes its port at once, and would then wait a minute for watches that never end.
