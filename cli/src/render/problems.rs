@@ -42,14 +42,14 @@ fn diagnose(problem: &Problem, problems: &Problems, file: &str) -> miette::Repor
         }
     };
     let diagnostic = diagnostic.with_help(printable(&problem.hint));
-    let is_unknown_key_here = |other: &Problem| {
+    let suggests_secret_here = |other: &Problem| {
         other.at.file == problem.at.file
             && (start..=start + line.len()).contains(&other.at.start)
-            && other.message.contains("unknown key")
+            && (other.message.contains("unknown key") || other.hint.contains("where a secret is kept"))
     };
     // Errors end up in CI logs, so a line that may hold a secret is named and not quoted.
     let may_be_secret = problem.message.starts_with("not valid")
-        || problems.iter().any(is_unknown_key_here)
+        || problems.iter().any(suggests_secret_here)
         || Lines::default().mask(line) != line
         || looks_sensitive(line)
         || looks_sensitive(&problem.message)
