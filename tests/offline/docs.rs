@@ -32,6 +32,9 @@ fn every_example_is_valid() {
             format!("include = [\"base.toml\"]\n{example}")
         });
         project.write("base.toml", cluster(1, 0));
+        for certificate in ["company.pem", "cluster.pem"] {
+            project.write(certificate, "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n");
+        }
         project.ok("validate");
     }
 }
