@@ -114,7 +114,7 @@ fn a_plugins_secret_reaches_it_on_standard_input_and_nothing_else() {
     project.append("[nodes.w-1]\nrole = \"agent\"\nprovider = \"acme\"\nacme.login = { env = \"OTHER\" }\n");
     project.run("plan").exits(1).says("w-1 reaches acme in another way");
     project.edit("{ env = \"OTHER\" }", "\"in the clear\"");
-    project.run("plan").exits(1).says("where a secret is kept").never_says("in the clear");
+    project.run("plan").exits(1).says("where a secret is kept").never_says("in the clear").never_says("another way");
     // The last of its machines is deleted with the secret that the defaults still hold.
     project.set(&crate::support::cluster(1, 0).replace("[defaults]", "[defaults]\nacme.login = { env = \"ACME\" }"));
     project.ok("validate");

@@ -81,10 +81,13 @@ impl<'a> Fleet<'a> {
         spec
     }
 
-    /// Absent if the provider has no access keys.
+    /// Absent if the provider has no access keys, or its table has a mistake.
     fn access_in(&self, provider: &ProviderName, item: &Item, reader: &mut Reader<'_>) -> Option<ProviderAccess> {
         let keys = Some(self.providers.access_keys(provider)).filter(|keys| !keys.is_empty())?;
         let (table, mut access) = (self.table(provider, item, reader), ProviderAccess::default());
+        if table.has_rejected_entry() {
+            return None;
+        }
         for (key, kind) in keys {
             let Some(written) = table.get(&key) else { continue };
             let text = written.text().map(|text| text.trim().to_owned());
