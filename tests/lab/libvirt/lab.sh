@@ -17,7 +17,7 @@ cmd_prepare() { bash "$HERE/libvirt/prepare.sh" "$@"; }
 cmd_exec() {
   local pid
   pid=$(live_pid "$DIR/pid") || die "the hypervisor is down"
-  exec nsenter --target "$pid" --mount --net --pid --wd="$PWD" -- "$@"
+  exec nsenter --target "$pid" --mount --net --pid -- env --chdir="$PWD" "$@"
 }
 virsh() (cmd_exec virsh --quiet --connect qemu:///system "$@")
 
