@@ -29,6 +29,8 @@ fn a_vm_is_made_joins_and_is_resized_replaced_and_deleted() {
     };
     std::os::unix::fs::symlink(cache().join("libvirt/image/guest.qcow2"), lab.images().join("guest.qcow2")).unwrap();
     let project = lab.project("guest.qcow2", &(node("cp-1", &address(1), "") + VM));
+    // A node needs 2 GiB free, beside the image.
+    project.edit("3GiB", "5GiB");
     lab.define_stranger("lab-vm");
     let stranger = lab.on("virsh dumpxml lab-vm");
     project.run("apply --yes").exits(1).says("without this cluster's mark");
@@ -59,10 +61,10 @@ fn a_vm_is_made_joins_and_is_resized_replaced_and_deleted() {
     lab.add_volume("pvc-1");
     lab.on("virsh attach-disk lab-vm /var/lib/libvirt/images/pvc-1 vdc --config");
     project.edit("\"1GiB\"", "\"1536MiB\"\nlibvirt.disks.data = \"1GiB\"");
-    project.edit("3GiB", "4GiB");
+    project.edit("5GiB", "6GiB");
     apply(&project).says("done   drain/vm").says("done   update-machine/vm");
     let sizes = "ls kept; df -BG --output=size / | tail -n 1; lsblk -dno size /dev/disk/by-id/virtio-data; grep -c \"MemTotal: *1[45].....\" /proc/meminfo";
-    assert_eq!(in_vm(&lab, &ip, sizes).split_whitespace().collect::<Vec<_>>(), ["kept", "4G", "1G", "1"]);
+    assert_eq!(in_vm(&lab, &ip, sizes).split_whitespace().collect::<Vec<_>>(), ["kept", "6G", "1G", "1"]);
     assert_eq!(kubectl.ready_nodes(), ["cp-1", "vm"]);
     done("it is resized, with its address, host key and files");
 
