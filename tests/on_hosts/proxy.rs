@@ -99,7 +99,7 @@ fn k3s_is_built_behind_a_proxy_with_its_data_on_another_mount_and_its_api_on_ano
     project.edit("[nodes]", "data_dir = \"/mnt/disk\"\npackages = [\"socat\"]\n[nodes]");
     project.edit("[cluster]", "[cluster]\napi_port = 8443");
     proxy.add_to(&mut project);
-    project.append("[charts.hello]\nrepo = \"http://10.77.0.1:8000/charts\"\nversion = \"1.0.0\"\nwait = true\n");
+    project.append("[charts.hello]\nrepo = \"http://10.77.0.1:8000/charts\"\nversion = \"1.0.0\"\n");
 
     project.run("plan").says("/mnt/disk/data holds files");
     for host in [1, 2] {
