@@ -49,7 +49,7 @@ fn the_api_server_gets_a_proxy_unless_it_has_a_login_and_a_new_node_restarts_no_
         project.set(&format!("{PROXY}{file}"));
         project.apply().says(of_api_server).says("w-1");
         project.append(&node("w-2", "w-2.example.com", ""));
-        assert!(project.plan().disruptive().is_empty());
+        assert_eq!(project.plan().disruptive(), ["join-agent/w-2"]);
     }
 }
 
