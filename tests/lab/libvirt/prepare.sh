@@ -9,7 +9,7 @@ WORK=$LAB_CACHE/libvirt
 
 # As in Debian's own cloud images, cloud-init sets up the network through netplan.
 GUEST=linux-image-cloud-amd64,systemd,systemd-sysv,udev,dbus,cloud-init,cloud-guest-utils,netplan.io,fdisk,e2fsprogs
-GUEST+=,openssh-server,sudo,curl,ca-certificates,openssl,iptables,iproute2,procps,kmod,conntrack,socat
+GUEST+=,openssh-server,sudo,curl,ca-certificates,openssl,iptables,iproute2,procps,kmod,conntrack,socat,apparmor
 
 # make_rootfs DIR PACKAGES
 make_rootfs() (
