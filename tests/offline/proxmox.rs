@@ -191,12 +191,9 @@ fn a_delete_that_fails_at_any_change_is_finished_by_the_next() {
     project.ok(DESTROY);
     let requests = mock.list("requests").split_off(before);
     let first = requests.iter().position(|request| text(request).ends_with("/shutdown")).unwrap();
-    for (index, request) in requests.iter().enumerate().skip(first).filter(|(_, each)| !text(each).starts_with("GET")) {
+    for request in requests[first..].iter().filter(|each| !text(each).starts_with("GET")) {
         apply_until(&project, || booted(&mock) == 1);
-        // The killed apply's last request must not count among the next run's.
-        mock.api("GET /version", json!({}));
-        std::thread::sleep(Duration::from_millis(200));
-        mock.order("fault", json!({ "after": index, "how": "refuse" }));
+        mock.order("fault", json!({ "after": 0, "how": "refuse", "request": request }));
         project.run(DESTROY).exits(1).says("Service Unavailable");
         project.ok(DESTROY);
         assert_eq!((mock.list("vms"), mock.volumes()), (Vec::new(), Vec::new()), "{request}");

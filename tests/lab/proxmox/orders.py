@@ -46,9 +46,9 @@ def race(times: int) -> None:
     cluster.races = times
 
 
-def fault(after: int, how: str) -> None:
-    """Lets that many requests pass, and has the next one go wrong."""
-    traffic.fault = (len(traffic.log) + after, how)
+def fault(after: int, how: str, request: str = "") -> None:
+    """Lets that many requests pass, and has the next one that begins with `request` go wrong."""
+    traffic.fault = (len(traffic.log) + after, how, request)
 
 
 def pace(**settings: Any) -> None:

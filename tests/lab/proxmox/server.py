@@ -26,14 +26,15 @@ MAX_FORM = 512 * 1024
 class Traffic:
     # Each request's method and path. One that repeats the one before it is a poll, and is left out.
     log: list[str] = field(default_factory=list)
-    # The index in the log of the request that goes wrong, and how: "refuse" answers 503 and does
-    # nothing; "lose" acts and hangs up; "hang" acts, holds every worker, and answers too late.
-    fault: tuple[int, str] | None = None
+    # The first index in the log at which a request goes wrong, how, and what it begins with.
+    # "refuse" answers 503 and does nothing; "lose" acts and hangs up; "hang" acts, holds every
+    # worker, and answers too late.
+    fault: tuple[int, str, str] | None = None
 
     def note(self, request: str) -> str | None:
         if self.log[-1:] != [request]:
             self.log.append(request)
-        if self.fault and self.fault[0] < len(self.log):
+        if self.fault and self.fault[0] < len(self.log) and request.startswith(self.fault[2]):
             how, self.fault = self.fault[1], None
             return how
         return None
