@@ -100,7 +100,7 @@ fn leaves(schema: &Value, root: &Value, path: Vec<String>, found: &mut Vec<Vec<S
 }
 
 /// Files in which each table stands once, with the keys that others need beside them.
-fn bases() -> [Value; 4] {
+fn bases() -> [Value; 8] {
     let secret = json!({ "env": "A" });
     let k3s = json!({
         "cluster": { "name": "shop", "version": VERSION },
@@ -131,7 +131,24 @@ fn bases() -> [Value; 4] {
         "management": { "kubeconfig": "k", "namespace": "m" },
         "nodes": { "n": { "role": "server", "provider": "metal3", "metal3": { "host": "bm", "image": "http://example.com/v1.12.6/a.raw", "checksum": "0".repeat(64) } } },
     });
-    [k3s, machines, kubeadm, talos]
+    let behind_proxy = json!({
+        "cluster": { "name": "shop", "version": VERSION },
+        "proxy": { "http": "http://proxy.example.com", "username": "u", "password": secret },
+        "registries": { "a.example.com": { "mirrors": ["https://m.example.com"], "client_certificate": "client.pem", "client_key": secret } },
+        "nodes": { "cp": { "role": "server", "host": "cp" }, "n": { "role": "server", "host": "n" } },
+    });
+    let vm = |provider: &str, mut table: Value| {
+        (table["address"], table["gateway"]) = ("192.0.2.11/24".into(), "192.0.2.1".into());
+        json!({
+            "cluster": { "name": "shop", "version": VERSION },
+            "nodes": { "n": { "role": "server", "provider": provider, provider: table } },
+        })
+    };
+    let (url, image, checksum) = ("https://pve.example.com:8006", "https://example.com/a.qcow2", "0".repeat(64));
+    let libvirt = vm("libvirt", json!({ "image": image, "checksum": checksum }));
+    let from_image = vm("proxmox", json!({ "url": url, "token": secret, "image": image, "checksum": checksum }));
+    let from_template = vm("proxmox", json!({ "url": url, "token": secret, "template": 9000 }));
+    [k3s, machines, kubeadm, talos, behind_proxy, libvirt, from_image, from_template]
 }
 
 /// One of these is a valid, new value for each key. A key that takes none of them fails the test.
@@ -139,11 +156,14 @@ fn candidates() -> Vec<Value> {
     let pod = json!({ "spec": { "containers": [{ "name": "a" }] }, "rules": [{ "level": "None" }], "plugins": [{ "name": "A" }] });
     let texts = format!(
         "7m 7GiB v1.34.2+k3s1 v1.12.7 1.2.3 192.0.2.7 10.70.0.0/16 always block hostname permissive docker restricted off kubeadm none \
-         server native 0600 /dev/sdb example.com/a https://example.com/b.raw other-chart one.yaml user-v2 shared ca.pem b.txt ssd qemu bridged qcow2 {} {}",
+         server native 0600 /dev/sdb example.com/a https://example.com/b.raw other-chart one.yaml user-v2 shared ca.pem b.txt ssd qemu bridged qcow2 {} {} \
+         /mnt/a etcd 192.0.2.7/24 https://example.com:8006",
         "1".repeat(64),
         "1".repeat(32)
     );
-    let lists = ["t", "10.70.0.0/16", "a=b:NoSchedule", "https://example.com", "empty.json"].map(|text| json!([text]));
+    let key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIPLpHTAgpX4keFzp8o25JywQhEWdmCc1qBT8y59KmrsI";
+    let lists = ["t", "10.70.0.0/16", "a=b:NoSchedule", "https://example.com", "empty.json", "192.0.2.7", key]
+        .map(|text| json!([text]));
     let rest = [
         json!(true),
         json!(7),
@@ -188,6 +208,7 @@ fn an_edit_of_any_key_in_the_schema_changes_the_plan() {
             ("a.txt", "a"),
             ("b.txt", "b"),
             ("ca.pem", "-----BEGIN CERTIFICATE-----"),
+            ("client.pem", "-----BEGIN CERTIFICATE-----\nAAAA"),
             ("folders/a/.keep", ""),
             ("chart/Chart.yaml", ""),
             ("other-chart/Chart.yaml", "b"),
@@ -204,7 +225,11 @@ fn an_edit_of_any_key_in_the_schema_changes_the_plan() {
     let unseen = paths.iter().filter(|path| {
         let keys =
             || path.iter().enumerate().map(|(depth, key)| if key == "*" { name_at(&path[..depth]) } else { key });
-        let mut edits = projects.iter().flat_map(|project| candidates().into_iter().map(move |value| (project, value)));
+        // A hypervisor's keys are valid only on its own nodes, so trying the others would only take time.
+        let provider = path.get(2).filter(|key| ["libvirt", "proxmox"].contains(&key.as_str()));
+        let fitting =
+            projects.iter().filter(|(base, ..)| provider.is_none_or(|name| base["nodes"]["n"]["provider"] == **name));
+        let mut edits = fitting.flat_map(|project| candidates().into_iter().map(move |value| (project, value)));
         let outcome = edits.find_map(|((base, project, unchanged), value)| {
             let mut edited = base.clone();
             *keys().fold(&mut edited, |table, key| &mut table[key]) = value;
