@@ -17,13 +17,16 @@ from measure import VERSION, Bench, Command, Timing, repeat, row
 
 ADDRESS = "10.77.0.100"
 HOSTS = ["h1", "h2", "h3"]
+# etcd's own timing, in place of the slower one of K3s.
+QUICK_ELECTION = "defaults.args.etcd = { election-timeout = 1000, heartbeat-interval = 100 }"
 
 
-def declare(bench: Bench, minutes: int) -> None:
+def declare(bench: Bench, minutes: int, more: str = "") -> None:
     bench.declare(f"""
         cluster = {{ name = "vip", version = "{VERSION}", vip = "{ADDRESS}" }}
         pools.servers = {{ role = "server", hosts = {HOSTS} }}
         defaults.args.apiserver.event-ttl = "{minutes}m"
+        {more}
         {lab.settings(lab.file("ssh_config"))}
     """)
 
@@ -91,18 +94,29 @@ def make_leader(host: str) -> None:
     lab.on_each([ids[wanted["leader"]]], "etcdctl", "move-leader", heir)
 
 
+def lose_power(bench: Bench, context: ssl.SSLContext, leads: bool) -> Timing:
+    host = holder(bench)
+    make_leader(host if leads else next(other for other in HOSTS if other != host))
+    gap = longest_gap(context, lambda: lab.on_each([host], "stop"))
+    lab.on_each([host], "start")
+    return gap
+
+
+def quick_election(bench: Bench) -> None:
+    declare(bench, 60, QUICK_ELECTION)
+    bench.clusterplan("apply --yes")
+    lab.on_each(HOSTS, "root", "pgrep", "-f", "[e]lection-timeout=1000( |$)")
+    context = login(bench)
+    gaps = repeat(bench.slow_runs, lambda: lose_power(bench, context, leads=True))
+    work = "a holder that leads etcd loses power, with an election timeout of 1 s"
+    row(f"Virtual address, {work}", gaps, "", "The longest time with no answer")
+
+
 def failover(bench: Bench) -> None:
     minutes = itertools.count(60)
     declare(bench, next(minutes))
     bench.clusterplan("apply --yes")
     context = login(bench)
-
-    def lose_power(leads: bool) -> Timing:
-        host = holder(bench)
-        make_leader(host if leads else next(other for other in HOSTS if other != host))
-        gap = longest_gap(context, lambda: lab.on_each([host], "stop"))
-        lab.on_each([host], "start")
-        return gap
 
     def restart() -> Timing:
         holder(bench)
@@ -110,8 +124,8 @@ def failover(bench: Bench) -> None:
         return longest_gap(context, lambda: bench.clusterplan("apply --yes"))
 
     cases: list[tuple[str, Callable[[], Timing]]] = [
-        ("its holder loses power", lambda: lose_power(leads=False)),
-        ("a holder that leads etcd loses power", lambda: lose_power(leads=True)),
+        ("its holder loses power", lambda: lose_power(bench, context, leads=False)),
+        ("a holder that leads etcd loses power", lambda: lose_power(bench, context, leads=True)),
         ("a rolling restart", restart),
     ]
     for work, measure in cases:
