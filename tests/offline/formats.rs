@@ -1,7 +1,9 @@
 //! What users stored with an earlier release still opens. The host marker and the cluster's record are
 //! opened by the providers' own tests.
 
-use clusterplan_engine::observed::Applications;
+use clusterplan_engine::observed::{Applications, Foreign};
+use clusterplan_engine::types::machine::MachineStatus;
+use clusterplan_engine::types::names::ServerPart;
 
 use crate::support::{Project, repository};
 
@@ -50,6 +52,16 @@ fn the_pods_of_an_observation_open_whole() {
     let stored: serde_json::Value = serde_json::from_str(&sample(4).read("applications.json")).unwrap();
     let applications: Applications = serde_json::from_value(stored.clone()).unwrap();
     assert_eq!(serde_json::json!(applications), stored);
+}
+
+#[test]
+fn a_machines_disks_and_a_strangers_half_of_a_server_open_whole() {
+    let project = sample(6);
+    let stored = |name| serde_json::from_str::<serde_json::Value>(&project.read(name)).unwrap();
+    let status: MachineStatus = serde_json::from_value(stored("machine-status.json")).unwrap();
+    assert_eq!((status.disks.len(), serde_json::json!(status)), (2, stored("machine-status.json")));
+    let foreign: Foreign = serde_json::from_value(stored("foreign.json")).unwrap();
+    assert_eq!((foreign.only, serde_json::json!(foreign)), (Some(ServerPart::Etcd), stored("foreign.json")));
 }
 
 #[test]

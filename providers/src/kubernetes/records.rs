@@ -210,6 +210,13 @@ mod tests {
     }
 
     #[test]
+    fn reads_the_record_of_a_split_server() {
+        let sample = std::fs::read_to_string("../fixtures/formats/6/records.json").unwrap();
+        let record = Records::read(serde_json::from_str(&sample).unwrap()).unwrap().nodes.pop_first().unwrap().1;
+        assert!(record.identity.serves_api() && !record.identity.runs_etcd());
+    }
+
+    #[test]
     fn reads_each_format_and_refuses_a_newer_one() {
         let sample = std::fs::read_to_string("../fixtures/formats/1/records.json").unwrap();
         let read = |text: &str| Records::read(serde_json::from_str(text).unwrap());
