@@ -11,6 +11,7 @@ use clusterplan_providers::sim::{Condition, Model};
 use crate::encryption::ON;
 use crate::harness::Harness;
 use crate::kubeadm::kubeadm;
+use crate::split_roles::split;
 use crate::support::{VERSION, cluster, node};
 
 struct Case {
@@ -147,6 +148,13 @@ fn rule_3_versions() {
 }
 
 #[test]
+fn an_etcd_server_that_is_upgraded_before_an_api_server() {
+    let upgrade = || Case::edit(&split(1, 2), &split(1, 2).replace(VERSION, "v1.35.0+k3s1"));
+    upgrade().unchain("restart/cp-e1").breaks(Rule::Versions, "no kubelet may be newer than an API server");
+    upgrade().omit("restart/cp-a2").breaks(Rule::Versions, "restart/cp-e1 would be newer than the API server cp-a2");
+}
+
+#[test]
 fn rule_4_removal_order() {
     let swap = || Case::edit(&cluster(1, 1), &(cluster(1, 0) + &node("w-2", "new", "")));
     swap().unchain("drain/w-1").breaks(Rule::RemovalOrder, "added before");
@@ -257,9 +265,9 @@ fn a_token_or_a_restore_out_of_order() {
     let token = || Case::edit(&cluster(3, 1), &cluster(3, 1).replace("[defaults]", "token.env = \"T\"\n[defaults]"));
     token().unchain("restart/cp-2").breaks(Rule::Versions, "former token");
 
-    let restore = || {
-        let harness = Harness::applied(&cluster(3, 1));
-        let source = Restore::Server("cp-1".parse().unwrap());
+    let restore_of = |file: &str, leader: &str| {
+        let harness = Harness::applied(file);
+        let source = Restore::Server(leader.parse().unwrap());
         let (_, observed) = harness.plan();
         let desired = Desired::new(
             &harness.config,
@@ -269,6 +277,8 @@ fn a_token_or_a_restore_out_of_order() {
         );
         Case { plan: clusterplan_engine::planner::plan(&desired, &observed), desired, observed }
     };
+    restore_of(&split(3, 2), "cp-e1").omit("stop/cp-a2").breaks(Rule::Restore, "cp-a2 would run");
+    let restore = || restore_of(&cluster(3, 1), "cp-1");
     restore().unchain("stop/cp-2").breaks(Rule::Restore, "marked before any stops");
     restore().unchain("reset-server/cp-1").breaks(Rule::Restore, "stops before one is reset");
     restore().omit("stop/cp-3").breaks(Rule::Restore, "cp-3 would run");

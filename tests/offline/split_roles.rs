@@ -8,7 +8,7 @@ use crate::harness::Harness;
 use crate::support::{Project, cluster, node, on_kubeadm, on_talos};
 
 /// `cp-e1`… run only etcd, and `cp-a1`… only the control plane.
-fn split(members: usize, api_servers: usize) -> String {
+pub fn split(members: usize, api_servers: usize) -> String {
     let of_kind = |prefix, count, part| {
         let server = move |number| {
             node(&format!("cp-{prefix}{number}"), &format!("{prefix}{number}.example.com"), &format!("only = '{part}'"))
@@ -53,6 +53,16 @@ fn an_upgrade_takes_api_servers_first_and_agents_last() {
     project.edit("v1.34.4", "v1.34.5");
     project.edit("\"a2.example.com\"", "\"a2.example.com\", skip = true");
     assert_eq!(project.plan().blocked(), ["cp-e1", "cp-e2", "cp-e3", "w-1"]);
+}
+
+#[test]
+fn no_etcd_server_is_upgraded_past_an_api_server_that_is_held_back_or_left_out() {
+    let project = Project::applied(&split(3, 2));
+    project.edit("v1.34.3", "v1.34.4");
+    project.run("plan --only cp-e1").exits(1).says("newer than the API server cp-a1").never_says("bug");
+    project.edit("\"a2.example.com\"", "\"a2.example.com\", version = 'v1.34.3+k3s1'");
+    project.edit("\"w-1.example.com\"", "\"w-1.example.com\", version = 'v1.34.3+k3s1'");
+    assert_eq!(project.plan().blocked(), ["cp-e1", "cp-e2", "cp-e3"]);
 }
 
 #[test]

@@ -25,7 +25,8 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) {
         stops.iter().filter_map(|&stop| facts.operation(stop).target.as_ref()).map(|target| &target.machine).collect();
     let starts_afresh = facts.plan.operations.iter().any(|operation| operation.kind() == Kind::StageSnapshot);
     let latest = facts.observed.latest_generation(&facts.desired.cluster.name);
-    for (machine, server) in facts.observed.servers(&facts.desired.cluster.name) {
+    let installations = facts.observed.installations(&facts.desired.cluster.name);
+    for (machine, server) in installations.filter(|(_, installation)| installation.is_server()) {
         // When a restore resumes, each marked server has been stopped for it already.
         let is_marked = machine.restore.as_ref().is_some_and(|intent| intent.generation.as_ref() == latest);
         let is_accounted_for =

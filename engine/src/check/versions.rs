@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::facts::{Facts, Findings, Rule};
-use crate::observed::Phase;
+use crate::observed::{Phase, Service};
 use crate::plan::{Action, Kind, Operation};
 use crate::types::document::Binding;
-use crate::types::names::Role;
+use crate::types::names::{Role, ServerPart};
 use crate::types::version::Version;
 
 fn installs(operation: &Operation) -> bool {
@@ -39,6 +39,7 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) {
         }
     }
     servers_first(facts, found);
+    api_servers_first(facts, found);
     shared_settings(facts, found);
 
     let rotations = facts.select(|operation| operation.kind() == Kind::RotateToken);
@@ -94,6 +95,41 @@ fn servers_first(facts: &Facts<'_>, found: &mut Findings) {
             }
             None => found
                 .add(Rule::Versions, format!("{} would be newer than the server {name}", facts.operation(first).id)),
+        }
+    }
+}
+
+/// The kubelet of an etcd-only server must not be newer than an API server. A repair cannot wait for that, nor can a
+/// new token, which a server without etcd gets from a member.
+fn api_servers_first(facts: &Facts<'_>, found: &mut Findings) {
+    let (Some(view), cluster) = (facts.view(), &facts.desired.cluster.name) else { return };
+    let rotates_token = facts.plan.operations.iter().any(|operation| operation.kind() == Kind::RotateToken)
+        || facts.observed.installations(cluster).any(|(_, installation)| installation.awaits_restart);
+    for upgrade in facts.select(|operation| operation.kind() == Kind::Restart && !rotates_token) {
+        let operation = facts.operation(upgrade);
+        let Some((member, installed)) = operation.node.as_ref().zip(facts.installation(operation)) else { continue };
+        let wanted = wanted(facts, operation);
+        let is_older = |version: Option<Version>| version.is_some_and(|version| version < wanted);
+        let is_repair = installed.service != Service::Running
+            || !installed.starts_at_boot
+            || view.nodes.get(&member.kube_name).is_some_and(|node| node.cordoned_by_us);
+        if member.only != Some(ServerPart::Etcd) || !is_older(installed.oldest_version()) || is_repair {
+            continue;
+        }
+        for server in facts.desired.nodes.values().filter(|node| node.identity.serves_api()) {
+            let machine = facts.observed.machine(&server.host).ok();
+            let present = machine.and_then(|machine| machine.installation_of(cluster));
+            let stays = view.is_up(&server.identity) && facts.desired.replace_reason(server, facts.observed).is_none();
+            if !stays || !present.is_some_and(|present| is_older(present.oldest_version())) {
+                continue;
+            }
+            let restarts = facts.select(|other| installs(other) && other.node.as_ref() == Some(&server.identity));
+            if restarts.is_empty() || server.version < wanted {
+                let name = &server.identity.name;
+                found.add(Rule::Versions, format!("{} would be newer than the API server {name}", operation.id));
+            }
+            let why = "no kubelet may be newer than an API server";
+            facts.require_order(&restarts, &[upgrade], Rule::Versions, why, found);
         }
     }
 }

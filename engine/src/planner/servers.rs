@@ -454,8 +454,10 @@ impl<'a> ServerChain<'a> {
         let is_in_turn = !self.rotates_token && !server.needs_start() && !server.cordoned_by_us;
         server.upgrades_from.filter(|_| is_in_turn && !server.node.identity.serves_api())?;
         let stays = |node: &&Identity| self.joiners().all(|joiner| joiner.node.identity != **node);
-        let nodes = self.groups.desired.nodes.values().map(|node| &node.identity);
-        let older = nodes.filter(|node| node.serves_api() && self.older.contains(&node.kube_name)).find(stays)?;
+        let is_older =
+            |node: &&Node| node.version < server.node.version || self.older.contains(&node.identity.kube_name);
+        let nodes = self.groups.desired.nodes.values().filter(is_older).map(|node| &node.identity);
+        let older = nodes.filter(|node| node.serves_api()).find(stays)?;
         Some(format!(
             "the server {} stays on an older release, and no kubelet may be newer than an API server",
             older.name

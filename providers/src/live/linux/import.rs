@@ -29,10 +29,8 @@ impl<Details> Discovered<Details> {
     pub fn table(&self, notes: &mut Vec<String>) -> Value {
         let has_role = |role| self.node.labels.contains_key(&format!("node-role.kubernetes.io/{role}"));
         let is_server = has_role("control-plane") || has_role("etcd");
-        let labelled_only = (is_server && !has_role("control-plane")).then_some(ServerPart::Etcd);
         let role = self.foreign().map_or(if is_server { Role::Server } else { Role::Agent }, |foreign| foreign.role);
         let mut table = json!({ "role": role, "host": self.destination.host });
-        table["only"] = json!(self.foreign().map_or(labelled_only, |foreign| foreign.only));
         if let Err(cause) = &self.findings {
             notes.push(format!(
                 "{} is skipped, and its settings are missing ({cause}). Import again once it can be reached, or correct its `host` and add them.",

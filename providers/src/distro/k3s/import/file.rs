@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use clusterplan_engine::config::Setting;
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::names::Role;
+use clusterplan_engine::types::names::{Role, ServerPart};
 use serde_json::{Map, Value, json};
 
 use super::found::{Found, shared};
@@ -14,6 +14,15 @@ use crate::live::Import;
 use crate::live::linux::import::Discovered;
 
 type Member = Discovered<Details>;
+
+/// K3s gives a server a label for each half that it runs. One on SQLite lacks etcd's too, but is alone, and so was reached.
+fn labelled_part(labels: &BTreeMap<String, String>) -> Option<ServerPart> {
+    match ["etcd", "control-plane"].map(|role| labels.contains_key(&format!("node-role.kubernetes.io/{role}"))) {
+        [true, false] => Some(ServerPart::Etcd),
+        [false, true] => Some(ServerPart::ControlPlane),
+        [true, true] | [false, false] => None,
+    }
+}
 
 fn found_on(member: &Member) -> Option<&Found> {
     member.findings.as_ref().ok()?.details.found.as_ref()
@@ -62,6 +71,7 @@ impl Import {
 
     fn node(&mut self, member: &Member) -> Value {
         let mut node = member.table(&mut self.notes);
+        node["only"] = json!(member.foreign().map_or(labelled_part(&member.node.labels), |foreign| foreign.only));
         let Some(found) = found_on(member) else { return node };
         (node["data_dir"], node["bind_address"]) = (json!(found.data_dir), json!(found.bind_address));
         node["runtime"] = json!(found.uses_docker.then_some("docker"));
@@ -105,4 +115,21 @@ fn hoist(nodes: &mut Map<String, Value>, role: Role) -> Map<String, Value> {
     });
     tables.iter_mut().for_each(|table| table.retain(|key, _| !common.contains_key(key)));
     common
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn labels_tell_which_half_an_unreachable_server_runs() {
+        let part = |roles: &[&str]| {
+            labelled_part(
+                &roles.iter().map(|role| (format!("node-role.kubernetes.io/{role}"), "true".into())).collect(),
+            )
+        };
+        assert_eq!(part(&["control-plane", "master"]), Some(ServerPart::ControlPlane));
+        assert_eq!(part(&["etcd"]), Some(ServerPart::Etcd));
+        assert_eq!([part(&["control-plane", "etcd"]), part(&[])], [None; 2]);
+    }
 }
