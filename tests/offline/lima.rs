@@ -86,3 +86,32 @@ fn the_addresses_of_user_v2_are_written_where_lima_reads_them_after_a_reboot() {
     start(&project).exits(0);
     assert_eq!(project.read(".lima/_networks/user-v2/leases.json").trim(), LEASES);
 }
+
+/// No plan deletes a VM that takes no login, so this calls the provider's script as a plan or a deletion does.
+fn call(project: &Project, function: &str) -> Ran {
+    let script = repository().join("providers/src/machine/lima/limactl.sh");
+    project.shell(&format!("name=shop-cp-1; . {script:?}; {function}"))
+}
+
+#[test]
+fn a_deletion_that_needs_root_is_refused_beforehand() {
+    let project = mac(&["sudoer"]);
+    start(&project).exits(0);
+    project.shell("rm sudoer").exits(0);
+    for function in ["vet_deletion", "delete_vm"] {
+        call(&project, function).exits(1).says("limactl autostart disable shop-cp-1");
+    }
+    assert_eq!(state(&project), ["running", "daemon"]);
+    project.write("sudoer", "");
+    call(&project, "vet_deletion; delete_vm").exits(0).never_says("boot-service");
+    assert!(state(&project).is_empty() && !project.path("vm").exists());
+}
+
+#[test]
+fn a_boot_service_that_the_user_made_needs_no_sudo() {
+    let project = mac(&["daemon"]);
+    project.append("lima.autostart = false\n");
+    start(&project).exits(0);
+    call(&project, "vet_deletion; delete_vm").exits(0).says("boot-service:stays");
+    assert!(state(&project) == ["daemon"] && !project.path("vm").exists());
+}

@@ -303,7 +303,7 @@ fn deleting_spares_the_disks_that_we_did_not_make() {
     project.run("apply --yes --allow-destroy").exits(1).says("what we did not make");
     mock.api(&configure, json!({ "delete": "unused0" }));
     mock.api(&configure, json!({ "protection": 1 }));
-    project.run(DESTROY).exits(1).says("is protected in Proxmox");
+    project.run(DESTROY).exits(1).says("is protected in Proxmox").never_says("delete-machine");
     assert_eq!((changes(&mock), booted(&mock)), (changed, 1));
 
     mock.api(&configure, json!({ "protection": 0 }));
@@ -368,9 +368,13 @@ fn what_cannot_work_is_refused_before_anything_is_made() {
 }
 
 #[test]
-fn the_starter_is_valid() {
-    let project = Project::new("");
-    std::fs::remove_file(project.path("cluster.toml")).unwrap();
-    project.ok("init --provider proxmox");
-    project.ok("apply --simulate --yes").says("create-machine/cp-3");
+fn a_vm_whose_resize_fails_is_started_again() {
+    let (mock, project) = with_one_vm("");
+    let (vm, before) = (mock.vm("shop-cp-1"), mock.list("requests").len());
+    let resize = mock.list("requests").into_iter().find(|request| text(request).ends_with("/resize")).unwrap();
+    project.edit("role = ", "proxmox.disk = \"40GiB\"\nrole = ");
+    mock.order("fault", json!({ "after": 0, "how": "refuse", "request": resize }));
+    project.run("apply --yes").exits(1).says("Service Unavailable");
+    assert!(mock.list("requests")[before..].iter().any(|request| text(request).ends_with("/shutdown")));
+    assert_eq!((booted(&mock), &mock.vm("shop-cp-1")["config"]["scsi0"]), (1, &vm["config"]["scsi0"]));
 }

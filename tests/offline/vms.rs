@@ -30,9 +30,13 @@ fn addresses(project: &Project) -> Vec<String> {
 
 #[test]
 fn each_starter_applies_as_it_is() {
-    for flags in
-        ["--provider libvirt", "--provider LIBVIRT --distribution kubeadm", "--provider lima", "--provider native"]
-    {
+    for flags in [
+        "--provider libvirt",
+        "--provider LIBVIRT --distribution kubeadm",
+        "--provider lima",
+        "--provider proxmox",
+        "--provider native",
+    ] {
         let project = Project::simulated("");
         project.ok(&format!("init {flags} -f new.toml"));
         project.set(&project.read("new.toml"));
@@ -81,6 +85,19 @@ fn a_pools_member_has_the_address_of_its_number_and_a_surge_only_one_that_is_set
     project.edit("13/24\"", "13/24\", surge_address = \"192.0.2.19\"");
     project.ok("plan --detailed-exitcode");
     project.ok("plan --replace cp-1").says("surge-server").says("+ address: 192.0.2.19/24");
+}
+
+#[test]
+fn vms_move_to_another_bridge_and_never_between_a_bridge_and_a_network() {
+    let (bridged, routed) = (vms("libvirt.bridge = \"br0\"\n"), vms("libvirt.network = \"routed\"\n"));
+    let project = Project::applied(&bridged);
+    project.edit("br0", "br1");
+    project.ok("plan").says("forced by `bridge`");
+    project.set(&routed);
+    project.run("plan").exits(1).says("`bridge` is \"br0\" on machines that exist");
+    let project = Project::applied(&routed);
+    project.set(&bridged);
+    project.run("plan").exits(1).says("`network` is \"routed\" on machines that exist");
 }
 
 #[test]

@@ -102,7 +102,7 @@ impl Fleet {
         })
     }
 
-    /// Asks each provider whether it could make the machines that the plan needs of it.
+    /// Asks each provider whether it could make and delete the machines that the plan asks it to.
     pub async fn shortages(&self, plan: &Plan, desired: &Desired) -> Vec<Blocked> {
         let (mut deleted, mut sites) = (Vec::new(), HashMap::<_, Vec<_>>::new());
         for operation in &plan.operations {
@@ -116,7 +116,7 @@ impl Fleet {
                 _ => {}
             }
         }
-        let mut shortages = Vec::new();
+        let mut shortages = self.undeletable(plan).await;
         for (site, mut wanted) in sites {
             wanted.sort_by(|(one, _), (other, _)| one.cmp(other));
             let (nodes, orders): (Vec<_>, Vec<_>) = wanted.into_iter().unzip();
@@ -133,7 +133,22 @@ impl Fleet {
             );
         }
         shortages.sort_by(|one, other| one.node.cmp(&other.node));
+        shortages.dedup_by(|one, other| (&one.node, &one.cause) == (&other.node, &other.cause));
         shortages
+    }
+
+    async fn undeletable(&self, plan: &Plan) -> Vec<Blocked> {
+        let mut obstacles = Vec::new();
+        for operation in &plan.operations {
+            let Action::DeleteMachine { instance } = &operation.action else { continue };
+            let ask = async {
+                let (provider, session) = self.provider_at(&instance.site)?;
+                provider.preflight_deletion(&session, &instance.name).await
+            };
+            let node = operation.node.as_ref().map(|node| node.name.clone());
+            obstacles.extend(ask.await.err().map(|failure| Blocked { node, stack: None, cause: failure.cause }));
+        }
+        obstacles
     }
 
     /// A node that leaves and is still in the file is about to get a new machine. Its provider is asked first whether that can work.

@@ -39,6 +39,11 @@ pub(crate) trait Provider: Send + Sync {
 
     async fn observe(&self, at: &ProviderSession) -> Result<Vec<Listed>, Failure>;
 
+    /// Fails if the machine could not be deleted.
+    async fn preflight_deletion(&self, _at: &ProviderSession, _name: &str) -> Result<(), Failure> {
+        Ok(())
+    }
+
     /// Fails if the machine that is to replace one could not be made, or the old one not deleted.
     async fn preflight_replacement(&self, _at: &ProviderSession, _order: &Order<'_>) -> Result<(), Failure> {
         Ok(())
@@ -156,4 +161,21 @@ pub(crate) struct Listed {
     pub disks: Vec<String>,
     /// Why it cannot be looked at, for one that may be ours.
     pub hidden_by: Option<String>,
+}
+
+impl Listed {
+    /// A machine that only takes up a name.
+    pub fn foreign(name: &str) -> Self {
+        Listed {
+            name: name.to_owned(),
+            id: None,
+            state: State::Foreign,
+            settings: MachineSettings::new(),
+            login: None,
+            api_port: None,
+            address: None,
+            disks: Vec::new(),
+            hidden_by: None,
+        }
+    }
 }

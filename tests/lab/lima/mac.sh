@@ -20,6 +20,7 @@ case $program:$1:${2:-}:${3:-} in
     [ ! -e running ] || status=Running
     python3 -c 'import json, sys; print(json.dumps({**json.load(open("vm")), "status": sys.argv[1]}))' $status ;;
   limactl:create:*)
+    mkdir -p ".lima/${2#--name=}"
     python3 -c 'import json, sys; vm = json.load(sys.stdin); sizes = {key: int(vm[key][:-3]) << 20 for key in ("memory", "disk")}
 print(json.dumps({"name": sys.argv[1], "param": vm["param"], "cpus": vm["cpus"], **sizes}))' "${2#--name=}" >vm ;;
   limactl:autostart:enable:--condition=boot)
@@ -36,6 +37,6 @@ print(json.dumps({"name": sys.argv[1], "param": vm["param"], "cpus": vm["cpus"],
   limactl:stop:*) rm -f running ;;
   limactl:edit:*) python3 -c 'import json, sys; vm = json.load(open("vm"))
 vm["param"]["clusterplanSettings"] = sys.argv[1].split(chr(34))[-2]; json.dump(vm, open("vm", "w"))' "$4" ;;
-  limactl:delete:*) rm -f vm running && { [ ! -e desktop ] || rm -f "$agent"; } ;;
+  limactl:delete:*) rm -rf vm running ".lima/$name" && { [ ! -e desktop ] || rm -f "$agent"; } ;;
   *) exit 64 ;;
 esac

@@ -10,7 +10,7 @@ use super::settings::{Network, Placement};
 use super::xml::{self, Domain, NAMESPACE, Platform, Pool, VirtualNetwork};
 use crate::linux::{Report, Script};
 use crate::machine::provider::{Listed, Order, ProviderSession};
-use crate::machine::vm::{Mark, Settings, Size};
+use crate::machine::vm::{Mark, Settings, Size, algorithm_of};
 
 const TO_LOOK: Duration = Duration::from_secs(120);
 /// Long enough to download an image.
@@ -33,7 +33,7 @@ pub fn with_image(script: Script, order: &Order<'_>) -> Result<Script, Failure> 
         .set("pool", Placement::of(order.settings)?.pool)
         .set("image", settings.image.unwrap_or_default())
         .set("base", format!("clusterplan-image-{checksum:.32}"))
-        .set("hasher", if checksum.len() == 64 { "sha256sum" } else { "sha512sum" })
+        .set("hasher", format!("{}sum", algorithm_of(&checksum)))
         .set("checksum", checksum)
         .set("system_bytes", settings.disk.bytes().to_string()))
 }
@@ -50,7 +50,7 @@ pub struct Vm {
 }
 
 async fn vms(at: &ProviderSession, script: Script) -> Result<Vec<Vm>, Failure> {
-    let text = run(at, script.then("list_vms")).await?;
+    let text = run(at, script).await?;
     let report = Report::parse(&text);
     let read = |uuid: &&str| {
         let domain: Domain = xml::read(&report.file(uuid).unwrap_or_default())?;
@@ -66,7 +66,8 @@ async fn vms(at: &ProviderSession, script: Script) -> Result<Vec<Vm>, Failure> {
 
 /// The VM as the last script left it. One that is not ours is an error.
 pub async fn find(at: &ProviderSession, name: &str) -> Result<Option<(Vm, Mark)>, Failure> {
-    let Some(vm) = vms(at, script_for(name)).await?.into_iter().find(|vm| vm.domain.name == name) else {
+    let Some(vm) = vms(at, script_for(name).then("find_vm")).await?.into_iter().find(|vm| vm.domain.name == name)
+    else {
         return Ok(None);
     };
     let mark = vm.mark.clone().ok_or(format!("the VM {name} lacks this cluster's mark, so it is not touched"))?;
@@ -85,7 +86,7 @@ fn address_in(rows: &[&str], mac_address: &str) -> Option<IpAddr> {
 }
 
 pub async fn list(at: &ProviderSession) -> Result<Vec<Listed>, Failure> {
-    let vms = vms(at, script(TO_LOOK)).await?;
+    let vms = vms(at, script(TO_LOOK).then("list_vms")).await?;
     let marks = vms.iter().filter(|vm| vm.is_active).filter_map(|vm| vm.mark.as_ref());
     let on_dhcp: Vec<_> = marks.filter(|mark| mark.static_address().is_none()).map(|mark| mark.id.as_str()).collect();
     let addresses = match on_dhcp.is_empty() {
@@ -104,6 +105,9 @@ pub async fn list(at: &ProviderSession) -> Result<Vec<Listed>, Failure> {
     };
     vms.iter().map(listed).collect()
 }
+
+/// The settings that [`platform`] asks about.
+pub const PLATFORM_KEYS: [&str; 5] = ["pool", "network", "bridge", "image", "checksum"];
 
 /// Fails if the hypervisor lacks what the order names.
 pub async fn platform(at: &ProviderSession, order: &Order<'_>) -> Result<Platform, Failure> {

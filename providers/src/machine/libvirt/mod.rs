@@ -4,6 +4,9 @@ mod hypervisor;
 mod settings;
 mod xml;
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clusterplan_engine::backend::Step;
@@ -13,11 +16,10 @@ use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::machine::{MachineSettings, MachineSpec};
 use serde_json::Value;
 
-use self::hypervisor::{Vm, find, platform, run, script_for, with_image};
+use self::hypervisor::{PLATFORM_KEYS, Vm, find, platform, run, script_for, with_image};
 use self::settings::{Placement, Written};
-use self::xml::SEED;
 use super::provider::{Listed, Order, Provider, ProviderSession};
-use super::vm::{Mark, SYSTEM_DISK, Seed, SeedOptions, Settings, Stage};
+use super::vm::{Mark, SEED, SYSTEM_DISK, Seed, SeedOptions, Settings, Stage};
 use crate::linux::{Report, Script};
 
 pub struct Libvirt;
@@ -131,13 +133,16 @@ impl Provider for Libvirt {
         _: &[&str],
         _: &Desired,
     ) -> Result<Vec<Option<String>>, Failure> {
-        let mut causes = Vec::new();
+        let (mut causes, mut answers) = (Vec::new(), HashMap::new());
         for order in orders {
-            let check = async {
-                platform(at, order).await?;
-                Seed::authorized_keys(at, order).await
+            let lack = match answers.entry(PLATFORM_KEYS.map(|key| order.settings.get(key))) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(platform(at, order).await.err().map(|failure| failure.cause)),
             };
-            causes.push(check.await.err().map(|failure| failure.cause));
+            causes.push(match lack {
+                Some(cause) => Some(cause.clone()),
+                None => Seed::authorized_keys(at, order).await.err().map(|failure| failure.cause),
+            });
         }
         Ok(causes)
     }

@@ -44,8 +44,7 @@ pub enum Network {
 
 impl Placement {
     pub fn of(settings: &MachineSettings) -> Result<Self, Failure> {
-        serde_json::from_value(settings.clone().into())
-            .map_err(|error| Failure::new(format!("the settings noted in the VM are damaged: {error}")))
+        vm::read_settings(settings)
     }
 }
 

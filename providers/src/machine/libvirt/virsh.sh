@@ -33,16 +33,32 @@ all_vms() {
     virsh list --all --uuid || fail "libvirt does not answer; start it, and put this user in its group"
 }
 
+# require_gone UUID MESSAGE: a question about a VM may fail only because it has just been deleted.
+require_gone() {
+    remaining=$(all_vms) || exit
+    case $remaining in *"$1"*) fail "$2" ;; esac
+}
+
 list_vms() {
     vms=$(all_vms)
+    describe_vms
+}
+
+find_vm() {
+    names=$(virsh list --all --name) || fail "libvirt does not answer; start it, and put this user in its group"
+    printf '%s\n' "$names" | sed 's/ *$//' | grep -qxF "$name" || return 0
+    vms=$(virsh domuuid "$name") || fail "libvirt lists the VM $name, and does not describe it"
+    describe_vms
+}
+
+describe_vms() {
     active=$(virsh list --uuid)
     for vm in $vms; do
         if xml=$(virsh dumpxml --inactive "$vm"); then
             echo "vm:$vm"
             printf '%s\n' "$xml" | sed "s/^/$vm:/"
         else
-            remaining=$(all_vms)
-            case $remaining in *"$vm"*) fail "libvirt lists the VM $vm, and does not describe it" ;; esac
+            require_gone "$vm" "libvirt lists the VM $vm, and does not describe it"
         fi
     done
     for vm in $active; do echo "active:$vm"; done
@@ -219,10 +235,8 @@ resize_vm() {
 list_used_volumes() {
     vms=$(all_vms) || exit
     for vm in $vms; do
-        [ "$vm" = "$uuid" ] || { virsh domblklist "$vm" && virsh domblklist "$vm" --inactive; } || {
-            remaining=$(all_vms) || exit
-            case $remaining in *"$vm"*) fail "libvirt cannot list the disks of the VM $vm" ;; esac
-        }
+        [ "$vm" = "$uuid" ] || { virsh domblklist "$vm" && virsh domblklist "$vm" --inactive; } ||
+            require_gone "$vm" "libvirt cannot list the disks of the VM $vm"
     done
     volumes=$(virsh vol-list --pool "$pool") || fail "libvirt cannot list the storage pool \"$pool\""
     printf '%s\n' "$volumes" | sed -n 's|^[^/]*\(/.*[^ ]\) *$|\1|p' | while read -r path; do

@@ -6,12 +6,10 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
 use super::settings::Network;
-use crate::machine::vm::{Mark, SYSTEM_DISK, Settings};
+use crate::machine::vm::{Mark, SEED, SYSTEM_DISK, Settings};
 
 /// It names our element in a domain's metadata.
 pub const NAMESPACE: &str = "urn:clusterplan:vm";
-/// The seed's name among a mark's disks.
-pub const SEED: &str = "seed";
 
 #[derive(Deserialize)]
 pub struct Domain {

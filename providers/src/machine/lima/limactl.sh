@@ -23,10 +23,13 @@ list_vms() {
     [ ! -r "$key" ] || sed 's/^/key:/' "$key"
 }
 
-vet_replacement() {
+vet_deletion() {
     ! lima list --json | grep -F "\"name\":\"$name\"" | grep -q '"protected":true' || fail "Lima protects $name; run \`limactl unprotect $name\`"
-    ! starts_at_boot || sudo -n true 2>/dev/null ||
-        fail "only root can keep $name from starting at boot; run \`limactl autostart disable $name\` there"
+    vet_boot_service
+}
+
+vet_replacement() {
+    vet_deletion
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT
     printf %s "$file" >"$scratch/new.yaml"
@@ -68,12 +71,36 @@ disable_autostart() {
     lima autostart disable "$name" >/dev/null 2>&1 || forget_login
 }
 
-# Lima keeps it even when the VM is deleted, and would then make a default VM of that name at the next boot.
-remove_boot_service() {
-    starts_at_boot || return 0
-    forget_login
-    sudo -n true 2>/dev/null && lima autostart disable "$name" >&2 ||
+has_sudo() {
+    sudo -n true 2>/dev/null
+}
+
+# This file says that we made the VM's boot service.
+boot_note() {
+    printf %s "${LIMA_HOME:-$HOME/.lima}/$name/clusterplan-boot-service"
+}
+
+# One that the user made is theirs to remove, and never stands in the way.
+vet_boot_service() {
+    [ ! -e "$(boot_note)" ] || ! starts_at_boot || has_sudo ||
         fail "only root can keep $name from starting at boot; run \`limactl autostart disable $name\` there"
+}
+
+vet_autostart() {
+    [ "$autostart" = enable ] || vet_boot_service
+}
+
+# Lima keeps it even when the VM is deleted, and would then make a default VM of that name.
+remove_boot_service() {
+    vet_boot_service
+    if starts_at_boot; then
+        forget_login
+        if ! { has_sudo && lima autostart disable "$name" >&2; }; then
+            [ ! -e "$(boot_note)" ] || fail "Lima cannot keep $name from starting at boot; run \`limactl autostart disable $name\` there"
+            echo "boot-service:stays"
+        fi
+    fi
+    rm -f "$(boot_note)"
 }
 
 # Lima writes down which VM has which address only when its last VM is stopped with limactl. After the host's reboot
@@ -101,7 +128,7 @@ start_vm() {
     elif is_mac && ! launchctl print "gui/$(id -u)" >/dev/null 2>&1; then
         # A start at login goes through the desktop session, and this Mac has none.
         forget_login
-        sudo -n true 2>/dev/null ||
+        has_sudo ||
             fail "nobody is logged in to the Mac, so only root can have $name start by itself; log in, allow sudo without a password, or set \`lima.autostart = false\`"
         at_boot=yes
     elif ! lima autostart enable "$name" >&2; then
@@ -111,7 +138,9 @@ start_vm() {
     lima start "$name" --timeout=15m >&2 || fail "Lima cannot start the VM $name"
     keep_addresses
     # Last, because launchd runs the service at once, and two starts would collide.
-    [ "$at_boot" = no ] || lima autostart enable --condition=boot "--user=$(id -un)" "$name" >&2 ||
+    [ "$at_boot" = yes ] || return 0
+    touch "$(boot_note)"
+    lima autostart enable --condition=boot "--user=$(id -un)" "$name" >&2 ||
         fail "$name runs, but Lima cannot have it start at boot; run \`limactl autostart enable --condition=boot $name\` there"
 }
 

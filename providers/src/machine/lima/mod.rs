@@ -102,7 +102,7 @@ impl Lima {
                 "start_vm"
             }
             None => return Err(Failure::new(format!("the VM {} is gone; plan again", order.name))),
-            Some(found) if found.settings != *order.settings => "stop_vm; edit_vm; start_vm",
+            Some(found) if found.settings != *order.settings => "vet_autostart; stop_vm; edit_vm; start_vm",
             Some(found) if found.state == State::Stopped => "stop_vm; start_vm",
             Some(_) => return Ok(()),
         };
@@ -140,6 +140,10 @@ impl Provider for Lima {
             .ok_or_else(|| Failure::new("`limactl list --json` printed something else than instances"))
     }
 
+    async fn preflight_deletion(&self, at: &ProviderSession, name: &str) -> Result<(), Failure> {
+        run(at, script(Duration::from_secs(60)).set("name", name).then("vet_deletion")).await.map(drop)
+    }
+
     async fn preflight_replacement(&self, at: &ProviderSession, order: &Order<'_>) -> Result<(), Failure> {
         run(at, script_for(at, order)?.then("vet_replacement")).await.map(drop)
     }
@@ -152,10 +156,18 @@ impl Provider for Lima {
         self.bring_about(at, order, false).await
     }
 
-    async fn delete(&self, at: &ProviderSession, name: &str, _: &Step<'_>) -> Result<(), Failure> {
-        match self.find(at, name).await? {
-            Some(_) => run(at, script(TIME_LIMIT).set("name", name).then("delete_vm")).await.map(drop),
-            None => Ok(()),
+    async fn delete(&self, at: &ProviderSession, name: &str, step: &Step<'_>) -> Result<(), Failure> {
+        if self.find(at, name).await?.is_none() {
+            return Ok(());
         }
+        let printed = run(at, script(TIME_LIMIT).set("name", name).then("delete_vm")).await?;
+        if Report::parse(&printed).one("boot-service").is_some() {
+            let service = format!("io.lima-vm.daemon.{name}");
+            (step.note)(format!(
+                "its boot service stays, and makes a default VM of that name if there is none; as root, run \
+                 `launchctl bootout system/{service}; rm /Library/LaunchDaemons/{service}.plist` there"
+            ));
+        }
+        Ok(())
     }
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::machine::provider::ProviderSession;
+use crate::machine::vm::Size;
 
 /// A Lima VM.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -69,17 +70,6 @@ pub fn mark(cluster: &ClusterName, name: &str) -> String {
     format!("{cluster}/{name}")
 }
 
-/// As in Lima, "8G", "8GB" and "8GiB" are the same.
-fn mebibytes(text: &str) -> Option<String> {
-    let text = text.trim().to_lowercase();
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic)?);
-    let power = ["m", "g", "t"]
-        .iter()
-        .position(|prefix| ["", "b", "i", "ib"].iter().any(|rest| unit == format!("{prefix}{rest}")))?;
-    let size = number.trim().parse::<f64>().ok()? * 1024f64.powi(power as i32);
-    (256.0..=1e9).contains(&size).then(|| format!("{size:.0}MiB"))
-}
-
 /// Lima would read `{{` as a template, and its editor does not decode every escape.
 fn is_plain(text: &str) -> bool {
     !text.is_empty() && !text.contains("{{") && !text.contains(char::is_control)
@@ -99,9 +89,8 @@ impl Written {
         require((1..=1024).contains(&cpus), "cpus", "write a number from 1 up");
         let [memory, disk] =
             [("memory", self.memory, "4GiB"), ("disk", self.disk, "30GiB")].map(|(key, written, default)| {
-                let size = mebibytes(written.as_deref().unwrap_or(default));
-                require(size.is_some(), key, "write a size of at least 256MiB with its unit, such as \"8GiB\"");
-                size.unwrap_or_default()
+                let size = Size::try_from(written.unwrap_or(default.into()));
+                size.map(String::from).inspect_err(|hint| require(false, key, hint)).unwrap_or_default()
             });
         let image = self.image.as_deref().unwrap_or("ubuntu-24.04").trim().to_owned();
         let is_public = !clusterplan_engine::types::secret::may_embed_credentials(&image);

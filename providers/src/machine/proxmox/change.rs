@@ -8,10 +8,10 @@ use tokio::time::Instant;
 
 use super::api::{Params, params};
 use super::inventory::volumes;
-use super::machine::{Machine, SEED};
+use super::machine::Machine;
 use super::settings::Settings;
 use super::tasks::Tasks;
-use crate::machine::vm::{self, Stage};
+use crate::machine::vm::{self, SEED, Stage};
 
 /// The keys that change without a new VM.
 const RESIZABLE: [&str; 5] = ["cpus", "cpu_type", "memory", "disk", "disks"];

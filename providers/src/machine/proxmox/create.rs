@@ -8,12 +8,12 @@ use super::api::{Params, params};
 use super::change::{disk_options, fit_disks, sizes};
 use super::config::description;
 use super::inventory::{label, seed_name};
-use super::machine::{Location, Machine, SEED};
+use super::machine::{Location, Machine};
 use super::placement::{Placement, only_disk, require_room};
 use super::settings::Settings;
 use super::tasks::Tasks;
 use crate::machine::provider::{Order, ProviderSession};
-use crate::machine::vm::{self, Mark, SYSTEM_DISK, Seed, SeedOptions, Stage};
+use crate::machine::vm::{self, Mark, SEED, SYSTEM_DISK, Seed, SeedOptions, Stage};
 
 /// Of taking the next free number, which Proxmox does not reserve.
 const MAX_ATTEMPTS: usize = 20;

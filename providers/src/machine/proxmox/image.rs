@@ -26,7 +26,7 @@ pub async fn fetch(tasks: Tasks<'_>, node: &str, order: &Order<'_>) -> Result<St
             ("filename", &file),
             ("url", &url),
             ("checksum", &checksum),
-            ("checksum-algorithm", if checksum.len() == 64 { "sha256" } else { "sha512" }),
+            ("checksum-algorithm", vm::algorithm_of(&checksum)),
         ]);
         let done = tasks.run(Method::POST, &format!("nodes/{node}/storage/{storage}/download-url"), &download).await;
         done.map_err(Failure::from)

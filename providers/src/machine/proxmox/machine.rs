@@ -12,10 +12,8 @@ use serde_json::{Value, json};
 use super::api::{Api, ApiError, Params, params};
 use super::config::{Config, Drive, description};
 use crate::machine::provider::Listed;
-use crate::machine::vm::{self, Mark, SYSTEM_DISK, Size, Stage};
+use crate::machine::vm::{self, Mark, SEED, SYSTEM_DISK, Size, Stage};
 
-/// The name under which the mark notes the seed's volume.
-pub const SEED: &str = "seed";
 /// A storage may round a disk up by less than this.
 const ROUNDING: u64 = 4 << 20;
 

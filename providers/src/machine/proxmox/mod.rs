@@ -137,6 +137,15 @@ impl Provider for Proxmox {
         Ok(listing)
     }
 
+    /// One that is being made is locked only for now, and a deletion waits for that.
+    async fn preflight_deletion(&self, at: &ProviderSession, name: &str) -> Result<(), Failure> {
+        let api = Api::new(at)?;
+        match Inventory::read(&api, &at.cluster, Some(name)).await?.take_machine(name) {
+            Some(machine) if machine.require_unlocked().is_ok() => machine.require_deletable(&api).await,
+            _ => Ok(()),
+        }
+    }
+
     /// A wrong URL or checksum shows only in the download, so that comes before the old VM goes.
     async fn preflight_replacement(&self, at: &ProviderSession, order: &Order<'_>) -> Result<(), Failure> {
         let api = Api::new(at)?;

@@ -123,23 +123,6 @@ impl Mark {
     }
 }
 
-impl Listed {
-    /// A machine that only takes up a name.
-    pub(crate) fn foreign(name: &str) -> Self {
-        Listed {
-            name: name.to_owned(),
-            id: None,
-            state: State::Foreign,
-            settings: MachineSettings::new(),
-            login: None,
-            api_port: None,
-            address: None,
-            disks: Vec::new(),
-            hidden_by: None,
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -16,4 +16,4 @@ mod settings;
 
 pub use self::mark::{Mark, Stage};
 pub use self::seed::{Seed, SeedOptions};
-pub use self::settings::{SYSTEM_DISK, Settings, Size, Written};
+pub use self::settings::{SEED, SYSTEM_DISK, Settings, Size, Written, algorithm_of, read_settings};

@@ -10,6 +10,7 @@ use clusterplan_engine::types::secret::may_embed_credentials;
 use ipnet::Ipv4Net;
 use russh::keys::PublicKey;
 use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use url::Url;
@@ -18,6 +19,8 @@ use super::address;
 
 /// The name of the disk that holds the image.
 pub const SYSTEM_DISK: &str = "system";
+/// The seed's name among a mark's disks.
+pub const SEED: &str = "seed";
 /// A disk's serial number holds its name, and virtio's has 20 bytes.
 const LONGEST_DISK_NAME: usize = 20;
 const MAX_DISKS: usize = 16;
@@ -109,11 +112,20 @@ pub struct Settings {
     pub authorized_keys: Vec<String>,
 }
 
+/// It ignores the keys that `Part` does not have.
+pub fn read_settings<Part: DeserializeOwned>(settings: &MachineSettings) -> Result<Part, Failure> {
+    serde_json::from_value(settings.clone().into())
+        .map_err(|error| Failure::new(format!("the settings noted in the VM are damaged: {error}")))
+}
+
+/// The algorithm of a valid checksum.
+pub fn algorithm_of(checksum: &str) -> &'static str {
+    if checksum.len() == 64 { "sha256" } else { "sha512" }
+}
+
 impl Settings {
-    /// It ignores the provider's own keys.
     pub fn of(settings: &MachineSettings) -> Result<Self, Failure> {
-        serde_json::from_value(settings.clone().into())
-            .map_err(|error| Failure::new(format!("the settings noted in the VM are damaged: {error}")))
+        read_settings(settings)
     }
 
     /// The system's disk first.
@@ -172,8 +184,7 @@ fn disks(written: BTreeMap<String, String>) -> Result<BTreeMap<String, Size>, St
         let is_name = (1..=LONGEST_DISK_NAME).contains(&name.len())
             && name.starts_with(|first: char| first.is_ascii_lowercase())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
-        if !is_name || [SYSTEM_DISK, "seed"].contains(&name.as_str()) || disks.insert(name, size.try_into()?).is_some()
-        {
+        if !is_name || [SYSTEM_DISK, SEED].contains(&name.as_str()) || disks.insert(name, size.try_into()?).is_some() {
             return Err(format!(
                 "give each disk a name of its own, of up to {LONGEST_DISK_NAME} letters, digits and `-`, other than \"system\" and \"seed\""
             ));
