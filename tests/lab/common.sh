@@ -61,6 +61,15 @@ wait_for() {
   done
 }
 
+# Killing PID 1 of a pid namespace ends every process in it, and so its mounts.
+kill_until_gone() {
+  local file pid status=0
+  for file; do
+    if pid=$(live_pid "$file"); then kill -KILL "$pid" || true; status=1; fi
+  done
+  return $status
+}
+
 # each FUNCTION ITEM...  Runs FUNCTION on all items at once; fails if any run fails.
 each() {
   local fn=$1 item pid pids=() status=0

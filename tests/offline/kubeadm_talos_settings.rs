@@ -1,6 +1,6 @@
 //! The proxy, the data folder, the API's port and the registries' settings, on kubeadm and Talos.
 
-use crate::support::{Project, cluster, node, on_kubeadm, on_talos};
+use crate::support::{Project, cluster, node, on_kubeadm, on_talos, repository};
 
 const PEM: &str = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
 const PROXY: &str = "[proxy]\nhttp = 'http://proxy.example.com:3128'\n";
@@ -51,6 +51,47 @@ fn the_api_server_gets_a_proxy_unless_it_has_a_login_and_a_new_node_restarts_no_
         project.append(&node("w-2", "w-2.example.com", ""));
         assert_eq!(project.plan().disruptive(), ["join-agent/w-2"]);
     }
+}
+
+#[test]
+fn a_patch_of_the_api_servers_variables_keeps_those_of_the_proxy_that_it_does_not_set() {
+    let file = on_kubeadm(&cluster(1, 0));
+    let project = Project::applied(&format!("{PROXY}{file}"));
+    let variables = "[{ name = 'GOGC', value = '50' }, { name = 'https_proxy', value = 'http://other' }]";
+    let patch = format!("kubeadm.patches = [{{ kind = 'ClusterConfiguration', apiServer.extraEnvs = {variables} }}]");
+    project.set(&format!("{patch}\n{PROXY}{file}"));
+    project.apply().says("GOGC");
+    // Without the proxy, the plan shows what the patch had left of it.
+    project.set(&format!("{patch}\n{file}"));
+    let plan = project.ok("plan").stdout;
+    let drops = |name: &str| {
+        plan.lines().any(|line| line.trim_start().starts_with('-') && line.contains(&format!("name: {name}")))
+    };
+    assert!(drops("HTTP_PROXY") && drops("no_proxy"), "{plan}");
+}
+
+#[test]
+fn data_dir_takes_no_other_programs_containers_or_images_from_it() {
+    let runtime = repository().join("providers/src/distro/kubeadm/scripts/runtime.sh");
+    // containerd has one thing, of the kind `listed`, in `namespace`.
+    let configure = |namespace: &str, listed: &str| {
+        Project::new("").shell(&format!(
+            r#". {runtime:?}
+            containerd_file=config.toml containerd_config=ours own_dir=/mnt/disk oldest_containerd=1.6 runtime=. cluster_config=
+            containerd() {{ echo containerd github.com/containerd/containerd v1.7.24; }}
+            ctr() {{ case "$*" in "namespaces ls -q") echo {namespace} ;; "-n {namespace} {listed} ls -q") echo one ;; esac; }}
+            systemctl() {{ :; }}
+            root_in() {{ :; }}
+            fail() {{ echo "$1"; exit 1; }}
+            put() {{ echo "wrote $1"; exit 0; }}
+            configure_containerd new"#
+        ))
+    };
+    for listed in ["containers", "images"] {
+        configure("moby", listed).exits(1).says("of another program").never_says("wrote");
+    }
+    configure("moby", "nothing").exits(0).says("wrote config.toml");
+    configure("k8s.io", "images").exits(0).says("wrote config.toml");
 }
 
 #[test]

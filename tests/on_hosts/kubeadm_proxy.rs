@@ -1,15 +1,17 @@
 //! kubeadm behind a real proxy, with its data on another mount and its API on another port.
 
 use std::path::Path;
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 
 use crate::kubeadm_lab::{KubeadmLab, NEW};
 use crate::lab::{Lab, address, cache, eventually};
-use crate::proxy::WebProxy;
+use crate::proxy::{Daemon, WebProxy};
 use crate::support::{Project, node};
 
 /// The lab's registry once more, at 10.77.0.1:5443. It asks for a client certificate, and has its images in the folder `cache`.
-struct GuardedRegistry(Child);
+struct GuardedRegistry {
+    _daemon: Daemon,
+}
 
 impl GuardedRegistry {
     /// Leaves `ca.crt`, `client.crt` and `client.key` in the project.
@@ -39,18 +41,12 @@ impl GuardedRegistry {
         project.write("registry.yaml", settings.to_string());
         let mut command = lab.program(&lab_files.join("debs/usr/bin/docker-registry"));
         command.arg("serve").arg(Path::new(&folder).join("registry.yaml")).stdout(Stdio::null()).stderr(Stdio::null());
-        let registry = GuardedRegistry(command.spawn().unwrap());
+        let registry = GuardedRegistry { _daemon: Daemon(command.spawn().unwrap()) };
         let ask =
             |flags: &str| project.shell(&format!("curl -f --cacert ca.crt {flags} https://10.77.0.1:5443/v2/")).code;
         eventually("the registry answers", || ask("--cert client.crt --key client.key") == 0);
         assert_ne!(ask(""), 0);
         registry
-    }
-}
-
-impl Drop for GuardedRegistry {
-    fn drop(&mut self) {
-        drop(self.0.kill().and_then(|()| self.0.wait()));
     }
 }
 

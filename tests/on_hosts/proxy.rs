@@ -9,7 +9,7 @@ use crate::support::{Project, node};
 const PASSWORD: &str = "MARKER-pass.word";
 
 /// A process that ends with the test.
-struct Daemon(Child);
+pub struct Daemon(pub Child);
 
 impl Drop for Daemon {
     fn drop(&mut self) {

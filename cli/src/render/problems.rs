@@ -45,7 +45,7 @@ fn diagnose(problem: &Problem, problems: &Problems, file: &str) -> miette::Repor
     let suggests_secret_here = |other: &Problem| {
         other.at.file == problem.at.file
             && (start..=start + line.len()).contains(&other.at.start)
-            && (other.message.contains("unknown key") || other.hint.contains("where a secret is kept"))
+            && (other.is_at_secret || other.message.contains("unknown key"))
     };
     // Errors end up in CI logs, so a line that may hold a secret is named and not quoted.
     let may_be_secret = problem.message.starts_with("not valid")

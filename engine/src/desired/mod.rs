@@ -95,11 +95,11 @@ impl Desired {
         self.distribution.key()
     }
 
-    /// The oldest release that a server is to run. No agent's is newer.
     pub fn etcd_servers(&self) -> impl Iterator<Item = &Node> {
         self.nodes.values().filter(|node| node.identity.runs_etcd())
     }
 
+    /// The oldest release that a server is to run. No agent's is newer.
     pub fn oldest_server_version(&self) -> Version {
         self.with_role(Role::Server).map(|server| server.version).min().unwrap_or(self.cluster.version)
     }

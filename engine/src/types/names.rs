@@ -223,6 +223,18 @@ pub enum ServerPart {
     ControlPlane,
 }
 
+impl FromStr for ServerPart {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.to_lowercase().as_str() {
+            "etcd" => Ok(ServerPart::Etcd),
+            "control-plane" => Ok(ServerPart::ControlPlane),
+            _ => Err("write \"etcd\" or \"control-plane\""),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum DistributionKind {

@@ -52,6 +52,8 @@ pub struct Problem {
     pub severity: Severity,
     pub message: String,
     pub hint: String,
+    /// Its line may hold a secret in the clear, and must not be quoted.
+    pub is_at_secret: bool,
     evidence: Vec<Evidence>,
 }
 
@@ -68,6 +70,12 @@ pub struct Problems {
 impl Problems {
     pub fn error(&mut self, at: Location, message: impl Into<String>, hint: impl Into<String>) {
         self.add(Severity::Error, at, message.into(), hint.into());
+    }
+
+    /// For a line that may hold a secret in the clear.
+    pub fn error_at_secret(&mut self, at: Location, message: String, hint: String) {
+        let severity = Severity::Error;
+        self.found.insert(Problem { at, severity, message, hint, is_at_secret: true, evidence: Vec::new() });
     }
 
     pub fn warning(&mut self, at: Location, message: impl Into<String>, hint: impl Into<String>) {
@@ -87,12 +95,13 @@ impl Problems {
             severity: Severity::Fault,
             message: message.into(),
             hint: hint.into(),
+            is_at_secret: false,
             evidence,
         });
     }
 
     fn add(&mut self, severity: Severity, at: Location, message: String, hint: String) {
-        self.found.insert(Problem { at, severity, message, hint, evidence: Vec::new() });
+        self.found.insert(Problem { at, severity, message, hint, is_at_secret: false, evidence: Vec::new() });
     }
 
     pub fn faults(&self) -> Vec<Fault> {

@@ -38,6 +38,17 @@ pub enum Style {
 
 const STYLES: [(Style, &str); 3] = [(Style::Text, "text"), (Style::Json, "json"), (Style::Secret, "secret")];
 
+/// Has a service wait for the disk of `data_dir`. Without that, it would start afresh in the empty mount point.
+pub fn data_drop_in(node: &Node, service: &str) -> Option<File> {
+    Some(File {
+        path: format!("/etc/systemd/system/{service}.service.d/95-clusterplan-data.conf"),
+        mode: 0o644,
+        style: Style::Text,
+        restarts: true,
+        text: format!("[Unit]\nRequiresMountsFor={}\n", node.data_dir.as_ref()?),
+    })
+}
+
 /// Split by whether a change takes a restart.
 #[derive(Default)]
 pub struct Masked {

@@ -100,16 +100,9 @@ cmd_up() {
 END
 }
 
-is_gone() {
-  local pid
-  pid=$(live_pid "$DIR/pid") || return 0
-  kill -KILL "$pid"
-  return 1
-}
-
 cmd_down() {
   make_dirs
-  wait_for 60 "the hypervisor to end" is_gone
+  wait_for 60 "the hypervisor to end" kill_until_gone "$DIR/pid"
   rm -rf --one-file-system "$DIR"
 }
 

@@ -72,7 +72,11 @@ pub fn visit(item: &mut Item, schema: &Schema, path: &str, problems: &mut Proble
             }
             false => format!("write {}", wanted.join(", or ")),
         };
-        problems.error(item.at, format!("{subject} has the wrong type: {found}"), hint);
+        let message = format!("{subject} has the wrong type: {found}");
+        match choices.iter().any(|(_, schema)| is_secret(schema)) {
+            true => problems.error_at_secret(item.at, message, hint),
+            false => problems.error(item.at, message, hint),
+        }
         item.value = Value::Rejected;
         return;
     };
@@ -123,7 +127,7 @@ fn report_unknown<'a>(
         Some(nearest) => format!("did you mean `{nearest}`?"),
         None => format!("the keys here are {}", words::list(known(), usize::MAX)),
     };
-    problems.error(entry.at, format!("unknown key `{path}`"), hint);
+    problems.error_at_secret(entry.at, format!("unknown key `{path}`"), hint);
     nearest
 }
 
@@ -136,6 +140,10 @@ pub fn choices(schema: &Schema) -> Vec<(&str, &Schema)> {
     names.iter().filter_map(Schema::as_str).filter(|name| *name != "null").map(|name| (name, schema)).collect()
 }
 
+fn is_secret(schema: &Schema) -> bool {
+    schema["properties"].get("env").is_some()
+}
+
 fn describe(json_type: &str, schema: &Schema) -> &'static str {
     match json_type {
         "string" => "a string in quotes",
@@ -143,7 +151,7 @@ fn describe(json_type: &str, schema: &Schema) -> &'static str {
         "number" => "a number",
         "boolean" => "true or false, without quotes",
         "array" => "a list in [brackets]",
-        _ if schema["properties"].get("env").is_some() => {
+        _ if is_secret(schema) => {
             "where a secret is kept: { env = \"NAME\" }, { file = \"PATH\" }, { command = [...] } or { sops = \"PATH\", key = \"a.b\" }"
         }
         _ => "a table",

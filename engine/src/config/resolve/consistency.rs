@@ -7,18 +7,18 @@ use super::roster::Declared;
 use crate::config::load::tree::Item;
 use crate::config::node::Node;
 use crate::types::document::Binding;
-use crate::types::names::{KubeName, Role};
+use crate::types::names::{KubeName, Role, ServerPart};
 
 pub fn check_server_count(root: &Item, nodes: &[Declared], reader: &mut Reader<'_>) {
     let at = root.get("nodes").or(root.get("pools")).unwrap_or(root).at;
-    let servers_but = |part: &str| -> usize {
+    let servers_but = |part: ServerPart| -> usize {
         let is_only = |node: &Declared| {
-            node.item.get("only").and_then(Item::text).is_some_and(|only| only.trim().eq_ignore_ascii_case(part))
+            node.item.get("only").and_then(Item::text).is_some_and(|only| only.trim().parse() == Ok(part))
         };
         let servers = nodes.iter().filter(|node| node.role == Some(Role::Server) && !is_only(node));
         servers.map(|server| server.count.unwrap_or(1)).sum()
     };
-    match (servers_but("control-plane"), servers_but("etcd")) {
+    match (servers_but(ServerPart::ControlPlane), servers_but(ServerPart::Etcd)) {
         (0, 0) => {
             reader.problems.error(at, "the cluster has no server", "give one node, or three, `role = \"server\"`")
         }

@@ -45,11 +45,9 @@ pub fn node(
     let kube_name: Option<KubeName> = reader.optional(item, "node_name", spec.node_name, KubeName::normalised);
     let was: Option<NodeName> = reader.optional(item, "was", spec.was, str::parse);
     let role = reader.optional(item, "role", spec.role, str::parse);
-    let only = reader.optional(item, "only", spec.only, |text| match text.to_lowercase().as_str() {
-        _ if role == Some(Role::Agent) => Err("remove it: it is for servers"),
-        "etcd" => Ok(ServerPart::Etcd),
-        "control-plane" => Ok(ServerPart::ControlPlane),
-        _ => Err("write \"etcd\" or \"control-plane\""),
+    let only = reader.optional(item, "only", spec.only, |text| match role {
+        Some(Role::Agent) => Err("remove it: it is for servers"),
+        Some(Role::Server) | None => text.parse::<ServerPart>(),
     });
     reader.optional(item, "provider", spec.provider, |text| text.to_lowercase().parse::<ProviderName>());
     let newest = context.cluster.map(|cluster| cluster.version);

@@ -76,9 +76,7 @@ pub fn snapshots(root: &Item, reader: &mut Reader<'_>) -> Snapshots {
     let s3 = spec.s3.map(|s3| {
         let item = item.near("s3");
         reader.require(item, "[snapshots.s3]", "bucket", "backups");
-        if item.get("access_key").is_some() != item.get("secret_key").is_some() {
-            reader.problems.error(item.at, "`access_key` and `secret_key` go together", "set both, or neither");
-        }
+        reader.require_both(item, "access_key", "secret_key");
         let endpoint = reader.optional(item, "endpoint", s3.endpoint, |text| {
             let bare = text.trim_start_matches("https://").trim_end_matches('/');
             let is_host = bare

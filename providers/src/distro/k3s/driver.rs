@@ -16,6 +16,7 @@ use super::settings::texts_of;
 use super::snapshots::TOKEN_ENDINGS;
 use super::{config, files, layout, token};
 use crate::linux::Edition;
+use crate::linux::files::{data_drop_in, listing};
 use crate::linux::{Report, Script};
 use crate::live::Import;
 use crate::live::linux::artifacts::{Asset, Release};
@@ -96,7 +97,9 @@ impl LinuxDistribution for K3s {
         let (config, extras) = rendered.map_err(|error| Failure::new(error.message))?;
         let script =
             session.script_with_uninstaller().set("config", config).set("unit", layout::unit(session.node.role));
-        Ok(script.set("extras", crate::linux::files::listing(&extras)))
+        let drop_in = data_drop_in(&node, layout::service(session.node.role));
+        let (path, text) = drop_in.map(|file| (file.path, file.text)).unwrap_or_default();
+        Ok(script.set("extras", listing(&extras)).set("data_drop_in_path", path).set("data_drop_in", text))
     }
 
     async fn bootstrap(session: &NodeSession<'_, Self>, record: &Record) -> Result<(), Failure> {

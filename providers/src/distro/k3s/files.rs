@@ -67,7 +67,7 @@ pub fn render(
     files.extend(tls_files(cluster, REGISTRY_CERTIFICATES, true, secrets)?);
     // K3s hands the variables on to containerd, and to the Jobs that install charts.
     let domain = texts_of(of_server, "cluster-domain").pop().unwrap_or(proxy::DEFAULT_DOMAIN);
-    files.extend(proxy::files(cluster, domain, &[layout::service(node.identity.role)], secrets)?);
+    files.extend(proxy::files(cluster.proxy.as_ref(), domain, &[layout::service(node.identity.role)], secrets)?);
     files.extend(vip::files(cluster, &node.identity, &in_data("/server/tls/client-admin")));
     files.extend(files::static_pods(node, &in_data(STATIC_PODS)));
     let (database, keys) = (in_data("/server/db/"), in_data("/server/tls/"));

@@ -67,11 +67,7 @@ pub fn render(cluster: &Cluster, node: &Node, secrets: &Secrets, edition: Editio
     }
     files.extend(registries::files(cluster, secrets, edition)?);
     files.extend(proxy_files(cluster, secrets)?);
-    // Without its disk, a service would start afresh in the empty mount point.
-    files.extend(node.data_dir.iter().flat_map(|folder| {
-        let text = format!("[Unit]\nRequiresMountsFor={folder}\n");
-        SERVICES.map(|service| unit(&format!("{service}.service.d/95-clusterplan-data.conf"), text.clone()))
-    }));
+    files.extend(SERVICES.iter().filter_map(|service| files::data_drop_in(node, service)));
     files.extend(vip::files(cluster, &node.identity, "/etc/kubernetes/pki/apiserver-kubelet-client"));
     files.extend(files::static_pods(node, layout::MANIFESTS));
     let data: Vec<_> = node
@@ -91,8 +87,7 @@ fn proxy_files(cluster: &Cluster, secrets: &Secrets) -> Result<Vec<File>, Settin
     let Some(mut settings) = cluster.proxy.clone() else { return Ok(Vec::new()) };
     let endpoint = configuration::endpoint(cluster).parse::<Destination>().map(|place| place.host.as_str().to_owned());
     settings.no_proxy.extend(endpoint.ok().filter(|host| !settings.no_proxy.contains(host)));
-    let cluster = Cluster { proxy: Some(settings), ..cluster.clone() };
-    proxy::files(&cluster, &configuration::domain(&cluster), &SERVICES, secrets)
+    proxy::files(Some(&settings), &configuration::domain(cluster), &SERVICES, secrets)
 }
 
 /// A host keeps its swap, and pods get none of it unless `memorySwap` says so.

@@ -49,14 +49,6 @@ After=tailscaled.service
     fi
 }
 
-# mount_first [FOLDER]: without its disk, the node would start afresh in the empty mount point.
-mount_first() {
-    set -- "${1:-}" "/etc/systemd/system/$service.service.d/95-clusterplan-data.conf"
-    [ -z "$1" ] || put "$2" 644 "[Unit]
-RequiresMountsFor=$1
-"
-}
-
 mark_protection() {
     put "$ours/protect" 600 "$protect
 "

@@ -6,6 +6,7 @@ use clusterplan_engine::plan::{Blocked, Kind, Operation, Plan};
 
 use super::distribution::{LinuxDistribution, LinuxDriver};
 use super::findings::Findings;
+use crate::linux::proxy;
 
 impl<D: LinuxDistribution> LinuxDriver<D> {
     /// The nodes that the plan starts, and that would not come up.
@@ -14,7 +15,8 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
             use Kind::{InitServer, JoinAgent, JoinServer, Rejoin, ResetServer, Restart};
             matches!(operation.kind(), InitServer | JoinServer | JoinAgent | Restart | ResetServer | Rejoin)
         };
-        let behind_proxy = self.node_behind_proxy(desired);
+        let address_of = |node: &Node| self.visited(&node.host).ok()?.findings.machine.addresses.first().copied();
+        let behind_proxy = proxy::node_behind(desired, address_of).map(|(_, cause)| cause);
         let obstacle = |operation: &Operation| {
             let node = desired.nodes.get(&operation.node.as_ref()?.name)?;
             let findings = self.visited(&operation.target.as_ref()?.host).ok()?.findings;
@@ -48,19 +50,6 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
         let (bound, own) = node.bind_address.zip(findings.machine.addresses.first())?;
         (bound != *own).then(|| {
             format!("its API would listen at {bound}, and other nodes reach it at {own}; set `address = \"{bound}\"`, or correct `bind_address`")
-        })
-    }
-
-    /// Nodes must reach each other directly.
-    fn node_behind_proxy(&self, desired: &Desired) -> Option<String> {
-        let proxy = desired.cluster.proxy.as_ref()?;
-        desired.nodes.values().find_map(|node| {
-            let addresses = self.visited(&node.host).ok()?.findings.machine.addresses;
-            let (name, address) =
-                (&node.identity.name, addresses.first().filter(|address| !proxy.is_bypassed_for(**address))?);
-            Some(format!(
-                "requests to {name}, at {address}, would go to the proxy; add the nodes' network to `proxy.no_proxy`"
-            ))
         })
     }
 }

@@ -75,9 +75,13 @@ impl LinuxDriver<K3s> {
     /// out of reach gets that at its next start.
     pub async fn repoint_api_servers(&self) {
         let cluster = &self.context.config.cluster;
-        for server in self.control_plane.api_servers().filter(|server| server.keys.only.is_some()) {
-            let members = self.healthy_members().await;
-            let Some(address) = members.iter().find_map(|member| member.address) else { return };
+        let servers: Vec<_> = self.control_plane.api_servers().filter(|server| server.keys.only.is_some()).collect();
+        if servers.is_empty() {
+            return;
+        }
+        let members = self.healthy_members().await;
+        let Some(address) = members.iter().find_map(|member| member.address) else { return };
+        for server in servers {
             let script = self
                 .script(None, Duration::from_secs(60))
                 .set("join", join_file(Some(&url_at(address, cluster)), std::iter::empty()))

@@ -97,7 +97,7 @@ write_files() {
     put "$unit_path" 644 "$unit"
     relocate "$unit_path"
     order_after_tailnet
-    mount_first "$data_dir"
+    [ -z "$data_drop_in_path" ] || put "$data_drop_in_path" 644 "$data_drop_in"
     [ -e "$unit_path.env" ] || put "$unit_path.env" 600 ""
     put_script "$bin/k3s-killall.sh" 755 "$killall"
     put_script "$bin/$service-uninstall.sh" 755 "$uninstall"
