@@ -8,8 +8,9 @@ import time
 import traceback
 from collections.abc import Callable
 
-from . import etcd, lab, management, network, nodes, vip
+from . import etcd, factory, lab, management, network, nodes, vip
 from .apid import Apid
+from .config import version_in
 from .host import Disk, Host, hosts
 from .kube import ApiError
 from .operator import Operator
@@ -44,18 +45,36 @@ def repeat(action: Callable[[], None], pause: float) -> None:
     threading.Thread(target=run, daemon=True).start()
 
 
+def boot_from(host: Host, image: str) -> str:
+    if not (version := version_in(image)):
+        return f"no vX.Y.Z in {image}"
+    if not host.dhcp_name or host.config:
+        return f"{host.name} is not in maintenance mode"
+    host.forget()
+    host.disk = Disk(version, schematic=factory.note_image(image))
+    host.boot()
+    tick()
+    return "ok"
+
+
 def obey(order: list[str]) -> str:
     match order:
         case ["ping"]:
             pass
         case ["speed", seconds]:
             lab.step = float(seconds)
+        case ["clock", seconds]:
+            lab.behind = float(seconds)
         case [_, name, *_] if name not in hosts:
             return f"no such host: {name}"
         case ["fail", name, message]:
             hosts[name].failure = message
+        case ["fail-install", name]:
+            hosts[name].install_failure = "failed to install bootloader: input/output error"
         case ["mend", name]:
-            hosts[name].failure = None
+            hosts[name].failure = hosts[name].install_failure = None
+        case ["image", name, image]:
+            return boot_from(hosts[name], image)
         case ["stop" | "start" as verb, name]:
             hosts[name].plugged = verb == "start"
             hosts[name].power(verb == "start")
@@ -72,6 +91,7 @@ def main(managed: int, loose: int) -> None:
     apids.extend(map(Apid, hosts.values()))
     for host in waiting:
         host.power(True)
+    factory.start()
     tick()
     repeat(tick, 0.05)
     repeat(nodes.tick, 0.1)

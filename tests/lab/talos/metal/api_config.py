@@ -16,13 +16,17 @@ MODES = ["reboot", "auto", "no-reboot", "staged", "try"]
 def apply(call: Call) -> list[Message]:
     mode, dry = MODES[call.request.number(4)], bool(call.request.number(5))
     fresh = call.host.config is None
-    if fresh and mode in ("no-reboot", "staged"):
+    if mode == "reboot" and call.disk.release >= 14:
+        text = "the REBOOT mode is not supported, please use AUTO or NO_REBOOT modes instead"
+        raise Failure(text, StatusCode.UNIMPLEMENTED)
+    if fresh and mode in ("no-reboot", "staged") and call.disk.release < 13:
         text = f"apply configuration --mode='{mode}' is not supported in maintenance mode"
         raise Failure(text, StatusCode.UNIMPLEMENTED)
     if mode != "try":
         call.host.rollback = None
     try:
         config = Config(call.request.blob(1), "cloud" if call.disk.installed else "metal")
+        config.check(call.disk.version)
     except Invalid as error:
         prefix = "configuration validation failed: " if fresh else ""
         raise Failure(f"{prefix}{error}", StatusCode.INVALID_ARGUMENT) from error
@@ -41,7 +45,7 @@ def first(call: Call, config: Config, mode: str, dry: bool) -> Message:
 
 def change(call: Call, config: Config, asked: str, dry: bool) -> Message:
     host, old, mode, reason = call.host, call.config, asked, ""
-    if fixed := diff([old.fixed_part()], [config.fixed_part()]):
+    if call.disk.release < 14 and (fixed := diff([old.fixed_part()], [config.fixed_part()])):
         reason = f"this config change can't be applied in immediate mode\ndiff:\n{fixed}"
         if mode in ("no-reboot", "try"):
             raise Failure(reason, StatusCode.INVALID_ARGUMENT)
@@ -66,11 +70,12 @@ def change(call: Call, config: Config, asked: str, dry: bool) -> Message:
         details += "\nThe config is applied in 'try' mode"
         details += f" and will be automatically reverted back in {span}"
     else:
-        call.disk.config = config
+        call.disk.config, host.applied = config, True
     if mode in ("no-reboot", "try"):
         if host in vip.holders.values() and not config.agrees(old, "cluster.apiServer"):
             host.event("vip-held-without-api")  # Talos notices only a pod that it sees gone
         host.config = config
+        host.volumes()
     if mode == "reboot":
         host.pending = None  # this reboot takes over from any other sequence
         host.begin(lambda: shut_down_and_boot(host))

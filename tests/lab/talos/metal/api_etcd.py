@@ -1,12 +1,12 @@
 """Bootstrap and the etcd calls."""
 
 import tempfile
-import time
 from pathlib import Path
 
 from grpc import StatusCode
 
 from . import etcd, lab
+from .member import Member, Refused, etcdctl
 from .rpc import Call, Failure, chunks
 from .wire import Message
 
@@ -18,19 +18,34 @@ def local(call: Call) -> etcd.Cluster:
     raise Failure("context deadline exceeded", StatusCode.DEADLINE_EXCEEDED)
 
 
+def own_member(call: Call) -> Member:
+    cluster = local(call)
+    cluster.run_members()
+    return cluster.members[call.host.member or 0]
+
+
 def bootstrap(call: Call) -> list[Message]:
+    if call.disk.release >= 13:
+        call.need_control_plane("bootstrap")
     if not call.config.control_plane:
         text = "bootstrap can only be performed on a control plane node"
         raise Failure(text, StatusCode.FAILED_PRECONDITION)
-    if call.host.member:
+    if not call.host.up:
+        raise Failure("bootstrap is not available yet", StatusCode.FAILED_PRECONDITION)
+    if call.host.has_etcd_data:
         call.host.event("bootstrap-refused")
         raise Failure("etcd data directory is not empty", StatusCode.ALREADY_EXISTS)
-    etcd.bootstrap(call.host, call.host.snapshot if call.request.number(1) else b"")
+    call.host.etcd_failure = ""
+    etcd.bootstrap(
+        call.host, recover=bool(call.request.number(1)), check_hash=not call.request.number(2)
+    )
     return [{}]
 
 
 def recover(call: Call) -> list[Message]:
     call.need_control_plane("etcd recover")
+    if not call.host.up:
+        raise Failure("etcd service is not ready for recovery yet", StatusCode.FAILED_PRECONDITION)
     call.host.snapshot = b"".join(call.request.blobs.get(2, []))
     return [{}]
 
@@ -38,21 +53,42 @@ def recover(call: Call) -> list[Message]:
 def members(call: Call) -> list[Message]:
     call.need_control_plane("member list")
     cluster = (None if call.request.number(1) else etcd.reachable(call.host)) or local(call)
-    if not cluster.quorum():
-        raise Failure("etcdserver: no leader")
-    rows: list[Message] = [
-        {2: n, 3: name, 4: f"https://{host.address}:2380", 5: f"https://{host.address}:2379"}
-        for n, (host, name) in sorted(cluster.members.items())
-    ]
-    return [{2: [member.hostname for member in cluster.members.values()], 3: rows}]
+    rows: list[Message] = []
+    for entry in cluster.leader().once("cluster/member/list")["members"]:
+        address = f"{lab.SUBNET}.{entry['peerURLs'][0].rpartition('.')[2].partition(':')[0]}"
+        urls = {
+            4: f"https://{address}:2380",
+            5: [f"https://{address}:2379"] if "name" in entry else [],
+        }
+        rows.append(
+            {
+                2: int(entry["ID"]),
+                3: entry.get("name", ""),
+                **urls,
+                6: entry.get("isLearner", False),
+            }
+        )
+    return [{2: [row[3] for row in rows], 3: rows}]
 
 
 def status(call: Call) -> list[Message]:
     call.need_control_plane("etcd status")
-    cluster = local(call)
-    errors = [] if cluster.quorum() else ["etcdserver: no leader"]
-    fixed: Message = {1: "3.6.7", 11: "3.6.0", 2: 1 << 21, 3: 1 << 20, 5: 100, 6: 2, 7: 100}
-    return [{2: {**fixed, 10: call.host.member or 0, 4: cluster.leader, 8: errors}}]
+    real = own_member(call).status(5 if local(call).quorum() else 0)
+    numbers = {
+        2: "dbSize",
+        3: "dbSizeInUse",
+        4: "leader",
+        5: "raftIndex",
+        6: "raftTerm",
+        7: "raftAppliedIndex",
+    }
+    facts: Message = {
+        1: real["version"],
+        8: real.get("errors", []),
+        9: real.get("isLearner", False),
+    }
+    counts = {field: int(real.get(name, 0)) for field, name in numbers.items()}
+    return [{2: {**facts, **counts, 10: int(real["header"]["member_id"]), 11: real["version"]}}]
 
 
 def forfeit(call: Call) -> list[Message]:
@@ -62,11 +98,11 @@ def forfeit(call: Call) -> list[Message]:
         raise Failure(f"{prefix}: failed to list etcd members: etcdserver: no leader")
     if len(cluster.members) == 1:
         raise Failure(f"{prefix}: cannot forfeit leadership, only one member")
-    if cluster.leader != call.host.member:
+    cluster.leader()
+    if not (successor := cluster.hand_over(call.host.member or 0)):
         return [{}]
-    cluster.leader = min(cluster.running().keys() - {cluster.leader})
     call.host.event("etcd-forfeited", cluster=cluster.number)
-    return [{2: cluster.members[cluster.leader].hostname}]
+    return [{2: successor.hostname}]
 
 
 def leave(call: Call) -> list[Message]:
@@ -75,7 +111,7 @@ def leave(call: Call) -> list[Message]:
         local(call)
     try:
         etcd.leave(call.host)
-    except etcd.Refused as error:
+    except Refused as error:
         text = f"failed to leave cluster: failed to remove member {call.host.member}: {error}"
         raise Failure(text) from error
     return [{}]
@@ -86,7 +122,7 @@ def remove(call: Call) -> list[Message]:
     cluster, member = etcd.reachable(call.host) or local(call), call.request.number(1)
     try:
         cluster.remove(member).event("etcd-removed", cluster=cluster.number, by=call.host.name)
-    except etcd.Refused as error:
+    except Refused as error:
         text = f"failed to remove member {member}: {error}"
         if "not found" in text:
             raise Failure(text, StatusCode.NOT_FOUND) from error
@@ -97,11 +133,9 @@ def remove(call: Call) -> list[Message]:
 def snapshot(call: Call) -> list[Message]:
     with lab.lock:
         call.need_control_plane("etcd snapshot")
-        cluster = local(call)
-    deadline = time.monotonic() + 60
-    while not (cluster.ready or lab.passed(deadline)):
-        time.sleep(0.1)
+        cluster, member = local(call), own_member(call)
+    member.status(5 if cluster.quorum() else 0)
     with tempfile.TemporaryDirectory(dir=lab.STATE) as folder:
-        cluster.kube.etcdctl("snapshot", "save", f"{folder}/db")
+        etcdctl(f"--endpoints=http://{member.ip}:2379", "snapshot", "save", f"{folder}/db")
         call.host.event("snapshot", cluster=cluster.number)
         return chunks(Path(folder, "db").read_bytes())

@@ -4,15 +4,16 @@ import base64
 import copy
 import difflib
 import re
-import subprocess
-import tempfile
 from typing import Any
 
 import yaml
+from machinery import layouts, validation
+from machinery.documents import NEWEST, Invalid, decode, load, main_of, real
 
-from . import lab
 from .lab import Json, dig
 from .pki import Pair
+
+__all__ = ["Config", "Invalid", "diff", "minor", "version_in"]
 
 # What changes without a reboot, besides `debug`, `cluster` and all other documents.
 LIVE_MACHINE = """acceptedCAs ca certSANs controlPlane install kernel kubelet logging network
@@ -20,8 +21,8 @@ LIVE_MACHINE = """acceptedCAs ca certSANs controlPlane install kernel kubelet lo
 LIVE_FEATURES = "hostDNS imageCache kubePrism kubernetesTalosAPIAccess nodeAddressSortAlgorithm"
 
 
-class Invalid(Exception):
-    pass
+def minor(version: str) -> int:
+    return int(version.split(".")[1])
 
 
 def version_in(text: str) -> str | None:
@@ -38,21 +39,42 @@ def diff(old: list[Json], new: list[Json]) -> str:
 
 class Config:
     def __init__(self, data: bytes, mode: str) -> None:
-        """Has the real talosctl validate `data` for a platform's mode."""
-        with tempfile.NamedTemporaryFile(dir=lab.STATE) as file:
-            file.write(data)
-            file.flush()
-            command = [str(lab.BIN / "talosctl"), "validate", "-c", file.name, "-m", mode]
-            command.append("--strict")
-            result = subprocess.run(command, capture_output=True, text=True, check=False)
-        if result.returncode:
-            raise Invalid(result.stderr.removesuffix("\n"))
-        self.text = data.decode()
-        self.documents: list[Json] = [d for d in yaml.load_all(data, yaml.CSafeLoader) if d]
-        self.main: Json = next((d for d in self.documents if "kind" not in d), {})
+        """Validates `data` for a platform's mode, as some release would. See also `check`."""
+        self.text = data.decode(errors="replace")
+        self.documents: list[Json] = load(data)
+        decode(self.documents, NEWEST)
+        self.old_refusal = ""
+        try:
+            real("validate", "-c", "/dev/stdin", "-m", mode, stdin=self.text)
+        except Invalid as error:
+            self.old_refusal = str(error)
+            validation.validate(self.documents, NEWEST, mode, strict=False)
+        self.main = layouts.flatten(self.documents) if main_of(self.documents) else {}
         if not self.main:
             raise Invalid("the applied machine configuration doesn't contain v1alpha1 config")
         self.control_plane = self.get("machine.type") in ("controlplane", "init")
+
+    def check(self, talos: str) -> None:
+        """What a node that runs `talos` has against it."""
+        release = minor(talos)
+        if release <= 12 and self.old_refusal:
+            raise Invalid(self.old_refusal)
+        decode(self.documents, max(release, 12))
+        if release >= 13 and (found := list(validation.errors(self.documents))):
+            raise Invalid("\n".join(found))
+        servers = [
+            "cluster.apiServer",
+            "cluster.controllerManager",
+            "cluster.scheduler",
+        ] * self.control_plane
+        for section in "machine.kubelet", *servers:
+            version = version_in(self.get(f"{section}.image") or "")
+            if version and not release + 18 <= minor(version) <= release + 23:
+                age = "old" if minor(version) < release + 18 else "new"
+                raise Invalid(
+                    f"version of Kubernetes {version[1:]} is too {age} to be used"
+                    f" with Talos {talos[1:]}"
+                )
 
     def get(self, path: str) -> Any:
         return dig(self.main, *path.split("."))

@@ -26,6 +26,7 @@ spec:
               required: [online]
               properties:
                 online: {type: boolean}
+                disablePowerOff: {type: boolean}
                 description: &text {type: string}
                 bootMACAddress: *text
                 bmc: *open

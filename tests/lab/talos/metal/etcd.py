@@ -1,23 +1,16 @@
-"""A model of etcd's membership and quorum. Callers hold the lock."""
+"""Clusters of real etcd members, run as Talos runs them. Callers hold the lock."""
 
-import secrets
+import contextlib
 import threading
-from typing import NamedTuple
+import time
 from urllib.parse import urlsplit
 
 from . import lab
 from .config import Config
 from .host import Host, hosts
 from .kube import Kube
-
-
-class Refused(Exception):
-    pass
-
-
-class Member(NamedTuple):
-    host: Host
-    hostname: str
+from .member import Member, Refused, etcdctl
+from .relay import Address, Relay
 
 
 class Cluster:
@@ -25,45 +18,137 @@ class Cluster:
         self.number = len(clusters) + 1
         self.config = config
         self.members: dict[int, Member] = {}
-        self.leader = 0
         self.kube = Kube(config.pair("cluster.ca"))
         self.ready = False
+        self.store: Member | None = None  # the member that the API server talks to
+        self.relay = Relay(
+            ("127.0.0.1", urlsplit(self.kube.etcd_url).port or 0), self.store_address
+        )
 
-    def start(self, snapshot: bytes) -> None:
+    def store_address(self) -> Address | None:
+        return (store.ip, 2379) if (store := self.store) else None
+
+    def start(self) -> None:
         sans = [
             "kubernetes",
             *(host.address for host in hosts.values()),
             *(self.config.get("cluster.apiServer.certSANs") or []),
             urlsplit(self.config.get("cluster.controlPlane.endpoint")).hostname or "localhost",
         ]
-        self.kube.start(self.config.decoded("cluster.serviceAccount.key"), sans, snapshot)
+        self.kube.serve(self.config.decoded("cluster.serviceAccount.key"), sans)
         self.ready = True
 
     def running(self) -> dict[int, Host]:
-        return {n: m.host for n, m in self.members.items() if m.host.member == n and m.host.config}
+        """The voters that are up."""
+        return {
+            n: m.host
+            for n, m in self.members.items()
+            if m.host.member == n and m.host.up and not m.learner
+        }
+
+    def voters(self) -> int:
+        return sum(not member.learner for member in self.members.values())
 
     def quorum(self) -> bool:
-        return len(self.running()) > len(self.members) // 2
+        return len(self.running()) > self.voters() // 2
 
     def serving(self) -> bool:
         return self.ready and self.quorum()
 
+    def leader(self) -> Member:
+        """Waits out an election."""
+        for _ in range(40 if self.quorum() else 0):
+            self.run_members()
+            for number in self.running():
+                with contextlib.suppress(Refused):
+                    if self.members[number].status(0.2).get("leader") == str(number):
+                        return self.members[number]
+            time.sleep(0.1)
+        raise Refused("etcdserver: no leader")
+
+    def hand_over(self, number: int) -> Member | None:
+        """Moves the leadership away from a member, if it has it and another can take it."""
+        member = self.members[number]
+        others = [n for n in self.running() if n != number and self.members[n].answers]
+        if not others or member.status(0).get("leader") != str(number):
+            return None
+        member.once("maintenance/transfer-leadership", {"targetID": others[0]})
+        return self.members[others[0]]
+
     def add(self, host: Host) -> None:
         assert host.disk
-        host.disk.member = secrets.randbits(64)
-        self.members[host.disk.member] = Member(host, host.hostname)
+        for number in [n for n, member in self.members.items() if member.hostname == host.hostname]:
+            self.remove(number).event("etcd-removed", cluster=self.number, by=host.name)
+        member = Member(host, self.number)
+        added = self.leader().once(
+            "cluster/member/add", {"peerURLs": [member.peer_url], "isLearner": True}
+        )
+        member.learner, member.peers = (
+            True,
+            [f"{m.hostname}={m.peer_url}" for m in self.members.values()],
+        )
+        host.disk.member = int(added["member"]["ID"])
+        self.members[host.disk.member] = member
 
-    def remove(self, member: int) -> Host:
+    def remove(self, number: int) -> Host:
         running = self.running()
         if not self.quorum():
             raise Refused("etcdserver: no leader")
-        if member not in self.members:
+        if number not in self.members:
             raise Refused("etcdserver: member not found")
-        if len(self.members) == 1:
+        if number in running and self.voters() == 1:
             raise Refused("etcdserver: re-configuration failed due to not enough started members")
-        if member in running and len(running) - 1 <= (len(self.members) - 1) // 2:
+        if number in running and len(running) - 1 <= (self.voters() - 1) // 2:
             raise Refused("etcdserver: unhealthy cluster")
-        return self.members.pop(member).host
+        leader = self.leader()
+        if leader is self.members[number]:
+            leader = self.hand_over(number) or leader
+        leader.once("cluster/member/remove", {"ID": number})
+        member = self.members.pop(number)
+        self.choose_store()
+        member.erase()
+        return member.host
+
+    def choose_store(self) -> None:
+        usable = [m for n, m in self.members.items() if n in self.running() and m.answers]
+        if self.store not in usable:
+            had, self.store = self.store, next(iter(usable), None)
+            if had:
+                self.relay.drop_links()
+
+    def run_members(self) -> None:
+        for number, member in self.members.items():
+            host = member.host
+            wanted = host.member == number and host.up
+            if member.process and not (wanted and member.boot_id == host.boot_id):
+                if (
+                    host.powered and member.answers and self.quorum()
+                ):  # as etcd does when it is told to stop
+                    with contextlib.suppress(Refused):
+                        self.hand_over(number)
+                member.stop()
+            if host.member != number and member.dir.exists():
+                member.erase()
+            if wanted and not (member.process and member.process.poll() is None):
+                member.start()
+
+    def tick(self) -> None:
+        self.run_members()
+        for number, member in self.members.items():
+            with contextlib.suppress(Refused):
+                if member.process and not member.answers and self.quorum():
+                    member.status(0)
+                if member.learner and member.answers and self.quorum():
+                    self.leader().once("cluster/member/promote", {"ID": number})
+                    member.learner = False
+                    member.host.event("etcd-joined", cluster=self.number)
+        self.choose_store()
+        if self.members and all(
+            m.host.member != n for n, m in self.members.items()
+        ):  # no copy is left
+            self.members.clear()
+            self.kube.stop()
+            self.relay.close()
 
 
 clusters: list[Cluster] = []
@@ -78,21 +163,46 @@ def relatives(config: Config) -> list[Cluster]:
 
 
 def reachable(host: Host) -> Cluster | None:
-    """The cluster that a running host finds: its own, or else the oldest with its CA."""
+    """A host's own cluster, or else the oldest with its CA, by preference with a quorum."""
     found = [c for c in relatives(host.config) if c.running()] if host.config else []
-    return own(host) or next(iter(found), None)
+    return own(host) or max(found, key=Cluster.quorum, default=None)
 
 
-def bootstrap(host: Host, snapshot: bytes) -> None:
-    assert host.config
+def bootstrap(host: Host, recover: bool, check_hash: bool) -> None:
+    """A restore that fails does not fail the call."""
+    assert host.config and host.disk
+    member = Member(host, len(clusters) + 1)
+    if recover:
+        snapshot = member.dir.with_suffix(".db")
+        snapshot.write_bytes(host.snapshot)
+        try:
+            etcdctl(
+                "snapshot",
+                "restore",
+                str(snapshot),
+                *member.identity(),
+                f"--skip-hash-check={not check_hash}",
+            )
+        except Refused as error:
+            host.etcd_failure = (
+                f"failed to run pre stage: error recovering from the snapshot: {error}"
+            )
+            host.disk.debris = member.dir.exists()
+            member.erase()
+            host.event("recovery-failed", reason=str(error))
+            return
+        finally:
+            snapshot.unlink()
+    member.start()
+    host.disk.member = int(member.status(60)["header"]["member_id"])
     second = bool(relatives(host.config))
     cluster = Cluster(host.config)
     clusters.append(cluster)
-    cluster.add(host)
-    host.event("bootstrapped", cluster=cluster.number, recovered=bool(snapshot))
+    cluster.members[host.disk.member] = member
+    host.event("bootstrapped", cluster=cluster.number, recovered=recover)
     if second:
         host.event("second-cluster", cluster=cluster.number)
-    threading.Thread(target=cluster.start, args=[snapshot], daemon=True).start()
+    threading.Thread(target=cluster.start, daemon=True).start()
 
 
 def leave(host: Host) -> None:
@@ -107,29 +217,26 @@ def join(host: Host) -> None:
     cluster = reachable(host)
     if not (
         cluster
+        and host.up
         and host.config
         and host.config.control_plane
         and host.config.agrees(cluster.config, "cluster.etcd.ca.crt")
-        and host.member is None
-        and not host.left_etcd
-        and cluster.ready
-        and len(cluster.running()) == len(cluster.members)  # etcd adds none while one is down
+        and not (host.has_etcd_data or host.left_etcd or host.etcd_failure)
+        and cluster.serving()
+        # etcd takes one learner at a time.
+        and not any(m.learner and m.hostname != host.hostname for m in cluster.members.values())
     ):
         host.join_at = None
     elif host.join_at is None:
         host.join_at = lab.later()
     elif lab.passed(host.join_at):
-        cluster.add(host)
-        host.event("etcd-joined", cluster=cluster.number)
+        host.join_at = None
+        with contextlib.suppress(Refused):  # Talos tries again
+            cluster.add(host)
 
 
 def tick() -> None:
     for host in hosts.values():
         join(host)
     for cluster in clusters:
-        running = cluster.running() if cluster.quorum() else {}
-        if cluster.leader not in running:
-            cluster.leader = next(iter(running), 0)
-        if all(m.host.member != n for n, m in cluster.members.items()):  # no copy is left
-            cluster.members.clear()
-            cluster.kube.stop()
+        cluster.tick()

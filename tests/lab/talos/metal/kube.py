@@ -3,7 +3,6 @@
 import http.client
 import itertools
 import json
-import os
 import ssl
 import subprocess
 import threading
@@ -59,33 +58,22 @@ class Kube:
             process = subprocess.Popen([lab.BIN / program, *args], stdout=log, stderr=log)
         self.processes.append(process)
 
-    def etcdctl(self, *args: str) -> None:
-        subprocess.run(
-            [lab.BIN / "etcdctl", f"--endpoints={self.etcd_url}", *args],
-            env={**os.environ, "ETCDCTL_API": "3"},
-            check=True,
-            capture_output=True,
-            timeout=60,
-        )
-
-    def start(self, account_key: bytes, sans: Iterable[str], snapshot: bytes = b"") -> None:
-        """Returns once the API is ready."""
-        member = [
+    def start(self, account_key: bytes, sans: Iterable[str]) -> None:
+        """With an etcd of its own."""
+        self.spawn(
+            "etcd",
             f"--data-dir={self.dir}/etcd",
             f"--initial-advertise-peer-urls={self.peer_url}",
             f"--initial-cluster=default={self.peer_url}",
-        ]
-        if snapshot:
-            (self.dir / "recover.db").write_bytes(snapshot)
-            self.etcdctl("snapshot", "restore", f"{self.dir}/recover.db", *member)
-        self.spawn(
-            "etcd",
-            *member,
             f"--listen-peer-urls={self.peer_url}",
             f"--listen-client-urls={self.etcd_url}",
             f"--advertise-client-urls={self.etcd_url}",
             "--unsafe-no-fsync",
         )
+        self.serve(account_key, sans)
+
+    def serve(self, account_key: bytes, sans: Iterable[str]) -> None:
+        """Starts the API server on whatever answers at `etcd_url`, and returns once it is ready."""
         names = {self.address[0], *sans}
         crt, key = pki.issue(self.ca, "kube-apiserver", sans=names).write(self.dir / "server")
         (self.dir / "ca.crt").write_bytes(self.ca.crt)

@@ -16,9 +16,10 @@ BIN = DIR / "bin"
 SUBNET = "10.88.0"
 GATEWAY = f"{SUBNET}.1"
 
-# Guards hosts and clusters. Never held while waiting for a program.
+# Guards hosts and clusters. Of programs, only etcd is waited for while it is held.
 lock = threading.RLock()
 step = 0.5
+behind = 0.0  # by how many seconds the nodes' clocks are slow
 
 
 def later(steps: float = 1) -> float:

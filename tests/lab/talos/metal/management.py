@@ -11,6 +11,17 @@ from .lab import Json
 
 NAMESPACE = "metal3"
 HOSTS = f"/apis/metal3.io/v1alpha1/namespaces/{NAMESPACE}/baremetalhosts"
+# Inspection names a disk by its path where it can, and leaves out `rotational` when it is false.
+BY_PATH = "/dev/disk/by-path/pci-0000:00:1f.2-ata-1"
+DISKS: list[Json] = [
+    {
+        "name": BY_PATH,
+        "alternateNames": ["/dev/sda", BY_PATH],
+        "sizeBytes": 100 << 30,
+        "rotational": True,
+    },
+    {"name": "/dev/nvme0n1", "alternateNames": ["/dev/nvme0n1"], "sizeBytes": 400 << 30},
+]
 
 
 def enrol(kube: Kube, host: Host) -> None:
@@ -32,7 +43,7 @@ def enrol(kube: Kube, host: Host) -> None:
             "cpu": {"arch": "x86_64", "count": 4},
             "ramMebibytes": 8192,
             "nics": [{"name": "eth0", "mac": host.mac, "ip": host.address, "pxe": True}],
-            "storage": [{"name": "/dev/sda", "sizeBytes": 100 << 30}],
+            "storage": DISKS,
             "systemVendor": {"manufacturer": "Lab", "serialNumber": host.name},
         },
     }

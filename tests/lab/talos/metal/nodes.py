@@ -1,10 +1,11 @@
 """What kubelets and controllers would write into a workload cluster."""
 
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from . import etcd, lab, pods
-from .config import Config, version_in
+from . import etcd, lab, manifests, pods
+from .config import Config, minor, version_in
 from .host import Host, hosts
 from .kube import Kube
 from .lab import Json
@@ -23,6 +24,11 @@ class Kubelet:
     boot_id: str
     talos: str
     config: Config
+    restarts: int
+
+    def run(self) -> object:
+        """What changes whenever the kubelet starts anew."""
+        return self.name, self.boot_id, self.restarts, self.config.get("machine.kubelet")
 
     def labels(self) -> Json:
         own = {"hostname": self.name, "os": "linux", "arch": "amd64"}
@@ -64,14 +70,36 @@ def ready(status: str, reason: str) -> Json:
     return {"type": "Ready", "status": status, "reason": reason, **times}
 
 
+def version_of(config: Config, section: str) -> list[int]:
+    return [
+        int(part)
+        for part in re.findall(r"\d+", version_in(config.get(f"{section}.image") or "") or "")[:3]
+    ]
+
+
+def check_skew(kubelet: Kubelet, running: list[Kubelet]) -> None:
+    own = version_of(kubelet.config, "machine.kubelet")
+    servers = [other for other in running if other.config.control_plane]
+    if older := [
+        other.host.name
+        for other in servers
+        if [] < version_of(other.config, "cluster.apiServer") < own
+    ]:
+        kubelet.host.event(
+            "kubelet-newer-than-api", kubelet="v" + ".".join(map(str, own)), servers=older
+        )
+
+
+runs: dict[str, object] = {}  # of each host's kubelet. A restored cluster does not start them anew.
+
+
 def register(kube: Kube, new: Kubelet, old: Kubelet | None) -> None:
     path = f"{NODES}/{new.name}"
     # A kubelet makes its Node only when it starts, so a deleted one stays away until then.
-    if not (
-        old and old.boot_id == new.boot_id and old.config.agrees(new.config, "machine.kubelet")
-    ):
+    if runs.get(new.host.name) != new.run():
         first = new.config.get("machine.kubelet.extraConfig.registerWithTaints")
         kube.create(NODES, {"metadata": {"name": new.name}, "spec": {"taints": first}})
+        runs[new.host.name] = new.run()
     if not (node := kube.unless(404, "GET", path)):
         return
     ours = {taint["key"] for taint in new.taints() + (old.taints() if old else [])}
@@ -91,26 +119,10 @@ def renew(kube: Kube, name: str) -> None:
         kube.create(LEASES, {"metadata": {"name": name}, "spec": spec})
 
 
-def make_proxy(kube: Kube, config: Config) -> None:
-    """As in Talos, a later change of the configuration does not update it."""
-    if config.get("cluster.proxy.disabled"):
-        return
-    labels = {"k8s-app": "kube-proxy", "tier": "node"}
-    image = config.get("cluster.proxy.image") or "registry.k8s.io/kube-proxy"
-    pod = {"containers": [{"name": "kube-proxy", "image": image}]}
-    template = {"metadata": {"labels": labels}, "spec": pod}
-    kube.create(
-        "/apis/apps/v1/namespaces/kube-system/daemonsets",
-        {
-            "metadata": {"name": "kube-proxy", "labels": labels},
-            "spec": {"selector": {"matchLabels": labels}, "template": template},
-        },
-    )
-
-
 class Nodes:
     def __init__(self, cluster: etcd.Cluster) -> None:
-        make_proxy(cluster.kube, cluster.config)
+        self.rendered: dict[str, object] = {}
+        self.next_rollout = 0.0
         self.cluster = cluster
         self.known: dict[str, Kubelet] = {}
         self.up: dict[str, float] = {}  # when each Lease is next renewed
@@ -119,9 +131,11 @@ class Nodes:
         kube = self.cluster.kube
         with lab.lock:
             running = {
-                h.hostname: Kubelet(h, h.hostname, h.boot_id, h.disk.version, h.config)
+                h.nodename: Kubelet(
+                    h, h.nodename, h.boot_id, h.disk.version, h.config, h.kubelet_restarts
+                )
                 for h in hosts.values()
-                if h.disk and h.config and etcd.reachable(h) is self.cluster
+                if h.disk and h.config and h.up and etcd.reachable(h) is self.cluster
             }
         for name in self.up.keys() - running.keys():
             status = {"conditions": [ready("Unknown", "NodeStatusUnknown")]}
@@ -132,10 +146,27 @@ class Nodes:
                 renew(kube, name)
                 self.up[name] = lab.later(0) + 1.5
             if self.known.get(name) != kubelet:
+                if runs.get(kubelet.host.name) != kubelet.run():
+                    check_skew(kubelet, list(running.values()))
+                if kubelet.config.control_plane:
+                    self.create_manifests(kubelet)
                 register(kube, kubelet, self.known.get(name))
                 if kubelet.config.control_plane:
                     pods.mirror(kube, name, kubelet.config)
                 self.known[name] = kubelet
+        if lab.passed(self.next_rollout):
+            manifests.roll_out(kube, len(running))
+            self.next_rollout = lab.later(0) + 1
+
+    def create_manifests(self, server: Kubelet) -> None:
+        rendered = manifests.render(server.config, minor(server.talos))
+        if self.rendered.get(server.name) != (server.boot_id, rendered):
+            for reason in manifests.create_missing(
+                self.cluster.kube, rendered, minor(server.talos)
+            ):
+                server.host.event("manifest-refused", reason=reason)
+            self.rendered[server.name] = (server.boot_id, rendered)
+            manifests.roll_out(self.cluster.kube, len(self.up))
 
 
 watched: dict[int, Nodes] = {}

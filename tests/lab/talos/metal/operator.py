@@ -9,7 +9,9 @@ from .config import Config, Invalid, version_in
 from .host import VERSION, Disk, Host, hosts
 from .kube import Kube
 from .lab import Json, dig
-from .management import HOSTS, NAMESPACE
+from .management import DISKS, HOSTS, NAMESPACE
+
+RETRY_LIMIT = 5
 
 
 class Waiting(Exception):
@@ -40,6 +42,38 @@ def write_disk(host: Host, image: Json, data: bytes) -> Disk:
     return disk
 
 
+def root_disk(spec: Json) -> str | None:
+    """The first disk that fits the hints. The lab's disks can fit only these three."""
+    hints = spec.get("rootDeviceHints", {"deviceName": "/dev/sda"})
+    for disk in DISKS:
+        fits = {
+            "deviceName": hints.get("deviceName") in disk["alternateNames"],
+            "minSizeGigabytes": hints.get("minSizeGigabytes", 0) <= disk["sizeBytes"] >> 30,
+            "rotational": hints.get("rotational") == disk.get("rotational", False),
+        }
+        if all(fits.get(hint) for hint in hints):
+            return str(disk["alternateNames"][0])
+    return None
+
+
+def deployment_error(host: Host, spec: Json) -> str | None:
+    if not root_disk(spec):
+        return "No suitable device was found for deployment using these hints"
+    if spec["image"]["url"].endswith((".zst", ".xz", ".gz")):
+        return "Unable to find a valid partition table on the disk after writing the image"
+    return host.failure
+
+
+def fail(status: Json, message: str) -> None:
+    status |= {"operationalStatus": "error", "errorType": "provisioning error"}
+    status |= {"errorMessage": message, "errorCount": status["errorCount"] + 1}
+
+
+def clear_error(status: Json) -> None:
+    status |= {"operationalStatus": "OK", "errorMessage": "", "errorCount": 0}
+    status.pop("errorType", None)
+
+
 class Machine:
     def __init__(self, kube: Kube, host: Host) -> None:
         self.kube, self.host = kube, host
@@ -52,35 +86,51 @@ class Machine:
         """Acts on the host, and edits `status` to match."""
         host, current = self.host, status["provisioning"]
         state, url = current["state"], dig(spec, "image", "url")
+        cleans = spec["automatedCleaningMode"] != "disabled"
         if state == "available" and url and spec["online"]:
-            current["state"] = "provisioning"
+            if status.get("lastAttemptedImage") != spec["image"]:
+                status["provisioningFailCount"] = 0
+            if (count := status.get("provisioningFailCount", 0)) >= RETRY_LIMIT:
+                reason = f"provisioning failed {count} times, retry limit ({RETRY_LIMIT}) reached"
+                fail(status, f"{reason}; change image or reset provisioningFailCount to retry")
+                host.event("given-up")
+            else:
+                clear_error(status)
+                current["state"], status["lastAttemptedImage"] = "provisioning", spec["image"]
         elif state == "provisioning" and (status.get("errorType") or not url):
+            if status.get("errorType"):
+                status["provisioningFailCount"] = status.get("provisioningFailCount", 0) + 1
             current["state"] = "deprovisioning"
-        elif state == "provisioning" and host.failure:
-            status |= {"operationalStatus": "error", "errorType": "provisioning error"}
-            status |= {"errorMessage": host.failure, "errorCount": status["errorCount"] + 1}
-            host.event("provisioning-failed", message=host.failure)
+        elif state == "provisioning" and (error := deployment_error(host, spec)):
+            fail(status, error)
+            host.event("provisioning-failed", message=error)
         elif state == "provisioning" and host.plugged:
             disk = write_disk(host, spec["image"], user_data(self.kube, spec))
             with lab.lock:
                 host.power(False)
                 host.disk = disk
-                host.event("provisioned", image=url)
+                host.event("provisioned", image=url, disk=root_disk(spec))
                 host.power(True)
             current |= {"state": "provisioned", "image": spec["image"]}
+            status["provisioningFailCount"] = 0
         elif state == "provisioned" and url != current["image"]["url"]:
             current["state"] = "deprovisioning"
+        elif state == "deprovisioning" and not host.plugged and cleans:
+            fail(status, "Cleaning failed: the host does not boot the agent")
         elif state == "deprovisioning":
             with lab.lock:
                 host.power(False)
                 host.disk = None
                 host.event("deprovisioned", cleaning=spec["automatedCleaningMode"])
+                host.power(bool(spec.get("disablePowerOff")))
             current |= {"state": "available", "image": {"url": ""}}
-            status |= {"operationalStatus": "OK", "errorMessage": "", "errorCount": 0}
-            status.pop("errorType", None)
+            clear_error(status)
         elif state in ("available", "provisioned"):
             with lab.lock:
                 host.power(spec["online"])
+            # A host that was given up keeps its error until the operator changes its power.
+            if host.powered != status["poweredOn"]:
+                clear_error(status)
         status["poweredOn"] = host.powered
 
     def tick(self, item: Json) -> None:
@@ -93,7 +143,7 @@ class Machine:
         edited = status.get("errorType") and self.generation != metadata["generation"]
         if not (lab.passed(self.due) or edited):
             return
-        self.generation = metadata["generation"]
+        self.generation, self.due = metadata["generation"], 0.0
         try:
             self.advance(item["spec"], status)
             self.waiting = ""
@@ -105,10 +155,15 @@ class Machine:
             # A merge patch cannot conflict, but must name what it removes.
             image = dict.fromkeys(item["status"]["provisioning"]["image"])
             status["provisioning"]["image"] = image | status["provisioning"]["image"]
+            if tried := status.get("lastAttemptedImage"):
+                former = dict.fromkeys(item["status"].get("lastAttemptedImage", {}))
+                status["lastAttemptedImage"] = former | tried
             patch = {"status": {"errorType": None} | status}
             self.kube.call("PATCH", f"{HOSTS}/{self.host.name}/status", patch)
-            failed = status.get("errorType") and status["provisioning"]["state"] == "provisioning"
-            self.due = lab.later() + (5 if failed else 0)
+            # The real backoff is minutes long. It is kept where nothing else would end the wait.
+            backoff = {"provisioning": 5, "deprovisioning": 5, "available": 600}
+            failed = status["errorCount"] > item["status"]["errorCount"]
+            self.due = lab.later() + (backoff[status["provisioning"]["state"]] if failed else 0)
 
 
 class Operator:

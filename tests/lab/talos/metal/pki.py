@@ -65,6 +65,10 @@ def issue(ca: Pair | None, name: str, group: str = "", sans: Iterable[str] = ())
     )
 
 
+def starts(crt: bytes) -> float:
+    return x509.load_pem_x509_certificate(crt).not_valid_before_utc.timestamp()
+
+
 def groups(crt: bytes) -> set[str]:
     subject = x509.load_pem_x509_certificate(crt).subject
     return {str(part.value) for part in subject.get_attributes_for_oid(NameOID.ORGANIZATION_NAME)}

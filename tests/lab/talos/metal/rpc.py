@@ -20,6 +20,7 @@ class Failure(Exception):
 class Call:
     host: Host
     request: Fields
+    endpoint: str = ""  # the host that forwarded it
 
     @property
     def disk(self) -> Disk:

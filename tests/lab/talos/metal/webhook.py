@@ -1,6 +1,7 @@
 """Metal3's admission checks on a BareMetalHost."""
 
 import json
+import re
 import ssl
 import threading
 from collections.abc import Iterator
@@ -21,6 +22,11 @@ def objections(new: Json, old: Json | None) -> Iterator[str]:
         exempt = image.get("format") == "live-iso" or url.startswith("oci://")
         if not (image.get("checksum") or exempt):
             yield "checksum is required for normal images"
+    if spec.get("disablePowerOff") and not spec.get("online"):
+        yield "node can't simultaneously have online set to false and have power off disabled"
+    device = dig(spec, "rootDeviceHints", "deviceName")
+    if device and not re.fullmatch("/dev/(disk/by-path/)?[^/]+", device):
+        yield f"device name in root device hint must be a /dev/ path, not {device}"
     for key in "userData", "networkData", "metaData":
         if dig(spec, key, "namespace") not in (None, "", new["metadata"]["namespace"]):
             yield f"{key}: cross-namespace Secret references are not allowed"
