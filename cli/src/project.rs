@@ -170,8 +170,13 @@ impl Project {
         Ok(Session { config, store, machines, _lock: lock })
     }
 
+    /// For a distribution whose servers keep none.
+    pub fn snapshot_folder(&self) -> PathBuf {
+        self.local("snapshots")
+    }
+
     fn environment(&self, secrets: Arc<Secrets>, providers: Registry) -> LocalEnvironment {
-        let (cache, snapshots) = (self.local("cache"), self.local("snapshots"));
+        let (cache, snapshots) = (self.local("cache"), self.snapshot_folder());
         LocalEnvironment {
             secrets,
             providers,

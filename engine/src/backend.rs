@@ -11,9 +11,9 @@ use crate::observed::{
 use crate::plan::{Blocked, Operation, Plan};
 use crate::types::connection::{Connection, Credentials};
 use crate::types::failure::{ErrorCode, Failure};
-use crate::types::machine::{MachineStatus, Site};
+use crate::types::machine::{MachineStatus, ProviderNotes, Site};
 use crate::types::names::{HostKey, Identity, KubeName, OperationId};
-use crate::types::options::PlanOptions;
+use crate::types::options::{Goal, PlanOptions};
 use crate::types::stacks::{Renderings, Stacks};
 use crate::upgrade::Usage;
 
@@ -36,6 +36,11 @@ pub trait Backend: Observer + Operator {
 
     /// `None` ends the record.
     async fn record_progress(&self, progress: Option<&Progress>) -> Result<(), Failure>;
+
+    /// Brings what is kept in a management cluster up to date. It follows each run that succeeds, even an empty one.
+    async fn publish(&self, _: Goal, _: &Observed) -> Result<(), Failure> {
+        Ok(())
+    }
 
     /// Returns once a new cluster's DNS is ready, or is seen not to be due.
     async fn await_dns(&self, _: &Step<'_>) -> Result<(), Failure> {
@@ -68,6 +73,15 @@ pub trait Observer: Sync {
     /// Why the plan could not succeed, as far as that can be told without changing anything. Any reason refuses all of it.
     async fn preflight(&self, _: &Plan, _: &Desired) -> Vec<Blocked> {
         Vec::new()
+    }
+
+    /// Whether the providers could make a machine for each of these nodes, all at once.
+    async fn can_supply(&self, _: &[&Node], _: &Desired) -> bool {
+        false
+    }
+
+    async fn notes(&self, _: &Plan, _: &Desired) -> ProviderNotes {
+        ProviderNotes::default()
     }
 
     /// Looks at one machine, for what `node` needs of it, and changes nothing. A provider's machine has been listed.

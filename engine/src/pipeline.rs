@@ -9,7 +9,7 @@ use futures::future::{Either, select};
 
 use crate::backend::{Backend, Step, Store, StoreError};
 use crate::check::{Violation, check};
-use crate::config::Config;
+use crate::config::{Config, Node};
 use crate::desired::Desired;
 use crate::execute::{Executor, ProgressRecorder, Run};
 use crate::observe::observe;
@@ -17,6 +17,7 @@ use crate::observed::{Observed, Revision};
 use crate::plan::{Blocked, Kind, Plan};
 use crate::report::{Basis, Inputs, Report, node_pods};
 use crate::saved::{Present, SavedPlan, Stale};
+use crate::types::failure::Failure;
 use crate::types::names::OperationId;
 use crate::types::options::{Goal, PlanOptions};
 use crate::types::stacks::Renderings;
@@ -45,6 +46,8 @@ pub enum Error {
     NeedsReview,
     #[error("what was started keeps stopping, so the rest was not done; see `clusterplan status`")]
     DoesNotConverge,
+    #[error("the plan has run, but the management cluster is not up to date: {0}")]
+    Unpublished(Failure),
     #[error(transparent)]
     Store(#[from] StoreError),
 }
@@ -110,10 +113,11 @@ impl<'a> Pipeline<'a> {
 
     /// Plans from the machines as they are.
     pub async fn plan(self, goal: Goal, options: &PlanOptions) -> Result<CheckedPlan<'a>, Error> {
-        let (config, observed) = match goal {
+        let (config, mut observed) = match goal {
             Goal::Converge => self.refresh_with_stacks(options).await?,
             Goal::Destroy | Goal::Restore | Goal::Release => (Cow::Borrowed(self.config), self.refresh().await?),
         };
+        observed.has_spare = goal == Goal::Converge && self.has_spare(&config, &observed).await;
         let mut draft = self.with_pods(Draft::new(config, goal, options, observed), options).await?;
         if let Some(step) = draft.upgrade() {
             let usage = match draft.observed.cluster.known() {
@@ -124,12 +128,27 @@ impl<'a> Pipeline<'a> {
         }
         let plan = &mut draft.plan;
         plan.refuse(self.backend.preflight(plan, &draft.desired).await);
+        let notes = self.backend.notes(plan, &draft.desired).await;
+        plan.warnings.extend(notes.warnings);
+        draft.observed.overwrites = notes.overwrites;
         if goal == Goal::Converge {
             let releases = self.backend.releases(plan, &draft.desired, draft.observed.cluster.known()).await;
             plan.warnings.extend(releases.drift);
             draft.renderings = releases.renderings;
         }
         draft.check(Basis::Machines, self.simulated)
+    }
+
+    /// A machine is spare only if every node that still lacks one can have one too.
+    async fn has_spare(self, config: &Config, observed: &Observed) -> bool {
+        if !config.nodes_and_templates().any(Node::is_scarce) {
+            return false;
+        }
+        let desired = Desired::declared(config, observed);
+        let Some(surge) = config.surge_server(&desired.nodes).filter(Node::is_scarce) else { return false };
+        let nodes = desired.nodes.values().filter(|node| node.is_scarce() && !node.skip).chain([&surge]);
+        let lacking: Vec<_> = nodes.filter(|node| !observed.instances.contains_key(&node.host)).collect();
+        self.backend.can_supply(&lacking, &desired).await
     }
 
     /// If the plan takes pods down, lists them and plans again.
@@ -172,7 +191,7 @@ impl<'a> Pipeline<'a> {
             };
             match &job.reviewed {
                 _ if round > 0 && checked.report.operations.is_empty() && checked.report.blocked.is_empty() => {
-                    return Ok(checked.report);
+                    return Ok(self.conclude(checked).await?);
                 }
                 Some(saved) if round == 0 => checked = checked.into_reviewed(saved)?,
                 Some(_) => return Err(Error::NeedsReview.into()),
@@ -180,11 +199,18 @@ impl<'a> Pipeline<'a> {
             }
             frontend.carry_out(&mut checked).await?;
             if !checked.report.provisional || checked.report.operations.is_empty() {
-                return Ok(checked.report);
+                return Ok(self.conclude(checked).await?);
             }
             job.options = checked.plan.remaining(&checked.desired.options);
         }
         Err(Error::DoesNotConverge.into())
+    }
+
+    async fn conclude(self, checked: CheckedPlan<'_>) -> Result<Report, Error> {
+        if checked.report.blocked.is_empty() {
+            self.backend.publish(checked.plan.goal, &checked.observed).await.map_err(Error::Unpublished)?;
+        }
+        Ok(checked.report)
     }
 
     /// Runs the plan under the journal. `revision` is the commit that is being applied.

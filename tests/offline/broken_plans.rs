@@ -326,3 +326,11 @@ fn a_key_for_secrets_that_changes_out_of_turn() {
     rotation().with_down("cp-2").breaks(Rule::Quorum, "without a quorum");
     Case::edit(&file(""), &file(ON)).omit("restart/cp-2").breaks(Rule::Encryption, "before cp-2 runs with encryption");
 }
+
+#[test]
+fn a_kubelet_that_is_upgraded_before_another_servers_control_plane() {
+    let before = crate::talos::example();
+    let upgrade = || Case::edit(&before, &before.replace("v1.34.3", "v1.35.0"));
+    upgrade().unchain("drain/cp-2").breaks(Rule::Versions, "no kubelet may be newer");
+    upgrade().omit("upgrade-control-plane/cp-3").breaks(Rule::Versions, "after another server's kubelet");
+}

@@ -1,7 +1,7 @@
 //! What users stored with an earlier release still opens. The host marker and the cluster's record are
 //! opened by the providers' own tests.
 
-use clusterplan_engine::observed::{Applications, Foreign};
+use clusterplan_engine::observed::{Applications, Foreign, Machine};
 use clusterplan_engine::types::machine::MachineStatus;
 use clusterplan_engine::types::names::ServerPart;
 
@@ -70,4 +70,11 @@ fn a_saved_plan_with_a_rename_and_an_estimate_shows_and_runs() {
     project.ok("show saved-plan.json").says("rename from w-1").says("about 3 seconds");
     project.ok("apply --yes --simulate -f before.toml");
     project.ok("apply saved-plan.json --simulate").says("rename/web");
+}
+
+#[test]
+fn a_machines_volumes_open_whole() {
+    let stored: serde_json::Value = serde_json::from_str(&sample(7).read("machine.json")).unwrap();
+    let machine: Machine = serde_json::from_value(stored.clone()).unwrap();
+    assert_eq!((machine.volumes.len(), serde_json::json!(machine)), (1, stored));
 }

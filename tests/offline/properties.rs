@@ -400,7 +400,7 @@ fn stages_are_true(harness: &Harness, plan: &Plan) -> Result<(), TestCaseError> 
         ancestors.push(all.collect());
     }
     let named = "init-server join-server join-agent start start-machine update-machine reboot restart delete-node \
-                 snapshot await-components";
+                 snapshot await-components upgrade-control-plane";
     let mut steps = (0..plan.operations.len())
         .filter(|&index| named.split(' ').any(|kind| kind == plan.operations[index].kind().to_string()));
     let numbers = |text: &str| text.split([' ', ',', ')']).filter_map(|word| word.parse().ok()).collect::<Vec<usize>>();

@@ -127,7 +127,7 @@ fn bases() -> [Value; 8] {
     });
     let talos = json!({
         "cluster": { "name": "shop", "distribution": "talos", "version": "v1.34.3", "endpoint": "api" },
-        "talos": { "version": "v1.12.6" },
+        "talos": { "version": "v1.12.6", "api_access": { "roles": ["os:admin"], "namespaces": ["a"] } },
         "management": { "kubeconfig": "k", "namespace": "m" },
         "nodes": { "n": { "role": "server", "provider": "metal3", "metal3": { "host": "bm", "image": "http://example.com/v1.12.6/a.raw", "checksum": "0".repeat(64) } } },
     });
@@ -157,13 +157,23 @@ fn candidates() -> Vec<Value> {
     let texts = format!(
         "7m 7GiB v1.34.2+k3s1 v1.12.7 1.2.3 192.0.2.7 10.70.0.0/16 always block hostname permissive docker restricted off kubeadm none \
          server native 0600 /dev/sdb example.com/a https://example.com/b.raw other-chart one.yaml user-v2 shared ca.pem b.txt ssd qemu bridged qcow2 {} {} \
-         /mnt/a etcd 192.0.2.7/24 https://example.com:8006",
+         v1.12 /mnt/a etcd 192.0.2.7/24 https://example.com:8006",
         "1".repeat(64),
         "1".repeat(32)
     );
     let key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIPLpHTAgpX4keFzp8o25JywQhEWdmCc1qBT8y59KmrsI";
-    let lists = ["t", "10.70.0.0/16", "a=b:NoSchedule", "https://example.com", "empty.json", "192.0.2.7", key]
-        .map(|text| json!([text]));
+    let lists = [
+        "t",
+        "10.70.0.0/16",
+        "a=b:NoSchedule",
+        "https://example.com",
+        "empty.json",
+        "192.0.2.7",
+        "os:reader",
+        key,
+        "p-1",
+    ]
+    .map(|text| json!([text]));
     let rest = [
         json!(true),
         json!(7),
@@ -198,7 +208,8 @@ fn an_edit_of_any_key_in_the_schema_changes_the_plan() {
     leaves(&schema, &schema, Vec::new(), &mut paths);
     // The defaults and the pools take a node's keys through the same table.
     paths.retain(|path| {
-        path[0] != "defaults" && (path[0] != "pools" || ["hosts", "count", "zones"].contains(&path[2].as_str()))
+        path[0] != "defaults"
+            && (path[0] != "pools" || ["hosts", "count", "zones", "without"].contains(&path[2].as_str()))
     });
     assert!(paths.len() > 140, "{}", paths.len());
 

@@ -107,3 +107,91 @@ fn a_patch_that_names_another_disk_blocks_an_installation_and_only_warns_of_an_i
     }
     assert!(Project::simulated(&patched(&format!("{other}, {same}"))).plan().blocked().is_empty());
 }
+
+#[test]
+fn every_control_plane_is_upgraded_before_any_kubelet() {
+    let project = Project::applied(&example());
+    project.edit("v1.34.3", "v1.35.0");
+    let plan = project.plan();
+    for (first, second) in [1, 2, 3].into_iter().flat_map(|first| [1, 2, 3].map(|second| (first, second))) {
+        assert!(plan.orders(&format!("upgrade-control-plane/cp-{first}"), &format!("restart/cp-{second}")));
+    }
+    assert!(plan.orders("snapshot/etcd", "upgrade-control-plane/cp-2"));
+    project.apply();
+    // Talos's own upgrade leaves Kubernetes as it is.
+    project.edit("\nversion = \"v1.12.6\"", "\nversion = \"v1.12.7\"");
+    assert!(!project.plan().ids().iter().any(|id| id.starts_with("upgrade-control-plane")));
+}
+
+#[test]
+fn extensions_and_kernel_arguments_name_an_installer_offline_and_changing_them_is_an_upgrade() {
+    let project = Project::new(&example());
+    project.commit();
+    let with = |keys: &str| project.set(&example().replace("[defaults]\n", &format!("[defaults]\n{keys}\n")));
+    let installer = "factory.talos.dev/openstack-installer/f683308f6e49ec36d715bd41c90d800910552d8cbc015c8363ec3505";
+    for name in ["siderolabs/qemu-guest-agent", " QEMU-guest-agent "] {
+        with(&format!("talos.extensions = [\"{name}\"]\ntalos.kernel_args = [\"net.ifnames=0\"]"));
+        project.ok("plan --against HEAD").says(installer).says("extension: siderolabs/qemu-guest-agent").says("drain");
+    }
+    project.edit("\nversion = \"v1.12.6\"", "\nversion = \"v1.12.6\"\nfactory = \"http://factory.example.com:8080/\"");
+    project.ok("plan --against HEAD").says("installer: factory.example.com:8080/openstack-installer/f683308f");
+    for (keys, words) in [
+        ("talos.extensions = [\"ghcr.io/siderolabs/zfs:1\"]", "no registry and no version"),
+        ("talos.kernel_args = [\"a=1 b=2\"]", "one argument"),
+        ("talos.kernel_args = [\"on\"]", "one argument"),
+        ("talos.extensions = []\ntalos.installer = \"a/b\"", "is set beside"),
+    ] {
+        with(keys);
+        project.run("validate").exits(1).says(words);
+    }
+}
+
+#[test]
+fn what_a_release_of_talos_lacks_is_refused_and_one_that_we_do_not_know_is_a_warning() {
+    let on = |release: &str, more: &str| {
+        Project::new(&example().replace("\nversion = \"v1.12.6\"", &format!("\nversion = \"{release}\"\n{more}")))
+    };
+    on("v1.14.2", "").ok("validate").never_says("newer than");
+    on("v1.15.0", "").ok("validate").says("Talos v1.15.0 is newer than this clusterplan");
+    on("v1.13.9", "schema = \"v1.14\"").run("validate").exits(1).says("does not read the schema");
+    on("v1.12.6", "api_access.roles = [\"os:reader\"]").run("validate").exits(1).says("both `roles` and `namespaces`");
+    on("v1.12.6", "api_access = { roles = [\"root\"], namespaces = [\"a\"] }")
+        .run("validate")
+        .exits(1)
+        .says("os:reader");
+
+    let project = on("v1.13.9", "");
+    project.edit(TIME, "machine.files = [{ path = \"/var/a\", op = \"create\", content = \"a\" }]");
+    project.ok("validate").never_says("deprecated");
+    project.commit();
+    project.edit("v1.13.9", "v1.14.0");
+    project.ok("validate").says("`machine.files` is deprecated");
+    project.ok("plan --against HEAD").says("+ installer: factory.talos.dev/openstack-installer/376567988ad3");
+    project.edit("v1.34.3", "v1.31.0");
+    project.run("validate").exits(1).says("choose a release from v1.32 to v1.37");
+
+    let built = example().replace("/v1.12.6/openstack", &format!("/{}/v1.12.6/openstack", "a".repeat(64)));
+    Project::new(&built).ok("validate").says("a schematic that the file does not describe");
+}
+
+#[test]
+fn the_flags_of_kube_proxy_can_change() {
+    let project = Project::applied(&example());
+    project.edit("[defaults]\n", "[defaults]\nserver.args.kube_proxy.v = 2\n");
+    project.apply().says("without a reboot");
+}
+
+#[test]
+fn what_talhelper_would_have_expanded_in_a_patch_is_pointed_out() {
+    for (patch, code, words) in [
+        ("machine.install.disk.\"$$patch\" = \"delete\"", 1, "write `$patch`"),
+        (
+            "machine.env.A = \"ENC[AES256_GCM,data:a]\", sops = { mac = \"ENC[AES256_GCM,data:a,iv:a,tag:a,type:str]\", version = \"3\" }",
+            1,
+            "encrypted with SOPS",
+        ),
+        ("machine.time.servers = [\"${NTP}\"]", 0, "reaches the node as it is"),
+    ] {
+        Project::new(&example().replace(TIME, patch)).run("validate").exits(code).says(words);
+    }
+}

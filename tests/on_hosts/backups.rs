@@ -1,6 +1,5 @@
 //! Snapshots that are known to restore.
 
-use crate::bucket::Bucket;
 use crate::kubeadm_lab::{KubeadmLab, NEW};
 use crate::lab::{Lab, address, eventually};
 use crate::support::{Project, node, repository};
@@ -84,7 +83,7 @@ fn on_k3s_a_snapshot_that_passes_restores_onto_a_bare_host_and_others_fail_with_
     assert_eq!((&backups["newest_good"]["name"], &backups["damaged"][0]), (&good.as_str().into(), &newest.into()));
 
     // The stand-in does not speak S3, so the test uploads for it.
-    let bucket = Bucket::up(&lab);
+    let bucket = lab.bucket();
     bucket.upload(&project, &good);
     lab.on(1, "rm /var/lib/rancher/k3s/server/db/snapshots/*");
     project.shell(&format!("rm {good}")).exits(0);
@@ -106,7 +105,7 @@ fn on_k3s_a_snapshot_that_passes_restores_onto_a_bare_host_and_others_fail_with_
 fn on_kubeadm_scheduled_snapshots_go_to_s3_and_one_restores_from_there_onto_a_bare_host() {
     let kubeadm = KubeadmLab::up(1);
     let (lab, mut project) = (&kubeadm.lab, kubeadm.project(NEW, &["cp-1"]));
-    let bucket = Bucket::up(lab);
+    let bucket = lab.bucket();
     project.apply();
     let (kubectl, running) = (lab.kubectl(&project), kubeadm.processes(1));
     kubectl.ok("create secret generic kept");

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
+use crate::bucket::Bucket;
 use crate::support::{Project, Ran, VERSION, repository};
 
 pub struct Lab {
@@ -55,6 +56,10 @@ impl Lab {
     pub fn run(&self, arguments: &[&str]) -> Ran {
         let [program, rest @ ..] = self.script();
         Command::new(program).args(rest).args(arguments).stdin(Stdio::null()).output().unwrap().into()
+    }
+
+    pub fn bucket(&self) -> Bucket {
+        Bucket::up([&self.script()[..], &["exec".into()]].concat(), &self.path("s3"), "10.77.0.1")
     }
 
     /// A program of this machine's, inside the lab's network.

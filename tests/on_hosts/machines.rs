@@ -117,3 +117,27 @@ fn the_lima_starter_gives_a_cluster_that_kubectl_reaches() {
     project.apply();
     assert_eq!(lab.kubectl(&project).ready_nodes(), ["cp-1"]);
 }
+
+#[test]
+fn a_lone_server_is_replaced_behind_a_surge_server_and_a_dead_agent_by_remediation() {
+    let lab = Lab::up(1);
+    let nodes = "cp-1 = { role = \"server\", provider = \"lab\" }\nw-1 = { role = \"agent\", provider = \"lab\" }\n\
+                 [remediation]\nafter = \"1s\"\n";
+    let project = with_providers(&lab, &[], lab.project(nodes));
+    project.apply();
+    lab.kubectl(&project).ok("create configmap kept");
+    project.ok("apply --yes --allow-destroy --replace cp-1").says("done   delete-machine/surge-server");
+    let kubectl = lab.kubectl(&project);
+    kubectl.ok("get configmap kept");
+    eventually("the agent has found the new server", || kubectl.ready_nodes() == ["cp-1", "w-1"]);
+
+    // Its provider still calls it running.
+    let uid = || kubectl.ok("get node w-1 -o jsonpath={.metadata.uid}");
+    let former = uid();
+    lab.run(&["root", "lab-w-1", "systemctl", "kill", "--signal=STOP", "k3s-agent"]).exits(0);
+    eventually("remediation is due", || project.run("plan").all().contains("forced by `[remediation]`"));
+    project.apply().says("done   delete-machine/w-1");
+    assert_ne!(uid(), former);
+    assert_eq!(kubectl.ready_nodes(), ["cp-1", "w-1"]);
+    project.ok("status").says("lab-w-1");
+}

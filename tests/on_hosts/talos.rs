@@ -23,7 +23,7 @@ fn assert_one_server_at_a_time(lab: &TalosLab, since: usize) {
 }
 
 #[track_caller]
-fn kubectl(project: &Project, arguments: &str) -> String {
+pub fn kubectl(project: &Project, arguments: &str) -> String {
     project.shell(&format!("kubectl --kubeconfig kubeconfig {arguments}")).exits(0).stdout
 }
 
@@ -71,7 +71,10 @@ fn a_cluster_on_metal3_is_built_patched_upgraded_shrunk_and_destroyed() {
     project.edit("v1.33.5", "v1.34.3");
     project.edit("[defaults]\n", "[defaults]\ntalos.patches = [{ machine.env.HTTPS_PROXY = \"http://MARK\" }]\n");
     project.apply().says("takes a reboot").never_says("MARK");
-    assert_one_server_at_a_time(&lab, since);
+    // The control planes come first, and take no reboot.
+    let staged = |event: &serde_json::Value| event["what"] == "applied" && event["mode"] == "staged";
+    assert_one_server_at_a_time(&lab, since + lab.events().iter().skip(since).position(staged).unwrap());
+    assert_eq!(lab.hosts_that("kubelet-newer-than-api", 0), [""; 0]);
     // The pool's members claimed their hosts at once, so either may have either.
     let mut upgraded = lab.hosts_that("upgraded", since);
     upgraded[3..].sort();

@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::bucket::Bucket;
 use crate::support::{Project, Ran, repository};
 
 pub struct TalosLab {
@@ -34,8 +35,20 @@ impl TalosLab {
              [talos]\nversion = \"v1.12.6\"\ntimeout = \"4m\"\n{rest}"
         ));
         project.wrapper = [self.script(), vec!["exec".into()]].concat();
-        project.environment.insert("PATH".into(), format!("{}/bin:/usr/bin:/bin", self.folder.path().display()));
+        self.choose_talosctl(&mut project, "1.12");
         project
+    }
+
+    /// 1.12 is the real one, and has no stand-in before it in `PATH`.
+    pub fn choose_talosctl(&self, project: &mut Project, minor: &str) {
+        let folder = self.folder.path().display();
+        project
+            .environment
+            .insert("PATH".into(), format!("{folder}/state/talosctl-{minor}:{folder}/bin:/usr/bin:/bin"));
+    }
+
+    pub fn bucket(&self) -> Bucket {
+        Bucket::up([self.script(), vec!["exec".into()]].concat(), &self.folder.path().join("s3"), "127.0.0.1")
     }
 
     /// Servers `cp-1`… on `bm-1`…, and a pool of workers. The file ends in the pool's table.

@@ -5,14 +5,15 @@ use std::process::ExitCode;
 use clusterplan_engine::types::destination::Destination;
 use clusterplan_engine::types::names::ClusterName;
 use clusterplan_engine::types::words::{count, printable};
-use clusterplan_providers::local::{write_new, write_private};
+use clusterplan_providers::local::{expand_home, write_new, write_private};
+use clusterplan_providers::{distro, live};
 use serde_json::{Value, json};
 
 use crate::error::{Error, Outcome};
 use crate::project::Project;
 use crate::{output, render, terminal};
 
-/// Write the cluster file for a running K3s or kubeadm cluster. Changes nothing on any machine
+/// Write the cluster file for a running K3s, kubeadm or Talos cluster. Changes nothing on any machine
 #[derive(clap::Args)]
 pub struct Import {
     /// One of its servers, as [USER@]HOST[:PORT]. The other nodes are logged in to in the same way
@@ -26,6 +27,9 @@ pub struct Import {
     /// An ssh_config file to use instead of ~/.ssh/config
     #[arg(long, value_name = "FILE")]
     ssh_config: Option<PathBuf>,
+    /// For Talos: a talosconfig whose current context has the role os:admin
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["ssh_key", "ssh_config"])]
+    talosconfig: Option<PathBuf>,
 }
 
 impl Import {
@@ -34,28 +38,11 @@ impl Import {
         if path.exists() {
             return Err(Error::plain(format!("{} already exists; name another file with -f", path.display())));
         }
-        let [key, config] = [&self.ssh_key, &self.ssh_config].map(|path| path.as_deref().map(portable));
-        let ssh = json!({ "user": self.server.user, "port": self.server.port, "key": key, "config": config });
-        // Only the way to log in counts. The rest makes it a valid file, with a release that is never too old.
-        let mut found = None;
-        for (distribution, version) in [("k3s", "v1.0.0+k3s1"), ("kubeadm", "v1.99.0")] {
-            let seed = render::cluster_file::render(&json!({
-                "cluster": { "name": self.name, "distribution": distribution, "version": version, "imported": "0".repeat(32) },
-                "defaults": { "ssh": ssh },
-                "nodes": { "start": { "role": "server", "host": self.server.host } },
-            }));
-            if found.is_none() {
-                found = project.cluster_for(&seed)?.driver.import().await?;
-            }
-        }
-        let mut found = found.ok_or_else(|| {
-            Error::plain(format!(
-                "{} has no K3s or kubeadm node that can be imported: that takes the usual units and folders, and a kubelet that has joined",
-                self.server.key()
-            ))
-        })?;
+        let mut found = match &self.talosconfig {
+            Some(talosconfig) => self.through_talos_api(project, talosconfig).await?,
+            None => self.through_ssh(project).await?,
+        };
         found.tables["cluster"]["name"] = json!(self.name);
-        found.tables["defaults"]["ssh"] = ssh;
 
         write(project, &path, &found)
             .map_err(|error| Error::plain(format!("cannot write {}: {error}", path.display())))?;
@@ -74,21 +61,59 @@ impl Import {
         ))?;
         Ok(ExitCode::SUCCESS)
     }
+
+    async fn through_ssh(&self, project: &Project) -> Result<live::Import, Error> {
+        let [key, config] = [&self.ssh_key, &self.ssh_config].map(|path| path.as_deref().map(portable));
+        let ssh = json!({ "user": self.server.user, "port": self.server.port, "key": key, "config": config });
+        // Only the way to log in counts. The rest makes it a valid file, with a release that is never too old.
+        let mut found = None;
+        for (distribution, version) in [("k3s", "v1.0.0+k3s1"), ("kubeadm", "v1.99.0")] {
+            let seed = render::cluster_file::render(&json!({
+                "cluster": { "name": self.name, "distribution": distribution, "version": version, "imported": "0".repeat(32) },
+                "defaults": { "ssh": ssh },
+                "nodes": { "start": { "role": "server", "host": self.server.host } },
+            }));
+            if found.is_none() {
+                found = project.cluster_for(&seed)?.driver.import().await?;
+            }
+        }
+        let mut found = found.ok_or_else(|| {
+            Error::plain(format!(
+                "{} has no K3s or kubeadm node that can be imported: that takes the usual units and folders, and a kubelet that has joined; for Talos, pass --talosconfig",
+                self.server.key()
+            ))
+        })?;
+        found.tables["defaults"]["ssh"] = ssh;
+        Ok(found)
+    }
+
+    async fn through_talos_api(&self, project: &Project, path: &Path) -> Result<live::Import, Error> {
+        if project.simulate {
+            return Err(Error::plain("the simulator has no cluster of another tool's; leave out --simulate"));
+        }
+        if self.server.user.is_some() || self.server.port.is_some() {
+            return Err(Error::plain(
+                "Talos has no login, and its API is at port 50000; name only an address or a host",
+            ));
+        }
+        let talosconfig = fs::read_to_string(expand_home(path))
+            .map_err(|error| Error::plain(format!("cannot read {}: {error}", path.display())))?;
+        Ok(distro::import_talos(&self.server.host, &talosconfig, &self.name).await?)
+    }
 }
 
 /// The file's paths start from its own folder, and a teammate has another home.
 fn portable(path: &Path) -> Value {
-    let absolute = std::path::absolute(clusterplan_providers::local::expand_home(path)).unwrap_or(path.to_owned());
+    let absolute = std::path::absolute(expand_home(path)).unwrap_or(path.to_owned());
     let at_home = std::env::home_dir().and_then(|home| Some(Path::new("~").join(absolute.strip_prefix(home).ok()?)));
     at_home.unwrap_or(absolute).to_string_lossy().into()
 }
 
-fn write(project: &Project, path: &Path, found: &clusterplan_providers::live::Import) -> std::io::Result<()> {
+fn write(project: &Project, path: &Path, found: &live::Import) -> std::io::Result<()> {
     fs::create_dir_all(&project.folder.0)?;
     let ignore = (!found.secrets.is_empty()).then_some(("secrets/.gitignore", "*\n"));
-    for (name, text) in
-        ignore.into_iter().chain(found.secrets.iter().map(|(name, text)| (name.as_str(), text.as_str())))
-    {
+    let files = found.secrets.iter().chain(&found.files).map(|(name, text)| (name.as_str(), text.as_str()));
+    for (name, text) in ignore.into_iter().chain(files) {
         let file = project.folder.locate(Path::new(name));
         if fs::read_to_string(&file).is_ok_and(|present| present != text) {
             return Err(std::io::Error::other(format!("{name} is in the way; import into another folder with -f")));

@@ -79,13 +79,41 @@ struct Entry {
     /// Null for one in S3 or, on Talos, on this machine.
     node: Option<NodeName>,
     #[serde(skip)]
-    host: Option<HostKey>,
+    place: Place,
+}
+
+#[derive(PartialEq)]
+enum Place {
+    Folder(PathBuf),
+    Server(HostKey),
+    Bucket,
+}
+
+impl Entry {
+    fn host(&self) -> Option<&HostKey> {
+        if let Place::Server(host) = &self.place { Some(host) } else { None }
+    }
+
+    fn place_name(&self) -> String {
+        match (&self.node, &self.place) {
+            (Some(node), _) => node.to_string(),
+            (None, Place::Folder(folder)) => folder.display().to_string(),
+            (None, _) => "S3".into(),
+        }
+    }
 }
 
 impl Snapshot {
     pub async fn run(self, project: &Project) -> Outcome {
         if let Snapshot::Restore { name, from_server, rollout } = self {
-            let restore = from_server.map(Restore::Server).or(name.map(|name| source(name.trim())));
+            let named = name.map(|name| {
+                let saved_here = project.snapshot_folder().join(name.trim());
+                match source(name.trim()) {
+                    Restore::Named(_) if saved_here.is_file() => source(&saved_here.to_string_lossy()),
+                    source => source,
+                }
+            });
+            let restore = from_server.map(Restore::Server).or(named);
             return rollout
                 .run(
                     project,
@@ -139,7 +167,7 @@ fn on_servers(session: &Session, observed: &Observed) -> Vec<Entry> {
             Ok(machine) => entries.extend(machine.snapshots.iter().map(|snapshot| Entry {
                 snapshot: snapshot.clone(),
                 node: Some(name.clone()),
-                host: Some(server.host.clone()),
+                place: Place::Server(server.host.clone()),
             })),
             Err(cause) => terminal::tell(&printable(&format!("The snapshots on {name} are not known: {cause}"))),
         }
@@ -147,44 +175,40 @@ fn on_servers(session: &Session, observed: &Observed) -> Vec<Entry> {
     entries
 }
 
-/// The oldest first, and where those are that no server has.
-async fn everywhere(session: &Session, observed: &Observed) -> (Vec<Entry>, String) {
-    let mut snapshots = on_servers(session, observed);
-    let stored = match session.live() {
-        Ok(backend) => backend.driver.stored_snapshots().await,
-        Err(_) => None,
-    };
-    let (elsewhere, found) = stored.unwrap_or((String::new(), Ok(Vec::new())));
-    match found {
-        Ok(found) => snapshots.extend(found.into_iter().map(|snapshot| Entry { snapshot, node: None, host: None })),
-        Err(failure) => terminal::tell(&printable(&format!("The snapshots in {elsewhere} are not known: {failure}"))),
+/// The oldest first.
+async fn everywhere(session: &Session, observed: &Observed) -> Vec<Entry> {
+    let mut entries = on_servers(session, observed);
+    if let Ok(backend) = session.live() {
+        if let Some((folder, found)) = backend.driver.local_snapshots() {
+            let entry = |snapshot| Entry { snapshot, node: None, place: Place::Folder(folder.to_owned()) };
+            entries.extend(found.into_iter().map(entry));
+        }
+        match backend.driver.snapshots_in_bucket().await.unwrap_or(Ok(Vec::new())) {
+            Ok(found) => {
+                entries.extend(found.into_iter().map(|snapshot| Entry { snapshot, node: None, place: Place::Bucket }));
+            }
+            Err(failure) => terminal::tell(&printable(&format!("The snapshots in S3 are not known: {failure}"))),
+        }
     }
-    snapshots.sort_by_key(|entry| entry.snapshot.taken_at);
-    (snapshots, elsewhere)
+    entries.sort_by_key(|entry| entry.snapshot.taken_at);
+    entries
 }
 
-/// The one of that name, or else the newest, and where it is. A server's copy is preferred, as a restore prefers it.
-async fn find(
-    session: &Session,
-    observed: &Observed,
-    name: Option<&str>,
-    from_s3: bool,
-) -> Result<(Entry, String), Error> {
-    let (mut all, elsewhere) = everywhere(session, observed).await;
-    all.retain(|entry| !from_s3 || entry.host.is_none());
+/// The one of that name, or else the newest. The copy in S3 comes last, as it does for a restore.
+async fn find(session: &Session, observed: &Observed, name: Option<&str>, from_s3: bool) -> Result<Entry, Error> {
+    let mut all = everywhere(session, observed).await;
+    all.retain(|entry| !from_s3 || entry.place == Place::Bucket);
     if from_s3 && !all.iter().any(|entry| name.is_none_or(|name| name == entry.snapshot.name)) {
         return Err(Error::plain("no such snapshot was found in S3; see `clusterplan snapshot list`"));
     }
     let name = name.or(all.last().map(|newest| newest.snapshot.name.as_str())).map(str::to_owned);
     let name = name.ok_or_else(|| Error::plain("there is no snapshot; take one with `clusterplan snapshot save`"))?;
     let copies = all.into_iter().filter(|entry| entry.snapshot.name == name && !name.contains('/'));
-    let entry = copies.min_by_key(|entry| entry.host.is_none()).ok_or_else(|| {
+    copies.min_by_key(|entry| entry.place == Place::Bucket).ok_or_else(|| {
         Error::plain(format!(
             "no server has a snapshot {name}, nor is it kept elsewhere; see `clusterplan snapshot list`"
         ))
-    })?;
-    let place = entry.node.as_ref().map_or(elsewhere, ToString::to_string);
-    Ok((entry, place))
+    })
 }
 
 async fn verify(
@@ -204,15 +228,19 @@ async fn verify(
     let (snapshot, place, verification) = match name.filter(|_| !from_s3).map(source) {
         Some(Restore::File(path)) => (path.display().to_string(), None, driver.verify_snapshot(&path, &path).await),
         _ => {
-            let (Entry { snapshot, host, .. }, place) = find(session, observed, name, from_s3).await?;
-            let scratch = tempfile::tempdir().map_err(Error::plain)?;
-            let path = driver.snapshot_folder().unwrap_or(scratch.path()).join(&snapshot.name);
-            if driver.snapshot_folder().is_none() {
-                driver.download_snapshot(host.as_ref(), &snapshot, &path).await?;
-            }
+            let entry = find(session, observed, name, from_s3).await?;
+            let (scratch, name) = (tempfile::tempdir().map_err(Error::plain)?, &entry.snapshot.name);
+            let path = match &entry.place {
+                Place::Folder(folder) => folder.join(name),
+                Place::Server(_) | Place::Bucket => {
+                    let path = scratch.path().join(name);
+                    driver.download_snapshot(entry.host(), &entry.snapshot, &path).await?;
+                    path
+                }
+            };
             // A copy in S3 is for when the servers are lost, so what only they know must not count.
-            let named = if host.is_some() { path.as_path() } else { Path::new(&snapshot.name) };
-            (snapshot.name.clone(), Some(place), driver.verify_snapshot(&path, named).await)
+            let named = if entry.host().is_some() { path.as_path() } else { Path::new(name) };
+            (name.clone(), Some(entry.place_name()), driver.verify_snapshot(&path, named).await)
         }
     };
     let verdict = Verdict::new(snapshot, place, verification);
@@ -221,10 +249,10 @@ async fn verify(
 }
 
 async fn list(session: &Session, observed: &Observed, listing: &Listing) -> Result<(), Error> {
-    let (snapshots, elsewhere) = everywhere(session, observed).await;
+    let snapshots = everywhere(session, observed).await;
     listing.print(&Inventory { format_version: 1, simulated: session.simulator().is_some(), snapshots }, |inventory| {
-        let rows = inventory.snapshots.iter().map(|Entry { snapshot, node, .. }| {
-            let place = node.as_ref().map_or(elsewhere.clone(), ToString::to_string);
+        let rows = inventory.snapshots.iter().map(|entry| {
+            let (snapshot, place) = (&entry.snapshot, entry.place_name());
             let time = snapshot.taken_at.strftime("%F %T UTC").to_string();
             [snapshot.name.clone(), place, time, indicatif::HumanBytes(snapshot.bytes).to_string()]
         });
@@ -235,15 +263,15 @@ async fn list(session: &Session, observed: &Observed, listing: &Listing) -> Resu
 
 async fn download(session: &Session, observed: &Observed, name: &str, folder: &Path) -> Result<(), Error> {
     let driver = &session.live()?.driver;
-    if let Some(here) = driver.snapshot_folder() {
+    let entry = find(session, observed, Some(name), false).await?;
+    if let Place::Folder(here) = &entry.place {
         let kind = session.config.cluster.distribution;
         return Err(Error::plain(format!("a {kind} cluster's snapshots are already here, in {}", here.display())));
     }
-    let (Entry { snapshot, host, .. }, _) = find(session, observed, Some(name), false).await?;
     let path = folder.join(name);
     if path.exists() {
         return Err(Error::plain(format!("{} exists; name another folder with --to", path.display())));
     }
-    terminal::tell(driver.download_snapshot(host.as_ref(), &snapshot, &path).await?);
+    terminal::tell(driver.download_snapshot(entry.host(), &entry.snapshot, &path).await?);
     output::print(&format!("{}\n", printable(&path.display().to_string())))
 }

@@ -36,6 +36,7 @@ pub fn render(tables: &Value) -> String {
     let mut sections = vec![
         section("cluster", &tables["cluster"]),
         section("kubeadm", &tables["kubeadm"]),
+        section("talos", &tables["talos"]),
         section("network", &tables["network"]),
         section("api", &tables["api"]),
         section("defaults", &serde_json::json!({ "ssh": defaults["ssh"] })),

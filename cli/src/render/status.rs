@@ -35,6 +35,27 @@ fn row(node: &NodeStatus) -> [String; 10] {
     ]
 }
 
+/// The machines as their providers see them.
+fn machines(nodes: &[NodeStatus]) -> String {
+    let rows = nodes.iter().filter_map(|node| {
+        let machine = node.machine.as_ref()?;
+        let detail = &machine.detail;
+        Some([
+            node.node.to_string(),
+            machine.provider.to_string(),
+            detail.hardware.clone().unwrap_or(machine.name.clone()),
+            detail.provider_state.clone().unwrap_or(word(machine.state))
+                + &detail.error.as_ref().map(|error| format!(" ({error})")).unwrap_or_default(),
+            detail.powered_on.map_or("-", |is_on| if is_on { "on" } else { "off" }).into(),
+        ])
+    });
+    let heading = ["NODE", "PROVIDER", "MACHINE", "STATE", "POWER"].map(String::from);
+    match nodes.iter().any(|node| node.machine.is_some()) {
+        true => format!("\n{}", table(std::iter::once(heading).chain(rows))),
+        false => String::new(),
+    }
+}
+
 fn faults<'a>(subject: &'a str, conditions: &'a [Condition]) -> impl Iterator<Item = String> {
     let failing = conditions.iter().filter(|condition| condition.holds == Some(false));
     failing.map(move |condition| {
@@ -65,7 +86,8 @@ pub fn render(status: &Status) -> String {
     let place = if status.simulated { " (simulated)" } else { "" };
     let heading =
         ["NODE", "ROLE", "HOST", "REACHABLE", "SERVICE", "READY", "VERSION", "ETCD", "CERTIFICATES", "REBOOT"];
-    let nodes = table(std::iter::once(heading.map(String::from)).chain(status.nodes.iter().map(row)));
+    let nodes = table(std::iter::once(heading.map(String::from)).chain(status.nodes.iter().map(row)))
+        + &machines(&status.nodes);
     let quorum = status.quorum.map_or("not known".into(), |margin| {
         format!("{} of {} servers are up, {} to spare", margin.servers_up, margin.servers, margin.spare)
     });
@@ -84,7 +106,10 @@ pub fn render(status: &Status) -> String {
         format!("{BOLD}Virtual IP{BOLD:#}     {} is held by {}\n", vip.address, holders.as_deref().unwrap_or("nobody"))
     });
     let pods = status.nodes.iter().flat_map(|node| {
-        node.static_pods.iter().map(|(pod, state)| [pod.clone(), node.node.to_string(), state.clone()])
+        node.control_plane_pods
+            .iter()
+            .chain(&node.static_pods)
+            .map(|(pod, state)| [pod.clone(), node.node.to_string(), state.clone()])
     });
     let pods = Some(table(pods))
         .filter(|rows| !rows.is_empty())

@@ -31,7 +31,8 @@ fn shrinking(facts: &Facts<'_>, view: &ClusterView, pool: &String, count: usize,
             .values()
             .filter(|record| record.labels.get(POOL_LABEL) == Some(pool) && is_member(&record.identity.name))
     };
-    let Some(leaver) = members().filter(leaves).find(|record| is_working(record)) else { return };
+    let is_named = |record: &Record| facts.desired.policy.given_up.contains(&record.identity.name);
+    let Some(leaver) = members().filter(leaves).find(|record| is_working(record) && !is_named(record)) else { return };
     let leaver = &leaver.identity.name;
     let staying: Vec<_> = members().filter(|record| facts.desired.nodes.contains_key(&record.identity.name)).collect();
     if staying.len() < count {

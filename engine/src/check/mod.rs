@@ -5,6 +5,7 @@
 mod agents;
 mod api_servers;
 mod choices;
+mod control_planes;
 mod cost;
 mod facts;
 mod machines;
@@ -50,6 +51,7 @@ pub fn check(plan: &Plan, desired: &Desired, observed: &Observed) -> Result<Cost
         cost.restarts_only_api = api_servers::check(&facts, &mut found);
         cost.agents_out_at_once = agents::check(&facts, &mut found);
         versions::check(&facts, &mut found);
+        control_planes::check(&facts, &mut found);
         removals::check(&facts, &mut found);
         choices::check(&facts, &mut found);
         secrets_keys::check(&facts, &mut found);

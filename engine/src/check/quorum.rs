@@ -84,6 +84,7 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) -> Option<Margin> {
             | Action::UpdateMachine { .. }
             | Action::Reboot { .. }
             | Action::RunScript
+            | Action::UpgradeControlPlane
             | Action::ChangeKeys { .. } => {
                 let during =
                     Margin::new(voters.iter().filter(|voter| voter.up && voter.node != name).count(), voters.len());

@@ -86,6 +86,21 @@ pub trait Distribution: Send + Sync {
         false
     }
 
+    /// Whether a setting can change after all. Saved plans hold its binding, so that stays as it was.
+    fn may_change(&self, _setting: &str) -> bool {
+        false
+    }
+
+    /// Whether a server's kubelet talks to every API server, so that all of those must be upgraded before any kubelet.
+    fn upgrades_control_planes_first(&self) -> bool {
+        false
+    }
+
+    /// What a restore does to the machines besides replacing etcd's data.
+    fn restore_warning(&self) -> Option<&'static str> {
+        None
+    }
+
     /// Another way to change a setting that is fixed for the cluster.
     fn way_to_change(&self, _setting: &str) -> Option<&'static str> {
         None

@@ -28,7 +28,17 @@ pub struct Pool {
     pub name: String,
     pub count: usize,
     pub zones: Vec<Zone>,
+    /// The members that it gives up, and never makes.
+    pub without: BTreeSet<NodeName>,
     pub template: Node,
+}
+
+impl Pool {
+    /// The number of the member that has this name.
+    pub(crate) fn number_in(&self, name: &str) -> Option<usize> {
+        let digits = name.strip_prefix(&self.name)?.strip_prefix('-')?;
+        digits.parse().ok().filter(|number: &usize| number.to_string() == digits)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -85,6 +95,11 @@ impl Node {
     /// Whether its machine is made with the node's configuration, and then joins by itself.
     pub fn joins_at_boot(&self) -> bool {
         self.machine_spec.as_ref().is_some_and(|spec| spec.takes_boot_data)
+    }
+
+    /// Whether its provider may have no machine to spare.
+    pub fn is_scarce(&self) -> bool {
+        self.machine_spec.as_ref().is_some_and(|spec| spec.is_scarce)
     }
 
     /// Whether the run's reboots and rotations are asked of this node.

@@ -15,6 +15,37 @@ pub struct Talos {
     /// Absent if the bundle lives in the management cluster.
     pub secrets: Option<SecretRef>,
     pub timeout: Duration,
+    /// Absent if a cluster is to keep the one that it was founded with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schema: Option<Schema>,
+    /// An Image Factory's URL, with no path. Absent for the public one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub factory: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub api_access: Option<ApiAccess>,
+}
+
+/// The form of a generated machine configuration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub enum Schema {
+    /// Talos 1.13 has it too, and later releases still take it.
+    V1_12,
+    /// Kubernetes's settings are documents of their own.
+    V1_14,
+}
+
+/// Which pods may get credentials for the Talos API.
+#[derive(Clone, Debug, Serialize)]
+pub struct ApiAccess {
+    pub roles: Vec<String>,
+    pub namespaces: Vec<String>,
+}
+
+/// What the Image Factory builds into a node's system. The order of each list is part of its id.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Schematic {
+    pub extensions: Vec<String>,
+    pub kernel_args: Vec<String>,
 }
 
 /// Another Kubernetes cluster, which has the BareMetalHosts.
@@ -26,6 +57,9 @@ pub struct Management {
     #[serde(skip)]
     pub context: Option<String>,
     pub namespace: String,
+    /// Whether the talosconfig and the kubeconfig are kept there.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keep_credentials: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -36,6 +70,7 @@ pub struct TalosNode {
     pub config: Option<SecretRef>,
     pub disk: Option<String>,
     pub installer: Option<String>,
+    pub schematic: Option<Schematic>,
 }
 
 #[derive(Clone, Debug)]

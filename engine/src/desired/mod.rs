@@ -7,7 +7,7 @@ mod progress;
 mod renames;
 mod replacement;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::config::{Cluster, Config, Distribution, Node, Nodes, Remediation, Rollout};
@@ -48,6 +48,8 @@ pub(crate) struct Policy {
     /// The nodes that the file names one by one.
     pub named: Nodes,
     pub pool_counts: BTreeMap<String, usize>,
+    /// The members that their pools give up by name.
+    pub given_up: BTreeSet<NodeName>,
     pub remediation: Option<Remediation>,
 }
 
@@ -78,6 +80,7 @@ impl Desired {
             policy: Policy {
                 named: Arc::clone(&config.nodes),
                 pool_counts: config.pools.iter().map(|pool| (pool.name.clone(), pool.count)).collect(),
+                given_up: config.pools.iter().flat_map(|pool| pool.without.clone()).collect(),
                 remediation: config.remediation,
             },
             remedy: None,

@@ -18,9 +18,8 @@ impl Pool {
         format!("{}-{number}", self.name).parse().ok()
     }
 
-    fn number_in(&self, name: &str) -> Option<usize> {
-        let digits = name.strip_prefix(&self.name)?.strip_prefix('-')?;
-        digits.parse().ok().filter(|number: &usize| number.to_string() == digits)
+    fn gives_up(&self, number: usize) -> bool {
+        !self.without.is_empty() && self.name_of(number).is_some_and(|name| self.without.contains(&name))
     }
 
     fn member(&self, number: usize, zone: Option<&Zone>, config: &Config) -> Option<Node> {
@@ -53,8 +52,10 @@ impl Pool {
         members
     }
 
-    /// One that is half removed goes first, then the unhealthy, the outdated, and one from the fullest zone.
+    /// Those that the file names go first. Then one that is half removed, the unhealthy, the outdated, and one from
+    /// the fullest zone.
     fn shrink(&self, members: &mut Members, config: &Config, observed: &Observed, view: &ClusterView) {
+        members.retain(|&number, _| !self.gives_up(number));
         let rank = |number| {
             let node = self.member(number, None, config)?;
             let record = view.records.get(&node.identity.name)?;
@@ -87,9 +88,12 @@ impl Pool {
     /// New members take the lowest free numbers, and the zone that has the fewest.
     fn grow(&self, members: &mut Members, config: &Config) {
         let is_free = |number: &usize| {
-            !members.contains_key(number) && self.name_of(*number).is_none_or(|name| !config.nodes.contains_key(&name))
+            !members.contains_key(number)
+                && !self.gives_up(*number)
+                && self.name_of(*number).is_none_or(|name| !config.nodes.contains_key(&name))
         };
-        let new: Vec<usize> = (1..).filter(is_free).take(self.count.saturating_sub(members.len())).collect();
+        let staying = members.keys().filter(|&&number| !self.gives_up(number)).count();
+        let new: Vec<usize> = (1..).filter(is_free).take(self.count.saturating_sub(staying)).collect();
         members.extend(new.into_iter().map(|number| (number, None)));
         let mut sizes = sizes(members);
         for zone in members.values_mut().filter(|zone| zone.is_none()) {

@@ -36,12 +36,24 @@ impl fmt::Display for ReplaceReason<'_> {
 
 impl Config {
     /// The server that would cover for those among `nodes`, if a provider could make one.
-    pub(super) fn surge_server(&self, nodes: &Nodes) -> Option<Node> {
+    pub(crate) fn surge_server(&self, nodes: &Nodes) -> Option<Node> {
         let name: NodeName = SURGE.parse().ok().filter(|name| !nodes.contains_key(name))?;
-        let mut servers = nodes.values().filter(|node| node.identity.role == Role::Server && !node.skip);
+        let all = || nodes.values().filter(|node| node.identity.role == Role::Server);
+        // A spare machine would have another address than the one that the file declares, or that a server's own patch may.
+        let is_tied = |node: &Node| {
+            let texts = |node: &'_ Node| Vec::from_iter(node.talos.patches.iter().map(|patch| patch.text.clone()));
+            let is_shared =
+                node.talos.patches.is_empty() || all().filter(|other| texts(other) == texts(node)).count() > 1;
+            let has_address = node.addressing.as_ref().is_some_and(|own| own.explicit().is_some());
+            node.is_scarce() && (has_address || node.talos.config.is_some() || !is_shared)
+        };
+        let mut servers = all().filter(|node| !node.skip && !is_tied(node));
         let (model, spec) = servers.find_map(|server| Some((server, server.machine_spec.as_ref()?.for_surge()?)))?;
         // As a whole server, it covers for either half.
         let mut model = model.clone();
+        if model.is_scarce() {
+            model.attachment = None;
+        }
         if model.identity.only.take() == Some(ServerPart::Etcd) {
             model.needs.extend(self.distribution.needs_of_api_server(&self.cluster));
         }
@@ -66,13 +78,21 @@ impl Desired {
             .or(remedy.map(|(_, attempt)| ReplaceReason::Unhealthy(*attempt)))
     }
 
+    /// The node that remediation gives a new machine.
+    pub fn remedied(&self) -> Option<&Node> {
+        self.nodes.get(&self.remedy.as_ref()?.0)
+    }
+
     pub(super) fn with_replacements(mut self, config: &Config, observed: &Observed) -> Self {
         let view = observed.cluster.known();
         if let Some((policy, view)) = config.remediation.zip(view) {
             self.choose_remedy(policy, observed, view);
         }
         let surge = config.surge_server(&self.nodes).filter(|surge| match view {
-            Some(view) => self.needs_cover(surge, observed, view),
+            Some(view) => {
+                let has_machine = observed.has_spare || observed.instances.contains_key(&surge.host);
+                (has_machine || !surge.is_scarce()) && self.needs_cover(surge, observed, view)
+            }
             // It may hold a vote that the others need to start.
             None => observed.instances.contains_key(&surge.host),
         });

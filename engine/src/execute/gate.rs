@@ -127,6 +127,7 @@ fn presumes_down(operation: &Operation) -> bool {
             | Action::AwaitComponents { .. }
             | Action::RotateToken
             | Action::ChangeKeys { .. }
+            | Action::UpgradeControlPlane
             | Action::RewriteSecrets { .. }
             | Action::Adopt { .. }
             | Action::Release

@@ -206,4 +206,6 @@ pub struct StatusDetails {
     pub endpoints: Vec<String>,
     /// For each node and static pod: "Ready", or why not.
     pub static_pods: BTreeMap<NodeName, BTreeMap<String, String>>,
+    /// Likewise for the pods of each server's control plane, which may also be "Starting".
+    pub control_plane_pods: BTreeMap<NodeName, BTreeMap<String, String>>,
 }

@@ -51,6 +51,9 @@ pub struct Machine {
     /// Its system has updates that only a reboot puts to use.
     pub wants_reboot: bool,
     pub snapshots: Vec<Snapshot>,
+    /// The volumes for users' data that its system has made, and that an uninstall wipes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<String>,
     /// Present until a restore has ended.
     pub restore: Option<RestoreIntent>,
     /// The restore that its data comes from, if any.
@@ -72,10 +75,13 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// Every distribution ends a snapshot's name in the second at which it was taken. A file's own time changes with a copy.
+    /// Every distribution ends a snapshot's name in the second or millisecond at which it was taken. A file's own time changes with a copy.
     pub fn time_in(name: &str) -> Option<Timestamp> {
-        let digits = name.rsplit_once('-')?.1.split('.').next().filter(|digits| digits.len() == 10)?;
-        Timestamp::from_second(digits.parse().ok()?).ok()
+        let digits = |separator, length| {
+            name.rsplit_once(separator)?.1.split('.').next().filter(|digits| digits.len() == length)?.parse().ok()
+        };
+        let seconds = digits('-', 10).and_then(|seconds| Timestamp::from_second(seconds).ok());
+        seconds.or_else(|| Timestamp::from_millisecond(digits('_', 13)?).ok())
     }
 }
 
@@ -113,6 +119,7 @@ impl Machine {
             drop_ins: Vec::new(),
             wants_reboot: false,
             snapshots: Vec::new(),
+            volumes: Vec::new(),
             restore: None,
             generation: None,
             revision: None,

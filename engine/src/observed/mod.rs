@@ -38,6 +38,12 @@ pub struct Observed {
     /// They are listed only for a plan that takes pods down, and for `what-if`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub applications: Option<Arc<Applications>>,
+    /// Whether a provider whose machines are scarce has one for a surge server. It is asked for each plan.
+    #[serde(skip)]
+    pub has_spare: bool,
+    /// For each machine that the plan makes, the disks of which one is overwritten. They are asked for each plan.
+    #[serde(skip)]
+    pub overwrites: BTreeMap<HostKey, Vec<String>>,
 }
 
 impl Observed {
@@ -48,6 +54,8 @@ impl Observed {
             cluster: Seen::Unknown { cause: "it is new".into() },
             former_servers: Vec::new(),
             applications: None,
+            has_spare: false,
+            overwrites: BTreeMap::new(),
             objects: Seen::Unknown { cause: "they were not looked at; plan without --no-refresh".into() },
         }
     }

@@ -83,6 +83,7 @@ fn add_node(node: &Node, applied: &Desired, successor: Option<&Node>, view: &mut
             settings: machine_spec.settings.clone(),
             disks: machine_spec.disks.clone(),
             hidden_by: None,
+            detail: Default::default(),
         };
         observed.instances.insert(node.host.clone(), existing);
     }

@@ -95,6 +95,8 @@ pub enum Action {
         /// Whether the change takes the whole machine down.
         reboots: bool,
     },
+    /// Puts the node's release to use in its API server, controller manager and scheduler, and not yet in its kubelet.
+    UpgradeControlPlane,
     /// Runs `rollout.check` until it passes.
     Check,
     /// Is taken on any healthy server.
@@ -247,6 +249,7 @@ pub enum Kind {
     UseKey,
     RewriteSecrets,
     RetireKeys,
+    UpgradeControlPlane,
     Barrier,
 }
 
@@ -284,6 +287,7 @@ impl Action {
             Action::JoinAgent { .. } => Kind::JoinAgent,
             Action::Start => Kind::Start,
             Action::Restart { .. } => Kind::Restart,
+            Action::UpgradeControlPlane => Kind::UpgradeControlPlane,
             Action::Rename { .. } => Kind::Rename,
             Action::UpdateNode { .. } | Action::MarkProtection { .. } => Kind::UpdateNode,
             Action::Drain { .. } => Kind::Drain,
@@ -357,6 +361,7 @@ impl Operation {
             | Action::Reboot { .. }
             | Action::RunScript
             | Action::ChangeKeys { .. }
+            | Action::UpgradeControlPlane
             | Action::Stop
             | Action::Rejoin { .. } => Disruption::Restart,
             Action::ResetServer { .. } => Disruption::Destroy,

@@ -54,6 +54,10 @@ impl CurrentNode<'_> {
             .is_some_and(|system| Some(system.version) != self.installation.system_version)
     }
 
+    pub fn has_upgraded_control_plane(&self) -> bool {
+        self.installation.binary_version == Some(self.node.version) && self.installation.service == Service::Running
+    }
+
     pub fn must_restart_service(&self) -> bool {
         self.is_outdated || self.asked.new_certificates || self.onto_etcd
     }

@@ -114,7 +114,8 @@ pub fn settings(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
     if let Some(model) = desired.with_role(Role::Server).next() {
         for server in servers() {
             let may_turn_on = desired.distribution.changes_secrets_key() && !server.encrypts_secrets();
-            for (key, change) in changes(&server.applied, &model.rendered.configuration, Binding::FixedForCluster) {
+            let changed = changes(&server.applied, &model.rendered.configuration, Binding::FixedForCluster);
+            for (key, change) in changed.filter(|(key, _)| !desired.distribution.may_change(key)) {
                 if !(may_turn_on && key == SECRETS_ENCRYPTION) {
                     let way = desired.distribution.way_to_change(key).unwrap_or("build a new cluster");
                     refusals.insert(format!("{change} once the cluster exists; put it back, or {way}"));

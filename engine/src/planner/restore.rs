@@ -182,6 +182,8 @@ fn add_operations(
             .warn("the file's `version` and networks must be those of the snapshot's time; volumes stay as they are");
     }
 
+    groups.desired.distribution.restore_warning().into_iter().for_each(|warning| builder.warn(warning));
+
     let firewalls = Firewalls::open(groups, builder);
     let add = |builder: &mut Builder, action, joiner: &Joiner<'_>, after: &[Index]| {
         builder.add(action, &joiner.node.identity, Some(&joiner.target), after.iter().copied())

@@ -246,6 +246,9 @@ impl<'a> ServerChain<'a> {
                 || self.rotates_token
                 || unlike_peer(server.installation, server.node).is_some()
         });
+        if distribution.upgrades_control_planes_first() {
+            self.upgrade_control_planes(&restarts, builder);
+        }
         if peers_must_change {
             restarts.drain(..).for_each(|server| self.restart(server, builder));
         }
@@ -462,6 +465,29 @@ impl<'a> ServerChain<'a> {
             "the server {} stays on an older release, and no kubelet may be newer than an API server",
             older.name
         ))
+    }
+
+    /// If only one server is behind, its restart does both halves.
+    fn upgrade_control_planes(&mut self, restarts: &[&CurrentNode<'_>], builder: &mut Builder) {
+        let may_upgrade = |server: &&&CurrentNode<'_>| {
+            server.upgrades_from.is_some() && self.why_no_restart(&server.node.identity).is_none()
+        };
+        let upgrading: Vec<_> = restarts.iter().filter(may_upgrade).collect();
+        let options = &self.groups.desired.options;
+        let is_left_out = |server: &&&CurrentNode<'_>| !options.only.is_empty() && !server.node.is_selected_by(options);
+        if upgrading.iter().any(is_left_out) && !upgrading.iter().all(is_left_out) {
+            builder.warn(
+                "with --only, a server's kubelet gets newer than other servers' API, which Kubernetes does not support",
+            );
+        }
+        for server in upgrading.iter().filter(|server| upgrading.len() > 1 && !server.has_upgraded_control_plane()) {
+            let node = &server.node.identity;
+            self.take_snapshot(builder);
+            if builder.checks && !server.cordoned_by_us && !server.needs_start() {
+                self.tail = vec![builder.add(Action::Check, node, None, self.tail.clone())];
+            }
+            self.tail = vec![builder.add(Action::UpgradeControlPlane, node, Some(&server.target), self.tail.clone())];
+        }
     }
 
     fn restart(&mut self, server: &CurrentNode<'_>, builder: &mut Builder) {

@@ -50,6 +50,7 @@ impl Masked for NodeChange {
             evicted_pods: _,
             evictions: _,
             lost_volumes: _,
+            overwrites: _,
         } = self;
         steps.mask();
         diffs.iter_mut().for_each(|diff| diff.lines.mask());

@@ -35,6 +35,9 @@ pub struct NodeChange {
     pub evictions: Vec<String>,
     /// Claims, as NAMESPACE/NAME, whose data is lost with the node.
     pub lost_volumes: Vec<String>,
+    /// The disks of which its new machine overwrites one. Absent unless its provider takes existing hardware.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub overwrites: Vec<String>,
 }
 
 pub fn changes(plan: &Plan, inputs: &Inputs<'_>) -> Vec<NodeChange> {
@@ -118,6 +121,7 @@ fn change(node: &Identity, operations: &[&Operation], inputs: &Inputs<'_>) -> No
         diffs,
         evicted_pods: evictions.as_ref().map(Vec::len),
         evictions: evictions.unwrap_or_default(),
+        overwrites: declared.and_then(|node| inputs.observed.overwrites.get(&node.host)).cloned().unwrap_or_default(),
         lost_volumes: workloads
             .filter(|_| disruption == Disruption::Destroy)
             .map(|workloads| workloads.local_volumes.clone())

@@ -15,6 +15,7 @@ fn verbs(operation: &Operation) -> Option<(&'static str, &'static str)> {
         Kind::Start | Kind::StartMachine => ("starts", "start"),
         Kind::UpdateMachine | Kind::Reboot => ("reboots", "reboot"),
         Kind::Restart => ("restarts", "restart"),
+        Kind::UpgradeControlPlane => ("upgrades its control plane", "upgrade their control planes"),
         Kind::DeleteNode => ("leaves", "leave"),
         Kind::Snapshot => ("is snapshotted", ""),
         Kind::AwaitComponents => ("must be healthy", ""),

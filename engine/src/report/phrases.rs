@@ -15,7 +15,13 @@ pub fn phrase(operation: &Operation, change: Change, inputs: &Inputs<'_>) -> Opt
     Some(match &operation.action {
         Action::CreateMachine { .. } => {
             let replace_reason = inputs.desired.replace_reason(declared?, inputs.observed);
-            replace_reason.map_or("create the machine".into(), |why| format!("create it anew (forced by {why})"))
+            let create =
+                replace_reason.map_or("create the machine".into(), |why| format!("create it anew (forced by {why})"));
+            match inputs.observed.overwrites.get(&declared?.host).map_or(&[][..], Vec::as_slice) {
+                [] => create,
+                [disk] => format!("{create} over {disk}"),
+                disks => format!("{create} over one of {}", words::list(disks, 5)),
+            }
         }
         Action::StartMachine { .. } => "start the machine".into(),
         Action::UpdateMachine { .. } => "stop, change and start the machine".into(),
@@ -39,6 +45,7 @@ pub fn phrase(operation: &Operation, change: Change, inputs: &Inputs<'_>) -> Opt
             KeyStep::Use => format!("restart its API server to encrypt Secrets with {key}"),
             KeyStep::RetireOthers => "restart its API server without the former key".into(),
         },
+        Action::UpgradeControlPlane => "upgrade its control plane".into(),
         Action::Adopt { .. } => "adopt".into(),
         Action::Release => "release".into(),
         Action::Stop => "stop".into(),
@@ -64,7 +71,10 @@ pub fn phrase(operation: &Operation, change: Change, inputs: &Inputs<'_>) -> Opt
         }
         Action::OpenFirewall { rules, .. } => format!("open {}", ports(rules)),
         Action::CloseFirewall { rules, .. } => format!("close {}", ports(rules)),
-        Action::InitServer { .. } | Action::JoinServer { .. } | Action::JoinAgent { .. }
+        Action::InitServer { .. }
+        | Action::JoinServer { .. }
+        | Action::JoinAgent { .. }
+        | Action::MarkRestore { .. }
             if let Some(disk) = declared?
                 .rendered
                 .system
@@ -72,10 +82,11 @@ pub fn phrase(operation: &Operation, change: Change, inputs: &Inputs<'_>) -> Opt
                 .and_then(|system| system.wipes.as_ref())
                 .filter(|_| installation(operation, inputs).is_none()) =>
         {
-            format!(
-                "install over {disk}, {}",
-                if operation.kind() == Kind::InitServer { "found the cluster" } else { "join" }
-            )
+            match operation.kind() {
+                Kind::InitServer => format!("install over {disk}, found the cluster"),
+                Kind::MarkRestore => format!("install over {disk}"),
+                _ => format!("install over {disk}, join"),
+            }
         }
         Action::InitServer { .. } => "found the cluster".into(),
         Action::JoinServer { .. } | Action::JoinAgent { .. } => "join".into(),
@@ -111,9 +122,11 @@ pub fn phrase(operation: &Operation, change: Change, inputs: &Inputs<'_>) -> Opt
         Action::Uninstall { rejoins } => {
             let host = &operation.target.as_ref()?.host;
             let place = if change == Change::Replace && !rejoins { format!(" from {host}") } else { String::new() };
-            match inputs.observed.machine(host).map_or(0, |machine| machine.snapshots.len()) {
-                0 => format!("uninstall{place}"),
-                kept => format!("uninstall{place} (keeps {})", words::count(kept, "snapshot")),
+            let left = inputs.observed.machine(host).map(|machine| (machine.snapshots.len(), &machine.volumes[..]));
+            match left.unwrap_or_default() {
+                (0, []) => format!("uninstall{place}"),
+                (0, volumes) => format!("uninstall{place} (also wipes {})", words::list(volumes, usize::MAX)),
+                (kept, _) => format!("uninstall{place} (keeps {})", words::count(kept, "snapshot")),
             }
         }
         Action::DeleteRecord if operation.after.is_empty() => "forget".into(),

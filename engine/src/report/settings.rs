@@ -36,7 +36,7 @@ pub struct Shown<'a> {
 
 /// The keys that a changing node's diffs or steps show.
 const OF_NODE: &str = "role host provider was node_name version zone labels annotations taints k3s kubelet args files static_pods \
-    packages longhorn keep_awake kernel_modules sysctls runtime talos lima metal3 hosts count";
+    packages longhorn keep_awake kernel_modules sysctls runtime talos lima metal3 hosts count without";
 const OF_CLUSTER: &str = "cluster.name cluster.distribution cluster.version cluster.endpoint cluster.vip cluster.vip_id cluster.tls_sans cluster.disable \
     network.pod_cidr network.service_cidr network.cni network.cilium_version talos.version api snapshots registries kubeadm";
 const OF_STACK: &str =

@@ -10,7 +10,8 @@ use crate::check::Margin;
 use crate::desired::Desired;
 use crate::observed::{ClusterView, Member, Observed, Seen, Service, Snapshot, StatusDetails};
 use crate::types::failure::Failure;
-use crate::types::names::{ClusterName, HostKey, Identity, NodeName, Role};
+use crate::types::machine::{MachineDetail, State};
+use crate::types::names::{ClusterName, HostKey, Identity, NodeName, ProviderName, Role};
 use crate::types::version::Version;
 use crate::types::words;
 
@@ -102,7 +103,20 @@ pub struct NodeStatus {
     pub certificates_expire: Option<Timestamp>,
     /// Each is "Ready", or says why not.
     pub static_pods: BTreeMap<String, String>,
+    /// Each is "Ready" or "Starting", or says why not. Empty where the control plane has no pods.
+    pub control_plane_pods: BTreeMap<String, String>,
+    /// Null unless a provider has a machine for it.
+    pub machine: Option<ProvidedMachine>,
     pub conditions: Vec<Condition>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ProvidedMachine {
+    pub provider: ProviderName,
+    pub name: String,
+    pub state: State,
+    #[serde(flatten)]
+    pub detail: MachineDetail,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -155,6 +169,13 @@ impl Status {
             node.conditions.extend(
                 (!node.static_pods.is_empty())
                     .then(|| Condition::unless("StaticPodsReady", listed(unready, "not ready"))),
+            );
+            node.control_plane_pods = status_details.control_plane_pods.remove(&node.node).unwrap_or_default();
+            let pods = node.control_plane_pods.iter();
+            let failing = pods.filter(|(_, state)| !["Ready", "Starting"].contains(&state.as_str()));
+            let fault = listed(failing.map(|(name, state)| format!("{name} ({state})")), "not ready");
+            node.conditions.extend(
+                (!node.control_plane_pods.is_empty()).then(|| Condition::unless("ControlPlanePodsReady", fault)),
             );
         }
 
@@ -301,6 +322,11 @@ fn node(identity: &Identity, host: HostKey, skipped: bool, cluster: &ClusterName
         let cure = || format!("they end on {}; run `apply --rotate-certs`", expiry.at.strftime("%F"));
         Condition::unless("CertificatesValid", (expiry.days_left < LEAST_CERTIFICATE_DAYS).then(cure))
     }));
+    let provided = observed.instances.get(&host);
+    // A node that works is not failed for its provider's trouble, such as a BMC that does not answer.
+    let is_working = kube_node.is_some_and(|node| node.ready);
+    let faults = provided.map(|provided| provided.detail.error.clone().filter(|_| !is_working));
+    conditions.extend(faults.map(|fault| Condition::unless("MachineHealthy", fault)));
 
     NodeStatus {
         node: identity.name.clone(),
@@ -322,6 +348,13 @@ fn node(identity: &Identity, host: HostKey, skipped: bool, cluster: &ClusterName
         reboot_pending: machine.ok().map(|machine| machine.wants_reboot),
         certificates_expire: certificates.map(|expiry| expiry.at),
         static_pods: BTreeMap::new(),
+        control_plane_pods: BTreeMap::new(),
+        machine: provided.map(|provided| ProvidedMachine {
+            provider: provided.instance.site.provider.clone(),
+            name: provided.instance.name.clone(),
+            state: provided.state,
+            detail: provided.detail.clone(),
+        }),
         conditions,
         host,
     }

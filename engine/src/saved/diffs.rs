@@ -6,6 +6,10 @@ pub fn agree(reviewed: &[DiffLine], now: &[DiffLine]) -> bool {
     reviewed == now || (is_covered(reviewed, now) && is_covered(now, reviewed))
 }
 
+pub fn is_rest(reviewed: &[DiffLine], now: &[DiffLine]) -> bool {
+    is_covered(now, reviewed)
+}
+
 fn depth(line: &DiffLine) -> usize {
     line.text.len() - line.text.trim_start().len()
 }

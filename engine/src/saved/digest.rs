@@ -47,9 +47,10 @@ impl FileDigest {
             server_settings: _,
         } = config;
         let key = FingerprintKey::new(salt.as_bytes());
-        let pools = pools
-            .iter()
-            .map(|Pool { name: _, count, zones, template }| (template, json!([count, zones, meaning(template)])));
+        let pools = pools.iter().map(|Pool { name: _, count, zones, without, template }| {
+            let pool = json!([count, zones, meaning(template)]);
+            (template, if without.is_empty() { pool } else { json!([pool, { "without": without }]) })
+        });
         let nodes = nodes.values().map(|node| (node, meaning(node))).chain(pools);
         let nodes = nodes.map(|(node, meaning)| (node.identity.name.clone(), key.fingerprint(meaning.to_string())));
         let more_inputs = stacks.values().flat_map(|stack| &stack.pending).filter_map(|pending| match pending {

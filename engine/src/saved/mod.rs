@@ -75,7 +75,7 @@ impl SavedPlan {
                 .plan
                 .operations
                 .iter()
-                .map(|operation| (operation.id.clone(), Scope::of(operation)))
+                .map(|operation| (operation.id.clone(), Scope::of(operation, present.observed)))
                 .collect(),
         }
     }
@@ -199,7 +199,7 @@ impl SavedPlan {
         let steps: HashMap<_, _> = self.plan.operations.iter().map(|step| (&step.id, step)).collect();
         for operation in present.plan.operations.iter().filter(|operation| operation.action != Action::Barrier) {
             let node = operation.node.as_ref().map(|node| &node.name);
-            let now = Scope::of(operation);
+            let now = Scope::of(operation, present.observed);
             let what = match steps.get(&operation.id).zip(self.scopes.get(&operation.id)) {
                 None => "is needed now, and was not reviewed",
                 // What was to be known only at apply is known now.
@@ -221,16 +221,19 @@ impl SavedPlan {
         let reviewed: HashMap<_, &NodeChange> = self.plan.nodes.iter().map(|change| (&change.node, change)).collect();
         for change in &present.report.nodes {
             let Some(reviewed) = reviewed.get(&change.node) else { continue };
+            let agrees = if has_upgraded_control_plane(&change.node, present) { diffs::is_rest } else { diffs::agree };
             // A new node's settings come from the file alone, which has been compared.
             let is_reviewed = |diff: &&Diff| {
                 diff.file.starts_with(NEW_NODE)
-                    || reviewed
-                        .diffs
-                        .iter()
-                        .any(|other| other.file == diff.file && diffs::agree(&other.lines, &diff.lines))
+                    || reviewed.diffs.iter().any(|other| other.file == diff.file && agrees(&other.lines, &diff.lines))
             };
             for Diff { file, .. } in change.diffs.iter().filter(|diff| !is_reviewed(diff)) {
                 note(Some(&change.node), format!("{file} would change in another way than was reviewed"));
+            }
+            // The first saved plans name no disk.
+            let is_new = |disk: &&String| !reviewed.overwrites.is_empty() && !reviewed.overwrites.contains(disk);
+            for disk in change.overwrites.iter().filter(is_new) {
+                note(Some(&change.node), format!("it could overwrite {disk}, which was not reviewed"));
             }
             for volume in change.lost_volumes.iter().filter(|volume| !reviewed.lost_volumes.contains(volume)) {
                 note(Some(&change.node), format!("the volume {volume} would be lost too"));
@@ -262,6 +265,14 @@ fn is_as_reviewed(reviewed: &ObjectChange, now: &ObjectChange) -> bool {
 fn cluster_id<'a>(present: &Present<'a>) -> Option<&'a ClusterId> {
     let mut installations = present.observed.installations(&present.desired.cluster.name);
     installations.find(|(_, installation)| installation.has_etcd_data).map(|(_, installation)| &installation.cluster_id)
+}
+
+/// Whether the node has had the first half of its upgrade, so that only a part of its diff is left.
+fn has_upgraded_control_plane(name: &NodeName, present: &Present<'_>) -> bool {
+    let Present { desired, observed, .. } = present;
+    let node = desired.nodes.get(name).filter(|_| desired.distribution.upgrades_control_planes_first());
+    let installed = node.and_then(|node| observed.machine(&node.host).ok()?.installation_of(&desired.cluster.name));
+    installed.is_some_and(|installation| installation.binary_version > installation.applied_version)
 }
 
 /// Whether the node holds what the plan was to write, and has not yet come up with it.

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::observed::Observed;
 use crate::plan::{Action, Operation, StackStep};
 use crate::types::names::MachineId;
 
@@ -16,7 +17,7 @@ pub struct Scope {
 }
 
 impl Scope {
-    pub fn of(operation: &Operation) -> Self {
+    pub fn of(operation: &Operation, observed: &Observed) -> Self {
         let items = match &operation.action {
             Action::InstallDeps { packages, .. } => packages.iter().map(ToString::to_string).collect(),
             Action::ConfigureHost { meet, undo } => meet.iter().chain(undo).map(ToString::to_string).collect(),
@@ -25,6 +26,10 @@ impl Scope {
             }
             Action::Rename { former } => former.iter().map(ToString::to_string).collect(),
             Action::ChangeKeys { key, .. } | Action::RewriteSecrets { key } => vec![key.to_string()],
+            Action::Uninstall { .. } => {
+                let machine = operation.target.as_ref().and_then(|target| observed.machine(&target.host).ok());
+                machine.map(|machine| machine.volumes.clone()).unwrap_or_default()
+            }
             Action::RemoveMember { member } => vec![format!("{:x}", member.0)],
             Action::Stack { step: StackStep::Define(objects) | StackStep::Apply(objects), .. } => {
                 objects.keys().map(ToString::to_string).collect()
@@ -45,6 +50,7 @@ impl Scope {
             | Action::JoinAgent { .. }
             | Action::Start
             | Action::Restart { .. }
+            | Action::UpgradeControlPlane
             | Action::Check
             | Action::Snapshot
             | Action::AwaitComponents { .. }
@@ -63,7 +69,6 @@ impl Scope {
             | Action::Drain { .. }
             | Action::Uncordon
             | Action::DeleteNode { .. }
-            | Action::Uninstall { .. }
             | Action::DeleteRecord
             | Action::WriteFiles
             | Action::UpdateProxy

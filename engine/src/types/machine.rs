@@ -90,7 +90,7 @@ pub struct MachineSpec {
     /// The machine boots with the distribution's configuration, and has no login.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub takes_boot_data: bool,
-    /// There may be no spare machine, so no plan counts on one.
+    /// There may be no spare machine, so a plan counts on one only if it was seen.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_scarce: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -101,6 +101,9 @@ pub struct MachineSpec {
     /// The disks that it will have, for a plan that asks no provider.
     #[serde(skip)]
     pub disks: Vec<String>,
+    /// The settings name one physical machine, which no other node can have.
+    #[serde(skip)]
+    pub is_pinned: bool,
     /// The provider works in the cluster that `[management]` names, and on no host.
     #[serde(skip)]
     pub needs_management: bool,
@@ -120,10 +123,10 @@ impl MachineSpec {
         self.with_address(addresses.first.to_bits().saturating_add(offset).into(), addresses)
     }
 
-    /// Absent if there may be no machine, or is no address, for an extra server like this one.
+    /// Absent if there can be no machine, or is no address, for an extra server like this one.
     pub fn for_surge(&self) -> Option<Self> {
         match self.addresses {
-            _ if self.is_scarce => None,
+            _ if self.is_pinned => None,
             Some(addresses) => Some(self.with_address(addresses.surge?, addresses)),
             None => Some(self.clone()),
         }
@@ -176,6 +179,26 @@ pub struct MachineStatus {
     /// Why its provider cannot look at it. Such a machine is unknown, whatever the other fields say.
     #[serde(skip)]
     pub hidden_by: Option<String>,
+    #[serde(skip)]
+    pub detail: MachineDetail,
+}
+
+/// A machine in its provider's own words. Only `status` shows it, and nothing is decided on it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct MachineDetail {
+    /// What it runs on, such as a BareMetalHost.
+    pub hardware: Option<String>,
+    pub provider_state: Option<String>,
+    pub powered_on: Option<bool>,
+    pub error: Option<String>,
+}
+
+/// What providers know of a plan's effect, and the planner cannot.
+#[derive(Clone, Debug, Default)]
+pub struct ProviderNotes {
+    /// For each machine that is to be made, the disks of which one is overwritten.
+    pub overwrites: BTreeMap<HostKey, Vec<String>>,
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

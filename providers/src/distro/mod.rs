@@ -19,6 +19,8 @@ use crate::local::Secrets;
 use self::k3s::K3s;
 use self::kubeadm::Kubeadm;
 
+pub use self::talos::import as import_talos;
+
 /// Where a distribution gets the secrets that it renders.
 #[derive(Clone)]
 pub struct Sources {

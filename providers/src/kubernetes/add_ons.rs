@@ -3,23 +3,13 @@
 use std::collections::BTreeMap;
 
 use clusterplan_engine::types::failure::Failure;
-use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
+use k8s_openapi::api::apps::v1::Deployment;
 use kube::ResourceExt;
-use kube::api::{Api, ListParams, Patch, PatchParams};
-use serde_json::json;
+use kube::api::{Api, ListParams};
 
-use super::{Kubernetes, failure, list_all, unless_gone};
+use super::{Kubernetes, failure, list_all};
 
 impl Kubernetes {
-    /// A cluster without kube-proxy stays without.
-    pub async fn set_proxy_image(&self, image: &str) -> Result<(), Failure> {
-        let api: Api<DaemonSet> = Api::namespaced(self.client.clone(), "kube-system");
-        let patch =
-            json!({ "spec": { "template": { "spec": { "containers": [{ "name": "kube-proxy", "image": image }] } } } });
-        unless_gone(api.patch("kube-proxy", &PatchParams::default(), &Patch::Strategic(patch)).await)
-            .map_err(failure("upgrade kube-proxy"))
-    }
-
     /// The Deployments in `kube-system`, and whether each has rolled out.
     pub async fn system_deployments(&self) -> Result<BTreeMap<String, bool>, Failure> {
         let api: Api<Deployment> = Api::namespaced(self.client.clone(), "kube-system");

@@ -1,5 +1,6 @@
 //! Choosing one of several processes, through a Lease.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use clusterplan_engine::types::failure::Failure;
@@ -15,6 +16,7 @@ pub struct Candidate {
     identity: String,
     collection: String,
     name: String,
+    pub(super) labels: BTreeMap<String, String>,
     /// The Lease's version, and since when it has been that. Only our own clock is trusted.
     seen: Option<(Value, Instant)>,
     versions_seen: u32,
@@ -27,7 +29,7 @@ impl Candidate {
 
     pub(super) fn for_lease(namespace: &str, name: &str, identity: String) -> Self {
         let collection = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases");
-        Candidate { identity, collection, name: name.into(), seen: None, versions_seen: 0 }
+        Candidate { identity, collection, name: name.into(), labels: BTreeMap::new(), seen: None, versions_seen: 0 }
     }
 
     pub(super) fn has_seen_renewal(&self) -> bool {
@@ -70,6 +72,9 @@ impl Candidate {
             true => (Method::POST, self.collection.clone()),
             false => (Method::PUT, format!("{}/{}", self.collection, self.name)),
         };
+        for (key, value) in &self.labels {
+            lease["metadata"]["labels"][key] = value.as_str().into();
+        }
         lease["spec"] = json!({
             "holderIdentity": if resigns { "" } else { &self.identity },
             "leaseDurationSeconds": DURATION.as_secs(),

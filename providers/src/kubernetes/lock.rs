@@ -1,5 +1,6 @@
 //! The lock that lets one run at a time change a cluster whose hosts cannot hold one: a Lease.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, SystemTime};
 
@@ -10,6 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::election::Candidate;
+use super::management::Management;
 use crate::util::ClusterLock;
 use crate::util::wait::API_PATIENCE;
 
@@ -18,7 +20,10 @@ const RENEWAL: Duration = Duration::from_secs(2);
 const TRUSTED_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub struct Lock(OnceLock<(Arc<Hold>, AbortOnDropHandle<()>)>);
+pub struct Lock {
+    held: OnceLock<(Arc<Hold>, AbortOnDropHandle<()>)>,
+    is_given_up: AtomicBool,
+}
 
 struct Hold {
     client: kube::Client,
@@ -31,7 +36,16 @@ struct Hold {
 
 impl Lock {
     pub async fn take(&self, client: kube::Client, namespace: &str, name: &str, holder: &str) -> Result<(), Failure> {
-        let mut candidate = Candidate::for_lease(namespace, name, holder.to_owned());
+        self.win(client, Candidate::for_lease(namespace, name, holder.to_owned())).await
+    }
+
+    pub async fn take_in(&self, management: &Management, name: &str, holder: &str) -> Result<(), Failure> {
+        let mut candidate = Candidate::for_lease(&management.namespace, name, holder.to_owned());
+        candidate.labels = management.metadata(name, None).labels.unwrap_or_default();
+        self.win(management.client.clone(), candidate).await
+    }
+
+    async fn win(&self, client: kube::Client, mut candidate: Candidate) -> Result<(), Failure> {
         // A holder that has died is known by its silence.
         let sent = loop {
             let sent = SystemTime::now();
@@ -46,20 +60,27 @@ impl Lock {
         };
         let hold = Arc::new(Hold { client, candidate: Some(candidate).into(), state: Mutex::new(Ok(sent)) });
         let task = AbortOnDropHandle::new(tokio::spawn(Arc::clone(&hold).renew()));
-        self.0.set((hold, task)).map_err(|_| Failure::new("the lock was taken twice"))
+        self.held.set((hold, task)).map_err(|_| Failure::new("the lock was taken twice"))
     }
 
     /// Fails if another run has the lock. False if that cannot be ruled out.
     pub fn is_fresh(&self) -> Result<bool, Failure> {
-        match self.0.get().map(|(hold, _)| crate::util::lock(&hold.state).clone()) {
+        let held = self.held.get().filter(|_| !self.is_given_up.load(Ordering::Relaxed));
+        match held.map(|(hold, _)| crate::util::lock(&hold.state).clone()) {
             None => Ok(true),
             Some(Ok(sent)) => Ok(sent.elapsed().is_ok_and(|age| age < TRUSTED_FOR)),
             Some(Err(other)) => Err(ErrorCode::LockLost.because(format!("the cluster's lock was lost to {other}"))),
         }
     }
 
+    /// Goes on without the lock, for a run that is about to wipe the cluster that holds it.
+    pub async fn give_up(&self) {
+        self.is_given_up.store(true, Ordering::Relaxed);
+        self.release().await;
+    }
+
     pub async fn release(&self) {
-        let Some((hold, _)) = self.0.get() else { return };
+        let Some((hold, _)) = self.held.get() else { return };
         let resign = async {
             let mut candidate = hold.candidate.lock().await.take()?;
             candidate.campaign(&hold.client, true).await.ok()

@@ -201,6 +201,16 @@ impl Kubernetes {
         self.write_record(record).await
     }
 
+    /// Records only what the Node has. What the file adds to it is for the next plan to show.
+    pub async fn adopt_node(&self, record: &Record) -> Result<(), Failure> {
+        let node = self.node(&record.identity.kube_name).await?.unwrap_or_default();
+        let mut record = record.clone();
+        record.labels.retain(|key, value| node.labels.get(key) == Some(value));
+        record.annotations.retain(|key, value| node.annotations.get(key) == Some(value));
+        record.taints.retain(|taint| node.taints.contains(taint));
+        self.write_record(&record).await
+    }
+
     pub async fn delete_node(&self, name: &KubeName, step: &Step<'_>) -> Result<(), Failure> {
         unless_gone(self.api().delete(name.as_str(), &DeleteParams::default()).await)
             .map_err(failure("delete the Node"))?;

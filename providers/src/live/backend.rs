@@ -8,14 +8,14 @@ use clusterplan_engine::config::{Cni, Config, Node};
 use clusterplan_engine::desired::Desired;
 use clusterplan_engine::observe::observe_servers;
 use clusterplan_engine::observed::{
-    Applications, ClusterView, Health, Machine, ObjectStates, Progress, Revision, Seen, StatusDetails,
+    Applications, ClusterView, Health, Machine, ObjectStates, Observed, Progress, Revision, Seen, StatusDetails,
 };
 use clusterplan_engine::plan::{Action, Blocked, Operation, Plan};
 use clusterplan_engine::types::connection::{Connection, Credentials};
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::machine::{MachineStatus, Site};
+use clusterplan_engine::types::machine::{MachineStatus, ProviderNotes, Site};
 use clusterplan_engine::types::names::{HostKey, KubeName};
-use clusterplan_engine::types::options::PlanOptions;
+use clusterplan_engine::types::options::{Goal, PlanOptions};
 use clusterplan_engine::types::stacks::Stacks;
 use clusterplan_engine::upgrade::Usage;
 
@@ -75,6 +75,16 @@ impl Observer for LiveBackend {
         [self.driver.preflight(plan, desired).await, Deployer::lacking_helm(plan, desired)].concat()
     }
 
+    async fn can_supply(&self, nodes: &[&Node], desired: &Desired) -> bool {
+        self.context().fleet.can_supply(nodes, desired).await
+    }
+
+    async fn notes(&self, plan: &Plan, desired: &Desired) -> ProviderNotes {
+        let mut notes = self.context().fleet.notes(plan, desired).await;
+        notes.warnings.extend(self.driver.unpublished(plan.goal).await);
+        notes
+    }
+
     async fn probe(&self, connection: &Connection, node: Option<&Node>) -> Seen<Machine> {
         seen(self.driver.probe(connection, node).await)
     }
@@ -101,7 +111,7 @@ impl Observer for LiveBackend {
     }
 
     async fn status_details(&self, desired: &Desired) -> Result<StatusDetails, Failure> {
-        self.api().status_details(desired).await
+        self.api().status_details(desired, |server| self.driver.control_plane_pods(server)).await
     }
 }
 
@@ -135,6 +145,9 @@ impl Operator for LiveBackend {
                 if let (true, Ok(successor)) = (leaving, step.declared(node)) {
                     self.context().fleet.preflight_replacement(successor).await?;
                 }
+                if let Ok(declared) = step.declared(node) {
+                    self.driver.before_drain(declared).await?;
+                }
                 kubernetes.drain(&node.kube_name, *leaving, operation.repair, step).await
             }
             Action::Uncordon => kubernetes.uncordon(&operation.subject()?.kube_name).await,
@@ -161,6 +174,7 @@ impl Operator for LiveBackend {
             | Action::Check
             | Action::RotateToken
             | Action::ChangeKeys { .. }
+            | Action::UpgradeControlPlane
             | Action::RewriteSecrets { .. }
             | Action::Adopt { .. }
             | Action::Release
@@ -206,6 +220,11 @@ impl Backend for LiveBackend {
 
     async fn record_progress(&self, progress: Option<&Progress>) -> Result<(), Failure> {
         self.context().kubernetes.write_progress(progress).await
+    }
+
+    async fn publish(&self, goal: Goal, observed: &Observed) -> Result<(), Failure> {
+        self.context().fleet.label().await?;
+        self.driver.publish(goal, observed).await
     }
 
     async fn await_dns(&self, step: &Step<'_>) -> Result<(), Failure> {

@@ -69,14 +69,32 @@ pub trait Driver: Send + Sync {
     /// The add-on that this Deployment in `kube-system` is, if it is the distribution's own.
     fn component(&self, deployment: &str) -> Option<&'static str>;
 
+    /// Does what the node's restart needs and can fail at, while the node still has its pods.
+    async fn before_drain(&self, _: &Node) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// The static pods that make up this server's control plane. It has been probed.
+    fn control_plane_pods(&self, server: &Node) -> Vec<&'static str>;
+
+    /// What [`publish`](Self::publish) would write or delete, as sentences.
+    async fn unpublished(&self, _: Goal) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Brings what is kept in a management cluster up to date.
+    async fn publish(&self, _: Goal, _: &Observed) -> Result<(), Failure> {
+        Ok(())
+    }
+
     /// Carries out an operation that is none of the `cluster_actions`.
     async fn run(&self, operation: &Operation, step: &Step<'_>) -> Result<(), Failure>;
 
     /// Returns the snapshot's name. A plan's `desired` tells which servers stay.
     async fn save_snapshot(&self, occasion: Occasion, desired: Option<&Desired>) -> Result<String, Failure>;
 
-    /// Where snapshots are kept besides the servers, and those that are there.
-    async fn stored_snapshots(&self) -> Option<(String, Result<Vec<Snapshot>, Failure>)>;
+    /// Absent if the file names no bucket.
+    async fn snapshots_in_bucket(&self) -> Option<Result<Vec<Snapshot>, Failure>>;
 
     /// Copies a snapshot from a server, or else from S3, to `path`. Returns what to know about it.
     async fn download_snapshot(
@@ -89,8 +107,8 @@ pub trait Driver: Send + Sync {
     /// Opens the snapshot at `path`. A restore would look for what opens it beside `named`.
     async fn verify_snapshot(&self, path: &Path, named: &Path) -> Verification;
 
-    /// The folder on this machine to which snapshots are saved, if the servers keep none.
-    fn snapshot_folder(&self) -> Option<&Path> {
+    /// The folder on this machine to which snapshots are saved, if the servers keep none, and those that are there.
+    fn local_snapshots(&self) -> Option<(&Path, Vec<Snapshot>)> {
         None
     }
 

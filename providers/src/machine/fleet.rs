@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex};
 
 use clusterplan_engine::config::{Config, Node};
 use clusterplan_engine::desired::Desired;
-use clusterplan_engine::plan::{Action, Blocked, Plan};
+use clusterplan_engine::plan::{Action, Blocked, Kind, Plan};
 use clusterplan_engine::types::connection::{Connection, Credentials, Place};
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::machine::{Instance, MachineStatus, Site, State};
+use clusterplan_engine::types::machine::{Instance, MachineStatus, ProviderNotes, Site, State};
 use clusterplan_engine::types::names::HostKey;
 
 use super::Registry;
@@ -24,6 +24,31 @@ pub(crate) struct Fleet {
     secrets: Arc<Secrets>,
     management: Option<Arc<Management>>,
     sites: Mutex<HashMap<Site, (ProviderSession, Vec<Listed>)>>,
+}
+
+fn deletions(plan: &Plan) -> Vec<&str> {
+    let names = plan.operations.iter().filter_map(|operation| match &operation.action {
+        Action::DeleteMachine { instance } => Some(instance.name.as_str()),
+        _ => None,
+    });
+    names.collect()
+}
+
+fn creations<'a>(plan: &Plan, desired: &'a Desired) -> Vec<&'a Node> {
+    let creations = plan.operations.iter().filter(|operation| operation.kind() == Kind::CreateMachine);
+    creations.filter_map(|operation| desired.nodes.get(&operation.node.as_ref()?.name)).collect()
+}
+
+/// Each site's nodes by name, and the orders for their machines.
+fn orders_by_site(mut nodes: Vec<&Node>) -> HashMap<&Site, (Vec<&Node>, Vec<Order<'_>>)> {
+    nodes.sort_by_key(|node| &node.identity.name);
+    let mut sites = HashMap::<_, (Vec<_>, Vec<_>)>::new();
+    for node in nodes {
+        if let Some((instance, spec)) = node.connection.place.instance().zip(node.machine_spec.as_ref()) {
+            sites.entry(&instance.site).or_default().extend([(node, Order::new(node, instance, &spec.settings))]);
+        }
+    }
+    sites
 }
 
 impl Drop for Fleet {
@@ -69,6 +94,7 @@ impl Fleet {
             settings: listed.settings.clone(),
             disks: listed.disks.clone(),
             hidden_by: listed.hidden_by.clone(),
+            detail: listed.detail.clone(),
         };
         let found = listing.iter().map(existing).collect();
         crate::util::lock(&self.sites).insert(site.clone(), (session, listing));
@@ -92,6 +118,13 @@ impl Fleet {
             .cloned()
     }
 
+    /// Whether only a new machine can have the node's settings.
+    pub fn is_outdated(&self, node: &Node) -> bool {
+        let present = node.connection.place.instance().and_then(|instance| self.listed(instance));
+        let both = present.zip(node.machine_spec.as_ref());
+        both.is_some_and(|(existing, wanted)| wanted.forces_replacement(&existing.settings).is_some())
+    }
+
     /// The machine with this key, if it had never answered when it was last listed.
     pub fn unfinished(&self, host: &HostKey) -> Option<Instance> {
         crate::util::lock(&self.sites).iter().find_map(|(site, (_, listing))| {
@@ -104,28 +137,14 @@ impl Fleet {
 
     /// Asks each provider whether it could make and delete the machines that the plan asks it to.
     pub async fn shortages(&self, plan: &Plan, desired: &Desired) -> Vec<Blocked> {
-        let (mut deleted, mut sites) = (Vec::new(), HashMap::<_, Vec<_>>::new());
-        for operation in &plan.operations {
-            let node = operation.node.as_ref().and_then(|node| desired.nodes.get(&node.name));
-            match (&operation.action, node.and_then(|node| Some((node, node.connection.place.instance()?)))) {
-                (Action::DeleteMachine { instance }, _) => deleted.push(instance.name.as_str()),
-                (Action::CreateMachine { settings }, Some((node, instance))) => {
-                    let order = Order::new(node, instance, settings);
-                    sites.entry(&instance.site).or_default().push((node.identity.name.clone(), order));
-                }
-                _ => {}
-            }
-        }
-        let mut shortages = self.undeletable(plan).await;
-        for (site, mut wanted) in sites {
-            wanted.sort_by(|(one, _), (other, _)| one.cmp(other));
-            let (nodes, orders): (Vec<_>, Vec<_>) = wanted.into_iter().unzip();
+        let (deleted, mut shortages) = (deletions(plan), self.undeletable(plan).await);
+        for (site, (nodes, orders)) in orders_by_site(creations(plan, desired)) {
             let ask = async {
                 let (provider, session) = self.provider_at(site)?;
                 provider.shortages(&session, &orders, &deleted, desired).await
             };
             let causes: Vec<_> = match ask.await {
-                Ok(causes) => nodes.into_iter().map(Some).zip(causes).collect(),
+                Ok(causes) => nodes.into_iter().map(|node| Some(node.identity.name.clone())).zip(causes).collect(),
                 Err(failure) => vec![(None, Some(failure.cause))],
             };
             shortages.extend(
@@ -149,6 +168,54 @@ impl Fleet {
             obstacles.extend(ask.await.err().map(|failure| Blocked { node, stack: None, cause: failure.cause }));
         }
         obstacles
+    }
+
+    /// Whether each of these nodes could have a machine, while all others keep theirs.
+    pub async fn can_supply(&self, nodes: &[&Node], desired: &Desired) -> bool {
+        for (site, (_, orders)) in orders_by_site(nodes.to_vec()) {
+            let Ok((provider, session)) = self.provider_at(site) else { return false };
+            let shortages = provider.shortages(&session, &orders, &[], desired).await;
+            if !shortages.is_ok_and(|causes| causes.iter().all(Option::is_none)) {
+                return false;
+            }
+        }
+        true
+    }
+
+    fn providers(&self) -> Vec<(Site, Arc<dyn Provider>, ProviderSession)> {
+        let sites = crate::util::lock(&self.sites);
+        let used =
+            sites.iter().map(|(site, (session, _))| (site.clone(), self.registry.get(&site.provider), session.clone()));
+        used.collect()
+    }
+
+    pub async fn notes(&self, plan: &Plan, desired: &Desired) -> ProviderNotes {
+        let (deleted, mut notes) = (deletions(plan), ProviderNotes::default());
+        let mut wanted = orders_by_site(creations(plan, desired));
+        for (site, provider, session) in self.providers() {
+            let (nodes, orders) = wanted.remove(&site).unwrap_or_default();
+            let answers = futures::try_join!(
+                provider.overwrites(&session, &orders, &deleted, desired),
+                provider.warnings(&session, &deleted, desired)
+            );
+            match answers {
+                Ok((disks, warnings)) => {
+                    notes.overwrites.extend(nodes.iter().map(|node| node.host.clone()).zip(disks));
+                    notes.warnings.extend(warnings);
+                }
+                Err(failure) => {
+                    notes.warnings.push(format!("{} did not say which disks are at stake: {failure}", site.provider))
+                }
+            }
+        }
+        notes
+    }
+
+    pub async fn label(&self) -> Result<(), Failure> {
+        for (_, provider, session) in self.providers() {
+            provider.label(&session).await?;
+        }
+        Ok(())
     }
 
     /// A node that leaves and is still in the file is about to get a new machine. Its provider is asked first whether that can work.

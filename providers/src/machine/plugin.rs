@@ -1,5 +1,6 @@
 //! A provider that is a program: one process for each call, with JSON on standard input and output.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,8 +10,10 @@ use clusterplan_engine::config::schema::Secret;
 use clusterplan_engine::config::{AccessKey, ProviderContext, SettingError};
 use clusterplan_engine::types::destination::{Destination, Hostname, User};
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::machine::{MachineSettings, MachineSpec, State};
+use clusterplan_engine::types::machine::{MachineDetail, MachineSettings, MachineSpec, State};
+use clusterplan_engine::types::masking::HIDDEN;
 use clusterplan_engine::types::names::ProviderName;
+use clusterplan_engine::types::words::printable;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
@@ -39,6 +42,8 @@ struct Description {
     grow: Vec<String>,
     #[serde(default)]
     secrets: Vec<String>,
+    #[serde(default)]
+    boot_data: bool,
 }
 
 #[derive(Deserialize)]
@@ -55,6 +60,11 @@ struct Machine {
     ssh: Option<Login>,
     #[serde(default)]
     disks: Vec<String>,
+    // An older plugin may use these names for anything.
+    #[serde(default)]
+    address: Value,
+    #[serde(default)]
+    fault: Value,
 }
 
 /// The protocol has fewer states than the engine.
@@ -75,6 +85,12 @@ struct Login {
     host_key: Option<String>,
 }
 
+/// A plugin that fails may quote its request. Every key and token in boot data is a long word.
+fn without_boot_data(text: &str, boot_data: &str) -> String {
+    let words = boot_data.split(|c: char| c.is_whitespace() || "\"',".contains(c)).filter(|word| word.len() >= 20);
+    words.fold(text.to_owned(), |text, word| text.replace(word, HIDDEN))
+}
+
 async fn call<Reply: DeserializeOwned>(program: &str, mut request: Value, limit: Duration) -> Result<Reply, Failure> {
     request["protocol"] = PROTOCOL.into();
     let method = request["method"].as_str().unwrap_or_default().to_owned();
@@ -83,7 +99,11 @@ async fn call<Reply: DeserializeOwned>(program: &str, mut request: Value, limit:
         "update" => process::run_unattended(program, &input, limit).await,
         _ => process::run(program, &input, limit).await,
     };
-    let output = output.map_err(|cause| Failure::new(format!("{program} {cause}")))?;
+    let mut output = output.map_err(|cause| Failure::new(format!("{program} {cause}")))?;
+    if let Some(boot_data) = request["boot_data"].as_str() {
+        output.stdout = without_boot_data(&output.stdout, boot_data);
+        output.stderr = without_boot_data(&output.stderr, boot_data);
+    }
     let reply: Value = serde_json::from_str(&output.stdout).unwrap_or_default();
     let cause = match reply["error"].as_str() {
         Some(error) => format!("could not {method}: {error:.500}"),
@@ -96,7 +116,7 @@ async fn call<Reply: DeserializeOwned>(program: &str, mut request: Value, limit:
             Err(error) => format!("gave a malformed answer to `{method}`: {:.200}", error.to_string()),
         },
     };
-    tracing::debug!("{program} printed: {}", clusterplan_engine::types::words::printable(&output.stderr));
+    tracing::debug!("{program} printed: {}", printable(&output.stderr));
     Err(Failure { remote_log: output.log(), ..Failure::new(format!("{program} {cause}")) })
 }
 
@@ -146,7 +166,11 @@ impl Plugin {
     }
 
     async fn order(&self, method: &str, at: &ProviderSession, order: &Order<'_>) -> Result<(), Failure> {
-        let request = json!({ "name": order.name, "role": order.role, "zone": order.zone, "settings": order.settings });
+        let mut request =
+            json!({ "name": order.name, "role": order.role, "zone": order.zone, "settings": order.settings });
+        if let Some(boot_data) = order.boot_data {
+            request["boot_data"] = boot_data.into();
+        }
         self.ask::<IgnoredAny>(method, at, request, TO_CHANGE).await.map(drop)
     }
 }
@@ -170,13 +194,22 @@ impl Provider for Plugin {
     }
 
     /// A plugin that cannot describe itself cannot observe either, so its machines are unknown.
-    fn machine_spec(&self, settings: MachineSettings, _: ProviderContext) -> Result<MachineSpec, Vec<SettingError>> {
+    fn machine_spec(
+        &self,
+        settings: MachineSettings,
+        context: ProviderContext,
+    ) -> Result<MachineSpec, Vec<SettingError>> {
+        let takes_boot_data = context.boots_from_data;
+        if takes_boot_data && self.description.as_ref().is_ok_and(|description| !description.boot_data) {
+            let message = format!("{} takes no boot data, so it cannot boot Talos", self.program);
+            return Err(vec![SettingError::new("provider", message, "use a plugin whose description has `boot_data`")]);
+        }
         let (replace, grow) = self
             .description
             .as_ref()
             .map(|description| (description.replace.clone(), description.grow.clone()))
             .unwrap_or_default();
-        Ok(MachineSpec { settings, replace, grow, ..MachineSpec::default() })
+        Ok(MachineSpec { settings, replace, grow, takes_boot_data, ..MachineSpec::default() })
     }
 
     async fn observe(&self, at: &ProviderSession) -> Result<Vec<Listed>, Failure> {
@@ -196,10 +229,18 @@ impl Provider for Plugin {
                 },
                 settings: machine.settings,
                 login,
-                address: None,
+                address: machine.address.as_str().and_then(|address| address.parse::<IpAddr>().ok()),
                 api_port: None,
-                disks: machine.disks.iter().map(|disk| clusterplan_engine::types::words::printable(disk)).collect(),
+                disks: machine.disks.iter().map(|disk| printable(disk)).collect(),
                 hidden_by: None,
+                detail: MachineDetail {
+                    error: machine
+                        .fault
+                        .as_str()
+                        .filter(|fault| !fault.trim().is_empty())
+                        .map(|fault| printable(&format!("{fault:.500}"))),
+                    ..MachineDetail::default()
+                },
             }
         });
         Ok(listed.collect())
@@ -215,5 +256,17 @@ impl Provider for Plugin {
 
     async fn delete(&self, at: &ProviderSession, name: &str, _: &Step<'_>) -> Result<(), Failure> {
         self.ask::<IgnoredAny>("delete", at, json!({ "name": name }), TO_CHANGE).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_that_quotes_the_boot_data_shows_none_of_its_keys() {
+        let boot_data = "machine:\n  token: abcdef.0123456789abcdef\n  key: \"LS0tLS1CRUdJTiBFRDI1NTE5==\"\n";
+        let shown = without_boot_data(&json!({ "error": format!("rejected: {boot_data}") }).to_string(), boot_data);
+        assert!(shown.contains("rejected") && !shown.contains("0123456789") && !shown.contains("LS0t"), "{shown}");
     }
 }

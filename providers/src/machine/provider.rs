@@ -10,7 +10,9 @@ use clusterplan_engine::desired::Desired;
 use clusterplan_engine::types::connection::Credentials;
 use clusterplan_engine::types::destination::Destination;
 use clusterplan_engine::types::failure::{ErrorCode, Failure};
-use clusterplan_engine::types::machine::{Instance, MachineSettings, MachineSpec, ProviderAccess, State};
+use clusterplan_engine::types::machine::{
+    Instance, MachineDetail, MachineSettings, MachineSpec, ProviderAccess, State,
+};
 use clusterplan_engine::types::names::{ClusterName, Role, Zone};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
@@ -58,6 +60,27 @@ pub(crate) trait Provider: Send + Sync {
         _desired: &Desired,
     ) -> Result<Vec<Option<String>>, Failure> {
         Ok(Vec::new())
+    }
+
+    /// For each order, the disks of which it would overwrite one. The plan deletes the `deleted` machines.
+    async fn overwrites(
+        &self,
+        _at: &ProviderSession,
+        orders: &[Order<'_>],
+        _deleted: &[&str],
+        _desired: &Desired,
+    ) -> Result<Vec<Vec<String>>, Failure> {
+        Ok(vec![Vec::new(); orders.len()])
+    }
+
+    /// What to know of the machines that there are, and of those that the plan deletes.
+    async fn warnings(&self, _at: &ProviderSession, _deleted: &[&str], _: &Desired) -> Result<Vec<String>, Failure> {
+        Ok(Vec::new())
+    }
+
+    /// Labels what an earlier release kept for its machines without labels.
+    async fn label(&self, _at: &ProviderSession) -> Result<(), Failure> {
+        Ok(())
     }
 
     /// Safe to repeat. Leaves the machine running.
@@ -121,6 +144,8 @@ pub(crate) struct Order<'a> {
     pub address: Option<IpAddr>,
     /// For a provider that takes any. It holds secrets.
     pub boot_data: Option<&'a str>,
+    /// The disk that the file expects the system on.
+    pub disk: Option<&'a str>,
 }
 
 impl<'a> Order<'a> {
@@ -134,6 +159,7 @@ impl<'a> Order<'a> {
             credentials: (!node.joins_at_boot()).then_some(&node.connection.credentials),
             address,
             boot_data: None,
+            disk: node.talos.disk.as_deref(),
         }
     }
 }
@@ -161,6 +187,7 @@ pub(crate) struct Listed {
     pub disks: Vec<String>,
     /// Why it cannot be looked at, for one that may be ours.
     pub hidden_by: Option<String>,
+    pub detail: MachineDetail,
 }
 
 impl Listed {
@@ -176,6 +203,7 @@ impl Listed {
             address: None,
             disks: Vec::new(),
             hidden_by: None,
+            detail: Default::default(),
         }
     }
 }

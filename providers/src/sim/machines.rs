@@ -39,6 +39,7 @@ impl Model {
                 settings: settings.clone(),
                 disks: node.machine_spec.iter().flat_map(|spec| spec.disks.clone()).collect(),
                 hidden_by: None,
+                detail: Default::default(),
             },
         );
         self.boot(&node.host);

@@ -174,6 +174,10 @@ impl Model {
                 (installation.service, installation.starts_at_boot) = (Service::Running, true)
             })?,
             Action::Restart { .. } => self.restart(declared()?, desired)?,
+            Action::UpgradeControlPlane => {
+                let version = declared()?.version;
+                host.change(|installation| installation.binary_version = Some(version))?;
+            }
             Action::UpdateNode { record } => host.change(|installation| installation.protect = record.protect)?,
             Action::Rename { former } => {
                 let name = operation.subject()?.name.clone();

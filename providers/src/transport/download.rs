@@ -5,13 +5,32 @@ use std::path::Path;
 use std::time::Duration;
 
 use clusterplan_engine::types::failure::{ErrorCode, Failure};
-use http::HeaderMap;
+use http::{HeaderMap, Method};
 use reqwest::redirect::Policy;
 use ring::digest;
 use url::Url;
 
 /// After a server's own error, which may pass.
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];
+
+fn client() -> reqwest::ClientBuilder {
+    drop(super::tunnel::cryptography().install_default());
+    reqwest::Client::builder().connect_timeout(Duration::from_secs(20))
+}
+
+/// Sends a request with a body, and returns the answer's text. The error leaves out the URL, which may be signed.
+pub async fn send(method: Method, url: Url, body: Vec<u8>, limit: Duration) -> Result<String, Failure> {
+    let exchange = async {
+        // A redirect may turn the request into a GET, whose success would prove nothing.
+        let client = client().timeout(limit).redirect(Policy::none()).build()?;
+        let response = client.request(method, url).body(body).send().await?;
+        Ok::<_, reqwest::Error>((response.status(), response.text().await?))
+    };
+    match exchange.await.map_err(|error| crate::util::explain(&error.without_url()))? {
+        (status, text) if status.is_success() => Ok(text),
+        (status, _) => Err(format!("the server answers {status}").into()),
+    }
+}
 
 /// Writes the file whole or not at all. The error leaves out the URL, which may hold a password.
 pub async fn download(url: Url, path: &Path, limit: u64) -> Result<(), Failure> {
@@ -27,10 +46,7 @@ pub async fn download_with(url: Url, headers: HeaderMap, path: &Path, limit: u64
         false => Policy::default().redirect(step),
     });
     let transfer = async {
-        drop(super::tunnel::cryptography().install_default());
-        let client =
-            reqwest::Client::builder().connect_timeout(Duration::from_secs(20)).read_timeout(Duration::from_secs(60));
-        let client = client.redirect(redirects).build()?;
+        let client = client().read_timeout(Duration::from_secs(60)).redirect(redirects).build()?;
         let request = || client.get(url.clone()).headers(headers.clone()).send();
         let mut response = request().await;
         for pause in RETRY_PAUSES {

@@ -1,4 +1,4 @@
-//! Reads the bucket that snapshots are uploaded to.
+//! The bucket that snapshots are uploaded to.
 
 use std::path::Path;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use rusty_s3::actions::ListObjectsV2;
 use rusty_s3::{Credentials, S3Action, UrlStyle};
 use url::Url;
 
-use super::download::download;
+use super::download::{download, send};
 use crate::local::Secrets;
 
 /// It only has to outlast the difference between two clocks.
@@ -80,6 +80,13 @@ impl S3 {
         let name = key.strip_prefix(&self.prefix).filter(|name| !name.contains('/'))?;
         // The bucket may hold other things.
         Some(Snapshot { name: name.to_owned(), bytes, taken_at: Snapshot::time_in(name)? })
+    }
+
+    pub async fn store(&self, name: &str, path: &Path, limit: Duration) -> Result<(), Failure> {
+        let key = format!("{}{name}", self.prefix);
+        let url = self.bucket.put_object(self.credentials.as_ref(), &key).sign(SIGNATURE_LIFETIME);
+        let body = tokio::fs::read(path).await.map_err(Failure::new)?;
+        send(http::Method::PUT, url, body, limit).await.map(drop).map_err(refusal)
     }
 
     /// Writes the file whole or not at all, and for its owner alone.

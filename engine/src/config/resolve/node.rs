@@ -183,12 +183,19 @@ pub fn pool(template: Node, declared: &Declared, reader: &mut Reader<'_>) -> Poo
     if let Some(name) = item.get("node_name") {
         reader.problems.error(name.at, "the members of this pool cannot share a `node_name`", "remove it");
     }
-    Pool {
+    let pool = Pool {
         name: template.identity.name.to_string(),
         count,
         zones: zones.into_iter().map(Zone::new).collect(),
+        without: Default::default(),
         template,
-    }
+    };
+    let without = reader.each(item, "without", spec.without, |text| {
+        let name = text.parse::<NodeName>().ok();
+        name.filter(|name| pool.number_in(name.as_str()).is_some_and(|number| number > 0))
+            .ok_or(format!("name a member of this pool, such as \"{}-2\"", pool.name))
+    });
+    Pool { without, ..pool }
 }
 
 /// Where the node is looked for, if that much of it is valid.

@@ -125,6 +125,9 @@ fn members(pool_name: &str, pool: &Item, reader: &mut Reader<'_>) -> Vec<(String
         }
         (None, _, None) => {}
     }
+    if let Some(without) = pool.get("without") {
+        reader.problems.error(without.at, "`without` needs `count`", "take the host out of `hosts` instead");
+    }
     if let Some(host) = pool.get("host") {
         reader.problems.error(host.at, "a pool has `hosts`, not `host`", "write `hosts = [\"192.0.2.21\"]`");
         return Vec::new();

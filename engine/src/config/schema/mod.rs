@@ -18,7 +18,7 @@ use serde::Deserialize;
 
 pub(crate) use deployed::{Chart, Deployed, MadeSecret, Stack};
 pub(crate) use kubeadm::Kubeadm;
-pub(crate) use talos::{Management, Talos, TalosNode};
+pub(crate) use talos::{Management, Talos, TalosApiAccess, TalosNode};
 pub(crate) use tuning::{Api, HostFile, Tuning};
 pub use values::Secret;
 pub(crate) use values::{Document, Element, Scalar, Setting, Texts};
@@ -228,6 +228,8 @@ pub struct Pool {
     pub count: Option<i64>,
     /// The zones over which those machines are spread.
     pub zones: Option<Vec<String>>,
+    /// Members that leave, by name. Lower `count` too, or others take their place.
+    pub without: Option<Vec<String>>,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -14,6 +14,21 @@ pub struct Talos {
     pub secrets: Option<Secret>,
     /// How long each wait for a host may take; "30m" by default.
     pub timeout: Option<String>,
+    /// The form of the generated configurations: "v1.12" or "v1.14". By default a cluster keeps the one it began with.
+    pub schema: Option<String>,
+    /// The URL of an Image Factory; "https://factory.talos.dev" by default.
+    pub factory: Option<String>,
+    /// Lets pods get credentials for the Talos API, through Talos's ServiceAccounts.
+    pub api_access: Option<TalosApiAccess>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct TalosApiAccess {
+    /// The roles that they may ask for, such as "os:reader".
+    pub roles: Option<Vec<String>>,
+    /// The namespaces in which they may.
+    pub namespaces: Option<Vec<String>>,
 }
 
 /// The Kubernetes cluster in which Metal3 runs.
@@ -25,6 +40,8 @@ pub struct Management {
     pub context: Option<String>,
     /// That of the BareMetalHosts.
     pub namespace: Option<String>,
+    /// Keeps an administrator's talosconfig and kubeconfig there, as Secrets.
+    pub keep_credentials: Option<bool>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -37,6 +54,10 @@ pub struct TalosNode {
     pub config: Option<Secret>,
     /// The disk that a host in maintenance mode installs Talos on. It is wiped.
     pub disk: Option<String>,
-    /// The installer image, without its tag; "ghcr.io/siderolabs/installer" by default.
+    /// The installer image, without its tag, in place of `extensions` and `kernel_args`.
     pub installer: Option<String>,
+    /// Official system extensions, such as "siderolabs/iscsi-tools". Changing them is an upgrade.
+    pub extensions: Option<Vec<String>>,
+    /// Arguments for the kernel. Changing them is an upgrade.
+    pub kernel_args: Option<Vec<String>>,
 }

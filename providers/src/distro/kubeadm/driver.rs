@@ -30,6 +30,8 @@ impl LinuxDistribution for Kubeadm {
     const KIND: DistributionKind = DistributionKind::Kubeadm;
     const PROGRAM: &'static str = "the kubelet";
     const UNITS: &'static str = "kubelet";
+    const CONTROL_PLANE_PODS: &'static [&'static str] =
+        &["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
     const UPSTREAM: &'static str = artifacts::UPSTREAM;
     /// Those of an adopted cluster do not, until their first restart.
     const CERTIFIES_LOOPBACK: bool = false;

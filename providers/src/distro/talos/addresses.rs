@@ -15,13 +15,12 @@ pub struct Addresses(Vec<(IpNet, String)>);
 impl Addresses {
     /// `call` makes a call to the machine from these words.
     pub async fn of(call: impl FnOnce(&str) -> Call) -> Result<Self, Failure> {
-        Ok(Self::parse(&call("get addresses --output=json").run().await?))
+        Ok(Self::parse(&call("get addresses").resources().await?))
     }
 
-    fn parse(text: &str) -> Self {
-        let resources = serde_json::Deserializer::from_str(text).into_iter::<Value>().map_while(Result::ok);
+    fn parse(resources: &[Value]) -> Self {
         let entry = |spec: &Value| Some((spec["address"].as_str()?.parse().ok()?, spec["linkName"].as_str()?.into()));
-        Addresses(resources.filter_map(|resource| entry(&resource["spec"])).collect())
+        Addresses(resources.iter().filter_map(|resource| entry(&resource["spec"])).collect())
     }
 
     pub fn has(&self, address: Ipv4Addr) -> bool {
@@ -47,8 +46,8 @@ mod tests {
     fn chooses_the_link_by_its_network_and_never_by_the_virtual_address_itself() {
         let rows =
             [("192.0.2.10/32", "old"), ("192.0.2.11/24", "bond0"), ("192.0.2.12/25", "eth2"), ("10.0.0.2/8", "vlan")];
-        let text = rows.map(|(address, link)| format!(r#"{{"spec":{{"address":"{address}","linkName":"{link}"}}}}"#));
-        let addresses = Addresses::parse(&text.join("\n"));
+        let rows = rows.map(|(address, link)| serde_json::json!({ "spec": { "address": address, "linkName": link } }));
+        let addresses = Addresses::parse(&rows);
         let link = |vip: &str| addresses.link_for(vip.parse().unwrap(), "192.0.2.11".parse().unwrap());
         assert_eq!(
             ["192.0.2.10", "10.1.1.1", "192.0.3.10", "192.0.2.255"].map(link),

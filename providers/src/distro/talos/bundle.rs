@@ -2,22 +2,27 @@
 
 use std::sync::Arc;
 
+use clusterplan_engine::config::talos::Schema;
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::machine::State;
 use tokio::sync::OnceCell;
 
+use super::certificates::{backdated_bundle, backdated_talosconfig};
 use super::cluster::TalosDriver;
 use super::state::Bundle;
 use super::talosctl::Call;
+use super::{config, patch};
 use crate::kubernetes::management::Management;
 
 const KEY: &str = "bundle";
 
-/// The schema of Talos 1.12. Under a later one, upgrading Talos would change every node's defaults.
-pub const SCHEMA: &str = "--talos-version=v1.12";
+async fn new_bundle() -> Result<String, Failure> {
+    let text = Call::new("gen secrets --output-file=-").run().await?;
+    backdated_bundle(&text).ok_or_else(|| Failure::new("talosctl printed no secrets bundle"))
+}
 
 impl TalosDriver {
-    fn secret_name(&self) -> String {
+    pub(super) fn secret_name(&self) -> String {
         format!("{}-talos-secrets", self.context.config.cluster.name)
     }
 
@@ -34,13 +39,9 @@ impl TalosDriver {
         )
     }
 
-    pub(super) fn generation(&self, bundle: &str) -> Call {
+    pub(super) fn generation(&self, bundle: &str, schema: Schema) -> Call {
         let cluster = &self.context.config.cluster;
-        Call::new("gen config --output=- --with-docs=false --with-examples=false")
-            .argument(cluster.name.as_str())
-            .argument(super::patch::endpoint(cluster))
-            .argument(SCHEMA)
-            .file("--with-secrets=", bundle)
+        config::generation(&cluster.name, &patch::endpoint(cluster), bundle, schema)
     }
 
     pub(super) async fn stored_bundle(&self) -> Result<Option<String>, Failure> {
@@ -60,12 +61,14 @@ impl TalosDriver {
         let open = async || {
             let (text, kept) = match self.stored_bundle().await? {
                 Some(text) => (text, OnceCell::from(())),
-                None => (Call::new("gen secrets --output-file=-").argument(SCHEMA).run().await?, OnceCell::new()),
+                None => (new_bundle().await?, OnceCell::new()),
             };
-            let talosconfig = self.generation(&text).argument("--output-types=talosconfig").run().await;
+            let talosconfig = self.generation(&text, Schema::V1_12).argument("--output-types=talosconfig").run().await;
             // What talosctl says of a damaged bundle may quote it.
             let damaged = |_| Failure::new("the secrets bundle is not the output of `talosctl gen secrets`");
-            Ok(Arc::new(Bundle { talosconfig: talosconfig.map_err(damaged)?, text, kept }))
+            let talosconfig = talosconfig.map_err(damaged)?;
+            let talosconfig = backdated_talosconfig(&talosconfig, &text).unwrap_or(talosconfig);
+            Ok(Arc::new(Bundle { talosconfig, text, kept }))
         };
         self.bundle.get_or_init(open).await.clone()
     }

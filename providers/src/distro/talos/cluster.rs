@@ -1,18 +1,18 @@
 //! A real Talos cluster, and the ways to its servers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use clusterplan_engine::config::Config;
-use clusterplan_engine::config::talos::Talos;
+use clusterplan_engine::config::talos::{Schematic, Talos};
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::HostKey;
 use tokio::sync::OnceCell;
 
 use super::servers::Servers;
-use super::state::{Bundle, Configs, Findings};
+use super::state::{Bundle, Configs, Findings, StagedSnapshot};
 use super::{documents, talosctl};
 use crate::kubernetes::lock::Lock;
 use crate::kubernetes::management::Management;
@@ -28,6 +28,9 @@ pub struct TalosDriver {
 
     pub(super) bundle: OnceCell<Result<Arc<Bundle>, Failure>>,
     pub(super) configs: Configs,
+    /// Those that this run has registered with the Image Factory.
+    pub(super) schematics: tokio::sync::Mutex<HashSet<Schematic>>,
+    pub(super) staged_snapshot: OnceCell<StagedSnapshot>,
     pub(super) admin: OnceCell<ClientIdentity>,
     pub(super) servers: Arc<Servers>,
 
@@ -45,7 +48,7 @@ impl TalosDriver {
             .cluster
             .management
             .as_ref()
-            .map(|settings| Management::open(settings, &environment.folder, talos.timeout));
+            .map(|settings| Management::open(settings, &config.cluster.name, &environment.folder, talos.timeout));
         let management = management.transpose()?.map(Arc::new);
         let (servers, lock) = (Arc::new(Servers::default()), Arc::new(Lock::default()));
         Ok(TalosDriver {
@@ -53,6 +56,8 @@ impl TalosDriver {
             context: Context::new(config, environment, &servers, lock.clone(), management.clone())?,
             bundle: OnceCell::new(),
             configs: Configs::default(),
+            schematics: Default::default(),
+            staged_snapshot: OnceCell::new(),
             admin: OnceCell::new(),
             visited: Mutex::default(),
             turns: Mutex::default(),

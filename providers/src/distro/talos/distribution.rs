@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use clusterplan_engine::config::tuning::Component;
 use clusterplan_engine::config::{
-    Cluster, Concern, Distribution, Finding, Flag, Node, RenderedConfig, SettingError, Settings, SupportedKeys, System,
-    Topic,
+    Cluster, Concern, Distribution, Finding, Flag, FormerRendering, Node, RenderedConfig, SettingError, Settings,
+    SupportedKeys, System, Topic,
 };
 use clusterplan_engine::types::document::Configuration;
 use clusterplan_engine::types::machine::MachineSpec;
@@ -16,7 +16,8 @@ use clusterplan_engine::types::stacks::{Chart, Stacks, overlay};
 use clusterplan_engine::types::version::Version;
 use serde_json::{Value, json};
 
-use super::{documents, patch, pulls, review};
+use super::releases::kubernetes_minors;
+use super::{documents, installer, patch, pulls, review, schema};
 use crate::kubernetes::charts;
 use crate::local::Secrets;
 
@@ -29,10 +30,12 @@ const KEYS: SupportedKeys = SupportedKeys {
     file: &[
         "cluster.endpoint",
         "cluster.api_port",
+        "cluster.imported",
         "cluster.vip",
         "cluster.tls_sans",
         "talos",
         "management",
+        "remediation",
         "network.pod_cidr",
         "network.service_cidr",
         "network.cni",
@@ -42,12 +45,13 @@ const KEYS: SupportedKeys = SupportedKeys {
         "api.admission",
         "proxy",
         "registries",
+        "snapshots.s3",
     ],
-    node: &["address", "talos", "kubelet", "args", "static_pods"],
+    node: &["address", "name_from", "talos", "kubelet", "args", "static_pods"],
     hint: |key| {
         Some(match key {
             "cluster.token" => "remove it; to bring your own secrets, set `secrets` under [talos]",
-            "cluster.imported" | "kubeadm" => "remove it",
+            "kubeadm" => "remove it",
             "api.secrets_encryption" => "remove it: Talos always encrypts Secrets",
             "api.secrets_key" => "remove it: Talos's key is in its secrets bundle, and is not rotated",
             "cluster.vip_id" => "remove it: Talos elects the holder of `vip` in etcd, and uses no VRRP",
@@ -57,9 +61,9 @@ const KEYS: SupportedKeys = SupportedKeys {
             "data_dir" => {
                 "remove it: Talos keeps all data in /var; a VolumeConfig for EPHEMERAL in `talos.patches` puts that on another disk"
             }
-            "snapshots" => "remove it, and run `clusterplan snapshot save` on a schedule",
+            "snapshots.schedule" => "remove it, and run `clusterplan snapshot save` on a schedule",
+            "snapshots.retention" => "remove it, and give the bucket a rule that expires old objects",
             "artifacts" => "remove it; `talos.installer` and the provider's `image` say where Talos comes from",
-            "remediation" => "remove it, and use `apply --replace`",
             _ => "remove it; what Talos offers in its place goes in `talos.patches`",
         })
     },
@@ -84,14 +88,16 @@ impl Distribution for Talos {
         check_settings(node, talos.version)?;
         check_vip(cluster, node)?;
         let pulls = pulls::patches(cluster, node, &self.secrets)?;
-        let wipes = node.talos.disk.clone().filter(|_| node.machine_spec.is_none());
+        let documents = documents::of_inputs(cluster, node, pulls, talos, &self.key);
+        let wipes = patch::install_target(node);
         let disk_conflict = patch::disk_conflict(node, node.talos.patches.iter().flat_map(|patch| &patch.documents));
         Ok(RenderedConfig {
-            former: None,
-            configuration: Configuration {
-                documents: documents::of_inputs(cluster, node, pulls, talos.version, &self.key),
-                bound: documents::bound(cluster, node),
-            },
+            former: installer::was_plain(talos, node).then(|| {
+                let mut documents = documents.clone();
+                documents.extend(documents::system(installer::PLAIN, talos.version, None));
+                FormerRendering { documents, files: Default::default(), faults: Vec::new() }
+            }),
+            configuration: Configuration { documents, bound: documents::bound(cluster, node) },
             system: Some(System { version: talos.version, reboots_for: &documents::REBOOTING, wipes, disk_conflict }),
             ..RenderedConfig::default()
         })
@@ -137,23 +143,37 @@ impl Distribution for Talos {
         let mut flags = Vec::new();
         for document in node.talos.patches.iter().flat_map(|patch| &patch.documents) {
             for (component, pointer) in tables {
-                let entries = document.pointer(pointer).and_then(Value::as_object).into_iter().flatten();
+                let entries = schema::field(document, pointer).and_then(Value::as_object).into_iter().flatten();
                 flags
                     .extend(entries.map(|(name, value)| Flag::new(component, KEY, name, value.as_str().unwrap_or(""))));
             }
-            let gates = document.pointer("/machine/kubelet/extraConfig/featureGates");
+            let gates = schema::field(document, "/machine/kubelet/extraConfig/featureGates");
             flags.extend(gates.map(|gates| Flag::gates(Component::Kubelet, KEY, gates)));
         }
         flags
     }
 
-    fn objection(&self, goal: Goal, request: &PlanOptions) -> Option<&'static str> {
-        match goal {
-            Goal::Restore => Some("clusterplan cannot restore Talos; use `talosctl bootstrap --recover-from`"),
-            Goal::Release => Some("a Talos cluster needs no release; keep the output of `clusterplan talosconfig`"),
-            _ if request.script.is_some() => Some("Talos has no shell, so --run cannot work"),
-            _ if request.rotate_certs => Some("Talos renews its certificates by itself; leave out --rotate-certs"),
-            Goal::Converge | Goal::Destroy => None,
+    fn may_change(&self, setting: &str) -> bool {
+        setting == documents::KUBE_PROXY_SETTING
+    }
+
+    /// KubePrism spreads each kubelet's requests over all servers.
+    fn upgrades_control_planes_first(&self) -> bool {
+        true
+    }
+
+    fn restore_warning(&self) -> Option<&'static str> {
+        Some(
+            "every node reboots without a drain, and each server's EPHEMERAL partition is wiped, with its images, logs, \
+             pods' data in /var, and any user volume of the type `directory`; those with a partition or disk of their own stay",
+        )
+    }
+
+    fn objection(&self, _: Goal, request: &PlanOptions) -> Option<&'static str> {
+        match () {
+            () if request.script.is_some() => Some("Talos has no shell, so --run cannot work"),
+            () if request.rotate_certs => Some("Talos renews its certificates by itself; leave out --rotate-certs"),
+            () => None,
         }
     }
 }
@@ -168,7 +188,7 @@ fn check_machine(cluster: &Cluster, node: &Node) -> Result<(), SettingError> {
                 "write only an address or a name",
             ))
         }
-        None if node.talos.disk.is_none() => Err(SettingError::new(
+        None if patch::install_target(node).is_none() => Err(SettingError::new(
             "host",
             "a host in maintenance mode needs `talos.disk`",
             "name the disk to wipe and install on; `talosctl get disks --insecure` lists them",
@@ -179,7 +199,7 @@ fn check_machine(cluster: &Cluster, node: &Node) -> Result<(), SettingError> {
         Some(machine_spec) if !machine_spec.takes_boot_data => Err(SettingError::new(
             "provider",
             "this provider cannot boot Talos",
-            "use \"libvirt\", \"proxmox\" or \"metal3\", or a host in maintenance mode",
+            "use \"libvirt\", \"proxmox\" or \"metal3\", a plugin, or a host in maintenance mode",
         )),
         Some(machine_spec) if !machine_spec.needs_management => Ok(()),
         Some(_) if cluster.management.is_none() => {
@@ -206,23 +226,12 @@ fn check_vip(cluster: &Cluster, node: &Node) -> Result<(), SettingError> {
     }
 }
 
-/// Each release of Talos runs six minor versions of Kubernetes: 1.12 runs 1.30 to 1.35.
-pub fn kubernetes_minors(talos: Version) -> std::ops::RangeInclusive<u16> {
-    talos.minor().saturating_add(18)..=talos.minor().saturating_add(23)
-}
-
 fn check_settings(node: &Node, talos: Version) -> Result<(), SettingError> {
     let (oldest, newest) = kubernetes_minors(talos).into_inner();
     let tunes_proxy = node.tuning.args.get(&Component::KubeProxy).is_some_and(|args| !args.is_empty());
     if !(oldest..=newest).contains(&node.version.minor()) {
         let message = format!("Talos {talos} does not run Kubernetes {}", node.version);
         Err(SettingError::new("version", message, format!("choose a release from v1.{oldest} to v1.{newest}")))
-    } else if node.identity.kube_name.as_str().contains('.') {
-        Err(SettingError::new(
-            "node_name",
-            "Talos cuts a node's name at its first dot",
-            "set a `node_name` without one",
-        ))
     } else if tunes_proxy && node.identity.role == Role::Agent {
         Err(SettingError::new(
             "args",

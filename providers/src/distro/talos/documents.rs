@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use clusterplan_engine::config::talos::{Schematic, Talos};
 use clusterplan_engine::config::tuning::Component;
 use clusterplan_engine::config::{Cluster, Cni, Node};
 use clusterplan_engine::types::document::{API_PORT_SETTING, Binding, BoundSetting, Diff, Documents, HIDDEN, Line};
@@ -12,7 +13,7 @@ use clusterplan_engine::types::version::Version;
 use clusterplan_engine::types::words;
 use serde_json::{Value, json};
 
-use super::{patch, pulls};
+use super::{installer, patch, pulls};
 
 pub const LIVE: &str = "machine configuration";
 const AT_BOOT: &str = "machine configuration (takes a reboot)";
@@ -25,19 +26,23 @@ const LIVE_FIELDS: &str = "acceptedCAs ca certSANs controlPlane install kernel k
 const LIVE_FEATURES: &str = "hostDNS imageCache kubePrism kubernetesTalosAPIAccess nodeAddressSortAlgorithm";
 
 /// Beyond the names that look like a credential's anywhere.
-const SECRET_FIELDS: [&str; 10] =
+pub const SECRET_FIELDS: [&str; 10] =
     ["auth", "clientIdentity", "content", "contents", "crt", "env", "environment", "id", "key", "variables"];
 
+/// Of the documents of Talos 1.14 alone, because saved plans hold a digest of what is hidden in the others.
+pub const SECRET_FIELDS_OF_1_14: [&str; 5] = ["acceptedCAs", "cert", "clusterID", "manifest", "privateKey"];
+
+pub const KUBE_PROXY_SETTING: &str = "args.kube_proxy";
+pub const CNI_FIELD: &str = "/cluster/network/cni/name";
 pub const API_PORT_FIELD: &str = "/cluster/controlPlane/localAPIServerPort";
 
 /// What Talos takes up only when the cluster is founded: the key in the file, and its place in a configuration.
-pub const FIXED: [(&str, &str); 7] = [
+pub const FIXED: [(&str, &str); 6] = [
     (API_PORT_SETTING, API_PORT_FIELD),
     ("pod_cidr", "/cluster/network/podSubnets"),
     ("service_cidr", "/cluster/network/serviceSubnets"),
-    ("cni", "/cluster/network/cni/name"),
+    ("cni", CNI_FIELD),
     ("endpoint", "/cluster/controlPlane/endpoint"),
-    ("args.kube_proxy", "/cluster/proxy/extraArgs"),
     ("cluster.network.dnsDomain", "/cluster/network/dnsDomain"),
 ];
 
@@ -54,7 +59,7 @@ pub fn bound(cluster: &Cluster, node: &Node) -> BTreeMap<String, BoundSetting> {
         ("cni", (cluster.network.cni != Cni::Flannel).then(|| "none".into())),
         ("endpoint", Some(patch::endpoint(cluster))),
         (API_PORT_SETTING, cluster.api_port.map(|port| port.to_string())),
-        ("args.kube_proxy", proxy.map(|args| json!(args).to_string())),
+        (KUBE_PROXY_SETTING, proxy.map(|args| json!(args).to_string())),
     ];
     let values = values.into_iter().filter(|_| node.identity.role == Role::Server);
     values.filter_map(|(key, value)| Some((key.to_owned(), fixed(value?)))).collect()
@@ -67,7 +72,7 @@ fn split(document: &Value, cluster: &Cluster) -> [Value; 2] {
         // Talos accepts a login at once, and containerd reads it only when it starts.
         let is_login =
             kind == pulls::LOGIN_KIND && cluster.registries.values().any(|registry| registry.login.is_some());
-        let part = if is_login { &mut at_boot } else { &mut live };
+        let part = if is_login || kind == "EnvironmentConfig" { &mut at_boot } else { &mut live };
         part[format!("{kind} {}", document["name"].as_str().unwrap_or_default()).trim_end()] = document.clone();
         return [live, at_boot];
     }
@@ -101,16 +106,23 @@ pub fn masked<'a>(
 ) -> Documents {
     let mut lines = [Vec::new(), Vec::new()];
     for document in documents {
+        let is_new =
+            |kind: &str| kind.starts_with("Discovery") || (kind.starts_with("Kube") && !kind.starts_with("Kubespan"));
+        let more: &[&str] = if document["kind"].as_str().is_some_and(is_new) { &SECRET_FIELDS_OF_1_14 } else { &[] };
         for (lines, part) in lines.iter_mut().zip(split(document, cluster)).filter(|(_, part)| *part != json!({})) {
-            lines.extend(outline_hiding(&part, key, &SECRET_FIELDS));
+            lines.extend(outline_hiding(&part, key, &[&SECRET_FIELDS, more].concat()));
         }
     }
     [LIVE, AT_BOOT].into_iter().zip(lines).map(|(name, lines)| (name.into(), lines.into())).collect()
 }
 
-pub fn system(installer: &str, version: Version) -> Documents {
-    let lines = [format!("installer: {installer}"), format!("version: {version}")].map(Line::plain);
-    [(SYSTEM.into(), lines.into())].into()
+pub fn system(installer: &str, version: Version, schematic: Option<&Schematic>) -> Documents {
+    let mut lines = vec![format!("installer: {installer}"), format!("version: {version}")];
+    if let Some(Schematic { extensions, kernel_args }) = schematic {
+        lines.extend(extensions.iter().map(|name| format!("extension: {name}")));
+        lines.extend(kernel_args.iter().map(|argument| format!("kernel argument: {argument}")));
+    }
+    [(SYSTEM.into(), lines.into_iter().map(Line::plain).collect())].into()
 }
 
 /// All that a configuration is made from. It needs neither `talosctl` nor the secrets bundle.
@@ -118,14 +130,18 @@ pub fn of_inputs(
     cluster: &Cluster,
     node: &Node,
     of_pulls: Vec<Value>,
-    version: Version,
+    talos: &Talos,
     key: &FingerprintKey,
 ) -> Documents {
     let mut ours = [patch::of_settings(cluster, node), of_pulls].concat();
     ours.extend(patch::vip(cluster, node).map(|address| json!({ "kind": patch::VIP_KIND, "name": address })));
     let mut documents =
         masked(ours.iter().chain(node.talos.patches.iter().flat_map(|patch| &patch.documents)), cluster, key);
-    documents.extend(system(patch::installer(node), version));
+    documents.extend(system(&installer::name(talos, node), talos.version, node.talos.schematic.as_ref()));
+    if let Some(schema) = talos.schema {
+        let name = super::schema::contract(schema).rsplit('=').next().unwrap_or_default();
+        documents.insert("talos.schema".into(), [Line::plain(name)].into());
+    }
     if let Some(whole) = &node.talos.config {
         let line = Line { shown: format!("from: {HIDDEN}"), hidden: Some(key.fingerprint(json!(whole).to_string())) };
         documents.insert("talos.config".into(), [line].into());

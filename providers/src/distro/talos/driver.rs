@@ -38,7 +38,7 @@ impl Driver for TalosDriver {
     async fn lock(&self, servers: &[&Node], holder: &str) -> Result<(), Failure> {
         let name = format!("clusterplan-lock-{}", self.context.config.cluster.name);
         if let Some(management) = &self.management {
-            return self.lock.take(management.client.clone(), &management.namespace, &name, holder).await;
+            return self.lock.take_in(management, &name, holder).await;
         }
         let found = join_all(servers.iter().map(|node| self.inspect(&node.connection.place, Some(node)))).await;
         for findings in found.iter().flatten() {
@@ -98,31 +98,60 @@ impl Driver for TalosDriver {
         (deployment == "coredns").then_some("coredns")
     }
 
+    async fn before_drain(&self, node: &Node) -> Result<(), Failure> {
+        match self.visited(&node.host).and_then(|findings| Some((findings.running?, findings.address))) {
+            // One that no longer answers is not upgraded, but may have to be drained.
+            Some((running, address)) if self.needs_upgrade(&running, address, node).await.unwrap_or(false) => {
+                self.register_schematic(node).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn control_plane_pods(&self, server: &Node) -> Vec<&'static str> {
+        let running = self.visited(&server.host).and_then(|findings| findings.running);
+        running.map(|running| running.config.control_plane_pods()).unwrap_or_default()
+    }
+
+    async fn unpublished(&self, goal: Goal) -> Vec<String> {
+        self.credentials_due(goal).await
+    }
+
+    async fn publish(&self, goal: Goal, observed: &Observed) -> Result<(), Failure> {
+        self.update_management(goal, observed).await
+    }
+
     async fn run(&self, operation: &Operation, step: &Step<'_>) -> Result<(), Failure> {
         operations::run(self, operation, step).await
     }
 
     async fn save_snapshot(&self, occasion: Occasion, _: Option<&Desired>) -> Result<String, Failure> {
         match occasion {
-            Occasion::Asked => self.take_snapshot("on-demand").await,
+            Occasion::Asked => self.snapshot_on_demand().await,
             Occasion::BeforeChange => self.snapshot_before_change().await,
         }
     }
 
-    async fn stored_snapshots(&self) -> Option<(String, Result<Vec<Snapshot>, Failure>)> {
-        Some((self.snapshots.display().to_string(), Ok(self.snapshots())))
+    async fn snapshots_in_bucket(&self) -> Option<Result<Vec<Snapshot>, Failure>> {
+        self.list_bucket().await
     }
 
-    async fn download_snapshot(&self, _: Option<&HostKey>, _: &Snapshot, _: &Path) -> Result<&'static str, Failure> {
-        Err(ErrorCode::Unsupported.because("Talos keeps no snapshot on its servers"))
+    async fn download_snapshot(
+        &self,
+        _: Option<&HostKey>,
+        snapshot: &Snapshot,
+        path: &Path,
+    ) -> Result<&'static str, Failure> {
+        self.fetch_snapshot(&snapshot.name, &std::path::absolute(path).map_err(Failure::new)?).await?;
+        Ok("It holds the cluster's data. A restore also needs the secrets bundle.")
     }
 
     async fn verify_snapshot(&self, path: &Path, _: &Path) -> Verification {
         self.verify(path).await
     }
 
-    fn snapshot_folder(&self) -> Option<&Path> {
-        Some(&self.snapshots)
+    fn local_snapshots(&self) -> Option<(&Path, Vec<Snapshot>)> {
+        Some((&self.snapshots, self.snapshots()))
     }
 
     async fn access(&self, hosts: &BTreeMap<HostKey, Seen<Machine>>) -> Result<Access, Failure> {
@@ -156,7 +185,7 @@ impl Driver for TalosDriver {
     async fn extend_status(&self, status: &mut Status, observed: &Observed) {
         status.add_stages(self.credentials(observed).await, observed);
         status.last_snapshot = self.snapshots().pop();
-        status.backups = self.backups();
+        status.backups = self.backups().await;
         self.add_vip(status);
     }
 }

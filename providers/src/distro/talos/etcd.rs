@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clusterplan_engine::observed::{Member, MemberId};
 use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::names::{Identity, KubeName, Role};
 use futures::future::join_all;
 
 use super::cluster::TalosDriver;
@@ -17,13 +18,17 @@ fn id(word: &str) -> Option<MemberId> {
     u64::from_str_radix(word, 16).ok().filter(|_| word.len() == 16).map(MemberId)
 }
 
+pub fn first_label(name: &KubeName) -> &str {
+    name.as_str().split('.').next().unwrap_or_default()
+}
+
 /// A member that has not started has no name and no client URL.
 fn listed(row: &str) -> Option<(Member, Option<IpAddr>)> {
     let words: Vec<&str> = row.split_whitespace().skip_while(|word| id(word).is_none()).collect();
     let url = words.iter().find_map(|word| url::Url::parse(word.split(',').next()?).ok());
     let member = Member {
         id: id(words.first()?)?,
-        node: words.get(1)?.parse().ok(),
+        node: KubeName::normalised(words.get(1)?).ok().filter(|_| !words[1].contains("://")),
         healthy: false,
         voter: *words.last()? != "true",
         address: None,
@@ -57,12 +62,32 @@ impl TalosDriver {
         let (bundle, mut failure) = (self.bundle().await?, Failure::new("none of its servers has started yet"));
         for address in self.servers.addresses() {
             match members_through(&bundle, address).await {
-                Ok(members) => return Ok((members, address)),
+                Ok(members) => return Ok((self.with_node_names(members).await, address)),
                 Err(error) => failure = error,
             }
             self.servers.put_last(address);
         }
         Err(failure)
+    }
+
+    /// Talos names a member by its host's first label, even if the Node has the whole name.
+    async fn with_node_names(&self, mut members: Vec<Member>) -> Vec<Member> {
+        let mut servers: Vec<_> = self.running_servers().into_iter().map(|server| server.marker.identity).collect();
+        let find = |servers: &[Identity], member: &Member| {
+            let is_it =
+                |server: &&Identity| server.role == Role::Server && first_label(&server.kube_name) == member.name();
+            servers.iter().find(is_it).map(|server| server.kube_name.clone())
+        };
+        // Only its record knows a server that is down.
+        if members.iter().any(|member| member.node.is_some() && find(&servers, member).is_none())
+            && let Ok(records) = self.context.kubernetes_now.records().await
+        {
+            servers.extend(records.nodes.into_values().map(|record| record.identity));
+        }
+        for member in &mut members {
+            member.node = find(&servers, member).or(member.node.take());
+        }
+        members
     }
 }
 

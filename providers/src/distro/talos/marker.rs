@@ -1,25 +1,18 @@
-//! A machine configuration, and the annotation in it that says whose the machine is.
+//! The annotation in a machine configuration that says whose the machine is.
 
+use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
-use clusterplan_engine::config::Node;
-use clusterplan_engine::observed::{Phase, Revision};
-use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::names::{ClusterId, ClusterName, Identity, MachineId};
-use clusterplan_engine::types::stacks::manifest;
+use clusterplan_engine::config::{Cluster, Node};
+use clusterplan_engine::observed::{Generation, Phase, RestoreIntent, Revision};
+use clusterplan_engine::types::names::{ClusterName, Identity, MachineId};
 use clusterplan_engine::types::version::Version;
-use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::patch;
+use super::machine_config::{Config, MARKER_ANNOTATION};
 
-const ANNOTATION: &str = "clusterplan/marker";
 const FORMAT: u32 = 1;
-
-/// No link has this name. A server whose virtual address is on it stays out of the election, and yet Talos never takes
-/// the address for the kubelet's or etcd's, as it could if the whole document went while the address was still there.
-pub const NO_LINK: &str = "clusterplan-none";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Marker {
@@ -40,105 +33,58 @@ pub struct Marker {
     /// The virtual address that the file's `vip` gave this server, as opposed to a patch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub vip: Option<Ipv4Addr>,
+    /// The port that the file's `api_port` gave the API, as opposed to a patch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub api_port: Option<u16>,
+    /// The release of a control plane that has been upgraded ahead of its kubelet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub control_plane: Option<Version>,
+    /// The ids of Talos's manifests that this configuration has changed, and that may not be in the cluster yet.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub pending_manifests: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restore: Option<RestoreIntent>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub generation: Option<Generation>,
 }
 
 impl Marker {
-    pub fn new(cluster: &ClusterName, machine: &MachineId, node: &Node, config: &Config) -> Self {
+    pub fn new(cluster: &Cluster, machine: &MachineId, node: &Node, config: &Config, installer: String) -> Self {
         Marker {
             format: FORMAT,
-            cluster: cluster.clone(),
+            cluster: cluster.name.clone(),
             machine: machine.clone(),
             identity: node.identity.clone(),
             phase: Phase::Waiting,
             protect: node.protect,
-            installer: patch::first_installer(node).into(),
+            installer,
             checksum: config.checksum(),
             on_trial: false,
             revision: None,
             vip: None,
+            api_port: cluster.api_port,
+            control_plane: None,
+            pending_manifests: BTreeSet::new(),
+            restore: None,
+            generation: None,
         }
     }
 
     pub fn patch(&self) -> Value {
-        json!({ "machine": { "nodeAnnotations": { ANNOTATION: json!(self).to_string() } } })
+        annotation_patch(json!(self).to_string().into())
     }
 }
 
-/// It holds the cluster's keys, and so has no `Debug`.
-#[derive(Clone)]
-pub struct Config {
-    pub text: String,
-    /// Without the marker and the taints to register with, which are no reason for a change.
-    pub documents: Vec<Value>,
-    annotation: Option<Value>,
-}
-
-/// Also takes out the tables that this leaves empty.
-fn take(table: &mut Value, path: &[&str]) -> Option<Value> {
-    let (table, (key, rest)) = (table.as_object_mut()?, path.split_first()?);
-    if rest.is_empty() {
-        return table.remove(*key);
-    }
-    let taken = take(table.get_mut(*key)?, rest);
-    if table[*key] == json!({}) {
-        table.remove(*key);
-    }
-    taken
-}
-
-fn short_digest(text: &str) -> String {
-    hex::encode(&digest(&SHA256, text.as_bytes()).as_ref()[..16])
+pub fn annotation_patch(value: Value) -> Value {
+    json!({ "machine": { "nodeAnnotations": { MARKER_ANNOTATION: value } } })
 }
 
 impl Config {
-    pub fn parse(text: String) -> Result<Self, Failure> {
-        let mut documents = manifest::documents(&text)?;
-        documents.sort_by_key(|document| (document["kind"].as_str().map(str::to_owned), document["name"].to_string()));
-        let main =
-            documents.first_mut().filter(|document| document["machine"].is_object()).ok_or("it has no `machine`")?;
-        let annotation = take(main, &["machine", "nodeAnnotations", ANNOTATION]);
-        take(main, &["machine", "kubelet", "extraConfig", "registerWithTaints"]);
-        documents.iter_mut().for_each(Value::sort_all_objects);
-        Ok(Config { text, documents, annotation })
-    }
-
-    /// Null if there is nothing at this JSON pointer.
-    pub fn at(&self, pointer: &str) -> &Value {
-        self.documents.first().and_then(|main| main.pointer(pointer)).unwrap_or(&Value::Null)
-    }
-
-    pub fn checksum(&self) -> String {
-        short_digest(&json!(self.documents).to_string())
-    }
-
-    pub fn cluster_id(&self) -> ClusterId {
-        ClusterId::new(short_digest(&self.at("/machine/ca/crt").to_string()))
-    }
-
-    pub fn kubernetes_version(&self) -> Option<Version> {
-        let image = self.at("/machine/kubelet/image").as_str()?.split('@').next()?;
-        image.rsplit_once(':')?.1.trim_end_matches("-fat").trim_end_matches("-slim").parse().ok()
-    }
-
-    pub fn vip_link(&self, address: Ipv4Addr) -> Option<&str> {
-        let is_it = |document: &&Value| document["kind"] == patch::VIP_KIND && document["name"] == json!(address);
-        self.documents.iter().find(is_it)?["link"].as_str()
-    }
-
-    pub fn competes_for(&self, address: Ipv4Addr) -> bool {
-        self.vip_link(address).is_some_and(|link| link != NO_LINK)
-    }
-
-    /// Whether it has this virtual address, in any of Talos's forms.
-    pub fn shares(&self, address: Ipv4Addr) -> bool {
-        self.documents.iter().any(|document| patch::shares(document, address))
-    }
-
     /// The error completes a sentence about the host.
     pub fn marker(&self) -> Result<Marker, &'static str> {
         let text = self.annotation.as_ref().and_then(Value::as_str);
-        let text =
-            text.ok_or("has this cluster's keys but no marker of clusterplan's; reset it, or use another host")?;
+        let text = text
+            .ok_or("has this cluster's keys but no marker of clusterplan's; see `clusterplan import`, or reset it")?;
         let json: Value = serde_json::from_str(text).unwrap_or_default();
         if json["format"].as_u64().is_some_and(|format| format > FORMAT.into()) {
             return Err("was set up by a newer clusterplan; upgrade this one");
@@ -166,5 +112,12 @@ mod tests {
         let config = Config::parse(sample).unwrap();
         let vip = config.marker().unwrap().vip.unwrap();
         assert!(config.shares(vip) && !config.competes_for(vip));
+
+        let sample = std::fs::read_to_string("../fixtures/formats/7/talos-marker.yaml").unwrap();
+        let config = Config::parse(sample).unwrap();
+        let marker = config.marker().unwrap();
+        assert_eq!(json!(marker), serde_json::from_str::<Value>(config.annotation.unwrap().as_str().unwrap()).unwrap());
+        assert!(marker.restore.is_some() && marker.generation.is_some() && marker.control_plane.is_some());
+        assert_eq!(marker.pending_manifests, ["10-kube-proxy".to_owned()].into());
     }
 }

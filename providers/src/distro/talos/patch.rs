@@ -1,39 +1,16 @@
-//! The keys that both distributions share, as patches to a machine configuration.
+//! The cluster file's keys, as patches to a machine configuration.
 
 use std::net::Ipv4Addr;
 
 use clusterplan_engine::config::tuning::Component;
 use clusterplan_engine::config::{Cluster, Cni, Node};
 use clusterplan_engine::types::names::Role;
-use clusterplan_engine::types::version::Version;
 use serde_json::{Value, json};
 
+use super::schema;
 use crate::kubernetes::API_PORT;
 
-const PLAIN_INSTALLER: &str = "ghcr.io/siderolabs/installer";
 pub const VIP_KIND: &str = "Layer2VIPConfig";
-
-pub fn installer(node: &Node) -> &str {
-    node.talos.installer.as_deref().unwrap_or(PLAIN_INSTALLER)
-}
-
-/// The URL of the disk image that a provider's machine starts from.
-pub fn disk_image(node: &Node) -> Option<&str> {
-    node.machine_spec.as_ref()?.settings.get("image")?.as_str()
-}
-
-/// A disk image stands for the node's installer only if both name the same schematic of the Image Factory.
-pub fn first_installer(node: &Node) -> &str {
-    let schematic = installer(node).rsplit('/').next().unwrap_or_default();
-    match disk_image(node) {
-        Some(url) if !url.split('/').any(|part| part == schematic) => PLAIN_INSTALLER,
-        _ => installer(node),
-    }
-}
-
-pub fn installer_image(node: &Node, version: Version) -> String {
-    format!("{}:{version}", installer(node))
-}
 
 pub fn endpoint(cluster: &Cluster) -> String {
     let url = cluster
@@ -66,6 +43,14 @@ pub fn shares(document: &Value, address: Ipv4Addr) -> bool {
 pub fn set(document: &mut Value, path: &str, value: Value) {
     if ![Value::Null, json!([]), json!({})].contains(&value) {
         *path.split('.').fold(document, |parent, key| &mut parent[key]) = value;
+    }
+}
+
+/// Gives the machine this name. A configuration cannot have it in both forms.
+pub fn of_hostname(name: &str, in_older_form: bool) -> Value {
+    match in_older_form {
+        true => json!({ "machine": { "network": { "hostname": name } } }),
+        false => json!({ "apiVersion": "v1alpha1", "kind": "HostnameConfig", "auto": "off", "hostname": name }),
     }
 }
 
@@ -106,6 +91,11 @@ pub fn of_settings(cluster: &Cluster, node: &Node) -> Vec<Value> {
             ("cluster.scheduler.extraArgs", args(Component::Scheduler)),
         ]);
     }
+    if let Some(access) = cluster.talos.as_ref().and_then(|talos| talos.api_access.as_ref()).filter(|_| is_server) {
+        let access =
+            json!({ "enabled": true, "allowedRoles": access.roles, "allowedKubernetesNamespaces": access.namespaces });
+        entries.push(("machine.features.kubernetesTalosAPIAccess", access));
+    }
     entries.into_iter().for_each(|(path, value)| set(&mut patch, path, value));
     // Otherwise the file's exemptions would be added to Talos's own, instead of replacing them.
     let replaces_default =
@@ -115,12 +105,25 @@ pub fn of_settings(cluster: &Cluster, node: &Node) -> Vec<Value> {
     replaces_default.then_some(deletion).into_iter().chain(Some(patch).filter(|patch| *patch != json!({}))).collect()
 }
 
+/// The disk that joining installs Talos on, in words. A provider's machine has its system already.
+pub fn install_target(node: &Node) -> Option<String> {
+    let mut documents = node.talos.patches.iter().flat_map(|patch| &patch.documents).rev();
+    let selector = documents.find_map(|document| schema::field(document, "/machine/install/diskSelector"));
+    let selected = selector.filter(|selector| selector.is_object() && selector["$patch"].is_null());
+    let selected = selected.map(|selector| format!("the disk that matches {selector}"));
+    node.talos.disk.clone().or(selected).filter(|_| node.machine_spec.is_none())
+}
+
 /// Why Talos would not install on `talos.disk`, given these documents in the order in which they merge.
 pub fn disk_conflict<'a>(node: &Node, documents: impl IntoIterator<Item = &'a Value>) -> Option<String> {
     let named = node.talos.disk.as_deref().filter(|_| node.machine_spec.is_none())?;
     let (mut disk, mut has_selector) = (Some(named), false);
     let is_deleted = |value: &Value| value["$patch"] == "delete";
-    for install in documents.into_iter().map(|document| &document["machine"]["install"]) {
+    for install in documents.into_iter().filter_map(|document| schema::field(document, "/machine/install")) {
+        if let Some(selector) = install["diskSelector"]["match"].as_str() {
+            has_selector = selector != schema::disk_selector(named);
+            continue;
+        }
         if is_deleted(install) {
             (disk, has_selector) = (None, false);
         }

@@ -1,30 +1,41 @@
-//! Asks a machine what it runs, and makes an observation of that.
+//! Asks a machine what it runs.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use clusterplan_engine::config::{DEFAULT_API_PORT, Node};
-use clusterplan_engine::observed::{Installation, Machine, Ownership, Phase, Service};
+use clusterplan_engine::config::{Naming, Node};
+use clusterplan_engine::observed::{Foreign, Machine, Ownership};
 use clusterplan_engine::types::connection::Place;
-use clusterplan_engine::types::document::{self, Configuration, Line};
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::names::{HostKey, MachineId, Role};
+use clusterplan_engine::types::names::{HostKey, KubeName, MachineId, Role};
 use clusterplan_engine::types::words::printable;
 use serde_json::Value;
 
 use super::addresses::Addresses;
 use super::cluster::TalosDriver;
-use super::marker::Config;
+use super::machine_config::Config;
+use super::marker::Marker;
 use super::state::{Bundle, Findings, Running};
-use super::{documents, patch};
 
 /// A provider's machine has its id before it exists, so that its boot data can name it.
 pub fn provided_id(host: &HostKey) -> MachineId {
     MachineId::new(host.as_str())
 }
 
-fn objects(text: &str) -> Vec<Value> {
-    serde_json::Deserializer::from_str(text).into_iter().map_while(Result::ok).collect()
+/// Cheap boards share one UUID, or have none.
+fn native_id(system_information: &Value, place: &Place) -> MachineId {
+    MachineId::new(format!("{}@{}", printable(system_information["uuid"].as_str().unwrap_or_default()), place.key()))
+}
+
+/// The running configuration, and whether another waits for the next boot.
+pub fn configs_in(resources: &[Value]) -> Result<(Config, bool), Failure> {
+    let config = |id: &str| {
+        let resource = resources.iter().find(|resource| resource["metadata"]["id"] == id)?;
+        Config::parse(resource["spec"].as_str()?.to_owned()).ok()
+    };
+    let active = config("v1alpha1").ok_or_else(|| Failure::new("its machine configuration cannot be read"))?;
+    let has_staged = config("persistent").is_some_and(|stored| stored.documents != active.documents);
+    Ok((active, has_staged))
 }
 
 async fn has_etcd_data(bundle: &Bundle, address: IpAddr) -> Result<bool, Failure> {
@@ -76,19 +87,32 @@ impl TalosDriver {
         let mut machine = Machine::empty(provided_id(&host), Some(address));
         machine.instance_id = place.instance().and_then(|instance| self.context.fleet.listed(instance)?.id);
         let mut running = None;
-        match bundle.call(address, "get machineconfig --output=json").run().await {
-            Ok(text) => match read(&text, &bundle, address, self.context.config.cluster.vip.is_some()).await? {
-                Ok(found) => {
-                    (machine.id, machine.revision) = (found.marker.machine.clone(), found.marker.revision.clone());
-                    machine.ownership = Ownership::Node(Box::new(self.installation(&found, address, node).await));
-                    running = Some(found);
+        match bundle.call(address, "get machineconfig").resources().await {
+            Ok(resources) => {
+                let (config, has_staged) = configs_in(&resources)?;
+                match config.marker() {
+                    Ok(marker) => {
+                        let found = self.read(config, marker, has_staged, address).await?;
+                        self.describe(&found, address, node, &mut machine).await?;
+                        running = Some(found);
+                    }
+                    Err(what) => {
+                        machine.ownership = Ownership::Unmanaged { what: what.into(), is_marked: true };
+                        if config.annotation.is_none() {
+                            inspect_foreign(&bundle, address, place, (&config, has_staged), &mut machine).await?;
+                        }
+                    }
                 }
-                Err(what) => machine.ownership = Ownership::Unmanaged { what: what.into(), is_marked: true },
-            },
-            Err(failure) if failure.cause.contains("unknown authority") => {
-                self.inspect_unconfigured(&bundle, address, place, &mut machine).await?;
             }
-            Err(failure) => return Err(Failure::new(format!("Talos does not answer at {address}: {failure}"))),
+            Err(failure) if failure.cause.contains("unknown authority") => {
+                self.inspect_unconfigured(&bundle, address, place, node, &mut machine).await?;
+            }
+            Err(failure) => {
+                let is_untimely =
+                    ["not yet valid", "expired certificate"].iter().any(|words| failure.cause.contains(words));
+                let hint = if is_untimely { "; compare its clock with this machine's" } else { "" };
+                return Err(Failure::new(format!("Talos does not answer at {address}: {failure}{hint}")));
+            }
         }
         let findings = Findings { place: place.clone(), address, machine, running };
         crate::util::lock(&self.visited).insert(host, findings.clone());
@@ -101,14 +125,27 @@ impl TalosDriver {
         bundle: &Bundle,
         address: IpAddr,
         place: &Place,
+        node: Option<&Node>,
         machine: &mut Machine,
     ) -> Result<(), Failure> {
-        let what = match bundle.call(address, "get systeminformation --insecure --output=json").run().await {
-            Ok(text) if place.native().is_some() => {
-                let uuid = objects(&text).first().and_then(|resource| resource["spec"]["uuid"].as_str().map(printable));
-                // Cheap boards share one UUID, or have none.
-                machine.id = MachineId::new(format!("{}@{}", uuid.unwrap_or_default(), place.key()));
+        let what = match bundle.call(address, "get systeminformation --insecure").spec().await {
+            Ok(information) if place.native().is_some() => {
+                machine.id = native_id(&information, place);
+                if node.is_some_and(|node| node.naming != Naming::AsWritten) {
+                    let status = bundle.call(address, "get hostnamestatus --insecure").spec().await?;
+                    let labels = ["hostname", "domainname"].map(|key| status[key].as_str().unwrap_or_default());
+                    machine.hostname =
+                        Some(labels.join(".").trim_end_matches('.').to_owned()).filter(|name| !name.is_empty());
+                    let lack = "DHCP has given it no name for `name_from`; set `node_name`";
+                    machine.obstacles.extend(machine.hostname.is_none().then(|| lack.into()));
+                }
                 return Ok(());
+            }
+            Err(failure) if failure.cause.contains("not implemented in maintenance mode") => {
+                return Err(Failure::new(format!(
+                    "{address} is in maintenance mode on a release that this talosctl cannot ask; boot it from an image of {}",
+                    self.talos.version
+                )));
             }
             Ok(_) => {
                 return Err(Failure::new(format!(
@@ -129,126 +166,60 @@ impl TalosDriver {
         Ok(())
     }
 
-    /// The planner compares inputs, of which a machine knows nothing. So they pass for equal, and the forecast tells.
-    async fn installation(&self, running: &Running, address: IpAddr, node: Option<&Node>) -> Installation {
-        let Running { config, marker, .. } = running;
-        let node = node.filter(|node| node.answers_to(&marker.identity));
-        let model =
-            node.or(self.context.config.nodes.values().find(|other| other.identity.role == marker.identity.role));
-        let pooled = self
-            .context
-            .config
-            .pools
-            .iter()
-            .map(|pool| &pool.template)
-            .find(|template| template.identity.role == marker.identity.role);
-        let mut applied =
-            model.or(pooled).map_or_else(Configuration::default, |template| template.rendered.configuration.clone());
-        let mut forecast = Vec::new();
-        // A configuration that cannot be made refuses the plan.
-        if let Some(node) = node
-            && let Ok(wanted) = self.render_with_link(node, |vip| running.link_for(vip, address)).await
-        {
-            let masked = |config: &Config, installer, version| {
-                let mut masked =
-                    documents::masked(&config.documents, &self.context.config.cluster, self.context.config.key());
-                masked.extend(documents::system(installer, version));
-                masked
-            };
-            let new = masked(&wanted, patch::installer(node), self.talos.version);
-            forecast = document::diff(&masked(config, &marker.installer, running.version), &new);
-            if node.talos.config.is_some() || marker.checksum != config.checksum() {
-                documents::hide_values(&mut forecast);
+    async fn read(
+        &self,
+        config: Config,
+        marker: Marker,
+        has_staged: bool,
+        address: IpAddr,
+    ) -> Result<Running, Failure> {
+        let (bundle, is_server) = (self.bundle().await?, marker.identity.role == Role::Server);
+        let has_vip = self.context.config.cluster.vip.is_some() || marker.vip.is_some();
+        let (version, has_etcd_data, addresses) = futures::try_join!(
+            bundle.call(address, "version").release(),
+            async { if is_server { has_etcd_data(&bundle, address).await } else { Ok(false) } },
+            async {
+                match is_server && has_vip {
+                    true => Addresses::of(|words| bundle.call(address, words)).await,
+                    false => Ok(Addresses::default()),
+                }
             }
-            // A port that only a patch sets is not ours to hold fixed.
-            let is_patched = |pointer| {
-                pointer == documents::API_PORT_FIELD
-                    && self.context.config.cluster.api_port.is_none()
-                    && !wanted.at(pointer).is_null()
-            };
-            let port =
-                |config: &Config| config.at(documents::API_PORT_FIELD).as_u64().unwrap_or(DEFAULT_API_PORT.into());
-            let changes = |pointer| match pointer {
-                documents::API_PORT_FIELD => port(config) != port(&wanted) && !is_patched(pointer),
-                _ => config.at(pointer) != wanted.at(pointer),
-            };
-            for (key, pointer) in documents::FIXED.into_iter().filter(|(_, pointer)| changes(*pointer)) {
-                let runs_with = (node.identity.role == Role::Server).then(|| config.at(pointer).to_string());
-                applied.bound.extend(runs_with.map(|value| (key.into(), documents::fixed(value))));
-            }
-        }
-        let mut on_disk = applied.documents.clone();
-        let edits = [
-            (marker.checksum != config.checksum(), "edited outside clusterplan"),
-            (running.has_staged, "another one is staged for the next boot"),
-        ];
-        for (_, what) in edits.into_iter().filter(|(holds, _)| *holds) {
-            let lines = on_disk.entry(documents::LIVE.into()).or_default();
-            *lines = lines.iter().cloned().chain([Line::plain(what)]).collect();
-        }
-        Installation {
-            cluster: marker.cluster.clone(),
-            cluster_id: config.cluster_id(),
-            identity: marker.identity.clone(),
-            phase: if marker.phase == Phase::Waiting && running.has_etcd_data { Phase::Joining } else { marker.phase },
-            protect: marker.protect,
-            applied,
-            applied_version: config.kubernetes_version(),
-            on_disk,
-            files: Default::default(),
-            files_on_disk: Default::default(),
-            binary_version: config.kubernetes_version(),
-            service: if marker.on_trial { Service::Starting } else { Service::Running },
-            starts_at_boot: true,
-            has_etcd_data: running.has_etcd_data,
-            is_on_sqlite: false,
-            token: None,
-            awaits_restart: false,
-            certificates: None,
-            has_imported_files: false,
-            system_version: Some(running.version),
-            api_servers: None,
-            keyring: None,
-            forecast,
-        }
+        )?;
+        Ok(Running { version, has_staged, config: Arc::new(config), marker, has_etcd_data, addresses })
     }
 }
 
-/// The inner error says why the machine is a stranger.
-async fn read(
-    resources: &str,
+/// It has the cluster's keys and no marker, so it can be adopted.
+async fn inspect_foreign(
     bundle: &Bundle,
     address: IpAddr,
-    has_vip: bool,
-) -> Result<Result<Running, &'static str>, Failure> {
-    let resources = objects(resources);
-    let config = |id: &str| {
-        let resource = resources.iter().find(|resource| resource["metadata"]["id"] == id)?;
-        Config::parse(resource["spec"].as_str()?.to_owned()).ok()
-    };
-    let active = config("v1alpha1").ok_or_else(|| Failure::new("its machine configuration cannot be read"))?;
-    let marker = match active.marker() {
-        Ok(marker) => marker,
-        Err(what) => return Ok(Err(what)),
-    };
-    let is_server = marker.identity.role == Role::Server;
-    let (version, has_etcd_data, addresses) = futures::try_join!(
-        bundle.call(address, "version --json").run(),
-        async { if is_server { has_etcd_data(bundle, address).await } else { Ok(false) } },
-        async {
-            match is_server && (has_vip || marker.vip.is_some()) {
-                true => Addresses::of(|words| bundle.call(address, words)).await,
-                false => Ok(Addresses::default()),
-            }
-        }
+    place: &Place,
+    (config, has_staged): (&Config, bool),
+    machine: &mut Machine,
+) -> Result<(), Failure> {
+    let (name, information) = futures::try_join!(
+        bundle.call(address, "get nodename").spec(),
+        bundle.call(address, "get systeminformation").spec()
     )?;
-    let version = objects(&version).first().and_then(|resource| resource["version"]["tag"].as_str()?.parse().ok());
-    Ok(Ok(Running {
-        version: version.ok_or_else(|| Failure::new("it runs no release of Talos, but a preview"))?,
-        has_staged: config("persistent").is_some_and(|stored| stored.documents != active.documents),
-        config: Arc::new(active),
-        marker,
-        has_etcd_data,
-        addresses,
-    }))
+    let name = name["nodename"].as_str().and_then(|name| name.parse::<KubeName>().ok());
+    let kube_name = name.ok_or_else(|| Failure::new("it has no name in Kubernetes yet; it may be booting"))?;
+    if place.native().is_some() {
+        machine.id = native_id(&information, place);
+    }
+    machine.hostname = Some(kube_name.to_string());
+    let obstacles = adoption_obstacles(config, has_staged);
+    machine.foreign =
+        Some(Foreign { cluster_id: config.cluster_id(), role: config.role(), only: None, kube_name, obstacles });
+    Ok(())
+}
+
+pub fn adoption_obstacles(config: &Config, has_staged: bool) -> Vec<String> {
+    let obstacles = [
+        (
+            config.at("/machine/type") == "init",
+            "it would found a new cluster if it lost its data; set `machine.type` to controlplane",
+        ),
+        (has_staged, "a configuration is staged for its next boot; reboot it first"),
+    ];
+    obstacles.into_iter().filter(|(holds, _)| *holds).map(|(_, obstacle)| obstacle.into()).collect()
 }

@@ -5,7 +5,7 @@ use clusterplan_engine::types::names::Role;
 use clusterplan_engine::types::secret::SecretRef;
 use serde_json::{Map, Value, json};
 
-use super::patch;
+use super::{patch, schema};
 use crate::kubernetes::mirrors::{self, Mirror};
 use crate::linux::proxy;
 use crate::local::Secrets;
@@ -25,10 +25,9 @@ pub fn patches(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Result<Vec<
 fn of_proxy(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Result<Option<Value>, SettingError> {
     let Some(settings) = &cluster.proxy else { return Ok(None) };
     let documents = node.talos.patches.iter().flat_map(|patch| &patch.documents);
-    let domain = documents.rev().find_map(|document| document["cluster"]["network"]["dnsDomain"].as_str());
-    let lines = proxy::variables(cluster, domain.unwrap_or(proxy::DEFAULT_DOMAIN), secrets)?;
-    let pairs = lines.lines().filter_map(|line| line.split_once('='));
-    let variables: Map<_, _> = pairs.map(|(name, value)| (name.to_owned(), value.into())).collect();
+    let domain = documents.rev().find_map(|document| schema::field(document, "/cluster/network/dnsDomain")?.as_str());
+    let pairs = proxy::pairs(settings, domain.unwrap_or(proxy::DEFAULT_DOMAIN), secrets)?;
+    let variables: Map<_, _> = pairs.into_iter().map(|(name, value)| (name, value.into())).collect();
     let mut document = json!({ "machine": { "env": variables } });
     // The API server calls out for OIDC and webhooks. Its pod shows its variables, so a login cannot be among them.
     if node.identity.role == Role::Server && settings.login.is_none() {

@@ -1,20 +1,55 @@
-//! Patches that contradict the rest of the file, or weaken the cluster.
+//! Settings that contradict the rest of the file or its release of Talos, or weaken the cluster.
 
+use clusterplan_engine::config::talos::{Schematic, Talos};
 use clusterplan_engine::config::{Cluster, Finding, Node, kubelet};
 use clusterplan_engine::types::problem::Evidence;
 use clusterplan_engine::types::sops::scalars;
 use clusterplan_engine::types::stacks::Stacks;
 use serde_json::{Value, json};
 
+use super::{factory, installer, releases, schema};
+
 const KEYS: [&str; 2] = ["talos", "patches"];
+
+fn of_release(talos: &Talos, node: &Node) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    if talos.version.minor() > releases::NEWEST_KNOWN_MINOR {
+        let known = releases::NEWEST_KNOWN_MINOR;
+        let message = format!("Talos {} is newer than this clusterplan, which treats it as v1.{known}", talos.version);
+        findings
+            .push(Finding::warning(&[], message, "upgrade clusterplan, or rehearse first").under("talos", "version"));
+    }
+    for path in releases::deprecated_fields(talos.version) {
+        if node.talos.patches.iter().flat_map(|patch| &patch.documents).any(|document| document.pointer(path).is_some())
+        {
+            let message = format!("`{}` is deprecated since Talos v1.14", path[1..].replace('/', "."));
+            let hint = "once every node runs v1.14, use a document in its place, such as EtcFileConfig";
+            findings.push(Finding::warning(&KEYS, message, hint));
+        }
+    }
+    let built_in = installer::disk_image(node).and_then(installer::schematic_in);
+    if !installer::is_chosen(node) && built_in.is_some_and(|id| id != factory::id(&Schematic::default())) {
+        let message = "the image has a schematic that the file does not describe, so Talos could not be upgraded";
+        findings.push(Finding::warning(
+            &[],
+            message,
+            "set `talos.extensions` and `talos.kernel_args`, or `talos.installer`",
+        ));
+    }
+    findings
+}
 
 pub fn findings(cluster: &Cluster, node: &Node, stacks: &Stacks) -> Vec<Finding> {
     let documents = || node.talos.patches.iter().flat_map(|patch| &patch.documents);
     // The last patch that sets a field wins.
     let patched =
-        |pointer: &str| documents().rev().find_map(|document| document.pointer(pointer)).unwrap_or(&Value::Null);
+        |pointer: &str| documents().rev().find_map(|document| schema::field(document, pointer)).unwrap_or(&Value::Null);
+    let is_off = |component: &str| {
+        *patched(&format!("/cluster/{component}/disabled")) == true
+            || *patched(&format!("/cluster/{component}/enabled")) == false
+    };
     let network = &cluster.network;
-    let mut findings = Vec::new();
+    let mut findings = cluster.talos.as_ref().map(|talos| of_release(talos, node)).unwrap_or_default();
     for (key, field, declared) in
         [("pod_cidr", "podSubnets", &network.pod_cidrs), ("service_cidr", "serviceSubnets", &network.service_cidrs)]
     {
@@ -36,8 +71,8 @@ pub fn findings(cluster: &Cluster, node: &Node, stacks: &Stacks) -> Vec<Finding>
     findings.extend(fields.filter_map(|(field, value)| kubelet::mistyped_field(&KEYS, field, value)));
     let flags = entries("/machine/kubelet/extraArgs");
     findings.extend(flags.filter_map(|(flag, value)| kubelet::mistyped_flag(&KEYS, flag, value.as_str()?)));
-    findings.extend((*patched("/cluster/coreDNS/disabled") == true).then(|| Finding::no_dns(&KEYS)));
-    if *patched("/cluster/proxy/disabled") == true {
+    findings.extend(is_off("coreDNS").then(|| Finding::no_dns(&KEYS)));
+    if is_off("proxy") {
         findings.extend(Finding::of_cilium_alone(&KEYS, cluster, stacks));
     }
     let disabled = patched("/cluster/apiServer/extraArgs/disable-admission-plugins").as_str();

@@ -1,8 +1,8 @@
-//! Snapshots of etcd. Talos keeps none, so they are streamed to the operator's machine.
+//! Snapshots of etcd. Talos keeps none, so they are streamed to the operator's machine, and from there to S3.
 
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clusterplan_engine::observed::Snapshot;
 use clusterplan_engine::report::status::{Backups, OffServers};
@@ -12,6 +12,7 @@ use clusterplan_engine::types::stacks::manifest;
 use super::cluster::TalosDriver;
 use crate::kubernetes::certificates::cluster_of;
 use crate::live::snapshots::{Verification, check_hash};
+use crate::transport::s3::S3;
 use crate::util::decoded;
 
 const BEFORE_CHANGE: &str = "pre-change";
@@ -22,17 +23,41 @@ impl TalosDriver {
     pub fn snapshots(&self) -> Vec<Snapshot> {
         let read = |entry: fs::DirEntry| {
             let (name, file) = (entry.file_name().into_string().ok()?, entry.metadata().ok()?);
-            let is_ours = name.strip_suffix(".db")?.split_once('_')?.0 == self.context.config.cluster.name.as_str();
-            is_ours.then_some(Snapshot { name, bytes: file.len(), taken_at: file.modified().ok()?.try_into().ok()? })
+            self.is_ours(&name).then_some(Snapshot {
+                name,
+                bytes: file.len(),
+                taken_at: file.modified().ok()?.try_into().ok()?,
+            })
         };
         let mut all: Vec<_> = fs::read_dir(&self.snapshots).into_iter().flatten().flatten().filter_map(read).collect();
         all.sort_by_key(|snapshot| snapshot.taken_at);
         all
     }
 
-    pub(super) fn backups(&self) -> Backups {
+    fn bucket(&self) -> Option<Result<S3, Failure>> {
+        Some(S3::new(self.context.config.cluster.snapshots.s3.as_ref()?, &self.context.secrets))
+    }
+
+    pub(super) async fn list_bucket(&self) -> Option<Result<Vec<Snapshot>, Failure>> {
+        let bucket = self.bucket()?;
+        let listed = async { bucket?.list().await }.await;
+        Some(listed.map(|all| all.into_iter().filter(|snapshot| self.is_ours(&snapshot.name)).collect()))
+    }
+
+    pub(super) async fn fetch_snapshot(&self, name: &str, path: &Path) -> Result<(), Failure> {
+        self.bucket().ok_or("the file has no `snapshots.s3`")??.fetch(name, path).await
+    }
+
+    fn is_ours(&self, name: &str) -> bool {
+        let cluster = name.strip_suffix(".db").and_then(|name| name.split_once('_')).map(|(cluster, _)| cluster);
+        cluster == Some(self.context.config.cluster.name.as_str())
+    }
+
+    pub(super) async fn backups(&self) -> Backups {
         let (place, all) = (self.snapshots.display().to_string(), self.snapshots());
-        let mut backups = Backups { off_servers: Some(OffServers::of(&place, Ok(all.clone()))), ..Backups::default() };
+        let in_bucket = self.list_bucket().await.map(|listed| OffServers::of("S3", listed));
+        let off_servers = in_bucket.or_else(|| Some(OffServers::of(&place, Ok(all.clone()))));
+        let mut backups = Backups { off_servers, ..Backups::default() };
         for snapshot in all.iter().rev().take(Backups::MAX_OPENED) {
             let Ok(file) = File::open(self.snapshots.join(&snapshot.name)) else { continue };
             if backups.note(snapshot, check_hash(&file).is_ok()) {
@@ -59,19 +84,35 @@ impl TalosDriver {
         })
     }
 
-    /// Returns the file's path.
-    pub(super) async fn take_snapshot(&self, occasion: &str) -> Result<String, Failure> {
+    pub(super) fn path_for_snapshot(&self, occasion: &str) -> Result<PathBuf, Failure> {
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.snapshots);
         made.map_err(|error| Failure::new(format!("cannot create {}: {error}", self.snapshots.display())))?;
-        let name =
-            format!("{}_{occasion}_{}.db", self.context.config.cluster.name, jiff::Timestamp::now().as_millisecond());
-        let path = self.snapshots.join(name).display().to_string();
+        let (cluster, time) = (&self.context.config.cluster.name, jiff::Timestamp::now().as_millisecond());
+        Ok(self.snapshots.join(format!("{cluster}_{occasion}_{time}.db")))
+    }
+
+    pub(super) async fn take_snapshot(&self, occasion: &str) -> Result<PathBuf, Failure> {
+        let path = self.path_for_snapshot(occasion)?;
         let call = self.bundle().await?.call(self.members().await?.1, "etcd snapshot");
-        call.argument(&path).within(self.talos.timeout).run().await.map(|_| path)
+        call.argument(path.display().to_string()).within(self.talos.timeout).run().await.map(|_| path)
+    }
+
+    /// Copies it to the bucket, if the file names one. Returns its path.
+    pub(super) async fn upload(&self, path: &Path) -> Result<String, Failure> {
+        if let Some(bucket) = self.bucket() {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            let stored = async { bucket?.store(&name, path, self.talos.timeout).await }.await;
+            stored.map_err(|cause| format!("{} is saved, but did not reach S3: {cause}", path.display()))?;
+        }
+        Ok(path.display().to_string())
+    }
+
+    pub(super) async fn snapshot_on_demand(&self) -> Result<String, Failure> {
+        self.upload(&self.take_snapshot("on-demand").await?).await
     }
 
     pub(super) async fn snapshot_before_change(&self) -> Result<String, Failure> {
-        let path = self.take_snapshot(BEFORE_CHANGE).await?;
+        let path = self.upload(&self.take_snapshot(BEFORE_CHANGE).await?).await?;
         let former = self
             .snapshots()
             .into_iter()

@@ -2,17 +2,21 @@
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use clusterplan_engine::config::talos::Schema;
 use clusterplan_engine::observed::{Machine, Ownership};
 use clusterplan_engine::types::connection::Place;
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::names::{NodeName, Role};
+use clusterplan_engine::types::names::{KubeName, NodeName, Role};
 use clusterplan_engine::types::version::Version;
+use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
 use super::addresses::Addresses;
-use super::marker::{Config, Marker};
+use super::machine_config::Config;
+use super::marker::Marker;
 use super::talosctl::Call;
 
 /// It has no `Debug`, so that it cannot reach a log.
@@ -37,12 +41,24 @@ pub type Made = Result<Arc<Config>, Failure>;
 
 pub type Cache<Key> = Mutex<HashMap<Key, Arc<OnceCell<Made>>>>;
 
+/// What a node's configuration depends on, besides the file.
+pub type Rendering = (NodeName, KubeName, Schema);
+
 #[derive(Default)]
 pub struct Configs {
-    pub generated: Cache<(Role, Version)>,
-    pub rendered: Cache<NodeName>,
+    pub generated: Cache<(Role, Version, Schema)>,
+    pub rendered: Cache<Rendering>,
     /// By the link of the virtual address.
-    pub with_vip: Cache<(NodeName, String)>,
+    pub with_vip: Cache<(Rendering, String)>,
+    /// That of the configuration that each node was found with.
+    pub schemas: Mutex<HashMap<NodeName, Schema>>,
+}
+
+/// The snapshot that a restore has checked.
+pub struct StagedSnapshot {
+    pub path: PathBuf,
+    /// It holds one that was fetched, until the run ends.
+    pub _scratch: TempDir,
 }
 
 /// All that was learnt about a machine. Only `machine` leaves this crate.
@@ -68,6 +84,15 @@ pub struct Running {
 }
 
 impl Running {
+    /// The marker for this configuration after a change of ours to a part of it. An edit by hand still shows as one.
+    pub fn marker_for(&self, changed: &Config) -> Marker {
+        let mut marker = self.marker.clone();
+        if marker.checksum == self.config.checksum() {
+            marker.checksum = changed.checksum();
+        }
+        marker
+    }
+
     /// Where the virtual address belongs. While no link fits, as when one has lost its lease, it stays where it is.
     pub fn link_for(&self, vip: Ipv4Addr, reached_at: IpAddr) -> Option<&str> {
         let present = || self.config.vip_link(vip).filter(|_| self.config.competes_for(vip));

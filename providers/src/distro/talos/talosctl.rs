@@ -8,6 +8,7 @@ use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::version::Version;
 use clusterplan_engine::types::words::printable;
 use futures::StreamExt;
+use serde_json::Value;
 use tokio::process::Command;
 use tokio::sync::Semaphore;
 
@@ -81,6 +82,23 @@ impl Call {
         Ok(printed.chain(futures::stream::once(failure).filter_map(std::future::ready)).boxed())
     }
 
+    /// What a `get` finds.
+    pub async fn resources(self) -> Result<Vec<Value>, Failure> {
+        Ok(objects(&self.argument("--output=json").run().await?))
+    }
+
+    /// The `spec` of the first resource that a `get` finds, or null.
+    pub async fn spec(self) -> Result<Value, Failure> {
+        Ok(self.resources().await?.first().map_or(Value::Null, |resource| resource["spec"].clone()))
+    }
+
+    /// The release that a `version` reports.
+    pub async fn release(self) -> Result<Version, Failure> {
+        let answers = objects(&self.argument("--json").run().await?);
+        let release = answers.first().and_then(|answer| answer["version"]["tag"].as_str()?.parse().ok());
+        release.ok_or_else(|| Failure::new("it runs no release of Talos, but a preview"))
+    }
+
     pub async fn run(self) -> Result<String, Failure> {
         let _turn = TURNS.acquire().await;
         tracing::debug!("talosctl {}", self.arguments.join(" "));
@@ -94,9 +112,15 @@ impl Call {
     }
 }
 
+fn objects(text: &str) -> Vec<Value> {
+    serde_json::Deserializer::from_str(text).into_iter().map_while(Result::ok).collect()
+}
+
 /// On one line, and without the diffs and values that Talos quotes, which may be secret.
 fn complaint(stderr: &str) -> String {
     let text = stderr.split("diff:").next().unwrap_or_default();
+    // From Talos 1.13 an upgrade's progress comes first.
+    let text = text.find("\nerror ").filter(|&at| text[..at].lines().count() > 3).map_or(text, |at| &text[at..]);
     let mut lists_keys = false;
     let lines = text.lines().map(str::trim).filter(|line| !line.is_empty()).take(12).filter_map(|line| {
         let shown = if lists_keys { line.split_once(':').map(|(key, _)| key) } else { Some(line) };
@@ -123,6 +147,7 @@ mod tests {
                 "unknown keys found: machine tokn a",
             ),
             ("parse \"tcp://u:MARK%@h:1\": invalid", "parse \"tcp://…\": invalid"),
+            ("pulling\npulled\ninstalling\nlog\nerror during upgrade: code 1", "error during upgrade: code 1"),
             ("cannot unmarshal !!str `MARK...` into int", "cannot unmarshal !!str … into int"),
         ] {
             assert_eq!(complaint(stderr), shown);

@@ -15,7 +15,7 @@ use tokio::net::TcpStream;
 
 use super::addresses::Addresses;
 use super::cluster::TalosDriver;
-use super::marker::Config;
+use super::machine_config::Config;
 use super::patch;
 use super::state::Running;
 

@@ -70,6 +70,8 @@ pub trait LinuxDistribution: Send + Sync + Sized + 'static {
     const PROGRAM: &'static str;
     /// The systemd units that a node may log under.
     const UNITS: &'static str;
+    /// The static pods of a server's control plane.
+    const CONTROL_PLANE_PODS: &'static [&'static str] = &[];
     /// The URL under which its releases are published.
     const UPSTREAM: &'static str;
     /// Whether every API server's certificate holds 127.0.0.1.

@@ -99,8 +99,8 @@ impl<D: LinuxDistribution> Driver for LinuxDriver<D> {
         self.take_snapshot(occasion, desired).await
     }
 
-    async fn stored_snapshots(&self) -> Option<(String, Result<Vec<Snapshot>, Failure>)> {
-        Some(("S3".into(), self.snapshots_in_s3().await?))
+    async fn snapshots_in_bucket(&self) -> Option<Result<Vec<Snapshot>, Failure>> {
+        self.snapshots_in_s3().await
     }
 
     async fn download_snapshot(
@@ -118,6 +118,10 @@ impl<D: LinuxDistribution> Driver for LinuxDriver<D> {
 
     async fn verify_snapshot(&self, path: &Path, named: &Path) -> Verification {
         D::verify_snapshot(self, path, named)
+    }
+
+    fn control_plane_pods(&self, _: &Node) -> Vec<&'static str> {
+        D::CONTROL_PLANE_PODS.to_vec()
     }
 
     async fn extend_status(&self, status: &mut Status, _: &Observed) {

@@ -28,12 +28,8 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
         };
         let healthy = self.all_visited().into_iter().filter(is_healthy);
         let stays = |node: &Node| {
-            let present = node.connection.place.instance().and_then(|instance| self.context.fleet.listed(instance));
-            let is_outdated = present
-                .zip(node.machine_spec.as_ref())
-                .is_some_and(|(existing, wanted)| wanted.forces_replacement(&existing.settings).is_some());
             let name = &node.identity.name;
-            !is_outdated
+            !self.context.fleet.is_outdated(node)
                 && desired
                     .is_none_or(|desired| desired.nodes.contains_key(name) && !desired.options.replace.contains(name))
         };

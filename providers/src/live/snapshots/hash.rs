@@ -1,7 +1,7 @@
 //! A snapshot is etcd's database, followed by its SHA-256.
 
 use std::fs::File;
-use std::io::{Read, Seek};
+use std::io::{Read, Seek, Write};
 
 use clusterplan_engine::types::failure::Failure;
 use ring::digest::SHA256_OUTPUT_LEN;
@@ -10,6 +10,12 @@ use crate::transport::download::sha256;
 
 /// A database is a whole number of these.
 const SECTOR: u64 = 512;
+
+/// Makes a snapshot of a copy of etcd's database, which must be open for reading and writing.
+pub fn append_hash(mut file: &File) -> std::io::Result<()> {
+    let hash = hex::decode(sha256(file)?).map_err(std::io::Error::other)?;
+    file.write_all(&hash).and_then(|()| file.sync_all())
+}
 
 pub fn check_hash(mut file: &File) -> Result<(), Failure> {
     let length = file.metadata().map_err(Failure::new)?.len();

@@ -6,5 +6,5 @@ mod hash;
 mod verification;
 
 pub(crate) use self::contents::Contents;
-pub(crate) use self::hash::check_hash;
+pub(crate) use self::hash::{append_hash, check_hash};
 pub use self::verification::{Check, Subject, Verification};

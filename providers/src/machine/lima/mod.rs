@@ -77,6 +77,7 @@ fn listed(instance: &Value, key: &str, at: &ProviderSession) -> Option<Listed> {
         address: None,
         disks: Vec::new(),
         hidden_by: None,
+        detail: Default::default(),
         api_port: forwards
             .find(|forward| forward["guestPort"] == at.api_port)
             .and_then(|forward| port(&forward["hostPort"])),

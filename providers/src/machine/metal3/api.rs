@@ -66,6 +66,7 @@ impl Hosts {
                                 return Err(Failure::new(format!("someone else took the host {name}")));
                             }
                             _ if is_there(&host) => return Ok(()),
+                            _ if host.has_given_up() => return Err(Failure::new(host.how_to_retry())),
                             Some(error) if host.errors() > last.errors() => return Err(Failure::new(error)),
                             _ => (step.note)(format!("{name} is {}", host.state())),
                         }
@@ -97,8 +98,12 @@ mod tests {
     async fn a_patch_names_the_version_that_was_seen_and_yields_to_a_newer_one() {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let config = kube::Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
-        let management =
-            Management { client: config.try_into().unwrap(), namespace: "metal3".into(), timeout: Duration::ZERO };
+        let management = Management {
+            cluster: "shop".parse().unwrap(),
+            client: config.try_into().unwrap(),
+            namespace: "metal3".into(),
+            timeout: Duration::ZERO,
+        };
         let server = std::thread::spawn(move || {
             let (client, _) = listener.accept().unwrap();
             let mut request = BufReader::new(&client);

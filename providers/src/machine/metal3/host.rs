@@ -3,13 +3,14 @@
 use std::net::IpAddr;
 
 use clusterplan_engine::config::ZONE_LABEL;
-use clusterplan_engine::types::machine::{MachineSettings, State};
+use clusterplan_engine::types::machine::MachineSettings;
 use clusterplan_engine::types::names::ClusterName;
 use clusterplan_engine::types::words::printable;
 use serde_json::{Value, json};
 
 use super::settings::Settings;
-use crate::machine::provider::{Listed, Order};
+use crate::kubernetes::management::{CLUSTER_LABEL, NODE_LABEL};
+use crate::machine::provider::Order;
 
 const CONSUMER_VERSION: &str = "clusterplan/v1";
 const CLUSTER: &str = "clusterplan/cluster";
@@ -17,6 +18,17 @@ const SETTINGS: &str = "clusterplan/settings";
 const ADDRESS: &str = "clusterplan/address";
 /// From then on, a machine that does not answer is unknown, instead of unfinished.
 pub const ANSWERED: &str = "clusterplan/answered";
+/// Remediation gave the host up. The mark outlasts the claim, so that a selector prefers any other host.
+pub const UNHEALTHY: &str = "clusterplan/unhealthy";
+
+/// The node that a machine is named after.
+pub fn node_of<'a>(cluster: &ClusterName, machine: &'a str) -> &'a str {
+    machine.strip_prefix(&format!("{cluster}-")).unwrap_or(machine)
+}
+
+pub fn labels(cluster: &ClusterName, machine: &str) -> Value {
+    json!({ CLUSTER_LABEL: cluster, NODE_LABEL: node_of(cluster, machine) })
+}
 
 #[derive(Clone)]
 pub struct BareMetalHost(pub Value);
@@ -60,6 +72,50 @@ impl BareMetalHost {
         (!kind.is_empty()).then(|| printable(&format!("the host {} has a {kind}: {message}", self.name())))
     }
 
+    /// Whether the operator counts failures of this very image against it.
+    pub fn has_failed_with(&self, image: &Value) -> bool {
+        self.0["status"]["provisioningFailCount"].as_u64() > Some(0) && self.0["status"]["lastAttemptedImage"] == *image
+    }
+
+    /// From 0.14 on the operator stops after some failures, and only its message says so.
+    pub fn has_given_up(&self) -> bool {
+        self.is_available()
+            && self.has_failed_with(&self.0["spec"]["image"])
+            && self.text("/status/errorMessage").contains("retry limit")
+    }
+
+    pub fn how_to_retry(&self) -> String {
+        format!(
+            "Metal3 has given up on the host {0} after {1} failures; `kubectl describe baremetalhost {0}` has the cause, \
+             and the next apply tries again",
+            self.name(),
+            self.0["status"]["provisioningFailCount"]
+        )
+    }
+
+    /// The operator keeps a provisioning's error after the image has gone, until the next one.
+    fn has_stale_error(&self) -> bool {
+        self.is_available() && self.image().is_empty() && self.text("/status/errorType") == "provisioning error"
+    }
+
+    pub fn is_marked_unhealthy(&self) -> bool {
+        !self.annotation(UNHEALTHY).is_empty()
+    }
+
+    /// A selector takes the host for which this is least.
+    pub fn rank(&self) -> impl Ord + use<> {
+        (self.is_marked_unhealthy(), self.has_stale_error(), !self.is_available())
+    }
+
+    /// Metal3 refuses `online: false` for such a host.
+    pub fn stays_on(&self) -> bool {
+        self.0["spec"]["disablePowerOff"] == true
+    }
+
+    pub fn claimed_with(&self) -> MachineSettings {
+        serde_json::from_str(self.annotation(SETTINGS)).unwrap_or_default()
+    }
+
     /// The machine that it is, in any cluster of ours.
     pub fn machine(&self) -> Option<&str> {
         (self.text("/spec/consumerRef/apiVersion") == CONSUMER_VERSION).then(|| self.text("/spec/consumerRef/name"))
@@ -77,7 +133,7 @@ impl BareMetalHost {
         );
         let why = if self.0["spec"]["consumerRef"].is_object() {
             format!("is held by the {} {}", self.text("/spec/consumerRef/kind"), self.text("/spec/consumerRef/name"))
-        } else if self.error().is_some() {
+        } else if self.error().is_some() && !self.has_stale_error() {
             return self.error();
         } else if !self.image().is_empty()
             || self.0["spec"]["customDeploy"].is_object()
@@ -108,17 +164,18 @@ impl BareMetalHost {
         let consumer = json!({
             "apiVersion": CONSUMER_VERSION, "kind": "Machine", "name": order.name, "namespace": self.text("/metadata/namespace"),
         });
-        let annotations = json!({ CLUSTER: cluster, SETTINGS: json!(order.settings).to_string(), ADDRESS: order.address, ANSWERED: null });
-        json!({ "metadata": { "annotations": annotations }, "spec": { "consumerRef": consumer } })
+        let annotations = json!({ CLUSTER: cluster, SETTINGS: json!(order.settings).to_string(), ADDRESS: order.address, ANSWERED: null, UNHEALTHY: null });
+        json!({ "metadata": { "annotations": annotations, "labels": labels(cluster, order.name) }, "spec": { "consumerRef": consumer } })
     }
 
     pub fn release() -> Value {
         let annotations = json!({ CLUSTER: null, SETTINGS: null, ADDRESS: null, ANSWERED: null });
-        json!({ "metadata": { "annotations": annotations }, "spec": { "consumerRef": null } })
+        let labels = json!({ CLUSTER_LABEL: null, NODE_LABEL: null });
+        json!({ "metadata": { "annotations": annotations, "labels": labels }, "spec": { "consumerRef": null } })
     }
 
     /// What the file declared, or else what inspection found, at best on the interface that it boots from.
-    fn address(&self) -> Option<IpAddr> {
+    pub fn address(&self) -> Option<IpAddr> {
         let interfaces = self.0["status"]["hardware"]["nics"].as_array().into_iter().flatten();
         let boots = |interface: &Value| {
             interface["mac"].as_str().is_some_and(|mac| mac.eq_ignore_ascii_case(self.text("/spec/bootMACAddress")))
@@ -126,30 +183,5 @@ impl BareMetalHost {
         let found = interfaces
             .filter_map(|interface| Some((!boots(interface), interface["ip"].as_str()?.parse::<IpAddr>().ok()?)));
         self.annotation(ADDRESS).parse().ok().or(found.min().map(|(_, address)| address))
-    }
-
-    pub fn listed(&self, cluster: &ClusterName) -> Option<Listed> {
-        let name = self.machine()?;
-        let mut settings: MachineSettings = serde_json::from_str(self.annotation(SETTINGS)).unwrap_or_default();
-        settings.insert("host".into(), self.name().into());
-        settings.extend(Some(self.image()).filter(|image| !image.is_empty()).map(|url| ("image".into(), url.into())));
-        let state = match () {
-            () if !self.is(cluster, name) => State::Foreign,
-            () if self.image().is_empty() || self.annotation(ANSWERED).is_empty() => State::Unfinished,
-            () if self.0["spec"]["online"] != true => State::Stopped,
-            () => State::Running,
-        };
-        let id = Some(self.text("/metadata/uid").to_owned());
-        Some(Listed {
-            name: name.to_owned(),
-            id,
-            state,
-            settings,
-            login: None,
-            api_port: None,
-            disks: Vec::new(),
-            hidden_by: None,
-            address: self.address(),
-        })
     }
 }

@@ -1,7 +1,10 @@
 //! Bare metal, through Metal3's BareMetalHosts in a management cluster.
 
 mod api;
+mod choice;
+mod disks;
 mod host;
+mod listing;
 mod settings;
 
 use async_trait::async_trait;
@@ -10,13 +13,14 @@ use clusterplan_engine::config::{ProviderContext, SettingError};
 use clusterplan_engine::desired::Desired;
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::machine::{MachineSettings, MachineSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use serde_json::{Value, json};
 
 use self::api::Hosts;
-use self::host::{ANSWERED, BareMetalHost};
+use self::host::{ANSWERED, BareMetalHost, UNHEALTHY, labels, node_of};
 use self::settings::Settings;
 use super::provider::{Listed, Order, Provider, ProviderSession};
-use crate::kubernetes::management::Management;
+use crate::kubernetes::management::{Management, NODE_LABEL};
 
 /// Of a write that keeps meeting the operator's own.
 const MAX_ATTEMPTS: usize = 50;
@@ -57,22 +61,32 @@ async fn amend(
     Err(Failure::new("the host keeps being changed by someone else"))
 }
 
-/// The host that the order would get. A selector leaves those that the file names.
-fn choose<'a>(hosts: &'a [BareMetalHost], order: &Order<'_>, desired: &Desired) -> Result<&'a BareMetalHost, Failure> {
-    let settings = Settings::of(order.settings);
-    if let Some(name) = &settings.host {
-        let host = hosts.iter().find(|host| host.name() == name);
-        let host = host.ok_or_else(|| format!("the management cluster's namespace has no BareMetalHost {name}"))?;
-        return host.objection().map_or(Ok(host), |cause| Err(cause.into()));
-    }
-    let named: Vec<_> =
-        desired.nodes.values().filter_map(|node| node.machine_spec.as_ref()?.settings.get("host")).collect();
-    let fitting = || hosts.iter().filter(|host| host.fits(&settings, order) && !named.contains(&&json!(host.name())));
-    let free = fitting().filter(|host| host.objection().is_none()).min_by_key(|host| !host.is_available());
-    free.ok_or_else(|| {
-        let error = fitting().find_map(BareMetalHost::error).map(|error| format!("; {error}")).unwrap_or_default();
-        format!("none of the {} hosts that fit `metal3.selector` is free{error}", fitting().count()).into()
-    })
+/// The Secret that a host boots from goes when the host does.
+fn user_data(management: &Management, host: &BareMetalHost, machine: &str) -> ObjectMeta {
+    let owner = OwnerReference {
+        api_version: "metal3.io/v1alpha1".into(),
+        kind: "BareMetalHost".into(),
+        name: host.name().into(),
+        uid: host.text("/metadata/uid").into(),
+        ..OwnerReference::default()
+    };
+    let metadata = management.metadata(&secret_name(machine), Some(node_of(&management.cluster, machine)));
+    ObjectMeta { owner_references: Some(vec![owner]), ..metadata }
+}
+
+/// One that never got an image may be stuck before it is available.
+fn is_wiped(host: &BareMetalHost) -> bool {
+    host.text("/status/provisioning/image/url").is_empty()
+        && match host.state() {
+            "provisioning" | "provisioned" | "deprovisioning" => false,
+            _ => !host.is_available() || !host.is_on() || host.stays_on(),
+        }
+}
+
+/// The operator tries for ever to wipe a dead host, while its node could be on another.
+fn is_wiped_or_beyond_help(host: &BareMetalHost) -> bool {
+    let can_move = host.is_marked_unhealthy() && Settings::of(&host.claimed_with()).host.is_none();
+    is_wiped(host) || (can_move && host.state() == "deprovisioning" && host.error().is_some())
 }
 
 impl Metal3 {
@@ -89,7 +103,7 @@ impl Metal3 {
             if let Some(ours) = hosts.iter().find(|host| host.is(&at.cluster, order.name)) {
                 return Ok(ours.clone());
             }
-            let host = choose(&hosts, order, desired).map_err(Failure::new)?;
+            let host = choice::choose(&hosts, order, desired).map_err(Failure::new)?;
             api.patch(host, host.claim(&at.cluster, order)).await?;
         }
         Err(Failure::new("every free host was taken by someone else first"))
@@ -117,34 +131,57 @@ impl Provider for Metal3 {
         deleted: &[&str],
         desired: &Desired,
     ) -> Result<Vec<Option<String>>, Failure> {
-        let mut hosts = Hosts::of(management(at)?).list().await?;
-        let mut judge = |order: &Order<'_>| {
-            if let Some(ours) = hosts.iter_mut().find(|host| host.is(&at.cluster, order.name)) {
-                if !deleted.contains(&order.name) {
-                    return None;
-                }
-                // A replacement gives up its host first. No other removal is sure to.
-                (ours.0["spec"], ours.0["status"]) = (json!({}), json!({}));
+        Ok(choice::shortages(Hosts::of(management(at)?).list().await?, &at.cluster, orders, deleted, desired))
+    }
+
+    async fn overwrites(
+        &self,
+        at: &ProviderSession,
+        orders: &[Order<'_>],
+        deleted: &[&str],
+        desired: &Desired,
+    ) -> Result<Vec<Vec<String>>, Failure> {
+        if orders.is_empty() {
+            return Ok(Vec::new());
+        }
+        Ok(choice::overwrites(Hosts::of(management(at)?).list().await?, &at.cluster, orders, deleted, desired))
+    }
+
+    async fn warnings(
+        &self,
+        at: &ProviderSession,
+        deleted: &[&str],
+        desired: &Desired,
+    ) -> Result<Vec<String>, Failure> {
+        Ok(choice::warnings(&Hosts::of(management(at)?).list().await?, &at.cluster, deleted, desired))
+    }
+
+    async fn label(&self, at: &ProviderSession) -> Result<(), Failure> {
+        let management = management(at)?;
+        for host in Hosts::of(management).list().await? {
+            let Some(machine) = host.machine().filter(|machine| host.is(&at.cluster, machine)) else { continue };
+            management.label_secret(user_data(management, &host, machine)).await?;
+            if host.0["metadata"]["labels"][NODE_LABEL].is_null() {
+                amend(at, machine, |_| Some(json!({ "metadata": { "labels": labels(&at.cluster, machine) } }))).await?;
             }
-            let chosen = match choose(&hosts, order, desired) {
-                Ok(host) => host.name().to_owned(),
-                Err(failure) => return Some(failure.cause),
-            };
-            let host = hosts.iter_mut().find(|host| host.name() == chosen)?;
-            host.0["spec"] = host.claim(&at.cluster, order)["spec"].take();
-            None
-        };
-        Ok(orders.iter().map(&mut judge).collect())
+        }
+        Ok(())
     }
 
     async fn create(&self, at: &ProviderSession, order: &Order<'_>, step: &Step<'_>) -> Result<(), Failure> {
         let (management, secret) = (management(at)?, secret_name(order.name));
+        // A remediation that was cut short still holds the host that it gave up.
+        if find(at, order.name).await?.is_some_and(|host| host.is_marked_unhealthy()) {
+            self.delete(at, order.name, step).await?;
+        }
         let (api, host) = (Hosts::of(management), self.claim(at, order, step.desired).await?);
         if host.image().is_empty() {
             api.follow(&host, "available", step, BareMetalHost::is_available).await?;
         }
         if host.image().is_empty() || host.state() != "provisioned" {
-            management.write_secret(&secret, "userData", order.boot_data.unwrap_or_default()).await?;
+            management
+                .write_secret(user_data(management, &host, order.name), "userData", order.boot_data.unwrap_or_default())
+                .await?;
         }
         let image = Settings::of(order.settings).image();
         let deploy = |host: &BareMetalHost| {
@@ -152,7 +189,13 @@ impl Provider for Metal3 {
             // Another URL would wipe the host, which only a planned replacement may do.
             let is_ours_to_set =
                 host.image().is_empty() || (image["url"] == host.image() && host.state() != "provisioned");
-            match is_ours_to_set && host.0["spec"]["image"] != image {
+            // Any change to the image makes the operator count afresh, and no type of checksum means "auto" to it.
+            let mut image = image.clone();
+            let is_retry = host.has_failed_with(&image);
+            if is_retry {
+                image["checksumType"] = Value::Null;
+            }
+            match is_ours_to_set && (is_retry || host.0["spec"]["image"] != image) {
                 true => Some(json!({
                     "metadata": { "annotations": { ANSWERED: null } },
                     "spec": { "image": image, "userData": user_data, "online": true },
@@ -178,20 +221,15 @@ impl Provider for Metal3 {
         if find(at, name).await?.is_none() {
             return Ok(());
         }
-        let wipe = json!({ "spec": { "image": null, "userData": null, "online": false } });
-        let host = amend(at, name, |host| {
-            (!host.image().is_empty() || host.0["spec"]["online"] == true).then(|| wipe.clone())
-        })
-        .await?;
-        // One that never got an image may be stuck before it is available.
-        let is_wiped = |host: &BareMetalHost| {
-            host.text("/status/provisioning/image/url").is_empty()
-                && match host.state() {
-                    "provisioning" | "provisioned" | "deprovisioning" => false,
-                    _ => !host.is_available() || !host.is_on(),
-                }
+        let wipe = |host: &BareMetalHost| {
+            let mut patch = json!({ "spec": { "image": null, "userData": null, "online": host.stays_on() } });
+            if choice::is_remedied(name, step.desired) {
+                patch["metadata"] = json!({ "annotations": { UNHEALTHY: "true" } });
+            }
+            (!host.image().is_empty() || host.0["spec"]["online"] != host.stays_on()).then_some(patch)
         };
-        Hosts::of(management).follow(&host, "wiped and off", step, is_wiped).await?;
+        let host = amend(at, name, wipe).await?;
+        Hosts::of(management).follow(&host, "wiped", step, is_wiped_or_beyond_help).await?;
         // The claim goes last, so that a run that is cut short still finds the rest.
         management.delete_secret(&secret_name(name)).await?;
         amend(at, name, |_| Some(BareMetalHost::release())).await.map(drop)

@@ -47,6 +47,12 @@ impl Settings {
         json!({ "url": self.image, "checksum": self.checksum, "checksumType": "auto", "format": self.format })
     }
 
+    /// Ironic's agent writes an image as it comes, and finds that out only once the disk is overwritten.
+    pub fn is_compressed(&self) -> bool {
+        let image = self.image.as_deref().unwrap_or_default().to_lowercase();
+        [".zst", ".zstd", ".xz", ".gz", ".bz2", ".zip"].iter().any(|suffix| image.ends_with(suffix))
+    }
+
     pub fn machine_spec(mut self) -> Result<MachineSpec, Vec<SettingError>> {
         for text in [&mut self.host, &mut self.image, &mut self.checksum].into_iter().flatten() {
             *text = text.trim().to_owned();
@@ -111,6 +117,7 @@ impl Settings {
             initial,
             takes_boot_data: true,
             is_scarce: true,
+            is_pinned: self.host.is_some(),
             needs_management: true,
             ..MachineSpec::default()
         })

@@ -119,6 +119,7 @@ impl Mark {
             address,
             disks: self.disks.values().map(|disk| clusterplan_engine::types::words::printable(disk)).collect(),
             hidden_by: None,
+            detail: Default::default(),
         }
     }
 }

@@ -36,7 +36,7 @@ impl Import {
         let version_of = |member: &Member| found_on(member).and_then(|found| found.version).or(member.node.version);
         let newest =
             members.iter().filter_map(version_of).max().ok_or_else(|| Failure::new("K3s does not tell its version"))?;
-        let mut import = Import { tables: Value::Null, secrets: BTreeMap::new(), notes: Vec::new() };
+        let mut import = Import::default();
 
         let mut nodes = Map::new();
         for member in members {

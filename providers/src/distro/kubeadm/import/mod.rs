@@ -74,7 +74,7 @@ pub async fn cluster_file(driver: &LinuxDriver<Kubeadm>) -> Result<Option<Import
         "defaults": defaults,
         "nodes": nodes,
     });
-    Ok(Some(Import { tables, secrets: Default::default(), notes }))
+    Ok(Some(Import { tables, notes, ..Import::default() }))
 }
 
 fn describe(table: &mut Value, member: &Discovered<Details>, settings: &NodeSettings) {

@@ -6,7 +6,8 @@ use clusterplan_engine::types::names::Role;
 
 use super::machine;
 use super::session::MachineSession;
-use crate::distro::talos::{config, patch};
+use crate::distro::talos::marker::Marker;
+use crate::distro::talos::{config, manifests, patch};
 
 impl MachineSession<'_> {
     pub async fn bootstrap(&self, record: &Record) -> Result<(), Failure> {
@@ -56,19 +57,28 @@ impl MachineSession<'_> {
         Ok(waiting)
     }
 
-    /// Gives a machine that serves nothing yet the file's present configuration, which may be the cure for that.
-    async fn catch_up(&self) -> Result<(), Failure> {
+    /// Has the next boot use the file's present configuration. Returns whether that is another.
+    pub async fn stage_wanted(&self) -> Result<bool, Failure> {
         let running = self.running().await?;
         let wanted = self.cluster.render_with_link(self.declared()?, |vip| running.config.vip_link(vip)).await?;
         if running.config.documents == wanted.documents {
-            return Ok(());
+            return Ok(false);
         }
-        let mut marker = running.marker;
-        marker.checksum = wanted.checksum();
+        let mut marker = running.marker.clone();
+        if marker.phase == Phase::Joined {
+            marker.pending_manifests.extend(manifests::concerned(&running, &wanted, running.version));
+        }
+        (marker.checksum, marker.control_plane) = (wanted.checksum(), None);
         marker.vip = patch::vip(&self.cluster.context.config.cluster, self.declared()?);
-        self.apply(&config::marked(&wanted, &marker).await?, true).await?;
-        self.reboot(None).await?;
-        self.until("the machine", || async { self.running().await.map(|_| Some(())) }).await
+        self.apply(&config::marked(&wanted, &marker).await?, true).await.map(|()| true)
+    }
+
+    /// Gives a machine that serves nothing yet the file's present configuration, which may be the cure for that.
+    pub async fn catch_up(&self) -> Result<(), Failure> {
+        if self.stage_wanted().await? {
+            self.reboot(None).await?;
+        }
+        self.until_running().await.map(drop)
     }
 
     pub async fn join(&self, record: &Record) -> Result<(), Failure> {
@@ -98,12 +108,13 @@ impl MachineSession<'_> {
     }
 
     /// Takes a host out of maintenance mode. A provider's machine has booted with its configuration.
-    async fn configure(&self) -> Result<(), Failure> {
+    pub async fn configure(&self) -> Result<(), Failure> {
         if let Some(instance) = self.findings.place.instance() {
             let (provider, session) = self.cluster.context.fleet.provider_at(&instance.site)?;
             return provider.confirm(&session, &instance.name).await;
         }
         if self.findings.running.is_none() {
+            self.cluster.register_schematic(self.declared()?).await?;
             let text = machine::first_config(self.cluster, self.declared()?, &self.findings.machine.id).await?;
             self.change(self.call("apply-config --insecure").file("--file=", text)).await?;
         }
@@ -111,10 +122,24 @@ impl MachineSession<'_> {
     }
 
     async fn finish(&self, record: &Record) -> Result<(), Failure> {
+        let servers = self.cluster.running_servers().into_iter().filter(|_| self.node.role == Role::Server);
+        let generation = servers.filter_map(|server| server.marker.generation).max();
+        self.finish_with(record, |marker| (marker.generation, marker.restore) = (generation, None)).await
+    }
+
+    /// Sees the node join, and then changes its marker.
+    pub async fn finish_with(&self, record: &Record, change: impl FnOnce(&mut Marker)) -> Result<(), Failure> {
         self.until_healthy(self.cluster.talos.timeout).await?;
         self.compete_for_vip().await?;
         self.cluster.context.kubernetes.update_node(&self.complete(record)).await?;
-        self.mark(|marker| (marker.phase, marker.protect) = (Phase::Joined, record.protect)).await
+        // A disk that had Talos already keeps that system.
+        let extensions = self.cluster.extensions(self.findings.address).await?;
+        self.mark(|marker| {
+            (marker.phase, marker.protect) = (Phase::Joined, record.protect);
+            marker.installer = extensions.corrected(&marker.installer);
+            change(marker);
+        })
+        .await
     }
 
     fn complete(&self, record: &Record) -> Record {

@@ -6,7 +6,12 @@ use clusterplan_engine::types::failure::Failure;
 
 use super::session::MachineSession;
 use crate::distro::talos::cluster::TalosDriver;
+use crate::distro::talos::talosctl::Call;
+use crate::distro::talos::volumes;
 use crate::util::{ClusterLock, wait};
+
+/// The plan has drained the node and taken it out of etcd, where that is wanted.
+pub const RESET: &str = "reset --graceful=false --reboot --wait=false";
 
 pub async fn remove_member(
     cluster: &TalosDriver,
@@ -41,8 +46,8 @@ impl MachineSession<'_> {
     pub async fn reset(&self) -> Result<(), Failure> {
         self.cluster.servers.forget(self.findings.address);
         if self.findings.running.is_some() {
-            let words = "reset --graceful=false --reboot --system-labels-to-wipe=STATE,EPHEMERAL --wait=false";
-            self.call(words).run().await?;
+            let flags = volumes::flags_for_everything(&self.call("get volumestatus").resources().await?);
+            flags.into_iter().fold(self.call(RESET), Call::argument).run().await?;
         }
         self.until("maintenance mode", || async { Ok(self.inspect().await?.is_in_maintenance().then_some(())) }).await
     }

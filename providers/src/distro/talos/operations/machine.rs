@@ -9,18 +9,18 @@ use clusterplan_engine::types::names::{MachineId, Role};
 
 use super::session::MachineSession;
 use crate::distro::talos::cluster::TalosDriver;
-use crate::distro::talos::config;
 use crate::distro::talos::marker::Marker;
 use crate::distro::talos::probe::provided_id;
+use crate::distro::talos::{config, installer};
 use crate::machine::provider::Order;
 use crate::util::wait;
 
 /// What a new machine boots with. The bundle is safe before any machine has its keys.
 pub async fn first_config(cluster: &TalosDriver, node: &Node, machine: &MachineId) -> Result<String, Failure> {
     let config = cluster.render(node).await?;
-    let text =
-        config::marked(&config, &Marker::new(&cluster.context.config.cluster.name, machine, node, &config)).await?;
-    config::validate(&text, node).await?;
+    let (settings, installer) = (&cluster.context.config.cluster, installer::first(&cluster.talos, node));
+    let text = config::marked(&config, &Marker::new(settings, machine, node, &config, installer)).await?;
+    cluster.validate(&text, node).await?;
     cluster.keep_bundle().await.map(|()| text)
 }
 

@@ -1,9 +1,13 @@
 //! Carries out one operation on a real Talos cluster.
 
+mod adoption;
+mod control_plane;
 mod join;
 mod leave;
 mod machine;
+mod manifests;
 mod restart;
+mod restore;
 mod session;
 mod verify;
 mod vip;
@@ -14,6 +18,7 @@ use clusterplan_engine::backend::Step;
 use clusterplan_engine::observed::Revision;
 use clusterplan_engine::plan::{Action, Operation, Target};
 use clusterplan_engine::types::failure::{ErrorCode, Failure};
+use clusterplan_engine::types::options::Goal;
 use futures::future::join_all;
 
 use self::session::MachineSession;
@@ -54,6 +59,20 @@ pub async fn run(cluster: &TalosDriver, operation: &Operation, step: &Step<'_>) 
         Action::DeleteMachine { instance } => machine::delete(cluster, instance, step).await,
         Action::InitServer { record } => host().await?.bootstrap(record).await,
         Action::JoinServer { record } | Action::JoinAgent { record } => host().await?.join(record).await,
+        Action::Adopt { record } => adoption::adopt(cluster, record, target()?, step).await,
+        Action::Release => host().await?.release().await,
+        Action::StageSnapshot => host().await?.stage_snapshot().await,
+        Action::MarkRestore { intent } => host().await?.mark_restore(intent).await,
+        Action::Stop => host().await?.stop_etcd().await,
+        Action::ResetServer { record } => host().await?.recover(record).await,
+        Action::Rejoin { record } => host().await?.rejoin(record).await,
+        Action::EndRestore => host().await?.end_restore().await,
+        Action::UpgradeControlPlane => host().await?.upgrade_control_plane().await,
+        // A resumed restore starts the servers that are back, and Talos has done that by itself.
+        Action::Start if step.desired.goal == Goal::Restore => {
+            let host = host().await?;
+            host.until_healthy(host.patience()).await
+        }
         Action::Start => host().await?.restart(false).await,
         Action::Restart { reboots, .. } => host().await?.restart(*reboots).await,
         Action::Reboot { .. } => host().await?.reboot_and_settle().await,
@@ -85,14 +104,6 @@ pub async fn run(cluster: &TalosDriver, operation: &Operation, step: &Step<'_>) 
         | Action::RotateToken
         | Action::ChangeKeys { .. }
         | Action::RewriteSecrets { .. }
-        | Action::Adopt { .. }
-        | Action::Release
-        | Action::StageSnapshot
-        | Action::MarkRestore { .. }
-        | Action::Stop
-        | Action::ResetServer { .. }
-        | Action::Rejoin { .. }
-        | Action::EndRestore
         | Action::WriteFiles
         | Action::UpdateProxy
         | cluster_actions!() => {

@@ -5,9 +5,9 @@ use clusterplan_engine::types::names::Role;
 use clusterplan_engine::types::options::Reboot;
 
 use super::session::MachineSession;
-use crate::distro::talos::marker::Config;
+use crate::distro::talos::machine_config::Config;
 use crate::distro::talos::state::Running;
-use crate::distro::talos::{config, patch};
+use crate::distro::talos::{config, installer, manifests, patch, releases};
 
 impl MachineSession<'_> {
     /// It saves etcd an election, but going down is safe without it.
@@ -26,42 +26,79 @@ impl MachineSession<'_> {
         let former = self.boot_id().await?;
         self.step_down().await;
         self.cluster.servers.put_last(self.findings.address);
-        let call = match image {
-            // Talos answers once it has pulled the image.
-            Some(image) => self
-                .call("upgrade --wait=false")
-                .argument(format!("--image={image}"))
-                .within(self.cluster.talos.timeout),
-            None => self.call("reboot --wait=false"),
-        };
-        self.change(call).await?;
+        match image {
+            Some(image) => self.upgrade(image).await?,
+            None => self.change(self.call("reboot --wait=false")).await?,
+        }
+        self.until_rebooted(&former).await
+    }
+
+    pub async fn until_rebooted(&self, former: &str) -> Result<(), Failure> {
         self.until("the machine to reboot", || async { Ok((self.boot_id().await? != former).then_some(())) }).await
+    }
+
+    /// Talos 1.12 answers once it has pulled the image, and later releases once they have installed it.
+    async fn upgrade(&self, image: &str) -> Result<(), Failure> {
+        let talos = &self.cluster.talos;
+        self.cluster.register_schematic(self.declared()?).await?;
+        let call = self.call("upgrade --wait=false").argument(format!("--image={image}")).within(talos.timeout);
+        // The plan drains and uncordons, by the file's rules.
+        let drains = releases::upgrades_from_the_client(talos.version);
+        self.change(if drains { call.argument("--drain=false") } else { call }).await
+    }
+
+    /// A failed installer leaves the machine to boot its former system.
+    async fn require_upgraded(&self, installer: &str) -> Result<(), Failure> {
+        let version = self.until_running().await?.version;
+        if version != self.cluster.talos.version {
+            return Err(Failure::new("Talos came back on its former release; see `talosctl dmesg`"));
+        }
+        let look = || async { self.cluster.extensions(self.findings.address).await.map(Some) };
+        match self.until("its extensions", look).await?.contradicts(installer) {
+            true => Err(Failure::new("Talos came back with its former schematic; see `talosctl dmesg`")),
+            false => Ok(()),
+        }
     }
 
     pub async fn reboot_and_settle(&self) -> Result<(), Failure> {
         self.reboot(None).await?;
         self.until_healthy(self.patience()).await?;
-        self.mark(|marker| marker.on_trial = false).await
+        self.settle(None).await
+    }
+
+    /// Ends the trial of a configuration with which the node is healthy.
+    pub async fn settle(&self, installer: Option<String>) -> Result<(), Failure> {
+        self.roll_out_manifests().await?;
+        self.mark(|marker| {
+            (marker.on_trial, marker.installer) = (false, installer.unwrap_or(marker.installer.clone()));
+            marker.pending_manifests.clear();
+        })
+        .await
+    }
+
+    pub fn former(&self) -> Result<&Running, Failure> {
+        self.findings.running.as_ref().ok_or_else(|| Failure::new("the machine has lost its configuration"))
     }
 
     /// It never reboots unless the plan said so.
     pub async fn restart(&self, reboots: bool) -> Result<(), Failure> {
-        let (node, version) = (self.declared()?, self.cluster.talos.version);
-        let former =
-            self.findings.running.as_ref().ok_or_else(|| Failure::new("the machine has lost its configuration"))?;
+        let (node, former, talos) = (self.declared()?, self.former()?, &self.cluster.talos);
         let request = &self.step.desired.options;
         let only_stages = !reboots && request.reboot == Some(Reboot::Always) && node.is_selected_by(request);
         // Talos gives the virtual address up as it shuts down, but not always when it only replaces its API server.
         let gives_up_vip = !reboots && !only_stages && !self.is_sole_vip_holder();
         let link = |vip| former.link_for(vip, self.findings.address).filter(|_| !gives_up_vip);
         let wanted = self.cluster.render_with_link(node, link).await?;
-        let upgrades = reboots && (former.version != version || former.marker.installer != patch::installer(node));
-        let image = upgrades.then(|| patch::installer_image(node, version));
+        let upgrades = reboots && self.cluster.needs_upgrade(former, self.findings.address, node).await?;
+        let image = upgrades.then(|| installer::image(talos, node));
         let mut marker = former.marker.clone();
-        (marker.checksum, marker.on_trial) = (wanted.checksum(), true);
+        marker.installer = self.cluster.installer_of(former, self.findings.address, node).await?;
+        (marker.checksum, marker.on_trial, marker.control_plane) = (wanted.checksum(), true, None);
         marker.vip = patch::vip(&self.cluster.context.config.cluster, node);
+        marker.api_port = self.cluster.context.config.cluster.api_port;
+        marker.pending_manifests.extend(manifests::concerned(former, &wanted, talos.version));
         let text = config::marked(&wanted, &marker).await?;
-        config::validate(&text, node).await?;
+        self.cluster.validate(&text, node).await?;
         if only_stages {
             return self.apply(&text, true).await;
         }
@@ -73,28 +110,37 @@ impl MachineSession<'_> {
         if reboots || former.has_staged || former.marker != marker || former.config.documents != wanted.documents {
             self.apply(&text, reboots).await?;
         }
+        let installer = upgrades.then(|| installer::name(talos, node));
         let trial = async {
-            match reboots {
-                true => self.reboot(image.as_deref()).await?,
-                false => self.until_taken_up(&pods).await?,
+            if reboots {
+                self.reboot(image.as_deref()).await?;
+            } else {
+                self.until_replaced(&pods).await?;
+                self.until_kubelet_reports().await?;
             }
-            if upgrades && self.running().await?.version != version {
-                return Err(Failure::new("Talos came back on its former release; see `talosctl dmesg`"));
+            if let Some(installer) = &installer {
+                self.require_upgraded(installer).await?;
             }
             self.until_healthy(self.patience()).await
         };
-        match trial.await {
-            Err(failure) if !self.step.interrupt.is_cancelled() => {
-                return Err(MachineSession { is_rolling_back: true, ..self.clone() }
-                    .rollback(failure, former, &wanted, reboots)
-                    .await);
-            }
-            outcome => outcome?,
-        }
+        self.roll_back_unless(trial.await, &wanted, reboots).await?;
         self.compete_for_vip().await?;
-        self.update_proxy(&wanted).await?;
-        let installer = if upgrades { patch::installer(node) } else { &marker.installer };
-        self.mark(|marker| (marker.on_trial, marker.installer) = (false, installer.to_owned())).await
+        self.settle(installer).await
+    }
+
+    pub async fn roll_back_unless(
+        &self,
+        trial: Result<(), Failure>,
+        tried: &Config,
+        reboots: bool,
+    ) -> Result<(), Failure> {
+        match trial {
+            Err(failure) if !self.step.interrupt.is_cancelled() => {
+                let session = MachineSession { is_rolling_back: true, ..self.clone() };
+                Err(session.rollback(failure, self.former()?, tried, reboots).await)
+            }
+            outcome => outcome,
+        }
     }
 
     pub async fn apply(&self, text: &str, at_next_boot: bool) -> Result<(), Failure> {
@@ -111,7 +157,7 @@ impl MachineSession<'_> {
 
     /// Tries to bring the node back as it was, and adds to the failure how that went.
     async fn rollback(&self, failure: Failure, former: &Running, tried: &Config, reboots: bool) -> Failure {
-        let versions = former.config.kubernetes_version().zip(tried.kubernetes_version());
+        let versions = former.config.newest_version().zip(tried.newest_version());
         // The new release may already have changed etcd's data.
         let is_stuck = self.node.role == Role::Server && versions.is_some_and(|(old, new)| new.minors_after(old) > 0);
         let attempt = async {
@@ -137,20 +183,5 @@ impl MachineSession<'_> {
             ),
         };
         Failure::new(format!("{failure}; {outcome}"))
-    }
-
-    /// Talos never updates what it has once put into the cluster. kube-proxy follows the last server.
-    async fn update_proxy(&self, config: &Config) -> Result<(), Failure> {
-        let Some(image) = config.at("/cluster/proxy/image").as_str() else { return Ok(()) };
-        let (nodes, version) = (self.cluster.context.kubernetes.nodes().await?, config.kubernetes_version());
-        let runs = self
-            .step
-            .desired
-            .with_role(Role::Server)
-            .filter_map(|server| nodes.get(&server.identity.kube_name)?.version);
-        match runs.min() == version && *config.at("/cluster/proxy/disabled") != true {
-            true => self.cluster.context.kubernetes.set_proxy_image(image).await,
-            false => Ok(()),
-        }
     }
 }

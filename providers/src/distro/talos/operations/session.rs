@@ -106,6 +106,10 @@ impl<'a> MachineSession<'a> {
         self.inspect().await?.running.ok_or_else(|| Failure::new("the machine has no configuration of ours"))
     }
 
+    pub async fn until_running(&self) -> Result<Running, Failure> {
+        self.until("the machine", || async { self.running().await.map(Some) }).await
+    }
+
     pub async fn until<T, Answer>(&self, what: &str, ask: impl Fn() -> Answer) -> Result<T, Failure>
     where
         Answer: Future<Output = Result<Option<T>, Failure>>,

@@ -10,17 +10,10 @@ use tokio::time::Instant;
 
 use super::session::MachineSession;
 use crate::distro::talos::cluster::TalosDriver;
-use crate::distro::talos::marker::Config;
+use crate::distro::talos::machine_config::{CONTROL_PLANE, Config};
 use crate::kubernetes::kubeconfig::Kubeconfig;
 use crate::kubernetes::pods::{PodState, state_of};
 use crate::util::wait;
-
-/// Each static pod of a server, with its settings, and the switch that turns it off.
-const CONTROL_PLANE: [(&str, &str, &str); 3] = [
-    ("kube-apiserver", "/cluster/apiServer", "/machine/controlPlane/apiServer/disabled"),
-    ("kube-controller-manager", "/cluster/controllerManager", "/machine/controlPlane/controllerManager/disabled"),
-    ("kube-scheduler", "/cluster/scheduler", "/machine/controlPlane/scheduler/disabled"),
-];
 
 /// A change of its settings that has not replaced a pod by then does not concern it.
 const REPLACEMENT_TIME: Duration = Duration::from_secs(120);
@@ -52,15 +45,16 @@ impl MachineSession<'_> {
     /// The pods that the new configuration replaces, as they are now. Without an API there are none to see.
     pub async fn control_plane_pods(&self, old: &Config, new: &Config) -> Vec<(&'static str, Value)> {
         let mut pods = Vec::new();
-        for (name, ..) in CONTROL_PLANE.into_iter().filter(|(_, settings, _)| old.at(settings) != new.at(settings)) {
+        let differs = |path: String| old.at(&path) != new.at(&path);
+        for (name, _) in CONTROL_PLANE.into_iter().filter(|(_, key)| differs(format!("/cluster/{key}"))) {
             pods.extend(self.mirror_pod(name).await.map(|pod| (name, pod)));
         }
         pods
     }
 
-    /// A Node and its pods stay Ready for a while after a bad change, so it takes news of them.
-    pub async fn until_taken_up(&self, pods: &[(&str, Value)]) -> Result<(), Failure> {
-        let (began, kubernetes) = (Instant::now(), &self.cluster.context.kubernetes_now);
+    /// A pod stays Ready for a while after a bad change, so it takes news of it.
+    pub async fn until_replaced(&self, pods: &[(&str, Value)]) -> Result<(), Failure> {
+        let began = Instant::now();
         for (name, former) in pods {
             let is_replaced = || async {
                 Ok((began.elapsed() > REPLACEMENT_TIME || hash(&self.mirror_pod(name).await?) != hash(former))
@@ -68,6 +62,12 @@ impl MachineSession<'_> {
             };
             wait::until(self.step, &format!("{name} to be replaced"), is_replaced).await?;
         }
+        Ok(())
+    }
+
+    /// A Node stays Ready for a while after a bad change, so it takes news of it.
+    pub async fn until_kubelet_reports(&self) -> Result<(), Failure> {
+        let kubernetes = &self.cluster.context.kubernetes_now;
         // The first is from before the change, the second may be the former kubelet's last, and the third may
         // precede the new one's first report.
         let mut last = None;
@@ -94,18 +94,20 @@ impl MachineSession<'_> {
             };
             wait::within(limit, self.step, "etcd to count the server as a healthy voter", has_vote).await?;
         }
-        let booted = || async { futures::try_join!(self.running(), self.boot_id()).map(Some) };
-        let (running, boot) = wait::within(limit, self.step, "the machine", booted).await?;
         let is_ready = || async {
+            // From Talos 1.13 a machine answers while it installs itself, and then reboots. So its boot is read each time.
+            let boot = self.boot_id().await?;
             // In this order, so that the readiness is this boot's.
-            let is_current = cluster.context.kubernetes_now.boot_id(name).await?.as_ref() == Some(&boot);
-            let node = cluster.context.kubernetes_now.node(name).await?;
-            Ok(node
-                .filter(|node| is_current && node.ready && node.version == running.config.kubernetes_version())
-                .map(drop))
+            if cluster.context.kubernetes_now.boot_id(name).await? != Some(boot) {
+                return Ok(None);
+            }
+            let Some(node) = cluster.context.kubernetes_now.node(name).await?.filter(|node| node.ready) else {
+                return Ok(None);
+            };
+            Ok(Some(self.running().await?).filter(|running| node.version == running.config.kubernetes_version()))
         };
-        wait::within(limit, self.step, "the Node to be Ready", is_ready).await?;
-        for (pod, ..) in CONTROL_PLANE.into_iter().filter(|(.., off)| is_server && *running.config.at(off) != true) {
+        let running = wait::within(limit, self.step, "the Node to be Ready", is_ready).await?;
+        for pod in running.config.control_plane_pods() {
             let is_ready = || async {
                 match state_of(&self.mirror_pod(pod).await?) {
                     PodState::Ready => Ok(Some(())),

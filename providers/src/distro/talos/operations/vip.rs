@@ -7,7 +7,7 @@ use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::Role;
 
 use super::session::MachineSession;
-use crate::distro::talos::marker::NO_LINK;
+use crate::distro::talos::machine_config::NO_LINK;
 use crate::distro::talos::state::Running;
 use crate::distro::talos::{config, patch, vip};
 use crate::util::wait;
@@ -50,12 +50,8 @@ impl MachineSession<'_> {
             return Ok(());
         }
         let changed = config::patched(&running.config, vec![patch::of_vip(address, link).to_string()]).await?;
-        let mut marker = running.marker.clone();
+        let mut marker = running.marker_for(&changed);
         marker.vip = Some(address);
-        // An edit by hand must still show as one.
-        if marker.checksum == running.config.checksum() {
-            marker.checksum = changed.checksum();
-        }
         self.apply(&config::marked(&changed, &marker).await?, false).await
     }
 }

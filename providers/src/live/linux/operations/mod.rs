@@ -76,6 +76,7 @@ pub async fn run<D: LinuxDistribution>(
             on_host()?.restart(RestartOptions { new_certificates, onto_etcd }).await
         }
         Action::Check => check::check(driver, &node()?.kube_name, step).await,
+        Action::UpgradeControlPlane => Err(Failure::new(format!("{} upgrades a server as a whole", D::KIND))),
         Action::RotateToken => D::rotate_token(on_host()?).await,
         &Action::ChangeKeys { step, key } => D::change_keys(on_host()?, step, key).await,
         &Action::RewriteSecrets { key } => D::rewrite_secrets(driver, key, step).await,

@@ -18,13 +18,7 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
         self.run(script.then(ADOPT)).await?;
         driver.inspect(&self.target.host, Arc::clone(&self.link), self.declared().ok()).await?;
         driver.enlist(&self.target.host)?;
-        // What the file adds to the Node is for the next plan to show.
-        let node = driver.context.kubernetes.node(&self.node.kube_name).await?.unwrap_or_default();
-        let mut record = record.clone();
-        record.labels.retain(|key, value| node.labels.get(key) == Some(value));
-        record.annotations.retain(|key, value| node.annotations.get(key) == Some(value));
-        record.taints.retain(|taint| node.taints.contains(taint));
-        driver.context.kubernetes.write_record(&record).await
+        driver.context.kubernetes.adopt_node(record).await
     }
 
     /// The marker goes first: from it, a later plan can finish the rename even without `was`.
