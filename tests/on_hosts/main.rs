@@ -38,6 +38,7 @@ mod talos_releases;
 mod talos_settings;
 mod talos_vip;
 mod tuning;
+mod tutorial;
 mod upgrade;
 mod upkeep;
 mod vip;

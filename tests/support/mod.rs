@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each test binary uses a part")]
 
 pub mod programs;
+pub mod tutorial;
 
 use std::collections::BTreeMap;
 use std::fs;
