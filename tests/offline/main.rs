@@ -8,6 +8,7 @@ mod delivery;
 mod docs;
 mod encryption;
 mod events;
+mod examples;
 mod fixed_settings;
 mod forecast;
 mod formats;
