@@ -21,9 +21,15 @@ cached() {
   rm -rf --one-file-system "$WORK/old"
 }
 
-# Prints the Debian mirror that this machine's apt uses.
+# Prints the Debian mirror that this machine's apt uses. Ubuntu has neither one nor its keys.
 debian_mirror() {
   local uri try
+  if grep -qx ID=ubuntu /etc/os-release; then
+    need gpg:gpg # with which mmdebstrap finds out that apt lacks the keys
+    [[ -e /usr/share/keyrings/debian-archive-keyring.gpg ]] || need keyring.gpg:debian-archive-keyring
+    echo "${LAB_DEBIAN_MIRROR:-http://deb.debian.org/debian}"
+    return
+  fi
   for try in 1 2; do
     # shellcheck disable=SC2016
     uri=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)

@@ -12,7 +12,7 @@ INSTALLED=systemd,systemd-sysv,dbus,openssh-server,sudo,python3,curl,ca-certific
 INSTALLED+=,iptables,iproute2,iputils-ping,procps,kmod,fish
 INSTALLABLE="firewalld ufw nftables conntrack socat open-iscsi nfs-common python3-apt"
 INSTALLABLE+=" docker.io dnf zypper rpm createrepo-c"
-INSTALLABLE+=" containerd runc containernetworking-plugins haproxy ethtool keepalived"
+INSTALLABLE+=" containerd runc containernetworking-plugins haproxy ethtool keepalived git"
 INSTALLABLE+=" policycoreutils acl netbase $IPTABLES ${LAB_EXTRA_DEBS:-}"
 
 # make_rootfs DIR INSTALLED INSTALLABLE
@@ -144,6 +144,9 @@ cached "$rootfs" make_rootfs "$INSTALLED" "$INSTALLABLE"
 for old in "$LAB_CACHE"/rootfs-*; do
   [[ $old == "$rootfs" ]] || flock -n "$old" rm -rf --one-file-system "$old" || true
 done
+
+# The stand-in's bytecode must be for the hosts' Python, or each start would compile it again.
+[[ $(python3 -V) == "Python 3.11."* ]] || python3() { "$rootfs/usr/bin/python3" -IB "$@"; }
 
 for kube in 1.33.4 1.34.3; do
   cached "$SHARE/kube-$kube" from_conda kubernetes-{server,node,client}="$kube"

@@ -25,5 +25,7 @@ END
     touch "$modules"/modules.{order,builtin.modinfo}
     chroot . depmod
   fi
+  # kubeadm's preflight reads the kernel's configuration, which Debian's and Ubuntu's kernels keep only in /boot.
+  [[ -e /proc/config.gz || ! -e /boot/config-$(uname -r) ]] || cp "/boot/config-$(uname -r)" boot/
   touch "$HOSTS/$1/fitted"
 }
