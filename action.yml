@@ -20,7 +20,10 @@ runs:
   using: composite
   steps:
     - shell: bash
-      run: command -v clusterplan || cargo install --locked --path "$GITHUB_ACTION_PATH/cli"
+      env:
+        ACTION_REPOSITORY: ${{ github.action_repository }}
+        ACTION_REF: ${{ github.action_ref }}
+      run: bash "$GITHUB_ACTION_PATH/action/install.sh"
     - id: run
       shell: bash
       env:

@@ -1,5 +1,6 @@
 #!/bin/sh
 # bundle.sh BINARY TAG TARGET FOLDER: tries the binary, and packs it with its licence, man pages and completions.
+# For Linux it also makes a Debian package.
 set -eu
 binary=$1 tag=$2 name=clusterplan-$2-$3 folder=$4
 work=$(mktemp -d)
@@ -21,3 +22,4 @@ cp "$(dirname "$0")/../engine/src/types/masking/gitleaks/LICENSE" "$work/$name/L
 "$binary" completions fish >"$work/$name/completions/clusterplan.fish"
 "$binary" completions zsh >"$work/$name/completions/_clusterplan"
 tar -czf "$folder/$name.tar.gz" -C "$work" "$name"
+case $3 in *-linux-*) "$(dirname "$0")/deb.sh" "$work/$name" "${tag#v}" "$3" "$folder" ;; esac

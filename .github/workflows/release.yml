@@ -31,7 +31,7 @@ jobs:
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.target }}
-          path: dist/*.tar.gz
+          path: dist/*
           if-no-files-found: error
   publish:
     needs: build
@@ -39,11 +39,17 @@ jobs:
     permissions:
       contents: write
     steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
       - uses: actions/download-artifact@v5
         with:
+          path: dist
           merge-multiple: true
       - env:
           GH_TOKEN: ${{ github.token }}
         run: |
-          sha256sum -- *.tar.gz >SHA256SUMS
-          gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --verify-tag --generate-notes -- *.tar.gz SHA256SUMS
+          release/stamp.sh "$GITHUB_REF_NAME" dist
+          # A tag such as v1.0.0-rc.1 must not become the latest release, which install.sh takes.
+          [[ $GITHUB_REF_NAME == *-* ]] && flags=(--prerelease) || flags=()
+          gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --verify-tag --generate-notes "${flags[@]}" -- dist/*

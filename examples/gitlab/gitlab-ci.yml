@@ -6,16 +6,19 @@
 # Once the first apply has run, set the resource group's process mode to oldest_first, so that merges apply in order.
 variables:
   # Here and not in the settings, because a fork's pipeline gets none of those.
-  CLUSTERPLAN_REPOSITORY: https://github.com/OWNER/clusterplan.git
+  # They are clusterplan's web address and a tag or branch. The copy in a release has them filled in.
+  CLUSTERPLAN_REPOSITORY: ""
+  CLUSTERPLAN_REF: main
   GIT_DEPTH: 0
   PROJECT_API: $CI_API_V4_URL/projects/$CI_PROJECT_ID
 
 default:
-  # Add helm, kustomize and sops to it, if the cluster file needs them.
+  # Add helm, kustomize and sops to it, if the cluster file needs them. A release needs no Rust, so debian:13 will do.
   image: rust:1.95
   before_script:
-    - apt-get update -q && apt-get install -qy jq openssh-client
-    - cargo install --locked --git "$CLUSTERPLAN_REPOSITORY" clusterplan
+    - apt-get update -q && apt-get install -qy curl git jq openssh-client
+    - git clone --quiet --depth 1 --branch "$CLUSTERPLAN_REF" "${CLUSTERPLAN_REPOSITORY:?}" /tmp/clusterplan
+    - /tmp/clusterplan/release/install.sh --ref "$CLUSTERPLAN_REF"
     - |
       if [ -n "$CLUSTER_SSH_KEY" ]; then
         install -Dm600 "$CLUSTER_SSH_KEY" ~/.ssh/id_ed25519
