@@ -5,24 +5,25 @@ mod commands;
 #[cfg(test)]
 mod documented;
 mod error;
+mod events;
+mod format;
 mod inputs;
+mod logging;
 mod options;
 mod output;
+mod plan_flags;
 mod project;
 mod render;
-mod request;
 mod review;
 mod rollout;
 mod session;
 mod signals;
 mod terminal;
-mod watching;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use tracing_subscriber::layer::SubscriberExt;
-use tracing_subscriber::util::SubscriberInitExt;
+use clusterplan_engine::types::failure::ErrorCode;
 
 use crate::options::Options;
 
@@ -47,24 +48,25 @@ struct Cli {
 fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
-        // clap would exit with 2, which here means that a plan has changes.
-        Err(error) => return ExitCode::from(u8::from(error.print().is_err() || error.use_stderr())),
+        Err(error) => return report_usage(&error),
     };
-    if cli.options.verbose > 0 {
-        // Only our own events: those of the libraries can hold what was sent.
-        let ours = tracing_subscriber::filter::Targets::new().with_target("clusterplan", tracing::Level::DEBUG);
-        tracing_subscriber::registry()
-            .with(tracing_subscriber::fmt::layer().with_writer(std::io::stderr))
-            .with(ours)
-            .init();
-    }
+    logging::start(cli.options.verbose);
     // Each host takes an open file, and macOS starts a program with 256.
     drop(rlimit::increase_nofile_limit(OPEN_FILES));
-    let outcome = tokio::runtime::Runtime::new().map_err(error::Error::plain).and_then(|runtime| {
+    let outcome = tokio::runtime::Runtime::new().map_err(error::Error::local).and_then(|runtime| {
         let outcome = runtime.block_on(cli.command.run(cli.options, Cli::command));
         // A question may still be waiting on the terminal.
         runtime.shutdown_background();
         outcome
     });
     outcome.unwrap_or_else(error::Error::report)
+}
+
+/// Left to itself clap would exit with 2, which here means that a plan has changes.
+fn report_usage(error: &clap::Error) -> ExitCode {
+    let printed = error.print();
+    if error.use_stderr() {
+        error::tell_code(ErrorCode::InvalidInput);
+    }
+    ExitCode::from(u8::from(printed.is_err() || error.use_stderr()))
 }

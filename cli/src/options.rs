@@ -20,7 +20,7 @@ pub struct Options {
     /// Work on simulated machines, without any connection or credential
     #[arg(long, global = true)]
     pub simulate: bool,
-    /// Log connections and retries
+    /// Log operations, connections and retries. Twice, also each request and command
     #[arg(short, long, global = true, action = clap::ArgAction::Count)]
     pub verbose: u8,
 }

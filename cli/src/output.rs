@@ -12,10 +12,10 @@ pub fn print(text: &str) -> Result<(), Error> {
     let written = shown.write_all(text.as_bytes()).and_then(|()| stdout.write_all(&shown.into_inner()));
     written.and_then(|()| stdout.flush()).map_err(|error| match error.kind() {
         ErrorKind::BrokenPipe => Error::ClosedPipe,
-        _ => Error::plain(format!("cannot write the output: {error}")),
+        _ => Error::local(format!("cannot write the output: {error}")),
     })
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> Result<(), Error> {
-    print(&(serde_json::to_string_pretty(value).map_err(Error::plain)? + "\n"))
+    print(&(serde_json::to_string_pretty(value).map_err(Error::local)? + "\n"))
 }

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::session::Session;
-use clusterplan_engine::backend::Store;
 use clusterplan_engine::config::load::{Source, Text};
 use clusterplan_engine::config::resolve::resolve;
 use clusterplan_engine::config::{Config, Distribution, Distributions};
@@ -46,10 +45,6 @@ pub enum Needs {
 
 fn offline(key: &str) -> impl Fn(DistributionKind) -> Arc<dyn Distribution> {
     distro::distributions(Sources::offline(), FingerprintKey::new(key.as_bytes()))
-}
-
-fn cannot(doing: &str, path: &Path, error: impl std::fmt::Display) -> Error {
-    Error::plain(format!("cannot {doing} {}: {error}", path.display()))
 }
 
 impl Project {
@@ -98,7 +93,7 @@ impl Project {
     }
 
     pub fn invalid(&self, mistakes: usize, origin: &str) -> Error {
-        Error::plain(format!(
+        Error::invalid(format!(
             "{origin}{} has {}",
             self.display(&self.file_name).display(),
             words::count(mistakes, "error")
@@ -125,9 +120,9 @@ impl Project {
     fn prepare_folder(&self) -> Result<(), Error> {
         let ignore = self.local(".gitignore");
         let folder = ignore.parent().unwrap_or(Path::new(""));
-        fs::create_dir_all(folder).map_err(|error| cannot("create", folder, error))?;
+        fs::create_dir_all(folder).map_err(|error| Error::cannot("create", folder, error))?;
         if self.state.is_none() && !ignore.exists() {
-            local::write_private(&ignore, b"*\n").map_err(|error| cannot("write", &ignore, error))?;
+            local::write_private(&ignore, b"*\n").map_err(|error| Error::cannot("write", &ignore, error))?;
         }
         Ok(())
     }
@@ -143,7 +138,7 @@ impl Project {
     /// `changing` names a command that must be the only one to change this cluster from here.
     pub fn open(&self, changing: Option<&str>, needs: Needs) -> Result<Session, Error> {
         let key_path = self.local("fingerprint.key");
-        let key_file = KeyFile::read(&key_path).map_err(|error| cannot("use", &key_path, error))?;
+        let key_file = KeyFile::read(&key_path).map_err(|error| Error::cannot("use", &key_path, error))?;
         let secrets = if self.simulate { Secrets::offline() } else { Secrets::live(self.folder.clone()) };
         let (secrets, providers) = (Arc::new(secrets), Registry::new(!self.simulate));
         let sources = match needs {
@@ -155,7 +150,7 @@ impl Project {
         let config = Arc::new(self.resolve(&self.folder, &distributions, &providers, "")?.0);
         // Only now, so that a mistyped -f leaves no folder behind.
         self.prepare_folder()?;
-        if !key_file.store().map_err(|error| cannot("use", &key_path, error))? {
+        if !key_file.store().map_err(|error| Error::cannot("use", &key_path, error))? {
             return self.open(changing, needs);
         }
 
@@ -190,7 +185,7 @@ impl Project {
     /// The real machines of a cluster file that is not written yet.
     pub fn cluster_for(&self, text: &str) -> Result<LiveBackend, Error> {
         if self.simulate {
-            return Err(Error::plain("the simulator has no cluster of another tool's; leave out --simulate"));
+            return Err(Error::invalid("the simulator has no cluster of another tool's; leave out --simulate"));
         }
         let (config, _) = self.resolve_offline(&Text(text), "", "")?;
         Ok(distro::backend(Arc::new(config), self.environment(Arc::new(Secrets::offline()), Registry::new(false)))?)
@@ -212,8 +207,8 @@ impl Project {
         let real_state = self.real_state(config);
         match fs::read(file) {
             Ok(bytes) => serde_json::from_slice(&bytes)
-                .map_err(|error| cannot("read", file, format!("{error}; run `clusterplan sim reset`"))),
-            Err(error) if error.kind() != ErrorKind::NotFound => Err(cannot("read", file, error)),
+                .map_err(|error| Error::cannot("read", file, format!("{error}; run `clusterplan sim reset`"))),
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::cannot("read", file, error)),
             Err(_) if !real_state.exists() => Ok(Model::default()),
             Err(_) => {
                 let observed = Database::open(&real_state, &config.cluster.name)?.last_observation()?;
@@ -232,7 +227,7 @@ impl Project {
             .iter()
             .filter(|path| path.exists())
         {
-            fs::remove_file(path).map_err(|error| cannot("remove", path, error))?;
+            fs::remove_file(path).map_err(|error| Error::cannot("remove", path, error))?;
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ use clusterplan_engine::config::Config;
 use clusterplan_engine::config::resolve::Written;
 use clusterplan_engine::pipeline::CheckedPlan;
 use clusterplan_engine::report::Report;
+use clusterplan_engine::types::failure::ErrorCode;
 use clusterplan_engine::types::options::PlanOptions;
 use clusterplan_engine::types::stacks::{Renderings, Stacks};
 use clusterplan_providers::local::{Repository, Snapshot};
@@ -13,14 +14,16 @@ use crate::error::Error;
 use crate::project::Project;
 
 fn repository(project: &Project, flag: &str) -> Result<Repository, Error> {
-    Repository::around(&project.folder.0)
-        .map_err(|cause| Error::plain(format!("{flag} needs a git repository: {cause}")))
+    Repository::around(&project.folder.0).map_err(|failure| {
+        let code = if failure.code == ErrorCode::Other { ErrorCode::InvalidInput } else { failure.code };
+        Error::new(code, format!("{flag} needs a git repository: {failure}"))
+    })
 }
 
 /// The cluster file at the revision, and now. The former need not be valid.
 pub fn edits_since(project: &Project, revision: &str) -> Result<[Written; 2], Error> {
     let repository = repository(project, "--base")?;
-    let then = repository.at(revision).map_err(Error::plain)?;
+    let then = repository.at(revision).map_err(Error::invalid)?;
     let (old, new) = (project.read_all(&then).0, project.read_all(&project.folder).0);
     Ok([
         Written::read(&then, &project.file_name, old.as_ref()),
@@ -30,12 +33,14 @@ pub fn edits_since(project: &Project, revision: &str) -> Result<[Written; 2], Er
 
 pub async fn against(project: &Project, revision: &str, request: &PlanOptions, renders: bool) -> Result<Report, Error> {
     let repository = repository(project, "--against")?;
-    let then = repository.at(revision).map_err(Error::plain)?;
+    let then = repository.at(revision).map_err(Error::invalid)?;
     let (mut new, _) = project.resolve_offline(&repository, "", "")?;
     let old =
         then.has(&project.file_name).then(|| project.resolve_offline(&then, "", &format!("{revision}:"))).transpose();
     let old = old.map_err(|_| {
-        Error::plain(format!("the cluster file is valid now, but was not at {revision}, so the two cannot be compared"))
+        Error::invalid(format!(
+            "the cluster file is valid now, but was not at {revision}, so the two cannot be compared"
+        ))
     })?;
     let old = old.map(|(old, _)| old);
     let before = Written::read(&then, &project.file_name, old.as_ref());

@@ -11,6 +11,7 @@ use clusterplan_engine::observe;
 use clusterplan_engine::observed::Revision;
 use clusterplan_engine::pipeline::{CheckedPlan, Frontend, Job};
 use clusterplan_engine::report::Report;
+use clusterplan_engine::types::failure::ErrorCode;
 use clusterplan_engine::types::options::Goal;
 use clusterplan_engine::types::words;
 use clusterplan_providers::local::Prompter;
@@ -19,12 +20,13 @@ use tokio_util::sync::CancellationToken;
 
 use crate::checkout::Checkout;
 use crate::error::{Error, Outcome};
-use crate::output;
+use crate::format::TextOrJson;
 use crate::project::{Needs, Project};
 use crate::render::progress::Progress;
 use crate::render::{sentences, text};
 use crate::signals::Signals;
 use crate::terminal::{self, Terminal};
+use crate::{events, output};
 
 pub const PARALLELISM: NonZeroUsize = NonZeroUsize::new(32).unwrap();
 
@@ -44,14 +46,17 @@ pub struct Rollout {
     /// Apply a checkout that lacks the commit applied last.
     #[arg(skip)]
     pub supersede: bool,
+    /// How the plan and the result are printed.
+    #[arg(skip)]
+    pub format: TextOrJson,
 }
 
 pub fn fail_if_blocked(report: &Report) -> Result<(), Error> {
     let causes = report.blocked.iter().map(ToString::to_string);
     match (report.blocked.is_empty(), report.operations.is_empty()) {
         (true, _) => Ok(()),
-        (false, true) => Err(Error::with_details("the plan is blocked", causes.collect())),
-        (false, false) => Err(Error::with_details("part of the plan is blocked", causes.collect())),
+        (false, true) => Err(Error::with_details(ErrorCode::Blocked, "the plan is blocked", causes.collect())),
+        (false, false) => Err(Error::with_details(ErrorCode::Blocked, "part of the plan is blocked", causes.collect())),
     }
 }
 
@@ -64,6 +69,7 @@ impl Rollout {
             parallelism: PARALLELISM,
             stop: CancellationToken::new(),
             supersede: false,
+            format: TextOrJson::Text,
         }
     }
 
@@ -95,21 +101,29 @@ impl Rollout {
         };
         if self.yes {
             return match destroys && !self.allow_destroy {
-                true => {
-                    Err(Error::plain(format!("this plan {harm}, so nothing was done; add --allow-destroy to consent")))
-                }
+                true => Err(Error::new(
+                    ErrorCode::NoConsent,
+                    format!("this plan {harm}, so nothing was done; add --allow-destroy to consent"),
+                )),
                 false => Ok(()),
             };
+        }
+        if self.format == TextOrJson::Json {
+            let cure = if destroys { "add --yes and --allow-destroy" } else { "add --yes, or apply a saved plan" };
+            let cause = format!("`--format json` does not ask for consent, so nothing was done; {cure}");
+            return Err(Error::new(ErrorCode::NoConsent, cause));
         }
         let question = if destroys { format!("This {harm}.") } else { "Apply this plan?".into() };
         terminal::tell("");
         match Terminal.confirm(&question) {
             Some(true) => Ok(()),
-            Some(false) => Err(Error::plain("not confirmed, so nothing was done")),
-            None if destroys => {
-                Err(Error::plain("there is no terminal to ask at, so nothing was done; add --yes and --allow-destroy"))
-            }
-            None => Err(Error::plain(
+            Some(false) => Err(Error::new(ErrorCode::NoConsent, "not confirmed, so nothing was done")),
+            None if destroys => Err(Error::new(
+                ErrorCode::NoConsent,
+                "there is no terminal to ask at, so nothing was done; add --yes and --allow-destroy",
+            )),
+            None => Err(Error::new(
+                ErrorCode::NoConsent,
                 "there is no terminal to ask at, so nothing was done; add --yes, or apply a saved plan",
             )),
         }
@@ -140,11 +154,18 @@ impl Frontend for Console<'_> {
     async fn carry_out(&mut self, checked: &mut CheckedPlan<'_>) -> Result<(), Error> {
         let checkout = Checkout::of(self.project, checked);
         match checkout.warning.filter(|_| checked.present().plan.goal == Goal::Converge) {
-            Some(complaint) if checkout.is_stale && !self.rollout.supersede => return Err(Error::plain(complaint)),
+            Some(complaint) if checkout.is_stale && !self.rollout.supersede => {
+                return Err(Error::new(ErrorCode::StaleCheckout, complaint));
+            }
             warning => checked.report.warnings.extend(warning),
         }
         self.session.estimate(checked, self.rollout.parallelism);
-        output::print(&text::render(&checked.report, None))?;
+        match self.rollout.format {
+            TextOrJson::Text => output::print(&text::render(&checked.report, None))?,
+            // Once a plan has run, a reader that has left must not keep the next from finishing the work.
+            TextOrJson::Json if self.signals.is_some() => drop(events::print_plan(&checked.report)),
+            TextOrJson::Json => events::print_plan(&checked.report)?,
+        }
         if checked.report.operations.is_empty() {
             return Ok(());
         }
@@ -152,7 +173,11 @@ impl Frontend for Console<'_> {
         let began = Instant::now();
         let run = self.execute(checked, checkout.head.as_ref()).await;
         self.session.save_simulator()?;
-        conclude(run?, began, checked.report.simulated)
+        let summary = conclude(run?, began, checked.report.simulated, &self.interrupt)?;
+        match self.rollout.format {
+            TextOrJson::Text => output::print(&format!("\n{summary}\n")),
+            TextOrJson::Json => Ok(()),
+        }
     }
 }
 
@@ -168,7 +193,12 @@ impl Console<'_> {
             store: pipeline.store,
             parallelism: self.rollout.parallelism,
             interrupt: &self.interrupt,
-            on_event: &|event| progress.show(&event),
+            on_event: &|event| {
+                progress.show(&event);
+                if self.rollout.format == TextOrJson::Json {
+                    events::print_progress(&event);
+                }
+            },
         };
         let stop = async {
             signals.next().await;
@@ -188,16 +218,23 @@ impl Console<'_> {
 }
 
 fn interrupted() -> Error {
-    Error::plain("interrupted; run the command again to pick up from here")
+    Error::new(ErrorCode::Interrupted, "interrupted; run the command again to pick up from here")
 }
 
-fn conclude(run: Run, began: Instant, simulated: bool) -> Result<(), Error> {
+/// Sums up a run, as an error unless it is complete.
+fn conclude(run: Run, began: Instant, simulated: bool, interrupt: &CancellationToken) -> Result<String, Error> {
     let done = words::count(run.done.len(), "operation");
     let place = if simulated { " (simulated)" } else { "" };
     if run.is_complete() {
-        return output::print(&format!("\nDone{place}: {done} in {:.1} s.\n", began.elapsed().as_secs_f32()));
+        return Ok(format!("Done{place}: {done} in {:.1} s.", began.elapsed().as_secs_f32()));
     }
-    let mut details: Vec<String> = run.failed.iter().map(|(id, failure)| format!("failed: {id}: {failure}")).collect();
+    let code = match &run.journal_error {
+        _ if interrupt.is_cancelled() => ErrorCode::Interrupted,
+        Some(_) if run.failed.is_empty() => ErrorCode::State,
+        _ => ErrorCode::Incomplete,
+    };
+    let failed = run.failed.iter().map(|(id, failure)| format!("failed: {id}: {failure} [{}]", failure.code));
+    let mut details: Vec<String> = failed.collect();
     details.splice(0..0, (!run.not_run.is_empty()).then(|| format!("left to do: {}", words::list(&run.not_run, 12))));
     details.extend(run.journal_error.map(|error| error.to_string()));
     let summary = format!(
@@ -205,5 +242,5 @@ fn conclude(run: Run, began: Instant, simulated: bool) -> Result<(), Error> {
         run.failed.len(),
         run.not_run.len()
     );
-    Err(Error::with_details(summary, details))
+    Err(Error::with_details(code, summary, details))
 }

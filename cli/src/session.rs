@@ -55,7 +55,7 @@ impl Session {
         match &self.machines {
             Machines::Live(backend) => Ok(backend),
             Machines::Simulated(..) => {
-                Err(Error::plain("a simulated cluster has no host or API to connect to; leave out --simulate"))
+                Err(Error::invalid("a simulated cluster has no host or API to connect to; leave out --simulate"))
             }
         }
     }
@@ -63,8 +63,7 @@ impl Session {
     /// Keeps the simulated machines for the next command. Real ones keep themselves.
     pub fn save_simulator(&self) -> Result<(), Error> {
         let Machines::Simulated(simulator, file) = &self.machines else { return Ok(()) };
-        let bytes = serde_json::to_vec(&*simulator.model()).map_err(Error::plain)?;
-        local::write_private(file, &bytes)
-            .map_err(|error| Error::plain(format!("cannot write {}: {error}", file.display())))
+        let bytes = serde_json::to_vec(&*simulator.model()).map_err(Error::local)?;
+        local::write_private(file, &bytes).map_err(|error| Error::cannot("write", file, error))
     }
 }

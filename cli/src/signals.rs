@@ -9,7 +9,7 @@ pub struct Signals([Signal; 2]);
 
 impl Signals {
     pub fn listen() -> Result<Self, Error> {
-        let listen = |kind| signal(kind).map_err(|error| Error::plain(format!("cannot listen for Ctrl-C: {error}")));
+        let listen = |kind| signal(kind).map_err(|error| Error::local(format!("cannot listen for Ctrl-C: {error}")));
         Ok(Signals([listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?]))
     }
 

@@ -6,7 +6,7 @@ use tokio_util::sync::CancellationToken;
 use crate::config::{Config, Node};
 use crate::desired::Desired;
 use crate::observed::{
-    Applications, ClusterView, Health, Machine, ObjectStates, Observed, Progress, Revision, Seen, StatusDetails,
+    Applications, ClusterView, Health, Machine, ObjectStates, Observed, Progress, Record, Revision, Seen, StatusDetails,
 };
 use crate::plan::{Blocked, Operation, Plan};
 use crate::types::connection::{Connection, Credentials};
@@ -151,7 +151,8 @@ pub enum Outcome {
 
 /// The last observation and the journal. Losing it loses only history.
 pub trait Store: Sync {
-    fn last_observation(&self) -> Result<Option<Observed>, StoreError>;
+    /// The servers' records in the last stored observation.
+    fn last_servers(&self) -> Result<Vec<Record>, StoreError>;
     fn save_observation(&self, observed: &Observed) -> Result<(), StoreError>;
     fn begin_run(&self, command: &str, revision: Option<&Revision>) -> Result<(), StoreError>;
     fn operation_started(&self, operation: &OperationId) -> Result<(), StoreError>;

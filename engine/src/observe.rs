@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use futures::future::{join, join_all};
+use tracing::Instrument;
 
 use crate::backend::{Backend, Observer};
 use crate::config::{Config, Node, Nodes};
@@ -16,9 +17,8 @@ type Hosts = BTreeMap<HostKey, Seen<Machine>>;
 /// A way to a machine, and the node that the file wants there.
 type Visit<'a> = (Connection, Option<&'a Node>);
 
-/// `last` only suggests where to find the cluster if the file no longer names any of its servers.
-pub async fn observe(backend: &dyn Observer, config: &Config, last: Option<Observed>) -> Observed {
-    let mut former_servers = last.map(servers_of).unwrap_or_default();
+/// `former_servers` only suggest where to find the cluster if the file no longer names any of its servers.
+pub async fn observe(backend: &dyn Observer, config: &Config, mut former_servers: Vec<Record>) -> Observed {
     let mut scan = Scan::new(backend, config).await;
     let former: Vec<Visit<'_>> = former_servers.iter().map(|record| recorded(config, record)).collect();
     scan.list(former.iter().map(|(connection, _)| connection)).await;
@@ -133,10 +133,13 @@ impl<'a> Scan<'a> {
             match self.without_logging_in(&host, &connection.place) {
                 Some(seen) => (host, seen),
                 None => {
-                    match (
-                        self.backend.probe(&connection, node).await,
-                        self.instances.get(&host).map(|instance| instance.state),
-                    ) {
+                    let probe = async {
+                        let seen = self.backend.probe(&connection, node).await;
+                        tracing::debug!(answered = seen.known().is_some(), "observed");
+                        seen
+                    };
+                    let seen = probe.instrument(tracing::debug_span!("observe", %host)).await;
+                    match (seen, self.instances.get(&host).map(|instance| instance.state)) {
                         (Seen::Unknown { .. }, Some(State::Unfinished)) => {
                             (host.clone(), Seen::Known(Machine::unmade(&host)))
                         }
@@ -186,13 +189,6 @@ fn recorded<'a>(config: &Config, record: &Record) -> Visit<'a> {
     let own = config.nodes.get(&record.identity.name).map(|node| &node.connection.credentials);
     let credentials = own.or(config.default_credentials.get(&record.identity.role)).cloned().unwrap_or_default();
     (Connection { place: record.place.clone(), credentials }, None)
-}
-
-fn servers_of(last: Observed) -> Vec<Record> {
-    match last.cluster {
-        Seen::Known(view) => view.records.into_values().filter(|record| record.identity.role == Role::Server).collect(),
-        Seen::Unknown { .. } => last.former_servers,
-    }
 }
 
 /// Whether etcd and an API server are among these.

@@ -96,7 +96,7 @@ impl<'a> Pipeline<'a> {
 
     async fn observe(self) -> Observed {
         // An observation that cannot be read only costs a hint, and is about to be replaced.
-        observe(self.backend, self.config, self.store.last_observation().ok().flatten()).await
+        observe(self.backend, self.config, self.store.last_servers().unwrap_or_default()).await
     }
 
     /// Like [`refresh`](Self::refresh), and it also fetches the stacks' objects and looks at them.

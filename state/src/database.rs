@@ -6,10 +6,11 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use clusterplan_engine::backend::{Outcome, Store, StoreError};
-use clusterplan_engine::observed::{Observed, Revision};
+use clusterplan_engine::observed::{Observed, Record, Revision, StoredServers};
 use clusterplan_engine::plan::Timings;
 use clusterplan_engine::types::names::{ClusterName, OperationId};
-use rusqlite::{Connection, OptionalExtension, Params, params};
+use rusqlite::{Connection, OptionalExtension, Params, Row, params};
+use serde::de::DeserializeOwned;
 
 use crate::error::unusable;
 use crate::history::PastRun;
@@ -55,17 +56,25 @@ impl Database {
         self.with(|connection| crate::history::timings(connection, self.cluster.as_str()))
     }
 
+    pub fn last_observation(&self) -> Result<Option<Observed>, StoreError> {
+        self.read_observation()
+    }
+
+    fn read_observation<Part: DeserializeOwned>(&self) -> Result<Option<Part>, StoreError> {
+        let query = "SELECT observation FROM observations WHERE cluster = ?";
+        let parse = |row: &Row<'_>| Ok(serde_json::from_str(row.get_ref(0)?.as_str()?));
+        let parsed = self.with(|connection| connection.query_row(query, [self.cluster.as_str()], parse).optional())?;
+        parsed.transpose().map_err(|error| unusable(&self.path, error))
+    }
+
     fn run(&self) -> i64 {
         self.run.load(Ordering::Relaxed)
     }
 }
 
 impl Store for Database {
-    fn last_observation(&self) -> Result<Option<Observed>, StoreError> {
-        let query = "SELECT observation FROM observations WHERE cluster = ?";
-        let text: Option<String> =
-            self.with(|connection| connection.query_row(query, [self.cluster.as_str()], |row| row.get(0)).optional())?;
-        text.map(|text| serde_json::from_str(&text)).transpose().map_err(|error| unusable(&self.path, error))
+    fn last_servers(&self) -> Result<Vec<Record>, StoreError> {
+        Ok(self.read_observation()?.map(StoredServers::into_records).unwrap_or_default())
     }
 
     fn save_observation(&self, observed: &Observed) -> Result<(), StoreError> {

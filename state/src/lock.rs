@@ -4,7 +4,7 @@ use std::fs::{self, File, TryLockError};
 use std::io::Write;
 use std::path::Path;
 
-use clusterplan_engine::backend::StoreError;
+use clusterplan_engine::types::failure::{ErrorCode, Failure};
 
 #[must_use]
 pub struct Lock {
@@ -12,8 +12,8 @@ pub struct Lock {
 }
 
 impl Lock {
-    pub fn take(path: &Path, command: &str) -> Result<Self, StoreError> {
-        let failed = |error| StoreError(format!("cannot lock {}: {error}", path.display()));
+    pub fn take(path: &Path, command: &str) -> Result<Self, Failure> {
+        let failed = |error| ErrorCode::State.because(format!("cannot lock {}: {error}", path.display()));
         let mut file = File::options().create(true).append(true).open(path).map_err(failed)?;
         match file.try_lock() {
             Ok(()) => {}
@@ -23,7 +23,7 @@ impl Lock {
                     .ok()
                     .filter(|text| !text.is_empty())
                     .unwrap_or("a run that is just starting".into());
-                return Err(StoreError(format!("the state is locked by {holder}; wait for it to end")));
+                return Err(ErrorCode::Locked.because(format!("the state is locked by {holder}; wait for it to end")));
             }
         }
         let holder = crate::holder(command);

@@ -81,7 +81,7 @@ fn each_mistake_names_its_cure() {
         ("[defaults]", "[pools.p]\nrole = \"agent\"", "has no `hosts`"),
         ("[cluster]", "include = [\"cluster.toml\"]\n[cluster]", "includes itself"),
         ("[cluster]", "include = [\"nowhere.toml\"]\n[cluster]", "cluster.toml:1: cannot read nowhere.toml"),
-        ("[cluster]", "include = [\"/dev/zero\"]\n[cluster]", "larger than 16 MiB"),
+        ("[cluster]", "include = [\"/dev/zero\"]\n[cluster]", "a socket or a device"),
         ("cp-2 = { ", "cp-2 = { k3s.embedded-registry = true, ", "same on all servers"),
         ("\"w-1.example.com\"", "\"10.42.0.9\"", "overlaps `pod_cidr`"),
         ("\"w-1.example.com\"", "\"-oProxyCommand=x\"", "not a valid `host`"),

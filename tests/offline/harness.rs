@@ -10,7 +10,7 @@ use clusterplan_engine::config::resolve::resolve;
 use clusterplan_engine::desired::Desired;
 use clusterplan_engine::execute::{Event, Executor, Run};
 use clusterplan_engine::observe::observe;
-use clusterplan_engine::observed::{Observed, Revision};
+use clusterplan_engine::observed::{Observed, Record, Revision};
 use clusterplan_engine::plan::Plan;
 use clusterplan_engine::types::names::OperationId;
 use clusterplan_engine::types::options::{Goal, PlanOptions};
@@ -26,8 +26,8 @@ use tokio_util::sync::CancellationToken;
 pub struct NoState;
 
 impl Store for NoState {
-    fn last_observation(&self) -> Result<Option<Observed>, StoreError> {
-        Ok(None)
+    fn last_servers(&self) -> Result<Vec<Record>, StoreError> {
+        Ok(Vec::new())
     }
 
     fn save_observation(&self, _: &Observed) -> Result<(), StoreError> {
@@ -89,7 +89,7 @@ impl Harness {
     }
 
     pub fn plan(&self) -> (Plan, Observed) {
-        let observed = block_on(observe(&self.backend, &self.config, None));
+        let observed = block_on(observe(&self.backend, &self.config, Vec::new()));
         (clusterplan_engine::planner::plan(&self.desired(&observed), &observed), observed)
     }
 
@@ -109,7 +109,7 @@ impl Harness {
                 }
             },
         };
-        let observed = block_on(observe(&self.backend, &self.config, None));
+        let observed = block_on(observe(&self.backend, &self.config, Vec::new()));
         block_on(executor.run(plan, &self.desired(&observed)))
     }
 }

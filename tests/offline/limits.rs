@@ -11,6 +11,10 @@ fn capped(project: &Project, arguments: &str) -> Ran {
     project.shell(&format!("{caps}; exec \"$CLUSTERPLAN\" {arguments}"))
 }
 
+fn with(setting: &str) -> Project {
+    Project::new(&cluster(1, 0).replace("[nodes]", &format!("{setting}\n[nodes]")))
+}
+
 fn with_manifests(text: &str) -> Project {
     let project = Project::new(&(cluster(1, 0) + "[stacks.s]\npath = \"m\"\n"));
     project.write("m/a.yaml", text);
@@ -73,23 +77,64 @@ fn counts() {
     capped(&with_manifests(&object.repeat(5001)), "validate").exits(1).says("more than 5000 objects");
     let project = with_manifests("");
     project.shell("cd m; seq 10000 | xargs mkdir").exits(0);
-    capped(&project, "validate").exits(1).says("more than 10000 files");
+    capped(&project, "validate").exits(1).says("more than 10000 folders");
+    let project = with_manifests(MAP);
+    project.shell("cd m; seq -f %g.yaml 15000 | xargs touch").exits(0);
+    capped(&project, "validate").exits(0);
+    project.write("m/kustomization.yaml", "resources: [a.yaml]");
+    capped(&project, "validate").exits(1).says("files of kustomizations");
+}
+
+#[test]
+fn tokens() {
+    let project = Project::new(&format!("include = [\"a.json\"]\n{}", cluster(1, 0)));
+    project.write("a.json", format!("{{\"b\":\"#\",\"a\":[{}1]}}", "1,".repeat(7_500_000)));
+    capped(&project, "validate").exits(1).says("a.json: it has more than 3 million");
+    for text in [format!("a = [{}]", "1,".repeat(7_500_000)), "\n".repeat(15_000_000)] {
+        capped(&Project::new(&text), "validate").exits(1).says("more than 3 million keys, values and separators");
+    }
+    capped(&Project::new(&format!("# {}\n{}", "x".repeat(4_000_000), cluster(1, 0))), "validate").exits(0);
+}
+
+#[test]
+fn a_fifo_or_a_device_is_refused_and_a_pipe_that_is_handed_over_is_read() {
+    for path in ["./fifo", "/dev/zero"] {
+        for (setting, arguments) in [
+            ("", "validate -f PATH"),
+            ("[stacks.s]\npath = 'PATH'", "validate"),
+            ("files.'/etc/a'.source = 'PATH'", "validate"),
+            ("k3s.vpn-auth = { file = 'PATH' }", "plan --no-refresh"),
+            ("", "plan --simulate --reboot --run PATH"),
+            ("ssh.config = 'PATH'", "plan"),
+            ("", "show PATH"),
+            ("", "apply --simulate PATH"),
+            ("", "import -f new.toml --talosconfig PATH 127.0.0.1"),
+        ] {
+            let project = with(&setting.replace("PATH", path));
+            let command = format!("mkfifo fifo; timeout 100 \"$CLUSTERPLAN\" {}", arguments.replace("PATH", path));
+            project.shell(&command).exits(1).says("it is a FIFO, a socket or a device");
+        }
+    }
+    let project = with_manifests(MAP);
+    project.shell("mkfifo m/b.yaml; timeout 100 \"$CLUSTERPLAN\" validate").exits(1).says("m/b.yaml: it is a FIFO");
+    with("").shell("cat cluster.toml | \"$CLUSTERPLAN\" validate -f /dev/stdin").exits(0).says("is valid");
 }
 
 #[test]
 fn sizes() {
-    let with = |setting: &str| Project::new(&cluster(1, 0).replace("[nodes]", &format!("{setting}\n[nodes]")));
     let large_file = format!("files.\"/etc/a\".content = \"{}\"", "x".repeat((256 << 10) + 1));
     for (setting, arguments, words) in [
-        ("", "validate -f /dev/zero", "larger than 16 MiB"),
-        ("[stacks.s]\npath = \"/dev/zero\"", "validate", "larger than 16 MiB"),
+        ("", "validate -f huge", "larger than 16 MiB"),
+        ("[stacks.s]\npath = \"huge\"", "validate", "larger than 16 MiB"),
         (&large_file, "validate", "at most 256 KiB"),
-        ("k3s.vpn-auth = { file = \"/dev/zero\" }", "plan --no-refresh", "/dev/zero is larger than 1 MiB"),
+        ("k3s.vpn-auth = { file = \"huge\" }", "plan --no-refresh", "huge is larger than 1 MiB"),
         ("k3s.vpn-auth = { command = [\"yes\"] }", "plan --no-refresh", "`yes` is larger than 1 MiB"),
-        ("", "plan --simulate --reboot --run /dev/zero", "larger than 1 MiB"),
-        ("", "show /dev/zero", "larger than 256 MiB"),
+        ("", "plan --simulate --reboot --run huge", "larger than 1 MiB"),
+        ("", "show huge", "larger than 256 MiB"),
     ] {
-        capped(&with(setting), arguments).exits(1).says(words);
+        let project = with(setting);
+        project.shell("truncate -s 100G huge").exits(0);
+        capped(&project, arguments).exits(1).says(words);
     }
 }
 

@@ -196,3 +196,18 @@ fn was_is_the_former_name_of_one_node_on_a_host_that_is_already_there() {
         Project::new(&text).run("validate").exits(1).says(words);
     }
 }
+
+#[test]
+fn a_number_that_becomes_other_text_than_was_written_is_warned_of_and_stays_as_it_was() {
+    for (key, written, number) in
+        [("labels.a", "0o755", 493), ("annotations.a", "0xFF", 255), ("labels.a", "1_000", 1000), ("labels.a", "+5", 5)]
+    {
+        let project = Project::applied(&file(&format!("{key} = {number}"), ""));
+        project.ok("plan").never_says("becomes the text");
+        project.set(&file(&format!("{key} = {written}"), ""));
+        let warning = format!("{key}` is {written}, which becomes the text \"{number}\"");
+        project.ok("validate").says(&warning);
+        project.ok("plan --detailed-exitcode").says(&warning);
+    }
+    Project::new(&file("ssh.port = 2_222", "")).ok("validate").never_says("warning");
+}

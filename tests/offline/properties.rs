@@ -295,7 +295,7 @@ fn round(harness: &Harness, names: &[NodeName], faults: &[Fault], parallelism: u
 
     for (name, host) in hit {
         harness.backend.model().set(&host, Condition::Healthy);
-        harness.backend.model().forgive(&name);
+        harness.backend.model().clear_failures(&name);
     }
     let mut plan = checked_plan(harness)?;
     for _ in 0..2 {

@@ -154,6 +154,10 @@ fn a_chart_that_cannot_be_rendered_is_named_and_the_plan_goes_on() {
     if project.shell("command -v helm").code != 0 {
         project.review("--render").exits(0).says("needs `helm`");
     }
+    project.write(".bin/old/helm", "#!/bin/sh\necho v3.12.3+g3a31588\n");
+    project.shell("chmod +x .bin/old/helm").exits(0);
+    project.environment.insert("PATH".into(), format!("{}:/usr/bin:/bin", project.path(".bin/old").display()));
+    project.review("--render").exits(0).says("needs `helm` 3.16 or later on PATH, and this one is v3.12.3");
 }
 
 fn map(name: &str) -> String {

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::error::Outcome;
+use crate::format::Listing;
 use crate::project::Project;
-use crate::render::Listing;
 use crate::render::style::BOLD;
 use crate::render::table::table;
 

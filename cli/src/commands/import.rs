@@ -1,11 +1,13 @@
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clusterplan_engine::types::destination::Destination;
+use clusterplan_engine::types::failure::ErrorCode;
 use clusterplan_engine::types::names::ClusterName;
 use clusterplan_engine::types::words::{count, printable};
-use clusterplan_providers::local::{expand_home, write_new, write_private};
+use clusterplan_providers::local::{expand_home, read_text, write_new, write_private};
 use clusterplan_providers::{distro, live};
 use serde_json::{Value, json};
 
@@ -36,7 +38,7 @@ impl Import {
     pub async fn run(self, project: &Project) -> Outcome {
         let path = project.display(&project.file_name);
         if path.exists() {
-            return Err(Error::plain(format!("{} already exists; name another file with -f", path.display())));
+            return Err(Error::invalid(format!("{} already exists; name another file with -f", path.display())));
         }
         let mut found = match &self.talosconfig {
             Some(talosconfig) => self.through_talos_api(project, talosconfig).await?,
@@ -44,8 +46,7 @@ impl Import {
         };
         found.tables["cluster"]["name"] = json!(self.name);
 
-        write(project, &path, &found)
-            .map_err(|error| Error::plain(format!("cannot write {}: {error}", path.display())))?;
+        write(project, &path, &found).map_err(|error| Error::cannot("write", &path, error))?;
         found.notes.iter().for_each(|note| terminal::tell(&printable(note)));
         if !found.secrets.is_empty() {
             terminal::tell(&format!(
@@ -78,7 +79,7 @@ impl Import {
             }
         }
         let mut found = found.ok_or_else(|| {
-            Error::plain(format!(
+            Error::new(ErrorCode::Unsupported, format!(
                 "{} has no K3s or kubeadm node that can be imported: that takes the usual units and folders, and a kubelet that has joined; for Talos, pass --talosconfig",
                 self.server.key()
             ))
@@ -89,15 +90,14 @@ impl Import {
 
     async fn through_talos_api(&self, project: &Project, path: &Path) -> Result<live::Import, Error> {
         if project.simulate {
-            return Err(Error::plain("the simulator has no cluster of another tool's; leave out --simulate"));
+            return Err(Error::invalid("the simulator has no cluster of another tool's; leave out --simulate"));
         }
         if self.server.user.is_some() || self.server.port.is_some() {
-            return Err(Error::plain(
+            return Err(Error::invalid(
                 "Talos has no login, and its API is at port 50000; name only an address or a host",
             ));
         }
-        let talosconfig = fs::read_to_string(expand_home(path))
-            .map_err(|error| Error::plain(format!("cannot read {}: {error}", path.display())))?;
+        let talosconfig = read_text(&expand_home(path)).map_err(|error| Error::cannot("read", path, error))?;
         Ok(distro::import_talos(&self.server.host, &talosconfig, &self.name).await?)
     }
 }
@@ -115,7 +115,9 @@ fn write(project: &Project, path: &Path, found: &live::Import) -> std::io::Resul
     let files = found.secrets.iter().chain(&found.files).map(|(name, text)| (name.as_str(), text.as_str()));
     for (name, text) in ignore.into_iter().chain(files) {
         let file = project.folder.locate(Path::new(name));
-        if fs::read_to_string(&file).is_ok_and(|present| present != text) {
+        let is_free =
+            read_text(&file).map_or_else(|error| error.kind() == ErrorKind::NotFound, |present| present == text);
+        if !is_free {
             return Err(std::io::Error::other(format!("{name} is in the way; import into another folder with -f")));
         }
         write_private(&file, text.as_bytes())?;

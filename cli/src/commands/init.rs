@@ -76,9 +76,9 @@ impl Init {
         };
         write().map_err(|error| match error.kind() {
             ErrorKind::AlreadyExists => {
-                Error::plain(format!("{} already exists; name another file with -f", path.display()))
+                Error::invalid(format!("{} already exists; name another file with -f", path.display()))
             }
-            _ => Error::plain(format!("cannot write {}: {error}", path.display())),
+            _ => Error::cannot("write", &path, error),
         })?;
         output::print(&format!(
             "Wrote {}. Try it with `clusterplan apply --simulate{}`.\n",

@@ -67,11 +67,11 @@ impl Kubeconfig {
             terminal::tell(caveat);
         }
         let Some(path) = self.merge.map(|path| local::expand_home(&path.unwrap_or_else(default_file))) else {
-            output::print(&access.kubeconfig.merged_into("").map_err(Error::plain)?)?;
+            output::print(&access.kubeconfig.merged_into("").map_err(Error::local)?)?;
             return Ok(ExitCode::SUCCESS);
         };
         let merge = || {
-            let existing = match std::fs::read_to_string(&path) {
+            let existing = match local::read_text(&path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
                 read => read.map_err(|error| error.to_string())?,
             };
@@ -79,7 +79,7 @@ impl Kubeconfig {
                 .map_err(|error| error.to_string())
         };
         merge().map_err(|cause| {
-            Error::plain(format!("cannot merge into {}, which is left as it was: {cause}", path.display()))
+            Error::local(format!("cannot merge into {}, which is left as it was: {cause}", path.display()))
         })?;
         output::print(&format!("Merged the context {} into {}.\n", access.kubeconfig.context(), path.display()))?;
         Ok(ExitCode::SUCCESS)

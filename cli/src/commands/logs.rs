@@ -1,6 +1,7 @@
 use std::process::ExitCode;
 
 use clusterplan_engine::desired::Desired;
+use clusterplan_engine::types::failure::{ErrorCode, Failure};
 use clusterplan_engine::types::masking::Lines;
 use clusterplan_engine::types::names::NodeName;
 use clusterplan_engine::types::words::{nearest, printable};
@@ -29,15 +30,15 @@ impl Logs {
         let node = desired.nodes.get(name).ok_or_else(|| {
             let hint = nearest(name.as_str(), desired.nodes.keys().map(NodeName::as_str));
             let hint = hint.map(|nearest| format!("; did you mean {nearest}?")).unwrap_or_default();
-            Error::plain(format!("{name} is not in the file{hint}"))
+            Error::invalid(format!("{name} is not in the file{hint}"))
         })?;
-        let unread = |failure| Error::plain(format!("cannot read the log of {name}: {failure}"));
+        let unread = |failure: Failure| failure.context(format!("cannot read the log of {name}"));
         let mut lines = driver.log(node, self.follow).await.map_err(unread)?;
         while let Some(line) = lines.try_next().await.map_err(unread)? {
             output::print(&format!("{}\n", printable(&Lines::default().mask(&line))))?;
         }
         match self.follow {
-            true => Err(Error::plain(format!("the connection to {name} has ended"))),
+            true => Err(Error::new(ErrorCode::Unreachable, format!("the connection to {name} has ended"))),
             false => Ok(ExitCode::SUCCESS),
         }
     }

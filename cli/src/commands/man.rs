@@ -18,7 +18,7 @@ impl Man {
         command.build();
         std::fs::create_dir_all(&self.folder)
             .and_then(|()| write_pages(&command, &self.folder))
-            .map_err(|error| Error::plain(format!("cannot write to {}: {error}", self.folder.display())))?;
+            .map_err(|error| Error::local(format!("cannot write to {}: {error}", self.folder.display())))?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -1,7 +1,6 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clusterplan_engine::backend::Store;
 use clusterplan_engine::pipeline::CheckedPlan;
 use clusterplan_engine::report::Report;
 use clusterplan_engine::saved::SavedPlan;
@@ -10,10 +9,10 @@ use clusterplan_providers::local;
 
 use crate::checkout::Checkout;
 use crate::error::{Error, Outcome};
+use crate::format::Presentation;
 use crate::options::local_path;
 use crate::project::{Needs, Project};
-use crate::render::Presentation;
-use crate::{request, review, rollout, terminal};
+use crate::{plan_flags, review, rollout, terminal};
 
 /// Show what would change, and what that disrupts. Changes nothing on any machine
 #[derive(clap::Args)]
@@ -51,7 +50,7 @@ pub struct Comparison {
     #[arg(long, conflicts_with = "against")]
     no_refresh: bool,
     #[command(flatten)]
-    flags: request::Flags,
+    flags: plan_flags::Flags,
 }
 
 impl Plan {
@@ -66,9 +65,9 @@ impl Plan {
 
 impl Comparison {
     pub async fn plan(&self, project: &Project, out: Option<&std::path::Path>) -> Result<Report, Error> {
-        let request = self.flags.request()?;
+        let options = self.flags.options()?;
         if let Some(revision) = &self.against {
-            return review::against(project, revision, &request, self.render).await;
+            return review::against(project, revision, &options, self.render).await;
         }
         let edits = self.base.as_ref().map(|revision| review::edits_since(project, revision)).transpose()?;
         let session = project.open(None, Needs::Everything)?;
@@ -76,10 +75,10 @@ impl Comparison {
         let mut checked = if self.no_refresh {
             let observed = session.store.last_observation()?;
             let observed =
-                observed.ok_or(Error::plain("no observation is stored yet; plan once without --no-refresh"))?;
-            CheckedPlan::from_stored(&session.config, &request, observed, project.simulate)?
+                observed.ok_or(Error::invalid("no observation is stored yet; plan once without --no-refresh"))?;
+            CheckedPlan::from_stored(&session.config, &options, observed, project.simulate)?
         } else {
-            session.pipeline().plan(Goal::Converge, &request).await?
+            session.pipeline().plan(Goal::Converge, &options).await?
         };
         checked.report.warnings.extend(Checkout::of(project, &checked).warning);
         session.estimate(&mut checked, rollout::PARALLELISM);
@@ -90,18 +89,17 @@ impl Comparison {
             if path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0)
                 && super::show::read_saved(path).is_err()
             {
-                return Err(Error::plain(format!(
+                return Err(Error::invalid(format!(
                     "{} exists and is not a saved plan; name another file with --out",
                     path.display()
                 )));
             }
-            let salt = local::random_hex(16).map_err(Error::plain)?;
+            let salt = local::random_hex(16).map_err(Error::local)?;
             let (offline, _) = project.resolve_offline(&project.folder, &salt, "")?;
             let bytes =
-                serde_json::to_vec(&SavedPlan::new(&checked.present(), &offline, salt)).map_err(Error::plain)?;
-            local::write_private(path, &bytes)
-                .map_err(|error| Error::plain(format!("cannot write {}: {error}", path.display())))?;
-            let flags = if request.flags().is_empty() { "" } else { ", and the same flags" };
+                serde_json::to_vec(&SavedPlan::new(&checked.present(), &offline, salt)).map_err(Error::local)?;
+            local::write_private(path, &bytes).map_err(|error| Error::cannot("write", path, error))?;
+            let flags = if options.flags().is_empty() { "" } else { ", and the same flags" };
             let simulate = if project.simulate { " --simulate" } else { "" };
             let command = format!("clusterplan apply {}{}{simulate}", terminal::quoted(path), project.flags());
             terminal::tell(&format!("Saved the plan. Run it with `{command}`{flags}."));

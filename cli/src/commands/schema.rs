@@ -5,7 +5,7 @@ use clusterplan_engine::report::Report;
 use clusterplan_providers::machine::Registry;
 
 use crate::error::Outcome;
-use crate::output;
+use crate::{events, output};
 
 /// Print a JSON Schema, for editors or policy tools
 #[derive(clap::Args)]
@@ -20,6 +20,8 @@ enum Subject {
     Cluster,
     /// The output of `plan --format json`
     Plan,
+    /// A line of `apply --format json`
+    Event,
 }
 
 impl Schema {
@@ -27,6 +29,7 @@ impl Schema {
         output::print_json(&match self.of {
             Subject::Cluster => schema::schema(&Registry::built_in_schemas()),
             Subject::Plan => Report::schema(),
+            Subject::Event => events::schema(),
         })?;
         Ok(ExitCode::SUCCESS)
     }

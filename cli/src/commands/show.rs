@@ -5,8 +5,8 @@ use clusterplan_engine::saved::SavedPlan;
 use clusterplan_providers::local::read_bounded;
 
 use crate::error::{Error, Outcome};
+use crate::format::Presentation;
 use crate::options::local_path;
-use crate::render::Presentation;
 
 const LARGEST_PLAN: usize = 256 << 20;
 
@@ -28,7 +28,7 @@ impl Show {
 }
 
 pub fn read_saved(path: &Path) -> Result<SavedPlan, Error> {
-    let cannot = |cause: &dyn std::fmt::Display| Error::plain(format!("cannot read {}: {cause}", path.display()));
+    let cannot = |cause: &dyn std::fmt::Display| Error::invalid(format!("cannot read {}: {cause}", path.display()));
     match read_bounded(path, LARGEST_PLAN).map_err(|error| cannot(&error))? {
         bytes if bytes.len() > LARGEST_PLAN => Err(cannot(&"it is larger than 256 MiB")),
         bytes => SavedPlan::read(&bytes).map_err(|error| cannot(&error)),

@@ -61,16 +61,16 @@ impl Sim {
             return Ok(ExitCode::SUCCESS);
         }
         let session = project.open((!matches!(self, Sim::Show { .. })).then_some("sim"), Needs::Logins)?;
-        let simulator = session.simulator().ok_or(Error::plain("`sim` works only on the simulator"))?;
-        let desired = Desired::declared(&session.config, &observe(simulator, &session.config, None).await);
+        let simulator = session.simulator().ok_or(Error::invalid("`sim` works only on the simulator"))?;
+        let desired = Desired::declared(&session.config, &observe(simulator, &session.config, Vec::new()).await);
         let (cluster, nodes) = (&desired.cluster.name, &desired.nodes);
         let said = match self {
             Sim::Set { node, condition } => {
                 let present =
                     simulator.model().host_of(cluster, &node).or(nodes.get(&node).map(|node| node.host.clone()));
-                let forgave = matches!(condition, State::Healthy) && simulator.model().forgive(&node);
-                if present.is_none() && !forgave {
-                    return Err(Error::plain(format!(
+                let was_failing = matches!(condition, State::Healthy) && simulator.model().clear_failures(&node);
+                if present.is_none() && !was_failing {
+                    return Err(Error::invalid(format!(
                         "neither the cluster file nor the simulated cluster has a node {node}"
                     )));
                 }
@@ -92,7 +92,7 @@ impl Sim {
             Sim::Show { json } => {
                 let overview = simulator.model().overview(cluster, nodes.keys());
                 if json {
-                    serde_json::to_string_pretty(&overview).map_err(Error::plain)? + "\n"
+                    serde_json::to_string_pretty(&overview).map_err(Error::local)? + "\n"
                 } else {
                     table(&overview)
                 }

@@ -5,6 +5,7 @@ use crate::session::Session;
 use clusterplan_engine::desired::Desired;
 use clusterplan_engine::observed::{self, Observed, Seen};
 use clusterplan_engine::pipeline::Job;
+use clusterplan_engine::types::failure::ErrorCode;
 use clusterplan_engine::types::names::{HostKey, NodeName, Role};
 use clusterplan_engine::types::options::{Goal, PlanOptions, Restore};
 use clusterplan_engine::types::words::printable;
@@ -12,10 +13,10 @@ use clusterplan_providers::local::expand_home;
 use serde::Serialize;
 
 use crate::error::{Error, Outcome};
+use crate::format::{Listing, Presentation};
 use crate::project::{Needs, Project};
 use crate::render::table::table;
 use crate::render::verification::Verdict;
-use crate::render::{Listing, Presentation};
 use crate::rollout::Rollout;
 use crate::signals::Signals;
 use crate::{output, terminal};
@@ -130,7 +131,7 @@ impl Snapshot {
                 // The copy holds the cluster's secrets, so it must be deleted on Ctrl-C too.
                 return tokio::select! {
                     outcome = verify(&session, &observed, name, from_s3, &presentation) => outcome,
-                    () = signals.next() => Err(Error::plain("interrupted")),
+                    () = signals.next() => Err(Error::new(ErrorCode::Interrupted, "interrupted")),
                 };
             }
             Snapshot::Download { name, to } => download(&session, &observed, name.trim(), &expand_home(&to)).await?,
@@ -150,7 +151,10 @@ fn source(name: &str) -> Restore {
 
 async fn save(session: &Session, observed: &Observed) -> Result<(), Error> {
     if let Seen::Unknown { cause } = &observed.cluster {
-        return Err(Error::plain(format!("no snapshot was taken, because the cluster does not answer: {cause}")));
+        return Err(Error::new(
+            ErrorCode::Unreachable,
+            format!("no snapshot was taken, because the cluster does not answer: {cause}"),
+        ));
     }
     let name = session.pipeline().backend.save_snapshot().await?;
     session.save_simulator()?;
@@ -199,13 +203,13 @@ async fn find(session: &Session, observed: &Observed, name: Option<&str>, from_s
     let mut all = everywhere(session, observed).await;
     all.retain(|entry| !from_s3 || entry.place == Place::Bucket);
     if from_s3 && !all.iter().any(|entry| name.is_none_or(|name| name == entry.snapshot.name)) {
-        return Err(Error::plain("no such snapshot was found in S3; see `clusterplan snapshot list`"));
+        return Err(Error::invalid("no such snapshot was found in S3; see `clusterplan snapshot list`"));
     }
     let name = name.or(all.last().map(|newest| newest.snapshot.name.as_str())).map(str::to_owned);
-    let name = name.ok_or_else(|| Error::plain("there is no snapshot; take one with `clusterplan snapshot save`"))?;
+    let name = name.ok_or_else(|| Error::invalid("there is no snapshot; take one with `clusterplan snapshot save`"))?;
     let copies = all.into_iter().filter(|entry| entry.snapshot.name == name && !name.contains('/'));
     copies.min_by_key(|entry| entry.place == Place::Bucket).ok_or_else(|| {
-        Error::plain(format!(
+        Error::invalid(format!(
             "no server has a snapshot {name}, nor is it kept elsewhere; see `clusterplan snapshot list`"
         ))
     })
@@ -219,17 +223,17 @@ async fn verify(
     presentation: &Presentation,
 ) -> Outcome {
     if session.simulator().is_some() {
-        return Err(Error::plain("a simulated snapshot has no data to verify; leave out --simulate"));
+        return Err(Error::invalid("a simulated snapshot has no data to verify; leave out --simulate"));
     }
     if from_s3 && session.config.cluster.snapshots.s3.is_none() {
-        return Err(Error::plain("the file has no `snapshots.s3`; leave out --from-s3"));
+        return Err(Error::invalid("the file has no `snapshots.s3`; leave out --from-s3"));
     }
     let driver = &session.live()?.driver;
     let (snapshot, place, verification) = match name.filter(|_| !from_s3).map(source) {
         Some(Restore::File(path)) => (path.display().to_string(), None, driver.verify_snapshot(&path, &path).await),
         _ => {
             let entry = find(session, observed, name, from_s3).await?;
-            let (scratch, name) = (tempfile::tempdir().map_err(Error::plain)?, &entry.snapshot.name);
+            let (scratch, name) = (tempfile::tempdir().map_err(Error::local)?, &entry.snapshot.name);
             let path = match &entry.place {
                 Place::Folder(folder) => folder.join(name),
                 Place::Server(_) | Place::Bucket => {
@@ -266,11 +270,14 @@ async fn download(session: &Session, observed: &Observed, name: &str, folder: &P
     let entry = find(session, observed, Some(name), false).await?;
     if let Place::Folder(here) = &entry.place {
         let kind = session.config.cluster.distribution;
-        return Err(Error::plain(format!("a {kind} cluster's snapshots are already here, in {}", here.display())));
+        return Err(Error::new(
+            ErrorCode::Unsupported,
+            format!("a {kind} cluster's snapshots are already here, in {}", here.display()),
+        ));
     }
     let path = folder.join(name);
     if path.exists() {
-        return Err(Error::plain(format!("{} exists; name another folder with --to", path.display())));
+        return Err(Error::invalid(format!("{} exists; name another folder with --to", path.display())));
     }
     terminal::tell(driver.download_snapshot(entry.host(), &entry.snapshot, &path).await?);
     output::print(&format!("{}\n", printable(&path.display().to_string())))

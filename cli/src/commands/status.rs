@@ -4,8 +4,9 @@ use clusterplan_engine::desired::Desired;
 use clusterplan_engine::report::status;
 
 use crate::error::Outcome;
+use crate::format::Listing;
 use crate::project::{Needs, Project};
-use crate::render::{self, Listing};
+use crate::render;
 
 /// Show how the cluster and its nodes are. Exits with 1 if anything is unhealthy
 #[derive(clap::Args)]

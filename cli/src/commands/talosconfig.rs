@@ -1,5 +1,7 @@
 use std::process::ExitCode;
 
+use clusterplan_engine::types::failure::ErrorCode;
+
 use crate::error::{Error, Outcome};
 use crate::output;
 use crate::project::{Needs, Project};
@@ -11,7 +13,9 @@ pub struct Talosconfig;
 impl Talosconfig {
     pub async fn run(self, project: &Project) -> Outcome {
         let session = project.open(None, Needs::Logins)?;
-        let cluster = session.live().map_err(|_| Error::plain("only a real Talos cluster has a talosconfig"))?;
+        let cluster = session
+            .live()
+            .map_err(|_| Error::new(ErrorCode::Unsupported, "only a real Talos cluster has a talosconfig"))?;
         let observed = session.pipeline().refresh().await?;
         output::print(&cluster.driver.talosconfig(&observed).await?)?;
         Ok(ExitCode::SUCCESS)

@@ -25,7 +25,7 @@ impl Tunnel {
         let tunnel = session.live()?.driver.tunnel()?;
         session.live()?.access().await?;
         let cannot_listen =
-            |error| Error::plain(format!("cannot listen on port {}: {error}; choose another with --port", self.port));
+            |error| Error::local(format!("cannot listen on port {}: {error}; choose another with --port", self.port));
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, self.port)).await.map_err(cannot_listen)?;
         output::print(&format!(
             "The API is at https://{}. Press Ctrl-C to stop.\n",

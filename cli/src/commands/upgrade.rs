@@ -1,11 +1,12 @@
 use std::collections::BTreeSet;
 use std::process::ExitCode;
 
-use clusterplan_engine::backend::{Observer, Store};
+use clusterplan_engine::backend::Observer;
 use clusterplan_engine::config::{Config, Origin};
 use clusterplan_engine::desired::Desired;
 use clusterplan_engine::observed::{Observed, Seen};
 use clusterplan_engine::report::upgrade::{self as report, Evidence, Status};
+use clusterplan_engine::types::failure::ErrorCode;
 use clusterplan_engine::types::options::PlanOptions;
 use clusterplan_engine::types::version::Version;
 use clusterplan_engine::types::words;
@@ -14,8 +15,9 @@ use clusterplan_providers::kubernetes::releases;
 use clusterplan_providers::local;
 
 use crate::error::{Error, Outcome};
+use crate::format::Presentation;
 use crate::project::{Needs, Project};
-use crate::render::{self, Presentation};
+use crate::render;
 use crate::terminal;
 
 /// Show the way to a later release, and what stands in it. Changes nothing on any machine
@@ -87,7 +89,11 @@ impl Upgrade {
         let Some(first) = answer.steps.first() else { return Ok(ExitCode::SUCCESS) };
         if answer.is_blocked() {
             let causes = first.findings.iter().filter(|finding| finding.blocks).map(|finding| finding.message.clone());
-            return Err(Error::with_details(format!("the upgrade to {} is blocked", first.version), causes.collect()));
+            return Err(Error::with_details(
+                ErrorCode::Blocked,
+                format!("the upgrade to {} is blocked", first.version),
+                causes.collect(),
+            ));
         }
         if self.write {
             let may_exist = running.is_some() || observed.hosts.values().any(|host| host.known().is_none());
@@ -101,7 +107,7 @@ impl Upgrade {
                 Some(next) if next < config.cluster.version => "the file names a later one, which is not applied yet",
                 Some(next) => return write(project, &config, next),
             };
-            return Err(Error::plain(format!("{} was not written: {cause}", first.version)));
+            return Err(Error::invalid(format!("{} was not written: {cause}", first.version)));
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -124,7 +130,9 @@ impl Upgrade {
                 unchecked.push(format!("the releases on the way were not found: {cause}"));
                 Ok(BTreeSet::new())
             }
-            found => found.map_err(|cause| Error::plain(format!("no release was found: {cause}; name one with --to"))),
+            found => found.map_err(|cause| {
+                Error::new(ErrorCode::Unreachable, format!("no release was found: {cause}; name one with --to"))
+            }),
         }
     }
 }
@@ -137,7 +145,7 @@ fn write(project: &Project, config: &Config, version: Version) -> Outcome {
     let edited = edit::with_version(&project.folder, &project.file_name, version)?;
     let (new, _) = project
         .resolve_offline(&edited, "", "")
-        .map_err(|_| Error::plain(format!("{version} was not written: the file would not be valid with it")))?;
+        .map_err(|_| Error::invalid(format!("{version} was not written: the file would not be valid with it")))?;
     let (path, shown) = (project.folder.locate(&edited.path), project.display(&edited.path));
     let replace = || {
         // Opened only to learn whether the user may write to it, which a rename would not ask.
@@ -145,7 +153,7 @@ fn write(project: &Project, config: &Config, version: Version) -> Outcome {
         local::write_private(&path, edited.text.as_bytes())?;
         std::fs::set_permissions(&path, permissions)
     };
-    replace().map_err(|error| Error::plain(format!("cannot write {}: {error}", shown.display())))?;
+    replace().map_err(|error| Error::cannot("write", &shown, error))?;
     let flags = format!("{}{}", project.flags(), if project.simulate { " --simulate" } else { "" });
     terminal::tell(&format!("Wrote {version} to {}. Review it with `clusterplan plan{flags}`.", shown.display()));
     let nodes = new.nodes.values().map(|node| (node.identity.name.as_str(), node));

@@ -5,10 +5,12 @@ use clusterplan_engine::backend::Store;
 use clusterplan_engine::desired::Desired;
 use clusterplan_engine::observed::Seen;
 use clusterplan_engine::report::what_if::{self, Loss, Scenario};
+use clusterplan_engine::types::failure::ErrorCode;
 
 use crate::error::{Error, Outcome};
+use crate::format::Presentation;
 use crate::project::{Needs, Project};
-use crate::render::{self, Presentation};
+use crate::render;
 
 /// Say what would happen if nodes were lost. Changes nothing on any machine
 #[derive(clap::Args)]
@@ -42,7 +44,9 @@ impl WhatIf {
         let mut observed = session.pipeline().refresh().await?;
         let view = match &observed.cluster {
             Seen::Known(view) => view,
-            Seen::Unknown { cause } => return Err(Error::plain(format!("the cluster cannot be asked: {cause}"))),
+            Seen::Unknown { cause } => {
+                return Err(Error::new(ErrorCode::Unreachable, format!("the cluster cannot be asked: {cause}")));
+            }
         };
         let applications =
             session.pipeline().backend.applications(&Desired::declared(&session.config, &observed)).await?;

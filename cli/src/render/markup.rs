@@ -33,6 +33,19 @@ pub fn prose(text: &str) -> String {
     words.join(" ")
 }
 
+/// As many of the lines as fit in `budget` bytes, below the heading.
+pub fn fit(heading: String, lines: impl IntoIterator<Item = String>, budget: usize) -> String {
+    let cut = format!("\n_Detail was cut to fit {budget} bytes. The answer as text or JSON is whole._\n");
+    let mut text = heading;
+    for line in lines {
+        if text.len() + line.len() + cut.len() > budget {
+            return text + &cut;
+        }
+        text += &line;
+    }
+    text
+}
+
 fn word(text: &str) -> String {
     let opened = text.strip_prefix('(').unwrap_or(text);
     let core = opened.trim_end_matches([',', ';', ':', '.', ')']);

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 use std::io::IsTerminal;
-use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Mutex;
+use std::time::Duration;
 
 use clusterplan_engine::backend::Outcome;
 use clusterplan_engine::execute::Event;
@@ -11,6 +11,7 @@ use clusterplan_engine::plan::Kind;
 use clusterplan_engine::report::Report;
 use clusterplan_engine::types::names::OperationId;
 use clusterplan_engine::types::words::printable;
+use clusterplan_providers::lock;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::style::{DIM, GREEN, RED};
@@ -19,13 +20,7 @@ use crate::terminal;
 pub struct Progress {
     /// The display and its overall bar, on a terminal.
     live: Option<(MultiProgress, ProgressBar)>,
-    running: Mutex<HashMap<OperationId, Running>>,
-}
-
-struct Running {
-    since: Instant,
-    note: String,
-    spinner: Option<ProgressBar>,
+    spinners: Mutex<HashMap<OperationId, ProgressBar>>,
 }
 
 fn style(template: &str) -> ProgressStyle {
@@ -35,13 +30,15 @@ fn style(template: &str) -> ProgressStyle {
 impl Progress {
     pub fn new(report: &Report) -> Self {
         let total = report.operations.iter().filter(|step| step.kind != Kind::Barrier).count() as u64;
-        let live = std::io::stderr().is_terminal().then(|| {
+        // A log's lines would tear the display.
+        let is_live = std::io::stderr().is_terminal() && !tracing::enabled!(tracing::Level::DEBUG);
+        let live = is_live.then(|| {
             let display = MultiProgress::new();
             let overall = display.add(ProgressBar::new(total).with_style(style("{bar:30} {pos}/{len} {elapsed}")));
             (display, overall)
         });
         terminal::tell("");
-        Progress { live, running: Mutex::default() }
+        Progress { live, spinners: Mutex::default() }
     }
 
     pub fn say(&self, line: &str) {
@@ -52,37 +49,30 @@ impl Progress {
     }
 
     pub fn show(&self, event: &Event<'_>) {
-        let mut running = self.running.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut spinners = lock(&self.spinners);
         match event {
-            Event::Started(operation) => {
-                let spinner = self.live.as_ref().map(|(display, overall)| {
+            Event::Started(operation) => match &self.live {
+                Some((display, overall)) => {
                     let spinner =
                         ProgressBar::new_spinner().with_style(style("{spinner} {prefix} {elapsed} {wide_msg}"));
-                    display.insert_before(overall, spinner.with_prefix(operation.id.to_string()))
-                });
-                match &spinner {
-                    Some(spinner) => spinner.enable_steady_tick(Duration::from_millis(120)),
-                    None => self.say(&format!("start  {}", operation.id)),
+                    let spinner = display.insert_before(overall, spinner.with_prefix(operation.id.to_string()));
+                    spinner.enable_steady_tick(Duration::from_millis(120));
+                    spinners.insert(operation.id.clone(), spinner);
                 }
-                running.insert(operation.id.clone(), Running { since: Instant::now(), note: String::new(), spinner });
-            }
-            Event::Note(operation, note) => {
-                let Some(state) = running.get_mut(&operation.id).filter(|state| state.note != *note) else { return };
-                state.note.clone_from(note);
-                match &state.spinner {
-                    Some(spinner) => spinner.set_message(printable(note)),
-                    None => self.say(&format!("       {}: {}", operation.id, printable(note))),
-                }
-            }
-            Event::Ended(operation, outcome) => {
-                let Some(state) = running.remove(&operation.id) else { return };
-                state.spinner.inspect(ProgressBar::finish_and_clear);
+                None => self.say(&format!("start  {}", operation.id)),
+            },
+            Event::Note(operation, note) => match spinners.get(&operation.id) {
+                Some(spinner) => spinner.set_message(printable(note)),
+                None => self.say(&format!("       {}: {}", operation.id, printable(note))),
+            },
+            Event::Ended(operation, outcome, took) => {
+                spinners.remove(&operation.id).inspect(ProgressBar::finish_and_clear);
                 self.live.iter().for_each(|(_, overall)| overall.inc(1));
                 let Outcome::Failed(failure) = outcome else {
                     return self.say(&format!(
                         "{GREEN}done{GREEN:#}   {} {DIM}({:.1} s){DIM:#}",
                         operation.id,
-                        state.since.elapsed().as_secs_f32()
+                        took.as_secs_f32()
                     ));
                 };
                 self.say(&format!("{RED}failed{RED:#} {}: {}", operation.id, printable(&failure.cause)));

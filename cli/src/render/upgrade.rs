@@ -5,7 +5,7 @@ use clusterplan_engine::report::upgrade::{Stage, Status, Upgrade};
 use clusterplan_engine::types::words::printable;
 use jiff::civil::Date;
 
-use super::markup::{code, prose};
+use super::markup::{code, fit, prose};
 use super::style::{BOLD, RED, YELLOW};
 
 fn support(end: Option<Date>) -> String {
@@ -68,13 +68,5 @@ pub fn markdown(answer: &Upgrade, budget: usize) -> String {
     }
     lines.extend(answer.unchecked.first().map(|_| "\n#### Not checked\n\n".into()));
     lines.extend(answer.unchecked.iter().map(|spot| format!("- {}\n", prose(spot))));
-    let mut text = format!("### {} {}\n", code(answer.cluster.as_str()), prose(&subject(answer)));
-    let cut = format!("\n_Detail was cut to fit {budget} bytes. The answer as text or JSON is whole._\n");
-    for line in lines {
-        if text.len() + line.len() + cut.len() > budget {
-            return text + &cut;
-        }
-        text += &line;
-    }
-    text
+    fit(format!("### {} {}\n", code(answer.cluster.as_str()), prose(&subject(answer))), lines, budget)
 }

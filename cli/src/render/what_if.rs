@@ -5,7 +5,7 @@ use clusterplan_engine::report::what_if::{Scenario, WhatIf};
 use clusterplan_engine::types::words::{count, list, printable};
 
 use super::applications;
-use super::markup::{code, prose};
+use super::markup::{code, fit, prose};
 use super::style::BOLD;
 
 fn shown(answer: &WhatIf, is_survey: bool) -> impl Iterator<Item = &Scenario> {
@@ -61,19 +61,12 @@ pub fn text(answer: &WhatIf, is_survey: bool) -> String {
 }
 
 pub fn markdown(answer: &WhatIf, is_survey: bool, budget: usize) -> String {
-    let cut = format!("\n_Detail was cut to fit {budget} bytes. The answer as text or JSON is whole._\n");
     let lines = shown(answer, is_survey).flat_map(|scenario| {
         let title = format!("\n#### Without {}\n\n{}\n", prose(&subject(scenario)), control_plane(scenario));
         let header = rows(scenario, is_survey).next().map(|_| format!("\n{}", applications::MARKDOWN_HEADER));
         let rows = rows(scenario, is_survey).map(|application| applications::markdown_row(application, str::to_owned));
         [title].into_iter().chain(header).chain(rows)
     });
-    let mut text = format!("### {}{}\n", code(answer.cluster.as_str()), place(answer));
-    for line in [format!("\n{}\n", prose(&conclusion(answer, is_survey)))].into_iter().chain(lines) {
-        if text.len() + line.len() + cut.len() > budget {
-            return text + &cut;
-        }
-        text += &line;
-    }
-    text
+    let heading = format!("### {}{}\n", code(answer.cluster.as_str()), place(answer));
+    fit(heading, [format!("\n{}\n", prose(&conclusion(answer, is_survey)))].into_iter().chain(lines), budget)
 }

@@ -1,6 +1,6 @@
 //! Shows from a plan's shape that the safety rules hold in every order that it permits.
 //!
-//! It shares types with the planner and no logic, and it trusts nothing that the plan says of itself.
+//! It imports nothing from the planner, and it trusts nothing that the plan says of itself.
 
 mod agents;
 mod api_servers;

@@ -48,5 +48,5 @@ fn may_float(candidate: &Candidate, all: &[Candidate], cluster: &Cluster) -> boo
     let has_wider =
         all.iter().any(|candidate| candidate.address != address && candidate.address.contains(&address.addr()));
     let is_endpoint = cluster.endpoint.as_ref().is_some_and(|endpoint| endpoint.host == address.addr().into());
-    candidate.is_passing || ((is_lone || is_endpoint) && has_wider)
+    candidate.is_transient || ((is_lone || is_endpoint) && has_wider)
 }

@@ -2,18 +2,16 @@
 
 use std::sync::Arc;
 
-use serde::Serialize;
-
-use super::cluster::{Cluster, Cni};
+use super::cluster::Cluster;
+use super::finding::Finding;
 use super::node::{Node, RenderedConfig, Settings};
-use super::tuning::Component;
+use super::upgrade::{Channels, Concern, Flag};
 use crate::types::failure::Failure;
 use crate::types::names::{DistributionKind, Role};
 use crate::types::options::{Goal, PlanOptions};
-use crate::types::problem::Evidence;
 use crate::types::requirement::HostRequirement;
 use crate::types::secret::FingerprintKey;
-use crate::types::stacks::{Chart, Stacks, manifest};
+use crate::types::stacks::{Chart, Stacks};
 use crate::types::version::Version;
 
 /// The half of a distribution that needs no machine: it makes files and ports out of settings.
@@ -113,138 +111,6 @@ pub trait Distribution: Send + Sync {
 
     /// The key of all its fingerprints.
     fn key(&self) -> &FingerprintKey;
-}
-
-/// Where upstream says which releases there are, with its URL. A mirror has the same files.
-#[derive(Clone, Copy)]
-pub enum Channels {
-    /// `channels`, as JSON.
-    Server(&'static str),
-    /// `stable.txt`, and a `stable-1.N.txt` for each minor version.
-    StableFiles(&'static str),
-}
-
-/// Something that stands in the way of an upgrade.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Concern {
-    pub topic: Topic,
-    pub blocks: bool,
-    pub message: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Topic {
-    Api,
-    Flag,
-    Chart,
-    Host,
-    Etcd,
-    Distribution,
-    Support,
-}
-
-impl Concern {
-    pub fn obstacle(topic: Topic, message: String) -> Self {
-        Concern { topic, blocks: true, message }
-    }
-
-    pub fn warning(topic: Topic, message: String) -> Self {
-        Concern { topic, blocks: false, message }
-    }
-}
-
-/// A flag of one of Kubernetes's components.
-pub struct Flag {
-    pub component: Component,
-    /// The key of the cluster file that sets it.
-    pub key: String,
-    pub name: String,
-    /// It may be a secret.
-    pub value: String,
-}
-
-impl Flag {
-    pub const GATES: &str = "feature-gates";
-
-    pub fn new(component: Component, key: &str, name: &str, value: &str) -> Self {
-        Flag { component, key: key.into(), name: name.into(), value: value.into() }
-    }
-
-    /// The flag that the `featureGates` of a component's configuration come to.
-    pub fn gates(component: Component, key: &str, gates: &serde_json::Value) -> Self {
-        let gates = gates.as_object().into_iter().flatten().map(|(gate, is_on)| format!("{gate}={is_on}"));
-        Flag::new(component, key, Flag::GATES, &gates.collect::<Vec<_>>().join(","))
-    }
-}
-
-pub struct Finding {
-    /// The keys that lead to it from the node's table.
-    pub keys: Vec<&'static str>,
-    /// Set if it is to be shown at this key of a cluster-wide table instead.
-    pub elsewhere: Option<(&'static str, String)>,
-    pub message: String,
-    pub hint: &'static str,
-    /// Empty for a warning. Otherwise it is a fault, by which a cluster shows that it has that already.
-    pub evidence: Vec<Evidence>,
-}
-
-impl Finding {
-    pub fn warning(keys: &[&'static str], message: impl Into<String>, hint: &'static str) -> Self {
-        Finding { keys: keys.into(), elsewhere: None, message: message.into(), hint, evidence: Vec::new() }
-    }
-
-    pub fn fault(
-        keys: &[&'static str],
-        message: impl Into<String>,
-        hint: &'static str,
-        evidence: Vec<Evidence>,
-    ) -> Self {
-        Finding { evidence, ..Finding::warning(keys, message, hint) }
-    }
-
-    pub fn under(self, table: &'static str, key: &str) -> Self {
-        Finding { elsewhere: Some((table, key.into())), ..self }
-    }
-
-    pub fn no_dns(keys: &[&'static str]) -> Self {
-        Finding::warning(
-            keys,
-            "without CoreDNS, pods cannot look up Services",
-            "keep it, unless a stack brings another DNS",
-        )
-    }
-
-    pub fn no_forwarding(keys: &[&'static str]) -> Self {
-        Finding::warning(keys, "with `ip_forward = 0`, pods reach nothing beyond their node", "remove it")
-    }
-
-    pub fn no_node_restriction(keys: &[&'static str]) -> Self {
-        let message = "without the admission plugin NodeRestriction, a kubelet may change any node and any pod";
-        Finding::warning(keys, message, "keep it among the plugins")
-    }
-
-    /// For a cluster that runs no kube-proxy. Absent unless Cilium runs, and does not take its place.
-    pub fn of_cilium_alone(keys: &[&'static str], cluster: &Cluster, stacks: &Stacks) -> Option<Self> {
-        let charts = stacks.values().filter_map(|stack| stack.chart.as_deref());
-        let has_cilium =
-            matches!(cluster.network.cni, Cni::Cilium { .. }) || charts.clone().any(|chart| chart.is_called("cilium"));
-        let replaces = |values: &serde_json::Value| {
-            values["kubeProxyReplacement"] == true || values["kubeProxyReplacement"] == "true"
-        };
-        let objects = stacks.values().flat_map(|stack| &stack.objects).filter(|object| object.id.name == "cilium");
-        let texts = objects.filter_map(|object| object.body["spec"]["valuesContent"].as_str());
-        let is_replaced = charts.clone().any(|chart| replaces(&chart.values))
-            || texts.flat_map(manifest::documents).flatten().any(|values| replaces(&values));
-        (has_cilium && !is_replaced).then(|| {
-            let message = "kube-proxy is off and Cilium does not replace it, so no Service will answer";
-            Finding::warning(
-                keys,
-                message,
-                "keep kube-proxy, or give Cilium `kubeProxyReplacement`, `k8sServiceHost` and `k8sServicePort`",
-            )
-        })
-    }
 }
 
 #[derive(Debug)]

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::distribution::Finding;
+use super::finding::Finding;
 use crate::types::problem::Evidence;
 
 /// Each line is a JSON type, and the kubelet's fields that have it.

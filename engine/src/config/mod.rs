@@ -3,6 +3,7 @@
 mod addressing;
 mod cluster;
 mod distribution;
+mod finding;
 pub mod kubelet;
 pub mod load;
 mod node;
@@ -13,6 +14,7 @@ mod rollout;
 pub mod schema;
 pub mod talos;
 pub mod tuning;
+mod upgrade;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -25,10 +27,12 @@ use crate::types::stacks::Stacks;
 
 pub use self::cluster::*;
 pub use self::distribution::*;
+pub use self::finding::*;
 pub use self::node::*;
 pub use self::provider::*;
 pub use self::proxy::*;
 pub use self::rollout::*;
+pub use self::upgrade::*;
 
 /// Shared, because a plan mostly takes them as they are.
 pub type Nodes = Arc<BTreeMap<NodeName, Node>>;

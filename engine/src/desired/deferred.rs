@@ -12,10 +12,8 @@ impl Desired {
     pub(super) fn with_fixes_deferred(mut self, observed: &Observed) -> Self {
         let defer = |node: &Node| {
             let former = node.rendered.former.as_ref()?;
-            let installed = observed.machine(&node.host).ok()?.installation_of(&self.cluster.name)?;
-            let restarts = self.options.rotate_certs
-                && node.is_selected_by(&self.options)
-                && !self.options.served.contains(&node.identity.name);
+            let installed = observed.installation_at(&node.host, &self.cluster.name)?;
+            let restarts = self.options.rotate_certs && node.is_selected_by(&self.options);
             let has_former_files = former.files == node.rendered.files || installed.files_on_disk == former.files;
             let runs_former = has_former_files
                 && installed.applied.documents == former.documents

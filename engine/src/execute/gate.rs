@@ -8,7 +8,7 @@ use crate::backend::{Operator, Step};
 use crate::desired::Desired;
 use crate::observed::{Health, Member};
 use crate::plan::{Action, Disruption, Kind, Operation};
-use crate::types::failure::Failure;
+use crate::types::failure::{ErrorCode, Failure};
 use crate::types::names::{Identity, KubeName, Role};
 use crate::types::words;
 
@@ -58,7 +58,7 @@ impl Gate {
         loop {
             let objection = match operator.health(operation.node.as_ref().map(|node| &node.kube_name)).await {
                 _ if takes_out && self.is_halted.load(Ordering::Relaxed) => {
-                    return Err(Failure::new("not begun, because another disruption failed"));
+                    return Err(ErrorCode::Blocked.because("not begun, because another disruption failed"));
                 }
                 // It is worth the whole wait: a Node stays Ready for up to a minute after its machine has stopped.
                 Ok(health) if presumes_down(operation) && is_back(operation, &health) => {
@@ -83,7 +83,8 @@ impl Gate {
             let Some(objection) = objection else { return step.require_no_interrupt() };
             (step.note)(format!("waiting, because {objection}"));
             if step.interrupt.is_cancelled() || !operator.wait_for_recovery(waits).await {
-                return Err(Failure::new(format!("not begun, because {objection}")));
+                let code = if step.interrupt.is_cancelled() { ErrorCode::Interrupted } else { ErrorCode::TimedOut };
+                return Err(code.because(format!("not begun, because {objection}")));
             }
             waits += 1;
         }

@@ -6,11 +6,14 @@ mod replicas;
 
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use petgraph::graph::NodeIndex;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 use self::gate::Gate;
 use self::replicas::ReplicaGuard;
@@ -26,8 +29,10 @@ pub use self::progress::ProgressRecorder;
 
 pub enum Event<'a> {
     Started(&'a Operation),
+    /// It differs from the operation's last note.
     Note(&'a Operation, String),
-    Ended(&'a Operation, &'a Outcome),
+    /// With the time that it took.
+    Ended(&'a Operation, &'a Outcome, Duration),
 }
 
 pub struct Executor<'a> {
@@ -86,9 +91,10 @@ impl Executor<'_> {
                     (self.on_event)(Event::Started(operation));
                 }
                 let gate = (plan.goal == Goal::Converge).then_some(&gate);
-                running.push(async move { (index, self.perform(operation, desired, gate, replicas).await) });
+                let began = Instant::now();
+                running.push(async move { (index, self.perform(operation, desired, gate, replicas).await, began) });
             }
-            let Some((index, outcome)) = running.next().await else { break };
+            let Some((index, outcome, began)) = running.next().await else { break };
             let operation = &operations[index];
             has_ended[index] = true;
             if let Outcome::Done = outcome {
@@ -102,7 +108,7 @@ impl Executor<'_> {
                 is_halted = true;
                 gate.halt();
             }
-            self.conclude(operation, outcome, &mut run);
+            self.conclude(operation, outcome, began.elapsed(), &mut run);
         }
         let left = operations
             .iter()
@@ -122,32 +128,47 @@ impl Executor<'_> {
         if operation.kind() == Kind::Barrier {
             return Outcome::Done;
         }
-        let step =
-            Step { desired, note: &|note| (self.on_event)(Event::Note(operation, note)), interrupt: self.interrupt };
+        let last_note = Mutex::new(String::new());
+        let note = |note: String| {
+            if std::mem::replace(&mut *last_note.lock().unwrap_or_else(PoisonError::into_inner), note.clone()) != note {
+                (self.on_event)(Event::Note(operation, note));
+            }
+        };
+        let step = Step { desired, note: &note, interrupt: self.interrupt };
+        let host = operation.target.as_ref().map(|target| tracing::field::display(&target.host));
+        let span = tracing::debug_span!("operation", id = %operation.id, host);
         let attempt = async {
             if let Some(gate) = gate {
                 replicas.admit(operation, self.operator, &step).await?;
                 gate.admit(operation, self.operator, &step).await?;
                 gate.note_begun(operation);
             }
+            tracing::debug!("started");
             self.operator.run(operation, &step).await?;
             gate.inspect(|gate| gate.note_done(operation));
             Ok(())
         };
-        // The journal keeps the cause.
-        let failed =
-            |failure: Failure| Outcome::Failed(Failure { cause: mask(&failure.cause).into_owned(), ..failure });
-        replicas.watch(operation, attempt).await.map_or_else(failed, |()| Outcome::Done)
+        match replicas.watch(operation, attempt).instrument(span.clone()).await {
+            Ok(()) => {
+                tracing::debug!(parent: &span, "done");
+                Outcome::Done
+            }
+            Err(failure) => {
+                tracing::debug!(parent: &span, code = %failure.code, "failed");
+                // The journal keeps the cause.
+                Outcome::Failed(Failure { cause: mask(&failure.cause).into_owned(), ..failure })
+            }
+        }
     }
 
-    fn conclude(&self, operation: &Operation, outcome: Outcome, run: &mut Run) {
+    fn conclude(&self, operation: &Operation, outcome: Outcome, took: Duration, run: &mut Run) {
         if operation.kind() == Kind::Barrier {
             return;
         }
         if let Err(error) = self.store.operation_ended(&operation.id, &outcome) {
             run.journal_error.get_or_insert(error);
         }
-        (self.on_event)(Event::Ended(operation, &outcome));
+        (self.on_event)(Event::Ended(operation, &outcome, took));
         match outcome {
             Outcome::Done => run.done.push(operation.id.clone()),
             Outcome::Failed(failure) => run.failed.push((operation.id.clone(), failure)),

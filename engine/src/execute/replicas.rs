@@ -8,7 +8,7 @@ use crate::backend::{Operator, Step};
 use crate::forecast;
 use crate::observed::{Applications, Controller, Workload};
 use crate::plan::{Kind, Operation, Plan};
-use crate::types::failure::Failure;
+use crate::types::failure::{ErrorCode, Failure};
 use crate::types::names::KubeName;
 use crate::types::words;
 use crate::types::workload::WorkloadId;
@@ -106,7 +106,7 @@ impl<'a> ReplicaGuard<'a> {
             step.require_no_interrupt()?;
             match (is_patient, is_guarded) {
                 (true, _) => waits += 1,
-                (false, true) => return Err(Failure::new(format!("not begun, because {cause}"))),
+                (false, true) => return Err(ErrorCode::TimedOut.because(format!("not begun, because {cause}"))),
                 (false, false) => break,
             }
         }

@@ -62,7 +62,7 @@ pub struct Machine {
     /// A server's copy of the cluster's, for when that does not answer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<Revision>,
-    /// Present if its stranger is a node that could be imported.
+    /// Present if it is `Unmanaged`, and runs a node that could be imported.
     pub foreign: Option<Foreign>,
 }
 

@@ -7,6 +7,7 @@ mod renames;
 mod restores;
 mod revision;
 mod seen;
+mod servers;
 mod stacks;
 
 use std::collections::BTreeMap;
@@ -24,6 +25,7 @@ pub use self::renames::*;
 pub use self::restores::*;
 pub use self::revision::*;
 pub use self::seen::*;
+pub use self::servers::*;
 pub use self::stacks::*;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -131,6 +133,11 @@ impl Observed {
             Some(Seen::Unknown { cause }) => Err(cause),
             None => Err("it is not in the stored observation; plan without --no-refresh"),
         }
+    }
+
+    /// What the cluster called `name` has installed at `host`, if that machine is known.
+    pub fn installation_at(&self, host: &HostKey, name: &ClusterName) -> Option<&Installation> {
+        self.machine(host).ok()?.installation_of(name)
     }
 
     /// Each machine that has begun to be a node of the cluster called `name`.

@@ -61,7 +61,7 @@ pub enum Action {
         meet: Vec<HostRequirement>,
         undo: Vec<HostRequirement>,
     },
-    /// Runs the script that the request holds.
+    /// Runs the script of `--run`.
     RunScript,
     Reboot {
         only_if_needed: bool,
@@ -122,7 +122,7 @@ pub enum Action {
     Release,
     /// Deletes all that we keep in the cluster.
     DeleteRecords,
-    /// Puts the request's snapshot and its token on the server, and checks it.
+    /// Puts the snapshot to restore and its token on the server, and checks it.
     StageSnapshot,
     /// Notes the restore on the server, and keeps its service from starting by itself.
     MarkRestore {
@@ -334,7 +334,7 @@ impl Operation {
     /// What the cluster called `name` has on the machine that this changes.
     pub fn installation<'a>(&self, observed: &'a Observed, name: &ClusterName) -> Option<&'a Installation> {
         let target = self.target.as_ref().filter(|target| !target.machine.is_unmade())?;
-        observed.machine(&target.host).ok()?.installation_of(name)
+        observed.installation_at(&target.host, name)
     }
 
     /// The node of an operation that cannot do without one.

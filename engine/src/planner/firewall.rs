@@ -124,7 +124,7 @@ impl<'a> Firewalls<'a> {
         self.opened.borrow().get(node).copied().into_iter().collect()
     }
 
-    /// The openings that an arrival waits for. If it has no address until it is `ready`, they follow that.
+    /// The openings that a joiner waits for. If it has no address until it is `ready`, they follow that.
     pub fn admit(&self, joiner: &Joiner<'_>, builder: &mut Builder, ready: &[Index]) -> Vec<Index> {
         let newcomer = &joiner.node.identity;
         let mut steps = [self.of(&newcomer.name), self.of_servers.clone()].concat();

@@ -5,9 +5,9 @@ mod agents;
 mod availability;
 mod batches;
 mod builder;
+mod certificates;
 mod claims;
 mod cluster_state;
-mod credentials;
 mod current;
 mod destroy;
 mod downtime;
@@ -21,6 +21,7 @@ mod machines;
 mod narrow;
 mod proxies;
 mod refusals;
+mod release;
 mod reliance;
 mod removal;
 mod restore;
@@ -28,6 +29,7 @@ mod secrets_key;
 mod servers;
 mod stacks;
 mod stopped;
+mod token;
 
 use self::batches::ReplicaSets;
 use self::builder::Builder;
@@ -61,7 +63,7 @@ fn plan_for_goal(desired: &Desired, observed: &Observed) -> Plan {
         (Goal::Restore, Some(source)) => restore::restore(desired, observed, source),
         (Goal::Converge | Goal::Restore, _) => converge(desired, observed),
         (Goal::Destroy, _) => destroy::destroy(desired, observed),
-        (Goal::Release, _) => adoption::release(desired, observed),
+        (Goal::Release, _) => release::plan(desired, observed),
     }
 }
 
@@ -99,8 +101,8 @@ fn converge(desired: &Desired, observed: &Observed) -> Plan {
     }
 
     let mut groups = NodeGroups::take(desired, observed, &mut builder);
-    let rotated = credentials::rotate_token(&mut groups, &mut builder);
-    credentials::warn_of_certificates(&groups, &mut builder);
+    let rotated = token::rotate(&mut groups, &mut builder);
+    certificates::warn(&groups, &mut builder);
     let firewalls = firewall::Firewalls::open(&groups, &mut builder);
     let mut servers = ServerChain::grow(&groups, &firewalls, rotated, &mut builder);
     // Pods should have the new agents to move to before a server is drained. But no agent may be

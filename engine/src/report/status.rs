@@ -152,7 +152,7 @@ impl Condition {
 const NO_API: &str = "the cluster does not answer";
 
 impl Status {
-    /// `desired` is fitted to the observation.
+    /// `desired` must have been made from `observed`.
     pub fn of(desired: &Desired, observed: &Observed, mut status_details: StatusDetails, simulated: bool) -> Self {
         let view = observed.cluster.known();
         let declared = desired.nodes.values().map(|node| (&node.identity, node.host.clone(), node.skip));

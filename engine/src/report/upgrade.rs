@@ -84,7 +84,7 @@ impl Upgrade {
         }
         let mut unchecked = std::mem::take(&mut evidence.unchecked);
         if !steps.is_empty() {
-            unchecked.extend(steps.iter().filter_map(|step| step.ignorance()));
+            unchecked.extend(steps.iter().filter_map(|step| step.unknown_removals_warning()));
             unchecked.extend(path::blind_spots(desired, usage).into_iter().chain(evidence.unseen_hosts()));
         }
         unchecked.mask();

@@ -9,7 +9,7 @@ use crate::config::{Cluster, ZONE_LABEL};
 use crate::forecast::Losses;
 use crate::observed::{Applications, ClusterView, Record};
 use crate::plan::Application;
-use crate::types::failure::Failure;
+use crate::types::failure::{ErrorCode, Failure};
 use crate::types::names::{ClusterName, KubeName};
 use crate::types::words;
 
@@ -121,7 +121,7 @@ impl Loss {
             Loss::Zone(name) => ("zone", name, members.iter().filter_map(|member| member.zone).collect()),
         };
         let hint = if known.is_empty() { "none".into() } else { words::list(known, 10) };
-        Err(format!("the cluster has no {noun} {name}; it has {hint}").into())
+        Err(ErrorCode::InvalidInput.because(format!("the cluster has no {noun} {name}; it has {hint}")))
     }
 }
 

@@ -271,7 +271,7 @@ fn cluster_id<'a>(present: &Present<'a>) -> Option<&'a ClusterId> {
 fn has_upgraded_control_plane(name: &NodeName, present: &Present<'_>) -> bool {
     let Present { desired, observed, .. } = present;
     let node = desired.nodes.get(name).filter(|_| desired.distribution.upgrades_control_planes_first());
-    let installed = node.and_then(|node| observed.machine(&node.host).ok()?.installation_of(&desired.cluster.name));
+    let installed = node.and_then(|node| observed.installation_at(&node.host, &desired.cluster.name));
     installed.is_some_and(|installation| installation.binary_version > installation.applied_version)
 }
 

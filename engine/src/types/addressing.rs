@@ -24,7 +24,7 @@ pub struct Candidate {
     pub interface: String,
     pub address: IpNet,
     /// The kernel calls it secondary, temporary or deprecated.
-    pub is_passing: bool,
+    pub is_transient: bool,
 }
 
 /// One address of each of the pod network's families.

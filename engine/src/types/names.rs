@@ -80,7 +80,7 @@ checked_name!(
     StackName
 );
 checked_name!(
-    /// What makes a machine exist: `lima`, or a plugin.
+    /// What makes a machine exist: a built-in provider, or a plugin.
     ProviderName
 );
 opaque_id!(

@@ -29,6 +29,11 @@ impl Version {
         index(self) - index(older)
     }
 
+    /// The release that a program's `version` prints, without its build's suffix.
+    pub fn first_in(printed: &str) -> Option<Self> {
+        printed.split_whitespace().find_map(|word| word.split(['-', '+']).next()?.parse().ok())
+    }
+
     pub fn is_of_k3s(self) -> bool {
         self.revision.is_some()
     }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::config::load::{Entry, Source, load};
-use crate::types::failure::Failure;
+use crate::types::failure::{ErrorCode, Failure};
 use crate::types::problem::Problems;
 use crate::types::version::Version;
 
@@ -43,6 +43,7 @@ pub fn with_version<'a>(source: &'a dyn Source, file_name: &Path, version: Versi
         text: [&text[..start], &new, &text[start + old.len()..]].concat(),
     });
     edits.find(|edited| written(edited, file_name).is_some_and(|(value, ..)| value == new)).ok_or_else(|| {
-        format!("`version` in {} is written with escapes; set it to {version} by hand", path.display()).into()
+        ErrorCode::InvalidInput
+            .because(format!("`version` in {} is written with escapes; set it to {version} by hand", path.display()))
     })
 }

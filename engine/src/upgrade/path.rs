@@ -10,7 +10,7 @@ use crate::config::{Channels, Concern, Config, Node, Topic};
 use crate::desired::Desired;
 use crate::observed::Observed;
 use crate::plan::{Action, Operation, Plan, Target};
-use crate::types::failure::Failure;
+use crate::types::failure::{ErrorCode, Failure};
 use crate::types::names::{OperationId, Role};
 use crate::types::options::Goal;
 use crate::types::version::Version;
@@ -29,11 +29,12 @@ pub fn channels(config: &Config) -> Channels {
 /// Whether a cluster at `from` can be led to `to` at all.
 pub fn check_target(from: Version, to: Version) -> Result<(), Failure> {
     if to.is_of_k3s() != from.is_of_k3s() {
-        Err(format!("{to} is no release of this distribution; write it like {from}").into())
+        Err(ErrorCode::InvalidInput.because(format!("{to} is no release of this distribution; write it like {from}")))
     } else if to < from {
-        Err(format!("{to} would be a downgrade from {from}; name a later release").into())
+        Err(ErrorCode::InvalidInput.because(format!("{to} would be a downgrade from {from}; name a later release")))
     } else if to.minors_after(from) > MAX_STEPS {
-        Err(format!("{to} is more than {MAX_STEPS} minor versions after {from}; name a nearer release").into())
+        Err(ErrorCode::InvalidInput
+            .because(format!("{to} is more than {MAX_STEPS} minor versions after {from}; name a nearer release")))
     } else {
         Ok(())
     }

@@ -35,7 +35,7 @@ pub fn step(desired: &Desired, observed: &Observed) -> Option<Step> {
 }
 
 fn installation<'a>(node: &Node, desired: &Desired, observed: &'a Observed) -> Option<&'a Installation> {
-    observed.machine(&node.host).ok()?.installation_of(&desired.cluster.name)
+    observed.installation_at(&node.host, &desired.cluster.name)
 }
 
 #[derive(Default)]
@@ -55,7 +55,7 @@ pub fn judge(desired: &Desired, observed: &Observed) -> Verdict {
             if refuses { &mut verdict.refusals } else { &mut verdict.warnings }.push(concern.message);
         }
         let own = desired.distribution.upgrade_concerns(&desired.cluster, step.from, step.to);
-        verdict.warnings.extend(own.into_iter().map(|concern| concern.message).chain(step.ignorance()));
+        verdict.warnings.extend(own.into_iter().map(|concern| concern.message).chain(step.unknown_removals_warning()));
     }
     let nodes = desired.nodes.values().filter(|node| is_selected(node, desired)).filter_map(|node| {
         Some((node, Step::exact(installation(node, desired, observed)?.applied_version?, node.version)))

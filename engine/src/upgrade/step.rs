@@ -34,7 +34,7 @@ impl Step {
     }
 
     /// What to say if it is not.
-    pub fn ignorance(self) -> Option<String> {
+    pub fn unknown_removals_warning(self) -> Option<String> {
         let cure = if tables::is_ancient(self.to) { "" } else { ", or use a later clusterplan" };
         (!self.is_known()).then(|| {
             format!("the APIs, flags and feature gates that {self} removes are unknown; read its release notes{cure}")

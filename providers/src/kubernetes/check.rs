@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clusterplan_engine::backend::Step;
-use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::failure::{ErrorCode, Failure};
 use clusterplan_engine::types::names::KubeName;
 use tokio::process::Command;
 use tokio::time::sleep;
@@ -27,7 +27,7 @@ pub async fn run(kubeconfig: &Kubeconfig, folder: &Folder, node: &KubeName, step
             command.args(arguments).current_dir(&folder.0);
             command.env("KUBECONFIG", file.path()).env("CLUSTERPLAN_NODE", node.as_str());
             let output = process::output(&mut command, "").await;
-            let output = output.map_err(|error| format!("cannot run `rollout.check`: {error}"))?;
+            let output = output.map_err(|error| process::cannot_run("`rollout.check`", &error))?;
             if output.status.success() {
                 break;
             }
@@ -40,10 +40,11 @@ pub async fn run(kubeconfig: &Kubeconfig, folder: &Folder, node: &KubeName, step
     };
     let outcome: Result<(), Failure> = tokio::select! {
         outcome = attempts => outcome,
-        () = step.interrupt.cancelled() => Err("interrupted while waiting for `rollout.check`".into()),
+        () = step.interrupt.cancelled() => Err(ErrorCode::Interrupted.because("interrupted while waiting for `rollout.check`")),
         () = sleep(rollout.check_timeout) => {
-            Err(format!("`rollout.check` did not pass within {} s, so {node} is not touched", rollout.check_timeout.as_secs()).into())
+            let limit = rollout.check_timeout.as_secs();
+            Err(ErrorCode::TimedOut.because(format!("`rollout.check` did not pass within {limit} s, so {node} is not touched")))
         }
     };
-    outcome.map_err(|cause| Failure { remote_log: log, ..Failure::new(cause) })
+    outcome.map_err(|failure| Failure { remote_log: log, ..failure })
 }

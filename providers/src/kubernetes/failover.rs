@@ -58,7 +58,7 @@ async fn send<S: Servers>(
                 Ok(Err(error)) => crate::util::explain(error.source().unwrap_or(error.as_ref())),
                 Err(_) => "the API does not answer".into(),
             };
-            tracing::debug!("{} {} failed: {cause}", request.method(), request.uri().path());
+            tracing::debug!(method = %request.method(), path = request.uri().path(), cause, "request failed");
             servers.demote(number);
         }
         if Instant::now() >= deadline {
@@ -69,7 +69,9 @@ async fn send<S: Servers>(
 }
 
 async fn attempt(client: &HttpClient, request: Request<Full<Bytes>>) -> Result<Response<Bytes>, Error> {
+    let (method, uri) = (request.method().clone(), request.uri().clone());
     let (head, body) = client.request(request).await?.into_parts();
+    tracing::trace!(%method, path = uri.path(), status = head.status.as_u16(), "request answered");
     Ok(Response::from_parts(head, Limited::new(body, LARGEST_REPLY).collect().await?.to_bytes()))
 }
 

@@ -42,7 +42,7 @@ impl Management {
         let cannot = |cause: &dyn std::fmt::Display| {
             Failure::new(format!("cannot use `management.kubeconfig`, {}: {cause}", path.display()))
         };
-        path.metadata().map_err(|error| cannot(&error))?;
+        crate::local::open(&path).map_err(|error| cannot(&error))?;
         // The parser's own message would quote lines of a file that is full of keys.
         let file = Kubeconfig::read_from(&path).map_err(|_| cannot(&"it is not a kubeconfig"))?;
         let options = KubeConfigOptions { context: settings.context.clone(), ..KubeConfigOptions::default() };

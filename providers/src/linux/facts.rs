@@ -90,7 +90,7 @@ fn candidate(line: &str) -> Option<Candidate> {
         interface: interface.into(),
         // One with a peer has no prefix.
         address: address.parse().or(address.parse::<IpAddr>().map(Into::into)).ok()?,
-        is_passing: flags.iter().any(|flag| ["secondary", "temporary", "deprecated", "dadfailed"].contains(flag)),
+        is_transient: flags.iter().any(|flag| ["secondary", "temporary", "deprecated", "dadfailed"].contains(flag)),
     })
 }
 

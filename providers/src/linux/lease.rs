@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::script::Script;
-use crate::local::random_hex;
+use crate::local::random;
 use crate::transport::ssh::{Link, Stream};
 use crate::util::ClusterLock;
 
@@ -75,7 +75,7 @@ enum Answer {
 impl Lease {
     /// `servers` come in the same order for everyone, so that of two runs one gets them all.
     pub async fn take(&self, servers: Vec<(HostKey, Arc<Link>)>, holder: &str) -> Result<(), Failure> {
-        let token = random_hex(16).map_err(|error| Failure::new(error.to_string()))?;
+        let token = random(16)?;
         let claim = self.claim.get_or_init(|| Claim { token, holder: holder.to_owned(), usurper: Arc::default() });
         let are_open = join_all(servers.iter().map(|(_, link)| link.is_open())).await;
         let has_servers = !servers.is_empty();
@@ -124,11 +124,11 @@ impl Lease {
     }
 
     /// Whether this host has yet to shut out former holders, and to wait for their commands.
-    pub fn is_news_to(&self, host: &HostKey) -> bool {
+    pub fn needs_fencing(&self, host: &HostKey) -> bool {
         self.claim.get().is_some() && !crate::util::lock(&self.told).contains(host) && self.is_held()
     }
 
-    pub fn note_told(&self, host: &HostKey) {
+    pub fn mark_fenced(&self, host: &HostKey) {
         crate::util::lock(&self.told).insert(host.clone());
     }
 

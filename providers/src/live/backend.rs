@@ -23,7 +23,6 @@ use super::access::Access;
 use super::context::Context;
 use super::driver::{Driver, Occasion};
 use crate::kubernetes::Kubernetes;
-use crate::kubernetes::stacks::Deployer;
 use crate::util::{seen, wait};
 
 pub struct LiveBackend {
@@ -37,7 +36,7 @@ impl LiveBackend {
 
     /// Works after [`access`](Self::access), or an observation.
     pub fn api(&self) -> &Kubernetes {
-        &self.context().kubernetes_now
+        &self.context().kubernetes_no_retry
     }
 
     /// It needs the servers, and no working API.
@@ -72,7 +71,7 @@ impl Observer for LiveBackend {
     }
 
     async fn preflight(&self, plan: &Plan, desired: &Desired) -> Vec<Blocked> {
-        [self.driver.preflight(plan, desired).await, Deployer::lacking_helm(plan, desired)].concat()
+        [self.driver.preflight(plan, desired).await, self.context().deployer.lacking_helm(plan, desired).await].concat()
     }
 
     async fn can_supply(&self, nodes: &[&Node], desired: &Desired) -> bool {

@@ -29,7 +29,7 @@ pub struct Context {
     /// Waits for an API that is restarting.
     pub(crate) kubernetes: Kubernetes,
     /// Tries each server once.
-    pub kubernetes_now: Kubernetes,
+    pub kubernetes_no_retry: Kubernetes,
     pub(crate) deployer: Deployer,
 }
 
@@ -66,7 +66,7 @@ impl Context {
                 gateway: Gateway { servers: servers.clone(), lock: Arc::clone(&lock) },
             },
             kubernetes: kubernetes(API_PATIENCE),
-            kubernetes_now: kubernetes(Duration::ZERO),
+            kubernetes_no_retry: kubernetes(Duration::ZERO),
             fleet: Fleet::new(providers, Arc::clone(&config), ssh, Arc::clone(&secrets), management),
             config,
             secrets,

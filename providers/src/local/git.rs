@@ -12,6 +12,7 @@ use clusterplan_engine::types::failure::Failure;
 
 use super::git_objects::{GitObject, Mode, ObjectReader};
 use super::read_bounded;
+use crate::util::process::cannot_run;
 
 const OUTSIDE: &str = "it is outside the git repository, and --against reads nothing there";
 
@@ -31,7 +32,7 @@ fn git(folder: &Path) -> Command {
 }
 
 fn ask<A: AsRef<OsStr>>(folder: &Path, arguments: impl IntoIterator<Item = A>) -> Result<String, Failure> {
-    let output = git(folder).args(arguments).output().map_err(|error| format!("cannot run git: {error}"))?;
+    let output = git(folder).args(arguments).output().map_err(|error| cannot_run("git", &error))?;
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end_matches('\n').to_owned();
     if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr).into()) }
 }

@@ -33,7 +33,7 @@ pub struct ObjectReader {
 impl ObjectReader {
     pub fn start(mut git: Command) -> Result<Self, Failure> {
         git.args(["cat-file", "--batch", "--follow-symlinks"]).stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut child = git.spawn().map_err(|error| format!("cannot run git: {error}"))?;
+        let mut child = git.spawn().map_err(|error| crate::util::process::cannot_run("git", &error))?;
         let (input, output) = child.stdin.take().zip(child.stdout.take()).ok_or("git has no pipes")?;
         Ok(ObjectReader { child, input, output: BufReader::new(output) })
     }

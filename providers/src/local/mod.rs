@@ -1,9 +1,11 @@
 //! The operator's own machine: files, git and secrets.
 
+pub(crate) mod digest;
 mod git;
 mod git_objects;
 mod key_file;
 mod prompter;
+mod random;
 mod secrets;
 pub(crate) mod sops;
 
@@ -17,6 +19,7 @@ use clusterplan_engine::types::failure::Failure;
 pub use self::git::{Repository, Snapshot, Tracked};
 pub use self::key_file::KeyFile;
 pub use self::prompter::Prompter;
+pub use self::random::{random, random_hex};
 pub use self::secrets::Secrets;
 
 /// The cluster file's folder, from which relative paths start.
@@ -56,10 +59,30 @@ pub fn expand_home(path: &Path) -> PathBuf {
     }
 }
 
+/// Refuses a FIFO or a device, which could keep us waiting for ever. A path that leads nowhere passes.
+pub fn require_ordinary(path: &Path) -> io::Result<()> {
+    // What the caller hands over, as with `<(…)`, has a writer.
+    let is_harmless =
+        ["/dev/stdin", "/dev/fd", "/proc/self/fd", "/dev/null"].iter().any(|place| path.starts_with(place));
+    match is_harmless || path.metadata().ok().is_none_or(|found| found.is_file() || found.is_dir()) {
+        true => Ok(()),
+        false => Err(io::Error::other("it is a FIFO, a socket or a device; name an ordinary file")),
+    }
+}
+
+/// Opens a file that the user has named.
+pub fn open(path: &Path) -> io::Result<File> {
+    require_ordinary(path).and_then(|()| File::open(path))
+}
+
+pub fn read_text(path: &Path) -> io::Result<String> {
+    io::read_to_string(open(path)?)
+}
+
 /// Reads at most one byte more than `limit`, so that the caller can refuse an endless file.
 pub fn read_bounded(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
@@ -85,15 +108,4 @@ pub fn write_private(path: &Path, content: &[u8]) -> io::Result<()> {
 /// Never replaces a file, and leaves no part of one that would be in the way of the next try.
 pub fn write_new(path: &Path, content: &[u8]) -> io::Result<()> {
     File::create_new(path)?.write_all(content).inspect_err(|_| drop(fs::remove_file(path)))
-}
-
-pub fn random_hex(bytes: usize) -> io::Result<String> {
-    let mut random = vec![0; bytes];
-    getrandom::fill(&mut random).map_err(|error| io::Error::other(error.to_string()))?;
-    Ok(hex::encode(random))
-}
-
-/// For a token or an id.
-pub fn random(bytes: usize) -> Result<String, Failure> {
-    random_hex(bytes).map_err(|error| Failure::new(format!("cannot make a token: {error}")))
 }

@@ -140,7 +140,7 @@ impl Secrets {
 fn decrypt_file(file: &Path, output: &str, folder: &Folder) -> Result<Vec<u8>, Failure> {
     let text = read_bounded(&folder.locate(file), 4 * LARGEST_SECRET).map_err(Failure::new);
     let plain = text.and_then(|text| sops::decrypt(&text, [sops::format_of(file), output], &[]));
-    plain.map_err(|cause| format!("{}: {cause}", file.display()).into())
+    plain.map_err(|failure| failure.context(file.display()))
 }
 
 /// It has no time limit, because it may be asking a person. It is killed one byte past the largest secret.

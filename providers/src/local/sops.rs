@@ -5,11 +5,13 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
-use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::failure::{ErrorCode, Failure};
 use clusterplan_engine::types::masking::remember;
 use clusterplan_engine::types::sops;
 use clusterplan_engine::types::stacks::{Object, manifest};
 use serde_json::Value;
+
+pub const NEEDED: &str = "it is encrypted, and that needs `sops` 3.7 or later on PATH";
 
 /// As `sops` tells it, by the file's name.
 pub fn format_of(path: &Path) -> &'static str {
@@ -33,8 +35,8 @@ pub fn decrypt(text: &[u8], [input, output]: [&str; 2], flags: &[&str]) -> Resul
         child.wait_with_output()
     };
     let ended = run().map_err(|error| match error.kind() {
-        ErrorKind::NotFound => "it is encrypted, and that needs `sops` on PATH".to_owned(),
-        _ => format!("cannot run sops: {error}"),
+        ErrorKind::NotFound => ErrorCode::MissingProgram.because(NEEDED),
+        _ => Failure::new(format!("cannot run sops: {error}")),
     })?;
     // Its own messages can quote the file.
     match ended.status.code() {

@@ -9,9 +9,10 @@ use clusterplan_engine::backend::Step;
 use clusterplan_engine::config::schema::Secret;
 use clusterplan_engine::config::{AccessKey, ProviderContext, SettingError};
 use clusterplan_engine::types::destination::{Destination, Hostname, User};
-use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::failure::{ErrorCode, Failure};
 use clusterplan_engine::types::machine::{MachineDetail, MachineSettings, MachineSpec, State};
 use clusterplan_engine::types::masking::HIDDEN;
+use clusterplan_engine::types::masking::mask;
 use clusterplan_engine::types::names::ProviderName;
 use clusterplan_engine::types::words::printable;
 use serde::Deserialize;
@@ -99,7 +100,10 @@ async fn call<Reply: DeserializeOwned>(program: &str, mut request: Value, limit:
         "update" => process::run_unattended(program, &input, limit).await,
         _ => process::run(program, &input, limit).await,
     };
-    let mut output = output.map_err(|cause| Failure::new(format!("{program} {cause}")))?;
+    let mut output = output.map_err(|failure| {
+        let cure = if failure.code == ErrorCode::MissingProgram { ", or correct `provider`" } else { "" };
+        Failure { cause: format!("{program} {failure}{cure}"), ..failure }
+    })?;
     if let Some(boot_data) = request["boot_data"].as_str() {
         output.stdout = without_boot_data(&output.stdout, boot_data);
         output.stderr = without_boot_data(&output.stderr, boot_data);
@@ -116,7 +120,7 @@ async fn call<Reply: DeserializeOwned>(program: &str, mut request: Value, limit:
             Err(error) => format!("gave a malformed answer to `{method}`: {:.200}", error.to_string()),
         },
     };
-    tracing::debug!("{program} printed: {}", printable(&output.stderr));
+    tracing::debug!(program, printed = &*mask(&output.stderr), "a plugin has failed");
     Err(Failure { remote_log: output.log(), ..Failure::new(format!("{program} {cause}")) })
 }
 

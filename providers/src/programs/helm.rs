@@ -15,11 +15,11 @@ use tokio::process::Command;
 use tokio::sync::{OnceCell, Semaphore};
 
 use super::rendered::{Parsed, parse_rendered};
-use super::workspace::{Network, Trust, Workspace, find, write};
+use super::workspace::{Network, Trust, Workspace, write};
 use crate::local::Secrets;
-use crate::util::process::{self, Output};
+use crate::util::process::{self, Output, find};
 
-pub const MISSING: &str = "that needs `helm` 3.16 or later on PATH";
+const NEEDED: &str = "that needs `helm` 3.16 or later on PATH";
 /// Each line is an API, and its kinds that were stable by Kubernetes 1.26. Helm knows the APIs, but not the kinds.
 const BUILT_IN_KINDS: &str = include_str!("built-in-kinds.txt");
 const TIME_LIMIT: Duration = Duration::from_secs(120);
@@ -33,6 +33,7 @@ pub struct Helm {
     trust: Trust,
     secrets: Arc<Secrets>,
     workspace: OnceLock<Result<Workspace, Failure>>,
+    usable: OnceCell<Result<(), Failure>>,
     fetched: Mutex<BTreeMap<ChartSource, Fetched>>,
 }
 
@@ -76,7 +77,7 @@ pub fn registry_login(reference: &str, username: &str, password: &str) -> Value 
 
 impl Helm {
     pub fn new(trust: Trust, secrets: Arc<Secrets>) -> Self {
-        Helm { trust, secrets, workspace: OnceLock::new(), fetched: Mutex::default() }
+        Helm { trust, secrets, workspace: OnceLock::new(), usable: OnceCell::new(), fetched: Mutex::default() }
     }
 
     fn workspace(&self) -> Result<&Workspace, Failure> {
@@ -84,7 +85,7 @@ impl Helm {
     }
 
     fn command(&self, network: Network) -> Result<Command, Failure> {
-        let program = find("helm").ok_or_else(|| ErrorCode::Unsupported.because(MISSING))?;
+        let program = find("helm").ok_or_else(|| ErrorCode::MissingProgram.because(NEEDED))?;
         let (mut command, home) = self.workspace()?.command(program, network)?;
         for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"HELM_")) {
             command.env_remove(name);
@@ -92,6 +93,21 @@ impl Helm {
         let folders = ["HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME", "KUBECACHEDIR"];
         command.envs(folders.map(|name| (name, &home))).env("KUBECONFIG", home.join("none"));
         Ok(command)
+    }
+
+    /// An older Helm lacks flags that we pass, and would say so only halfway through an apply.
+    pub async fn require(&self) -> Result<(), Failure> {
+        let ask = async || {
+            let mut command = self.command(Network::Closed)?;
+            command.args(["version", "--short"]);
+            let printed = Helm::output(command, "", TIME_LIMIT).await?.stdout;
+            // A build from source may tell no release, and is taken on trust.
+            match Version::first_in(&printed).filter(|found| found.is_before(3, 16, 0)) {
+                Some(found) => Err(ErrorCode::MissingProgram.because(format!("{NEEDED}, and this one is {found}"))),
+                None => Ok(()),
+            }
+        };
+        self.usable.get_or_init(ask).await.clone()
     }
 
     async fn run(command: Command, input: &str, limit: Duration) -> Result<String, Failure> {
@@ -120,6 +136,7 @@ impl Helm {
             let documents = own.flat_map(|(_, bytes)| manifest::documents(&String::from_utf8_lossy(bytes))).flatten();
             documents.for_each(|values| remember_credentials(&values, Place::Ordinary));
         }
+        self.require().await?;
         let fetched = Arc::clone(crate::util::lock(&self.fetched).entry(source.clone()).or_default());
         let path = fetched.get_or_init(|| self.fetch(source)).await.clone()?;
         Ok(Prepared {

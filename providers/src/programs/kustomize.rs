@@ -15,13 +15,13 @@ use clusterplan_engine::types::stacks::manifest;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::workspace::{Network, Workspace, find, write};
+use super::workspace::{Network, Workspace, write};
 use crate::local::Repository;
 use crate::transport::download::download;
 use crate::util::process::{self, Output};
 
 const TIME_LIMIT: Duration = Duration::from_secs(120);
-const MAX_FILES: usize = 10_000;
+const MAX_KUSTOMIZATIONS: usize = 10_000;
 const MAX_REMOTES: usize = 20;
 /// Whatever else a later kustomize may load is not known here, and so is refused.
 const FIELDS: &str = "apiVersion kind metadata namespace namePrefix nameSuffix labels commonLabels commonAnnotations images \
@@ -45,7 +45,7 @@ struct Remote {
     destination: PathBuf,
 }
 
-struct Copy<'a> {
+struct CheckedCopy<'a> {
     workspace: &'a Workspace,
     written: BTreeSet<PathBuf>,
     remotes: Vec<Remote>,
@@ -80,7 +80,7 @@ fn refused(cause: String) -> Failure {
     ErrorCode::Refused.because(cause)
 }
 
-impl Copy<'_> {
+impl CheckedCopy<'_> {
     fn place(checkout: Checkout<'_>, path: &Path, root: &Path) -> Result<PathBuf, Failure> {
         let inside = tidy(&checkout.prefix.join(path));
         match inside.components().all(|part| matches!(part, Component::Normal(_))) {
@@ -119,21 +119,21 @@ impl Copy<'_> {
         usage: Use,
         root: &Path,
     ) -> Result<(), Failure> {
-        let place = Copy::place(checkout, path, root)?;
+        let place = CheckedCopy::place(checkout, path, root)?;
         let is_kustomization = FILE_NAMES.iter().any(|name| path.ends_with(name));
         // Otherwise it would be copied unchecked, and then found by its folder.
         let (usage, folder) =
             if is_kustomization { (Use::Plugin, path.parent().unwrap_or(folder)) } else { (usage, folder) };
         if usage != Use::Plugin {
-            return if place.exists() { Ok(()) } else { write(&place, &Copy::read(checkout, path)?) };
+            return if place.exists() { Ok(()) } else { write(&place, &CheckedCopy::read(checkout, path)?) };
         }
         if !self.written.insert(place.clone()) {
             return Ok(());
         }
-        if self.written.len() > MAX_FILES {
-            return Err(refused(format!("it leads to more than {MAX_FILES} kustomizations")));
+        if self.written.len() > MAX_KUSTOMIZATIONS {
+            return Err(refused(format!("it leads to more than {MAX_KUSTOMIZATIONS} kustomizations")));
         }
-        let text = decode(Copy::read(checkout, path)?).map_err(|(cause, _)| cause)?;
+        let text = decode(CheckedCopy::read(checkout, path)?).map_err(|(cause, _)| cause)?;
         let mut documents = manifest::documents(&text)
             .map_err(|cause| ErrorCode::InvalidInput.because(format!("{}: {cause}", path.display())))?;
         let mut keys = documents.iter().filter_map(Value::as_object).flat_map(|document| document.keys());
@@ -170,7 +170,7 @@ impl Copy<'_> {
                     refused(format!("{name} is neither in the repository, nor HTTPS that is pinned to a commit"))
                 })?;
             let local = PathBuf::from(format!(".remote-{}", self.remotes.len()));
-            let destination = Copy::place(checkout, &folder.join(&local), root)?;
+            let destination = CheckedCopy::place(checkout, &folder.join(&local), root)?;
             *name = commit_and_folder
                 .as_ref()
                 .map_or(local.clone(), |(_, inner)| tidy(&local.join(inner)))
@@ -180,7 +180,7 @@ impl Copy<'_> {
             return Ok(());
         }
         let path = tidy(&folder.join(&*name));
-        Copy::place(checkout, &path, root)?;
+        CheckedCopy::place(checkout, &path, root)?;
         let listing = checkout
             .source
             .list(&path)
@@ -225,12 +225,17 @@ impl Copy<'_> {
     }
 }
 
+/// The program that builds a kustomization here, and its subcommand for that.
+pub fn program() -> Result<(PathBuf, &'static str), Failure> {
+    let found = [("kustomize", "build"), ("kubectl", "kustomize")]
+        .into_iter()
+        .find_map(|(name, verb)| Some((process::find(name)?, verb)));
+    let needed = "that needs `kustomize` 5 or later, or `kubectl` 1.27 or later, on PATH";
+    found.ok_or_else(|| ErrorCode::MissingProgram.because(needed))
+}
+
 async fn run(workspace: &Workspace, folder: &Path) -> Result<Output, Failure> {
-    let programs = [("kustomize", "build"), ("kubectl", "kustomize")];
-    let (program, verb) = programs
-        .iter()
-        .find_map(|(name, verb)| Some((find(name)?, verb)))
-        .ok_or("that needs `kustomize` or `kubectl` on PATH")?;
+    let (program, verb) = program()?;
     let (mut command, _) = workspace.command(program, Network::Closed)?;
     command.args([verb, "."]).current_dir(folder);
     Ok(process::run_command(command, "", TIME_LIMIT).await.map_err(|cause| format!("kustomize {cause}"))?)
@@ -251,7 +256,8 @@ pub async fn build(
     network: Network,
 ) -> Result<String, Failure> {
     let (root, folder) = (workspace.new_folder()?, tidy(folder));
-    let mut copy = Copy { workspace, written: BTreeSet::new(), remotes: Vec::new(), network, unknown_field: None };
+    let mut copy =
+        CheckedCopy { workspace, written: BTreeSet::new(), remotes: Vec::new(), network, unknown_field: None };
     if let Err(failure) = copy.all(checkout, &folder, &root).await {
         return Err(match copy.unknown_field {
             Some(field) if lacks_field(workspace, &field).await? => ErrorCode::InvalidInput
@@ -259,7 +265,7 @@ pub async fn build(
             _ => failure,
         });
     }
-    let output = run(workspace, &Copy::place(checkout, &folder, &root)?).await?;
+    let output = run(workspace, &CheckedCopy::place(checkout, &folder, &root)?).await?;
     let complaint =
         output.stderr.lines().find_map(|line| line.strip_prefix("Error: ").or(line.strip_prefix("error: ")));
     match complaint {

@@ -1,7 +1,7 @@
 //! Helm and kustomize, run on this machine, and the rendering of a pull request that a stranger may have written.
 
 pub(crate) mod helm;
-mod kustomize;
+pub(crate) mod kustomize;
 mod rendered;
 mod review;
 mod workspace;
@@ -9,4 +9,4 @@ mod workspace;
 pub use self::kustomize::Checkout;
 pub(crate) use self::rendered::parse_rendered;
 pub use self::review::Reviewer;
-pub(crate) use self::workspace::{Trust, find};
+pub(crate) use self::workspace::Trust;

@@ -42,12 +42,6 @@ pub struct Workspace {
     made: AtomicUsize,
 }
 
-/// A relative entry of PATH could lead into the files that are being reviewed.
-pub fn find(program: &str) -> Option<PathBuf> {
-    let folders = std::env::split_paths(&std::env::var_os("PATH")?).collect::<Vec<_>>();
-    folders.into_iter().map(|folder| folder.join(program)).find(|path| path.is_absolute() && path.is_file())
-}
-
 pub fn cannot_write(error: std::io::Error) -> Failure {
     Failure::new(format!("cannot write a temporary file: {error}"))
 }

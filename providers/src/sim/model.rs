@@ -41,7 +41,7 @@ pub(super) struct SimulatedHost {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Cluster {
-    pub members: Vec<Seat>,
+    pub members: Vec<SimulatedMember>,
     pub nodes: BTreeMap<KubeName, (Runner, KubeNode)>,
     pub records: BTreeMap<NodeName, Record>,
     pub revision: Option<Revision>,
@@ -54,7 +54,7 @@ pub(super) struct Cluster {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Seat {
+pub(super) struct SimulatedMember {
     pub id: MemberId,
     pub node: Option<KubeName>,
     pub runner: Runner,
@@ -112,7 +112,7 @@ impl SimulatedHost {
 }
 
 /// The model has no clock. A node that is down has been for a day, and failed soon after it was made.
-const A_DAY_AT_ONCE: Outage = Outage { seconds: 86_400, after_seconds: 0 };
+const SIMULATED_OUTAGE: Outage = Outage { seconds: 86_400, after_seconds: 0 };
 
 fn first_machine_at(host: &HostKey) -> SimulatedHost {
     SimulatedHost::new(MachineId::new(format!("simulated-{host}")))
@@ -164,7 +164,8 @@ impl Model {
             .as_ref()
             .and_then(|id| self.clusters.get(id))
             .ok_or_else(|| Failure::new("there is no cluster"))?;
-        let (up, all) = (cluster.members.iter().filter(|seat| self.is_up(&seat.runner)).count(), cluster.members.len());
+        let (up, all) =
+            (cluster.members.iter().filter(|member| self.is_up(&member.runner)).count(), cluster.members.len());
         if up > all / 2 {
             Ok(cluster)
         } else {
@@ -181,14 +182,14 @@ impl Model {
     }
 
     fn members(&self, cluster: &Cluster) -> Vec<Member> {
-        let leader = cluster.members.iter().find(|seat| self.is_up(&seat.runner)).map(|seat| seat.id);
-        let member = |seat: &Seat| Member {
-            id: seat.id,
-            node: seat.node.clone(),
-            healthy: self.is_up(&seat.runner),
+        let leader = cluster.members.iter().find(|member| self.is_up(&member.runner)).map(|member| member.id);
+        let member = |member: &SimulatedMember| Member {
+            id: member.id,
+            node: member.node.clone(),
+            healthy: self.is_up(&member.runner),
             voter: true,
             address: None,
-            leader: Some(seat.id) == leader,
+            leader: Some(member.id) == leader,
         };
         cluster.members.iter().map(member).collect()
     }
@@ -210,7 +211,7 @@ impl Model {
                 name.clone(),
                 KubeNode {
                     ready: self.is_up(runner),
-                    outage: (!self.is_up(runner)).then_some(A_DAY_AT_ONCE),
+                    outage: (!self.is_up(runner)).then_some(SIMULATED_OUTAGE),
                     ..node.clone()
                 },
             )
@@ -272,7 +273,7 @@ impl Model {
     }
 
     /// Lets the node's operations succeed again. False if none was to fail.
-    pub fn forgive(&mut self, node: &NodeName) -> bool {
+    pub fn clear_failures(&mut self, node: &NodeName) -> bool {
         self.failing.extract_if(.., |id| id.as_str().split('/').nth(1) == Some(node.as_str())).count() > 0
     }
 
@@ -301,9 +302,9 @@ impl Model {
                 nodes.insert(name.clone(), overview);
             }
         }
-        let seats = ids.into_iter().filter_map(|id| self.clusters.get(id)).flat_map(|cluster| &cluster.members);
+        let members = ids.into_iter().filter_map(|id| self.clusters.get(id)).flat_map(|cluster| &cluster.members);
         let mut etcd_members: Vec<String> =
-            seats.map(|seat| seat.node.as_ref().map(ToString::to_string).unwrap_or_default()).collect();
+            members.map(|member| member.node.as_ref().map(ToString::to_string).unwrap_or_default()).collect();
         etcd_members.sort();
         Overview { simulated: true, etcd_members, nodes }
     }

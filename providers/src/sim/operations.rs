@@ -9,7 +9,7 @@ use clusterplan_engine::types::document::Binding;
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::{ClusterId, HostKey, Role, StackName};
 
-use super::model::{Cluster, Model, Runner, Seat, SimulatedHost};
+use super::model::{Cluster, Model, Runner, SimulatedHost, SimulatedMember};
 
 fn require(condition: bool, otherwise: &str) -> Result<(), Failure> {
     if condition { Ok(()) } else { Err(Failure::new(otherwise)) }
@@ -60,7 +60,7 @@ impl Model {
             Action::DeleteNode { .. } => {
                 let cluster = self.writable()?;
                 require(
-                    cluster.members.iter().all(|seat| seat.node.as_ref() != kube_name),
+                    cluster.members.iter().all(|member| member.node.as_ref() != kube_name),
                     "the Node's etcd member is still there",
                 )?;
                 kube_name.and_then(|name| cluster.nodes.remove(name));
@@ -99,10 +99,11 @@ impl Model {
     }
 
     fn remove_member(&mut self, member: MemberId) -> Result<(), Failure> {
-        let rest: Vec<&Seat> = self.readable()?.members.iter().filter(|seat| seat.id != member).collect();
-        let up = rest.iter().filter(|seat| self.is_up(&seat.runner)).count();
+        let rest: Vec<&SimulatedMember> =
+            self.readable()?.members.iter().filter(|other| other.id != member).collect();
+        let up = rest.iter().filter(|member| self.is_up(&member.runner)).count();
         require(up > rest.len() / 2, "etcd refuses, because the other members would have no quorum")?;
-        self.writable()?.members.retain(|seat| seat.id != member);
+        self.writable()?.members.retain(|other| other.id != member);
         Ok(())
     }
 
@@ -261,7 +262,7 @@ impl Model {
     }
 
     fn running_servers<'a>(&'a self, cluster: &'a Cluster) -> impl Iterator<Item = &'a Installation> {
-        cluster.members.iter().filter(|seat| self.is_up(&seat.runner)).filter_map(|seat| match &seat.runner {
+        cluster.members.iter().filter(|member| self.is_up(&member.runner)).filter_map(|member| match &member.runner {
             Runner::Machine(host, _) => self.hosts.get(host)?.installation(),
             Runner::Unseen { .. } => None,
         })
@@ -282,9 +283,12 @@ impl Model {
         )?;
         self.require_no_older_server(node)?;
         if node.identity.runs_etcd() {
-            let others = || cluster.members.iter().filter(|seat| seat.runner != own);
-            require(others().all(|seat| seat.node.as_ref() != Some(name)), "etcd already has a member of this name")?;
-            require(others().all(|seat| self.is_up(&seat.runner)), "etcd takes no new member while one is down")?;
+            let others = || cluster.members.iter().filter(|member| member.runner != own);
+            require(
+                others().all(|member| member.node.as_ref() != Some(name)),
+                "etcd already has a member of this name",
+            )?;
+            require(others().all(|member| self.is_up(&member.runner)), "etcd takes no new member while one is down")?;
         }
         if node.identity.role == Role::Server {
             let matches = |server: &Installation| {
@@ -306,10 +310,10 @@ impl Model {
     ) -> Result<(), Failure> {
         self.host_mut(&node.host).install(node, id.clone(), desired)?;
         let (name, runner) = (&node.identity.kube_name, Runner::Machine(node.host.clone(), record.machine.clone()));
-        let seat = Seat { id: MemberId(self.next_id()), node: Some(name.clone()), runner: runner.clone() };
+        let member = SimulatedMember { id: MemberId(self.next_id()), node: Some(name.clone()), runner: runner.clone() };
         let cluster = self.clusters.entry(id.clone()).or_default();
         if node.identity.runs_etcd() && cluster.members.iter().all(|member| member.runner != runner) {
-            cluster.members.push(seat);
+            cluster.members.push(member);
         }
         cluster.nodes.entry(name.clone()).or_insert((runner, KubeNode::default())).1.version = Some(node.version);
         cluster.update(record);

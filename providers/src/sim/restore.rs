@@ -7,15 +7,17 @@ use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::Role;
 use clusterplan_engine::types::options::Restore;
 
-use super::model::{Model, Runner, Seat};
+use super::model::{Model, Runner, SimulatedMember};
 
 impl Model {
     pub(super) fn save_snapshot(&mut self, base: &str) -> Result<String, Failure> {
         let cluster = self.readable()?.clone();
         let holder =
-            cluster.members.iter().filter(|seat| self.is_up(&seat.runner)).find_map(|seat| match &seat.runner {
-                Runner::Machine(host, _) => Some((host.clone(), seat.node.clone()?)),
-                Runner::Unseen { .. } => None,
+            cluster.members.iter().filter(|member| self.is_up(&member.runner)).find_map(|member| {
+                match &member.runner {
+                    Runner::Machine(host, _) => Some((host.clone(), member.node.clone()?)),
+                    Runner::Unseen { .. } => None,
+                }
             });
         let (host, node) = holder.ok_or_else(|| Failure::new("no server is healthy"))?;
         let name = format!("{base}-{node}-{}", self.next_id());
@@ -26,7 +28,7 @@ impl Model {
     }
 
     pub(super) fn generation_of_members(&self) -> Option<Generation> {
-        let generation = |seat: &Seat| match &seat.runner {
+        let generation = |member: &SimulatedMember| match &member.runner {
             Runner::Machine(host, _) => self.hosts.get(host)?.machine.generation.clone(),
             Runner::Unseen { .. } => None,
         };
@@ -48,7 +50,7 @@ impl Model {
             .as_ref()
             .is_some_and(|intent| intent.stage == RestoreStage::Rebuilt);
         if !is_rebuilt {
-            if cluster.members.iter().any(|seat| self.is_up(&seat.runner)) {
+            if cluster.members.iter().any(|member| self.is_up(&member.runner)) {
                 return Err(Failure::new("a server of the old cluster is still running"));
             }
             // Of a snapshot that was not taken in the simulator, the present is the best guess.

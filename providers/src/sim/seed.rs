@@ -9,7 +9,7 @@ use clusterplan_engine::offline;
 use clusterplan_engine::offline::ledger::Ledger;
 use clusterplan_engine::types::names::KubeName;
 
-use super::model::{Cluster, Model, Runner, Seat};
+use super::model::{Cluster, Model, Runner, SimulatedMember};
 
 impl Model {
     pub fn from_observation(observed: &Observed, config: &Config) -> Self {
@@ -49,7 +49,7 @@ impl Model {
         };
 
         if let Some(view) = observed.cluster.known() {
-            let seats = view.members.iter().map(|member| Seat {
+            let members = view.members.iter().map(|member| SimulatedMember {
                 id: member.id,
                 node: member.node.clone(),
                 runner: runner(member.node.as_ref(), member.healthy),
@@ -57,7 +57,7 @@ impl Model {
             let nodes =
                 view.nodes.iter().map(|(name, node)| (name.clone(), (runner(Some(name), node.ready), node.clone())));
             let cluster = Cluster {
-                members: seats.collect(),
+                members: members.collect(),
                 nodes: nodes.collect(),
                 records: view.records.clone(),
                 revision: view.revision.clone(),

@@ -1,14 +1,15 @@
-//! Downloads, and the digests that they are checked by.
+//! Downloads, and other requests to web servers.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
 use clusterplan_engine::types::failure::{ErrorCode, Failure};
 use http::{HeaderMap, Method};
 use reqwest::redirect::Policy;
-use ring::digest;
 use url::Url;
+
+use crate::local::digest::digest_of;
 
 /// After a server's own error, which may pass.
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];
@@ -53,6 +54,7 @@ pub async fn download_with(url: Url, headers: HeaderMap, path: &Path, limit: u64
             if !response.as_ref().is_ok_and(|response| response.status().is_server_error()) {
                 break;
             }
+            tracing::debug!(?pause, "retrying a download after the server's error");
             tokio::time::sleep(pause).await;
             response = request().await;
         }
@@ -105,23 +107,6 @@ pub async fn pinned(
 /// The library's own words are four layers of causes.
 fn cut_short(error: reqwest::Error) -> &'static str {
     if error.is_timeout() { "the server stopped sending; try again" } else { "it was cut short; try again" }
-}
-
-pub async fn digest_of(path: &Path) -> std::io::Result<String> {
-    let file = std::fs::File::open(path)?;
-    let hash = move || sha256(file);
-    tokio::task::spawn_blocking(hash).await?
-}
-
-/// In hexadecimal.
-pub fn sha256(mut source: impl Read) -> std::io::Result<String> {
-    let (mut context, mut buffer) = (digest::Context::new(&digest::SHA256), vec![0; 1 << 20]);
-    loop {
-        match source.read(&mut buffer)? {
-            0 => return Ok(hex::encode(context.finish())),
-            length => context.update(&buffer[..length]),
-        }
-    }
 }
 
 #[cfg(test)]

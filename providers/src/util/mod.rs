@@ -9,6 +9,7 @@ use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clusterplan_engine::observed::Seen;
 use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::masking::mask;
 use futures::stream::BoxStream;
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader, Split};
 
@@ -43,7 +44,9 @@ pub fn lines(source: impl AsyncRead + Send + Unpin + 'static) -> Lines {
 pub fn seen<T>(result: Result<T, Failure>) -> Seen<T> {
     result.map_or_else(
         |failure| {
-            tracing::debug!("{}: {}", failure.cause, failure.remote_log.as_deref().unwrap_or_default());
+            // Masked here, since a field is quoted, and a secret may then look otherwise.
+            let log = failure.remote_log.as_deref().map(mask);
+            tracing::debug!(code = %failure.code, cause = &*mask(&failure.cause), log = log.as_deref(), "not seen");
             Seen::Unknown { cause: failure.cause }
         },
         Seen::Known,

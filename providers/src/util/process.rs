@@ -1,10 +1,13 @@
 //! Runs a program on this machine, within limits of time and output.
 
+use std::fs::Metadata;
 use std::io::{self, ErrorKind, Seek, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
-use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::failure::{ErrorCode, Failure};
 use command_fds::{CommandFdExt, FdMapping};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
@@ -25,6 +28,20 @@ impl Output {
         let lines: Vec<&str> = self.stderr.trim_end().lines().collect();
         (!lines.is_empty()).then(|| lines[lines.len().saturating_sub(30)..].join("\n"))
     }
+}
+
+/// Looks on PATH, but not in its relative entries, which could lead into files that are being reviewed.
+pub fn find(program: &str) -> Option<PathBuf> {
+    let is_program = |found: Metadata| found.is_file() && found.mode() & 0o111 != 0;
+    let folders = std::env::split_paths(&std::env::var_os("PATH")?).collect::<Vec<_>>();
+    let mut paths = folders.into_iter().map(|folder| folder.join(program));
+    paths.find(|path| path.is_absolute() && path.metadata().is_ok_and(is_program))
+}
+
+/// For a program that could not be started.
+pub fn cannot_run(program: &str, error: &io::Error) -> Failure {
+    let code = if error.kind() == ErrorKind::NotFound { ErrorCode::MissingProgram } else { ErrorCode::Local };
+    code.because(format!("cannot run {program}: {error}"))
 }
 
 async fn read(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<Vec<u8>> {
@@ -67,7 +84,9 @@ async fn communicate(command: &mut Command, input: &str) -> io::Result<std::proc
     let write =
         async { Ok(if let Some(mut stdin) = stdin { stdin.write_all(input.as_bytes()).await.ok() } else { None }) };
     let (stdout, stderr, _) = futures::try_join!(read(child.stdout.take()), read(child.stderr.take()), write)?;
-    Ok(std::process::Output { status: child.wait().await?, stdout, stderr })
+    let status = child.wait().await?;
+    tracing::trace!(program = ?command.as_std().get_program(), status = status.code(), "program ended");
+    Ok(std::process::Output { status, stdout, stderr })
 }
 
 /// The error completes a sentence about the program.
@@ -94,11 +113,12 @@ pub async fn run_command(mut command: Command, input: &str, limit: Duration) -> 
 async fn supervise(mut command: Command, input: &str, limit: Duration) -> Result<Output, Failure> {
     // Its own group, so that Ctrl-C lets it finish.
     let ended = tokio::time::timeout(limit, communicate(command.process_group(0), input)).await;
-    let ended = ended.map_err(|_| format!("did not answer within {} s", limit.as_secs()))?;
+    let ended =
+        ended.map_err(|_| ErrorCode::TimedOut.because(format!("did not answer within {} s", limit.as_secs())))?;
     let ended = ended.map_err(|error| match error.kind() {
-        ErrorKind::NotFound => "is not on PATH; install it, or correct `provider`".to_owned(),
-        ErrorKind::FileTooLarge => error.to_string(),
-        _ => format!("cannot be run: {error}"),
+        ErrorKind::NotFound => ErrorCode::MissingProgram.because("is not on PATH; install it"),
+        ErrorKind::FileTooLarge => Failure::new(error),
+        _ => ErrorCode::Local.because(format!("cannot be run: {error}")),
     })?;
     let [stdout, stderr] = [ended.stdout, ended.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     Ok(Output { status: ended.status.code().map_or(255, i32::unsigned_abs), stdout, stderr })

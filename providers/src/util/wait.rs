@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clusterplan_engine::backend::Step;
 use clusterplan_engine::types::failure::{ErrorCode, Failure};
+use clusterplan_engine::types::masking::mask;
 use clusterplan_engine::types::words;
 use tokio::time::Instant;
 
@@ -41,7 +42,10 @@ where
             Ok(Some(answer)) => return Ok(answer),
             Ok(None) => String::new(),
             Err(failure) if failure.is_permanent() || is_final => return Err(failure),
-            Err(failure) => format!(" ({failure})"),
+            Err(failure) => {
+                tracing::debug!(waiting_for = what, code = %failure.code, cause = &*mask(&failure.cause), "attempt failed");
+                format!(" ({failure})")
+            }
         };
         if step.interrupt.is_cancelled() {
             return Err(ErrorCode::Interrupted.because(format!("interrupted while waiting for {what}")));

@@ -115,8 +115,8 @@ impl Frontend for Unattended<'_> {
                     client.log(format!("{} is due, as a repair", operation.id))
                 }
                 Event::Started(operation) => client.log(format!("{} is due", operation.id)),
-                Event::Ended(operation, Outcome::Done) => client.log(format!("{} is done", operation.id)),
-                Event::Ended(operation, Outcome::Failed(cause)) => client.log(format!("{}: {cause}", operation.id)),
+                Event::Ended(operation, Outcome::Done, _) => client.log(format!("{} is done", operation.id)),
+                Event::Ended(operation, Outcome::Failed(cause), _) => client.log(format!("{}: {cause}", operation.id)),
                 Event::Note(..) => {}
             },
         };

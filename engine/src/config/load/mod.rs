@@ -15,6 +15,8 @@ use crate::types::problem::{Location, Problems, SourceFile};
 /// In bytes.
 pub const LARGEST_FILE: usize = 16 << 20;
 const MAX_FILES: usize = 256;
+/// The parser takes about 100 bytes of memory for each.
+const MAX_TOKENS: usize = 3_000_000;
 const DEEPEST_INCLUDE: usize = 16;
 
 /// Where files come from: a folder, or a git revision.
@@ -68,6 +70,19 @@ pub fn load(source: &dyn Source, file_name: &Path, problems: &mut Problems) -> O
     Loader { source, problems, open: Vec::new() }.file(file_name, None)
 }
 
+fn is_json(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
+}
+
+fn has_too_many_tokens(path: &Path, text: &str) -> bool {
+    match is_json(path) {
+        _ if text.len() <= MAX_TOKENS => false,
+        // A key or a value follows each of these.
+        true => 2 * text.matches([',', ':', '[', '{']).count() > MAX_TOKENS,
+        false => toml_parser::Source::new(text).lex().nth(MAX_TOKENS).is_some(),
+    }
+}
+
 struct Loader<'a> {
     source: &'a dyn Source,
     problems: &'a mut Problems,
@@ -87,9 +102,8 @@ impl Loader<'_> {
                 return None;
             }
         };
-        let is_json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
         let mut parser = Parser { file, text: &text, problems: self.problems };
-        let parsed = if is_json { parser.json() } else { parser.toml() };
+        let parsed = if is_json(path) { parser.json() } else { parser.toml() };
         self.problems.files[file].text = text;
         let mut own = parsed?;
         shape::check(&mut own, self.problems);
@@ -128,6 +142,11 @@ impl Loader<'_> {
             true => "name the cluster file with -f, or write one with `clusterplan init`",
             false => "a path is relative to the file that names it",
         };
-        decode(self.source.read(path).map_err(|failure| (failure.cause, missing))?)
+        let text = decode(self.source.read(path).map_err(|failure| (failure.cause, missing))?)?;
+        if has_too_many_tokens(path, &text) {
+            let cause = format!("it has more than {} million keys, values and separators", MAX_TOKENS / 1_000_000);
+            return Err((cause, "split it, or give nodes that are alike a pool"));
+        }
+        Ok(text)
     }
 }

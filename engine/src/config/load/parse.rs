@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
+use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::tree::{Item, Value};
@@ -36,7 +37,7 @@ impl Parser<'_> {
                 reported_up_to = self.syntax_error(span.clone(), "TOML", message) + 1;
             }
         }
-        errors.is_empty().then(|| self.toml_item(0..0, DeValue::Table(table.into_inner()), 0))
+        errors.is_empty().then(|| self.toml_item(0..0, Spanned::new(0..0, DeValue::Table(table.into_inner())), 0))
     }
 
     /// Returns where the line ends.
@@ -70,12 +71,17 @@ impl Parser<'_> {
         Value::Rejected
     }
 
-    fn toml_item(&mut self, span: Range<usize>, value: DeValue<'_>, depth: usize) -> Item {
-        let value = match value {
+    /// `span` is where messages point, which for an entry of a table is its key.
+    fn toml_item(&mut self, span: Range<usize>, value: Spanned<DeValue<'_>>, depth: usize) -> Item {
+        let written = &self.text[value.span()];
+        let value = match value.into_inner() {
             _ if depth > DEEPEST_VALUE => self.too_deep(span.clone()),
             DeValue::String(text) => Value::Text(text.into_owned()),
-            DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
-                .map_or(Value::Other("a number that is too large"), Value::Integer),
+            DeValue::Integer(number) => match i64::from_str_radix(number.as_str(), number.radix()) {
+                Ok(number) if number.to_string() == written => Value::Integer(number),
+                Ok(number) => Value::Spelled(number, written.into()),
+                Err(_) => Value::Other("a number that is too large"),
+            },
             DeValue::Boolean(flag) => Value::Boolean(flag),
             DeValue::Float(number) if number.as_str().parse().is_ok_and(f64::is_finite) => {
                 Value::Decimal(number.as_str().into())
@@ -83,16 +89,12 @@ impl Parser<'_> {
             DeValue::Float(_) => Value::Other("not a number"),
             DeValue::Datetime(_) => Value::Other("a date"),
             DeValue::Array(list) => Value::List(
-                list.into_iter()
-                    .map(|element| self.toml_item(element.span(), element.into_inner(), depth + 1))
-                    .collect(),
+                list.into_iter().map(|element| self.toml_item(element.span(), element, depth + 1)).collect(),
             ),
             DeValue::Table(table) => Value::Table(
                 table
                     .into_iter()
-                    .map(|(key, value)| {
-                        (key.get_ref().to_string(), self.toml_item(key.span(), value.into_inner(), depth + 1))
-                    })
+                    .map(|(key, value)| (key.get_ref().to_string(), self.toml_item(key.span(), value, depth + 1)))
                     .collect(),
             ),
         };

@@ -45,7 +45,7 @@ pub fn any_table() -> Schema {
 pub fn visit(item: &mut Item, schema: &Schema, path: &str, problems: &mut Problems) {
     let (json_type, found) = match item.value {
         Value::Text(_) => ("string", "a string"),
-        Value::Integer(_) => ("integer", "a whole number"),
+        Value::Integer(_) | Value::Spelled(..) => ("integer", "a whole number"),
         Value::Decimal(_) => ("number", "a decimal number"),
         Value::Boolean(_) => ("boolean", "true or false"),
         Value::List(_) => ("array", "a list"),
@@ -66,7 +66,6 @@ pub fn visit(item: &mut Item, schema: &Schema, path: &str, problems: &mut Proble
         let hint = match choices.iter().any(|(_, schema)| schema["format"] == "as-written") {
             true if json_type == "object" => "put a key that holds dots in quotes".into(),
             true => "write a string, a number, true or false".into(),
-            // Once parsed, 0o644 cannot be told from 420.
             false if json_type == "integer" && path.ends_with(".mode") => {
                 "write it in octal and in quotes, such as \"0644\"".into()
             }
@@ -83,6 +82,13 @@ pub fn visit(item: &mut Item, schema: &Schema, path: &str, problems: &mut Proble
     match &mut item.value {
         Value::Decimal(text) if schema["format"] == "as-written" => item.value = Value::Text(std::mem::take(text)),
         Value::Integer(number) if schema["format"] == "as-written" => item.value = Value::Text(number.to_string()),
+        // Clusters already have such labels, so the number stays what it was.
+        Value::Spelled(number, written) if schema["format"] == "as-written" => {
+            let hint = format!("write \"{written}\" in quotes, or \"{number}\" to keep it as it is");
+            problems.warning(item.at, format!("`{path}` is {written}, which becomes the text \"{number}\""), hint);
+            item.value = Value::Text(number.to_string());
+        }
+        Value::Spelled(number, _) => item.value = Value::Integer(*number),
         Value::List(list) => {
             list.iter_mut().for_each(|element| visit(element, &schema["items"], &format!("{path}[]"), problems));
             list.retain(|element| !matches!(element.value, Value::Rejected));

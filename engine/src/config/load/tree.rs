@@ -16,6 +16,8 @@ pub struct Item {
 pub enum Value {
     Text(String),
     Integer(i64),
+    /// A whole number that is not written in plain decimal, such as 0o755. The shape check makes it an `Integer` or `Text`.
+    Spelled(i64, Box<str>),
     /// As it is written.
     Decimal(String),
     Boolean(bool),
@@ -90,7 +92,7 @@ impl Item {
     fn json(&self) -> Option<serde_json::Value> {
         Some(match &self.value {
             Value::Text(text) => text.as_str().into(),
-            Value::Integer(number) => (*number).into(),
+            Value::Integer(number) | Value::Spelled(number, _) => (*number).into(),
             Value::Decimal(number) => number.parse::<f64>().ok()?.into(),
             Value::Boolean(flag) => (*flag).into(),
             Value::List(list) => list.iter().filter_map(Item::json).collect(),

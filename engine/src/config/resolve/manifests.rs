@@ -14,7 +14,7 @@ use crate::types::sops;
 use crate::types::stacks::kustomization::{self, FILE_NAMES, Use, tidy};
 use crate::types::stacks::{MAX_OBJECTS, Object, Pending, Stack, manifest};
 
-/// It also ends a walk that a link leads in a circle.
+/// The most folders, and files of kustomizations and charts, in one stack. It also ends a walk through circular links.
 const MAX_FILES: usize = 10_000;
 pub const MEND: &str = "nothing is applied or pruned until this is mended";
 
@@ -38,7 +38,10 @@ impl Gatherer<'_, '_> {
     pub fn entries(&mut self, path: &Path) -> Result<Option<Vec<Entry>>, Failure> {
         self.visited += 1;
         if self.visited > MAX_FILES {
-            return Err(format!("the stack has more than {MAX_FILES} files, or a link that leads in a circle").into());
+            let counted = "folders and files of kustomizations or charts";
+            return Err(
+                format!("the stack has more than {MAX_FILES} {counted}, or a link that leads in a circle").into()
+            );
         }
         let mut entries =
             self.reader.source.list(path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;

@@ -1,4 +1,4 @@
-//! Turns the cluster file into [`Config`], reporting every mistake on the way.
+//! Turns the cluster file into [`Config`], and goes on after a mistake where it can.
 
 mod address;
 mod charts;
@@ -50,9 +50,9 @@ pub fn resolve(
     providers: &dyn Providers,
 ) -> (Option<Config>, Problems) {
     let mut problems = Problems::default();
-    let desired = load(source, file_name, &mut problems)
+    let config = load(source, file_name, &mut problems)
         .and_then(|root| resolve_tree(&root, distributions, providers, &mut Reader::new(&mut problems, source)));
-    (desired.filter(|_| problems.errors() == 0), problems)
+    (config.filter(|_| problems.errors() == 0), problems)
 }
 
 fn resolve_tree(

@@ -2,7 +2,7 @@
 
 use super::reader::Reader;
 use crate::config::cluster::{Cluster, Cni};
-use crate::config::distribution::{Distribution, Finding};
+use crate::config::{Distribution, Finding};
 use crate::config::kubelet;
 use crate::config::load::tree::Item;
 use crate::config::node::Node;

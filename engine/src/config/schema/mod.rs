@@ -250,7 +250,8 @@ pub struct Node {
     pub only: Option<String>,
     /// An address, DNS name or ssh_config alias; also USER@HOST:PORT.
     pub host: Option<String>,
-    /// What makes the machine exist. "native", the default, is one that is already there; or "lima", "metal3" or a plugin.
+    /// What makes the machine exist. "native", the default, is one that is already there; or "lima", "libvirt",
+    /// "proxmox", "metal3" or a plugin.
     #[schemars(extend("examples" = ["native", "lima", "metal3"]))]
     pub provider: Option<String>,
     /// The node's former name, to rename it. That stays its name in Kubernetes.

@@ -1,4 +1,4 @@
-//! Sorts every node by where it stands: arriving, resident, leaving or blocked. It orders nothing.
+//! Sorts the nodes into joiners, current nodes and leavers, and blocks the rest. It orders nothing.
 
 mod ownership;
 mod renames;
@@ -71,7 +71,7 @@ pub struct CurrentNode<'a> {
     pub asked: Asked,
 }
 
-/// What the request asks of one node.
+/// What the run's flags ask of one node.
 #[derive(Default)]
 pub struct Asked {
     pub reboot: Option<Reboot>,

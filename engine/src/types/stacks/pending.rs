@@ -61,7 +61,7 @@ impl Pending {
         let mut body = body.clone();
         for (key, source) in data {
             body["stringData"][key] =
-                reveal(source).map_err(|cause| format!("`{key}` is not to be had: {cause}"))?.into();
+                reveal(source).map_err(|failure| failure.context(format!("`{key}` is not to be had")))?.into();
         }
         Object::new(body)
     }

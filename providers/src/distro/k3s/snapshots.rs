@@ -74,7 +74,7 @@ impl LinuxDriver<K3s> {
 
 /// With `etcd-snapshot-compress`, a snapshot is the one file of a zip archive.
 fn unpack(path: &Path) -> Result<File, Failure> {
-    let (file, mut start) = (File::open(path).map_err(Failure::new)?, [0; 2]);
+    let (file, mut start) = (crate::local::open(path).map_err(Failure::new)?, [0; 2]);
     if file.read_exact_at(&mut start, 0).is_err() || &start != b"PK" {
         return Ok(file);
     }

@@ -11,7 +11,7 @@ use clusterplan_engine::types::names::ClusterId;
 
 use crate::kubernetes::certificates::cluster_of;
 use crate::live::snapshots::{Contents, Verification};
-use crate::transport::download::sha256;
+use crate::local::digest::sha256;
 
 const KEYS: [&str; 8] =
     ["ca.crt", "ca.key", "sa.pub", "sa.key", "front-proxy-ca.crt", "front-proxy-ca.key", "etcd/ca.crt", "etcd/ca.key"];
@@ -29,7 +29,7 @@ pub fn verify(path: &Path, authority: Option<ClusterId>) -> Verification {
 
 /// Returns etcd's data.
 fn unpack(path: &Path, entries: &mut Entries) -> Result<File, Failure> {
-    let file = File::open(path).map_err(Failure::new)?;
+    let file = crate::local::open(path).map_err(Failure::new)?;
     let (length, mut end) = (file.metadata().map_err(Failure::new)?.len(), [1; 2 * BLOCK as usize]);
     let has_end =
         file.read_exact_at(&mut end, length.saturating_sub(2 * BLOCK)).is_ok() && end.iter().all(|byte| *byte == 0);

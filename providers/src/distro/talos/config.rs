@@ -120,7 +120,7 @@ impl TalosDriver {
 
     async fn base(&self, node: &Node) -> Made {
         if let Some(secret) = &node.talos.config {
-            let text = self.context.secrets.reveal(secret).map_err(Failure::new)?;
+            let text = self.context.secrets.reveal(secret)?;
             return Config::parse(text).map(Arc::new).map_err(invalid);
         }
         let (role, schema) = (node.identity.role, self.schema_for(node));

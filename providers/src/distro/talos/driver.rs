@@ -45,7 +45,7 @@ impl Driver for TalosDriver {
             self.enlist(findings).await?;
         }
         // Without an API, all that a plan can do is to found the cluster or to start it.
-        if self.context.kubernetes_now.records().await.is_err() {
+        if self.context.kubernetes_no_retry.records().await.is_err() {
             return Ok(());
         }
         let unguarded = failover::client(Arc::clone(&self.servers), Arc::new(Lock::default()), Duration::ZERO);

@@ -80,7 +80,7 @@ impl TalosDriver {
         };
         // Only its record knows a server that is down.
         if members.iter().any(|member| member.node.is_some() && find(&servers, member).is_none())
-            && let Ok(records) = self.context.kubernetes_now.records().await
+            && let Ok(records) = self.context.kubernetes_no_retry.records().await
         {
             servers.extend(records.nodes.into_values().map(|record| record.identity));
         }

@@ -76,7 +76,7 @@ impl TalosDriver {
             let authority = certificate.and_then(|certificate| cluster_of(&certificate));
             authority.ok_or("the secrets bundle is not the output of `talosctl gen secrets`".into())
         });
-        Verification::of(File::open(path).map_err(Failure::new), authority.clone().ok(), |contents| {
+        Verification::of(crate::local::open(path).map_err(Failure::new), authority.clone().ok(), |contents| {
             match contents.trusts(&authority?) {
                 Some(true) => Ok("the secrets bundle is at hand, and has its authority".into()),
                 _ => Err("the secrets bundle is not the one that it was saved under".into()),

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::process::Stdio;
 use std::time::Duration;
 
-use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::failure::{ErrorCode, Failure};
 use clusterplan_engine::types::version::Version;
 use clusterplan_engine::types::words::printable;
 use futures::StreamExt;
@@ -25,15 +25,20 @@ pub struct Call {
     limit: Duration,
 }
 
+/// `cure` says which release is needed.
+pub fn own_version(cure: &str) -> Result<Version, Failure> {
+    let missing = |cause: String| ErrorCode::MissingProgram.because(format!("{cause}; {cure}"));
+    let output = std::process::Command::new(PROGRAM).args(["version", "--client", "--short"]).output();
+    let output = output.map_err(|error| missing(format!("cannot run talosctl ({error})")))?;
+    Version::first_in(&String::from_utf8_lossy(&output.stdout))
+        .ok_or_else(|| missing("talosctl does not tell its version".into()))
+}
+
 pub fn check_version(wanted: Version) -> Result<(), Failure> {
     let cure = format!("a cluster on Talos {wanted} needs talosctl v1.{} on PATH", wanted.minor());
-    let output = std::process::Command::new(PROGRAM).args(["version", "--client", "--short"]).output();
-    let output = output.map_err(|error| Failure::new(format!("cannot run talosctl ({error}); {cure}")))?;
-    let text = String::from_utf8_lossy(&output.stdout);
-    match text.split_whitespace().find_map(|word| word.split('-').next()?.parse::<Version>().ok()) {
-        Some(found) if found.minors_after(wanted) == 0 => Ok(()),
-        Some(found) => Err(Failure::new(format!("talosctl is {found}; {cure}"))),
-        None => Err(Failure::new(format!("talosctl does not tell its version; {cure}"))),
+    match own_version(&cure)? {
+        found if found.minors_after(wanted) == 0 => Ok(()),
+        found => Err(ErrorCode::MissingProgram.because(format!("talosctl is {found}; {cure}"))),
     }
 }
 
@@ -101,7 +106,7 @@ impl Call {
 
     pub async fn run(self) -> Result<String, Failure> {
         let _turn = TURNS.acquire().await;
-        tracing::debug!("talosctl {}", self.arguments.join(" "));
+        tracing::debug!(arguments = self.arguments.join(" "), "running talosctl");
         let mut command = Command::new(PROGRAM);
         process::hand_files(command.args(&self.arguments), &self.files)?;
         match process::run_command(command, "", self.limit).await {

@@ -12,7 +12,6 @@ use clusterplan_engine::types::stacks::{Chart, ObjectId};
 use super::release::{BEGUN_AT, Revision};
 use super::{Deployer, Work};
 use crate::kubernetes::objects::Resource;
-use crate::programs::{find, helm};
 
 impl Work<'_> {
     pub async fn release(&self, chart: &Chart) -> Result<(), Failure> {
@@ -59,8 +58,8 @@ impl Deployer {
         Ok(())
     }
 
-    /// The charts that the plan would need `helm` for, if that is missing.
-    pub fn lacking_helm(plan: &Plan, desired: &Desired) -> Vec<Blocked> {
+    /// The charts that the plan would need `helm` for, if that is missing or too old.
+    pub async fn lacking_helm(&self, plan: &Plan, desired: &Desired) -> Vec<Blocked> {
         let needy = plan.operations.iter().filter_map(|operation| {
             let Action::Stack { name, step } = &operation.action else { return None };
             let needs_helm = match step {
@@ -68,9 +67,15 @@ impl Deployer {
                 StackStep::Await => desired.stacks.get(name)?.objects.iter().any(|object| object.id.is_chart_record()),
                 StackStep::Define(_) | StackStep::Replace(_) | StackStep::Apply(_) => false,
             };
-            (needs_helm && find("helm").is_none()).then_some(name)
+            needs_helm.then_some(name)
         });
-        let cause = format!("this cluster has no Helm controller, and {}", helm::MISSING);
-        needy.map(|name| Blocked { node: None, stack: Some(name.clone()), cause: cause.clone() }).collect()
+        let mut blocked = Vec::new();
+        for name in needy.collect::<Vec<_>>() {
+            if let Err(failure) = self.helm.require().await {
+                let cause = format!("this cluster has no Helm controller, and {failure}");
+                blocked.push(Blocked { node: None, stack: Some(name.clone()), cause });
+            }
+        }
+        blocked
     }
 }

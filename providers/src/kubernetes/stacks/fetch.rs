@@ -17,6 +17,7 @@ use tokio::sync::Semaphore;
 
 use super::Deployer;
 use crate::local::sops::{self, Origin};
+use crate::programs::kustomize;
 use crate::transport::download;
 use crate::util::process;
 
@@ -93,18 +94,15 @@ async fn parse(bytes: Result<Vec<u8>, Failure>) -> Result<Vec<Object>, Failure> 
 }
 
 async fn build(folder: &Path) -> Result<Vec<u8>, Failure> {
-    for (program, verb) in [("kustomize", "build"), ("kubectl", "kustomize")] {
-        let mut command = Command::new(program);
-        command.args([verb, "."]).current_dir(folder);
-        return match tokio::time::timeout(BUILD_TIME, process::output(&mut command, "")).await {
-            Ok(Err(error)) if error.kind() == ErrorKind::NotFound => continue,
-            Ok(Err(error)) if error.kind() == ErrorKind::FileTooLarge => Err(format!("{program} {error}").into()),
-            Ok(Ok(output)) if output.status.success() => Ok(output.stdout),
-            // What it prints can quote a Secret, and this ends up in a plan.
-            Ok(Ok(_)) => Err(format!("it does not build; run `{program} {verb} .` there to see why").into()),
-            Ok(Err(error)) => Err(format!("cannot run {program}: {error}").into()),
-            Err(_) => Err(format!("{program} did not end within {} s", BUILD_TIME.as_secs()).into()),
-        };
+    let (path, verb) = kustomize::program()?;
+    let (program, mut command) = (path.file_name().unwrap_or_default().display(), Command::new(&path));
+    command.args([verb, "."]).current_dir(folder);
+    match tokio::time::timeout(BUILD_TIME, process::output(&mut command, "")).await {
+        Ok(Err(error)) if error.kind() == ErrorKind::FileTooLarge => Err(format!("{program} {error}").into()),
+        Ok(Ok(output)) if output.status.success() => Ok(output.stdout),
+        // What it prints can quote a Secret, and this ends up in a plan.
+        Ok(Ok(_)) => Err(format!("it does not build; run `{program} {verb} .` there to see why").into()),
+        Ok(Err(error)) => Err(format!("cannot run {program}: {error}").into()),
+        Err(_) => Err(format!("{program} did not end within {} s", BUILD_TIME.as_secs()).into()),
     }
-    Err("a kustomization needs `kustomize` or `kubectl` on PATH".into())
 }

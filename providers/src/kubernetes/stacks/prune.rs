@@ -46,7 +46,7 @@ pub async fn delete(
     for present in doomed.keys().map(wave).collect::<BTreeSet<_>>() {
         let round = || async {
             let members = doomed.iter().filter(|(id, _)| wave(id) == present);
-            let deletions: Vec<_> = members.map(|(id, uid)| lingers(&objects, id, uid)).collect();
+            let deletions: Vec<_> = members.map(|(id, uid)| delete_and_check(&objects, id, uid)).collect();
             let left: Vec<_> = futures::stream::iter(deletions).buffered(WIDTH).try_collect().await?;
             match words::list(left.into_iter().flatten(), 3) {
                 left if left.is_empty() => Ok(Some(())),
@@ -59,7 +59,7 @@ pub async fn delete(
 }
 
 /// Deletes the object. If it is still there, names it and what holds it.
-async fn lingers(objects: &Objects, id: &ObjectId, uid: &str) -> Result<Option<String>, Failure> {
+async fn delete_and_check(objects: &Objects, id: &ObjectId, uid: &str) -> Result<Option<String>, Failure> {
     let Some(resource) = objects.resource_of(id).await? else { return Ok(None) };
     objects.delete(&resource, id, uid).await?;
     let live = objects.get(&resource.path_of(id, &[])).await?.filter(|live| live["metadata"]["uid"] == uid);

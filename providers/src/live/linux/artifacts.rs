@@ -12,7 +12,8 @@ use tokio::sync::OnceCell;
 use url::Url;
 
 use crate::local::Folder;
-use crate::transport::download::{digest_of, download};
+use crate::local::digest::digest_of;
+use crate::transport::download::download;
 
 const LARGEST_ASSET: u64 = 4 << 30;
 #[derive(Clone)]

@@ -72,7 +72,7 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
         self.control_plane.add(start.host.clone(), first.kube_name.clone(), address, link, keys)?;
 
         let (mut nodes, mut addresses) =
-            futures::try_join!(self.context.kubernetes_now.nodes(), self.context.kubernetes_now.addresses())?;
+            futures::try_join!(self.context.kubernetes_no_retry.nodes(), self.context.kubernetes_no_retry.addresses())?;
         let (name, node) = nodes.remove_entry(&first.kube_name).ok_or_else(|| {
             Failure::new(format!("the cluster has no Node {} yet; try again once it has", first.kube_name))
         })?;

@@ -68,7 +68,7 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
         link: Arc<Link>,
         node: Option<&Node>,
     ) -> Result<Findings<D::Details>, Failure> {
-        let takes_over = self.lease.is_news_to(host);
+        let takes_over = self.lease.needs_fencing(host);
         let (prelude, time_limit) = if takes_over { ("take_over", 960) } else { ("", 60) };
         let script = self
             .script(node, Duration::from_secs(time_limit))
@@ -86,7 +86,7 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
             .set("needs", linux::facts::lines(node.iter().flat_map(|node| &node.needs)));
         let report = script.then(linux::FACTS).then(D::PROBE).run(&link).await?;
         if takes_over {
-            self.lease.note_told(host);
+            self.lease.mark_fenced(host);
         }
         let mut findings = self.distribution.read(&report, node, &self.context.config.cluster)?;
         let is_declared_server = node.is_some_and(|node| node.identity.role == Role::Server && !node.skip);

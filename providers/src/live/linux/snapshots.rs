@@ -12,8 +12,8 @@ use clusterplan_engine::types::names::HostKey;
 use super::distribution::{LinuxDistribution, LinuxDriver, Visited};
 use crate::linux::{Report, Script};
 use crate::live::driver::Occasion;
+use crate::local::digest::digest_of;
 use crate::local::write_private;
-use crate::transport::download::digest_of;
 use crate::transport::s3::S3;
 
 const TIME_LIMIT: Duration = Duration::from_secs(1800);

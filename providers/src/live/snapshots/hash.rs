@@ -6,7 +6,7 @@ use std::io::{Read, Seek, Write};
 use clusterplan_engine::types::failure::Failure;
 use ring::digest::SHA256_OUTPUT_LEN;
 
-use crate::transport::download::sha256;
+use crate::local::digest::sha256;
 
 /// A database is a whole number of these.
 const SECTOR: u64 = 512;

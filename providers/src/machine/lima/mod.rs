@@ -33,7 +33,7 @@ fn script(time_limit: Duration) -> Script {
 fn script_for(at: &ProviderSession, order: &Order<'_>) -> Result<Script, Failure> {
     let settings: Settings = serde_json::from_value(order.settings.clone().into())
         .map_err(|_| Failure::new(format!("the settings noted in the VM {} are damaged; delete it", order.name)))?;
-    let id = crate::local::random_hex(16).map_err(|error| Failure::new(error.to_string()))?;
+    let id = crate::local::random(16)?;
     Ok(script(TIME_LIMIT)
         .unattended()
         .set("name", order.name)

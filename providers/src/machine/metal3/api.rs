@@ -1,7 +1,7 @@
 //! The BareMetalHosts of the management cluster: listing, changing and following them.
 
 use clusterplan_engine::backend::Step;
-use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::failure::{ErrorCode, Failure};
 use futures::{StreamExt, TryStreamExt};
 use kube::api::{
     Api, ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, WatchEvent, WatchParams,
@@ -76,13 +76,13 @@ impl Hosts {
                 sleep(Duration::from_secs(1)).await;
             }
         };
-        let ending = tokio::select! {
+        let (code, ending) = tokio::select! {
             outcome = watch => return outcome,
-            () = step.interrupt.cancelled() => "interrupted".into(),
-            () = sleep(self.timeout) => format!("timed out after {} s", self.timeout.as_secs()),
+            () = step.interrupt.cancelled() => (ErrorCode::Interrupted, "interrupted".into()),
+            () = sleep(self.timeout) => (ErrorCode::TimedOut, format!("timed out after {} s", self.timeout.as_secs())),
         };
         let state = last.error().unwrap_or(format!("it is {}", last.state()));
-        Err(Failure::new(format!("{ending} waiting for the host {name} to be {goal} ({state})")))
+        Err(code.because(format!("{ending} waiting for the host {name} to be {goal} ({state})")))
     }
 }
 

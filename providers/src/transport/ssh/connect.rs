@@ -66,7 +66,7 @@ impl Link {
                     .map_err(|_| SshError::unreachable("its provider gives a malformed host key".into()))?,
             );
         }
-        tracing::debug!("connecting to {}@{} port {}", settings.user, settings.hostname, settings.port);
+        tracing::debug!(user = settings.user, address = settings.hostname, port = settings.port, "connecting");
         let mut session = loop {
             match self.handshake(settings, &known).await? {
                 (_, Some(Verdict::Refused(error))) => return Err(error),

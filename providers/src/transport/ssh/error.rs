@@ -12,6 +12,10 @@ impl SshError {
         SshError(ErrorCode::Unreachable.because(cause))
     }
 
+    pub(super) fn missing_program(cause: String) -> Self {
+        SshError(ErrorCode::MissingProgram.because(cause))
+    }
+
     /// For what only a person can mend. A refused login is not that: a host that is booting refuses them too.
     pub(super) fn refused(cause: String) -> Self {
         SshError(ErrorCode::Refused.because(cause))

@@ -12,7 +12,7 @@ use super::client::Ssh;
 use super::error::SshError;
 use super::host_keys::KnownKeys;
 use super::settings::{Guest, GuestKey, Hop, HostKeyRule, Proxy, Route, Settings, UnknownKeys};
-use crate::local::expand_home;
+use crate::local::{self, expand_home};
 
 impl Ssh {
     /// Runs one of OpenSSH's programs.
@@ -25,9 +25,10 @@ impl Ssh {
         let output = Command::new(program).args(arguments).stdin(Stdio::null()).kill_on_drop(true).output();
         match tokio::time::timeout(Duration::from_secs(30), output).await {
             Ok(Ok(output)) => Ok(output),
-            Ok(Err(error)) => {
-                Err(SshError::unreachable(format!("cannot run `{program}`: {error}; install the OpenSSH client")))
+            Ok(Err(error)) if error.kind() == std::io::ErrorKind::NotFound => {
+                Err(SshError::missing_program(format!("cannot run `{program}`: {error}; install the OpenSSH client")))
             }
+            Ok(Err(error)) => Err(SshError::unreachable(format!("cannot run `{program}`: {error}"))),
             Err(_) => Err(SshError::unreachable(format!(
                 "`{program}` hangs; look for a slow `Match exec` in your ssh_config"
             ))),
@@ -49,6 +50,10 @@ impl Settings {
                 proxy: through.clone().map(Proxy::Through),
                 ..Settings::parse(&facts, destination.host.as_str())
             });
+        }
+        for path in [&credentials.config, &credentials.known_hosts, &credentials.key].into_iter().flatten() {
+            local::require_ordinary(&ssh.folder.locate(path))
+                .map_err(|error| SshError::refused(format!("cannot use {}: {error}", path.display())))?;
         }
         let mut arguments: Vec<OsString> = vec!["-G".into(), "-T".into()];
         arguments.extend(credentials.config.iter().flat_map(|path| ["-F".into(), ssh.folder.locate(path).into()]));

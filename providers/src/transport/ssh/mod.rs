@@ -6,10 +6,10 @@ mod error;
 mod host_keys;
 mod login;
 mod lookup;
-mod root_shell;
 mod session;
 mod settings;
+mod shell;
 
 pub use self::client::{Link, Ssh, Stream};
-pub use self::root_shell::Input;
 pub use self::settings::{Guest, GuestKey, HostKeyRule};
+pub use self::shell::Input;

@@ -19,19 +19,13 @@ pub struct JoinConfig {
     pub token: String,
     pub agent_token: String,
     /// The server that it is pointed at. A founder is pointed at itself once it is up: it starts
-    /// from its data all the same, and without its data it fails instead of founding a second driver.
+    /// from its data all the same, and without its data it fails instead of founding a second cluster.
     pub url: String,
 }
 
 impl NodeSession<'_, K3s> {
     pub async fn bootstrap(&self, record: &Record) -> Result<(), Failure> {
-        let chosen = self
-            .step
-            .desired
-            .cluster
-            .token
-            .as_ref()
-            .map(|token| self.driver.context.secrets.reveal(token).map_err(Failure::new));
+        let chosen = self.step.desired.cluster.token.as_ref().map(|token| self.driver.context.secrets.reveal(token));
 
         let join = JoinConfig {
             cluster_id: self.founding_id()?,
@@ -86,7 +80,7 @@ impl NodeSession<'_, K3s> {
     pub async fn register(&self, record: &Record) -> Result<(), Failure> {
         let cluster_id = self.installation().ok_or("the node is gone; plan again")?.cluster_id.clone();
         self.introduce(record).await?;
-        let since = self.start_time(self.script().then("print_start")).await?;
+        let since = self.run_start_script(self.script().then("print_start")).await?;
         self.complete_join(&cluster_id, &self.own_url()?, since, record).await
     }
 
@@ -109,7 +103,7 @@ impl NodeSession<'_, K3s> {
             .set("agent_token", &join.agent_token)
             .set("first_join", first_join)
             .then(include_str!("../scripts/join.sh"));
-        self.start_time(script).await
+        self.run_start_script(script).await
     }
 
     async fn complete_join(

@@ -16,7 +16,7 @@ use crate::transport::tunnel::{self, ClientIdentity, Protocol};
 impl NodeSession<'_, K3s> {
     pub async fn rotate_token(&self) -> Result<(), Failure> {
         let secret = self.step.desired.cluster.token.as_ref().ok_or_else(|| Failure::new("the file has no token"))?;
-        let new = self.driver.context.secrets.reveal(secret).map_err(Failure::new)?;
+        let new = self.driver.context.secrets.reveal(secret)?;
         self.run(self.script().then(r#"guard; touch "$ours/awaits-restart""#)).await?;
         if !self.is_in_use(&new).await? {
             // If they all stop before each has been given it, this lets them start again.

@@ -25,7 +25,7 @@ use crate::live::linux::{LinuxDriver, NodeSession};
 pub async fn cluster_file(driver: &LinuxDriver<Kubeadm>) -> Result<Option<Import>, Failure> {
     let Some(members) = driver.discover().await? else { return Ok(None) };
     let refuse = |failure| Failure::new(format!("the cluster cannot be imported as it is. {failure}"));
-    let cluster = ClusterSettings::read(&driver.context.kubernetes_now).await.map_err(refuse)?;
+    let cluster = ClusterSettings::read(&driver.context.kubernetes_no_retry).await.map_err(refuse)?;
     let newest = members.iter().filter_map(|member| member.node.version).max().ok_or("no node tells its version")?;
     let servers = members.iter().filter(|member| member.foreign().is_some_and(|found| found.role == Role::Server));
     let ports: BTreeSet<_> =

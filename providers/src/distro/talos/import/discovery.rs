@@ -34,6 +34,7 @@ pub struct Discovered {
 
 /// Servers come first.
 pub async fn discover(server: &Hostname, talosconfig: &str) -> Result<Vec<Discovered>, Failure> {
+    talosctl::own_version("an import needs the talosctl of the cluster's minor release on PATH")?;
     let found = tokio::net::lookup_host((server.as_str(), 0)).await.into_iter().flatten().map(|found| found.ip()).min();
     let address = found.ok_or(format!("{} has no address; check its spelling", server.as_str()))?;
     let call = |words: &str| Call::new(words).to(address, address, talosconfig);

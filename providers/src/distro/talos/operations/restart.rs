@@ -182,6 +182,6 @@ impl MachineSession<'_> {
                 |()| "it runs with its former configuration again".into(),
             ),
         };
-        Failure::new(format!("{failure}; {outcome}"))
+        failure.code.because(format!("{failure}; {outcome}"))
     }
 }

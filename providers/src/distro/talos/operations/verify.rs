@@ -39,7 +39,7 @@ impl MachineSession<'_> {
 
     async fn mirror_pod(&self, name: &str) -> Result<Value, Failure> {
         let path = format!("/api/v1/namespaces/kube-system/pods/{name}-{}", self.node.kube_name);
-        Ok(self.cluster.context.kubernetes_now.objects().get(&path).await?.unwrap_or_default())
+        Ok(self.cluster.context.kubernetes_no_retry.objects().get(&path).await?.unwrap_or_default())
     }
 
     /// The pods that the new configuration replaces, as they are now. Without an API there are none to see.
@@ -67,7 +67,7 @@ impl MachineSession<'_> {
 
     /// A Node stays Ready for a while after a bad change, so it takes news of it.
     pub async fn until_kubelet_reports(&self) -> Result<(), Failure> {
-        let kubernetes = &self.cluster.context.kubernetes_now;
+        let kubernetes = &self.cluster.context.kubernetes_no_retry;
         // The first is from before the change, the second may be the former kubelet's last, and the third may
         // precede the new one's first report.
         let mut last = None;
@@ -98,10 +98,10 @@ impl MachineSession<'_> {
             // From Talos 1.13 a machine answers while it installs itself, and then reboots. So its boot is read each time.
             let boot = self.boot_id().await?;
             // In this order, so that the readiness is this boot's.
-            if cluster.context.kubernetes_now.boot_id(name).await? != Some(boot) {
+            if cluster.context.kubernetes_no_retry.boot_id(name).await? != Some(boot) {
                 return Ok(None);
             }
-            let Some(node) = cluster.context.kubernetes_now.node(name).await?.filter(|node| node.ready) else {
+            let Some(node) = cluster.context.kubernetes_no_retry.node(name).await?.filter(|node| node.ready) else {
                 return Ok(None);
             };
             Ok(Some(self.running().await?).filter(|running| node.version == running.config.kubernetes_version()))

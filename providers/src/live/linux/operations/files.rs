@@ -23,7 +23,7 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
         self.run(D::script_with_files(self)?.then("guard; write_extras live; activate_files; activate_vip")).await?;
         let verify = async {
             for (name, path, former) in &pods {
-                self.driver.context.kubernetes_now.until_replaced(name, path, former, self.step).await?;
+                self.driver.context.kubernetes_no_retry.until_replaced(name, path, former, self.step).await?;
             }
             self.until_healthy(None).await
         };

@@ -35,11 +35,11 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
     pub async fn configure(&self, meet: &[HostRequirement], undo: &[HostRequirement]) -> Result<(), Failure> {
         let node = self.declared()?;
         let key = node.tailnet_key.as_ref().filter(|_| meet.contains(&HostRequirement::Tailnet));
-        let key = key.map(|key| self.driver.context.secrets.reveal(key)).transpose().map_err(Failure::new)?;
+        let key = key.map(|key| self.driver.context.secrets.reveal(key)).transpose()?;
         let pod_networks = match meet.contains(&HostRequirement::TailnetRoutes) {
             true => {
                 wait::until(self.step, "the node's pod network", || {
-                    self.driver.context.kubernetes_now.pod_networks(&self.node.kube_name)
+                    self.driver.context.kubernetes_no_retry.pod_networks(&self.node.kube_name)
                 })
                 .await?
             }

@@ -46,11 +46,11 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
 
     /// Runs a script that ends in `start_service` or `print_start`, and sees the node healthy after that start.
     pub async fn run_until_healthy(&self, script: Script) -> Result<(), Failure> {
-        self.until_healthy(self.start_time(script).await?).await
+        self.until_healthy(self.run_start_script(script).await?).await
     }
 
     /// Runs such a script, and returns the time that it printed.
-    pub async fn start_time(&self, script: Script) -> Result<Option<jiff::Timestamp>, Failure> {
+    pub async fn run_start_script(&self, script: Script) -> Result<Option<jiff::Timestamp>, Failure> {
         Ok(Report::parse(&self.run(script).await?).one("since").and_then(|time| time.parse().ok()))
     }
 
@@ -136,7 +136,7 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
         self.until_serving().await?;
         let readiness = KubeletReadiness::since(since);
         let is_ready =
-            || async { Ok(readiness.is_complete(&driver.context.kubernetes_now, name).await?.then_some(())) };
+            || async { Ok(readiness.is_complete(&driver.context.kubernetes_no_retry, name).await?.then_some(())) };
         wait::until(self.step, "the Node to be Ready", is_ready).await
     }
 }

@@ -1,4 +1,4 @@
-//! Runs a script as root, under `sh`, whatever the login shell is.
+//! Runs a script under `sh`, as root or as the login user, whatever the login shell is.
 //!
 //! The command line is fixed. The script, its secrets and the sudo password all travel on standard input.
 
@@ -115,7 +115,7 @@ impl Link {
         let (channel, mut received) = self.open_shell(launcher).await?;
         let first_line = if input.upload.is_some() { one_line(input.script) } else { all_input(input.script) };
         let file = input.upload.map(|path| {
-            std::fs::File::open(path)
+            crate::local::open(path)
                 .map_err(|error| SshError::unreachable(format!("cannot read {}: {error}", path.display())))
         });
         let file = file.transpose()?.map(tokio::fs::File::from_std);
@@ -138,7 +138,7 @@ impl Link {
                 never = async { (send.await, std::future::pending().await).1 } => never,
             }
         };
-        let limit = input.time_limit;
+        let (limit, began) = (input.time_limit, tokio::time::Instant::now());
         let ended = tokio::time::timeout(limit, exchange).await;
         drop(writer.close().await);
         ended.map_err(|_| {
@@ -147,6 +147,8 @@ impl Link {
                 limit.as_secs()
             ))
         })??;
+        let host = self.route.destination.key();
+        tracing::trace!(%host, status = received.status, took = ?began.elapsed(), "script ended");
         Ok(Output {
             status: received.status.ok_or_else(|| lost("the command did not end"))?,
             stdout: String::from_utf8_lossy(&received.stdout).into_owned(),

@@ -1,27 +1,28 @@
+mod election;
+mod files;
+mod health;
+
 use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use crate::session::Session;
 use clusterplan_engine::pipeline::Job;
 use clusterplan_engine::types::options::{Goal, PlanOptions};
-use clusterplan_engine::types::words::printable;
-use clusterplan_providers::kubernetes::election::Candidate;
 use clusterplan_providers::lock;
 use tokio::task::{JoinError, JoinHandle};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
+use self::election::Election;
+use self::files::Files;
+use self::health::{Health, Leadership, log};
 use crate::error::{Error, Outcome};
 use crate::project::{Needs, Project};
 use crate::rollout::{self, Rollout};
 use crate::signals::Signals;
-use crate::terminal;
-use crate::watching::{Files, Health, Leadership};
 
 const TICK: Duration = Duration::from_millis(500);
-const RENEWAL: Duration = Duration::from_secs(3);
 /// For a renewal that is under way, and then the resignation. Failing that, the Lease lapses.
 const PARTING_TIME: Duration = Duration::from_secs(9);
 const FIRST_RETRY: Duration = Duration::from_secs(5);
@@ -45,10 +46,6 @@ fn interval(text: &str) -> Result<Duration, &'static str> {
     clusterplan_engine::config::resolve::duration(text.trim())
 }
 
-fn log(line: &str) {
-    terminal::tell(&format!("{:.0} {}", jiff::Timestamp::now(), printable(line)));
-}
-
 fn on_own_thread(work: impl AsyncFnOnce() + Send + 'static) -> JoinHandle<()> {
     let runtime = tokio::runtime::Handle::current();
     tokio::task::spawn_blocking(move || runtime.block_on(work()))
@@ -64,7 +61,7 @@ impl Watch {
         project.resolve_offline(&project.folder, "", "")?;
         let (stop, mut signals) = (CancellationToken::new(), Signals::listen()?);
         let health = Arc::new(Mutex::new(Health::default()));
-        let listener = crate::watching::listen(self.health).await?;
+        let listener = health::listen(self.health).await?;
         let idle = CancellationToken::new();
 
         // A secret's command blocks the thread that runs it, so the election and the work have one each.
@@ -85,7 +82,7 @@ impl Watch {
             ended = keep => pass_on_panic(ended),
             ended = &mut campaign => pass_on_panic(ended),
             () = interrupted => {}
-            () = crate::watching::serve(listener, &health) => {}
+            () = health::serve(listener, &health) => {}
         }
         idle.cancel();
         drop(timeout(PARTING_TIME, campaign).await);
@@ -96,6 +93,7 @@ impl Watch {
     async fn keep(&self, project: &Project, health: &Mutex<Health>, stop: &CancellationToken) {
         let (mut files, mut due, mut retry) = (Files::of(project), Instant::now(), FIRST_RETRY);
         while timeout(TICK, stop.cancelled()).await.is_err() {
+            files.poll();
             if files.have_changed_and_settled() {
                 log("the files have changed");
                 (files, due, retry) = (Files::of(project), Instant::now(), FIRST_RETRY);
@@ -126,7 +124,7 @@ impl Watch {
             Ok::<_, Error>(report)
         };
         let Some(report) = stop.run_until_cancelled(look).await.transpose()? else { return Ok(()) };
-        files.have_changed_and_settled();
+        files.poll();
         match report.operations.is_empty() {
             // The rollout reads them again, and must not find them half written.
             _ if !files.are_at_rest() => Ok(()),
@@ -134,57 +132,6 @@ impl Watch {
             false => {
                 Rollout::unattended(self.allow_destroy, stop).run(project, Job::new(Goal::Converge)).await.map(drop)
             }
-        }
-    }
-}
-
-struct Election {
-    candidate: Candidate,
-    /// Kept for as long as it leads to the API.
-    session: Option<Session>,
-}
-
-impl Election {
-    fn new() -> Self {
-        Election { candidate: Candidate::watcher(clusterplan_state::holder("watch")), session: None }
-    }
-
-    /// A renewal is not cut short, since it could then reach the API after the resignation.
-    async fn run(mut self, project: &Project, health: &Mutex<Health>, idle: &CancellationToken) {
-        while !idle.is_cancelled() {
-            let leadership = self.stand(project).await;
-            if lock(health).leadership != leadership {
-                log(&leadership.to_string());
-                lock(health).leadership = leadership;
-            }
-            idle.run_until_cancelled(sleep(RENEWAL)).await;
-        }
-        self.resign().await;
-    }
-
-    async fn stand(&mut self, project: &Project) -> Leadership {
-        if project.simulate {
-            return Leadership::Leads;
-        }
-        let attempt = async {
-            let session = match self.session.take() {
-                Some(session) => session,
-                None => {
-                    let session = project.open(None, Needs::Logins)?;
-                    session.live()?.access().await?;
-                    session
-                }
-            };
-            let leader = session.live()?.api().campaign(&mut self.candidate, false).await?;
-            self.session = Some(session);
-            Ok::<_, Error>(leader)
-        };
-        attempt.await.map_or(Leadership::NoElection, |leader| leader.map_or(Leadership::Leads, Leadership::Follows))
-    }
-
-    async fn resign(&mut self) {
-        if let Some(cluster) = self.session.as_ref().and_then(|session| session.live().ok()) {
-            drop(cluster.api().campaign(&mut self.candidate, true).await);
         }
     }
 }

@@ -1,13 +1,12 @@
-//! What `watch` looks at, and what it tells about itself.
+//! What a watcher tells about itself, in its log and over HTTP.
 
-use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::fmt;
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::Mutex;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Duration;
 
+use clusterplan_engine::types::words::printable;
 use clusterplan_providers::lock;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -15,43 +14,10 @@ use hyper::{Response, StatusCode};
 use tokio::net::TcpListener;
 
 use crate::error::Error;
-use crate::inputs::Inputs;
-use crate::project::Project;
+use crate::terminal;
 
-/// An editor, or `git pull`, writes several times.
-const SETTLING_TIME: Duration = Duration::from_secs(1);
-
-/// The files and folders that the cluster file leads to.
-pub struct Files {
-    paths: BTreeSet<PathBuf>,
-    stamps: Vec<Option<(SystemTime, u64)>>,
-    changed_at: Option<Instant>,
-}
-
-fn stamps(paths: &BTreeSet<PathBuf>) -> Vec<Option<(SystemTime, u64)>> {
-    paths
-        .iter()
-        .map(|path| path.metadata().and_then(|metadata| Ok((metadata.modified()?, metadata.len()))).ok())
-        .collect()
-}
-
-impl Files {
-    pub fn of(project: &Project) -> Self {
-        let paths = Inputs::of(project, &project.folder).paths.iter().map(|path| project.folder.locate(path)).collect();
-        Files { stamps: stamps(&paths), paths, changed_at: None }
-    }
-
-    pub fn have_changed_and_settled(&mut self) -> bool {
-        let now = stamps(&self.paths);
-        if now != self.stamps {
-            (self.stamps, self.changed_at) = (now, Some(Instant::now()));
-        }
-        self.changed_at.is_some_and(|time| time.elapsed() >= SETTLING_TIME)
-    }
-
-    pub fn are_at_rest(&self) -> bool {
-        self.changed_at.is_none()
-    }
+pub fn log(line: &str) {
+    terminal::tell(&format!("{:.0} {}", jiff::Timestamp::now(), printable(line)));
 }
 
 #[derive(Default, PartialEq)]
@@ -87,7 +53,7 @@ pub async fn listen(address: Option<SocketAddr>) -> Result<Option<TcpListener>, 
     TcpListener::bind(address)
         .await
         .map(Some)
-        .map_err(|error| Error::plain(format!("cannot listen at {address}: {error}")))
+        .map_err(|error| Error::local(format!("cannot listen at {address}: {error}")))
 }
 
 /// Never ends. Anyone may ask, so the answer holds no cause.

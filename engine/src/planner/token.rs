@@ -1,4 +1,4 @@
-//! The cluster's token, and the nodes' certificates.
+//! Rotates the cluster's token.
 
 use super::builder::{Builder, Index};
 use super::groups::{CurrentNode, NodeGroups};
@@ -6,15 +6,12 @@ use crate::plan::Action;
 use crate::types::names::Role;
 use crate::types::words;
 
-/// K3s renews a certificate at any start within 120 days of its end, so a restart is always a cure.
-const WARNING_DAYS: i64 = 90;
-
 fn is_server(current: &CurrentNode<'_>) -> bool {
     current.node.identity.role == Role::Server
 }
 
 /// If the token has changed, gives it to every server and has each restart. Returns what restarts wait for.
-pub fn rotate_token(groups: &mut NodeGroups<'_>, builder: &mut Builder) -> Vec<Index> {
+pub fn rotate(groups: &mut NodeGroups<'_>, builder: &mut Builder) -> Vec<Index> {
     let differs = |current: &CurrentNode<'_>| {
         current.node.rendered.token.is_some() && current.node.rendered.token != current.installation.token
     };
@@ -54,26 +51,4 @@ fn why_no_rotation(groups: &NodeGroups<'_>) -> Option<String> {
     (!imported.is_empty()).then(|| {
         format!("the files that {imported} came with hold the old one; first `apply --rotate-certs` without it")
     })
-}
-
-pub fn warn_of_certificates(groups: &NodeGroups<'_>, builder: &mut Builder) {
-    if groups.desired.options.rotate_certs {
-        builder.warn(
-            "new certificates revoke nothing: the old ones, and kubeconfigs made from them, work until they expire",
-        );
-    }
-    let staying = groups.current_nodes.iter().filter(|current| !current.must_restart());
-    let mut ending: Vec<_> = staying
-        .filter_map(|current| Some((current.installation.certificates?, &current.node.identity.name)))
-        .filter(|(expiry, _)| expiry.days_left < WARNING_DAYS)
-        .collect();
-    ending.sort_by_key(|(expiry, _)| expiry.at);
-    if let Some((first, _)) = ending.first() {
-        builder.warn(format!(
-            "certificates on {} {} from {}; renew them with `apply --rotate-certs`",
-            words::list(ending.iter().map(|(_, name)| name), 5),
-            if first.days_left < 0 { "have expired" } else { "expire" },
-            first.at.strftime("%F"),
-        ));
-    }
 }

@@ -41,7 +41,7 @@ enum Which {
 }
 
 impl Flags {
-    pub fn request(&self) -> Result<PlanOptions, Error> {
+    pub fn options(&self) -> Result<PlanOptions, Error> {
         Ok(PlanOptions {
             reboot: self.reboot.map(|which| match which {
                 Which::All => Reboot::Always,
@@ -58,8 +58,9 @@ impl Flags {
 }
 
 fn read_script(path: &Path) -> Result<String, Error> {
-    let cannot =
-        |cause: &dyn std::fmt::Display| Error::plain(format!("--run cannot use the file {}: {cause}", path.display()));
+    let cannot = |cause: &dyn std::fmt::Display| {
+        Error::invalid(format!("--run cannot use the file {}: {cause}", path.display()))
+    };
     let bytes = read_bounded(path, LARGEST_SCRIPT).map_err(|error| cannot(&error))?;
     if bytes.len() > LARGEST_SCRIPT {
         return Err(cannot(&"it is larger than 1 MiB"));
