@@ -37,6 +37,8 @@ REWRITES = [
     (r"(?m)^Time +It should take .*\n| It should take about .*", ""),
     # `status` tells of backups, and K3s's own way to encrypt Secrets is named.
     (r"(?m)^Backups  .*\n", ""),
+    # `status` lists the providers' machines.
+    (r"(?m)^  NODE +PROVIDER +MACHINE .*\n(?:  \S.*\n)+\n", ""),
     (r"`clusterplan release` the cluster, follow .*? has broken clusters", "build a new cluster"),
     # New warnings: in JSON, and then in text and Markdown.
     (rf"\"{NEW_WARNING}\",\s*|,\s*\"{NEW_WARNING}\"", ""),
@@ -58,7 +60,15 @@ REORDERED_STEP = r"write[- ]files"
 # A restart brings a corrected rendering, which the release's saved plan did not show.
 UNREVIEWED_FIX = (
     r"Error: the saved plan is stale[^\n]*"
-    r"(?:\n  \S+: /etc/\S+/(?:config|registries)\.yaml would change in another way[^\n]*)+\s*"
+    r"(?:\n  \S+: /etc/\S+/(?:config|registries)\.yaml would change in another way[^\n]*)+"
+    r"\s*Error code: stale-plan\s*"
+)
+# On Talos, every control plane is upgraded before any kubelet. The release's saved plan lacks that.
+CONTROL_PLANE_STEP = r"upgrade-control-plane/|upgrade its control plane"
+UNREVIEWED_CONTROL_PLANES = (
+    r"Error: the saved plan is stale[^\n]*"
+    r"(?:\n  \S+: upgrade-control-plane/\S+ is needed now, and was not reviewed)+"
+    r"\s*Error code: stale-plan\s*"
 )
 # Objects now go through another masker, which shows more of a value and all of a Secret's name.
 MASKED_OTHERWISE = r"\(hidden\)|valuesSecrets"
@@ -82,6 +92,11 @@ def as_released(table: dict[str, Any]) -> dict[str, Any]:
         new_fields |= {"base", "settings", "static_pods", "estimated_seconds"}
     if "last_snapshot" in table:
         new_fields |= {"backups"}
+    if "certificates_expire" in table:
+        new_fields |= {"control_plane_pods", "machine"}
+        table["conditions"] = [it for it in table["conditions"] if it["type"] != "MachineHealthy"]
+    # On Metal3 a spare host may serve as a surge server, so that one is looked for too.
+    new_fields |= {key for key in table if re.fullmatch(r"metal3:\S+-surge-server", key)}
     if "api_outage" in table:
         new_fields |= {"applications", "staying_up"}
     if "diffs" in table:
@@ -103,7 +118,23 @@ def without_corrected_scripts(files: Mapping[str, str]) -> dict[str, str]:
 
 def refuses_unreviewed_fix(stderr: str, cluster_file: str) -> bool:
     is_corrected = re.search(CORRECTED_SETTINGS, cluster_file)
-    return bool(is_corrected and re.fullmatch(UNREVIEWED_FIX, stderr))
+    is_unreviewed = is_corrected and re.fullmatch(UNREVIEWED_FIX, stderr)
+    return bool(is_unreviewed or re.fullmatch(UNREVIEWED_CONTROL_PLANES, stderr))
+
+
+def was_unsupported(stdout_of_release: str) -> bool:
+    return "clusterplan cannot restore Talos" in stdout_of_release
+
+
+def operations(printed: str) -> str:
+    """Less the barriers, and the steps that the release does not have."""
+    names = set(re.findall(r'(?:"id": "|start  )([\w-]+/[\w.-]+)', printed))
+    left_out = ("barrier/", "upgrade-control-plane/")
+    return "\n".join(sorted(name for name in names if not name.startswith(left_out)))
+
+
+def upgrades_control_planes(stdout: str) -> bool:
+    return bool(re.search(CONTROL_PLANE_STEP, stdout))
 
 
 def comparable(texts: Mapping[str, str], cluster_file: str) -> dict[str, str]:
@@ -111,9 +142,7 @@ def comparable(texts: Mapping[str, str], cluster_file: str) -> dict[str, str]:
     printed = texts["stdout"] + texts["stderr"]
     is_corrected = re.search(CORRECTED_SETTINGS, cluster_file) or "etcd-s3-" in printed
     if is_corrected or re.search(REORDERED_STEP, printed):
-        operations = set(re.findall(r'(?:"id": "|start  )([\w-]+/[\w.-]+)', printed))
-        steps = sorted(name for name in operations if not name.startswith("barrier/"))
-        return {"exit code": texts["exit code"], "operations": "\n".join(steps)}
+        return {"exit code": texts["exit code"], "operations": operations(printed)}
     return {name: without_changes(without_additions(text)) for name, text in texts.items()}
 
 

@@ -120,9 +120,16 @@ class Project:
         require(release.returncode in codes, f"the release cannot {arguments}\n{release.stderr}")
         if intended.refuses_unreviewed_fix(new.stderr, self.cluster_file()):
             return release
+        if intended.was_unsupported(release.stdout):
+            return release
         try:
             sides = [self.results(release, with_state), of_new]
-            if intended.shows_more(new.stdout):
+            if intended.upgrades_control_planes(new.stdout):
+                sides = [
+                    {"exit code": str(ran.returncode), "steps": intended.operations(ran.stdout)}
+                    for ran in (release, new)
+                ]
+            elif intended.shows_more(new.stdout):
                 sides = [{**side, "stdout": ""} for side in sides]
             require_same(f"clusterplan {arguments}", *sides)
         except Difference as difference:

@@ -27,7 +27,8 @@ def messages(stderr: str) -> str:
 
 def problem_places(stderr: str) -> str:
     """Wording may change, so a problem is known by its severity, file and line."""
-    return "\n".join(re.findall(r"^  ((?:x|! warning:) \S+:\d+):", stderr, flags=re.MULTILINE))
+    stderr = re.sub(r"(?m)^  ! ", "", re.sub(r"(?m)^  x ", "error: ", stderr))  # The release's form.
+    return "\n".join(re.findall(r"(?m)^((?:error|warning): \S+:\d+):", stderr))
 
 
 def database(path: Path) -> dict[str, str]:
