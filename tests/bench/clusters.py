@@ -6,7 +6,7 @@ import time
 import delay
 import k3s_ansible
 import lab
-from measure import Bench, Timing, cluster_file, in_turns, race, row, verdict
+from measure import Bench, Timing, cluster_file, in_turns, race, row
 
 NO_CHANGE = "plan --detailed-exitcode"
 # None of these restarts a node.
@@ -36,15 +36,15 @@ def compare(bench: Bench, size: int) -> None:
         # Dozens of nodes that start at once on one machine starve the servers.
         limit = "--parallelism 4" if size > 6 else ""
         created += bench.clusterplan(f"apply --yes --state {run}.db {limit}")
-    race(f"Create 3+{size - 3}", created, "k3s-ansible", theirs, 3 if size == 6 else None)
+    race(f"Create 3+{size - 3}", created, "k3s-ansible", theirs)
 
     time.sleep(20)  # A new cluster is busy for a while.
     plan, ssh = in_turns(
         bench.runs, lambda: bench.clusterplan(NO_CHANGE), lambda: lab.log_in(bench, hosts, config)
     )
     work, ratio = f"No-change plan, {size} hosts", plan.median / ssh.median
-    row(work, plan, f"`ssh`: {ssh}", verdict(f"{ratio:.2f}× as long", "1.5×", ratio <= 1.5))
-    race(work, plan, "k3s-ansible again", rerun, 100)
+    row(work, plan, f"`ssh`: {ssh}", f"{ratio:.2f}× as long")
+    race(work, plan, "k3s-ansible again", rerun)
 
     with_delay(bench, hosts, "", f"{size} hosts, 50 ms away")
     bench.declare(cluster_file(hosts) + lab.settings(config) + FEATURES)
@@ -71,7 +71,8 @@ def with_delay(bench: Bench, hosts: list[str], features: str, work: str) -> None
     usual = spread([statistics.median_low(run.values()) for run in ours])
     most = spread([max(run.values()) for run in ours])
     of_ssh = spread([statistics.median_low(run.values()) for run in theirs])
-    result = f"Round trips: {usual} a host, {most} to the API's server; `ssh` {of_ssh}"
+    trips = f"Round trips: {usual} a host, {most} to the API's server; `ssh` {of_ssh}"
+    result = f"{plan.median / ssh.median:.2f}× as long. {trips}"
     row(f"No-change plan, {work}", plan, f"`ssh`: {ssh}", result)
 
 

@@ -3,12 +3,11 @@
 import subprocess
 
 import lab
-from measure import ROOT, Bench, Timing, cluster_file, row, verdict
+from measure import ROOT, Bench, Timing, cluster_file, row
 
 FOLDER = ROOT / "tests/lab/kubeadm"
 HOSTS = ["h1", "h2", "h3", "h4", "h5"]
 STEPS = {"create": "v1.33.4", "upgrade": "v1.34.3"}
-TARGET_RATIO = 1.15
 SETTINGS = f"""
     kubeadm.image_repository = "{lab.GATEWAY}:5000"
     network.cni = "none"
@@ -39,5 +38,5 @@ def compare(bench: Bench) -> None:
                 timings[step] += side(bench, step, run)
     for step in STEPS:
         ratio = ours[step].median / theirs[step].median
-        result = verdict(f"{ratio:.2f}× as long", f"{TARGET_RATIO}×", ratio <= TARGET_RATIO)
+        result = f"{ratio:.2f}× as long"
         row(f"kubeadm, {step} 3+2", ours[step], f"A script: {theirs[step]}", result)

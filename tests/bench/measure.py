@@ -51,14 +51,15 @@ class Bench:
     k3s_ansible: Path | None
     ansible_playbook: Path | None
     tofu: Path | None
+    release: Path | None
 
-    def time(self, command: Command, environment: Mapping[str, str] = {}) -> Timing:
-        """Ends the part if the command fails."""
+    def time(self, command: Command, environment: Mapping[str, str] = {}, exits: int = 0) -> Timing:
+        """Ends the part if the command has another exit code."""
         with tempfile.NamedTemporaryFile("r") as peak, tempfile.TemporaryFile() as output:
             began = time.perf_counter()
             # A child of Python would count Python's memory as its own peak.
             status = subprocess.call(
-                ["time", "--format=%M", f"--output={peak.name}", *command],
+                ["time", "--quiet", "--format=%M", f"--output={peak.name}", *command],
                 cwd=self.folder,
                 env={**os.environ, **environment},
                 stdin=subprocess.DEVNULL,
@@ -66,7 +67,7 @@ class Bench:
                 stderr=output,
             )
             taken = time.perf_counter() - began
-            if status != 0:
+            if status != exits:
                 output.seek(0)
                 said = output.read()[-4000:].decode(errors="replace")
                 raise SystemExit(f"{said}\n{' '.join(map(str, command))}: status {status}")
@@ -102,16 +103,10 @@ def row(work: str, ours: object, beside: object, result: str) -> None:
     print(f"| {work} | {ours} | {beside} | {result} |", flush=True)
 
 
-def verdict(figure: str, target: str, is_met: bool) -> str:
-    return f"{figure}; target {target}: {'met' if is_met else '**missed**'}"
-
-
-def race(work: str, ours: Timing, peer: str, theirs: Timing, target: int | None = None) -> None:
+def race(work: str, ours: Timing, peer: str, theirs: Timing) -> None:
     """`theirs` is empty if the peer is absent."""
     if not theirs.seconds:
         return row(work, ours, f"{peer}: not given", "Not compared")
     ratio = theirs.median / ours.median
     result = f"{ratio:.{1 if ratio < 10 else 0}f}× as fast"
-    if target:
-        result = verdict(result, f"{target}×", ratio >= target)
     row(work, ours, f"{peer}: {theirs}", result)

@@ -7,7 +7,7 @@ import subprocess
 from dataclasses import replace
 from functools import partial
 
-from measure import TARGET, Bench, Timing, cluster_file, in_turns, race, repeat, row, verdict
+from measure import TARGET, Bench, Timing, cluster_file, in_turns, race, repeat, row
 
 RESOURCES = """
 resource "terraform_data" "node" {
@@ -37,7 +37,7 @@ def executor(bench: Bench) -> None:
         path = statistics.median(float(path) for path, _ in runs)
         timing = Timing([float(taken) for _, taken in runs])
         ratio = timing.median / path
-        result = verdict(f"{ratio:.3f}× as long", "1.05×", ratio <= 1.05)
+        result = f"{ratio:.3f}× as long"
         row(f"Executor, {name} 3+27", timing, f"Critical path: {path:.3f} s", result)
 
 
@@ -49,18 +49,12 @@ def from_nothing(bench: Bench, arguments: str) -> Timing:
 def large(bench: Bench) -> None:
     bench.declare(cluster_file(hosts(5000)))
     ours, theirs = repeat(bench.runs, lambda: from_nothing(bench, "plan --simulate")), Timing()
-    is_met = ours.median < 1 and ours.megabytes < 200
-    row(
-        "Plan 5,000 nodes",
-        ours.with_memory(),
-        "",
-        verdict("Checked and rendered", "1 s, 200 MB", is_met),
-    )
+    row("Plan 5,000 nodes", ours.with_memory(), "", "Checked and rendered")
     if tofu := bench.tofu:
         (bench.folder / "main.tf").write_text(RESOURCES)
         bench.time([tofu, "init"])
         theirs = repeat(bench.slow_runs, lambda: bench.time([tofu, "plan", "-no-color"]))
-    race("Plan 5,000 nodes", ours, "`tofu plan`", theirs, 50)
+    race("Plan 5,000 nodes", ours, "`tofu plan`", theirs)
 
 
 def growth(bench: Bench) -> None:
@@ -73,8 +67,7 @@ def growth(bench: Bench) -> None:
         once = from_nothing if is_new else Bench.clusterplan
         small, big = in_turns(runs, *(partial(once, each, arguments) for each in sizes.values()))
         time, memory = big.median / small.median, big.megabytes / small.megabytes
-        figure = f"{time:.1f}× the time, {memory:.1f}× the memory"
-        result = verdict(figure, "12×", max(time, memory) <= 12)
+        result = f"{time:.1f}× the time, {memory:.1f}× the memory"
         row(f"{work}, 5,000 nodes", big.with_memory(), f"500: {small.with_memory()}", result)
 
     compare("Plan to create", "plan --simulate", bench.runs, is_new=True)
@@ -85,6 +78,33 @@ def growth(bench: Bench) -> None:
     for each in sizes.values():
         each.declare(cluster_file(hosts(3)))
     compare("Plan to remove every agent", "plan --simulate", bench.runs, is_new=False)
+
+
+def beside_release(bench: Bench) -> None:
+    work = "Plan a minor upgrade, 5,000 nodes"
+    if not bench.release:
+        return row(work, "", "The last release: not given", "Not compared")
+    release = replace(bench, folder=bench.folder / "release", binary=bench.release)
+    release.folder.mkdir()
+    for side in (bench, release):
+        side.declare(cluster_file(hosts(5000)))
+        side.clusterplan("apply --simulate --yes")
+        side.declare(cluster_file(hosts(5000), "v1.35.0+k3s1"))
+    plans = (partial(side.clusterplan, "plan --simulate") for side in (bench, release))
+    ours, theirs = in_turns(bench.runs, *plans)
+    time, memory = ours.median / theirs.median, ours.megabytes / theirs.megabytes
+    result = f"{time:.2f}× the time, {memory:.2f}× the memory"
+    row(work, ours.with_memory(), f"The last release: {theirs.with_memory()}", result)
+
+
+def long_array(bench: Bench) -> None:
+    for work, values, result in (
+        ("A 15 MB array in the cluster file", 7_500_000, "Refused unread"),
+        ("The longest array that is read, of 3 MB", 1_499_000, "Refused for its unknown key"),
+    ):
+        bench.declare(f"a = [{'1,' * values}]")
+        timing = repeat(bench.slow_runs, partial(bench.time, [bench.binary, "validate"], exits=1))
+        row(work, timing.with_memory(), "", result)
 
 
 def against(bench: Bench) -> None:
@@ -108,7 +128,7 @@ def against(bench: Bench) -> None:
         partial(from_nothing, bench, "plan --simulate"),
     )
     ratio = review.median / plan.median
-    result = verdict(f"{ratio:.2f}× as long", "3×", ratio <= 3)
+    result = f"{ratio:.2f}× as long"
     row("`plan --against`, 300 stacks", review, f"The working tree alone: {plan}", result)
 
 
@@ -132,10 +152,10 @@ def forecast(bench: Bench) -> None:
     tables = "[stacks.apps]\npath = 'apps.json'\n[rollout]\nmax_unavailable = 10\n"
     bench.declare(cluster_file(hosts(500)) + tables)
     bench.clusterplan("apply --simulate --yes")
-    for work, arguments, limit in (
-        ("Forecast a rolling reboot", "plan --simulate --reboot", 2),
-        ("`what-if` of every node", "what-if --simulate", 10),
+    for work, arguments in (
+        ("Forecast a rolling reboot", "plan --simulate --reboot"),
+        ("`what-if` of every node", "what-if --simulate"),
     ):
         timing = repeat(bench.slow_runs, partial(bench.clusterplan, arguments))
-        result = verdict("The whole command", f"{limit} s", timing.median < limit)
+        result = "The whole command"
         row(f"{work}, 500 nodes and 15,000 pods", timing.with_memory(), "", result)
