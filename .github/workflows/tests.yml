@@ -24,4 +24,8 @@ jobs:
           sudo modprobe --all br_netfilter nf_conntrack
       # The lab needs root, which AppArmor also allows the user namespaces that it denies to others.
       - name: tests/run
-        run: sudo --set-home env PATH="$PATH" RUSTUP_HOME="$HOME/.rustup" CI=true CARGO_INCREMENTAL=0 tests/run
+        env:
+          LAB_DEBIAN_MIRROR: ${{ vars.LAB_DEBIAN_MIRROR }}
+        run: |
+          sudo --set-home --preserve-env=LAB_DEBIAN_MIRROR \
+            env PATH="$PATH" RUSTUP_HOME="$HOME/.rustup" CI=true CARGO_INCREMENTAL=0 tests/run

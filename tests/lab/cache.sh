@@ -27,7 +27,7 @@ debian_mirror() {
   if grep -qx ID=ubuntu /etc/os-release; then
     need gpg:gpg # with which mmdebstrap finds out that apt lacks the keys
     [[ -e /usr/share/keyrings/debian-archive-keyring.gpg ]] || need keyring.gpg:debian-archive-keyring
-    echo "${LAB_DEBIAN_MIRROR:-http://deb.debian.org/debian}"
+    echo "${LAB_DEBIAN_MIRROR:?on Ubuntu, set it to the URL of a Debian mirror}"
     return
   fi
   for try in 1 2; do
