@@ -27,7 +27,8 @@ def messages(stderr: str) -> str:
 
 def problem_places(stderr: str) -> str:
     """Wording may change, so a problem is known by its severity, file and line."""
-    stderr = re.sub(r"(?m)^  ! ", "", re.sub(r"(?m)^  x ", "error: ", stderr))  # The release's form.
+    # The release marks them in another way.
+    stderr = re.sub(r"(?m)^  ! ", "", re.sub(r"(?m)^  x ", "error: ", stderr))
     return "\n".join(re.findall(r"(?m)^((?:error|warning): \S+:\d+):", stderr))
 
 

@@ -99,8 +99,7 @@ impl Model {
     }
 
     fn remove_member(&mut self, member: MemberId) -> Result<(), Failure> {
-        let rest: Vec<&SimulatedMember> =
-            self.readable()?.members.iter().filter(|other| other.id != member).collect();
+        let rest: Vec<&SimulatedMember> = self.readable()?.members.iter().filter(|other| other.id != member).collect();
         let up = rest.iter().filter(|member| self.is_up(&member.runner)).count();
         require(up > rest.len() / 2, "etcd refuses, because the other members would have no quorum")?;
         self.writable()?.members.retain(|other| other.id != member);

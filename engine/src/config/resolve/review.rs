@@ -2,11 +2,11 @@
 
 use super::reader::Reader;
 use crate::config::cluster::{Cluster, Cni};
-use crate::config::{Distribution, Finding};
 use crate::config::kubelet;
 use crate::config::load::tree::Item;
 use crate::config::node::Node;
 use crate::config::tuning::Component;
+use crate::config::{Distribution, Finding};
 use crate::types::problem::Evidence;
 use crate::types::requirement::HostRequirement;
 use crate::types::stacks::Stacks;
