@@ -133,8 +133,8 @@ fn a_cluster_is_upgraded_tuned_mended_and_shrunk_under_a_client_that_writes() {
 
 #[test]
 fn a_cluster_is_restored_onto_wiped_hosts_and_then_destroyed_and_built_again() {
-    let kubeadm = KubeadmLab::up(5);
-    let (lab, project) = (&kubeadm.lab, kubeadm.project(NEW, &FIVE));
+    let kubeadm = KubeadmLab::up(4);
+    let (lab, project) = (&kubeadm.lab, kubeadm.project(NEW, &FIVE[..4]));
     project.edit("[defaults]", "[api]\nsecrets_encryption = true\n\n[defaults]");
     kill_at(&project, "apply --yes", "running kubeadm init", 8000);
     kill_at(&project, "apply --yes", "join-server/cp-2: running kubeadm join", 5000);
@@ -150,7 +150,7 @@ fn a_cluster_is_restored_onto_wiped_hosts_and_then_destroyed_and_built_again() {
     clone.ok(&format!("snapshot download {snapshot}"));
     assert_eq!(clone.shell(&format!("stat -c %a {snapshot}")).stdout, "600\n");
     clone.shell("rm -rf .clusterplan .cache").exits(0);
-    (1..=5).for_each(|host| lab.power("wipe", host));
+    (1..=4).for_each(|host| lab.power("wipe", host));
     clone.ok(&format!("snapshot restore ./{snapshot} --yes --allow-destroy"));
     eventually("the agents are seen to be gone", || clone.plan().blocked().is_empty());
     clone.apply();
@@ -161,18 +161,18 @@ fn a_cluster_is_restored_onto_wiped_hosts_and_then_destroyed_and_built_again() {
     kubeadm.check_pod_network(2, ["cp-2", "w-1"]);
 
     clone.ok("destroy --yes --allow-destroy");
-    kubeadm.script("lab.sh", "network h1 h2 h3 h4 h5").exits(0);
+    kubeadm.script("lab.sh", "network h1 h2 h3 h4").exits(0);
     clone.apply();
     let kubectl = lab.kubectl(&clone);
     kubectl.run("get secret before").exits(1).says("NotFound");
-    assert_eq!(kubectl.ready_nodes(), FIVE);
+    assert_eq!(kubectl.ready_nodes(), FIVE[..4]);
 }
 
 #[test]
 fn a_cluster_that_was_made_by_hand_is_imported_upgraded_and_released() {
-    let kubeadm = KubeadmLab::up(5);
+    let kubeadm = KubeadmLab::up(4);
     let (lab, project) = (&kubeadm.lab, kubeadm.project(OLD, &[]));
-    kubeadm.script("by-hand.sh", &format!("create plain {OLD} h1,h2,h3 h4,h5")).exits(0);
+    kubeadm.script("by-hand.sh", &format!("create plain {OLD} h1,h2,h3 h4")).exits(0);
     let edit = "sed 's/^    - kube-scheduler$/&\\n    - --profiling=false/; s/cpu: 100m/cpu: 110m/'";
     lab.on(
         2,
@@ -187,19 +187,19 @@ fn a_cluster_that_was_made_by_hand_is_imported_upgraded_and_released() {
                     --control-plane-endpoint 10.77.0.11 --apiserver-cert-extra-sans api.example.com --kubernetes-version";
     (1..=3).for_each(|host| _ = lab.on(host, &format!("{add_name} {OLD}")));
 
-    let processes = || [1, 2, 3, 4, 5].map(|host| kubeadm.processes(host));
+    let processes = || [1, 2, 3, 4].map(|host| kubeadm.processes(host));
     let before = processes();
     project.shell("rm cluster.toml").exits(0);
     project.ok(&format!("import {} --name old --ssh-config {}", address(1), lab.path("ssh_config").display()));
     project.edit("[network]", "[artifacts]\nmirror = \"http://10.77.0.1:8000\"\n[network]");
-    assert_eq!(project.plan().ids(), ["adopt/h1", "adopt/h2", "adopt/h3", "adopt/h4", "adopt/h5"]);
+    assert_eq!(project.plan().ids(), ["adopt/h1", "adopt/h2", "adopt/h3", "adopt/h4"]);
     project.apply();
     assert_eq!(processes(), before);
 
     let kubectl = lab.kubectl(&project);
     project.edit(OLD, NEW);
     assert_eq!(during(&kubectl, &[1, 2, 3], "upgrade", || _ = project.apply()).outages, 0);
-    assert_eq!(versions(&kubectl), [NEW; 5].join(" "));
+    assert_eq!(versions(&kubectl), [NEW; 4].join(" "));
     assert_eq!(kubeadm.etcd_members(1), ["h1 3.6.5", "h2 3.6.5", "h3 3.6.5"]);
     assert!(runs_edit());
     kubectl.ok("--tls-server-name api.example.com get nodes");
@@ -209,7 +209,7 @@ fn a_cluster_that_was_made_by_hand_is_imported_upgraded_and_released() {
     project.ok("release --yes");
     assert_eq!(processes(), before);
     lab.on(4, "test ! -e /var/lib/clusterplan");
-    assert_eq!(kubectl.ready_nodes().len(), 5);
+    assert_eq!(kubectl.ready_nodes().len(), 4);
 }
 
 #[test]

@@ -28,9 +28,14 @@ pub fn address(host: usize) -> String {
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(240);
-    while !holds() {
+    loop {
+        let asked = Instant::now();
+        if holds() {
+            return;
+        }
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(300));
+        // Asking takes the processor from what is waited for.
+        std::thread::sleep((asked.elapsed() * 2).clamp(Duration::from_millis(300), Duration::from_secs(2)));
     }
 }
 
@@ -55,7 +60,15 @@ impl Lab {
 
     pub fn run(&self, arguments: &[&str]) -> Ran {
         let [program, rest @ ..] = self.script();
-        Command::new(program).args(rest).args(arguments).stdin(Stdio::null()).output().unwrap().into()
+        // kubectl is short-lived, so collecting its garbage only takes the processor from the hosts.
+        Command::new(program)
+            .env("GOGC", "400")
+            .args(rest)
+            .args(arguments)
+            .stdin(Stdio::null())
+            .output()
+            .unwrap()
+            .into()
     }
 
     pub fn bucket(&self) -> Bucket {

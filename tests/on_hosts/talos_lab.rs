@@ -35,6 +35,8 @@ impl TalosLab {
              [talos]\nversion = \"v1.12.6\"\ntimeout = \"4m\"\n{rest}"
         ));
         project.wrapper = [self.script(), vec!["exec".into()]].concat();
+        // A test starts talosctl hundreds of times, and this saves a third of each start.
+        project.environment.extend([("GOGC".into(), "off".into()), ("GOMAXPROCS".into(), "1".into())]);
         self.choose_talosctl(&mut project, "1.12");
         project
     }

@@ -11,9 +11,11 @@ fit_for_kubeadm() {
   mount --bind "$HOSTS/$1/containerd" var/lib/containerd
   cat >"$unit/lab.conf" <<END
 [Service]
-Environment=PATH=/opt/lab/kubeadm:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin GOGC=300
+Environment=PATH=/opt/lab/kubeadm:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin
 ExecStartPre=/opt/lab/kubeadm/network.sh
 END
+  mkdir -p etc/systemd/system.conf.d
+  printf '[Manager]\nDefaultEnvironment=GOGC=300\n' >etc/systemd/system.conf.d/lab.conf
   echo "$PODS.$(number "$1").0/24" >etc/lab-pods
 
   # CoreDNS exits without a name server. Nothing listens at this one, so lookups fail at once.

@@ -14,6 +14,9 @@ with open("/proc/self/oom_score_adj") as file:
     floor = max(0, int(file.read()))
 spec["process"]["oomScoreAdj"] = max(floor, spec["process"].get("oomScoreAdj", 0))
 
+# The hosts share few cores and much memory, so Go collects garbage less often.
+spec["process"].setdefault("env", []).append("GOGC=300")
+
 for mount in spec["mounts"]:
     if mount.get("type") in ("sysfs", "cgroup"):
         mount["options"] = [each for each in mount.get("options", []) if each != "rw"] + ["ro"]
