@@ -9,6 +9,8 @@ import lab
 from measure import Bench, Timing, cluster_file, in_turns, race, row
 
 NO_CHANGE = "plan --detailed-exitcode"
+# No plan can do with less: it becomes root on each host, and asks for the service's state.
+LEAST_PROBE = "sudo systemctl show k3s -p ActiveState"
 # None of these restarts a node.
 FEATURES = """
     defaults.labels = { tier = "bench" }
@@ -21,10 +23,19 @@ FEATURES = """
 """
 
 
+def start_time(server: str) -> float:
+    """From systemd's start of K3s until that said that it was ready."""
+    began, ready = (
+        int(lab.output_of(server, f"systemctl show k3s --value -p {moment}TimestampMonotonic"))
+        for moment in ("InactiveExit", "ActiveEnter")
+    )
+    return (ready - began) / 1e6
+
+
 def compare(bench: Bench, size: int) -> None:
     hosts, config = [f"h{number}" for number in range(1, size + 1)], lab.file("ssh_config")
     bench.declare(cluster_file(hosts) + lab.settings(config))
-    created, theirs, rerun = Timing(), Timing(), Timing()
+    created, starts, theirs, rerun = Timing(), Timing(), Timing(), Timing()
     for run in range(bench.slow_runs):
         if run:
             lab.wipe(hosts)
@@ -36,14 +47,21 @@ def compare(bench: Bench, size: int) -> None:
         # Dozens of nodes that start at once on one machine starve the servers.
         limit = "--parallelism 4" if size > 6 else ""
         created += bench.clusterplan(f"apply --yes --state {run}.db {limit}")
+        starts += Timing([sum(map(start_time, hosts[:3]))])
     race(f"Create 3+{size - 3}", created, "k3s-ansible", theirs)
+    result = f"{created.median / starts.median:.2f}× as long"
+    row(f"Create 3+{size - 3}", created, f"The three servers' own starts: {starts}", result)
 
     time.sleep(20)  # A new cluster is busy for a while.
-    plan, ssh = in_turns(
-        bench.runs, lambda: bench.clusterplan(NO_CHANGE), lambda: lab.log_in(bench, hosts, config)
+    plan, ssh, probe = in_turns(
+        bench.runs,
+        lambda: bench.clusterplan(NO_CHANGE),
+        lambda: lab.log_in(bench, hosts, config),
+        lambda: lab.log_in(bench, hosts, config, LEAST_PROBE),
     )
-    work, ratio = f"No-change plan, {size} hosts", plan.median / ssh.median
-    row(work, plan, f"`ssh`: {ssh}", f"{ratio:.2f}× as long")
+    work = f"No-change plan, {size} hosts"
+    for peer, timing in (("`ssh`", ssh), ("`ssh` with `sudo systemctl`", probe)):
+        row(work, plan, f"{peer}: {timing}", f"{plan.median / timing.median:.2f}× as long")
     race(work, plan, "k3s-ansible again", rerun)
 
     with_delay(bench, hosts, "", f"{size} hosts, 50 ms away")

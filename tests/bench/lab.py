@@ -56,15 +56,20 @@ def on_each(hosts: list[str], action: str, *arguments: str) -> None:
         raise SystemExit(f"lab.sh {action} failed")
 
 
+def output_of(host: str, script: str) -> str:
+    """Of a script that is run as root, without SSH."""
+    return subprocess.check_output([SCRIPT, "root", host, "sh", "-ec", script], text=True)
+
+
 def wipe(hosts: list[str]) -> None:
     on_each(hosts, "stop")
     for host in hosts:
         on_each([host], "wipe")
 
 
-def log_in(bench: Bench, hosts: list[str], config: Path) -> Timing:
-    """`ssh HOST true`, to all hosts at once."""
+def log_in(bench: Bench, hosts: list[str], config: Path, command: str = "true") -> Timing:
+    """`ssh HOST COMMAND`, to all hosts at once."""
     listing = bench.folder / "hosts"
     listing.write_text("\n".join(hosts))
-    ssh: Command = ["ssh", "-F", config, "-o", KEY_EXCHANGE, "{}", "true"]
+    ssh: Command = ["ssh", "-F", config, "-o", KEY_EXCHANGE, "{}", command]
     return bench.time(["xargs", "-a", listing, "-P0", "-I{}", *ssh])

@@ -1,11 +1,12 @@
 """Applies and plans 1,000 objects, beside kubectl."""
 
 import json
+import os
 import subprocess
 import time
 
 import lab
-from measure import VERSION, Bench, Command, Timing, in_turns, race
+from measure import VERSION, Bench, Command, Timing, in_turns, race, row
 
 
 def write_objects(bench: Bench, name: str) -> str:
@@ -22,6 +23,14 @@ def write_objects(bench: Bench, name: str) -> str:
     return f"{name}.json"
 
 
+def server_seconds() -> float:
+    """The processor time that the API server and etcd have used so far."""
+    script = "for id in $(pidof kube-apiserver etcd); do cat /proc/$id/stat; done"
+    stats = lab.output_of("h1", script)
+    ticks = sum(int(field) for line in stats.splitlines() for field in line.split()[13:15])
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
 def compare(bench: Bench) -> None:
     cluster = f"""
         cluster = {{ name = "stacks", version = "{VERSION}" }}
@@ -35,13 +44,17 @@ def compare(bench: Bench) -> None:
     kubectl: Command = [lab.SCRIPT, "kubectl", "--kubeconfig", kubeconfig]
     time.sleep(10)
 
-    ours, theirs = Timing(), Timing()
+    ours, theirs, server = Timing(), Timing(), Timing()
     for run in range(bench.slow_runs):
         manifest = write_objects(bench, f"theirs-{run}")
         theirs += bench.time([*kubectl, "apply", "--server-side", "-f", manifest])
         bench.declare(f'{cluster}\nstacks.s{run}.path = "{write_objects(bench, f"ours-{run}")}"')
+        before = server_seconds()
         ours += bench.clusterplan(f"apply --yes --only s{run}")
+        server += Timing([server_seconds() - before])
     race("Apply 1,000 new ConfigMaps", ours, "`kubectl apply --server-side`", theirs)
+    beside = f"Processor time of the API server and etcd: {server}"
+    row("Apply 1,000 new ConfigMaps", ours, beside, f"On {os.cpu_count()} cores")
 
     bench.clusterplan("apply --yes")
     plan, diff = in_turns(
