@@ -8,6 +8,7 @@ mod error;
 mod events;
 mod format;
 mod inputs;
+mod local_files;
 mod logging;
 mod options;
 mod output;

@@ -4,7 +4,6 @@ use clusterplan_engine::config::Config;
 use clusterplan_engine::config::resolve::Written;
 use clusterplan_engine::pipeline::CheckedPlan;
 use clusterplan_engine::report::Report;
-use clusterplan_engine::types::failure::ErrorCode;
 use clusterplan_engine::types::options::PlanOptions;
 use clusterplan_engine::types::stacks::{Renderings, Stacks};
 use clusterplan_providers::local::{Repository, Snapshot};
@@ -14,10 +13,8 @@ use crate::error::Error;
 use crate::project::Project;
 
 fn repository(project: &Project, flag: &str) -> Result<Repository, Error> {
-    Repository::around(&project.folder.0).map_err(|failure| {
-        let code = if failure.code == ErrorCode::Other { ErrorCode::InvalidInput } else { failure.code };
-        Error::new(code, format!("{flag} needs a git repository: {failure}"))
-    })
+    Ok(Repository::around(&project.folder.0)
+        .map_err(|failure| failure.context(format!("{flag} needs a git repository")))?)
 }
 
 /// The cluster file at the revision, and now. The former need not be valid.
@@ -31,7 +28,7 @@ pub fn edits_since(project: &Project, revision: &str) -> Result<[Written; 2], Er
     ])
 }
 
-pub async fn against(project: &Project, revision: &str, request: &PlanOptions, renders: bool) -> Result<Report, Error> {
+pub async fn against(project: &Project, revision: &str, options: &PlanOptions, renders: bool) -> Result<Report, Error> {
     let repository = repository(project, "--against")?;
     let then = repository.at(revision).map_err(Error::invalid)?;
     let (mut new, _) = project.resolve_offline(&repository, "", "")?;
@@ -54,7 +51,7 @@ pub async fn against(project: &Project, revision: &str, request: &PlanOptions, r
     }
     let old = old.map(|old| old.with_stacks(former).with_stacks_by_inputs());
     let new = new.with_stacks_by_inputs();
-    let mut report = CheckedPlan::between(old.as_ref(), &new, request, renderings, project.simulate)?.report;
+    let mut report = CheckedPlan::between(old.as_ref(), &new, options, renderings, project.simulate)?.report;
     warnings.into_iter().for_each(|warning| report.warn(warning));
     report.add_settings(revision, &before, &after);
     Ok(report)

@@ -4,7 +4,6 @@ use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use crate::session::Session;
 use clap::Args;
 use clusterplan_engine::execute::{Executor, Run};
 use clusterplan_engine::observe;
@@ -21,9 +20,10 @@ use tokio_util::sync::CancellationToken;
 use crate::checkout::Checkout;
 use crate::error::{Error, Outcome};
 use crate::format::TextOrJson;
-use crate::project::{Needs, Project};
+use crate::project::Project;
 use crate::render::progress::Progress;
 use crate::render::{sentences, text};
+use crate::session::{Needs, Session};
 use crate::signals::Signals;
 use crate::terminal::{self, Terminal};
 use crate::{events, output};
@@ -83,7 +83,7 @@ impl Rollout {
             Goal::Restore => Needs::Nodes,
             Goal::Destroy | Goal::Release => Needs::Logins,
         };
-        let session = project.open(Some(job.goal.command()), needs)?;
+        let session = Session::open(project, Some(job.goal.command()), needs)?;
         let pipeline = session.pipeline();
         observe::lock(pipeline.backend, &session.config, &clusterplan_state::holder(job.goal.command())).await?;
         let mut console =
@@ -108,24 +108,17 @@ impl Rollout {
                 false => Ok(()),
             };
         }
+        let cure = if destroys { "add --yes and --allow-destroy" } else { "add --yes, or apply a saved plan" };
+        let cannot_ask = |why| Error::new(ErrorCode::NoConsent, format!("{why}, so nothing was done; {cure}"));
         if self.format == TextOrJson::Json {
-            let cure = if destroys { "add --yes and --allow-destroy" } else { "add --yes, or apply a saved plan" };
-            let cause = format!("`--format json` does not ask for consent, so nothing was done; {cure}");
-            return Err(Error::new(ErrorCode::NoConsent, cause));
+            return Err(cannot_ask("`--format json` does not ask for consent"));
         }
         let question = if destroys { format!("This {harm}.") } else { "Apply this plan?".into() };
         terminal::tell("");
         match Terminal.confirm(&question) {
             Some(true) => Ok(()),
             Some(false) => Err(Error::new(ErrorCode::NoConsent, "not confirmed, so nothing was done")),
-            None if destroys => Err(Error::new(
-                ErrorCode::NoConsent,
-                "there is no terminal to ask at, so nothing was done; add --yes and --allow-destroy",
-            )),
-            None => Err(Error::new(
-                ErrorCode::NoConsent,
-                "there is no terminal to ask at, so nothing was done; add --yes, or apply a saved plan",
-            )),
+            None => Err(cannot_ask("there is no terminal to ask at")),
         }
     }
 }

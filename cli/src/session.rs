@@ -7,28 +7,73 @@ use std::sync::Arc;
 use clusterplan_engine::backend::Backend;
 use clusterplan_engine::config::Config;
 use clusterplan_engine::pipeline::{CheckedPlan, Pipeline};
+use clusterplan_providers::distro::{self, Sources};
 use clusterplan_providers::live::LiveBackend;
-use clusterplan_providers::local;
+use clusterplan_providers::local::{self, KeyFile, Secrets};
+use clusterplan_providers::machine::Registry;
 use clusterplan_providers::sim::Simulator;
 use clusterplan_state::{Database, Lock};
 
 use crate::error::Error;
+use crate::local_files::LocalFiles;
+use crate::project::Project;
+
+/// The secrets that a command fetches before it begins. One for a login is fetched only when that is made.
+#[derive(Clone, Copy)]
+pub enum Needs {
+    Logins,
+    /// Those in the nodes' settings too.
+    Nodes,
+    Everything,
+}
 
 pub struct Session {
     pub config: Arc<Config>,
     pub store: Database,
-    pub machines: Machines,
+    machines: Machines,
     /// Held for as long as a command that changes the cluster runs.
-    pub _lock: Option<Lock>,
+    _lock: Option<Lock>,
 }
 
-pub enum Machines {
+enum Machines {
     Live(LiveBackend),
     /// With the file that keeps its model.
     Simulated(Box<Simulator>, PathBuf),
 }
 
 impl Session {
+    /// `changing` names a command that must be the only one to change this cluster from here.
+    pub fn open(project: &Project, changing: Option<&str>, needs: Needs) -> Result<Self, Error> {
+        let files = LocalFiles(project);
+        let key_path = files.fingerprint_key();
+        let key_file = KeyFile::read(&key_path).map_err(|error| Error::cannot("use", &key_path, error))?;
+        let secrets = if project.simulate { Secrets::offline() } else { Secrets::live(project.folder.clone()) };
+        let (secrets, providers) = (Arc::new(secrets), Registry::new(!project.simulate));
+        let sources = match needs {
+            Needs::Logins => Sources::offline(),
+            Needs::Nodes => Sources { of_nodes: Arc::clone(&secrets), ..Sources::offline() },
+            Needs::Everything => Sources { of_nodes: Arc::clone(&secrets), of_charts: Arc::clone(&secrets) },
+        };
+        let distributions = distro::distributions(sources, key_file.key());
+        let config = Arc::new(project.resolve(&project.folder, &distributions, &providers, "")?.0);
+        // Only now, so that a mistyped -f leaves no folder behind.
+        files.create_folder()?;
+        if !key_file.store().map_err(|error| Error::cannot("use", &key_path, error))? {
+            return Session::open(project, changing, needs);
+        }
+
+        let state = files.state(&config);
+        let lock = changing.map(|command| Lock::take(&state.with_added_extension("lock"), command)).transpose()?;
+        let store = Database::open(&state, &config.cluster.name)?;
+        let machines = if project.simulate {
+            let model = files.read_model()?.map_or_else(|| files.first_model(&config), Ok)?;
+            Machines::Simulated(Box::new(Simulator::new(model)), files.simulator_model())
+        } else {
+            Machines::Live(distro::backend(Arc::clone(&config), files.environment(secrets, providers))?)
+        };
+        Ok(Session { config, store, machines, _lock: lock })
+    }
+
     pub fn pipeline(&self) -> Pipeline<'_> {
         let backend: &dyn Backend = match &self.machines {
             Machines::Live(backend) => backend,

@@ -18,6 +18,7 @@ use crate::plan::{Blocked, Kind, Plan};
 use crate::report::{Basis, Inputs, Report, node_pods};
 use crate::saved::{Present, SavedPlan, Stale};
 use crate::types::failure::Failure;
+use crate::types::machine::Overwrites;
 use crate::types::names::OperationId;
 use crate::types::options::{Goal, PlanOptions};
 use crate::types::stacks::Renderings;
@@ -34,6 +35,7 @@ pub struct CheckedPlan<'a> {
     desired: Desired,
     observed: Observed,
     renderings: Renderings,
+    overwrites: Overwrites,
     plan: Plan,
     pub report: Report,
 }
@@ -130,7 +132,7 @@ impl<'a> Pipeline<'a> {
         plan.refuse(self.backend.preflight(plan, &draft.desired).await);
         let notes = self.backend.notes(plan, &draft.desired).await;
         plan.warnings.extend(notes.warnings);
-        draft.observed.overwrites = notes.overwrites;
+        draft.overwrites = notes.overwrites;
         if goal == Goal::Converge {
             let releases = self.backend.releases(plan, &draft.desired, draft.observed.cluster.known()).await;
             plan.warnings.extend(releases.drift);
@@ -286,13 +288,21 @@ struct Draft<'a> {
     desired: Desired,
     observed: Observed,
     renderings: Renderings,
+    overwrites: Overwrites,
     plan: Plan,
 }
 
 impl<'a> Draft<'a> {
     fn new(config: Cow<'a, Config>, goal: Goal, options: &PlanOptions, observed: Observed) -> Self {
         let desired = Desired::new(&config, goal, options, &observed);
-        Draft { plan: planner::plan(&desired, &observed), config, desired, observed, renderings: Renderings::new() }
+        Draft {
+            plan: planner::plan(&desired, &observed),
+            config,
+            desired,
+            observed,
+            renderings: Renderings::new(),
+            overwrites: Overwrites::new(),
+        }
     }
 
     /// Present if it takes a server to another minor version.
@@ -311,7 +321,7 @@ impl<'a> Draft<'a> {
     }
 
     fn check(self, basis: Basis, simulated: bool) -> Result<CheckedPlan<'a>, Error> {
-        let Draft { config, desired, observed, renderings, plan } = self;
+        let Draft { config, desired, observed, renderings, overwrites, plan } = self;
         let cost = check(&plan, &desired, &observed).map_err(Error::Unsafe)?;
         let workloads = observed.applications.as_deref().map(node_pods::by_node).unwrap_or_default();
         let inputs = Inputs {
@@ -319,10 +329,19 @@ impl<'a> Draft<'a> {
             observed: &observed,
             workloads: &workloads,
             renderings: &renderings,
+            overwrites: &overwrites,
             basis,
             simulated,
         };
-        Ok(CheckedPlan { report: Report::new(&plan, cost, &inputs), config, desired, observed, renderings, plan })
+        Ok(CheckedPlan {
+            report: Report::new(&plan, cost, &inputs),
+            config,
+            desired,
+            observed,
+            renderings,
+            overwrites,
+            plan,
+        })
     }
 }
 
@@ -367,8 +386,9 @@ impl<'a> CheckedPlan<'a> {
         let mut plan = saved.remainder(&self.present())?;
         planner::forecast(&mut plan, &self.desired, &self.observed);
         saved.compare_forecast(&plan, &self.desired)?;
-        let CheckedPlan { config, desired, observed, renderings, report, .. } = self;
-        let checked = Draft { config, desired, observed, renderings, plan }.check(report.basis, report.simulated);
+        let CheckedPlan { config, desired, observed, renderings, overwrites, report, .. } = self;
+        let checked =
+            Draft { config, desired, observed, renderings, overwrites, plan }.check(report.basis, report.simulated);
         checked.map_err(|error| Stale::Differs(vec![error.to_string()]))
     }
 }

@@ -82,7 +82,14 @@ impl Store for Database {
         // Unlike REPLACE, this writes only the pages that differ.
         let statement =
             "INSERT INTO observations VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET observed_at = ?2, observation = ?3";
-        self.execute(statement, params![self.cluster.as_str(), now(), text])
+        self.with(|connection| {
+            let mut statement = connection.prepare(statement)?;
+            statement.raw_bind_parameter(1, self.cluster.as_str())?;
+            statement.raw_bind_parameter(2, now())?;
+            // SQLite makes two copies of the text, so ours is freed before the second.
+            statement.raw_bind_parameter(3, text)?;
+            statement.raw_execute().map(drop)
+        })
     }
 
     fn begin_run(&self, command: &str, revision: Option<&Revision>) -> Result<(), StoreError> {

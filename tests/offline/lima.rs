@@ -98,12 +98,12 @@ fn a_deletion_that_needs_root_is_refused_beforehand() {
     let project = mac(&["sudoer"]);
     start(&project).exits(0);
     project.shell("rm sudoer").exits(0);
-    for function in ["vet_deletion", "delete_vm"] {
+    for function in ["preflight_deletion", "delete_vm"] {
         call(&project, function).exits(1).says("limactl autostart disable shop-cp-1");
     }
     assert_eq!(state(&project), ["running", "daemon"]);
     project.write("sudoer", "");
-    call(&project, "vet_deletion; delete_vm").exits(0).never_says("boot-service");
+    call(&project, "preflight_deletion; delete_vm").exits(0).never_says("boot-service");
     assert!(state(&project).is_empty() && !project.path("vm").exists());
 }
 
@@ -112,6 +112,6 @@ fn a_boot_service_that_the_user_made_needs_no_sudo() {
     let project = mac(&["daemon"]);
     project.append("lima.autostart = false\n");
     start(&project).exits(0);
-    call(&project, "vet_deletion; delete_vm").exits(0).says("boot-service:stays");
+    call(&project, "preflight_deletion; delete_vm").exits(0).says("boot-service:stays");
     assert!(state(&project) == ["daemon"] && !project.path("vm").exists());
 }

@@ -390,6 +390,7 @@ fn stages_are_true(harness: &Harness, plan: &Plan) -> Result<(), TestCaseError> 
         observed: &observed,
         workloads: &Default::default(),
         renderings: &Default::default(),
+        overwrites: &Default::default(),
         basis: Basis::Machines,
         simulated: true,
     };

@@ -69,7 +69,7 @@ fn builds(lab: &Lab, project: &Project) {
         plan.0
     );
     assert_eq!(lab.on(1, "ls -d /var/lib/clusterplan 2>/dev/null || true"), "", "planning changes nothing");
-    project.ok("apply --yes -v").never_says("MARKER");
+    project.ok("apply --yes -vv").says("script ended").says("request answered method=GET").never_says("MARKER");
 
     let kubectl = lab.kubectl(project);
     assert_eq!(kubectl.ready_nodes(), ["cp-1", "cp-2", "cp-3", "w-1", "w-2", "w-3"]);

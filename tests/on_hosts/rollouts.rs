@@ -117,7 +117,8 @@ fn a_drain_that_a_budget_blocks_times_out_and_is_resumed() {
     assert!(log.any(|line| line.contains("waiting for pod")));
     project.run("apply --yes").exits(1).says(&format!("locked by `apply` (pid {})", apply.id()));
     project.shell(&format!("kill -INT {}", apply.id())).exits(0);
-    assert!(log.collect::<String>().contains("interrupted while waiting"));
+    let log: String = log.collect();
+    assert!(log.contains("interrupted while waiting") && log.ends_with("Error code: interrupted"), "{log}");
     assert_eq!(apply.wait().unwrap().code(), Some(1));
 
     // A volume that is mounted inside K3s's folder is not K3s's to delete.

@@ -74,6 +74,11 @@ fn a_tailnet_carries_the_cluster() {
     project.run("plan").exits(1).says("w-1: it has no Tailscale");
     lab.on(2, "/opt/lab/tools/become tailscale; printf tskey-auth-lab >/key; tailscale up --auth-key=file:/key");
     lab.on(2, "tailscale set --advertise-routes=192.0.2.0/24");
+    let ciphertext = "'ENC[AES256_GCM,data:AA==,iv:AA==,tag:AA==,type:str]'";
+    project.write("keys.yaml", format!("{{ key: {ciphertext}, sops: {{ mac: {ciphertext} }} }}"));
+    project.edit("env = \"KEY\"", "sops = \"keys.yaml\", key = \"key\"");
+    project.run("plan").exits(1).says("`tailscale.auth_key`: it is encrypted, and that needs `sops`");
+    project.edit("sops = \"keys.yaml\", key = \"key\"", "env = \"KEY\"");
     project.environment.insert("KEY".into(), "tskey-auth-wrong".into());
     project.run("apply --yes").exits(1).says("check `tailscale.auth_key`").never_says("tskey-auth-wrong");
     project.environment.insert("KEY".into(), "tskey-auth-lab".into());

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use crate::error::Outcome;
 use crate::format::Listing;
+use crate::local_files::LocalFiles;
 use crate::project::Project;
 use crate::render::style::BOLD;
 use crate::render::table::table;
@@ -30,7 +31,7 @@ struct Runs {
 
 impl History {
     pub fn run(self, project: &Project) -> Outcome {
-        let runs = project.store()?.map(|store| store.history(self.limit)).transpose()?.unwrap_or_default();
+        let runs = LocalFiles(project).store()?.map(|store| store.history(self.limit)).transpose()?.unwrap_or_default();
         self.listing.print(&Runs { format_version: 1, simulated: project.simulate, runs }, render)?;
         Ok(ExitCode::SUCCESS)
     }

@@ -2,16 +2,20 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 
+use clusterplan_engine::config::load::Text;
 use clusterplan_engine::types::destination::Destination;
 use clusterplan_engine::types::failure::ErrorCode;
 use clusterplan_engine::types::names::ClusterName;
 use clusterplan_engine::types::words::{count, printable};
-use clusterplan_providers::local::{expand_home, read_text, write_new, write_private};
+use clusterplan_providers::local::{Secrets, expand_home, read_text, write_new, write_private};
+use clusterplan_providers::machine::Registry;
 use clusterplan_providers::{distro, live};
 use serde_json::{Value, json};
 
 use crate::error::{Error, Outcome};
+use crate::local_files::LocalFiles;
 use crate::project::Project;
 use crate::{output, render, terminal};
 
@@ -40,8 +44,11 @@ impl Import {
         if path.exists() {
             return Err(Error::invalid(format!("{} already exists; name another file with -f", path.display())));
         }
+        if project.simulate {
+            return Err(Error::invalid("the simulator has no cluster of another tool's; leave out --simulate"));
+        }
         let mut found = match &self.talosconfig {
-            Some(talosconfig) => self.through_talos_api(project, talosconfig).await?,
+            Some(talosconfig) => self.through_talos_api(talosconfig).await?,
             None => self.through_ssh(project).await?,
         };
         found.tables["cluster"]["name"] = json!(self.name);
@@ -75,7 +82,7 @@ impl Import {
                 "nodes": { "start": { "role": "server", "host": self.server.host } },
             }));
             if found.is_none() {
-                found = project.cluster_for(&seed)?.driver.import().await?;
+                found = backend_for(project, &seed)?.driver.import().await?;
             }
         }
         let mut found = found.ok_or_else(|| {
@@ -88,10 +95,7 @@ impl Import {
         Ok(found)
     }
 
-    async fn through_talos_api(&self, project: &Project, path: &Path) -> Result<live::Import, Error> {
-        if project.simulate {
-            return Err(Error::invalid("the simulator has no cluster of another tool's; leave out --simulate"));
-        }
+    async fn through_talos_api(&self, path: &Path) -> Result<live::Import, Error> {
         if self.server.user.is_some() || self.server.port.is_some() {
             return Err(Error::invalid(
                 "Talos has no login, and its API is at port 50000; name only an address or a host",
@@ -100,6 +104,13 @@ impl Import {
         let talosconfig = read_text(&expand_home(path)).map_err(|error| Error::cannot("read", path, error))?;
         Ok(distro::import_talos(&self.server.host, &talosconfig, &self.name).await?)
     }
+}
+
+/// The real machines of a cluster file that is not written yet.
+fn backend_for(project: &Project, text: &str) -> Result<live::LiveBackend, Error> {
+    let (config, _) = project.resolve_offline(&Text(text), "", "")?;
+    let environment = LocalFiles(project).environment(Arc::new(Secrets::offline()), Registry::new(false));
+    Ok(distro::backend(Arc::new(config), environment)?)
 }
 
 /// The file's paths start from its own folder, and a teammate has another home.

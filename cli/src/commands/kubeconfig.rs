@@ -7,7 +7,8 @@ use clusterplan_providers::kubernetes::users::User;
 use clusterplan_providers::local;
 
 use crate::error::{Error, Outcome};
-use crate::project::{Needs, Project};
+use crate::project::Project;
+use crate::session::{Needs, Session};
 use crate::{output, terminal};
 
 /// Print a kubeconfig, or merge it into yours. Without --user it is the administrator's
@@ -50,7 +51,7 @@ fn lifetime(text: &str) -> Result<Duration, &'static str> {
 
 impl Kubeconfig {
     pub async fn run(self, project: &Project) -> Outcome {
-        let session = project.open(None, Needs::Logins)?;
+        let session = Session::open(project, None, Needs::Logins)?;
         if self.tunnel.is_some() {
             session.live()?.driver.tunnel()?;
         }

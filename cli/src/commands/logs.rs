@@ -9,7 +9,8 @@ use futures::TryStreamExt;
 
 use crate::error::{Error, Outcome};
 use crate::output;
-use crate::project::{Needs, Project};
+use crate::project::Project;
+use crate::session::{Needs, Session};
 
 /// Show the end of a node's log: K3s's, or the kubelet's
 #[derive(clap::Args)]
@@ -23,7 +24,7 @@ pub struct Logs {
 
 impl Logs {
     pub async fn run(self, project: &Project) -> Outcome {
-        let session = project.open(None, Needs::Logins)?;
+        let session = Session::open(project, None, Needs::Logins)?;
         let (name, driver) = (&self.node, &session.live()?.driver);
         let observed = session.pipeline().refresh().await?;
         let desired = Desired::declared(&session.config, &observed);

@@ -11,7 +11,8 @@ use crate::checkout::Checkout;
 use crate::error::{Error, Outcome};
 use crate::format::Presentation;
 use crate::options::local_path;
-use crate::project::{Needs, Project};
+use crate::project::Project;
+use crate::session::{Needs, Session};
 use crate::{plan_flags, review, rollout, terminal};
 
 /// Show what would change, and what that disrupts. Changes nothing on any machine
@@ -70,7 +71,7 @@ impl Comparison {
             return review::against(project, revision, &options, self.render).await;
         }
         let edits = self.base.as_ref().map(|revision| review::edits_since(project, revision)).transpose()?;
-        let session = project.open(None, Needs::Everything)?;
+        let session = Session::open(project, None, Needs::Everything)?;
 
         let mut checked = if self.no_refresh {
             let observed = session.store.last_observation()?;

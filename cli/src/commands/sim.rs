@@ -4,11 +4,13 @@ use clusterplan_engine::desired::Desired;
 use clusterplan_engine::observe::observe;
 use clusterplan_engine::plan::Kind;
 use clusterplan_engine::types::names::{NodeName, OperationId};
-use clusterplan_providers::sim::{Condition, Overview};
+use clusterplan_providers::sim::{Condition, Overview, Simulator};
 
 use crate::error::{Error, Outcome};
+use crate::local_files::LocalFiles;
 use crate::output;
-use crate::project::{Needs, Project};
+use crate::project::Project;
+use crate::session::{Needs, Session};
 
 /// Drive the simulator
 #[derive(clap::Subcommand)]
@@ -55,53 +57,58 @@ fn operation_id(text: &str) -> Result<OperationId, &'static str> {
 
 impl Sim {
     pub async fn run(self, project: &Project) -> Outcome {
-        if let Sim::Reset = self {
-            project.reset_simulator()?;
-            output::print("The simulated machines are reset.\n")?;
-            return Ok(ExitCode::SUCCESS);
-        }
-        let session = project.open((!matches!(self, Sim::Show { .. })).then_some("sim"), Needs::Logins)?;
-        let simulator = session.simulator().ok_or(Error::invalid("`sim` works only on the simulator"))?;
-        let desired = Desired::declared(&session.config, &observe(simulator, &session.config, Vec::new()).await);
-        let (cluster, nodes) = (&desired.cluster.name, &desired.nodes);
-        let said = match self {
-            Sim::Set { node, condition } => {
-                let present =
-                    simulator.model().host_of(cluster, &node).or(nodes.get(&node).map(|node| node.host.clone()));
-                let was_failing = matches!(condition, State::Healthy) && simulator.model().clear_failures(&node);
-                if present.is_none() && !was_failing {
-                    return Err(Error::invalid(format!(
-                        "neither the cluster file nor the simulated cluster has a node {node}"
-                    )));
-                }
-                let (condition, word) = match condition {
-                    State::Unreachable => (Condition::Unreachable, "unreachable"),
-                    State::Stopped => (Condition::Stopped, "stopped"),
-                    State::Wiped => (Condition::Wiped, "wiped"),
-                    State::Healthy => (Condition::Healthy, "healthy"),
-                };
-                present.iter().for_each(|host| simulator.model().set(host, condition));
-                session.save_simulator()?;
-                format!("The simulated machine of {node} is {word}.\n")
+        output::print(&match self {
+            Sim::Set { node, condition } => set(project, &node, condition).await?,
+            Sim::Fail { operation_id } => fail(project, operation_id)?,
+            Sim::Show { json } => show(project, json).await?,
+            Sim::Reset => {
+                LocalFiles(project).reset_simulator().map(|()| "The simulated machines are reset.\n".into())?
             }
-            Sim::Fail { operation_id } => {
-                simulator.model().fail(operation_id.clone());
-                session.save_simulator()?;
-                format!("The simulated {operation_id} will fail.\n")
-            }
-            Sim::Show { json } => {
-                let overview = simulator.model().overview(cluster, nodes.keys());
-                if json {
-                    serde_json::to_string_pretty(&overview).map_err(Error::local)? + "\n"
-                } else {
-                    table(&overview)
-                }
-            }
-            Sim::Reset => String::new(),
-        };
-        output::print(&said)?;
+        })?;
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn simulator(session: &Session) -> Result<&Simulator, Error> {
+    session.simulator().ok_or(Error::invalid("`sim` works only on the simulator"))
+}
+
+async fn declared(session: &Session) -> Result<Desired, Error> {
+    Ok(Desired::declared(&session.config, &observe(simulator(session)?, &session.config, Vec::new()).await))
+}
+
+async fn set(project: &Project, node: &NodeName, state: State) -> Result<String, Error> {
+    let session = Session::open(project, Some("sim"), Needs::Logins)?;
+    let (simulator, desired) = (simulator(&session)?, declared(&session).await?);
+    let declared = desired.nodes.get(node).map(|node| node.host.clone());
+    let present = simulator.model().host_of(&desired.cluster.name, node).or(declared);
+    let was_failing = matches!(state, State::Healthy) && simulator.model().clear_failures(node);
+    if present.is_none() && !was_failing {
+        return Err(Error::invalid(format!("neither the cluster file nor the simulated cluster has a node {node}")));
+    }
+    let (condition, word) = match state {
+        State::Unreachable => (Condition::Unreachable, "unreachable"),
+        State::Stopped => (Condition::Stopped, "stopped"),
+        State::Wiped => (Condition::Wiped, "wiped"),
+        State::Healthy => (Condition::Healthy, "healthy"),
+    };
+    present.iter().for_each(|host| simulator.model().set(host, condition));
+    session.save_simulator()?;
+    Ok(format!("The simulated machine of {node} is {word}.\n"))
+}
+
+fn fail(project: &Project, operation: OperationId) -> Result<String, Error> {
+    let session = Session::open(project, Some("sim"), Needs::Logins)?;
+    simulator(&session)?.model().fail(operation.clone());
+    session.save_simulator()?;
+    Ok(format!("The simulated {operation} will fail.\n"))
+}
+
+async fn show(project: &Project, as_json: bool) -> Result<String, Error> {
+    let session = Session::open(project, None, Needs::Logins)?;
+    let desired = declared(&session).await?;
+    let overview = simulator(&session)?.model().overview(&desired.cluster.name, desired.nodes.keys());
+    Ok(if as_json { serde_json::to_string_pretty(&overview).map_err(Error::local)? + "\n" } else { table(&overview) })
 }
 
 fn table(overview: &Overview) -> String {

@@ -1,7 +1,6 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use crate::session::Session;
 use clusterplan_engine::desired::Desired;
 use clusterplan_engine::observed::{self, Observed, Seen};
 use clusterplan_engine::pipeline::Job;
@@ -14,10 +13,12 @@ use serde::Serialize;
 
 use crate::error::{Error, Outcome};
 use crate::format::{Listing, Presentation};
-use crate::project::{Needs, Project};
+use crate::local_files::LocalFiles;
+use crate::project::Project;
 use crate::render::table::table;
 use crate::render::verification::Verdict;
 use crate::rollout::Rollout;
+use crate::session::{Needs, Session};
 use crate::signals::Signals;
 use crate::{output, terminal};
 
@@ -106,38 +107,47 @@ impl Entry {
 
 impl Snapshot {
     pub async fn run(self, project: &Project) -> Outcome {
-        if let Snapshot::Restore { name, from_server, rollout } = self {
-            let named = name.map(|name| {
-                let saved_here = project.snapshot_folder().join(name.trim());
-                match source(name.trim()) {
-                    Restore::Named(_) if saved_here.is_file() => source(&saved_here.to_string_lossy()),
-                    source => source,
-                }
-            });
-            let restore = from_server.map(Restore::Server).or(named);
-            return rollout
-                .run(
-                    project,
-                    Job { options: PlanOptions { restore, ..PlanOptions::default() }, ..Job::new(Goal::Restore) },
-                )
-                .await;
-        }
-        let session = project.open(None, Needs::Logins)?;
-        let observed = session.pipeline().refresh().await?;
+        let observe = async || {
+            let session = Session::open(project, None, Needs::Logins)?;
+            let observed = session.pipeline().refresh().await?;
+            Ok::<_, Error>((session, observed))
+        };
         match self {
-            Snapshot::List { listing } => list(&session, &observed, &listing).await?,
+            Snapshot::Save => {
+                let (session, observed) = observe().await?;
+                save(&session, &observed).await.map(|()| ExitCode::SUCCESS)
+            }
+            Snapshot::List { listing } => {
+                let (session, observed) = observe().await?;
+                list(&session, &observed, &listing).await.map(|()| ExitCode::SUCCESS)
+            }
             Snapshot::Verify { name, from_s3, presentation } => {
+                let (session, observed) = observe().await?;
                 let (name, mut signals) = (name.as_deref().map(str::trim), Signals::listen()?);
                 // The copy holds the cluster's secrets, so it must be deleted on Ctrl-C too.
-                return tokio::select! {
+                tokio::select! {
                     outcome = verify(&session, &observed, name, from_s3, &presentation) => outcome,
                     () = signals.next() => Err(Error::new(ErrorCode::Interrupted, "interrupted")),
-                };
+                }
             }
-            Snapshot::Download { name, to } => download(&session, &observed, name.trim(), &expand_home(&to)).await?,
-            Snapshot::Save | Snapshot::Restore { .. } => save(&session, &observed).await?,
+            Snapshot::Download { name, to } => {
+                let (session, observed) = observe().await?;
+                download(&session, &observed, name.trim(), &expand_home(&to)).await.map(|()| ExitCode::SUCCESS)
+            }
+            Snapshot::Restore { name, from_server, rollout } => {
+                let restore = from_server.map(Restore::Server).or(name.map(|name| to_restore(project, name.trim())));
+                let options = PlanOptions { restore, ..PlanOptions::default() };
+                rollout.run(project, Job { options, ..Job::new(Goal::Restore) }).await
+            }
         }
-        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn to_restore(project: &Project, name: &str) -> Restore {
+    let saved_here = LocalFiles(project).snapshots().join(name);
+    match source(name) {
+        Restore::Named(_) if saved_here.is_file() => source(&saved_here.to_string_lossy()),
+        source => source,
     }
 }
 

@@ -5,8 +5,9 @@ use clusterplan_engine::report::status;
 
 use crate::error::Outcome;
 use crate::format::Listing;
-use crate::project::{Needs, Project};
+use crate::project::Project;
 use crate::render;
+use crate::session::{Needs, Session};
 
 /// Show how the cluster and its nodes are. Exits with 1 if anything is unhealthy
 #[derive(clap::Args)]
@@ -17,7 +18,7 @@ pub struct Status {
 
 impl Status {
     pub async fn run(self, project: &Project) -> Outcome {
-        let session = project.open(None, Needs::Logins)?;
+        let session = Session::open(project, None, Needs::Logins)?;
         let observed = session.pipeline().refresh().await?;
         let desired = Desired::declared(&session.config, &observed);
         let status_details = if observed.cluster.known().is_some() {

@@ -4,7 +4,8 @@ use clusterplan_engine::types::failure::ErrorCode;
 
 use crate::error::{Error, Outcome};
 use crate::output;
-use crate::project::{Needs, Project};
+use crate::project::Project;
+use crate::session::{Needs, Session};
 
 /// Print an administrator's talosconfig, with the servers' present addresses
 #[derive(clap::Args)]
@@ -12,7 +13,7 @@ pub struct Talosconfig;
 
 impl Talosconfig {
     pub async fn run(self, project: &Project) -> Outcome {
-        let session = project.open(None, Needs::Logins)?;
+        let session = Session::open(project, None, Needs::Logins)?;
         let cluster = session
             .live()
             .map_err(|_| Error::new(ErrorCode::Unsupported, "only a real Talos cluster has a talosconfig"))?;

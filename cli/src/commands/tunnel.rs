@@ -6,7 +6,8 @@ use clusterplan_engine::types::words::printable;
 use tokio::net::TcpListener;
 
 use crate::error::{Error, Outcome};
-use crate::project::{Needs, Project};
+use crate::project::Project;
+use crate::session::{Needs, Session};
 use crate::{output, terminal};
 
 pub const DEFAULT_PORT: &str = "16443";
@@ -21,7 +22,7 @@ pub struct Tunnel {
 
 impl Tunnel {
     pub async fn run(self, project: &Project) -> Outcome {
-        let session = project.open(None, Needs::Logins)?;
+        let session = Session::open(project, None, Needs::Logins)?;
         let tunnel = session.live()?.driver.tunnel()?;
         session.live()?.access().await?;
         let cannot_listen =

@@ -16,8 +16,10 @@ use clusterplan_providers::local;
 
 use crate::error::{Error, Outcome};
 use crate::format::Presentation;
-use crate::project::{Needs, Project};
+use crate::local_files::LocalFiles;
+use crate::project::Project;
 use crate::render;
+use crate::session::{Needs, Session};
 use crate::terminal;
 
 /// Show the way to a later release, and what stands in it. Changes nothing on any machine
@@ -43,7 +45,7 @@ pub struct Upgrade {
 
 impl Upgrade {
     pub async fn run(self, project: &Project) -> Outcome {
-        let session = (!self.no_refresh).then(|| project.open(None, Needs::Logins)).transpose()?;
+        let session = (!self.no_refresh).then(|| Session::open(project, None, Needs::Logins)).transpose()?;
         let (config, observed) = match &session {
             Some(session) => {
                 let observed = session.pipeline().refresh().await?;
@@ -52,7 +54,7 @@ impl Upgrade {
                 (session.config.with_stacks(stacks), observed)
             }
             None => {
-                let stored = project.store()?.map(|store| store.last_observation()).transpose()?.flatten();
+                let stored = LocalFiles(project).store()?.map(|store| store.last_observation()).transpose()?.flatten();
                 (project.resolve_offline(&project.folder, "", "")?.0, stored.unwrap_or_else(Observed::nothing))
             }
         };

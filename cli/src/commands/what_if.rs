@@ -9,8 +9,9 @@ use clusterplan_engine::types::failure::ErrorCode;
 
 use crate::error::{Error, Outcome};
 use crate::format::Presentation;
-use crate::project::{Needs, Project};
+use crate::project::Project;
 use crate::render;
+use crate::session::{Needs, Session};
 
 /// Say what would happen if nodes were lost. Changes nothing on any machine
 #[derive(clap::Args)]
@@ -40,7 +41,7 @@ fn loss(text: &str) -> Result<Loss, &'static str> {
 
 impl WhatIf {
     pub async fn run(self, project: &Project) -> Outcome {
-        let session = project.open(None, Needs::Logins)?;
+        let session = Session::open(project, None, Needs::Logins)?;
         let mut observed = session.pipeline().refresh().await?;
         let view = match &observed.cluster {
             Seen::Known(view) => view,

@@ -1,6 +1,7 @@
 //! Which machines may be changed, wiped, or made the start of a cluster.
 
 use super::facts::{Facts, Findings, Rule};
+use crate::config::Node;
 use crate::observed::{Ownership, Phase};
 use crate::plan::{Action, Kind, Operation};
 use crate::types::machine::State;
@@ -43,7 +44,7 @@ fn trespass(facts: &Facts<'_>, operation: &Operation) -> Option<&'static str> {
     if declared.is_some_and(|node| node.skip) {
         return Some("touches a skipped node");
     }
-    if let Some(verdict) = provided(facts, operation) {
+    if let Some(verdict) = provided(facts, operation, declared) {
         return verdict.err();
     }
     let Some(target) = &operation.target else {
@@ -89,19 +90,25 @@ fn trespass(facts: &Facts<'_>, operation: &Operation) -> Option<&'static str> {
 }
 
 /// Judges an operation that a provider carries out, or whose machine a provider has yet to make.
-fn provided(facts: &Facts<'_>, operation: &Operation) -> Option<Result<(), &'static str>> {
+fn provided(facts: &Facts<'_>, operation: &Operation, declared: Option<&Node>) -> Option<Result<(), &'static str>> {
     let name = &operation.node.as_ref()?.name;
-    let declared = facts.desired.nodes.get(name);
-    let own = |kind| facts.steps[name].iter().copied().find(|&index| facts.operation(index).kind() == kind);
-    let itself = facts.steps[name].iter().copied().find(|&index| facts.operation(index).id == operation.id)?;
-    let follows = |kind| own(kind).is_some_and(|earlier| facts.order.precedes(earlier, itself));
+    let step = |is_it: &dyn Fn(&Operation) -> bool| {
+        facts.steps[name].iter().copied().find(|&index| is_it(facts.operation(index)))
+    };
+    let own = |kind| step(&|other| other.kind() == kind);
+    let follows = |kind| {
+        let pair = own(kind).zip(step(&|other| other.id == operation.id));
+        pair.is_some_and(|(earlier, itself)| facts.order.precedes(earlier, itself))
+    };
     let exists = declared.is_some_and(|node| facts.observed.instances.contains_key(&node.host));
-    let is_unfinished = own(Kind::DeleteMachine).is_none()
-        && declared
-            .and_then(|node| facts.observed.instances.get(&node.host))
-            .is_some_and(|instance| instance.state == State::Unfinished);
+    let is_unfinished = || {
+        own(Kind::DeleteMachine).is_none()
+            && declared
+                .and_then(|node| facts.observed.instances.get(&node.host))
+                .is_some_and(|instance| instance.state == State::Unfinished)
+    };
     let (holds, otherwise) = match &operation.action {
-        Action::CreateMachine { .. } if exists && !is_unfinished => {
+        Action::CreateMachine { .. } if exists && !is_unfinished() => {
             (follows(Kind::DeleteMachine), "makes a machine that exists")
         }
         Action::CreateMachine { .. } => {
@@ -141,9 +148,9 @@ fn is_protected(facts: &Facts<'_>, operation: &Operation) -> bool {
             | Action::DeleteNode { abandons: true }
             | Action::DeleteRecord
     );
-    let record = operation.node.as_ref().and_then(|node| facts.view()?.records.get(&node.name));
+    let record = || facts.view()?.records.get(&operation.node.as_ref()?.name);
     removes
-        && record
+        && record()
             .map(|record| record.protect)
             .or(facts.installation(operation).map(|installation| installation.protect))
             .unwrap_or(false)

@@ -48,15 +48,14 @@ pub fn check(facts: &Facts<'_>, found: &mut Findings) {
 }
 
 fn servers_first(facts: &Facts<'_>, found: &mut Findings) {
+    let is_there_already = |operation: &Operation| {
+        let present = facts.installation(operation).and_then(|installation| installation.oldest_version());
+        present.is_some_and(|version| version >= wanted(facts, operation))
+    };
     let agents = facts.select(|operation| {
-        let wanted = wanted(facts, operation);
-        let is_there_already = facts
-            .installation(operation)
-            .and_then(|installation| installation.oldest_version())
-            .is_some_and(|version| version >= wanted);
         installs(operation)
             && has_role(operation, Role::Agent)
-            && (operation.kind() == Kind::JoinAgent || !is_there_already)
+            && (operation.kind() == Kind::JoinAgent || !is_there_already(operation))
     });
     let Some((wanted, first)) = agents
         .iter()
@@ -107,13 +106,16 @@ fn api_servers_first(facts: &Facts<'_>, found: &mut Findings) {
         || facts.observed.installations(cluster).any(|(_, installation)| installation.awaits_restart);
     for upgrade in facts.select(|operation| operation.kind() == Kind::Restart && !rotates_token) {
         let operation = facts.operation(upgrade);
-        let Some((member, installed)) = operation.node.as_ref().zip(facts.installation(operation)) else { continue };
+        let member = operation.node.as_ref().filter(|node| node.only == Some(ServerPart::Etcd));
+        let Some((member, installed)) = member.and_then(|member| Some((member, facts.installation(operation)?))) else {
+            continue;
+        };
         let wanted = wanted(facts, operation);
         let is_older = |version: Option<Version>| version.is_some_and(|version| version < wanted);
         let is_repair = installed.service != Service::Running
             || !installed.starts_at_boot
             || view.nodes.get(&member.kube_name).is_some_and(|node| node.cordoned_by_us);
-        if member.only != Some(ServerPart::Etcd) || !is_older(installed.oldest_version()) || is_repair {
+        if !is_older(installed.oldest_version()) || is_repair {
             continue;
         }
         for server in facts.desired.nodes.values().filter(|node| node.identity.serves_api()) {
@@ -136,9 +138,9 @@ fn api_servers_first(facts: &Facts<'_>, found: &mut Findings) {
 
 fn shared_settings(facts: &Facts<'_>, found: &mut Findings) {
     let changes = facts.select(|operation| {
-        let node = operation.node.as_ref().and_then(|node| facts.desired.nodes.get(&node.name));
+        let node = || facts.desired.nodes.get(&operation.node.as_ref()?.name);
         operation.kind() == Kind::Restart
-            && node.zip(facts.installation(operation)).is_some_and(|(node, installed)| {
+            && node().zip(facts.installation(operation)).is_some_and(|(node, installed)| {
                 !installed.applied.differing(&node.rendered.configuration, Binding::Shared).is_empty()
             })
     });

@@ -34,6 +34,13 @@ pub enum Schema {
     V1_14,
 }
 
+impl Schema {
+    /// The newest that this release of Talos reads.
+    pub fn newest_for(talos: Version) -> Self {
+        if talos.minor() < 14 { Schema::V1_12 } else { Schema::V1_14 }
+    }
+}
+
 /// Which pods may get credentials for the Talos API.
 #[derive(Clone, Debug, Serialize)]
 pub struct ApiAccess {

@@ -1,9 +1,12 @@
 //! When a plan takes pods off each node, and which of those times may overlap.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use fixedbitset::FixedBitSet;
 
 use crate::observed::{ClusterView, Record};
-use crate::plan::{Action, Disruption, Operation, Plan};
+use crate::plan::{Action, Disruption, Operation, Plan, awaited_among};
 use crate::types::names::KubeName;
 use crate::types::taint::{Taint, TaintEffect};
 
@@ -38,10 +41,10 @@ pub struct Outage<'a> {
 pub struct Outages<'a> {
     pub all: Vec<Outage<'a>>,
     pub chains: usize,
-    /// For each operation, the outages that have ended before it, as bits.
-    ended: Vec<Vec<u64>>,
-    /// For each operation, the joins that have ended before it, as bits.
-    joined: Vec<Vec<u64>>,
+    /// For each operation, the outages that have ended before it.
+    ended: Vec<Rc<FixedBitSet>>,
+    /// For each operation, the joins that have ended before it.
+    joined: Vec<Rc<FixedBitSet>>,
     /// The nodes that are new to the cluster.
     pub joiners: Vec<&'a Record>,
 }
@@ -65,25 +68,9 @@ pub fn takes_pods_down(operation: &Operation, view: &ClusterView) -> bool {
             || matches!(&operation.action, Action::UpdateNode { record } if !new_evicting_taints(record, view).is_empty()))
 }
 
-fn has(bits: &[u64], position: usize) -> bool {
-    bits[position / 64] & (1 << (position % 64)) != 0
-}
-
-/// For each operation, which of `marked` it waits for. An operation waits only for those that are listed before it.
-fn ancestors(plan: &Plan, marked: &[usize]) -> Vec<Vec<u64>> {
-    let positions: BTreeMap<usize, usize> = marked.iter().copied().zip(0..).collect();
-    let mut all: Vec<Vec<u64>> = Vec::with_capacity(plan.operations.len());
-    for operation in &plan.operations {
-        let mut bits = vec![0; marked.len().div_ceil(64)];
-        for earlier in &operation.after {
-            bits.iter_mut().zip(all.get(*earlier).into_iter().flatten()).for_each(|(own, inherited)| *own |= inherited);
-            if let Some(position) = positions.get(earlier) {
-                bits[position / 64] |= 1 << (position % 64);
-            }
-        }
-        all.push(bits);
-    }
-    all
+/// For each operation, which of `chosen` it waits for. An operation waits only for those that are listed before it.
+fn ancestors(plan: &Plan, chosen: &[usize]) -> Vec<Rc<FixedBitSet>> {
+    awaited_among(&plan.operations, 0..plan.operations.len(), chosen)
 }
 
 impl<'a> Outages<'a> {
@@ -130,7 +117,7 @@ impl<'a> Outages<'a> {
         let ended = ancestors(plan, &all.iter().map(|outage| outage.end).collect::<Vec<_>>());
         let mut tails: Vec<usize> = Vec::new();
         for position in 0..all.len() {
-            let before = tails.iter().enumerate().filter(|(_, tail)| has(&ended[all[position].start], **tail));
+            let before = tails.iter().enumerate().filter(|(_, tail)| ended[all[position].start].contains(**tail));
             all[position].chain = before.max_by_key(|(_, tail)| **tail).map_or(tails.len(), |(chain, _)| chain);
             tails.resize(tails.len().max(all[position].chain + 1), 0);
             tails[all[position].chain] = position;
@@ -140,7 +127,7 @@ impl<'a> Outages<'a> {
     }
 
     pub fn precedes(&self, earlier: usize, later: usize) -> bool {
-        has(&self.ended[self.all[later].start], earlier)
+        self.ended[self.all[later].start].contains(earlier)
     }
 
     pub fn may_overlap(&self, one: usize, other: usize) -> bool {
@@ -148,7 +135,7 @@ impl<'a> Outages<'a> {
     }
 
     pub fn has_joined(&self, joiner: usize, outage: usize) -> bool {
-        has(&self.joined[self.all[outage].start], joiner)
+        self.joined[self.all[outage].start].contains(joiner)
     }
 }
 

@@ -118,6 +118,11 @@ impl Member {
     pub fn name(&self) -> &str {
         self.node.as_ref().map_or("an unnamed member", KubeName::as_str)
     }
+
+    /// Whether it is this node's, and counts towards the quorum now.
+    pub fn is_healthy_voter_of(&self, node: &KubeName) -> bool {
+        self.healthy && self.voter && self.node.as_ref() == Some(node)
+    }
 }
 
 /// What the cluster keeps about one node, so that any clone can find and remove it.
@@ -204,8 +209,31 @@ impl Health {
 pub struct StatusDetails {
     /// The API servers that the cluster itself lists, as ADDRESS:PORT.
     pub endpoints: Vec<String>,
-    /// For each node and static pod: "Ready", or why not.
-    pub static_pods: BTreeMap<NodeName, BTreeMap<String, String>>,
-    /// Likewise for the pods of each server's control plane, which may also be "Starting".
-    pub control_plane_pods: BTreeMap<NodeName, BTreeMap<String, String>>,
+    /// For each node and static pod.
+    pub static_pods: BTreeMap<NodeName, BTreeMap<String, PodState>>,
+    /// For each server and program of its control plane.
+    pub control_plane_pods: BTreeMap<NodeName, BTreeMap<String, PodState>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum PodState {
+    Ready,
+    /// Not ready, and too new for that to be a fault.
+    Starting,
+    Succeeded,
+    Absent,
+    /// With a container's reason for waiting, or else the pod's phase.
+    Unready(String),
+}
+
+impl std::fmt::Display for PodState {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            PodState::Ready => "Ready",
+            PodState::Starting => "Starting",
+            PodState::Succeeded => "Succeeded",
+            PodState::Absent => "Absent",
+            PodState::Unready(reason) => reason,
+        })
+    }
 }

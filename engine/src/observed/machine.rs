@@ -12,6 +12,7 @@ use super::seen::Seen;
 use crate::types::addressing::Attachment;
 use crate::types::document::{self, Configuration, Diff, Documents};
 use crate::types::firewall::Rule;
+use crate::types::interned;
 use crate::types::keyring::{Keyring, SECRETS_ENCRYPTION, SecretsKey};
 use crate::types::names::{ClusterId, ClusterName, HostKey, Identity, KubeName, MachineId, Role, ServerPart};
 use crate::types::requirement::HostRequirement;
@@ -186,9 +187,12 @@ pub struct Installation {
     pub applied: Configuration,
     pub applied_version: Option<Version>,
     /// What it would be started with now.
+    #[serde(deserialize_with = "interned::documents")]
     pub on_disk: Documents,
     /// The files that change without a restart, as they were written and as they are.
+    #[serde(deserialize_with = "interned::documents")]
     pub files: Documents,
+    #[serde(deserialize_with = "interned::documents")]
     pub files_on_disk: Documents,
     pub binary_version: Option<Version>,
     pub service: Service,

@@ -43,9 +43,6 @@ pub struct Observed {
     /// Whether a provider whose machines are scarce has one for a surge server. It is asked for each plan.
     #[serde(skip)]
     pub has_spare: bool,
-    /// For each machine that the plan makes, the disks of which one is overwritten. They are asked for each plan.
-    #[serde(skip)]
-    pub overwrites: BTreeMap<HostKey, Vec<String>>,
 }
 
 impl Observed {
@@ -57,7 +54,6 @@ impl Observed {
             former_servers: Vec::new(),
             applications: None,
             has_spare: false,
-            overwrites: BTreeMap::new(),
             objects: Seen::Unknown { cause: "they were not looked at; plan without --no-refresh".into() },
         }
     }

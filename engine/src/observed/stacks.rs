@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::types::document::DiffLine;
 use crate::types::names::StackName;
 use crate::types::secret::Fingerprint;
-use crate::types::stacks::traits::Traits;
+use crate::types::stacks::summary::ObjectSummary;
 use crate::types::stacks::{ObjectId, Stack, StackKind};
 
 /// The cluster's record of one stack. Nothing is ever pruned that is not in it.
@@ -64,7 +64,8 @@ pub struct ObjectState {
     pub unreadable: Option<String>,
     /// Of the object as it is. Told only for one that may change.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub traits: Option<Traits>,
+    #[serde(rename = "traits")]
+    pub summary: Option<ObjectSummary>,
     /// The fields that people have added to it, and that the manifest does not set, each with their tool.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub additions: Vec<String>,

@@ -10,7 +10,7 @@ use crate::types::names::StackName;
 use crate::types::outline as node_outline;
 use crate::types::secret::FingerprintKey;
 use crate::types::stacks::outline::outline;
-use crate::types::stacks::traits::Traits;
+use crate::types::stacks::summary::ObjectSummary;
 use crate::types::stacks::{Object, ObjectId, Stack, Stacks};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -19,14 +19,15 @@ pub struct Ledger {
     /// With its masked lines, if they are known.
     objects: BTreeMap<ObjectId, (Presence, Option<Vec<Line>>)>,
     #[serde(default)]
-    traits: BTreeMap<ObjectId, Traits>,
+    #[serde(rename = "traits")]
+    summaries: BTreeMap<ObjectId, ObjectSummary>,
 }
 
 impl Ledger {
     pub fn from_observation(inventories: &BTreeMap<StackName, Inventory>, states: Option<&ObjectStates>) -> Self {
         let present =
             states.into_iter().flatten().filter_map(|(id, state)| Some((id.clone(), (state.present.clone()?, None))));
-        Ledger { inventories: inventories.clone(), objects: present.collect(), traits: BTreeMap::new() }
+        Ledger { inventories: inventories.clone(), objects: present.collect(), summaries: BTreeMap::new() }
     }
 
     /// Only the objects that are compared later need their lines.
@@ -50,7 +51,7 @@ impl Ledger {
             };
             let lines = is_compared(object).then(|| outline(&object.body, key));
             self.objects.insert(object.id.clone(), (presence, lines));
-            self.traits.insert(object.id.clone(), Traits::of(&object.id, &object.body));
+            self.summaries.insert(object.id.clone(), ObjectSummary::of(&object.id, &object.body));
         }
     }
 
@@ -68,7 +69,7 @@ impl Ledger {
         let Some(inventory) = self.inventories.get_mut(name) else { return };
         for id in doomed {
             self.objects.remove(id);
-            self.traits.remove(id);
+            self.summaries.remove(id);
             inventory.objects.remove(id);
         }
         forgotten.iter().for_each(|id| _ = inventory.objects.remove(id));
@@ -79,8 +80,8 @@ impl Ledger {
 
     pub fn states(&self, stacks: &Stacks, key: &FingerprintKey) -> ObjectStates {
         let present = |(id, (presence, _)): (&ObjectId, &(Presence, _))| {
-            let traits = self.traits.get(id).cloned();
-            (id.clone(), ObjectState { present: Some(presence.clone()), traits, ..ObjectState::default() })
+            let summary = self.summaries.get(id).cloned();
+            (id.clone(), ObjectState { present: Some(presence.clone()), summary, ..ObjectState::default() })
         };
         let mut states: ObjectStates = self.objects.iter().map(present).collect();
         for object in stacks.values().flat_map(|stack| &stack.objects) {
@@ -89,10 +90,10 @@ impl Ledger {
                 let fingerprint = key.fingerprint(&object.checksum);
                 let diff = if presence.fingerprint.as_ref() == Some(&fingerprint) {
                     Vec::new()
-                } else if self.traits.contains_key(&object.id) {
+                } else if self.summaries.contains_key(&object.id) {
                     diff_lines(lines, &outline(&object.body, key))
                 } else {
-                    // The first release stored no traits, and lines that were masked as a node's files are.
+                    // The first release stored no summaries, and lines that were masked as a node's files are.
                     diff_lines(&masked(lines), &masked(&node_outline::outline(&object.body, key)))
                 };
                 state.forecast = Some((fingerprint, Forecast::Accepted(diff)));

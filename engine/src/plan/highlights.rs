@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::types::stacks::traits::Traits;
+use crate::types::stacks::summary::ObjectSummary;
 use crate::types::words;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -26,7 +26,7 @@ pub enum Topic {
 }
 
 impl Highlight {
-    pub fn between(before: &Traits, after: &Traits) -> Vec<Highlight> {
+    pub fn between(before: &ObjectSummary, after: &ObjectSummary) -> Vec<Highlight> {
         let powers = after.powers.difference(&before.powers).map(|power| (Topic::Power, power.clone()));
         let images = after.images.iter().filter_map(|(container, image)| match before.images.get(container) {
             Some(former) if former == image => None,
@@ -43,7 +43,7 @@ impl Highlight {
 }
 
 /// The rules that only the first has, such as "get, list for pods, services".
-fn surplus(has: &Traits, lacks: &Traits) -> Option<String> {
+fn surplus(has: &ObjectSummary, lacks: &ObjectSummary) -> Option<String> {
     let mut by_grant: BTreeMap<String, Vec<&String>> = BTreeMap::new();
     for (subject, grants) in &has.rules {
         let only = grants.iter().filter(|grant| lacks.rules.get(subject).is_none_or(|other| !other.contains(*grant)));

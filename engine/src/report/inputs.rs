@@ -9,6 +9,7 @@ use super::node_pods::NodePods;
 use crate::desired::Desired;
 use crate::observed::{Installation, Observed};
 use crate::plan::Operation;
+use crate::types::machine::Overwrites;
 use crate::types::names::KubeName;
 use crate::types::stacks::Renderings;
 
@@ -29,6 +30,7 @@ pub struct Inputs<'a> {
     pub observed: &'a Observed,
     pub workloads: &'a BTreeMap<KubeName, NodePods>,
     pub renderings: &'a Renderings,
+    pub overwrites: &'a Overwrites,
     pub basis: Basis,
     pub simulated: bool,
 }

@@ -121,7 +121,7 @@ fn change(node: &Identity, operations: &[&Operation], inputs: &Inputs<'_>) -> No
         diffs,
         evicted_pods: evictions.as_ref().map(Vec::len),
         evictions: evictions.unwrap_or_default(),
-        overwrites: declared.and_then(|node| inputs.observed.overwrites.get(&node.host)).cloned().unwrap_or_default(),
+        overwrites: declared.and_then(|node| inputs.overwrites.get(&node.host)).cloned().unwrap_or_default(),
         lost_volumes: workloads
             .filter(|_| disruption == Disruption::Destroy)
             .map(|workloads| workloads.local_volumes.clone())

@@ -1,8 +1,8 @@
 //! The rollout's order, in a few sentences. What they say of pace and overlap is read from the graph.
 
-use std::rc::Rc;
+use fixedbitset::FixedBitSet;
 
-use crate::plan::{Action, Chosen, Kind, Operation, Plan, awaited_among};
+use crate::plan::{Action, Kind, Operation, Plan, awaited_among};
 use crate::types::names::Role;
 use crate::types::options::Goal;
 use crate::types::words;
@@ -66,7 +66,8 @@ pub fn stages(plan: &Plan) -> Vec<String> {
     let sequence = plan.sequence();
     let milestones: Vec<_> = sequence.iter().filter_map(|&index| milestone(plan, index)).collect();
     let positions: Vec<_> = milestones.iter().map(|milestone| milestone.index).collect();
-    let awaited = awaited_among(&plan.operations, &sequence, &positions);
+    let awaited = awaited_among(&plan.operations, sequence, &positions);
+    let awaited: Vec<&FixedBitSet> = positions.iter().map(|&position| &*awaited[position]).collect();
     // The number of the stage of each milestone so far.
     let mut numbers = Vec::new();
     let stages = milestones.chunk_by(|a, b| (a.verbs, a.role, a.is_repair) == (b.verbs, b.role, b.is_repair));
@@ -88,14 +89,14 @@ pub fn stages(plan: &Plan) -> Vec<String> {
 }
 
 /// Lays a stage's milestones, which are numbered from `first`, in chains. No more than one of each runs at a time.
-fn width(awaited: &[Rc<Chosen>], first: usize) -> usize {
-    let (mut ends, mut chains) = (Chosen::default(), 0);
+fn width(awaited: &[&FixedBitSet], first: usize) -> usize {
+    let (mut ends, mut chains) = (FixedBitSet::new(), 0);
     for (awaited, number) in awaited.iter().zip(first..) {
-        match ends.common(awaited).last() {
+        match (&ends & awaited).maximum() {
             Some(end) => ends.remove(end),
             None => chains += 1,
         }
-        ends.insert(number);
+        ends.grow_and_insert(number);
     }
     chains
 }
@@ -112,9 +113,12 @@ fn pace(stage: &[Milestone<'_>], width: usize, goal: Goal) -> String {
 }
 
 /// Names the earlier stages that some of this one does not wait for. `numbers` has the stage of each earlier milestone.
-fn overlap(awaited: &[Rc<Chosen>], numbers: &[usize]) -> Option<String> {
-    let by_all = awaited.iter().fold(Chosen::clone(awaited.first()?), |common, other| common.common(other));
-    let unawaited = || by_all.lacking(numbers.len()).map(|milestone| numbers[milestone]);
+fn overlap(awaited: &[&FixedBitSet], numbers: &[usize]) -> Option<String> {
+    let mut missed = FixedBitSet::with_capacity(numbers.len());
+    missed.insert_range(..);
+    let by_all = awaited.iter().fold(missed.clone(), |common, other| &common & other);
+    missed.difference_with(&by_all);
+    let unawaited = || missed.ones().map(|milestone| numbers[milestone]);
     let mut previous = None;
     let stages: Vec<_> =
         unawaited().filter(|&stage| previous.replace(stage) != Some(stage)).take(MAX_NAMED + 1).collect();

@@ -17,7 +17,7 @@ pub fn phrase(operation: &Operation, change: Change, inputs: &Inputs<'_>) -> Opt
             let replace_reason = inputs.desired.replace_reason(declared?, inputs.observed);
             let create =
                 replace_reason.map_or("create the machine".into(), |why| format!("create it anew (forced by {why})"));
-            match inputs.observed.overwrites.get(&declared?.host).map_or(&[][..], Vec::as_slice) {
+            match inputs.overwrites.get(&declared?.host).map_or(&[][..], Vec::as_slice) {
                 [] => create,
                 [disk] => format!("{create} over {disk}"),
                 disks => format!("{create} over one of {}", words::list(disks, 5)),

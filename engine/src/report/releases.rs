@@ -8,7 +8,7 @@ use crate::plan::{Highlight, ObjectAction, ObjectChange, ReleaseChange, Topic};
 use crate::types::document::diff_lines;
 use crate::types::secret::FingerprintKey;
 use crate::types::stacks::outline::{addition, outline};
-use crate::types::stacks::traits::Traits;
+use crate::types::stacks::summary::ObjectSummary;
 use crate::types::stacks::{Object, ObjectId, Rendered, Rendering};
 
 const UNKNOWN: &str = "(known at apply)";
@@ -119,7 +119,7 @@ pub fn change(rendering: &Rendering, key: &FingerprintKey) -> ReleaseChange {
                 Some((_, old)) => edit(id, old, new, &shared, key),
                 None => ObjectChange {
                     diff: addition(&Object { body: new.clone().into(), ..rendered.object.clone() }, key),
-                    highlights: Highlight::between(&Traits::default(), &Traits::of(id, new)),
+                    highlights: Highlight::between(&ObjectSummary::default(), &ObjectSummary::of(id, new)),
                     ..ObjectChange::new(id.clone(), ObjectAction::Add)
                 },
             };
@@ -172,7 +172,7 @@ fn edit(id: &ObjectId, old: &Value, new: &Value, shared: &BTreeSet<Relabelling>,
     ObjectChange {
         diff: if relabelled == *new { Vec::new() } else { diff_lines(&outline(&relabelled, key), &outline(new, key)) },
         note: restarts.then(|| "its pods restart".into()),
-        highlights: Highlight::between(&Traits::of(id, old), &Traits::of(id, new)),
+        highlights: Highlight::between(&ObjectSummary::of(id, old), &ObjectSummary::of(id, new)),
         ..ObjectChange::new(id.clone(), ObjectAction::Change)
     }
 }

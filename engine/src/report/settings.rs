@@ -10,7 +10,7 @@ use super::guards::weakening;
 use super::nodes::NodeChange;
 use crate::config::resolve::{Entries, Written};
 use crate::plan::{Blocked, StackChange};
-use crate::types::masking::{HIDDEN, Place};
+use crate::types::masking::{HIDDEN, KeyContext};
 use crate::types::secret::FingerprintKey;
 use crate::types::stacks::nested;
 use crate::types::stacks::outline::outline;
@@ -110,7 +110,7 @@ fn is_told_elsewhere(path: &[String], key: &[&str], [before, after]: [&Written; 
 fn masked_command(words: &[Value]) -> Value {
     let mut is_printed = false;
     let mut mask = |word: &str| {
-        let is_hidden = is_printed || (word.contains(char::is_alphanumeric) && Place::Ambiguous.hides(word));
+        let is_hidden = is_printed || (word.contains(char::is_alphanumeric) && KeyContext::Ambiguous.hides(word));
         is_printed |= ["echo", "printf"].iter().any(|program| word.ends_with(program));
         if is_hidden { HIDDEN.to_owned() } else { word.to_owned() }
     };

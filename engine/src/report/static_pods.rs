@@ -9,7 +9,7 @@ use crate::desired::Desired;
 use crate::plan::{Highlight, ObjectAction, ObjectChange, Topic};
 use crate::types::document::Diff;
 use crate::types::stacks::ObjectId;
-use crate::types::stacks::traits::Traits;
+use crate::types::stacks::summary::ObjectSummary;
 
 /// A pod is a file of its own, or an entry under `pods` in a machine's configuration.
 fn shows(diff: &Diff, name: &str) -> bool {
@@ -26,7 +26,7 @@ pub fn with_powers(nodes: &[NodeChange], desired: &Desired) -> Vec<ObjectChange>
             }
             let namespace = body["metadata"]["namespace"].as_str().map(Into::into);
             let id = ObjectId { group: String::new(), kind: "Pod".into(), namespace, name: name.clone() };
-            let mut highlights = Highlight::between(&Traits::default(), &Traits::of(&id, body));
+            let mut highlights = Highlight::between(&ObjectSummary::default(), &ObjectSummary::of(&id, body));
             highlights.retain(|highlight| highlight.topic == Topic::Power);
             if !highlights.is_empty() && !pods.iter().any(|pod| pod.object == id && pod.highlights == highlights) {
                 let action = if change.change == Change::Change { ObjectAction::Change } else { ObjectAction::Add };

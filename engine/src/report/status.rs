@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::check::Margin;
 use crate::desired::Desired;
-use crate::observed::{ClusterView, Member, Observed, Seen, Service, Snapshot, StatusDetails};
+use crate::observed::{ClusterView, Member, Observed, PodState, Seen, Service, Snapshot, StatusDetails};
 use crate::types::failure::Failure;
 use crate::types::machine::{MachineDetail, State};
 use crate::types::names::{ClusterName, HostKey, Identity, NodeName, ProviderName, Role};
@@ -164,19 +164,17 @@ impl Status {
             .collect();
         nodes.sort_by_key(|node| node.role);
         for node in &mut nodes {
-            node.static_pods = status_details.static_pods.remove(&node.node).unwrap_or_default();
-            let unready = node.static_pods.iter().filter(|(_, state)| *state != "Ready").map(|(name, _)| name);
-            node.conditions.extend(
-                (!node.static_pods.is_empty())
-                    .then(|| Condition::unless("StaticPodsReady", listed(unready, "not ready"))),
-            );
-            node.control_plane_pods = status_details.control_plane_pods.remove(&node.node).unwrap_or_default();
-            let pods = node.control_plane_pods.iter();
-            let failing = pods.filter(|(_, state)| !["Ready", "Starting"].contains(&state.as_str()));
+            let pods = status_details.static_pods.remove(&node.node).unwrap_or_default();
+            let unready = pods.iter().filter(|(_, state)| **state != PodState::Ready).map(|(name, _)| name);
+            let fault = listed(unready, "not ready");
+            node.conditions.extend((!pods.is_empty()).then(|| Condition::unless("StaticPodsReady", fault)));
+            node.static_pods = as_text(pods);
+
+            let pods = status_details.control_plane_pods.remove(&node.node).unwrap_or_default();
+            let failing = pods.iter().filter(|(_, state)| !matches!(state, PodState::Ready | PodState::Starting));
             let fault = listed(failing.map(|(name, state)| format!("{name} ({state})")), "not ready");
-            node.conditions.extend(
-                (!node.control_plane_pods.is_empty()).then(|| Condition::unless("ControlPlanePodsReady", fault)),
-            );
+            node.conditions.extend((!pods.is_empty()).then(|| Condition::unless("ControlPlanePodsReady", fault)));
+            node.control_plane_pods = as_text(pods);
         }
 
         let machines = || observed.hosts.values().filter_map(Seen::known);
@@ -278,6 +276,10 @@ fn cluster_conditions(cluster: &Seen<ClusterView>) -> Vec<Condition> {
         Condition::unless("EtcdHealthy", listed(down.map(Member::name), "down")),
         Condition::unless("ComponentsHealthy", listed(failing.map(|(name, _)| name), "not available")),
     ]
+}
+
+fn as_text(pods: BTreeMap<String, PodState>) -> BTreeMap<String, String> {
+    pods.into_iter().map(|(name, state)| (name, state.to_string())).collect()
 }
 
 fn node(identity: &Identity, host: HostKey, skipped: bool, cluster: &ClusterName, observed: &Observed) -> NodeStatus {

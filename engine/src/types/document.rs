@@ -62,6 +62,7 @@ pub struct BoundSetting {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Configuration {
+    #[serde(deserialize_with = "super::interned::documents")]
     pub documents: Documents,
     /// Settings left at their default are absent.
     pub bound: BTreeMap<String, BoundSetting>,

@@ -84,6 +84,11 @@ impl Failure {
         Failure { cause: format!("{doing}: {}", self.cause), ..self }
     }
 
+    /// Puts a subject before a cause that is the rest of its sentence, and keeps the code.
+    pub fn about(self, subject: impl fmt::Display) -> Self {
+        Failure { cause: format!("{subject} {}", self.cause), ..self }
+    }
+
     /// Whether trying again within this run cannot help.
     pub fn is_permanent(&self) -> bool {
         match self.code {

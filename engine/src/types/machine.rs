@@ -193,11 +193,13 @@ pub struct MachineDetail {
     pub error: Option<String>,
 }
 
+/// For each machine that is to be made, the disks of which one is overwritten.
+pub type Overwrites = BTreeMap<HostKey, Vec<String>>;
+
 /// What providers know of a plan's effect, and the planner cannot.
 #[derive(Clone, Debug, Default)]
 pub struct ProviderNotes {
-    /// For each machine that is to be made, the disks of which one is overwritten.
-    pub overwrites: BTreeMap<HostKey, Vec<String>>,
+    pub overwrites: Overwrites,
     pub warnings: Vec<String>,
 }
 

@@ -7,6 +7,7 @@ pub mod destination;
 pub mod document;
 pub mod failure;
 pub mod firewall;
+pub mod interned;
 pub mod keyring;
 pub mod machine;
 pub mod masking;

@@ -4,13 +4,14 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use clusterplan_engine::backend::Step;
+use clusterplan_engine::observed::PodState;
 use clusterplan_engine::types::failure::Failure;
-use serde_json::Value;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{Api, ListParams};
 use tokio::time::Instant;
 
-use super::Kubernetes;
-use super::objects::Resource;
-use super::pods::{PodState, state_of};
+use super::pods::{condition, state_of};
+use super::{Kubernetes, failure, list_all};
 use crate::util::{lock, wait};
 
 /// Kubernetes takes these off a node by itself.
@@ -21,9 +22,8 @@ const CLOUD_PATIENCE: Duration = Duration::from_secs(60);
 /// A pod reads "Unschedulable" until the scheduler tries it again, which is up to 10 s after a node has changed.
 const SCHEDULER_PATIENCE: Duration = Duration::from_secs(15);
 
-fn has_no_place(pod: &Value) -> bool {
-    let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
-    conditions.any(|condition| condition["reason"] == "Unschedulable")
+fn has_no_place(pod: &Pod) -> bool {
+    condition(pod, "PodScheduled").is_some_and(|scheduled| scheduled.reason.as_deref() == Some("Unschedulable"))
 }
 
 struct DnsWait<'a> {
@@ -40,11 +40,12 @@ impl<'a> DnsWait<'a> {
     }
 
     async fn has_ended(&self) -> Result<Option<()>, Failure> {
-        let objects = self.api.objects();
-        if objects.get("/apis/apps/v1/namespaces/kube-system/deployments/coredns").await?.is_none() {
+        if self.api.objects().get("/apis/apps/v1/namespaces/kube-system/deployments/coredns").await?.is_none() {
             return Ok((self.began.elapsed() >= self.delay).then_some(()));
         }
-        let pods = objects.list(&Resource::known("v1", "pods", true), Some("kube-system"), "k8s-app=kube-dns").await?;
+        let pods = Api::namespaced(self.api.client.clone(), "kube-system");
+        let pods = list_all(&pods, ListParams::default().labels("k8s-app=kube-dns")).await;
+        let pods = pods.map_err(failure("list CoreDNS's pods"))?;
         let is_unplaced = !pods.is_empty() && pods.iter().all(has_no_place) && self.have_nodes_settled().await?;
         let mut since = lock(&self.unplaced_since);
         *since = is_unplaced.then(|| since.unwrap_or_else(Instant::now));
@@ -93,7 +94,9 @@ mod tests {
                     json!({ "metadata": { "name": "a" }, "spec": { "taints": [{ "key": taint, "effect": "NoSchedule" }] } })
                 }
                 Some("nodes") => json!({ "metadata": { "name": "a" } }),
-                _ if now < ready_at => json!({ "status": { "conditions": [{ "reason": "Unschedulable" }] } }),
+                _ if now < ready_at => {
+                    json!({ "status": { "conditions": [{ "type": "PodScheduled", "reason": "Unschedulable" }] } })
+                }
                 _ => json!({ "status": { "conditions": [{ "type": "Ready", "status": "True" }] } }),
             };
             let list = json!({ "metadata": {}, "items": [item] });

@@ -12,8 +12,7 @@ use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
-use kube::api::{Api, ListParams};
-use serde_json::json;
+use kube::api::{Api, DeleteParams, EvictParams, ListParams, Preconditions};
 use tokio::time::Instant;
 
 use super::{Kubernetes, failure, list_all};
@@ -116,17 +115,10 @@ impl Kubernetes {
             return stopping;
         }
         // The precondition spares a replacement of the same name, as a StatefulSet makes.
-        let eviction = json!({
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": { "name": name, "namespace": namespace },
-            "deleteOptions": { "preconditions": { "uid": pod.uid() } },
-        });
-        let request = http::Request::post(format!("/api/v1/namespaces/{namespace}/pods/{name}/eviction"))
-            .header("content-type", "application/json")
-            .body(eviction.to_string().into_bytes())
-            .map_err(|error| Failure::new(error.to_string()))?;
-        match self.client.request_text(request).await {
+        let preconditions = Some(Preconditions { uid: pod.uid(), resource_version: None });
+        let delete_options = Some(DeleteParams { preconditions, ..DeleteParams::default() });
+        let eviction = EvictParams { delete_options, ..EvictParams::default() };
+        match Api::<Pod>::namespaced(self.client.clone(), &namespace).evict(&name, &eviction).await {
             Ok(_) => stopping,
             Err(kube::Error::Api(status)) if status.code == 429 => {
                 let cause = status

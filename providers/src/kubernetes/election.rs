@@ -4,21 +4,22 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use clusterplan_engine::types::failure::Failure;
-use http::Method;
-use serde_json::{Value, json};
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::ResourceExt;
+use kube::api::{Api, ObjectMeta, PostParams};
 
-use super::objects::Objects;
 use super::{Kubernetes, failure, has_code};
 
 const DURATION: Duration = Duration::from_secs(15);
 
 pub struct Candidate {
     identity: String,
-    collection: String,
+    namespace: String,
     name: String,
     pub(super) labels: BTreeMap<String, String>,
     /// The Lease's version, and since when it has been that. Only our own clock is trusted.
-    seen: Option<(Value, Instant)>,
+    seen: Option<(Option<String>, Instant)>,
     versions_seen: u32,
 }
 
@@ -28,8 +29,14 @@ impl Candidate {
     }
 
     pub(super) fn for_lease(namespace: &str, name: &str, identity: String) -> Self {
-        let collection = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases");
-        Candidate { identity, collection, name: name.into(), labels: BTreeMap::new(), seen: None, versions_seen: 0 }
+        Candidate {
+            identity,
+            namespace: namespace.into(),
+            name: name.into(),
+            labels: BTreeMap::new(),
+            seen: None,
+            versions_seen: 0,
+        }
     }
 
     pub(super) fn has_seen_renewal(&self) -> bool {
@@ -38,57 +45,57 @@ impl Candidate {
 
     /// Takes or renews the Lease if it may, or gives it up. Returns the holder, if that is another.
     pub(super) async fn campaign(&mut self, client: &kube::Client, resigns: bool) -> Result<Option<String>, Failure> {
-        let objects = Objects::new(client.clone());
-        let lease = self.read(&objects).await?;
-        let version = &lease["metadata"]["resourceVersion"];
+        let leases = Api::namespaced(client.clone(), &self.namespace);
+        let lease = self.read(&leases).await?;
+        let version = &lease.metadata.resource_version;
         let unchanged = self.seen.take().filter(|(seen, _)| seen == version);
         self.versions_seen = self.versions_seen.saturating_add(unchanged.is_none().into());
         let has_lapsed =
             self.seen.insert(unchanged.unwrap_or((version.clone(), Instant::now()))).1.elapsed() > DURATION;
         match holder(&lease).filter(|holder| *holder != self.identity) {
             Some(other) if resigns || !has_lapsed => Ok(Some(other.to_owned())),
-            _ => Ok((!self.write(&objects, lease, resigns).await?).then(|| "another run".into())),
+            _ => Ok((!self.write(&leases, lease, resigns).await?).then(|| "another run".into())),
         }
     }
 
     /// Unlike a campaign, it takes no Lease back that another has had in between.
     pub(super) async fn renew(&self, client: &kube::Client) -> Result<Option<String>, Failure> {
-        let objects = Objects::new(client.clone());
-        let lease = self.read(&objects).await?;
+        let leases = Api::namespaced(client.clone(), &self.namespace);
+        let lease = self.read(&leases).await?;
         if holder(&lease) != Some(&self.identity) {
             return Ok(Some(holder(&lease).unwrap_or("another run").to_owned()));
         }
-        self.write(&objects, lease, false).await?.then_some(None).ok_or_else(|| Failure::new("the Lease has changed"))
+        self.write(&leases, lease, false).await?.then_some(None).ok_or_else(|| Failure::new("the Lease has changed"))
     }
 
-    async fn read(&self, objects: &Objects) -> Result<Value, Failure> {
-        let new = json!({ "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": { "name": self.name } });
-        Ok(objects.get(&format!("{}/{}", self.collection, self.name)).await?.unwrap_or(new))
+    async fn read(&self, leases: &Api<Lease>) -> Result<Lease, Failure> {
+        let found = leases.get_opt(&self.name).await.map_err(failure(&format!("read the Lease {}", self.name)))?;
+        let metadata = ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() };
+        Ok(found.unwrap_or(Lease { metadata, spec: None }))
     }
 
     /// False if another wrote first.
-    async fn write(&self, objects: &Objects, mut lease: Value, resigns: bool) -> Result<bool, Failure> {
-        let (method, path) = match lease["metadata"]["resourceVersion"].is_null() {
-            true => (Method::POST, self.collection.clone()),
-            false => (Method::PUT, format!("{}/{}", self.collection, self.name)),
-        };
-        for (key, value) in &self.labels {
-            lease["metadata"]["labels"][key] = value.as_str().into();
-        }
-        lease["spec"] = json!({
-            "holderIdentity": if resigns { "" } else { &self.identity },
-            "leaseDurationSeconds": DURATION.as_secs(),
-            "renewTime": format!("{:.6}", jiff::Timestamp::now()),
+    async fn write(&self, leases: &Api<Lease>, mut lease: Lease, resigns: bool) -> Result<bool, Failure> {
+        lease.labels_mut().extend(self.labels.clone());
+        lease.spec = Some(LeaseSpec {
+            holder_identity: Some(if resigns { String::new() } else { self.identity.clone() }),
+            lease_duration_seconds: DURATION.as_secs().try_into().ok(),
+            renew_time: Some(MicroTime(jiff::Timestamp::now())),
+            ..LeaseSpec::default()
         });
-        match objects.send(method, &path, Some(&lease)).await {
+        let written = match lease.metadata.resource_version {
+            None => leases.create(&PostParams::default(), &lease).await,
+            Some(_) => leases.replace(&self.name, &PostParams::default(), &lease).await,
+        };
+        match written {
             Err(error) if has_code(&error, 409) => Ok(false),
             written => written.map(|_| true).map_err(failure(&format!("write the Lease {}", self.name))),
         }
     }
 }
 
-fn holder(lease: &Value) -> Option<&str> {
-    lease["spec"]["holderIdentity"].as_str().filter(|holder| !holder.is_empty())
+fn holder(lease: &Lease) -> Option<&str> {
+    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }
 
 impl Kubernetes {

@@ -155,6 +155,12 @@ impl Etcd {
         (status.header.as_ref()?.member_id == member.id).then_some(status)
     }
 
+    /// Opens the connection to a member in the background, so that `members` need not wait for it after the list.
+    pub fn connect_early(&self, url: String) {
+        let etcd = self.clone();
+        tokio::spawn(async move { etcd.call::<()>(&url, "Maintenance/Status", (), PROMPTLY).await });
+    }
+
     /// `node_of` gives the node in a member's name.
     pub async fn members(&self, node_of: fn(&str) -> Option<KubeName>) -> Result<Vec<Member>, Failure> {
         let listed = self.list().await?;

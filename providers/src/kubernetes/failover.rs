@@ -1,7 +1,8 @@
 //! A Kubernetes client that turns to the next server when one fails. Every request that we send is
 //! safe to repeat.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,7 +12,7 @@ use kube::client::Body;
 use tokio::time::Instant;
 
 use crate::transport::tunnel::HttpClient;
-use crate::util::ClusterLock;
+use crate::util::{ClusterLock, lock};
 
 const ATTEMPT: Duration = Duration::from_secs(15);
 const LARGEST_REPLY: usize = 256 << 20;
@@ -26,6 +27,40 @@ pub trait Servers: Send + Sync + 'static {
 
     /// Tells that the client with this number failed.
     fn demote(&self, number: usize);
+}
+
+/// Servers, each under a number that is never used again. The one that failed last is last.
+pub struct ServerList<S> {
+    servers: Mutex<Vec<(usize, S)>>,
+    added: AtomicUsize,
+}
+
+impl<S> Default for ServerList<S> {
+    fn default() -> Self {
+        ServerList { servers: Mutex::default(), added: AtomicUsize::new(0) }
+    }
+}
+
+impl<S: Clone> ServerList<S> {
+    pub fn add(&self, server: S) {
+        lock(&self.servers).push((self.added.fetch_add(1, Ordering::Relaxed), server));
+    }
+
+    pub fn retain(&self, stays: impl Fn(&S) -> bool) {
+        lock(&self.servers).retain(|(_, server)| stays(server));
+    }
+
+    pub fn numbered(&self) -> Vec<(usize, S)> {
+        lock(&self.servers).clone()
+    }
+
+    pub fn all(&self) -> Vec<S> {
+        self.numbered().into_iter().map(|(_, server)| server).collect()
+    }
+
+    pub fn demote(&self, failed: usize) {
+        lock(&self.servers).sort_by_key(|(number, _)| *number == failed);
+    }
 }
 
 /// Keeps trying all servers until `patience` is over. It writes only under the lease, if that was taken.

@@ -2,6 +2,13 @@
 
 use clusterplan_engine::config::{Cluster, Registry, SettingError};
 
+pub const DOCKER_HUB_HOST: &str = "registry-1.docker.io";
+
+/// The host that containerd connects to for a registry. It looks logins and TLS settings up by that.
+pub fn host_of(registry: &str) -> &str {
+    if registry == "docker.io" { DOCKER_HUB_HOST } else { registry }
+}
+
 pub struct Mirror {
     pub url: String,
     /// The URL is the root of the registry's API, so containerd must not add `/v2` to it.

@@ -23,7 +23,7 @@ pub(super) fn taints(node: &Node) -> impl Iterator<Item = (Value, Option<Taint>)
     written.map(|taint| (taint.clone(), serde_json::from_value(taint).ok()))
 }
 
-fn readiness(node: &Node) -> Option<&NodeCondition> {
+pub(super) fn ready_condition(node: &Node) -> Option<&NodeCondition> {
     node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == "Ready")
 }
 
@@ -33,7 +33,7 @@ impl Kubernetes {
     }
 
     pub(super) fn summarise(&self, node: &Node) -> KubeNode {
-        let (status, condition) = (node.status.as_ref(), readiness(node));
+        let (status, condition) = (node.status.as_ref(), ready_condition(node));
         if condition.is_some_and(|condition| condition.status == "True") {
             self.pod_network.note_ready(node);
         }
@@ -116,7 +116,7 @@ impl Kubernetes {
     pub(super) async fn reported_ready_at(&self, name: &KubeName) -> Result<Option<jiff::Timestamp>, Failure> {
         let node = self.api().get_opt(name.as_str()).await.map_err(failure("read the Node"))?;
         let ready = node.filter(|node| self.summarise(node).ready);
-        Ok(ready.and_then(|node| Some(readiness(&node)?.last_heartbeat_time.as_ref()?.0)))
+        Ok(ready.and_then(|node| Some(ready_condition(&node)?.last_heartbeat_time.as_ref()?.0)))
     }
 
     /// When the kubelet last renewed its lease.

@@ -1,16 +1,15 @@
 //! Objects of any kind, as JSON.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::stacks::ObjectId;
 use http::Method;
 use serde_json::{Value, json};
-use tokio::sync::OnceCell;
 use url::Url;
 
 use super::{Kubernetes, failure, has_code};
+use crate::util::OncePerKey;
 
 pub const MANAGER: &str = "clusterplan";
 pub const PATCHER: &str = "clusterplan-patch";
@@ -25,12 +24,10 @@ pub struct Resource {
     pub is_namespaced: bool,
 }
 
-type Discovered = Arc<OnceCell<Option<Value>>>;
-
 /// It asks once what each API version serves, so it is made anew when that may have changed.
 pub struct Objects {
     client: kube::Client,
-    discovered: Mutex<HashMap<String, Discovered>>,
+    discovered: OncePerKey<String, Option<Arc<Value>>>,
 }
 
 fn root(api_version: &str) -> String {
@@ -69,7 +66,7 @@ impl Kubernetes {
 
 impl Objects {
     pub fn new(client: kube::Client) -> Self {
-        Objects { client, discovered: Mutex::default() }
+        Objects { client, discovered: OncePerKey::default() }
     }
 
     pub async fn text(&self, method: Method, path: &str, body: Option<&Value>) -> kube::Result<String> {
@@ -129,9 +126,8 @@ impl Objects {
         }
     }
 
-    async fn discover(&self, path: String) -> Result<Option<Value>, Failure> {
-        let cell = Arc::clone(crate::util::lock(&self.discovered).entry(path.clone()).or_default());
-        cell.get_or_try_init(|| self.get(&path)).await.cloned()
+    async fn discover(&self, path: String) -> Result<Option<Arc<Value>>, Failure> {
+        self.discovered.get_or_try_init(path.clone(), async { Ok(self.get(&path).await?.map(Arc::new)) }).await
     }
 
     pub async fn resource(&self, api_version: &str, kind: &str) -> Result<Option<Resource>, Failure> {

@@ -1,79 +1,89 @@
 //! How a pod is, and when a static pod has been replaced.
 
-use std::fmt;
 use std::time::Duration;
 
 use clusterplan_engine::backend::Step;
+use clusterplan_engine::observed::PodState;
 use clusterplan_engine::types::failure::{ErrorCode, Failure};
 use clusterplan_engine::types::names::KubeName;
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition};
+use kube::{Api, ResourceExt};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::Kubernetes;
-use super::objects::Resource;
+use super::{Kubernetes, failure};
 use crate::util::wait;
 
 /// A kubelet reads its manifests at least every 20 s. A pod that it has not replaced by then means the same as before.
 const RESCAN: Duration = Duration::from_secs(25);
 
-#[derive(Debug, PartialEq)]
-pub enum PodState {
-    Ready,
-    Succeeded,
-    /// With a container's reason for waiting, or else the pod's phase.
-    Unready(String),
+pub fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
+    pod.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == kind)
 }
 
-impl fmt::Display for PodState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            PodState::Ready => "Ready",
-            PodState::Succeeded => "Succeeded",
-            PodState::Unready(reason) => reason,
-        })
-    }
+fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
+    pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten())
 }
 
-pub fn state_of(pod: &Value) -> PodState {
-    let status = &pod["status"];
-    let is_ready = status["conditions"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
-    let waiting = status["containerStatuses"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .find_map(|container| container["state"]["waiting"]["reason"].as_str());
-    match waiting.or(status["phase"].as_str().filter(|phase| *phase != "Running")) {
-        _ if is_ready => PodState::Ready,
+pub fn state_of(pod: &Pod) -> PodState {
+    let waiting = containers(pod).find_map(|container| container.state.as_ref()?.waiting.as_ref()?.reason.as_deref());
+    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+    match waiting.or(phase.filter(|phase| *phase != "Running")) {
+        _ if condition(pod, "Ready").is_some_and(|ready| ready.status == "True") => PodState::Ready,
         Some("Succeeded") => PodState::Succeeded,
         reason => PodState::Unready(reason.unwrap_or("NotReady").into()),
     }
 }
 
-/// A kubelet keeps a mirror of each static pod in the API.
-pub fn mirror_path(name: &str, manifest: &Value, node: &KubeName) -> String {
-    let mirror = format!("{}-{node}", manifest["metadata"]["name"].as_str().unwrap_or(name));
-    Resource::known("v1", "pods", true).path(manifest["metadata"]["namespace"].as_str(), &[&mirror], &[])
+/// The kubelet's digest of a static pod's manifest.
+pub fn manifest_hash(mirror: &Pod) -> Option<&String> {
+    mirror.annotations().get("kubernetes.io/config.hash")
+}
+
+/// The copy of a static pod that a kubelet keeps in the API.
+pub struct MirrorPod {
+    namespace: String,
+    name: String,
+}
+
+impl MirrorPod {
+    pub fn of(name: &str, manifest: &Value, node: &KubeName) -> Self {
+        MirrorPod {
+            namespace: manifest["metadata"]["namespace"].as_str().unwrap_or("kube-system").into(),
+            name: format!("{}-{node}", manifest["metadata"]["name"].as_str().unwrap_or(name)),
+        }
+    }
+
+    pub fn of_control_plane(program: &str, node: &KubeName) -> Self {
+        MirrorPod { namespace: "kube-system".into(), name: format!("{program}-{node}") }
+    }
 }
 
 impl Kubernetes {
-    /// Waits until the pod at `path` is Ready with its new manifest. `former` is its mirror from before the change.
-    pub async fn until_replaced(&self, name: &str, path: &str, former: &Value, step: &Step<'_>) -> Result<(), Failure> {
-        let (objects, began) = (self.objects(), Instant::now());
-        let hash = |pod: &Value| pod["metadata"]["annotations"]["kubernetes.io/config.hash"].clone();
+    pub async fn mirror_pod(&self, MirrorPod { namespace, name }: &MirrorPod) -> Result<Option<Pod>, Failure> {
+        let found = Api::namespaced(self.client.clone(), namespace).get_opt(name).await;
+        found.map_err(failure(&format!("read the pod {namespace}/{name}")))
+    }
+
+    /// Waits until the static pod is Ready with its new manifest. `former` is its mirror from before the change.
+    pub async fn until_replaced(
+        &self,
+        name: &str,
+        mirror: &MirrorPod,
+        former: &Pod,
+        step: &Step<'_>,
+    ) -> Result<(), Failure> {
+        let began = Instant::now();
+        let is_new = |pod: &Pod| manifest_hash(pod) != manifest_hash(former) || began.elapsed() > RESCAN;
         let is_back = || async {
-            let pod = objects.get(path).await?.filter(|pod| hash(pod) != hash(former) || began.elapsed() > RESCAN);
-            let Some(pod) = pod else { return Ok(None) };
-            let has_restarted = pod["status"]["containerStatuses"][0]["restartCount"].as_u64() > Some(1);
+            let Some(pod) = self.mirror_pod(mirror).await?.filter(is_new) else { return Ok(None) };
+            let has_restarted = containers(&pod).next().is_some_and(|container| container.restart_count > 1);
             match state_of(&pod) {
                 PodState::Ready | PodState::Succeeded => Ok(Some(())),
                 PodState::Unready(reason) if has_restarted || reason.ends_with("BackOff") => {
                     Err(ErrorCode::InvalidInput.because(format!("the static pod {name} does not come up ({reason})")))
                 }
-                PodState::Unready(reason) => Err(Failure::new(reason)),
+                state => Err(Failure::new(state)),
             }
         };
         wait::until(step, &format!("the static pod {name}"), is_back).await

@@ -1,11 +1,13 @@
 //! A Linux host, apart from what runs on it: its identity, marker, packages, files, firewall and lock.
 
+pub mod api_flags;
 mod edition;
 pub mod facts;
 pub mod files;
 pub mod firewall;
 mod lease;
 pub mod marker;
+mod obstacles;
 pub mod proxy;
 pub mod registries;
 mod report;
@@ -14,6 +16,7 @@ pub mod vip;
 
 pub use self::edition::Edition;
 pub use self::lease::Lease;
+pub use self::obstacles::Demands;
 pub use self::report::Report;
 pub use self::script::Script;
 

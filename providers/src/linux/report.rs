@@ -21,6 +21,11 @@ impl<'a> Report<'a> {
         self.all(key).first().map(|value| value.trim()).filter(|value| !value.is_empty())
     }
 
+    /// The host's own time.
+    pub fn clock(&self) -> Option<jiff::Timestamp> {
+        self.one("now")?.parse().ok()
+    }
+
     pub fn file(&self, path: &str) -> Option<String> {
         Some(self.0.get(path)?.iter().flat_map(|line| [line, "\n"]).collect())
     }

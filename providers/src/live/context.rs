@@ -17,6 +17,7 @@ use crate::local::{Folder, Secrets};
 use crate::machine::fleet::Fleet;
 use crate::programs::Trust;
 use crate::programs::helm::Helm;
+use crate::transport::s3::S3;
 use crate::transport::ssh::Ssh;
 use crate::util::ClusterLock;
 use crate::util::wait::API_PATIENCE;
@@ -72,5 +73,9 @@ impl Context {
             secrets,
             folder,
         })
+    }
+
+    pub fn s3(&self) -> Result<S3, Failure> {
+        S3::new(self.config.cluster.snapshots.s3.as_ref().ok_or("the file has no `snapshots.s3`")?, &self.secrets)
     }
 }

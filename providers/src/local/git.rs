@@ -8,7 +8,7 @@ use std::sync::Mutex;
 
 use clusterplan_engine::config::load::{Entry, LARGEST_FILE, Source};
 use clusterplan_engine::observed::Revision;
-use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::failure::{ErrorCode, Failure};
 
 use super::git_objects::{GitObject, Mode, ObjectReader};
 use super::read_bounded;
@@ -51,7 +51,11 @@ impl Repository {
             is_inside |= ancestor.join(".git").exists();
             anchor = ancestor;
         }
-        let root = ask(anchor, ["rev-parse", "--show-toplevel"])?;
+        let root = ask(anchor, ["rev-parse", "--show-toplevel"]).map_err(|failure| match failure.code {
+            // Git ran, and found none.
+            ErrorCode::Other => ErrorCode::InvalidInput.because(failure),
+            _ => failure,
+        })?;
         let prefix = Path::new(&ask(anchor, ["rev-parse", "--show-prefix"])?)
             .join(folder.strip_prefix(anchor).unwrap_or(Path::new("")));
         Ok(Repository {

@@ -14,6 +14,7 @@ use clusterplan_engine::types::stacks::{Chart, manifest, nested, overlay};
 use serde_json::{Value, json};
 
 use super::{Folder, read_bounded, sops};
+use crate::util::process::cannot_run;
 
 const LARGEST_SECRET: usize = 1 << 20;
 
@@ -36,6 +37,14 @@ impl Secrets {
 
     pub fn is_offline(&self) -> bool {
         self.folder.is_none()
+    }
+
+    /// Fails if the secret needs a program that is missing. It fetches nothing.
+    pub fn preflight(secret: &SecretRef) -> Result<(), Failure> {
+        match secret {
+            SecretRef::Sops { .. } => sops::require(),
+            SecretRef::Env(_) | SecretRef::File(_) | SecretRef::Command { .. } => Ok(()),
+        }
     }
 
     pub fn reveal(&self, secret: &SecretRef) -> Result<String, Failure> {
@@ -111,7 +120,7 @@ impl Secrets {
                 let program = words.first().map_or("", String::as_str);
                 let (status, bytes) =
                     run(Command::new(program).args(words.iter().skip(1)).current_dir(folder.locate(place)))
-                        .map_err(|error| format!("cannot run `{program}`: {error}"))?;
+                        .map_err(|error| cannot_run(&format!("`{program}`"), &error))?;
                 if !status.success() && bytes.len() <= LARGEST_SECRET {
                     return Err(format!("`{program}` failed ({status})").into());
                 }

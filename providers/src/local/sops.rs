@@ -11,7 +11,13 @@ use clusterplan_engine::types::sops;
 use clusterplan_engine::types::stacks::{Object, manifest};
 use serde_json::Value;
 
-pub const NEEDED: &str = "it is encrypted, and that needs `sops` 3.7 or later on PATH";
+use crate::util::process;
+
+const NEEDED: &str = "it is encrypted, and that needs `sops` 3.7 or later on PATH";
+
+pub fn require() -> Result<(), Failure> {
+    process::find_anywhere("sops").map(drop).ok_or_else(|| ErrorCode::MissingProgram.because(NEEDED))
+}
 
 /// As `sops` tells it, by the file's name.
 pub fn format_of(path: &Path) -> &'static str {
@@ -36,7 +42,7 @@ pub fn decrypt(text: &[u8], [input, output]: [&str; 2], flags: &[&str]) -> Resul
     };
     let ended = run().map_err(|error| match error.kind() {
         ErrorKind::NotFound => ErrorCode::MissingProgram.because(NEEDED),
-        _ => Failure::new(format!("cannot run sops: {error}")),
+        _ => process::cannot_run("sops", &error),
     })?;
     // Its own messages can quote the file.
     match ended.status.code() {

@@ -12,7 +12,7 @@ use clusterplan_engine::types::machine::{Instance, MachineStatus, ProviderNotes,
 use clusterplan_engine::types::names::HostKey;
 
 use super::Registry;
-use super::provider::{Listed, Order, Provider, ProviderSession};
+use super::provider::{Listed, Order, Provider, ProviderSession, SiteNotes};
 use crate::kubernetes::management::Management;
 use crate::local::Secrets;
 use crate::transport::ssh::{Link, Ssh};
@@ -194,13 +194,9 @@ impl Fleet {
         let mut wanted = orders_by_site(creations(plan, desired));
         for (site, provider, session) in self.providers() {
             let (nodes, orders) = wanted.remove(&site).unwrap_or_default();
-            let answers = futures::try_join!(
-                provider.overwrites(&session, &orders, &deleted, desired),
-                provider.warnings(&session, &deleted, desired)
-            );
-            match answers {
-                Ok((disks, warnings)) => {
-                    notes.overwrites.extend(nodes.iter().map(|node| node.host.clone()).zip(disks));
+            match provider.notes(&session, &orders, &deleted, desired).await {
+                Ok(SiteNotes { overwrites, warnings }) => {
+                    notes.overwrites.extend(nodes.iter().map(|node| node.host.clone()).zip(overwrites));
                     notes.warnings.extend(warnings);
                 }
                 Err(failure) => {

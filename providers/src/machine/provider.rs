@@ -23,6 +23,13 @@ use crate::local::Secrets;
 use crate::transport::ssh::{Guest, Input, Link, Ssh};
 use crate::util::process;
 
+#[derive(Default)]
+pub(crate) struct SiteNotes {
+    /// For each order, the disks of which it would overwrite one.
+    pub overwrites: Vec<Vec<String>>,
+    pub warnings: Vec<String>,
+}
+
 #[async_trait]
 pub(crate) trait Provider: Send + Sync {
     fn schema(&self) -> Option<serde_json::Value>;
@@ -62,20 +69,15 @@ pub(crate) trait Provider: Send + Sync {
         Ok(Vec::new())
     }
 
-    /// For each order, the disks of which it would overwrite one. The plan deletes the `deleted` machines.
-    async fn overwrites(
+    /// What a reviewer should know of these orders. The plan deletes the `deleted` machines.
+    async fn notes(
         &self,
         _at: &ProviderSession,
-        orders: &[Order<'_>],
+        _orders: &[Order<'_>],
         _deleted: &[&str],
         _desired: &Desired,
-    ) -> Result<Vec<Vec<String>>, Failure> {
-        Ok(vec![Vec::new(); orders.len()])
-    }
-
-    /// What to know of the machines that there are, and of those that the plan deletes.
-    async fn warnings(&self, _at: &ProviderSession, _deleted: &[&str], _: &Desired) -> Result<Vec<String>, Failure> {
-        Ok(Vec::new())
+    ) -> Result<SiteNotes, Failure> {
+        Ok(SiteNotes::default())
     }
 
     /// Labels what an earlier release kept for its machines without labels.

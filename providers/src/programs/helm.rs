@@ -1,13 +1,13 @@
 //! Runs `helm`, apart from the user's own repositories, plugins and kubeconfig. Values reach it on standard input.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clusterplan_engine::types::failure::{ErrorCode, Failure};
-use clusterplan_engine::types::masking::{Lines, Place, remember_credentials};
+use clusterplan_engine::types::masking::{KeyContext, Lines, remember_credentials};
 use clusterplan_engine::types::stacks::{Chart, ChartRelease, ChartSource, RemoteChart, Rendered, Stacks, manifest};
 use clusterplan_engine::types::version::Version;
 use serde_json::{Value, json};
@@ -17,6 +17,7 @@ use tokio::sync::{OnceCell, Semaphore};
 use super::rendered::{Parsed, parse_rendered};
 use super::workspace::{Network, Trust, Workspace, write};
 use crate::local::Secrets;
+use crate::util::OncePerKey;
 use crate::util::process::{self, Output, find};
 
 const NEEDED: &str = "that needs `helm` 3.16 or later on PATH";
@@ -27,14 +28,12 @@ const TIME_LIMIT: Duration = Duration::from_secs(120);
 /// Each process takes about 100 MB.
 static TURNS: Semaphore = Semaphore::const_new(8);
 
-type Fetched = Arc<OnceCell<Result<PathBuf, Failure>>>;
-
 pub struct Helm {
     trust: Trust,
     secrets: Arc<Secrets>,
     workspace: OnceLock<Result<Workspace, Failure>>,
     usable: OnceCell<Result<(), Failure>>,
-    fetched: Mutex<BTreeMap<ChartSource, Fetched>>,
+    fetched: OncePerKey<ChartSource, Result<PathBuf, Failure>>,
 }
 
 /// What a chart may ask of the cluster.
@@ -77,7 +76,7 @@ pub fn registry_login(reference: &str, username: &str, password: &str) -> Value 
 
 impl Helm {
     pub fn new(trust: Trust, secrets: Arc<Secrets>) -> Self {
-        Helm { trust, secrets, workspace: OnceLock::new(), usable: OnceCell::new(), fetched: Mutex::default() }
+        Helm { trust, secrets, workspace: OnceLock::new(), usable: OnceCell::new(), fetched: OncePerKey::default() }
     }
 
     fn workspace(&self) -> Result<&Workspace, Failure> {
@@ -115,7 +114,7 @@ impl Helm {
     }
 
     async fn output(command: Command, input: &str, limit: Duration) -> Result<Output, Failure> {
-        Ok(process::run_command(command, input, limit).await.map_err(|cause| format!("helm {cause}"))?)
+        process::run_command(command, input, limit).await.map_err(|failure| failure.about("helm"))
     }
 
     /// The cause is Helm's own first complaint, masked. All that it printed is the log.
@@ -130,15 +129,14 @@ impl Helm {
 
     pub async fn prepare(&self, chart: &Chart) -> Result<Prepared, Failure> {
         let ChartRelease { source, namespace } = chart.release.as_ref().ok_or("the distribution packages it")?;
-        remember_credentials(&chart.values, Place::Ordinary);
+        remember_credentials(&chart.values, KeyContext::Ordinary);
         if let ChartSource::Local(files) = source {
             let own = files.iter().filter(|(name, _)| Path::new(name).ends_with("values.yaml"));
             let documents = own.flat_map(|(_, bytes)| manifest::documents(&String::from_utf8_lossy(bytes))).flatten();
-            documents.for_each(|values| remember_credentials(&values, Place::Ordinary));
+            documents.for_each(|values| remember_credentials(&values, KeyContext::Ordinary));
         }
         self.require().await?;
-        let fetched = Arc::clone(crate::util::lock(&self.fetched).entry(source.clone()).or_default());
-        let path = fetched.get_or_init(|| self.fetch(source)).await.clone()?;
+        let path = self.fetched.get_or_init(source.clone(), self.fetch(source)).await?;
         Ok(Prepared {
             name: chart.name.to_string(),
             namespace: namespace.clone(),

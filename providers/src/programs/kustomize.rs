@@ -215,7 +215,7 @@ impl CheckedCopy<'_> {
                 ("GIT_CONFIG_NOSYSTEM", "1"),
             ]);
             git.envs(std::env::var_os("SSL_CERT_FILE").map(|file| ("GIT_SSL_CAINFO", file)));
-            let output = process::run_command(git, "", TIME_LIMIT).await.map_err(|cause| format!("git {cause}"))?;
+            let output = process::run_command(git, "", TIME_LIMIT).await.map_err(|failure| failure.about("git"))?;
             if output.status != 0 {
                 return Err(format!("cannot fetch {url}: {}", output.stderr.lines().next().unwrap_or_default()).into());
             }
@@ -226,19 +226,19 @@ impl CheckedCopy<'_> {
 }
 
 /// The program that builds a kustomization here, and its subcommand for that.
-pub fn program() -> Result<(PathBuf, &'static str), Failure> {
+pub fn program(find: fn(&str) -> Option<PathBuf>) -> Result<(PathBuf, &'static str), Failure> {
     let found = [("kustomize", "build"), ("kubectl", "kustomize")]
         .into_iter()
-        .find_map(|(name, verb)| Some((process::find(name)?, verb)));
+        .find_map(|(name, verb)| Some((find(name)?, verb)));
     let needed = "that needs `kustomize` 5 or later, or `kubectl` 1.27 or later, on PATH";
     found.ok_or_else(|| ErrorCode::MissingProgram.because(needed))
 }
 
 async fn run(workspace: &Workspace, folder: &Path) -> Result<Output, Failure> {
-    let (program, verb) = program()?;
+    let (program, verb) = program(process::find)?;
     let (mut command, _) = workspace.command(program, Network::Closed)?;
     command.args([verb, "."]).current_dir(folder);
-    Ok(process::run_command(command, "", TIME_LIMIT).await.map_err(|cause| format!("kustomize {cause}"))?)
+    process::run_command(command, "", TIME_LIMIT).await.map_err(|failure| failure.about("kustomize"))
 }
 
 /// Asks kustomize with the field left empty, which makes it load nothing.

@@ -19,12 +19,19 @@ fn client() -> reqwest::ClientBuilder {
     reqwest::Client::builder().connect_timeout(Duration::from_secs(20))
 }
 
-/// Sends a request with a body, and returns the answer's text. The error leaves out the URL, which may be signed.
-pub async fn send(method: Method, url: Url, body: Vec<u8>, limit: Duration) -> Result<String, Failure> {
+/// Sends a body of `length` bytes, and returns the answer's text. The error leaves out the URL, which may be signed.
+pub async fn send(
+    method: Method,
+    url: Url,
+    body: impl Into<reqwest::Body>,
+    length: u64,
+    limit: Duration,
+) -> Result<String, Failure> {
     let exchange = async {
         // A redirect may turn the request into a GET, whose success would prove nothing.
         let client = client().timeout(limit).redirect(Policy::none()).build()?;
-        let response = client.request(method, url).body(body).send().await?;
+        let response =
+            client.request(method, url).header(http::header::CONTENT_LENGTH, length).body(body).send().await?;
         Ok::<_, reqwest::Error>((response.status(), response.text().await?))
     };
     match exchange.await.map_err(|error| crate::util::explain(&error.without_url()))? {

@@ -85,8 +85,9 @@ impl S3 {
     pub async fn store(&self, name: &str, path: &Path, limit: Duration) -> Result<(), Failure> {
         let key = format!("{}{name}", self.prefix);
         let url = self.bucket.put_object(self.credentials.as_ref(), &key).sign(SIGNATURE_LIFETIME);
-        let body = tokio::fs::read(path).await.map_err(Failure::new)?;
-        send(http::Method::PUT, url, body, limit).await.map(drop).map_err(refusal)
+        let file = tokio::fs::File::open(path).await.map_err(Failure::new)?;
+        let length = file.metadata().await.map_err(Failure::new)?.len();
+        send(http::Method::PUT, url, file, length, limit).await.map(drop).map_err(refusal)
     }
 
     /// Writes the file whole or not at all, and for its owner alone.

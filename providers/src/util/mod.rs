@@ -1,17 +1,21 @@
 //! Waiting, processes and errors.
 
+mod cluster_lock;
+mod once_per_key;
 pub mod process;
 pub mod wait;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clusterplan_engine::observed::Seen;
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::masking::mask;
 use futures::stream::BoxStream;
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader, Split};
+
+pub use self::cluster_lock::ClusterLock;
+pub use self::once_per_key::OncePerKey;
 
 /// No lock here guards an invariant that a panic could leave half kept.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -51,11 +55,4 @@ pub fn seen<T>(result: Result<T, Failure>) -> Seen<T> {
         },
         Seen::Known,
     )
-}
-
-/// The cluster's lock.
-#[async_trait]
-pub trait ClusterLock: Send + Sync {
-    /// Returns once it is certain that no other run can hold the lock, or at once in a run that took none.
-    async fn ensure(&self) -> Result<(), Failure>;
 }

@@ -30,12 +30,21 @@ impl Output {
     }
 }
 
+fn on_path(program: &str) -> impl Iterator<Item = PathBuf> {
+    let is_program = |found: Metadata| found.is_file() && found.mode() & 0o111 != 0;
+    let folders: Vec<_> = std::env::var_os("PATH").iter().flat_map(std::env::split_paths).collect();
+    let paths = folders.into_iter().map(move |folder| folder.join(program));
+    paths.filter(move |path| path.metadata().is_ok_and(is_program))
+}
+
 /// Looks on PATH, but not in its relative entries, which could lead into files that are being reviewed.
 pub fn find(program: &str) -> Option<PathBuf> {
-    let is_program = |found: Metadata| found.is_file() && found.mode() & 0o111 != 0;
-    let folders = std::env::split_paths(&std::env::var_os("PATH")?).collect::<Vec<_>>();
-    let mut paths = folders.into_iter().map(|folder| folder.join(program));
-    paths.find(|path| path.is_absolute() && path.metadata().is_ok_and(is_program))
+    on_path(program).find(|path| path.is_absolute())
+}
+
+/// Looks in all of PATH, as a shell does.
+pub fn find_anywhere(program: &str) -> Option<PathBuf> {
+    std::path::absolute(on_path(program).next()?).ok()
 }
 
 /// For a program that could not be started.

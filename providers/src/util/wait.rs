@@ -32,17 +32,35 @@ pub async fn within<T, Answer>(
 where
     Answer: Future<Output = Result<Option<T>, Failure>>,
 {
-    let (began, mut refused_since) = (Instant::now(), None);
+    let mut wait = Wait { limit, step, what, began: Instant::now(), refused_since: None };
     loop {
-        let answer = ask().await;
-        let is_refused = answer.as_ref().is_err_and(|failure| failure.code == ErrorCode::Refused);
-        refused_since = is_refused.then(|| refused_since.unwrap_or_else(Instant::now));
-        let is_final = refused_since.is_some_and(|since: Instant| since.elapsed() > REFUSAL_PATIENCE);
-        let why = match answer {
+        let failure = match ask().await {
             Ok(Some(answer)) => return Ok(answer),
-            Ok(None) => String::new(),
-            Err(failure) if failure.is_permanent() || is_final => return Err(failure),
-            Err(failure) => {
+            unanswered => unanswered.err(),
+        };
+        tokio::time::sleep(wait.pause_after(failure)?).await;
+    }
+}
+
+struct Wait<'a> {
+    limit: Duration,
+    step: &'a Step<'a>,
+    what: &'a str,
+    began: Instant,
+    refused_since: Option<Instant>,
+}
+
+impl Wait<'_> {
+    /// How long to pause after an attempt without an answer, or why to give up.
+    fn pause_after(&mut self, failure: Option<Failure>) -> Result<Duration, Failure> {
+        let Wait { limit, step, what, began, .. } = *self;
+        let is_refused = failure.as_ref().is_some_and(|failure| failure.code == ErrorCode::Refused);
+        self.refused_since = is_refused.then(|| self.refused_since.unwrap_or_else(Instant::now));
+        let is_final = self.refused_since.is_some_and(|since| since.elapsed() > REFUSAL_PATIENCE);
+        let why = match failure {
+            None => String::new(),
+            Some(failure) if failure.is_permanent() || is_final => return Err(failure),
+            Some(failure) => {
                 tracing::debug!(waiting_for = what, code = %failure.code, cause = &*mask(&failure.cause), "attempt failed");
                 format!(" ({failure})")
             }
@@ -58,7 +76,7 @@ where
         if began.elapsed() > Duration::from_secs(1) {
             (step.note)(format!("waiting for {what}{why}"));
         }
-        tokio::time::sleep((began.elapsed() / 10).clamp(Duration::from_millis(200), Duration::from_secs(2))).await;
+        Ok((began.elapsed() / 10).clamp(Duration::from_millis(200), Duration::from_secs(2)))
     }
 }
 

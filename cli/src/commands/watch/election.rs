@@ -10,8 +10,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::health::{Health, Leadership, log};
 use crate::error::Error;
-use crate::project::{Needs, Project};
-use crate::session::Session;
+use crate::project::Project;
+use crate::session::{Needs, Session};
 
 const RENEWAL: Duration = Duration::from_secs(3);
 
@@ -47,7 +47,7 @@ impl Election {
             let session = match self.session.take() {
                 Some(session) => session,
                 None => {
-                    let session = project.open(None, Needs::Logins)?;
+                    let session = Session::open(project, None, Needs::Logins)?;
                     session.live()?.access().await?;
                     session
                 }

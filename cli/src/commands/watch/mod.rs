@@ -18,8 +18,9 @@ use self::election::Election;
 use self::files::Files;
 use self::health::{Health, Leadership, log};
 use crate::error::{Error, Outcome};
-use crate::project::{Needs, Project};
+use crate::project::Project;
 use crate::rollout::{self, Rollout};
+use crate::session::{Needs, Session};
 use crate::signals::Signals;
 
 const TICK: Duration = Duration::from_millis(500);
@@ -119,7 +120,7 @@ impl Watch {
     async fn reconcile(&self, project: &Project, files: &mut Files, stop: &CancellationToken) -> Result<(), Error> {
         // A look takes no lock, so a person's apply is in the way only of real work.
         let look = async {
-            let session = project.open(None, Needs::Everything)?;
+            let session = Session::open(project, None, Needs::Everything)?;
             let report = session.pipeline().plan(Goal::Converge, &PlanOptions::default()).await?.report;
             Ok::<_, Error>(report)
         };

@@ -11,7 +11,7 @@ use crate::config::load::tree::Item;
 use crate::config::load::{Source, beside, decode};
 use crate::config::schema;
 use crate::types::failure::{ErrorCode, Failure};
-use crate::types::masking::Place;
+use crate::types::masking::KeyContext;
 use crate::types::problem::Problems;
 use crate::types::secret::{SecretRef, may_embed_credentials};
 use crate::types::sops;
@@ -85,7 +85,7 @@ impl<'a> Reader<'a> {
     ) -> Option<T> {
         parser(text.trim())
             .map_err(|hint| {
-                let message = match may_embed_credentials(text) || Place::Ordinary.mask(text) != text {
+                let message = match may_embed_credentials(text) || KeyContext::Ordinary.mask(text) != text {
                     true => format!("this is not a valid {what}"),
                     false => format!("{:?} is not a valid {what}", text.chars().take(80).collect::<String>()),
                 };

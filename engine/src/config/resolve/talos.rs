@@ -34,7 +34,7 @@ pub fn talos(root: &Item, reader: &mut Reader<'_>) -> Option<Talos> {
             text.parse::<Version>().ok().filter(|version| !version.is_of_k3s() && !version.is_before(1, 12, 0));
         version.ok_or("name one exact release from v1.12.0 on, such as \"v1.12.6\"")
     })?;
-    if schema == Some(Schema::V1_14) && version.minor() < 14 {
+    if schema > Some(Schema::newest_for(version)) {
         let message = format!("Talos {version} does not read the schema of v1.14");
         reader.problems.error(item.near("schema").at, message, "upgrade Talos first, in an apply of its own");
     }

@@ -8,7 +8,7 @@ use crate::plan::{Highlight, ObjectAction, ObjectChange, ObjectDrift};
 use crate::types::names::StackName;
 use crate::types::problem::Evidence;
 use crate::types::stacks::outline::addition;
-use crate::types::stacks::traits::Traits;
+use crate::types::stacks::summary::ObjectSummary;
 use crate::types::stacks::{Object, ObjectId, Stack, StackKind};
 use crate::types::{sops, words};
 
@@ -193,11 +193,11 @@ impl<'a> Judge<'a> {
             }
         }
         if !change.diff.is_empty() {
-            let before = state.and_then(|state| state.traits.clone()).unwrap_or_default();
-            let mut after = Traits::of(id, &object.body);
+            let before = state.and_then(|state| state.summary.clone()).unwrap_or_default();
+            let mut after = ObjectSummary::of(id, &object.body);
             if object.readable.is_some() {
                 // What was encrypted is not to be quoted, but a power is still to be named.
-                after = Traits { powers: after.powers, ..before.clone() };
+                after = ObjectSummary { powers: after.powers, ..before.clone() };
             }
             change.highlights = Highlight::between(&before, &after);
         }
@@ -218,8 +218,8 @@ impl<'a> Judge<'a> {
             let is_allowed = stack.allows_replacement && !object.id.is_definition();
             return is_allowed.then(|| format!("is deleted and made again, because `{field}` cannot change"));
         }
-        let from = state.traits.as_ref()?.release_namespace.as_ref().filter(|_| stack.kind == StackKind::Chart)?;
-        let to = Traits::of(&object.id, &object.body).release_namespace.filter(|to| to != from)?;
+        let from = state.summary.as_ref()?.release_namespace.as_ref().filter(|_| stack.kind == StackKind::Chart)?;
+        let to = ObjectSummary::of(&object.id, &object.body).release_namespace.filter(|to| to != from)?;
         Some(format!(
             "is a reinstall: the release in {from} is uninstalled, with its volume claims, and made anew in {to}"
         ))

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::spans::Span;
 
-/// These go by a value's name, which `place` does better, or by a file's.
+/// These go by a value's name, which `KeyContext` does better, or by a file's.
 const LEFT_OUT: [&str; 3] = ["generic-api-key", "kubernetes-secret-yaml", "hashicorp-tf-password"];
 
 #[derive(Default, Deserialize)]

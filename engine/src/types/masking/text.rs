@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use regex::Regex;
 
-use super::place::Place;
+use super::key_context::KeyContext;
 use super::shapes::{self, is_name, is_random, pattern};
 use super::spans::{Span, hide, span_of};
 
@@ -19,14 +19,14 @@ const DEEPEST_ENCODING: u8 = 3;
 /// What the lines so far say of the next.
 #[derive(Default)]
 pub struct Lines {
-    outermost: Place,
+    outermost: KeyContext,
     /// The keys that are open, each with its indentation and whether all below it is one value.
-    open: Vec<(usize, Place, bool)>,
+    open: Vec<(usize, KeyContext, bool)>,
     /// What the last `name:` says of a `value:` that follows it.
-    named: Option<Place>,
+    named: Option<KeyContext>,
     is_in_secret: bool,
     /// What a flag or a tag that ended the last line says of this one.
-    awaited: Option<Place>,
+    awaited: Option<KeyContext>,
     /// The quotes that will end a credential of several lines.
     closer: Option<&'static str>,
     /// Inside a PEM block, whether that is private.
@@ -34,7 +34,7 @@ pub struct Lines {
     encodings: u8,
 }
 
-impl Place {
+impl KeyContext {
     /// A value of one line, masked by where it stands and by what it is.
     pub fn mask(self, value: &str) -> Cow<'_, str> {
         let whole = self.hides(value).then_some(0..value.len());
@@ -43,7 +43,7 @@ impl Place {
 }
 
 impl Lines {
-    pub fn at(outermost: Place) -> Self {
+    pub fn at(outermost: KeyContext) -> Self {
         Lines { outermost, ..Lines::default() }
     }
 
@@ -56,7 +56,7 @@ impl Lines {
         let each = lines.iter().enumerate().map(|(position, line)| {
             let later = &lines[position + 1..];
             if let Some(name) = value_of("value", line).and(later.first()).and_then(|next| value_of("name", next)) {
-                self.named = Some(Place::Ordinary.under(name));
+                self.named = Some(KeyContext::Ordinary.under(name));
             }
             if value_of("data", line).or(value_of("stringData", line)).is_some() {
                 let mut siblings = later.iter().filter(|next| indentation(next) <= indentation(line)).take(4);
@@ -75,12 +75,12 @@ impl Lines {
             return Vec::new();
         }
         self.open.retain(|(outer, ..)| *outer < depth);
-        let (place, is_value) = self.open.last().map_or((self.outermost, false), |open| (open.1, open.2));
+        let (context, is_value) = self.open.last().map_or((self.outermost, false), |open| (open.1, open.2));
 
         self.block = line.split_once("-----BEGIN").map(|(_, rest)| rest.contains("PRIVATE")).or(self.block);
         let block = self.block;
         self.block = block.filter(|_| !line.contains("-----END"));
-        if block == Some(true) || (is_value && place.hides(content)) {
+        if block == Some(true) || (is_value && context.hides(content)) {
             return vec![span_of(line.trim(), line)];
         }
         if line.len() > LONGEST_LINE || self.closer.is_some() {
@@ -90,11 +90,11 @@ impl Lines {
         let mut spans = shapes::credentials(line);
         let element = line.trim().trim_start_matches("- ");
         let bare = element.trim_end_matches([',', '\\', ' ']).trim_matches(QUOTES);
-        let awaited = std::mem::replace(&mut self.awaited, place_after(bare));
+        let awaited = std::mem::replace(&mut self.awaited, context_after(bare));
         spans.extend(
-            awaited.filter(|place| !bare.starts_with(['<', '-']) && place.hides(bare)).map(|_| span_of(bare, line)),
+            awaited.filter(|context| !bare.starts_with(['<', '-']) && context.hides(bare)).map(|_| span_of(bare, line)),
         );
-        let innermost = self.assignments(line, depth, place, &mut spans);
+        let innermost = self.assignments(line, depth, context, &mut spans);
         spans.extend(after_spaces(line));
         if block.is_none() {
             spans.extend(self.random_words(line, innermost));
@@ -102,11 +102,11 @@ impl Lines {
         spans
     }
 
-    /// Finds each `name: value`, `name=value` and `<name>value`. Returns the place of the last.
-    fn assignments(&mut self, line: &str, depth: usize, place: Place, spans: &mut Vec<Span>) -> Place {
+    /// Finds each `name: value`, `name=value` and `<name>value`. Returns the context of the last.
+    fn assignments(&mut self, line: &str, depth: usize, context: KeyContext, spans: &mut Vec<Span>) -> KeyContext {
         static NAME: LazyLock<Regex> =
             LazyLock::new(|| pattern(r#"([A-Za-z_][A-Za-z0-9_.-]*)\\?["']?\]?(?:[ \t]*(?::=|=>|=|:)|>|["'],)[ \t]*"#));
-        let mut innermost: Option<Place> = None;
+        let mut innermost: Option<KeyContext> = None;
         for found in NAME.captures_iter(line) {
             let (name, whole) = (&found[1], found.get_match());
             let rest = line[whole.end()..].trim_end();
@@ -124,25 +124,25 @@ impl Lines {
             }
             let value = value_in(rest, begins_line && !line[..whole.end()].ends_with('>'));
             let own = match name.to_lowercase().as_str() {
-                "value" if let Some(name) = name_after_value(rest) => Place::Ordinary.under(name),
+                "value" if let Some(name) = name_after_value(rest) => KeyContext::Ordinary.under(name),
                 "value" if let Some(named) = self.named.take() => named,
-                "data" | "stringdata" if self.is_in_secret => Place::Sealed,
-                _ if begins_line => place.under(name),
-                _ => innermost.filter(|outer| *outer == Place::Keyring).unwrap_or_default().under(name),
+                "data" | "stringdata" if self.is_in_secret => KeyContext::Sealed,
+                _ if begins_line => context.under(name),
+                _ => innermost.filter(|outer| *outer == KeyContext::Keyring).unwrap_or_default().under(name),
             };
             self.is_in_secret |= name == "kind" && value == "Secret";
             if ["name", "key"].contains(&name.to_lowercase().as_str()) {
-                self.named = Some(Place::Ordinary.under(value));
+                self.named = Some(KeyContext::Ordinary.under(value));
             }
             let is_block = value.starts_with(['|', '>']) && value.len() <= 3;
             if let Some(quotes) =
-                ["\"\"\"", "'''"].into_iter().find(|quotes| own == Place::Credential && rest.starts_with(quotes))
+                ["\"\"\"", "'''"].into_iter().find(|quotes| own == KeyContext::Credential && rest.starts_with(quotes))
             {
                 self.closer = Some(quotes).filter(|quotes| !rest[quotes.len()..].contains(quotes));
                 spans.push(span_of(rest, line));
             } else if begins_line && (value.is_empty() || is_block || value == "{") {
                 self.open.push((depth, own, is_block));
-            } else if value == "[" && own == Place::Credential {
+            } else if value == "[" && own == KeyContext::Credential {
                 spans.push(span_of(rest.split_inclusive(']').next().unwrap_or(rest), line));
             } else if own.hides(value) && !["{", "["].contains(&value) {
                 // Without quotes, a password may hold spaces and `#`.
@@ -158,17 +158,17 @@ impl Lines {
             }
             innermost = Some(own);
         }
-        if innermost.is_none() && !self.open.is_empty() && place.hides(line[depth..].trim_end()) {
+        if innermost.is_none() && !self.open.is_empty() && context.hides(line[depth..].trim_end()) {
             spans.push(depth..line.len());
         }
-        innermost.unwrap_or(place)
+        innermost.unwrap_or(context)
     }
 
     /// Words that a machine drew, and base64 of what would be hidden.
-    fn random_words(&self, line: &str, place: Place) -> Vec<Span> {
+    fn random_words(&self, line: &str, context: KeyContext) -> Vec<Span> {
         static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"[A-Za-z0-9+/_-]{12,}"));
         let is_public =
-            place.expects_random_values() || ["ssh-", "ecdsa-", "sha256"].iter().any(|sign| line.contains(sign));
+            context.expects_random_values() || ["ssh-", "ecdsa-", "sha256"].iter().any(|sign| line.contains(sign));
         let mut spans = Vec::new();
         for word in WORD.find_iter(line) {
             let decoded =
@@ -178,8 +178,9 @@ impl Lines {
                 None if is_public => {}
                 None if is_random(word.as_str()) && !line[..word.start()].contains("://") => spans.push(word.range()),
                 None => {
-                    let is_token =
-                        |part: &&str| is_random(part) || (place == Place::Hook && part.len() >= 8 && !is_name(part));
+                    let is_token = |part: &&str| {
+                        is_random(part) || (context == KeyContext::Hook && part.len() >= 8 && !is_name(part))
+                    };
                     spans.extend(word.as_str().split('/').filter(is_token).map(|part| span_of(part, line)));
                 }
             }
@@ -216,10 +217,10 @@ fn name_after_value(rest: &str) -> Option<&str> {
     Some(NAME.captures(rest)?.get(1)?.as_str())
 }
 
-/// The place of the next line, if this word is a long flag or an opening tag.
-fn place_after(word: &str) -> Option<Place> {
+/// The context of the next line, if this word is a long flag or an opening tag.
+fn context_after(word: &str) -> Option<KeyContext> {
     let name = word.strip_prefix("--").or(word.strip_prefix('<').and_then(|tag| tag.strip_suffix('>')))?;
-    name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)).then(|| Place::Ordinary.under(name))
+    name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)).then(|| KeyContext::Ordinary.under(name))
 }
 
 fn is_quoted(text: &str) -> bool {
@@ -260,7 +261,7 @@ fn after_spaces(line: &str) -> Vec<Span> {
     let mut spans = Vec::new();
     for (position, word) in words.iter().enumerate() {
         if let Some(password) = word.trim_start_matches(QUOTES).strip_prefix("-p").filter(|_| is_mysql) {
-            spans.extend(Place::Credential.hides(password.trim_matches(QUOTES)).then(|| span_of(password, line)));
+            spans.extend(KeyContext::Credential.hides(password.trim_matches(QUOTES)).then(|| span_of(password, line)));
         }
         let Some(next) = words.get(position + 1) else { break };
         let rest = &line[span_of(next, line).start..];
@@ -268,25 +269,29 @@ fn after_spaces(line: &str) -> Vec<Span> {
         let value = value.trim_end_matches([';', ',', '"', '\'']);
         let name = word.trim_matches(QUOTES);
         let is_directive = position + 2 == words.len() && position <= 1;
-        let place = match name.to_lowercase().as_str() {
-            "bearer" | "basic" if position > 0 || words.len() == 2 => Place::Ambiguous,
+        let context = match name.to_lowercase().as_str() {
+            "bearer" | "basic" if position > 0 || words.len() == 2 => KeyContext::Ambiguous,
             "-u" | "--user" if value.contains(':') && is_curl => {
                 let password = value.split_once(':').map_or(value, |(_, password)| password);
-                spans.extend(Place::Credential.hides(password).then(|| span_of(password, line)));
+                spans.extend(KeyContext::Credential.hides(password).then(|| span_of(password, line)));
                 continue;
             }
-            "-p" if takes_p => Place::Credential,
-            "-a" if is_redis => Place::Credential,
-            "by" if is_quoted(rest) && is_sql => Place::Credential,
+            "-p" if takes_p => KeyContext::Credential,
+            "-a" if is_redis => KeyContext::Credential,
+            "by" if is_quoted(rest) && is_sql => KeyContext::Credential,
             _ if value.starts_with(['-', '=', ':']) || !is_name(name) => continue,
-            _ if name.starts_with('-') || is_directive || is_quoted(rest) || is_netrc => Place::Ordinary.under(name),
+            _ if name.starts_with('-') || is_directive || is_quoted(rest) || is_netrc => {
+                KeyContext::Ordinary.under(name)
+            }
             // In a sentence, the word after "password" is seldom one.
-            _ if Place::Ordinary.under(name) == Place::Credential && value.contains(|c: char| c.is_ascii_digit()) => {
-                Place::Ambiguous
+            _ if KeyContext::Ordinary.under(name) == KeyContext::Credential
+                && value.contains(|c: char| c.is_ascii_digit()) =>
+            {
+                KeyContext::Ambiguous
             }
             _ => continue,
         };
-        spans.extend(place.hides(value).then(|| span_of(value, line)));
+        spans.extend(context.hides(value).then(|| span_of(value, line)));
     }
     spans
 }

@@ -6,7 +6,7 @@ pub mod manifest;
 mod object;
 pub mod outline;
 mod pending;
-pub mod traits;
+pub mod summary;
 mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet};

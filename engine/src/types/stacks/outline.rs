@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::object::Object;
 use crate::types::document::{DiffLine, Line, diff_lines};
-use crate::types::masking::{HIDDEN, Lines, Place};
+use crate::types::masking::{HIDDEN, KeyContext, Lines};
 use crate::types::secret::FingerprintKey;
 use crate::types::sops;
 
@@ -18,8 +18,8 @@ pub fn outline(value: &Value, key: &FingerprintKey) -> Vec<Line> {
 pub fn outline_showing(value: &Value, key: &FingerprintKey, public: Option<&BTreeSet<String>>) -> Vec<Line> {
     let mut writer = Writer { key, public, lines: Vec::new() };
     match value {
-        Value::Object(table) => writer.table(table, "", "", Place::Ordinary),
-        other => writer.entry("", "", other, Place::Ordinary),
+        Value::Object(table) => writer.table(table, "", "", KeyContext::Ordinary),
+        other => writer.entry("", "", other, KeyContext::Ordinary),
     }
     writer.lines
 }
@@ -45,22 +45,22 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     /// `first` begins the first line, and `indent` the others.
-    fn table(&mut self, table: &Map<String, Value>, first: &str, indent: &str, place: Place) {
+    fn table(&mut self, table: &Map<String, Value>, first: &str, indent: &str, place: KeyContext) {
         let is_secret = table.get("kind").is_some_and(|kind| kind == "Secret");
         let mut entries: Vec<_> = table.iter().collect();
         entries.sort_by_key(|(name, _)| *name != "name");
         for (position, (name, value)) in entries.into_iter().enumerate() {
             let inner = match name.as_str() {
-                "data" | "stringData" if is_secret => Place::Sealed,
+                "data" | "stringData" if is_secret => KeyContext::Sealed,
                 // Tools keep copies of a whole Secret in its annotations.
-                "metadata" if is_secret => Place::OfSecret,
-                "binaryData" | "chartContent" => Place::Sealed,
+                "metadata" if is_secret => KeyContext::OfSecret,
+                "binaryData" | "chartContent" => KeyContext::Sealed,
                 name => place.of_entry(name, table),
             };
             let values =
                 value.as_str().filter(|_| name == "valuesContent").and_then(|text| serde_saphyr::from_str(text).ok());
             let (margin, at) = (if position == 0 { first } else { indent }, self.lines.len());
-            let shown = Place::Ordinary.mask(name);
+            let shown = KeyContext::Ordinary.mask(name);
             self.entry(&format!("{margin}{shown}:"), &format!("{indent}  "), values.as_ref().unwrap_or(value), inner);
             if shown != *name {
                 self.lines[at].hidden = Some(self.key.fingerprint(format!("{name}{value}")));
@@ -68,7 +68,7 @@ impl Writer<'_> {
         }
     }
 
-    fn entry(&mut self, start: &str, indent: &str, value: &Value, place: Place) {
+    fn entry(&mut self, start: &str, indent: &str, value: &Value, place: KeyContext) {
         let text = match value {
             Value::Object(table) if !table.is_empty() => {
                 self.lines.push(Line::plain(start));
@@ -82,16 +82,16 @@ impl Writer<'_> {
             Value::Number(number) => number.to_string(),
             other => return self.lines.push(Line::plain(format!("{start} {other}"))),
         };
-        let is_sealed = place == Place::Sealed || self.public.is_some_and(|public| !public.contains(&text));
+        let is_sealed = place == KeyContext::Sealed || self.public.is_some_and(|public| !public.contains(&text));
         if sops::is_ciphertext(&text) {
             self.push(format!("{start} "), sops::SHOWN, &text);
-        } else if is_sealed || (text.contains('\n') && place == Place::Credential) {
+        } else if is_sealed || (text.contains('\n') && place == KeyContext::Credential) {
             self.push(format!("{start} "), HIDDEN, &value.to_string());
         } else if text.contains('\n') {
             self.lines.push(Line::plain(format!("{start} |")));
             let lines: Vec<_> = text.split_terminator('\n').collect();
             for (line, shown) in lines.iter().zip(Lines::at(place).mask_all(&lines)) {
-                self.push(indent.into(), if place == Place::AmongCredentials { HIDDEN } else { &shown }, line);
+                self.push(indent.into(), if place == KeyContext::AmongCredentials { HIDDEN } else { &shown }, line);
             }
         } else {
             let shown = place.mask(&text);
@@ -104,22 +104,22 @@ impl Writer<'_> {
         }
     }
 
-    fn list(&mut self, list: &[Value], indent: &str, place: Place) {
+    fn list(&mut self, list: &[Value], indent: &str, place: KeyContext) {
         let deeper = format!("{indent}  ");
         // What a short flag means depends on its program.
         let command = list.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" ");
-        let masked = std::cell::LazyCell::new(|| Place::Ordinary.mask(&command));
+        let masked = std::cell::LazyCell::new(|| KeyContext::Ordinary.mask(&command));
         for (position, element) in list.iter().enumerate() {
             let former = list[..position].last().and_then(Value::as_str);
             let flag = former.filter(|flag| flag.starts_with('-') && !flag.contains([' ', '=']));
             let is_flag = element.as_str().is_some_and(|text| text.starts_with("--"));
             let has_password = element.as_str().is_some_and(|text| text.starts_with("-p") && !masked.contains(text));
             let place = match flag.filter(|_| !is_flag) {
-                _ if has_password => Place::Credential,
+                _ if has_password => KeyContext::Credential,
                 Some(flag @ ("-a" | "-p" | "-u" | "--user"))
                     if !masked.contains(&format!("{flag} {}", element.as_str().unwrap_or_default())) =>
                 {
-                    Place::Credential
+                    KeyContext::Credential
                 }
                 Some(flag) => place.under(flag),
                 None => place,

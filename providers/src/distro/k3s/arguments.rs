@@ -8,6 +8,7 @@ use clusterplan_engine::types::names::Role;
 
 use super::settings::entries_of;
 use super::{files, layout};
+use crate::linux::api_flags;
 
 pub fn list_of(component: Component) -> &'static str {
     match component {
@@ -57,20 +58,12 @@ fn add_api_flags(
     if cluster.api.audit_policy.is_some() {
         flags.insert("audit-policy-file".into(), files::AUDIT_POLICY.into());
         let log = format!("{}/server/logs/audit.log", layout::data(node));
-        for (name, default) in [("path", log.as_str()), ("maxage", "30"), ("maxbackup", "10"), ("maxsize", "100")] {
-            let flag = format!("audit-log-{name}");
-            if !is_passed(&flag) {
-                flags.entry(flag).or_insert(default.into());
-            }
+        for (flag, default) in api_flags::audit_log_defaults(&log).into_iter().filter(|(flag, _)| !is_passed(flag)) {
+            flags.entry(flag.into()).or_insert(default.into());
         }
     }
     if !cluster.api.admission_plugins.is_empty() {
         flags.insert("admission-control-config-file".into(), files::ADMISSION.into());
     }
-    // The flag replaces K3s's own value, which keeps each kubelet to its own node.
-    if let Some(plugins) =
-        flags.get_mut("enable-admission-plugins").filter(|plugins| !plugins.contains("NodeRestriction"))
-    {
-        plugins.insert_str(0, "NodeRestriction,");
-    }
+    api_flags::keep_node_restriction(flags);
 }

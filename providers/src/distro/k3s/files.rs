@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::layout;
 use super::settings::texts_of;
+use crate::kubernetes::mirrors::DOCKER_HUB_HOST;
 use crate::linux::files::{self, File};
 use crate::linux::registries::{TlsPaths, tls_files};
 use crate::linux::{Edition, proxy, vip};
@@ -101,12 +102,9 @@ pub fn faults_of_registries(cluster: &Cluster) -> Vec<&'static str> {
     Edition::First.fault_of_mirrors(cluster).into_iter().chain(unused_login).collect()
 }
 
-/// containerd looks a login up by the host that it connects to.
-const HUB_HOST: &str = "registry-1.docker.io";
-
 fn lacks_hub_login(cluster: &Cluster) -> bool {
     let has_login = |name: &str| cluster.registries.get(name).is_some_and(|registry| registry.login.is_some());
-    has_login("docker.io") && !has_login(HUB_HOST)
+    has_login("docker.io") && !has_login(DOCKER_HUB_HOST)
 }
 
 fn registries(cluster: &Cluster, secrets: &Secrets, edition: Edition) -> Result<Option<Value>, Failure> {
@@ -123,7 +121,7 @@ fn registries(cluster: &Cluster, secrets: &Secrets, edition: Edition) -> Result<
             let login = json!({ "password": secrets.reveal(password)?, "username": username });
             file["configs"][name]["auth"] = login.clone();
             if name == "docker.io" && lacks_hub_login(cluster) && edition == Edition::Present {
-                file["configs"][HUB_HOST]["auth"] = login;
+                file["configs"][DOCKER_HUB_HOST]["auth"] = login;
             }
         }
         let TlsPaths { authority, client } = TlsPaths::of(REGISTRY_CERTIFICATES, name, registry);

@@ -16,6 +16,7 @@ use clusterplan_engine::types::words;
 use serde_json::{Value, json};
 
 use super::layout;
+use crate::linux::api_flags;
 use crate::linux::proxy::DEFAULT_DOMAIN;
 
 const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
@@ -120,18 +121,11 @@ fn component_table(cluster: &Cluster, node: &Node, component: Component) -> Resu
     let mut table = json!({ "extraArgs": [] });
     if component == Component::Apiserver {
         if cluster.api.audit_policy.is_some() {
-            for (name, default) in
-                [("path", layout::AUDIT_LOG), ("maxage", "30"), ("maxbackup", "10"), ("maxsize", "100")]
-            {
-                flags.entry(format!("audit-log-{name}")).or_insert(default.into());
+            for (flag, default) in api_flags::audit_log_defaults(layout::AUDIT_LOG) {
+                flags.entry(flag.into()).or_insert(default.into());
             }
         }
-        // The flag replaces kubeadm's own value, which keeps each kubelet to its own node.
-        if let Some(plugins) =
-            flags.get_mut("enable-admission-plugins").filter(|plugins| !plugins.contains("NodeRestriction"))
-        {
-            plugins.insert_str(0, "NodeRestriction,");
-        }
+        api_flags::keep_node_restriction(&mut flags);
     }
     if component == Component::Apiserver {
         flags.extend(node.bind_address.map(|address| (BIND_FLAG.into(), address.to_string())));

@@ -132,7 +132,7 @@ impl LinuxDistribution for Kubeadm {
         let fetched = folder.path().join("snapshot");
         let upload = match session.name_in_s3()? {
             Some(name) => {
-                let outcome = session.driver.s3()?.fetch(name, &fetched).await;
+                let outcome = session.driver.context.s3()?.fetch(name, &fetched).await;
                 outcome.map_err(|failure| format!("{failure}; nothing was stopped"))?;
                 Some(fetched.as_path())
             }

@@ -41,7 +41,7 @@ pub fn containerd_configuration(cluster: &Cluster, node: &Node, secrets: &Secret
          [{CRI}.containerd.runtimes.runc.options]\nSystemdCgroup = true\n"
     );
     for (name, user, password) in logins(cluster, secrets)? {
-        let host = quoted(if name == "docker.io" { "registry-1.docker.io" } else { name });
+        let host = quoted(mirrors::host_of(name));
         text += &format!(
             "\n[{CRI}.registry.configs.{host}.auth]\nusername = {}\npassword = {}\n",
             quoted(user),

@@ -1,6 +1,5 @@
 //! Has `talosctl` generate, patch and validate a node's machine configuration.
 
-use std::hash::Hash;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
@@ -16,14 +15,9 @@ use serde_json::{Value, json};
 use super::cluster::TalosDriver;
 use super::machine_config::{Config, NO_LINK};
 use super::marker::Marker;
-use super::state::{Cache, Made, Rendering};
+use super::state::{ConfigResult, Rendering};
 use super::talosctl::Call;
 use super::{documents, installer, patch, pulls, releases, schema};
-
-async fn once<Key: Eq + Hash>(cache: &Cache<Key>, key: Key, make: impl Future<Output = Made>) -> Made {
-    let cell = Arc::clone(crate::util::lock(cache).entry(key).or_default());
-    cell.get_or_init(|| make).await.clone()
-}
 
 fn invalid(cause: impl std::fmt::Display) -> Failure {
     let is_conflict = cause.to_string().contains("v1alpha1 config");
@@ -111,14 +105,14 @@ impl TalosDriver {
                 || flags.any(|flag| schema::flag_needs_older(flag))
         };
         let oldest = nodes().filter_map(installer::release_of_disk_image).fold(self.talos.version, Version::min);
-        if nodes().any(needs_older) { Schema::V1_12 } else { releases::newest_schema(oldest) }
+        if nodes().any(needs_older) { Schema::V1_12 } else { Schema::newest_for(oldest) }
     }
 
     fn rendering(&self, node: &Node) -> Rendering {
         (node.identity.name.clone(), node.identity.kube_name.clone(), self.schema_for(node))
     }
 
-    async fn base(&self, node: &Node) -> Made {
+    async fn base(&self, node: &Node) -> ConfigResult {
         if let Some(secret) = &node.talos.config {
             let text = self.context.secrets.reveal(secret)?;
             return Config::parse(text).map(Arc::new).map_err(invalid);
@@ -127,11 +121,11 @@ impl TalosDriver {
         let generate = async {
             generated(self.generation(&self.bundle().await?.text, schema), role, node.version).await.map(Arc::new)
         };
-        once(&self.configs.generated, (role, node.version, schema), generate).await
+        self.configs.generated.get_or_init((role, node.version, schema), generate).await
     }
 
     /// What the node is to run, less its marker. A server does not compete for the virtual address with it.
-    pub(super) async fn render(&self, node: &Node) -> Made {
+    pub(super) async fn render(&self, node: &Node) -> ConfigResult {
         self.render_with_link(node, |_| None).await
     }
 
@@ -140,7 +134,7 @@ impl TalosDriver {
         &self,
         node: &Node,
         link: impl FnOnce(Ipv4Addr) -> Option<&'a str>,
-    ) -> Made {
+    ) -> ConfigResult {
         let config = self.render_without_vip(node).await?;
         let Some(address) = patch::vip(&self.context.config.cluster, node) else { return Ok(config) };
         if config.shares(address) {
@@ -148,19 +142,14 @@ impl TalosDriver {
         }
         let link = link(address).unwrap_or(NO_LINK);
         let add = async { patched(&config, vec![patch::of_vip(address, link).to_string()]).await.map(Arc::new) };
-        once(&self.configs.with_vip, (self.rendering(node), link.to_owned()), add).await
+        self.configs.with_vip.get_or_init((self.rendering(node), link.to_owned()), add).await
     }
 
-    async fn render_without_vip(&self, node: &Node) -> Made {
+    async fn render_without_vip(&self, node: &Node) -> ConfigResult {
         let render = async {
             let (base, name) = (self.base(node).await?, &node.identity.kube_name);
             let naming = patch::of_hostname(name.as_str(), !base.at("/machine/network/hostname").is_null());
-            let mut own = json!({ "machine": { "install": { "image": installer::image(&self.talos, node) } } });
-            patch::set(
-                &mut own,
-                "machine.kubelet.registerWithFQDN",
-                json!(name.as_str().contains('.').then_some(true)),
-            );
+            let mut own = patch::of_installer_and_name(&installer::image(&self.talos, node), name.as_str());
             patch::set(&mut own, "machine.kubelet.extraConfig.registerWithTaints", json!(node.taints));
             let cluster = &self.context.config.cluster;
             let pulls = pulls::patches(cluster, node, &self.context.secrets).map_err(|error| invalid(error.message))?;
@@ -170,7 +159,7 @@ impl TalosDriver {
             self.require_agreement(&config, node).await?;
             Ok(Arc::new(config))
         };
-        once(&self.configs.rendered, self.rendering(node), render).await
+        self.configs.rendered.get_or_init(self.rendering(node), render).await
     }
 
     /// The planner goes by the file's keys, so no patch may contradict them.

@@ -9,15 +9,15 @@ use serde_json::Value;
 
 use crate::transport::download;
 
-const PUBLIC: &str = "https://factory.talos.dev";
+pub const PUBLIC_HOST: &str = "factory.talos.dev";
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 
-fn url(talos: &Talos) -> &str {
-    talos.factory.as_deref().unwrap_or(PUBLIC)
+fn url(talos: &Talos) -> String {
+    talos.factory.clone().unwrap_or_else(|| format!("https://{PUBLIC_HOST}"))
 }
 
 pub fn registry(talos: &Talos) -> &str {
-    url(talos).split_once("://").map_or("", |(_, host)| host)
+    talos.factory.as_deref().map_or(PUBLIC_HOST, |url| url.split_once("://").map_or("", |(_, host)| host))
 }
 
 /// Byte for byte as the factory writes it, since the id is its digest. No entry needs quotes.
@@ -42,7 +42,9 @@ pub async fn register(talos: &Talos, schematic: &Schematic) -> Result<(), Failur
     }
     let factory = url(talos);
     let target = format!("{factory}/schematics").parse().map_err(Failure::new)?;
-    let answer = download::send(http::Method::POST, target, text(schematic).into(), TIME_LIMIT).await;
+    let body = text(schematic);
+    let length = body.len() as u64;
+    let answer = download::send(http::Method::POST, target, body, length, TIME_LIMIT).await;
     let cure = "set `talos.factory`, or name a ready image in `talos.installer`";
     let answer = answer.map_err(|cause| format!("cannot register the schematic with {factory}: {cause}; {cure}"))?;
     match serde_json::from_str::<Value>(&answer).is_ok_and(|answer| answer["id"] == id(schematic)) {

@@ -89,9 +89,7 @@ impl Config {
 
     /// Whether the component with this key under `cluster` is turned off.
     pub fn is_off(&self, component: &str) -> bool {
-        *self.at(&format!("/cluster/{component}/disabled")) == true
-            || *self.at(&format!("/cluster/{component}/enabled")) == false
-            || *self.at(&format!("/machine/controlPlane/{component}/disabled")) == true
+        schema::is_off(component, |pointer| self.at(pointer))
     }
 
     /// etcd is not among them: it is a service of Talos's own.

@@ -54,6 +54,13 @@ pub fn of_hostname(name: &str, in_older_form: bool) -> Value {
     }
 }
 
+/// Names the installer's image, and keeps the dots in a node's name, which Talos would cut it at.
+pub fn of_installer_and_name(image: &str, name: &str) -> Value {
+    let mut patch = json!({ "machine": { "install": { "image": image } } });
+    set(&mut patch, "machine.kubelet.registerWithFQDN", json!(name.contains('.').then_some(true)));
+    patch
+}
+
 /// In the order in which they apply, before the user's own.
 pub fn of_settings(cluster: &Cluster, node: &Node) -> Vec<Value> {
     let (mut patch, tuning) = (json!({}), &node.tuning);

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use clusterplan_engine::config::Node;
+use clusterplan_engine::config::talos::Schema;
 use clusterplan_engine::desired::Desired;
 use clusterplan_engine::plan::{Blocked, Kind, Plan};
 use clusterplan_engine::types::failure::Failure;
@@ -100,7 +101,7 @@ impl TalosDriver {
         if !kubernetes_minors(runs).contains(&node.version.minor()) {
             return Err(format!("Talos {runs} does not take Kubernetes {}; {cure}", node.version).into());
         }
-        if wanted.schema() > releases::newest_schema(runs) {
+        if wanted.schema() > Schema::newest_for(runs) {
             return Err(format!("Talos {runs} does not read the schema of v1.14; {cure}").into());
         }
         let is_upgrade = running.config.kubernetes_version() != Some(node.version);
@@ -125,7 +126,7 @@ impl TalosDriver {
         let fits = |release: &Version| {
             matches!(self.talos.version.minors_after(*release), 0 | 1)
                 && kubernetes_minors(*release).contains(&node.version.minor())
-                && wanted.schema() <= releases::newest_schema(*release)
+                && wanted.schema() <= Schema::newest_for(*release)
         };
         match release.filter(|release| !fits(release)) {
             Some(release) => Err(Failure::new(format!(

@@ -62,8 +62,7 @@ fn of_registry(
         secrets.reveal(secret).map_err(|cause| SettingError::lacking_secret("", &format!("a secret of {name}"), &cause))
     };
     let document = |kind: &str, name: &str| json!({ "apiVersion": "v1alpha1", "kind": kind, "name": name });
-    // Talos looks logins and TLS settings up by the host that it connects to.
-    let host = if name == "docker.io" { "registry-1.docker.io" } else { name };
+    let host = mirrors::host_of(name);
     let mut documents = Vec::new();
     let mut mirrors = mirrors::of(cluster, name, registry, cluster.mirrors_of(name, registry))?;
     // containerd's fallback to the registry itself would lack its TLS settings.

@@ -2,7 +2,6 @@
 
 use std::ops::RangeInclusive;
 
-use clusterplan_engine::config::talos::Schema;
 use clusterplan_engine::types::version::Version;
 
 pub const NEWEST_KNOWN_MINOR: u16 = 14;
@@ -10,10 +9,6 @@ pub const NEWEST_KNOWN_MINOR: u16 = 14;
 /// Each release of Talos runs six minor versions of Kubernetes: 1.12 runs 1.30 to 1.35.
 pub fn kubernetes_minors(talos: Version) -> RangeInclusive<u16> {
     talos.minor().saturating_add(18)..=talos.minor().saturating_add(23)
-}
-
-pub fn newest_schema(talos: Version) -> Schema {
-    if talos.minor() < 14 { Schema::V1_12 } else { Schema::V1_14 }
 }
 
 /// Whether `talosctl upgrade` drains unless it is told not to, and a node no longer asks etcd whether it may go down.

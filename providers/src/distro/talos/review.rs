@@ -44,10 +44,7 @@ pub fn findings(cluster: &Cluster, node: &Node, stacks: &Stacks) -> Vec<Finding>
     // The last patch that sets a field wins.
     let patched =
         |pointer: &str| documents().rev().find_map(|document| schema::field(document, pointer)).unwrap_or(&Value::Null);
-    let is_off = |component: &str| {
-        *patched(&format!("/cluster/{component}/disabled")) == true
-            || *patched(&format!("/cluster/{component}/enabled")) == false
-    };
+    let is_off = |component| schema::is_off(component, patched);
     let network = &cluster.network;
     let mut findings = cluster.talos.as_ref().map(|talos| of_release(talos, node)).unwrap_or_default();
     for (key, field, declared) in

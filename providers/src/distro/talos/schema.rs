@@ -142,6 +142,13 @@ pub fn translated(mut patch: Value, base: &[Value]) -> Vec<Value> {
     patches
 }
 
+/// Whether a component is turned off, in any of the ways that Talos has for that. `at` gives a field by its pointer.
+pub fn is_off<'a>(component: &str, at: impl Fn(&str) -> &'a Value) -> bool {
+    *at(&format!("/cluster/{component}/disabled")) == true
+        || *at(&format!("/cluster/{component}/enabled")) == false
+        || *at(&format!("/machine/controlPlane/{component}/disabled")) == true
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

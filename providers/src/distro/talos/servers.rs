@@ -1,40 +1,35 @@
 //! The servers through which we reach Kubernetes, each at its own address.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use clusterplan_engine::types::failure::Failure;
 
-use crate::kubernetes::failover;
+use crate::kubernetes::failover::{self, ServerList};
 use crate::transport::tunnel::{self, ClientIdentity, HttpClient, Protocol, Route};
 
 #[derive(Default)]
-pub struct Servers {
-    /// The one that failed last is last.
-    all: Mutex<Vec<(usize, SocketAddr, HttpClient)>>,
-    added: AtomicUsize,
-}
+pub struct Servers(ServerList<(SocketAddr, HttpClient)>);
 
 impl Servers {
     pub fn add(&self, api: SocketAddr, admin: &ClientIdentity) -> Result<(), Failure> {
         let client = tunnel::client(Route::Direct(api), admin, Protocol::Http1)
             .map_err(|error| Failure::new(format!("the kubeconfig that Talos gave is unusable: {error}")))?;
         self.forget(api.ip());
-        crate::util::lock(&self.all).push((self.added.fetch_add(1, Ordering::Relaxed), api, client));
+        self.0.add((api, client));
         Ok(())
     }
 
     pub fn forget(&self, address: IpAddr) {
-        crate::util::lock(&self.all).retain(|(_, api, _)| api.ip() != address);
+        self.0.retain(|(api, _)| api.ip() != address);
     }
 
     pub fn put_last(&self, address: IpAddr) {
-        crate::util::lock(&self.all).sort_by_key(|(_, api, _)| api.ip() == address);
+        let there = self.0.numbered().into_iter().filter(|(_, (api, _))| api.ip() == address);
+        there.for_each(|(number, _)| self.0.demote(number));
     }
 
     pub fn apis(&self) -> Vec<SocketAddr> {
-        crate::util::lock(&self.all).iter().map(|(_, api, _)| *api).collect()
+        self.0.all().into_iter().map(|(api, _)| api).collect()
     }
 
     pub fn addresses(&self) -> Vec<IpAddr> {
@@ -49,10 +44,10 @@ impl failover::Servers for Servers {
     }
 
     fn clients(&self) -> Vec<(usize, HttpClient)> {
-        crate::util::lock(&self.all).iter().map(|(number, _, client)| (*number, client.clone())).collect()
+        self.0.numbered().into_iter().map(|(number, (_, client))| (number, client)).collect()
     }
 
     fn demote(&self, failed: usize) {
-        crate::util::lock(&self.all).sort_by_key(|(number, ..)| *number == failed);
+        self.0.demote(failed);
     }
 }

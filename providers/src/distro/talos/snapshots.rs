@@ -12,7 +12,6 @@ use clusterplan_engine::types::stacks::manifest;
 use super::cluster::TalosDriver;
 use crate::kubernetes::certificates::cluster_of;
 use crate::live::snapshots::{Verification, check_hash};
-use crate::transport::s3::S3;
 use crate::util::decoded;
 
 const BEFORE_CHANGE: &str = "pre-change";
@@ -34,18 +33,21 @@ impl TalosDriver {
         all
     }
 
-    fn bucket(&self) -> Option<Result<S3, Failure>> {
-        Some(S3::new(self.context.config.cluster.snapshots.s3.as_ref()?, &self.context.secrets))
+    fn has_bucket(&self) -> bool {
+        self.context.config.cluster.snapshots.s3.is_some()
     }
 
+    /// Absent if the file names no bucket.
     pub(super) async fn list_bucket(&self) -> Option<Result<Vec<Snapshot>, Failure>> {
-        let bucket = self.bucket()?;
-        let listed = async { bucket?.list().await }.await;
-        Some(listed.map(|all| all.into_iter().filter(|snapshot| self.is_ours(&snapshot.name)).collect()))
+        let list = async {
+            let all = self.context.s3()?.list().await?;
+            Ok(all.into_iter().filter(|snapshot| self.is_ours(&snapshot.name)).collect())
+        };
+        if self.has_bucket() { Some(list.await) } else { None }
     }
 
     pub(super) async fn fetch_snapshot(&self, name: &str, path: &Path) -> Result<(), Failure> {
-        self.bucket().ok_or("the file has no `snapshots.s3`")??.fetch(name, path).await
+        self.context.s3()?.fetch(name, path).await
     }
 
     fn is_ours(&self, name: &str) -> bool {
@@ -99,9 +101,9 @@ impl TalosDriver {
 
     /// Copies it to the bucket, if the file names one. Returns its path.
     pub(super) async fn upload(&self, path: &Path) -> Result<String, Failure> {
-        if let Some(bucket) = self.bucket() {
+        if self.has_bucket() {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
-            let stored = async { bucket?.store(&name, path, self.talos.timeout).await }.await;
+            let stored = async { self.context.s3()?.store(&name, path, self.talos.timeout).await }.await;
             stored.map_err(|cause| format!("{} is saved, but did not reach S3: {cause}", path.display()))?;
         }
         Ok(path.display().to_string())

@@ -18,6 +18,7 @@ use super::addresses::Addresses;
 use super::machine_config::Config;
 use super::marker::Marker;
 use super::talosctl::Call;
+use crate::util::OncePerKey;
 
 /// It has no `Debug`, so that it cannot reach a log.
 pub struct Bundle {
@@ -37,19 +38,17 @@ impl Bundle {
     }
 }
 
-pub type Made = Result<Arc<Config>, Failure>;
-
-pub type Cache<Key> = Mutex<HashMap<Key, Arc<OnceCell<Made>>>>;
+pub type ConfigResult = Result<Arc<Config>, Failure>;
 
 /// What a node's configuration depends on, besides the file.
 pub type Rendering = (NodeName, KubeName, Schema);
 
 #[derive(Default)]
 pub struct Configs {
-    pub generated: Cache<(Role, Version, Schema)>,
-    pub rendered: Cache<Rendering>,
+    pub generated: OncePerKey<(Role, Version, Schema), ConfigResult>,
+    pub rendered: OncePerKey<Rendering, ConfigResult>,
     /// By the link of the virtual address.
-    pub with_vip: Cache<(Rendering, String)>,
+    pub with_vip: OncePerKey<(Rendering, String), ConfigResult>,
     /// That of the configuration that each node was found with.
     pub schemas: Mutex<HashMap<NodeName, Schema>>,
 }

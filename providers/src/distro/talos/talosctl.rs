@@ -78,7 +78,7 @@ impl Call {
         process::hand_files(command.args(&self.arguments), &self.files)?;
         let child =
             command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn();
-        let mut child = child.map_err(|error| format!("cannot run talosctl: {error}"))?;
+        let mut child = child.map_err(|error| process::cannot_run(PROGRAM, &error))?;
         let printed = lines(child.stdout.take().ok_or("talosctl has no output")?);
         let failure = async move {
             let ended = child.wait_with_output().await.ok().filter(|ended| !ended.status.success())?;
@@ -112,7 +112,7 @@ impl Call {
         match process::run_command(command, "", self.limit).await {
             Ok(output) if output.status == 0 => Ok(output.stdout),
             Ok(output) => Err(Failure::new(complaint(&output.stderr))),
-            Err(cause) => Err(Failure::new(format!("talosctl {cause}"))),
+            Err(failure) => Err(failure.about(PROGRAM)),
         }
     }
 }

@@ -69,13 +69,12 @@ impl Deployer {
             };
             needs_helm.then_some(name)
         });
-        let mut blocked = Vec::new();
-        for name in needy.collect::<Vec<_>>() {
-            if let Err(failure) = self.helm.require().await {
-                let cause = format!("this cluster has no Helm controller, and {failure}");
-                blocked.push(Blocked { node: None, stack: Some(name.clone()), cause });
-            }
+        let needy: Vec<_> = needy.collect();
+        if needy.is_empty() {
+            return Vec::new();
         }
-        blocked
+        let Err(failure) = self.helm.require().await else { return Vec::new() };
+        let cause = format!("this cluster has no Helm controller, and {failure}");
+        needy.into_iter().map(|name| Blocked { node: None, stack: Some(name.clone()), cause: cause.clone() }).collect()
     }
 }

@@ -94,7 +94,7 @@ async fn parse(bytes: Result<Vec<u8>, Failure>) -> Result<Vec<Object>, Failure> 
 }
 
 async fn build(folder: &Path) -> Result<Vec<u8>, Failure> {
-    let (path, verb) = kustomize::program()?;
+    let (path, verb) = kustomize::program(process::find_anywhere)?;
     let (program, mut command) = (path.file_name().unwrap_or_default().display(), Command::new(&path));
     command.args([verb, "."]).current_dir(folder);
     match tokio::time::timeout(BUILD_TIME, process::output(&mut command, "")).await {
@@ -102,7 +102,7 @@ async fn build(folder: &Path) -> Result<Vec<u8>, Failure> {
         Ok(Ok(output)) if output.status.success() => Ok(output.stdout),
         // What it prints can quote a Secret, and this ends up in a plan.
         Ok(Ok(_)) => Err(format!("it does not build; run `{program} {verb} .` there to see why").into()),
-        Ok(Err(error)) => Err(format!("cannot run {program}: {error}").into()),
+        Ok(Err(error)) => Err(process::cannot_run(&program.to_string(), &error)),
         Err(_) => Err(format!("{program} did not end within {} s", BUILD_TIME.as_secs()).into()),
     }
 }

@@ -6,6 +6,7 @@ mod controller;
 mod direct;
 mod fetch;
 mod fields;
+mod live_objects;
 mod observe;
 mod prune;
 mod ready;

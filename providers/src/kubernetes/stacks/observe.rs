@@ -4,20 +4,17 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use clusterplan_engine::config::Config;
 use clusterplan_engine::observed::{ClusterView, Forecast, Inventory, ObjectState, ObjectStates, Seen};
-use clusterplan_engine::types::document::{DiffLine, diff_lines};
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::StackName;
 use clusterplan_engine::types::options::PlanOptions;
 use clusterplan_engine::types::secret::FingerprintKey;
-use clusterplan_engine::types::sops;
-use clusterplan_engine::types::stacks::outline::outline_showing;
-use clusterplan_engine::types::stacks::traits::Traits;
-use clusterplan_engine::types::stacks::{self, ENCRYPTED, LABEL, Object, ObjectId, Stack, Stacks};
+use clusterplan_engine::types::stacks::{self, LABEL, Object, ObjectId, Stack, Stacks};
 use futures::StreamExt;
 use futures::future::join_all;
 use serde_json::Value;
 
-use super::{Deployer, conflicts, fields, refusal};
+use super::Deployer;
+use super::live_objects::{Listed, LiveObjects};
 use crate::kubernetes::objects::{Objects, Resource, WIDTH};
 
 /// Each kind at the version that a manifest names. Absent if the cluster does not serve it.
@@ -88,7 +85,7 @@ async fn compare(
     for &(name, stack, object) in &declared {
         match &served[&kind_of(object)] {
             Ok(Some(resource)) => {
-                let tried = live.try_out(resource, name, stack, object);
+                let tried = live.forecast(resource, name, stack, object);
                 forecasts.push(async move { (object.id.clone(), or_unreadable(tried.await)) });
             }
             Ok(None) => {
@@ -118,7 +115,6 @@ fn or_unreadable(state: Result<ObjectState, Failure>) -> ObjectState {
 }
 
 type Resources<'a> = BTreeMap<&'a ObjectId, Result<Option<Resource>, Failure>>;
-type Listed = HashMap<Resource, Result<HashMap<(Option<String>, String), Value>, Failure>>;
 
 /// All that has the label of any stack.
 async fn list_ours(objects: &Objects, resources: &Resources<'_>) -> Listed {
@@ -135,90 +131,4 @@ async fn list_ours(objects: &Objects, resources: &Resources<'_>) -> Listed {
         });
     }
     futures::stream::iter(listings).buffer_unordered(WIDTH).collect().await
-}
-
-struct LiveObjects<'a> {
-    objects: &'a Objects,
-    listed: &'a Listed,
-    namespaces: BTreeSet<&'a str>,
-    key: &'a FingerprintKey,
-}
-
-impl LiveObjects<'_> {
-    fn listed(&self, resource: &Resource, id: &ObjectId) -> Result<Option<&Value>, Failure> {
-        let listing = self.listed.get(resource).map(Result::as_ref).transpose().map_err(Failure::clone)?;
-        Ok(listing.and_then(|listing| listing.get(&(id.namespace.clone(), id.name.clone()))))
-    }
-
-    fn state_of(&self, resource: &Result<Option<Resource>, Failure>, id: &ObjectId) -> Result<ObjectState, Failure> {
-        let Some(resource) = resource.as_ref().map_err(Failure::clone)? else { return Ok(ObjectState::default()) };
-        let present = self.listed(resource, id)?.map(|live| fields::presence(live, self.key));
-        Ok(ObjectState { present, ..ObjectState::default() })
-    }
-
-    async fn try_out(
-        &self,
-        resource: &Resource,
-        name: &StackName,
-        stack: &Stack,
-        object: &Object,
-    ) -> Result<ObjectState, Failure> {
-        let (id, body) = (&object.id, fields::marked(object, name));
-        let state = |live: Option<&Value>, forecast| {
-            let forecast = Some((self.key.fingerprint(&object.checksum), forecast));
-            let present = live.map(|live| fields::presence(live, self.key));
-            ObjectState { present, forecast, ..ObjectState::default() }
-        };
-        let unlabelled;
-        let live = match self.listed(resource, id)? {
-            Some(live) if fields::is_untouched(&body, live) => {
-                let additions = fields::additions(&body, live);
-                return Ok(ObjectState { additions, ..state(Some(live), Forecast::Accepted(Vec::new())) });
-            }
-            Some(live) => live,
-            None if id.namespace.as_deref().is_some_and(|namespace| !self.namespaces.contains(namespace)) => {
-                return Ok(state(None, Forecast::NamespaceMissing));
-            }
-            None => {
-                // Only an object that exists has a version, so most new ones take a single request.
-                let tried = self.objects.apply(resource, id, &body, true).await;
-                if tried.as_ref().is_ok_and(|answer| answer["metadata"]["resourceVersion"].is_null()) {
-                    return Ok(state(None, Forecast::Accepted(Vec::new())));
-                }
-                unlabelled = self.objects.get(&resource.path_of(id, &[])).await?;
-                let forecast =
-                    tried.map_or_else(|error| refusal::forecast(error, id), |_| Forecast::Accepted(Vec::new()));
-                let Some(live) = &unlabelled else { return Ok(state(None, forecast)) };
-                live
-            }
-        };
-
-        let (additions, mut body) = (fields::additions(&body, live), body);
-        fields::follow_spelling(&mut body, live);
-        let left_alone = if stack.forces { Vec::new() } else { fields::yield_to_controllers(&mut body, live) };
-        let forecast = match conflicts::dry_run(self.objects, resource, id, &body, live).await {
-            Ok(result) => Forecast::Accepted(self.diff(object, live, result)),
-            Err(kube::Error::Api(ref status)) if let Some(field) = refusal::immutable_field(status) => {
-                Forecast::Immutable {
-                    field: field.into(),
-                    diff: self.diff(object, live, conflicts::merged(live.clone(), &body)),
-                }
-            }
-            Err(error) => refusal::forecast(error, id),
-        };
-        // The state file keeps them, so they must not quote what was encrypted.
-        let traits = live["metadata"]["annotations"][ENCRYPTED].is_null().then(|| Traits::of(id, live));
-        Ok(ObjectState { left_alone, additions, traits, ..state(Some(live), forecast) })
-    }
-
-    fn diff(&self, object: &Object, live: &Value, result: Value) -> Vec<DiffLine> {
-        let was_encrypted = live["metadata"]["annotations"][ENCRYPTED].is_string();
-        let readable = object.readable.clone().or_else(|| was_encrypted.then(|| sops::readable(&object.body).into()));
-        let [before, after] = [live.clone(), result].map(|mut version| {
-            // A listing leaves it out, and masking goes by it.
-            version["kind"] = object.id.kind.as_str().into();
-            outline_showing(&fields::comparable(version), self.key, readable.as_deref())
-        });
-        diff_lines(&before, &after)
-    }
 }

@@ -7,7 +7,7 @@ use clusterplan_engine::desired::Desired;
 use clusterplan_engine::observed::ClusterView;
 use clusterplan_engine::plan::Plan;
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::masking::{Place, remember, remember_credentials};
+use clusterplan_engine::types::masking::{KeyContext, remember, remember_credentials};
 use clusterplan_engine::types::sops::{scalars, value_at};
 use clusterplan_engine::types::stacks::{Chart, ChartRelease, ChartSource, RemoteChart, Rendered, Rendering, Stack};
 use clusterplan_engine::types::words;
@@ -173,7 +173,7 @@ async fn installed(objects: &Objects, stack: &Stack, chart: &Chart) -> Result<Op
         objects.get(&Resource::known("v1", "secrets", true).path(Some(SYSTEM), &[&values_name(chart)], &[])).await?;
     let given =
         secret.and_then(|secret| serde_json::from_str::<Value>(&decoded(secret["data"][VALUES_KEY].as_str()?)?).ok());
-    remember_credentials(&content["config"], Place::Ordinary);
+    remember_credentials(&content["config"], KeyContext::Ordinary);
     let in_use = chart.secret_values.keys().filter_map(|keys| value_at(&content["config"], keys));
     in_use.chain(&given).flat_map(scalars).for_each(|value| remember(&value));
     Ok(Some(Installed { namespace: namespace.into(), is_foreign: live.is_none(), content }))

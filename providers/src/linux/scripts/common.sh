@@ -6,6 +6,9 @@ export LC_ALL=C PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bi
 ours=/var/lib/clusterplan
 applied=$ours/applied
 runtime=/run/clusterplan
+newline='
+'
+to_show=
 
 fail() {
     printf '\nclusterplan: %s\n' "$1" >&2
@@ -24,6 +27,21 @@ tag() {
 # show FILE...: reports each line of each file that exists, under its path.
 show() {
     grep -a -s -H '' "$@" || true
+}
+
+# show_later FILE...: as `show`, but only at `end_report`, which starts one process for all files.
+show_later() {
+    for later in "$@"; do
+        case $newline$to_show in *"$newline$later$newline"*) ;; *) to_show=$to_show$later$newline ;; esac
+    done
+}
+
+end_report() {
+    set -f
+    IFS=$newline
+    # shellcheck disable=SC2086
+    show $to_show
+    echo end:yes
 }
 
 # A cloned VM keeps its machine-id, but gets a new product UUID.

@@ -47,7 +47,7 @@ if [ "$manager" = dnf ]; then
     [ ! -e "$newest" ] || [ "$newest" = "/boot/vmlinuz-$(uname -r)" ] || echo updated:yes
 fi
 
-show "$ours/marker.json" "$ours/restore.json" "$ours/generation.json" "$ours/revision.json" "$ours/firewall" "$settings" /proc/sys/kernel/random/boot_id
+show_later "$ours/marker.json" "$ours/restore.json" "$ours/generation.json" "$ours/revision.json" "$ours/firewall" "$settings" /proc/sys/kernel/random/boot_id
 report_vip
 kind=$(firewall_kind)
 echo "firewall:$kind"

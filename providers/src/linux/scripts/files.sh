@@ -29,7 +29,7 @@ END
 
 report_extra() {
     echo "extra:$file"
-    show "$copy" "$file"
+    show_later "$copy" "$file"
     [ ! -f "$file" ] || echo "mode$file:$(stat -L -c %a "$file")"
 }
 

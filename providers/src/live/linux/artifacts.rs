@@ -1,21 +1,20 @@
 //! Fetches a release's files once, and checks each against its SHA-256.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use clusterplan_engine::config::{self, Origin};
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::DistributionKind;
 use clusterplan_engine::types::version::Version;
-use tokio::sync::OnceCell;
 use url::Url;
 
 use crate::local::Folder;
 use crate::local::digest::digest_of;
 use crate::transport::download::download;
+use crate::util::OncePerKey;
 
 const LARGEST_ASSET: u64 = 4 << 30;
+
 #[derive(Clone)]
 pub struct Asset {
     /// Its name on the host.
@@ -24,13 +23,11 @@ pub struct Asset {
     pub sha256: String,
 }
 
-type Fetched = Arc<OnceCell<Result<Vec<Asset>, Failure>>>;
-
 pub struct Artifacts {
     settings: config::Artifacts,
     folder: Folder,
     cache: PathBuf,
-    fetched: std::sync::Mutex<HashMap<(Version, String), Fetched>>,
+    fetched: OncePerKey<(Version, String), Result<Vec<Asset>, Failure>>,
 }
 
 /// One release's files, wherever they come from.
@@ -60,8 +57,7 @@ impl Artifacts {
         architecture: &str,
         fetch: impl Future<Output = Result<Vec<Asset>, Failure>>,
     ) -> Result<Vec<Asset>, Failure> {
-        let cell = Arc::clone(crate::util::lock(&self.fetched).entry((version, architecture.to_owned())).or_default());
-        cell.get_or_init(|| fetch).await.clone()
+        self.fetched.get_or_init((version, architecture.to_owned()), fetch).await
     }
 }
 

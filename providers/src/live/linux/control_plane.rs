@@ -1,24 +1,24 @@
 //! The servers through which we reach Kubernetes and etcd. None of them is special.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::time::Duration;
 
+use clusterplan_engine::backend::Step;
 use clusterplan_engine::config::Cluster;
 use clusterplan_engine::observed::{Member, MemberId};
-use clusterplan_engine::types::destination::Hostname;
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::{HostKey, KubeName, ServerPart};
 
 use super::findings::ServerKeys;
 use crate::kubernetes::etcd::Etcd;
-use crate::kubernetes::failover::Servers;
+use crate::kubernetes::failover::{ServerList, Servers};
 use crate::kubernetes::kubeconfig;
 use crate::transport::ssh::Link;
 use crate::transport::tunnel::{self, HttpClient, Protocol};
+use crate::util::wait;
 
 pub struct Server {
-    number: usize,
     pub host: HostKey,
     pub name: KubeName,
     pub address: Option<IpAddr>,
@@ -31,6 +31,10 @@ pub struct Server {
 
 pub fn url_at(address: IpAddr, cluster: &Cluster) -> String {
     format!("https://{}", SocketAddr::new(address, cluster.api_port()))
+}
+
+fn etcd_url(address: IpAddr) -> String {
+    format!("https://{}", SocketAddr::new(address, 2379))
 }
 
 impl Server {
@@ -54,7 +58,7 @@ impl Server {
 
     pub async fn is_api_ready(&self) -> bool {
         let Ok(url) = format!("{}/readyz", ControlPlane::URL).parse() else { return false };
-        let reply = tokio::time::timeout(std::time::Duration::from_secs(10), self.api.get(url)).await;
+        let reply = tokio::time::timeout(Duration::from_secs(10), self.api.get(url)).await;
         matches!(reply, Ok(Ok(response)) if response.status().is_success())
     }
 
@@ -68,9 +72,7 @@ pub struct ControlPlane {
     node_of: fn(&str) -> Option<KubeName>,
     certifies_loopback: bool,
     alarm_cure: &'static str,
-    /// The one that failed last is last.
-    servers: Mutex<Vec<Arc<Server>>>,
-    added: AtomicUsize,
+    servers: ServerList<Arc<Server>>,
 }
 
 impl ControlPlane {
@@ -78,7 +80,7 @@ impl ControlPlane {
     pub const URL: &str = "https://127.0.0.1:6443";
 
     pub fn new(node_of: fn(&str) -> Option<KubeName>, certifies_loopback: bool, alarm_cure: &'static str) -> Self {
-        ControlPlane { node_of, certifies_loopback, alarm_cure, servers: Mutex::default(), added: AtomicUsize::new(0) }
+        ControlPlane { node_of, certifies_loopback, alarm_cure, servers: ServerList::default() }
     }
 
     pub fn add(
@@ -99,17 +101,15 @@ impl ControlPlane {
         };
         // In an IPv6 cluster etcd does not listen at 127.0.0.1.
         let local = address.filter(IpAddr::is_ipv6).unwrap_or(std::net::Ipv4Addr::LOCALHOST.into());
-        let url = format!("https://{}:2379", Hostname::from(local).bracketed());
         let etcd = keys
             .etcd
             .as_ref()
             .map(|identity| client(identity, Protocol::Http2))
             .transpose()?
-            .map(|client| Etcd { client, url, alarm_cure: self.alarm_cure });
+            .map(|client| Etcd { client, url: etcd_url(local), alarm_cure: self.alarm_cure });
         let api = client(&keys.admin, Protocol::Http1)?;
         self.forget(&name);
-        let number = self.added.fetch_add(1, Ordering::Relaxed);
-        crate::util::lock(&self.servers).push(Arc::new(Server { number, host, name, address, link, keys, etcd, api }));
+        self.servers.add(Arc::new(Server { host, name, address, link, keys, etcd, api }));
         Ok(())
     }
 
@@ -119,15 +119,15 @@ impl ControlPlane {
     }
 
     pub fn forget(&self, name: &KubeName) {
-        crate::util::lock(&self.servers).retain(|server| server.name != *name);
+        self.servers.retain(|server| server.name != *name);
     }
 
     pub fn clear(&self) {
-        crate::util::lock(&self.servers).clear();
+        self.servers.retain(|_| false);
     }
 
     pub fn servers(&self) -> Vec<Arc<Server>> {
-        crate::util::lock(&self.servers).clone()
+        self.servers.all()
     }
 
     pub fn api_servers(&self) -> impl Iterator<Item = Arc<Server>> {
@@ -144,6 +144,22 @@ impl ControlPlane {
         None
     }
 
+    /// Has the server that is asked first open its connections to the members that are known already.
+    pub fn connect_to_members(&self) {
+        let members: Vec<_> = self.servers().into_iter().filter(|server| server.etcd.is_some()).collect();
+        if let Some(etcd) = members.first().and_then(|first| first.etcd.as_ref()) {
+            members
+                .iter()
+                .filter_map(|member| member.address)
+                .for_each(|address| etcd.connect_early(etcd_url(address)));
+        }
+    }
+
+    /// Outlasts an election, or a lone server's restart.
+    pub async fn until_members(&self, step: &Step<'_>, limit: Duration) -> Result<Vec<Member>, Failure> {
+        wait::within(limit, step, "etcd's members", || async { Ok(Some(self.members().await?.0)) }).await
+    }
+
     /// etcd's members, and the server that told. An answer proves a quorum.
     pub async fn members(&self) -> Result<(Vec<Member>, Arc<Server>), Failure> {
         let none = if self.servers().is_empty() {
@@ -152,7 +168,7 @@ impl ControlPlane {
             "no server with etcd was found"
         };
         let mut failure = Failure::new(none);
-        for server in self.servers() {
+        for (number, server) in self.servers.numbered() {
             if server.keys.only == Some(ServerPart::ControlPlane) {
                 continue;
             }
@@ -160,7 +176,7 @@ impl ControlPlane {
                 Ok(members) => return Ok((members, server)),
                 Err(error) => failure = error,
             }
-            self.demote(server.number);
+            self.demote(number);
         }
         Err(failure)
     }
@@ -172,10 +188,11 @@ impl Servers for ControlPlane {
     }
 
     fn clients(&self) -> Vec<(usize, HttpClient)> {
-        self.api_servers().map(|server| (server.number, server.api.clone())).collect()
+        let serving = self.servers.numbered().into_iter().filter(|(_, server)| server.keys.serves_api());
+        serving.map(|(number, server)| (number, server.api.clone())).collect()
     }
 
     fn demote(&self, number: usize) {
-        crate::util::lock(&self.servers).sort_by_key(|server| server.number == number);
+        self.servers.demote(number);
     }
 }

@@ -80,7 +80,9 @@ impl<D: LinuxDistribution> Driver for LinuxDriver<D> {
         let mut servers = servers.to_vec();
         servers.sort_by_key(|host| !self.visited(host).is_ok_and(|server| self.runs_on(&server.findings.machine)));
         self.control_plane.clear();
-        servers.iter().try_for_each(|host| self.enlist(host))
+        servers.iter().try_for_each(|host| self.enlist(host))?;
+        self.control_plane.connect_to_members();
+        Ok(())
     }
 
     async fn etcd_members(&self) -> Result<(Vec<Member>, ClusterId), Failure> {

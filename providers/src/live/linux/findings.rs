@@ -11,7 +11,7 @@ use clusterplan_engine::types::words::printable;
 
 use crate::kubernetes::{API_PORT, certificates};
 use crate::linux::marker::{self, Marker, Membership};
-use crate::linux::{Report, facts, vip};
+use crate::linux::{Demands, Report, facts, vip};
 use crate::transport::tunnel::ClientIdentity;
 
 /// All that was learnt about a host. Only `machine` leaves this crate.
@@ -73,7 +73,7 @@ impl<Details> Findings<Details> {
         // K3s's API server hides behind the next port.
         let (api, inner) = (cluster.api_port(), cluster.api_port() + u16::from(kind == DistributionKind::K3s));
         let ports: &[u16] = if is_server { &[api, inner, 6444, 10250, 2379, 2380] } else { &[6444, 10250] };
-        let mut machine = facts::read(report, &facts::Demands { node, cluster, ports })?;
+        let mut machine = facts::read(report, &Demands { node, cluster, ports })?;
         machine.ownership = ownership(report, &machine.id, kind, complete);
         machine.staged = report
             .all("staged")
@@ -89,7 +89,7 @@ impl<Details> Findings<Details> {
             architecture: printable(&report.all("architecture").concat()),
             keys: None,
             boot: report.file("/proc/sys/kernel/random/boot_id"),
-            clock: facts::clock(report),
+            clock: report.clock(),
             has_cgroup_v1: report.one("cgroup") == Some("v1"),
             occupied_data: report.one("occupied-data").map(printable),
             vip: vip::Facts::read(report),
@@ -178,7 +178,7 @@ fn installation(report: &Report<'_>, cluster: ClusterName, membership: Membershi
 /// Of the first to end among the certificates that the report lists under `key`.
 pub fn expiry(report: &Report<'_>, key: &str) -> Option<Expiry> {
     let at = report.all(key).iter().filter_map(|path| certificates::end_of(&report.file(path)?)).min()?;
-    Some(Expiry { at, days_left: at.duration_since(facts::clock(report)?).as_secs().div_euclid(86_400) })
+    Some(Expiry { at, days_left: at.duration_since(report.clock()?).as_secs().div_euclid(86_400) })
 }
 
 /// From a line that `list_snapshots` printed.

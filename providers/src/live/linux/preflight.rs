@@ -4,13 +4,11 @@ use clusterplan_engine::config::Node;
 use clusterplan_engine::desired::Desired;
 use clusterplan_engine::plan::{Blocked, Kind, Operation, Plan};
 use clusterplan_engine::types::requirement::HostRequirement;
-use clusterplan_engine::types::secret::SecretRef;
 
 use super::distribution::{LinuxDistribution, LinuxDriver};
 use super::findings::Findings;
 use crate::linux::proxy;
-use crate::local::sops;
-use crate::util::process;
+use crate::local::Secrets;
 
 impl<D: LinuxDistribution> LinuxDriver<D> {
     /// The nodes that the plan starts, and that would not come up.
@@ -25,7 +23,7 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
             let node = desired.nodes.get(&operation.node.as_ref()?.name)?;
             let findings = self.visited(&operation.target.as_ref()?.host).ok()?.findings;
             let cause = Self::on_cgroup_v1(node, &findings, desired).or(Self::binds_elsewhere(node, &findings));
-            let cause = cause.or_else(|| Self::lacks_sops(node, &findings));
+            let cause = cause.or_else(|| Self::cannot_fetch_tailnet_key(node, &findings));
             let cause = cause.or(findings.occupied_data.map(|folder| {
                 format!("{folder} holds files, which would go with the node; choose another `data_dir`, or move them")
             }));
@@ -52,11 +50,11 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
     }
 
     /// Tailscale's key is fetched only when the host logs in, which is after its packages are installed.
-    fn lacks_sops(node: &Node, findings: &Findings<D::Details>) -> Option<String> {
+    fn cannot_fetch_tailnet_key(node: &Node, findings: &Findings<D::Details>) -> Option<String> {
         let logs_in =
             node.needs.contains(&HostRequirement::Tailnet) && !findings.machine.met.contains(&HostRequirement::Tailnet);
-        let is_needed = logs_in && matches!(node.tailnet_key, Some(SecretRef::Sops { .. }));
-        (is_needed && process::find("sops").is_none()).then(|| format!("`tailscale.auth_key`: {}", sops::NEEDED))
+        let failure = Secrets::preflight(node.tailnet_key.as_ref().filter(|_| logs_in)?).err()?;
+        Some(failure.context("`tailscale.auth_key`").cause)
     }
 
     fn binds_elsewhere(node: &Node, findings: &Findings<D::Details>) -> Option<String> {

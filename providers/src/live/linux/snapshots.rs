@@ -14,7 +14,6 @@ use crate::linux::{Report, Script};
 use crate::live::driver::Occasion;
 use crate::local::digest::digest_of;
 use crate::local::write_private;
-use crate::transport::s3::S3;
 
 const TIME_LIMIT: Duration = Duration::from_secs(1800);
 
@@ -89,15 +88,10 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
         }
     }
 
-    pub fn s3(&self) -> Result<S3, Failure> {
-        let bucket = self.context.config.cluster.snapshots.s3.as_ref().ok_or("the file has no `snapshots.s3`")?;
-        S3::new(bucket, &self.context.secrets)
-    }
-
     /// Absent if the file names no bucket.
     pub async fn snapshots_in_s3(&self) -> Option<Result<Vec<Snapshot>, Failure>> {
         self.context.config.cluster.snapshots.s3.as_ref()?;
-        let from_here = async || self.s3()?.list().await;
+        let from_here = async || self.context.s3()?.list().await;
         Some(match D::bucket_through_server(self).await {
             Some(Ok(snapshots)) => Ok(snapshots),
             Some(Err(first)) => from_here().await.map_err(|second| format!("{first}; and from here: {second}").into()),
@@ -106,7 +100,7 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
     }
 
     pub async fn download_from_s3(&self, snapshot: &Snapshot, path: &Path) -> Result<(), Failure> {
-        self.s3()?.fetch(&snapshot.name, &std::path::absolute(path).map_err(Failure::new)?).await?;
+        self.context.s3()?.fetch(&snapshot.name, &std::path::absolute(path).map_err(Failure::new)?).await?;
         write_companions(path, D::companions_of_stored(self, path).await)
             .map_err(|error| Failure::new(format!("cannot write beside {}: {error}", path.display())))
     }

@@ -23,13 +23,13 @@ list_vms() {
     [ ! -r "$key" ] || sed 's/^/key:/' "$key"
 }
 
-vet_deletion() {
+preflight_deletion() {
     ! lima list --json | grep -F "\"name\":\"$name\"" | grep -q '"protected":true' || fail "Lima protects $name; run \`limactl unprotect $name\`"
-    vet_boot_service
+    preflight_boot_service
 }
 
-vet_replacement() {
-    vet_deletion
+preflight_replacement() {
+    preflight_deletion
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT
     printf %s "$file" >"$scratch/new.yaml"
@@ -81,18 +81,18 @@ boot_note() {
 }
 
 # One that the user made is theirs to remove, and never stands in the way.
-vet_boot_service() {
+preflight_boot_service() {
     [ ! -e "$(boot_note)" ] || ! starts_at_boot || has_sudo ||
         fail "only root can keep $name from starting at boot; run \`limactl autostart disable $name\` there"
 }
 
-vet_autostart() {
-    [ "$autostart" = enable ] || vet_boot_service
+preflight_autostart() {
+    [ "$autostart" = enable ] || preflight_boot_service
 }
 
 # Lima keeps it even when the VM is deleted, and would then make a default VM of that name.
 remove_boot_service() {
-    vet_boot_service
+    preflight_boot_service
     if starts_at_boot; then
         forget_login
         if ! { has_sudo && lima autostart disable "$name" >&2; }; then

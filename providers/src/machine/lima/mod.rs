@@ -103,7 +103,7 @@ impl Lima {
                 "start_vm"
             }
             None => return Err(Failure::new(format!("the VM {} is gone; plan again", order.name))),
-            Some(found) if found.settings != *order.settings => "vet_autostart; stop_vm; edit_vm; start_vm",
+            Some(found) if found.settings != *order.settings => "preflight_autostart; stop_vm; edit_vm; start_vm",
             Some(found) if found.state == State::Stopped => "stop_vm; start_vm",
             Some(_) => return Ok(()),
         };
@@ -142,11 +142,11 @@ impl Provider for Lima {
     }
 
     async fn preflight_deletion(&self, at: &ProviderSession, name: &str) -> Result<(), Failure> {
-        run(at, script(Duration::from_secs(60)).set("name", name).then("vet_deletion")).await.map(drop)
+        run(at, script(Duration::from_secs(60)).set("name", name).then("preflight_deletion")).await.map(drop)
     }
 
     async fn preflight_replacement(&self, at: &ProviderSession, order: &Order<'_>) -> Result<(), Failure> {
-        run(at, script_for(at, order)?.then("vet_replacement")).await.map(drop)
+        run(at, script_for(at, order)?.then("preflight_replacement")).await.map(drop)
     }
 
     async fn create(&self, at: &ProviderSession, order: &Order<'_>, _: &Step<'_>) -> Result<(), Failure> {

@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use self::api::Hosts;
 use self::host::{ANSWERED, BareMetalHost, UNHEALTHY, labels, node_of};
 use self::settings::Settings;
-use super::provider::{Listed, Order, Provider, ProviderSession};
+use super::provider::{Listed, Order, Provider, ProviderSession, SiteNotes};
 use crate::kubernetes::management::{Management, NODE_LABEL};
 
 /// Of a write that keeps meeting the operator's own.
@@ -134,26 +134,16 @@ impl Provider for Metal3 {
         Ok(choice::shortages(Hosts::of(management(at)?).list().await?, &at.cluster, orders, deleted, desired))
     }
 
-    async fn overwrites(
+    async fn notes(
         &self,
         at: &ProviderSession,
         orders: &[Order<'_>],
         deleted: &[&str],
         desired: &Desired,
-    ) -> Result<Vec<Vec<String>>, Failure> {
-        if orders.is_empty() {
-            return Ok(Vec::new());
-        }
-        Ok(choice::overwrites(Hosts::of(management(at)?).list().await?, &at.cluster, orders, deleted, desired))
-    }
-
-    async fn warnings(
-        &self,
-        at: &ProviderSession,
-        deleted: &[&str],
-        desired: &Desired,
-    ) -> Result<Vec<String>, Failure> {
-        Ok(choice::warnings(&Hosts::of(management(at)?).list().await?, &at.cluster, deleted, desired))
+    ) -> Result<SiteNotes, Failure> {
+        let hosts = Hosts::of(management(at)?).list().await?;
+        let warnings = choice::warnings(&hosts, &at.cluster, deleted, desired);
+        Ok(SiteNotes { overwrites: choice::overwrites(hosts, &at.cluster, orders, deleted, desired), warnings })
     }
 
     async fn label(&self, at: &ProviderSession) -> Result<(), Failure> {

@@ -17,6 +17,7 @@ use tokio::time::{Instant, timeout};
 use super::client::Link;
 use super::error::SshError;
 use super::host_keys::{self, KnownKeys, Verdict};
+use super::known_hosts;
 use super::session::{Attempt, Session, Verifier};
 use super::settings::{Guest, Hop, HostKeyRule, Proxy, Route, Settings, UnknownKeys};
 
@@ -59,7 +60,7 @@ impl Link {
 
     async fn open(&self) -> Result<Session, SshError> {
         let settings = self.settings().await?;
-        let mut known = KnownKeys::look_up(&self.ssh, settings).await?;
+        let mut known = known_hosts::look_up(settings).await?;
         if let Some(Guest { host_key: HostKeyRule::Pinned(text), .. }) = &self.route.guest {
             known.trust(
                 PublicKey::from_openssh(text.trim())

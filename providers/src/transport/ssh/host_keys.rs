@@ -1,4 +1,4 @@
-//! Checks a host's key against known_hosts. `ssh-keygen -F` finds hashed, wildcard and marked lines.
+//! Checks a host's key against those on record, and records a new one.
 
 use std::io::Write;
 use std::path::PathBuf;

@@ -1,38 +1,27 @@
-//! Asks OpenSSH's own programs for a host's settings and known keys.
+//! Asks OpenSSH for a host's settings.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use russh::keys::parse_public_key_base64;
 use tokio::process::Command;
 
 use super::client::Ssh;
 use super::error::SshError;
-use super::host_keys::KnownKeys;
 use super::settings::{Guest, GuestKey, Hop, HostKeyRule, Proxy, Route, Settings, UnknownKeys};
 use crate::local::{self, expand_home};
 
-impl Ssh {
-    /// Runs one of OpenSSH's programs.
-    pub(super) async fn openssh(
-        &self,
-        program: &str,
-        arguments: Vec<OsString>,
-    ) -> Result<std::process::Output, SshError> {
-        let _slot = self.processes.acquire().await;
-        let output = Command::new(program).args(arguments).stdin(Stdio::null()).kill_on_drop(true).output();
-        match tokio::time::timeout(Duration::from_secs(30), output).await {
-            Ok(Ok(output)) => Ok(output),
-            Ok(Err(error)) if error.kind() == std::io::ErrorKind::NotFound => {
-                Err(SshError::missing_program(format!("cannot run `{program}`: {error}; install the OpenSSH client")))
-            }
-            Ok(Err(error)) => Err(SshError::unreachable(format!("cannot run `{program}`: {error}"))),
-            Err(_) => Err(SshError::unreachable(format!(
-                "`{program}` hangs; look for a slow `Match exec` in your ssh_config"
-            ))),
+async fn run_ssh(ssh: &Ssh, arguments: Vec<OsString>) -> Result<std::process::Output, SshError> {
+    let _slot = ssh.processes.acquire().await;
+    let output = Command::new("ssh").args(arguments).stdin(Stdio::null()).kill_on_drop(true).output();
+    match tokio::time::timeout(Duration::from_secs(30), output).await {
+        Ok(Ok(output)) => Ok(output),
+        Ok(Err(error)) if error.kind() == std::io::ErrorKind::NotFound => {
+            Err(SshError::missing_program(format!("cannot run `ssh`: {error}; install the OpenSSH client")))
         }
+        Ok(Err(error)) => Err(SshError::unreachable(format!("cannot run `ssh`: {error}"))),
+        Err(_) => Err(SshError::unreachable("`ssh` hangs; look for a slow `Match exec` in your ssh_config".into())),
     }
 }
 
@@ -60,7 +49,7 @@ impl Settings {
         arguments.extend(destination.user.iter().flat_map(|user| ["-l".into(), user.as_str().into()]));
         arguments.extend(destination.port.iter().flat_map(|port| ["-p".into(), port.to_string().into()]));
         arguments.extend(["--".into(), destination.host.as_str().into()]);
-        let output = ssh.openssh("ssh", arguments).await?;
+        let output = run_ssh(ssh, arguments).await?;
         if !output.status.success() {
             let complaint = String::from_utf8_lossy(&output.stderr);
             return Err(SshError::unreachable(format!(
@@ -160,33 +149,4 @@ fn expand_tokens(text: &str, alias: &str, hostname: &str, port: u16, user: &str)
         .split("%%")
         .map(|piece| tokens.iter().fold(piece.to_owned(), |piece, (token, value)| piece.replace(token, value)));
     pieces.collect::<Vec<_>>().join("%")
-}
-
-impl KnownKeys {
-    pub async fn look_up(ssh: &Ssh, settings: &Settings) -> Result<Self, SshError> {
-        let principal = if settings.known_as.starts_with('[') { &settings.hostname } else { &settings.known_as };
-        let mut known = KnownKeys { principal: principal.clone(), ..KnownKeys::default() };
-        for file in settings.known_hosts.iter().filter(|file| file.is_file()) {
-            let output = ssh
-                .openssh("ssh-keygen", vec!["-F".into(), (&settings.known_as).into(), "-f".into(), file.into()])
-                .await?;
-            if !matches!(output.status.code(), Some(0 | 1)) {
-                return Err(SshError::unreachable(format!(
-                    "cannot read {}: {}",
-                    file.display(),
-                    String::from_utf8_lossy(&output.stderr).trim()
-                )));
-            }
-            for line in String::from_utf8_lossy(&output.stdout).lines().filter(|line| !line.starts_with('#')) {
-                let words: Vec<&str> = line.split_whitespace().collect();
-                let key = |index: usize| parse_public_key_base64(words.get(index)?).ok();
-                match words.first() {
-                    Some(&"@revoked") => known.revoked.extend(key(3)),
-                    Some(&"@cert-authority") => known.authorities.extend(key(3)),
-                    _ => known.trusted.extend(key(2).map(|key| (key, file.clone()))),
-                }
-            }
-        }
-        Ok(known)
-    }
 }

@@ -4,6 +4,7 @@ mod client;
 mod connect;
 mod error;
 mod host_keys;
+mod known_hosts;
 mod login;
 mod lookup;
 mod session;

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clusterplan_engine::types::failure::Failure;
+use futures::future::BoxFuture;
 use russh::ChannelMsg;
 use russh::client::Msg;
 
@@ -110,7 +111,12 @@ impl Link {
         self.run(AS_USER, input).await
     }
 
-    async fn run(&self, launcher: &str, input: Input<'_>) -> Result<Output, SshError> {
+    /// Boxed, or each operation's future would hold all of it, once for every script that it runs.
+    fn run<'a>(&'a self, launcher: &'a str, input: Input<'a>) -> BoxFuture<'a, Result<Output, SshError>> {
+        Box::pin(self.exchange(launcher, input))
+    }
+
+    async fn exchange(&self, launcher: &str, input: Input<'_>) -> Result<Output, SshError> {
         let _slot = self.commands.acquire().await;
         let (channel, mut received) = self.open_shell(launcher).await?;
         let first_line = if input.upload.is_some() { one_line(input.script) } else { all_input(input.script) };

@@ -19,19 +19,19 @@ report_node() {
     set -- "$data/agent/client-kubelet.crt" "$data/agent/serving-kubelet.crt" "$data/server/tls/client-admin.crt" \
         "$data/server/tls/serving-kube-apiserver.crt" "$data/server/tls/etcd/server-client.crt" "$data/server/tls/etcd/client.crt"
     printf 'certificate:%s\n' "$@"
-    show "$@" "$applied"/* "$ours/protect" "$ours/imported" "$etc/token" "$etc/agent-token" \
+    show_later "$@" "$applied"/* "$ours/protect" "$ours/imported" "$etc/token" "$etc/agent-token" \
         "$etc/k3s.yaml" "$data/server/token" "$data/server/agent-token" \
         "$data/server/tls/etcd/server-ca.crt" "$data/server/tls/etcd/client.key"
 }
 
 report_our_files() {
     report_drop_ins
-    show "$etc/config.yaml" "$join_file" "/etc/systemd/system/$service.service"
+    show_later "$etc/config.yaml" "$join_file" "/etc/systemd/system/$service.service"
     for file in "$etc"/config.yaml.d/*.yaml "$etc"/config.yaml.d/*.yml; do
         [ ! -e "$file" ] || [ "$file" = "$join_file" ] || echo "foreign:$file"
     done
     for file in "/etc/systemd/system/$service.service.env" "/etc/default/$service" "/etc/sysconfig/$service"; do
-        [ ! -e "$file" ] || ! grep -qs '^K3S_' "$file" || echo "foreign:$file"
+        [ ! -s "$file" ] || ! grep -qs '^K3S_' "$file" || echo "foreign:$file"
     done
 }
 
@@ -62,4 +62,4 @@ elif [ "$imports" = true ]; then
 fi
 list_snapshots
 echo "data:$data"
-echo end:yes
+end_report

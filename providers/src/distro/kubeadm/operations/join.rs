@@ -84,9 +84,7 @@ impl NodeSession<'_, Kubeadm> {
             self.run(self.script().then("claim; stop_components")).await?;
             kubernetes.mark_not_ready(name).await?;
         }
-        let (members, _) =
-            wait::until(self.step, "etcd's members", || async { driver.control_plane.members().await.map(Some) })
-                .await?;
+        let members = driver.control_plane.until_members(self.step, wait::LIMIT).await?;
         let is_member = members.iter().any(|member| member.node.as_ref() == Some(name));
         let token = kubernetes.create_bootstrap_token().await?;
         let script = Kubeadm::script_with_files(self)?

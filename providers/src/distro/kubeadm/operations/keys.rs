@@ -57,9 +57,8 @@ fn unconverted(names: &[String], key: SecretsKey) -> Option<String> {
 impl LinuxDriver<Kubeadm> {
     /// Those of all of etcd's members, as they are now.
     async fn key_files(&self, step: &Step<'_>) -> Result<Vec<KeyFile>, Failure> {
-        let members = || async { self.control_plane.members().await.map(|(members, _)| Some(members)) };
         let (servers, mut files) = (self.control_plane.servers(), Vec::new());
-        for member in wait::within(API_PATIENCE, step, "etcd's members", members).await? {
+        for member in self.control_plane.until_members(step, API_PATIENCE).await? {
             let unknown = || Failure::new(format!("the keys of {} are unknown; plan again", member.name()));
             let server =
                 servers.iter().find(|server| member.node.as_ref() == Some(&server.name)).ok_or_else(unknown)?;

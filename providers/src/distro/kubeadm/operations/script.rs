@@ -13,7 +13,7 @@ use crate::distro::kubeadm::distribution::Kubeadm;
 use crate::distro::kubeadm::{configuration, files, probe, proxy, registries, schedule};
 use crate::linux::{self, Edition, Script};
 use crate::live::linux::NodeSession;
-use crate::util::wait::{self, API_PATIENCE};
+use crate::util::wait::API_PATIENCE;
 
 impl NodeSession<'_, Kubeadm> {
     /// A script that knows all the files that `cluster` and `node` give.
@@ -85,8 +85,7 @@ impl NodeSession<'_, Kubeadm> {
     }
 
     async fn members(&self) -> Result<Vec<Member>, Failure> {
-        let members = || async { self.driver.control_plane.members().await.map(|(members, _)| Some(members)) };
-        wait::within(API_PATIENCE, self.step, "etcd's members", members).await
+        self.driver.control_plane.until_members(self.step, API_PATIENCE).await
     }
 
     /// It lists etcd's members, and a server itself.

@@ -51,7 +51,7 @@ report_node() {
         { is_listening "$api_port" && is_listening 2379; } || echo control-plane-down:yes
         set -- "$pki/apiserver.crt" "$pki/apiserver-kubelet-client.crt" "$pki/apiserver-etcd-client.crt" "$pki/etcd/server.crt"
         printf 'certificate:%s\n' "$@"
-        show "$@" "$etc/admin.conf" "$pki/etcd/ca.crt" "$pki/apiserver-etcd-client.key" "$pki/encryption.json"
+        show_later "$@" "$etc/admin.conf" "$pki/etcd/ca.crt" "$pki/apiserver-etcd-client.key" "$pki/encryption.json"
     fi
     echo "kubelet-certificate:$client_certificate"
     # The file holds its key too.
@@ -60,7 +60,7 @@ report_node() {
 
 report_ours() {
     each_copy any report_extra
-    show "$applied/binary" "$applied/bound.json" "$ours/protect" "$ours/imported"
+    show_later "$applied/binary" "$applied/bound.json" "$ours/protect" "$ours/imported"
     if [ -e "$ours/imported" ]; then
         echo "foreign-stamp:$(foreign_stamp)"
         return
@@ -102,4 +102,4 @@ else
         report_foreign
     fi
 fi
-echo end:yes
+end_report

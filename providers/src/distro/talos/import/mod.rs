@@ -15,7 +15,7 @@ use self::discovery::Discovered;
 use self::patches::Edit;
 use super::machine_config::Config;
 use super::talosctl::Call;
-use super::{config, installer, patch, releases, schema};
+use super::{config, factory, installer, patch, releases, schema};
 use crate::live::Import;
 
 const BUNDLE: &str = "secrets/talos.yaml";
@@ -82,8 +82,8 @@ async fn describe(
     let image = format!("{installer}:{}", node.talos);
     let mut of_install = json!({ "machine": { "install": { "image": image } } });
     patch::set(&mut of_install, "machine.install.disk", json!(disk));
-    let mut of_keys = of_install.clone();
-    patch::set(&mut of_keys, "machine.kubelet.registerWithFQDN", json!(name.contains('.').then_some(true)));
+    let mut of_keys = patch::of_installer_and_name(&image, name);
+    patch::set(&mut of_keys, "machine.install.disk", json!(disk));
     let own = [patch::of_hostname(name, false), of_keys, of_network.clone()];
     let rendered = config::patched(base, config::texts_for(base, own)).await?;
 
@@ -143,7 +143,7 @@ impl Discovered {
         match () {
             () if named != installer::PLAIN => self.extensions.corrected(named),
             () if self.extensions.is_empty() && releases::has_installer_outside_factory(self.talos) => named.into(),
-            () => format!("factory.talos.dev/{}-installer/{id}", self.platform),
+            () => format!("{}/{}-installer/{id}", factory::PUBLIC_HOST, self.platform),
         }
     }
 

@@ -3,16 +3,17 @@
 use std::time::Duration;
 
 use clusterplan_engine::backend::Step;
+use clusterplan_engine::observed::PodState;
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::{KubeName, Role};
-use serde_json::Value;
+use k8s_openapi::api::core::v1::Pod;
 use tokio::time::Instant;
 
 use super::session::MachineSession;
 use crate::distro::talos::cluster::TalosDriver;
 use crate::distro::talos::machine_config::{CONTROL_PLANE, Config};
 use crate::kubernetes::kubeconfig::Kubeconfig;
-use crate::kubernetes::pods::{PodState, state_of};
+use crate::kubernetes::pods::{MirrorPod, manifest_hash, state_of};
 use crate::util::wait;
 
 /// A change of its settings that has not replaced a pod by then does not concern it.
@@ -27,23 +28,19 @@ pub async fn check(cluster: &TalosDriver, node: &KubeName, step: &Step<'_>) -> R
     crate::kubernetes::check::run(&kubeconfig, &cluster.context.folder, node, step).await
 }
 
-fn hash(pod: &Value) -> &Value {
-    &pod["metadata"]["annotations"]["kubernetes.io/config.hash"]
-}
-
 impl MachineSession<'_> {
     /// How long a node that has been in the cluster gets to be healthy again.
     pub fn patience(&self) -> Duration {
         self.cluster.talos.timeout.min(wait::LIMIT)
     }
 
-    async fn mirror_pod(&self, name: &str) -> Result<Value, Failure> {
-        let path = format!("/api/v1/namespaces/kube-system/pods/{name}-{}", self.node.kube_name);
-        Ok(self.cluster.context.kubernetes_no_retry.objects().get(&path).await?.unwrap_or_default())
+    async fn mirror_pod(&self, name: &str) -> Result<Pod, Failure> {
+        let mirror = MirrorPod::of_control_plane(name, &self.node.kube_name);
+        Ok(self.cluster.context.kubernetes_no_retry.mirror_pod(&mirror).await?.unwrap_or_default())
     }
 
     /// The pods that the new configuration replaces, as they are now. Without an API there are none to see.
-    pub async fn control_plane_pods(&self, old: &Config, new: &Config) -> Vec<(&'static str, Value)> {
+    pub async fn control_plane_pods(&self, old: &Config, new: &Config) -> Vec<(&'static str, Pod)> {
         let mut pods = Vec::new();
         let differs = |path: String| old.at(&path) != new.at(&path);
         for (name, _) in CONTROL_PLANE.into_iter().filter(|(_, key)| differs(format!("/cluster/{key}"))) {
@@ -53,12 +50,13 @@ impl MachineSession<'_> {
     }
 
     /// A pod stays Ready for a while after a bad change, so it takes news of it.
-    pub async fn until_replaced(&self, pods: &[(&str, Value)]) -> Result<(), Failure> {
+    pub async fn until_replaced(&self, pods: &[(&str, Pod)]) -> Result<(), Failure> {
         let began = Instant::now();
         for (name, former) in pods {
             let is_replaced = || async {
-                Ok((began.elapsed() > REPLACEMENT_TIME || hash(&self.mirror_pod(name).await?) != hash(former))
-                    .then_some(()))
+                Ok((began.elapsed() > REPLACEMENT_TIME
+                    || manifest_hash(&self.mirror_pod(name).await?) != manifest_hash(former))
+                .then_some(()))
             };
             wait::until(self.step, &format!("{name} to be replaced"), is_replaced).await?;
         }
@@ -87,10 +85,7 @@ impl MachineSession<'_> {
             let has_vote = || async {
                 cluster.enlist(&self.inspect().await?).await?;
                 let (members, _) = cluster.members().await?;
-                Ok(members
-                    .iter()
-                    .any(|member| member.node.as_ref() == Some(name) && member.healthy && member.voter)
-                    .then_some(()))
+                Ok(members.iter().any(|member| member.is_healthy_voter_of(name)).then_some(()))
             };
             wait::within(limit, self.step, "etcd to count the server as a healthy voter", has_vote).await?;
         }

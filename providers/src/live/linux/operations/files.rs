@@ -1,9 +1,10 @@
 //! Writing the files that take no restart.
 
+use clusterplan_engine::observed::PodState;
 use clusterplan_engine::types::failure::Failure;
-use serde_json::Value;
+use k8s_openapi::api::core::v1::Pod;
 
-use crate::kubernetes::pods::{PodState, mirror_path, state_of};
+use crate::kubernetes::pods::{MirrorPod, state_of};
 use crate::linux::files::static_pod_file;
 use crate::live::linux::distribution::{LinuxDistribution, NodeSession};
 
@@ -22,8 +23,8 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
         let pods = self.static_pods_at_stake().await?;
         self.run(D::script_with_files(self)?.then("guard; write_extras live; activate_files; activate_vip")).await?;
         let verify = async {
-            for (name, path, former) in &pods {
-                self.driver.context.kubernetes_no_retry.until_replaced(name, path, former, self.step).await?;
+            for (name, mirror, former) in &pods {
+                self.driver.context.kubernetes_no_retry.until_replaced(name, mirror, former, self.step).await?;
             }
             self.until_healthy(None).await
         };
@@ -43,8 +44,8 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
         }
     }
 
-    /// The static pods that change and were working, each with its mirror's path and that mirror.
-    async fn static_pods_at_stake(&self) -> Result<Vec<(&String, String, Value)>, Failure> {
+    /// The static pods that change and were working, each with its mirror and how that is now.
+    async fn static_pods_at_stake(&self) -> Result<Vec<(&String, MirrorPod, Pod)>, Failure> {
         let node = self.declared()?;
         if node.tuning.static_pods.is_empty() {
             return Ok(Vec::new());
@@ -60,11 +61,11 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
             else {
                 continue;
             };
-            let path = mirror_path(name, manifest, &self.node.kube_name);
-            let Some(mirror) = self.driver.context.kubernetes.objects().get(&path).await? else { continue };
+            let mirror = MirrorPod::of(name, manifest, &self.node.kube_name);
+            let Some(pod) = self.driver.context.kubernetes.mirror_pod(&mirror).await? else { continue };
             // A restart, or a run that was cut short, may have written it already.
-            if state_of(&mirror) == PodState::Ready || installed.files_on_disk.get(file) == Some(wanted) {
-                pods.push((name, path, mirror));
+            if state_of(&pod) == PodState::Ready || installed.files_on_disk.get(file) == Some(wanted) {
+                pods.push((name, mirror, pod));
             }
         }
         Ok(pods)

@@ -17,10 +17,7 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
         let (members, _) = self.driver.control_plane.members().await?;
         let mut peers = self.driver.control_plane.servers();
         peers.retain(|peer| {
-            peer.name != self.node.kube_name
-                && members
-                    .iter()
-                    .any(|member| member.healthy && member.voter && member.node.as_ref() == Some(&peer.name))
+            peer.name != self.node.kube_name && members.iter().any(|member| member.is_healthy_voter_of(&peer.name))
         });
         peers.sort_by_key(|peer| {
             !self.step.desired.with_role(Role::Server).any(|server| server.identity.kube_name == peer.name)

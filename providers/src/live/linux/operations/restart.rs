@@ -121,10 +121,7 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
         if self.node.runs_etcd() {
             let has_vote = || async {
                 let (members, _) = driver.control_plane.members().await?;
-                Ok(members
-                    .iter()
-                    .any(|member| member.node.as_ref() == Some(name) && member.healthy && member.voter)
-                    .then_some(()))
+                Ok(members.iter().any(|member| member.is_healthy_voter_of(name)).then_some(()))
             };
             wait::until(self.step, "etcd to count the server as a healthy voter", has_vote).await?;
         }

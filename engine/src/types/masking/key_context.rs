@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use super::shapes::{is_name, is_quantity, is_reference};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Place {
+pub enum KeyContext {
     #[default]
     Ordinary,
     /// Such as under `caBundle` or `checksum`, where a value that looks random is no secret.
@@ -83,53 +83,59 @@ fn is_credential(word: &str) -> bool {
         || is_misspelt("secret")
 }
 
-impl Place {
-    /// The place of what is under `key`.
-    pub fn under(self, key: &str) -> Place {
+impl KeyContext {
+    /// The context of what is under `key`.
+    pub fn under(self, key: &str) -> KeyContext {
         let mut words = words(key);
         while words.len() > 1 && words.last().is_some_and(|word| is_among(word, FORMS)) {
             words.pop();
         }
-        let Some((last, earlier)) = words.split_last().filter(|_| self != Place::Sealed) else { return self };
+        let Some((last, earlier)) = words.split_last().filter(|_| self != KeyContext::Sealed) else { return self };
         let follows = |list: &str| earlier.iter().any(|word| is_among(word, list));
         let is_key = is_among(last, "key") || (last.ends_with("key") && last.len() > 5 && !is_among(last, PUBLIC));
         let follows_credential = earlier.iter().any(|word| is_credential(word));
-        let is_among_credentials = matches!(self, Place::Credential | Place::AmongCredentials);
+        let is_among_credentials = matches!(self, KeyContext::Credential | KeyContext::AmongCredentials);
         match last.as_str() {
-            "annotations" if self == Place::OfSecret => Place::Sealed,
-            _ if follows("checksum") => Place::Public,
-            "tokens" if follows("max min num") => Place::Ordinary,
-            "pass" if follows("proxy fastcgi uwsgi grpc scgi") => Place::Ordinary,
-            _ if is_key && follows("public pub authorized site") && !follows("private") => Place::Public,
+            "annotations" if self == KeyContext::OfSecret => KeyContext::Sealed,
+            _ if follows("checksum") => KeyContext::Public,
+            "tokens" if follows("max min num") => KeyContext::Ordinary,
+            "pass" if follows("proxy fastcgi uwsgi grpc scgi") => KeyContext::Ordinary,
+            _ if is_key && follows("public pub authorized site") && !follows("private") => KeyContext::Public,
             // As in `passwordKey`, which names an entry of a Secret.
             _ if is_key && (follows(POINTERS) || follows("password token user username")) && !follows("tls auth") => {
-                Place::Ambiguous
+                KeyContext::Ambiguous
             }
-            _ if is_key && earlier.is_empty() && last.len() <= 4 && self != Place::Keyring => Place::Ambiguous,
-            _ if is_key => Place::Credential,
-            "secret" | "secrets" if follows(POINTERS) => Place::Ambiguous,
-            _ if is_credential(last) => Place::Credential,
-            _ if words.iter().any(|word| word.contains("hook") || word == "ping") => Place::Hook,
-            _ if is_among(last, KEYRINGS) && is_among_credentials && !is_among(last, PUBLIC) => Place::AmongCredentials,
-            _ if is_among(last, KEYRINGS) && (earlier.is_empty() || !is_among(last, PUBLIC)) => Place::Keyring,
-            _ if is_among(last, PUBLIC) || follows("public known encrypted") => Place::Public,
-            _ if self == Place::Hook && (is_among(last, DESCRIPTIONS) || is_among(last, ADDRESSES)) => Place::Hook,
-            _ if is_among(last, DESCRIPTIONS) => Place::Ordinary,
-            _ if is_among(last, DOUBTFUL) => Place::Ambiguous,
-            _ if is_among(last, "header") => Place::Header,
-            _ if is_among(last, ADDRESSES) && (is_among_credentials || follows_credential) => Place::Ambiguous,
+            _ if is_key && earlier.is_empty() && last.len() <= 4 && self != KeyContext::Keyring => {
+                KeyContext::Ambiguous
+            }
+            _ if is_key => KeyContext::Credential,
+            "secret" | "secrets" if follows(POINTERS) => KeyContext::Ambiguous,
+            _ if is_credential(last) => KeyContext::Credential,
+            _ if words.iter().any(|word| word.contains("hook") || word == "ping") => KeyContext::Hook,
+            _ if is_among(last, KEYRINGS) && is_among_credentials && !is_among(last, PUBLIC) => {
+                KeyContext::AmongCredentials
+            }
+            _ if is_among(last, KEYRINGS) && (earlier.is_empty() || !is_among(last, PUBLIC)) => KeyContext::Keyring,
+            _ if is_among(last, PUBLIC) || follows("public known encrypted") => KeyContext::Public,
+            _ if self == KeyContext::Hook && (is_among(last, DESCRIPTIONS) || is_among(last, ADDRESSES)) => {
+                KeyContext::Hook
+            }
+            _ if is_among(last, DESCRIPTIONS) => KeyContext::Ordinary,
+            _ if is_among(last, DOUBTFUL) => KeyContext::Ambiguous,
+            _ if is_among(last, "header") => KeyContext::Header,
+            _ if is_among(last, ADDRESSES) && (is_among_credentials || follows_credential) => KeyContext::Ambiguous,
             // As in `PASSWORD_PROD`.
-            _ if follows("password passwd") => Place::AmongCredentials,
-            _ if is_among_credentials => Place::AmongCredentials,
+            _ if follows("password passwd") => KeyContext::AmongCredentials,
+            _ if is_among_credentials => KeyContext::AmongCredentials,
             // As in `secret_id` and `token-prod`.
-            _ if follows_credential => Place::Ambiguous,
-            _ if matches!(self, Place::Public | Place::Header) => self,
-            _ => Place::Ordinary,
+            _ if follows_credential => KeyContext::Ambiguous,
+            _ if matches!(self, KeyContext::Public | KeyContext::Header) => self,
+            _ => KeyContext::Ordinary,
         }
     }
 
     /// As [`under`](Self::under), but a `value` goes by the `name` beside it.
-    pub fn of_entry(self, key: &str, table: &Map<String, Value>) -> Place {
+    pub fn of_entry(self, key: &str, table: &Map<String, Value>) -> KeyContext {
         let name = table.get("name").or(table.get("key")).and_then(Value::as_str);
         self.under(name.filter(|_| key == "value").unwrap_or(key))
     }
@@ -137,20 +143,26 @@ impl Place {
     /// Whether a value here is hidden for standing here, whatever it is.
     pub fn hides(self, value: &str) -> bool {
         match self {
-            Place::Sealed => true,
-            Place::Header => {
+            KeyContext::Sealed => true,
+            KeyContext::Header => {
                 let is_code = |word: &str| word.len() >= 6 && !is_name(word) && word.contains(char::is_alphabetic);
                 !is_reference(value) && value.split(|c: char| !c.is_alphanumeric()).any(is_code)
             }
-            Place::Ordinary | Place::Public | Place::Keyring | Place::Hook | Place::OfSecret => false,
-            Place::Credential => !is_reference(value) && !is_file_name(value),
-            Place::AmongCredentials => Place::Credential.hides(value) && !is_quantity(value),
-            Place::Ambiguous => Place::AmongCredentials.hides(value) && !is_name(value) && !value.contains("://"),
+            KeyContext::Ordinary
+            | KeyContext::Public
+            | KeyContext::Keyring
+            | KeyContext::Hook
+            | KeyContext::OfSecret => false,
+            KeyContext::Credential => !is_reference(value) && !is_file_name(value),
+            KeyContext::AmongCredentials => KeyContext::Credential.hides(value) && !is_quantity(value),
+            KeyContext::Ambiguous => {
+                KeyContext::AmongCredentials.hides(value) && !is_name(value) && !value.contains("://")
+            }
         }
     }
 
     pub(super) fn expects_random_values(self) -> bool {
-        matches!(self, Place::Public | Place::Keyring)
+        matches!(self, KeyContext::Public | KeyContext::Keyring)
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::object::ObjectId;
-use crate::types::masking::Place;
+use crate::types::masking::KeyContext;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 const MIGHTY_ROLES: [&str; 3] = ["cluster-admin", "admin", "edit"];
@@ -15,7 +15,7 @@ const EVERYONE: [&str; 3] = ["system:anonymous", "system:unauthenticated", "syst
 const ESCALATING_VERBS: [&str; 3] = ["escalate", "bind", "impersonate"];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Traits {
+pub struct ObjectSummary {
     /// As phrases that follow its name.
     pub powers: BTreeSet<String>,
     /// By container.
@@ -31,7 +31,7 @@ fn list(value: &Value) -> impl Iterator<Item = &Value> {
 }
 
 fn text(value: &Value) -> String {
-    Place::Ordinary.mask(value.as_str().unwrap_or_default()).into_owned()
+    KeyContext::Ordinary.mask(value.as_str().unwrap_or_default()).into_owned()
 }
 
 /// Powers are judged by this, and not by the masked text: a password may be any word.
@@ -39,15 +39,15 @@ fn is_among(value: &Value, words: &[&str]) -> bool {
     words.iter().any(|word| value == word)
 }
 
-impl Traits {
+impl ObjectSummary {
     pub fn of(id: &ObjectId, body: &Value) -> Self {
-        let mut traits = Traits::default();
+        let mut summary = ObjectSummary::default();
         match (id.group.as_str(), id.kind.as_str()) {
             _ if id.is_chart() => {
-                traits.release_namespace = id.chart_settings(body)["targetNamespace"].as_str().map(Into::into)
+                summary.release_namespace = id.chart_settings(body)["targetNamespace"].as_str().map(Into::into)
             }
-            (RBAC, "Role" | "ClusterRole") => list(&body["rules"]).for_each(|rule| traits.note_rule(id, rule)),
-            (RBAC, _) => traits.note_binding(body),
+            (RBAC, "Role" | "ClusterRole") => list(&body["rules"]).for_each(|rule| summary.note_rule(id, rule)),
+            (RBAC, _) => summary.note_binding(body),
             _ if id.configures_admission() => {
                 let verb = if id.kind.starts_with("Mutating") { "change" } else { "see and refuse" };
                 for webhook in list(&body["webhooks"]) {
@@ -57,17 +57,17 @@ impl Traits {
                     let url = webhook["clientConfig"]["url"].as_str().and_then(|url| Url::parse(url).ok());
                     let place = url.and_then(|url| Some(format!(" at {}", url.host_str()?)));
                     let name = text(&webhook["name"]) + &place.unwrap_or_default();
-                    traits.powers.insert(format!("lets the webhook {name} {verb} {resources}"));
+                    summary.powers.insert(format!("lets the webhook {name} {verb} {resources}"));
                 }
             }
-            ("apiregistration.k8s.io", _) => _ = traits.powers.insert("serves a part of the API".into()),
+            ("apiregistration.k8s.io", _) => _ = summary.powers.insert("serves a part of the API".into()),
             ("", "Namespace") if body["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] == "privileged" => {
-                traits.powers.insert("admits privileged pods".into());
+                summary.powers.insert("admits privileged pods".into());
             }
             _ if id.is_crd() => {}
-            _ => traits.note_pods(&body["spec"]),
+            _ => summary.note_pods(&body["spec"]),
         }
-        traits
+        summary
     }
 
     fn note_rule(&mut self, id: &ObjectId, rule: &Value) {
