@@ -81,6 +81,12 @@ fn talos_boots_from_its_seed_and_is_resized_and_deleted() {
     assert_eq!(mock.vm("lab-w-1")["config"]["memory"], "8192");
     assert_eq!(lab.hosts_that("booted", since), ["bm-2"]);
 
+    let server = mock.vm("lab-cp-1");
+    let configure = format!("PUT /nodes/{}/qemu/{}/config", server["node"].as_str().unwrap(), server["vmid"]);
+    mock.api(&configure, json!({ "protection": 1 }));
+    project.run("destroy --yes --allow-destroy").exits(1).says("is protected in Proxmox");
+    assert_eq!(mock.list("vms").len(), 2, "the agent goes first, so the plan must refuse");
+    mock.api(&configure, json!({ "protection": 0 }));
     project.ok("destroy --yes --allow-destroy");
     assert_eq!((mock.list("vms").len(), mock.volumes().len()), (0, 0));
 }

@@ -35,7 +35,7 @@ fn namesake_in_etcd(desired: &Desired) -> Option<Blocked> {
 impl TalosDriver {
     pub(super) async fn obstacles(&self, plan: &Plan, desired: &Desired) -> Vec<Blocked> {
         if !matches!(plan.goal, Goal::Converge | Goal::Restore) {
-            return Vec::new();
+            return self.context.fleet.shortages(plan, desired).await;
         }
         if let Err(failure) = self.bundle().await {
             return vec![blocked(None, failure.cause)];
