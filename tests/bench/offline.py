@@ -4,6 +4,7 @@ import json
 import shutil
 import statistics
 import subprocess
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -81,20 +82,27 @@ def growth(bench: Bench) -> None:
 
 
 def beside_release(bench: Bench) -> None:
-    work = "Plan a minor upgrade, 5,000 nodes"
     if not bench.release:
-        return row(work, "", "The last release: not given", "Not compared")
+        return row("5,000 nodes", "", "The last release: not given", "Not compared")
     release = replace(bench, folder=bench.folder / "release", binary=bench.release)
     release.folder.mkdir()
-    for side in (bench, release):
+    sides = (bench, release)
+
+    def compare(work: str, once: Callable[[Bench, str], Timing]) -> None:
+        plans = (partial(once, side, "plan --simulate") for side in sides)
+        ours, theirs = in_turns(bench.runs, *plans)
+        time, memory = ours.median / theirs.median, ours.megabytes / theirs.megabytes
+        result = f"{time:.2f}× the time, {memory:.2f}× the memory"
+        beside = f"The last release: {theirs.with_memory()}"
+        row(f"{work}, 5,000 nodes", ours.with_memory(), beside, result)
+
+    for side in sides:
         side.declare(cluster_file(hosts(5000)))
+    compare("Plan to create", from_nothing)
+    for side in sides:
         side.clusterplan("apply --simulate --yes")
         side.declare(cluster_file(hosts(5000), "v1.35.0+k3s1"))
-    plans = (partial(side.clusterplan, "plan --simulate") for side in (bench, release))
-    ours, theirs = in_turns(bench.runs, *plans)
-    time, memory = ours.median / theirs.median, ours.megabytes / theirs.megabytes
-    result = f"{time:.2f}× the time, {memory:.2f}× the memory"
-    row(work, ours.with_memory(), f"The last release: {theirs.with_memory()}", result)
+    compare("Plan a minor upgrade", Bench.clusterplan)
 
 
 def long_array(bench: Bench) -> None:
