@@ -19,7 +19,7 @@ pub struct Access {
 }
 
 impl Access {
-    /// Why none of these servers gave any.
+    /// Why none of these servers gave access.
     pub(crate) fn lacking(servers: &BTreeMap<HostKey, Seen<Machine>>) -> Failure {
         let unknown = servers.iter().find_map(|(host, seen)| match seen {
             Seen::Unknown { cause } => Some(format!("{host}: {cause}")),

@@ -39,7 +39,7 @@ impl LiveBackend {
         &self.context().kubernetes_no_retry
     }
 
-    /// It needs the servers, and no working API.
+    /// A kubeconfig for the user. It needs the servers, and no working API.
     pub async fn access(&self) -> Result<Access, Failure> {
         self.driver.access(&observe_servers(self, &self.context().config).await).await
     }

@@ -75,6 +75,10 @@ impl Context {
         })
     }
 
+    pub(crate) fn has_bucket(&self) -> bool {
+        self.config.cluster.snapshots.s3.is_some()
+    }
+
     pub fn s3(&self) -> Result<S3, Failure> {
         S3::new(self.config.cluster.snapshots.s3.as_ref().ok_or("the file has no `snapshots.s3`")?, &self.secrets)
     }

@@ -8,8 +8,8 @@ use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::HostKey;
 use clusterplan_engine::types::requirement::HostRequirement;
 
-use super::distribution::{LinuxDistribution, LinuxDriver, Visited};
 use super::findings::ServerKeys;
+use super::{LinuxDistribution, LinuxDriver, Visited};
 use crate::kubernetes::kubeconfig::Kubeconfig;
 use crate::live::access::Access;
 

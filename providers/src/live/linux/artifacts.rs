@@ -13,7 +13,7 @@ use crate::local::digest::digest_of;
 use crate::transport::download::download;
 use crate::util::OncePerKey;
 
-const LARGEST_ASSET: u64 = 4 << 30;
+const MAX_ASSET_BYTES: u64 = 4 << 30;
 
 #[derive(Clone)]
 pub struct Asset {
@@ -113,7 +113,7 @@ impl Release<'_> {
         ));
         // The rest of the URL may hold a password.
         let host = url.host_str().unwrap_or_default().to_owned();
-        download(url, path, LARGEST_ASSET).await.map_err(|cause| {
+        download(url, path, MAX_ASSET_BYTES).await.map_err(|cause| {
             format!("cannot download {name} of {} from {host}: {cause}; check `version` and [artifacts]", self.version)
                 .into()
         })

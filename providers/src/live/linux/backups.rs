@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use clusterplan_engine::report::status::{Backups, OffServers};
 use clusterplan_engine::types::names::ClusterId;
 
-use super::distribution::{LinuxDistribution, LinuxDriver};
+use super::{LinuxDistribution, LinuxDriver};
 use crate::kubernetes::certificates::cluster_of;
 use crate::linux::Report;
 
@@ -33,7 +33,7 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
         backups
     }
 
-    /// That of the cluster which the servers hold now.
+    /// The certificate authority of the cluster that the servers hold now.
     pub fn authority(&self) -> Option<ClusterId> {
         self.all_visited().iter().find_map(|server| {
             self.server_on(&server.findings.machine)?;

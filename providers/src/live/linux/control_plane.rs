@@ -76,7 +76,7 @@ pub struct ControlPlane {
 }
 
 impl ControlPlane {
-    /// For the requests alone. Each server's own `listener` says where they go.
+    /// The URL that requests name. Each server's own `listener` says where they really go.
     pub const URL: &str = "https://127.0.0.1:6443";
 
     pub fn new(node_of: fn(&str) -> Option<KubeName>, certifies_loopback: bool, alarm_cure: &'static str) -> Self {

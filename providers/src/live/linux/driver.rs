@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use clusterplan_engine::backend::Step;
-use clusterplan_engine::config::Node;
+use clusterplan_engine::config::{Config, Node};
 use clusterplan_engine::desired::Desired;
 use clusterplan_engine::observed::{Machine, Member, MemberId, Observed, Revision, Seen, Snapshot};
 use clusterplan_engine::plan::{Blocked, Operation, Plan};
@@ -16,15 +17,72 @@ use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::{ClusterId, HostKey};
 use clusterplan_engine::types::options::Goal;
 
-use super::distribution::{LinuxDistribution, LinuxDriver};
-use super::operations;
-use crate::linux::Script;
+use super::artifacts::Artifacts;
+use super::control_plane::ControlPlane;
+use super::{LinuxDistribution, Visited, operations};
+use crate::linux::{self, Lease, Script};
 use crate::live::access::Access;
 use crate::live::context::Context;
 use crate::live::driver::{Driver, LOG_LINES, Occasion, Tunnel};
+use crate::live::environment::LocalEnvironment;
 use crate::live::import::Import;
 use crate::live::snapshots::Verification;
 use crate::util::{Lines, lines};
+
+pub struct LinuxDriver<D: LinuxDistribution> {
+    pub distribution: D,
+    pub context: Context,
+    pub artifacts: Artifacts,
+    pub control_plane: Arc<ControlPlane>,
+    pub lease: Arc<Lease>,
+    pub(super) visited: Mutex<BTreeMap<HostKey, Visited<D::Details>>>,
+}
+
+impl<D: LinuxDistribution> LinuxDriver<D> {
+    pub fn new(distribution: D, config: Arc<Config>, environment: LocalEnvironment) -> Result<Self, Failure> {
+        let (control_plane, lease) =
+            (Arc::new(ControlPlane::new(D::node_of, D::CERTIFIES_LOOPBACK, D::ALARM_CURE)), Arc::new(Lease::default()));
+        Ok(LinuxDriver {
+            artifacts: Artifacts::new(config.artifacts.clone(), environment.folder.clone(), &environment.cache),
+            context: Context::new(config, environment, &control_plane, lease.clone(), None)?,
+            visited: Mutex::default(),
+            distribution,
+            control_plane,
+            lease,
+        })
+    }
+
+    /// A script with the functions that all of ours share.
+    pub fn script(&self, node: Option<&Node>, time_limit: Duration) -> Script {
+        let families = self
+            .context
+            .config
+            .cluster
+            .network
+            .pod_cidrs
+            .iter()
+            .map(|cidr| if cidr.addr().is_ipv4() { "4" } else { "6" });
+        let chosen = node
+            .iter()
+            .flat_map(|node| &node.attachment)
+            .flat_map(|attachment| &attachment.addresses)
+            .map(ToString::to_string);
+        let script = Script::new(time_limit)
+            .set("node_ips", chosen.collect::<Vec<_>>().join(" "))
+            .set("interface", node.and_then(Node::interface).unwrap_or_default())
+            .set("families", families.collect::<Vec<_>>().join(" "))
+            .set("cluster", self.context.config.cluster.name.as_str())
+            .set("vip", self.context.config.cluster.vip.map(|vip| vip.address.to_string()).unwrap_or_default())
+            .set("data_dir", node.and_then(|node| node.data_dir.as_deref()).unwrap_or_default())
+            .set("lease", self.lease.token())
+            .then(linux::firewall::FUNCTIONS)
+            .then(linux::NEEDS)
+            .then(linux::vip::FUNCTIONS)
+            .then(linux::files::FUNCTIONS)
+            .then(linux::SNAPSHOTS);
+        D::prelude(script, node)
+    }
+}
 
 #[async_trait]
 impl<D: LinuxDistribution> Driver for LinuxDriver<D> {

@@ -53,7 +53,7 @@ pub fn listener(bind_address: Option<IpAddr>, port: Option<u16>) -> SocketAddr {
     SocketAddr::new(bind_address.unwrap_or(Ipv4Addr::LOCALHOST.into()), port.unwrap_or(API_PORT))
 }
 
-/// Of a server that runs with this configuration.
+/// Where the API listens on a server that runs with this configuration.
 pub fn listener_of(applied: &Configuration) -> SocketAddr {
     let value = |name| applied.bound.get(name).map_or("", |setting| &setting.value);
     listener(value(BIND_ADDRESS_SETTING).parse().ok(), value(API_PORT_SETTING).parse().ok())
@@ -140,7 +140,7 @@ fn ownership(
     }
 }
 
-/// Without its documents.
+/// What is alike in every distribution. The documents are left empty.
 fn installation(report: &Report<'_>, cluster: ClusterName, membership: Membership) -> Installation {
     let ours = |name| report.one(&format!("{}/{name}", marker::FOLDER));
     let has_property = |property| report.all("service").contains(&property);
@@ -175,7 +175,7 @@ fn installation(report: &Report<'_>, cluster: ClusterName, membership: Membershi
     }
 }
 
-/// Of the first to end among the certificates that the report lists under `key`.
+/// The earliest expiry among the certificates that the report lists under `key`.
 pub fn expiry(report: &Report<'_>, key: &str) -> Option<Expiry> {
     let at = report.all(key).iter().filter_map(|path| certificates::end_of(&report.file(path)?)).min()?;
     Some(Expiry { at, days_left: at.duration_since(report.clock()?).as_secs().div_euclid(86_400) })

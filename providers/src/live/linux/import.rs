@@ -9,8 +9,8 @@ use clusterplan_engine::types::names::{ClusterId, KubeName, Role, ServerPart};
 use futures::future::join_all;
 use serde_json::{Value, json};
 
-use super::distribution::{LinuxDistribution, LinuxDriver};
 use super::findings::Findings;
+use super::{LinuxDistribution, LinuxDriver};
 
 /// A Node, and its host if that was found.
 pub struct Discovered<Details> {

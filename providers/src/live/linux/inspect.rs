@@ -1,67 +1,27 @@
 //! Looks at hosts, and keeps what was found.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use clusterplan_engine::config::{Config, Naming, Node};
-use clusterplan_engine::observed::{Machine, Service};
+use clusterplan_engine::config::{Naming, Node};
+use clusterplan_engine::observed::{Installation, Machine, Service};
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::names::{ClusterId, HostKey, KubeName, Role};
+use clusterplan_engine::types::names::{ClusterId, ClusterName, HostKey, KubeName, Role};
 
-use super::artifacts::Artifacts;
-use super::control_plane::ControlPlane;
-use super::distribution::{LinuxDistribution, LinuxDriver, Visited};
 use super::findings::Findings;
-use crate::linux::{self, Lease, Script};
-use crate::live::context::Context;
-use crate::live::environment::LocalEnvironment;
+use super::{LinuxDistribution, LinuxDriver};
+use crate::linux;
 use crate::transport::ssh::Link;
 
+#[derive(Clone)]
+pub struct Visited<Details> {
+    pub link: Arc<Link>,
+    pub findings: Findings<Details>,
+    /// The node that the file wants there.
+    pub node: Option<Node>,
+}
+
 impl<D: LinuxDistribution> LinuxDriver<D> {
-    pub fn new(distribution: D, config: Arc<Config>, environment: LocalEnvironment) -> Result<Self, Failure> {
-        let (control_plane, lease) =
-            (Arc::new(ControlPlane::new(D::node_of, D::CERTIFIES_LOOPBACK, D::ALARM_CURE)), Arc::new(Lease::default()));
-        Ok(LinuxDriver {
-            artifacts: Artifacts::new(config.artifacts.clone(), environment.folder.clone(), &environment.cache),
-            context: Context::new(config, environment, &control_plane, lease.clone(), None)?,
-            visited: Mutex::default(),
-            distribution,
-            control_plane,
-            lease,
-        })
-    }
-
-    /// A script with the functions that all of ours share.
-    pub fn script(&self, node: Option<&Node>, time_limit: Duration) -> Script {
-        let families = self
-            .context
-            .config
-            .cluster
-            .network
-            .pod_cidrs
-            .iter()
-            .map(|cidr| if cidr.addr().is_ipv4() { "4" } else { "6" });
-        let chosen = node
-            .iter()
-            .flat_map(|node| &node.attachment)
-            .flat_map(|attachment| &attachment.addresses)
-            .map(ToString::to_string);
-        let script = Script::new(time_limit)
-            .set("node_ips", chosen.collect::<Vec<_>>().join(" "))
-            .set("interface", node.and_then(Node::interface).unwrap_or_default())
-            .set("families", families.collect::<Vec<_>>().join(" "))
-            .set("cluster", self.context.config.cluster.name.as_str())
-            .set("vip", self.context.config.cluster.vip.map(|vip| vip.address.to_string()).unwrap_or_default())
-            .set("data_dir", node.and_then(|node| node.data_dir.as_deref()).unwrap_or_default())
-            .set("lease", self.lease.token())
-            .then(linux::firewall::FUNCTIONS)
-            .then(linux::NEEDS)
-            .then(linux::vip::FUNCTIONS)
-            .then(linux::files::FUNCTIONS)
-            .then(linux::SNAPSHOTS);
-        D::prelude(script, node)
-    }
-
     pub async fn inspect(
         &self,
         host: &HostKey,
@@ -113,6 +73,12 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
 
     pub fn all_visited(&self) -> Vec<Visited<D::Details>> {
         crate::util::lock(&self.visited).values().cloned().collect()
+    }
+
+    /// The cluster's nodes, as their hosts were last inspected.
+    pub fn installations_of(&self, cluster: &ClusterName) -> Vec<Installation> {
+        let visited = crate::util::lock(&self.visited);
+        visited.values().filter_map(|host| host.findings.machine.installation_of(cluster)).cloned().collect()
     }
 
     /// The id in the marker of this host or, failing that, of any.

@@ -14,7 +14,10 @@ mod preflight;
 mod revision;
 mod session;
 mod snapshots;
-pub(crate) mod tunnel;
+mod tunnel;
 mod vip;
 
-pub use self::distribution::*;
+pub use self::distribution::{LinuxDistribution, RestartOptions};
+pub use self::driver::LinuxDriver;
+use self::inspect::Visited;
+pub use self::session::NodeSession;

@@ -5,8 +5,8 @@ use clusterplan_engine::desired::Desired;
 use clusterplan_engine::plan::{Blocked, Kind, Operation, Plan};
 use clusterplan_engine::types::requirement::HostRequirement;
 
-use super::distribution::{LinuxDistribution, LinuxDriver};
 use super::findings::Findings;
+use super::{LinuxDistribution, LinuxDriver};
 use crate::linux::proxy;
 use crate::local::Secrets;
 
@@ -37,9 +37,9 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
     }
 
     fn on_cgroup_v1(node: &Node, findings: &Findings<D::Details>, desired: &Desired) -> Option<String> {
-        // One that has come up on such a release was told so in a way of its own.
-        let has_run = findings.machine.installation_of(&desired.cluster.name).and_then(|node| node.applied_version);
-        let is_new = !node.version.is_before(1, 35, 0) && has_run.is_none_or(|version| version.is_before(1, 35, 0));
+        // A kubelet that has run v1.35 or later on this host is allowed cgroup v1 in some other way.
+        let applied = findings.machine.installation_of(&desired.cluster.name).and_then(|node| node.applied_version);
+        let is_new = !node.version.is_before(1, 35, 0) && applied.is_none_or(|version| version.is_before(1, 35, 0));
         (findings.has_cgroup_v1 && is_new && !D::allows_cgroup_v1(node)).then(|| {
             format!(
                 "its host has cgroup v1, on which the kubelet of {} does not start; boot it with \

@@ -5,7 +5,7 @@ use clusterplan_engine::observed::Revision;
 use clusterplan_engine::plan::Target;
 use futures::future::join_all;
 
-use super::distribution::{LinuxDistribution, LinuxDriver, NodeSession};
+use super::{LinuxDistribution, LinuxDriver, NodeSession};
 
 impl<D: LinuxDistribution> LinuxDriver<D> {
     pub(super) async fn copy_revision(&self, revision: &Revision, step: &Step<'_>) {

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use clusterplan_engine::config::Node;
 use clusterplan_engine::desired::Desired;
-use clusterplan_engine::observed::Snapshot;
+use clusterplan_engine::observed::{Installation, Snapshot};
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::HostKey;
 
-use super::distribution::{LinuxDistribution, LinuxDriver, Visited};
+use super::{LinuxDistribution, LinuxDriver, Visited};
 use crate::linux::{Report, Script};
 use crate::live::driver::Occasion;
 use crate::local::digest::digest_of;
@@ -49,13 +49,8 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
 
     pub async fn take_snapshot(&self, occasion: Occasion, desired: Option<&Desired>) -> Result<String, Failure> {
         let server = self.snapshot_server(desired).await?;
-        let installed = self.all_visited().into_iter().filter_map(|host| {
-            host.findings
-                .machine
-                .installation_of(&self.context.config.cluster.name)
-                .filter(|installation| installation.has_etcd_data)?
-                .newest_version()
-        });
+        let nodes = self.installations_of(&self.context.config.cluster.name);
+        let installed = nodes.iter().filter(|node| node.has_etcd_data).filter_map(Installation::newest_version);
         let release = installed.max().map(|version| version.to_string().replace(['.', '+'], "-")).unwrap_or_default();
         let script = self.snapshot_script(&server);
         let script = match occasion {
@@ -90,7 +85,9 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
 
     /// Absent if the file names no bucket.
     pub async fn snapshots_in_s3(&self) -> Option<Result<Vec<Snapshot>, Failure>> {
-        self.context.config.cluster.snapshots.s3.as_ref()?;
+        if !self.context.has_bucket() {
+            return None;
+        }
         let from_here = async || self.context.s3()?.list().await;
         Some(match D::bucket_through_server(self).await {
             Some(Ok(snapshots)) => Ok(snapshots),

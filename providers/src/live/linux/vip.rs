@@ -9,11 +9,11 @@ use clusterplan_engine::report::status::VipStatus;
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::words::printable;
 
-use super::distribution::{LinuxDistribution, LinuxDriver, NodeSession, Visited};
+use super::{LinuxDistribution, LinuxDriver, NodeSession, Visited};
 use crate::linux::Report;
 use crate::transport::ssh::Link;
 
-const ASK_NETWORK: Duration = Duration::from_secs(30);
+const ASK_NETWORK_TIME: Duration = Duration::from_secs(30);
 
 impl<D: LinuxDistribution> LinuxDriver<D> {
     pub(super) fn vip_status(&self) -> Option<VipStatus> {
@@ -31,7 +31,8 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
             use Kind::{InitServer, JoinServer, Rejoin, ResetServer, Restart, WriteFiles};
             matches!(operation.kind(), InitServer | JoinServer | Restart | ResetServer | Rejoin | WriteFiles)
         };
-        let targets: Vec<_> = plan.operations.iter().filter(writes_files).flat_map(|step| &step.target).collect();
+        let targets: Vec<_> =
+            plan.operations.iter().filter(writes_files).flat_map(|operation| &operation.target).collect();
         let servers = desired.nodes.values().filter(|node| node.identity.serves_api());
         let servers = servers.filter(|server| targets.iter().any(|to| to.host == server.host));
         let servers = servers.filter_map(|server| Some((&server.identity.name, self.visited(&server.host).ok()?)));
@@ -58,7 +59,7 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
     }
 
     async fn require_free(&self, address: Ipv4Addr, asker: &Link) -> Result<(), Failure> {
-        let printed = self.script(None, ASK_NETWORK).then("report_vip_in_use").run(asker).await;
+        let printed = self.script(None, ASK_NETWORK_TIME).then("report_vip_in_use").run(asker).await;
         let printed =
             printed.map_err(|failure| format!("it is not known whether `vip` {address} is free: {failure}"))?;
         Report::parse(&printed).one("vip-used-by").map_or(Ok(()), |device| {

@@ -50,7 +50,7 @@ impl<'a> Bolt<'a> {
         Ok(second.unwrap_or(first).1)
     }
 
-    /// With the transaction that wrote it.
+    /// The id of the transaction that wrote this meta page, and the database as the page has it.
     fn from_meta(file: &'a File, offset: u64) -> Option<(u64, Self)> {
         let mut page = [0; PAGE_HEADER + META + 8];
         file.read_exact_at(&mut page, offset).ok()?;

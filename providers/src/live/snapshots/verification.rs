@@ -13,7 +13,7 @@ use super::hash::check_hash;
 
 #[derive(Default, Serialize)]
 pub struct Verification {
-    /// They end at a file that cannot be read.
+    /// No check follows one that finds the file unreadable.
     pub checks: Vec<Check>,
     pub revision: Option<u64>,
     pub objects: BTreeMap<String, usize>,

@@ -7,7 +7,7 @@ use tokio::net::TcpListener;
 
 use crate::kubernetes::kubeconfig::Kubeconfig;
 use crate::live::driver::Tunnel;
-use crate::live::linux::distribution::{LinuxDistribution, LinuxDriver};
+use crate::live::linux::{LinuxDistribution, LinuxDriver};
 
 pub async fn check<D: LinuxDistribution>(
     driver: &LinuxDriver<D>,

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Pod;
 
 use crate::kubernetes::pods::{MirrorPod, state_of};
 use crate::linux::files::static_pod_file;
-use crate::live::linux::distribution::{LinuxDistribution, NodeSession};
+use crate::live::linux::{LinuxDistribution, NodeSession};
 
 impl<D: LinuxDistribution> NodeSession<'_, D> {
     pub async fn write_files(&self) -> Result<(), Failure> {

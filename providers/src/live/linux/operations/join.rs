@@ -8,7 +8,7 @@ use clusterplan_engine::types::names::{ClusterId, Role};
 
 use crate::linux::Script;
 use crate::live::linux::control_plane::{Server, url_at};
-use crate::live::linux::distribution::{LinuxDistribution, NodeSession};
+use crate::live::linux::{LinuxDistribution, NodeSession};
 use crate::local::random;
 
 impl<D: LinuxDistribution> NodeSession<'_, D> {

@@ -6,7 +6,7 @@ use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::{KubeName, ServerPart};
 
 use crate::linux;
-use crate::live::linux::distribution::{LinuxDistribution, LinuxDriver, NodeSession};
+use crate::live::linux::{LinuxDistribution, LinuxDriver, NodeSession};
 use crate::util::wait;
 
 /// Moves etcd's leadership away, if `is_leaving` picks the leader and another can take over.

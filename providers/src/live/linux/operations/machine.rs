@@ -9,8 +9,8 @@ use clusterplan_engine::types::machine::{Instance, MachineSettings, State};
 use clusterplan_engine::types::names::HostKey;
 
 use crate::linux::RUN_SCRIPT;
-use crate::live::linux::distribution::{LinuxDistribution, LinuxDriver, NodeSession};
 use crate::live::linux::findings::Findings;
+use crate::live::linux::{LinuxDistribution, LinuxDriver, NodeSession};
 use crate::machine::provider::Order;
 use crate::util::wait;
 

@@ -16,7 +16,7 @@ use clusterplan_engine::plan::{Action, Operation};
 use clusterplan_engine::types::failure::{ErrorCode, Failure};
 
 use self::machine::Change;
-use super::distribution::{LinuxDistribution, LinuxDriver, NodeSession, RestartOptions};
+use super::{LinuxDistribution, LinuxDriver, NodeSession, RestartOptions};
 use crate::live::actions::cluster_actions;
 
 pub async fn run<D: LinuxDistribution>(

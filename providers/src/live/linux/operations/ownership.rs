@@ -1,13 +1,11 @@
 //! Marking a running node as ours, renaming it, and taking the mark off. None touches a file that the node reads.
 
-use std::sync::Arc;
-
 use clusterplan_engine::observed::{Phase, Record};
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::NodeName;
 
 use crate::linux::ADOPT;
-use crate::live::linux::distribution::{LinuxDistribution, NodeSession};
+use crate::live::linux::{LinuxDistribution, NodeSession};
 
 impl<D: LinuxDistribution> NodeSession<'_, D> {
     pub async fn adopt(&self, record: &Record) -> Result<(), Failure> {
@@ -16,7 +14,7 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
         let script = D::adoption_script(self).await?.set("protect", record.protect.to_string());
         let script = script.set("joined_marker", self.marker(&foreign.cluster_id, Phase::Joined));
         self.run(script.then(ADOPT)).await?;
-        driver.inspect(&self.target.host, Arc::clone(&self.link), self.declared().ok()).await?;
+        self.inspect().await?;
         driver.enlist(&self.target.host)?;
         driver.context.kubernetes.adopt_node(record).await
     }

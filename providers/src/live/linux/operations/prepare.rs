@@ -1,7 +1,5 @@
 //! What a host needs before its node starts. None of it disturbs a node that is running.
 
-use std::sync::Arc;
-
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::firewall::{Port, Rule};
 use clusterplan_engine::types::names::HostKey;
@@ -9,7 +7,7 @@ use clusterplan_engine::types::requirement::HostRequirement;
 use clusterplan_engine::types::words::printable;
 
 use crate::linux::{self, CONFIGURE, INSTALL_PACKAGES, Report, facts, firewall, proxy};
-use crate::live::linux::distribution::{LinuxDistribution, NodeSession};
+use crate::live::linux::{LinuxDistribution, NodeSession};
 use crate::util::wait;
 
 impl<D: LinuxDistribution> NodeSession<'_, D> {
@@ -55,7 +53,7 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
             .set("pod_networks", pod_networks);
         self.run(script.then(CONFIGURE).then("claim; configure")).await?;
         // Joining a tailnet gives the host its address.
-        self.driver.inspect(&self.target.host, Arc::clone(&self.link), Some(node)).await.map(drop)
+        self.inspect().await.map(drop)
     }
 
     pub async fn open_firewall(&self, rules: &[Rule], newcomer: Option<&(HostKey, Vec<Port>)>) -> Result<(), Failure> {

@@ -1,7 +1,5 @@
 //! Starting and restarting a node, and seeing it healthy again.
 
-use std::sync::Arc;
-
 use clusterplan_engine::observed::Member;
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::Role;
@@ -9,7 +7,7 @@ use clusterplan_engine::types::names::Role;
 use super::leave;
 use crate::kubernetes::readiness::KubeletReadiness;
 use crate::linux::{Report, Script};
-use crate::live::linux::distribution::{LinuxDistribution, NodeSession, RestartOptions};
+use crate::live::linux::{LinuxDistribution, NodeSession, RestartOptions};
 use crate::util::wait;
 
 impl<D: LinuxDistribution> NodeSession<'_, D> {
@@ -22,7 +20,7 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
         self.run_until_healthy(self.script().then("print_start")).await
     }
 
-    /// It saves etcd an election and clients a gap, but going down is safe without it.
+    /// Hands over the virtual address and etcd's leadership, to save clients a gap. Going down is safe without it.
     pub async fn step_down(&self) {
         self.hand_over_vip().await;
         if self.node.runs_etcd() {
@@ -49,7 +47,7 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
         self.until_healthy(self.run_start_script(script).await?).await
     }
 
-    /// Runs such a script, and returns the time that it printed.
+    /// Runs a script that ends in `start_service` or `print_start`, and returns the time that it printed.
     pub async fn run_start_script(&self, script: Script) -> Result<Option<jiff::Timestamp>, Failure> {
         Ok(Report::parse(&self.run(script).await?).one("since").and_then(|time| time.parse().ok()))
     }
@@ -111,11 +109,11 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
         }
     }
 
-    /// Has a server that has started be used, and waits for its vote if it is to have one.
+    /// Lets the API be reached through a server that has started, and waits for its vote if it is to have one.
     pub async fn until_serving(&self) -> Result<(), Failure> {
         let (driver, name) = (self.driver, &self.node.kube_name);
         if self.node.role == Role::Server {
-            driver.inspect(&self.target.host, Arc::clone(&self.link), self.declared().ok()).await?;
+            self.inspect().await?;
             driver.enlist(&self.target.host)?;
         }
         if self.node.runs_etcd() {

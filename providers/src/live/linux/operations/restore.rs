@@ -8,7 +8,7 @@ use clusterplan_engine::types::names::{ClusterId, Role};
 use clusterplan_engine::types::options::Restore;
 
 use crate::linux::{RESTORE, Script};
-use crate::live::linux::distribution::{LinuxDistribution, NodeSession};
+use crate::live::linux::{LinuxDistribution, NodeSession};
 use crate::local::random;
 use crate::util::wait;
 
