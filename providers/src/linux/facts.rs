@@ -20,7 +20,7 @@ pub fn lines<'a>(needs: impl IntoIterator<Item = &'a HostRequirement>) -> String
     needs.into_iter().map(|need| format!("{need}\n")).collect()
 }
 
-/// A machine with nobody on it: who is there is for the distribution to tell.
+/// The machine without its `ownership`, which is for the distribution to tell.
 pub fn read(report: &Report<'_>, demands: &Demands<'_>) -> Result<Machine, Failure> {
     let id = report
         .one("end")

@@ -28,7 +28,7 @@ pub struct File {
     pub text: String,
 }
 
-/// How it is masked.
+/// How a file is masked.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Style {
     Text,
@@ -49,7 +49,7 @@ pub fn data_drop_in(node: &Node, service: &str) -> Option<File> {
     })
 }
 
-/// Split by whether a change takes a restart.
+/// Masked files, split by whether a change takes a restart.
 #[derive(Default)]
 pub struct Masked {
     pub restarting: Documents,
@@ -79,7 +79,7 @@ impl File {
         std::iter::once(Line::plain(format!("(mode {:04o})", self.mode))).chain(content).collect()
     }
 
-    /// From the host's copy.
+    /// The file in the host's copy, and whether it has been applied.
     fn parse(path: &str, copy: &str) -> Option<(Self, bool)> {
         let (heading, text) = copy.split_once('\n')?;
         let [effect, style, mode] = heading.split(' ').collect::<Vec<_>>()[..] else { return None };
@@ -167,8 +167,10 @@ impl SharedLines {
     }
 }
 
-/// The files as they were last applied, and as they are. A line that neither we wrote nor `wanted` has is hidden.
-pub fn read(report: &Report<'_>, wanted: &[&Documents], key: &FingerprintKey) -> (Masked, Masked) {
+/// The files as they were last applied, and as they are. Only lines that we wrote, or would write, are shown.
+pub fn read(report: &Report<'_>, node: Option<&Node>, key: &FingerprintKey) -> (Masked, Masked) {
+    let wanted: Vec<_> =
+        node.iter().flat_map(|node| [&node.rendered.configuration.documents, &node.rendered.files]).collect();
     let (mut applied, mut on_disk) = (Masked::default(), Masked::default());
     for path in report.all("extra") {
         let copy = report.file(&format!("{}/files/{}", marker::FOLDER, path.replace('/', "%")));

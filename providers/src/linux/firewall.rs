@@ -63,7 +63,7 @@ pub fn openings(cluster: &Cluster, role: Role, from_nodes: Vec<Port>, api: Port)
     let network = &cluster.network;
     let mut openings: Vec<Opening> =
         network.internal().map(|(_, source)| Opening::Fixed(Rule { port: None, source })).collect();
-    let admit = |port, source: &ipnet::IpNet| Opening::Fixed(Rule { port: Some(port), source: *source });
+    let admit = |port, source: &IpNet| Opening::Fixed(Rule { port: Some(port), source: *source });
     for port in from_nodes {
         match network.node_cidrs.as_slice() {
             [] => openings.push(Opening::FromNodes(port)),

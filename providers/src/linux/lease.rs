@@ -17,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::script::Script;
 use crate::local::random;
 use crate::transport::ssh::{Link, Stream};
-use crate::util::ClusterLock;
+use crate::util::{ClusterLock, lock};
 
 const HEARTBEAT: Duration = Duration::from_secs(3);
 /// A server lets go after 25 s of silence. We stop relying on it well before.
@@ -31,7 +31,7 @@ pub struct Lease {
     claim: OnceLock<Claim>,
     keepers: Mutex<HashMap<HostKey, Keeper>>,
     /// The hosts that have been told who holds the lock.
-    told: Mutex<HashSet<HostKey>>,
+    fenced: Mutex<HashSet<HostKey>>,
     /// Set if there are servers and none could be locked. Without it, no keeper means no cluster yet.
     is_lacking: AtomicBool,
 }
@@ -82,7 +82,7 @@ impl Lease {
         for ((host, link), _) in servers.into_iter().zip(are_open).filter(|(_, is_open)| *is_open) {
             match claim.ask(&link, false).await {
                 Some(Answer::Held(holder) | Answer::Usurped(holder)) => {
-                    crate::util::lock(&self.keepers).clear();
+                    lock(&self.keepers).clear();
                     return Err(ErrorCode::Locked.because(format!(
                         "the cluster is locked by {holder}; wait for it to end. If it has died, the lock is free within 30 s"
                     )));
@@ -92,19 +92,19 @@ impl Lease {
                 None => {}
             }
         }
-        self.is_lacking.store(has_servers && crate::util::lock(&self.keepers).is_empty(), Ordering::Relaxed);
+        self.is_lacking.store(has_servers && lock(&self.keepers).is_empty(), Ordering::Relaxed);
         Ok(())
     }
 
     /// Holds the lock on a server that has appeared, or moved, since it was taken.
     pub fn extend(&self, host: &HostKey, link: &Arc<Link>) {
-        if crate::util::lock(&self.keepers).get(host).is_none_or(|keeper| !Arc::ptr_eq(&keeper.link, link)) {
+        if lock(&self.keepers).get(host).is_none_or(|keeper| !Arc::ptr_eq(&keeper.link, link)) {
             self.keep(host.clone(), Arc::clone(link), None);
         }
     }
 
     pub fn forget(&self, host: &HostKey) {
-        crate::util::lock(&self.keepers).remove(host);
+        lock(&self.keepers).remove(host);
     }
 
     fn keep(&self, host: HostKey, link: Arc<Link>, granted: Option<Answer>) {
@@ -115,7 +115,7 @@ impl Lease {
             Hold::Lapsed
         }));
         let task = tokio::spawn(claim.clone().hold(Arc::clone(&link), granted, Arc::clone(&confirmed)));
-        crate::util::lock(&self.keepers).insert(host, Keeper { link, confirmed, _task: AbortOnDropHandle::new(task) });
+        lock(&self.keepers).insert(host, Keeper { link, confirmed, _task: AbortOnDropHandle::new(task) });
     }
 
     /// What scripts show to prove that they are the holder's. Empty without a lock.
@@ -125,20 +125,19 @@ impl Lease {
 
     /// Whether this host has yet to shut out former holders, and to wait for their commands.
     pub fn needs_fencing(&self, host: &HostKey) -> bool {
-        self.claim.get().is_some() && !crate::util::lock(&self.told).contains(host) && self.is_held()
+        self.claim.get().is_some() && !lock(&self.fenced).contains(host) && self.is_held()
     }
 
     pub fn mark_fenced(&self, host: &HostKey) {
-        crate::util::lock(&self.told).insert(host.clone());
+        lock(&self.fenced).insert(host.clone());
     }
 
     pub fn is_held_on(&self, host: &HostKey) -> bool {
-        crate::util::lock(&self.keepers).get(host).is_some_and(|keeper| crate::util::lock(&keeper.confirmed).is_fresh())
+        lock(&self.keepers).get(host).is_some_and(|keeper| lock(&keeper.confirmed).is_fresh())
     }
 
     fn is_held(&self) -> bool {
-        let holds: Vec<Hold> =
-            crate::util::lock(&self.keepers).values().map(|keeper| *crate::util::lock(&keeper.confirmed)).collect();
+        let holds: Vec<Hold> = lock(&self.keepers).values().map(|keeper| *lock(&keeper.confirmed)).collect();
         (holds.is_empty() && !self.is_lacking.load(Ordering::Relaxed))
             || (holds.iter().any(Hold::is_fresh) && !holds.contains(&Hold::Contested))
     }
@@ -192,7 +191,7 @@ impl Claim {
                 Some(Answer::Usurped(usurper)) => return drop(self.usurper.set(usurper)),
                 Some(Answer::Granted(mut stream, mut sent)) => {
                     loop {
-                        *crate::util::lock(&confirmed) = Hold::Since(sent);
+                        *lock(&confirmed) = Hold::Since(sent);
                         // The server says nothing unasked, so this ends early only if it is gone.
                         let is_gone = timeout(HEARTBEAT, stream.fill_buf()).await.is_ok();
                         sent = SystemTime::now();
@@ -203,10 +202,10 @@ impl Claim {
                             break;
                         }
                     }
-                    *crate::util::lock(&confirmed) = Hold::Lapsed;
+                    *lock(&confirmed) = Hold::Lapsed;
                 }
-                Some(Answer::Held(holder)) if holder != self.holder => *crate::util::lock(&confirmed) = Hold::Contested,
-                Some(Answer::Held(_)) | None => *crate::util::lock(&confirmed) = Hold::Lapsed,
+                Some(Answer::Held(holder)) if holder != self.holder => *lock(&confirmed) = Hold::Contested,
+                Some(Answer::Held(_)) | None => *lock(&confirmed) = Hold::Lapsed,
             }
             sleep(Duration::from_millis(500)).await;
             answer = self.ask(&link, true).await;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 pub const FOLDER: &str = "/var/lib/clusterplan";
 pub const PATH: &str = "/var/lib/clusterplan/marker.json";
-/// The second adds `distribution`. K3s keeps to the first, so that an earlier clusterplan can still run its clusters.
+/// Format 2 adds `distribution`. K3s keeps to format 1, so that an earlier clusterplan can still run its clusters.
 const FORMAT: u32 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

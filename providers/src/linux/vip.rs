@@ -14,7 +14,7 @@ pub const FUNCTIONS: &str = include_str!("scripts/vip.sh");
 pub const UNIT: &str = "/etc/systemd/system/clusterplan-vip.service";
 const SUPERVISOR: &str = "/etc/keepalived/clusterplan-vip.sh";
 
-/// What a host tells of it.
+/// What a host tells of the virtual address.
 #[derive(Clone, Copy, Default)]
 pub struct Facts {
     /// The host's own address in the network that holds it.
@@ -35,7 +35,7 @@ impl Facts {
     }
 }
 
-/// Of each API server.
+/// What each API server needs to hold the virtual address.
 pub fn needs(cluster: &Cluster) -> Vec<HostRequirement> {
     let packages = cluster.vip.into_iter().flat_map(|_| ["keepalived", "curl"]);
     packages.map(|name| HostRequirement::Package(name.into())).collect()

@@ -76,15 +76,13 @@ fn installation(report: &Report<'_>, base: Installation, masker: &Masker, node: 
     // Until a node's first start has succeeded, what is on disk is all that it can have run with.
     let mut applied = match copy(layout::CONFIG) {
         Some(_) => masker.documents(role, copy, |_| true),
-        None => masker.documents(role, |path| report.file(path), is_intact),
+        None => on_disk.clone(),
     };
     let imported = report.one(&format!("{}/imported", marker::FOLDER));
     // Until its first restart, an adopted node's own files stand for ours.
     let mut on_disk =
         if imported.is_some() && imported == report.one("foreign-stamp") { applied.clone() } else { on_disk };
-    let wanted: Vec<_> =
-        node.iter().flat_map(|node| [&node.rendered.configuration.documents, &node.rendered.files]).collect();
-    let (files, files_on_disk) = crate::linux::files::read(report, &wanted, &masker.key);
+    let (files, files_on_disk) = crate::linux::files::read(report, node, &masker.key);
     applied.extend(if copy(layout::CONFIG).is_some() { files.restarting } else { files_on_disk.restarting.clone() });
     on_disk.extend(files_on_disk.restarting);
     let is_on_sqlite = base.identity.runs_etcd() && report.one("sqlite").is_some();

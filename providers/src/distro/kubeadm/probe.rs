@@ -70,7 +70,7 @@ pub fn read(
             .one("bind-address")
             .and_then(|text| text.parse().ok())
             .filter(|address: &IpAddr| !address.is_unspecified()),
-        data_dir: report.one("data-dir").filter(|folder| !folder.is_empty()).map(printable),
+        data_dir: report.one("data-dir").map(printable),
     };
     let listener = findings::listener(details.bind_address, details.api_port);
     let complete = |base| installation(&report, base, key, node);
@@ -105,9 +105,7 @@ fn installation(
     node: Option<&Node>,
 ) -> Installation {
     let ours = |name| format!("{}/{name}", marker::FOLDER);
-    let wanted: Vec<_> =
-        node.iter().flat_map(|node| [&node.rendered.configuration.documents, &node.rendered.files]).collect();
-    let (applied, mut on_disk) = files::read(report, &wanted, key);
+    let (applied, mut on_disk) = files::read(report, node, key);
     // Until its first restart, an adopted node's own files stand for ours.
     if base.has_imported_files && report.one(&ours("imported")) == report.one("foreign-stamp") {
         on_disk.restarting = applied.restarting.clone();
