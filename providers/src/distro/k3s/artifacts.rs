@@ -7,7 +7,7 @@ use crate::local::read_bounded;
 
 pub const UPSTREAM: &str = "https://github.com/k3s-io/k3s/releases/download";
 
-const LARGEST_SUMS: usize = 1 << 20;
+const MAX_SUMS_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Architecture {
@@ -31,7 +31,7 @@ impl Architecture {
 
 pub async fn assets(release: &Release<'_>, architecture: Architecture) -> Result<Vec<Asset>, Failure> {
     let sums_name = format!("sha256sum-{}.txt", architecture.name);
-    let sums = read_bounded(&release.obtain(&sums_name, None).await?, LARGEST_SUMS)
+    let sums = read_bounded(&release.obtain(&sums_name, None).await?, MAX_SUMS_BYTES)
         .map_err(|error| format!("cannot read {sums_name}: {error}"))?;
     let sums = String::from_utf8_lossy(&sums);
     // Whole names are matched: `k3s` also begins the name of each image archive.

@@ -26,7 +26,7 @@ pub fn agent_password(excerpts: &[Vec<u8>], token: &str) -> Option<String> {
     agent_password_in(&opened.max_by_key(|(revision, _)| *revision)?.1)
 }
 
-/// Absent unless the token opens them.
+/// The sealed files in a snapshot. Absent unless the token opens them.
 pub fn files_in(snapshot: &Contents, token: &str) -> Option<Value> {
     unseal(snapshot.get(&storage_key(token))?, password(token))
 }

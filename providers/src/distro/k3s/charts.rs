@@ -12,8 +12,8 @@ use crate::local::Secrets;
 use crate::programs::helm::registry_login;
 
 const PACKAGED: [&str; 2] = ["traefik", "traefik-crd"];
-/// The controller copies it, with the values, to a ConfigMap, which holds 1 MiB.
-const LARGEST_CONTENT: usize = 900 << 10;
+/// The controller copies a local chart, with the values, to a ConfigMap, which holds 1 MiB.
+const MAX_CONTENT_BYTES: usize = 900 << 10;
 
 pub fn objects(cluster: &Cluster, chart: &Chart, secrets: &Secrets) -> Result<Vec<Value>, SettingError> {
     let name = chart.name.as_str();
@@ -47,7 +47,7 @@ pub fn objects(cluster: &Cluster, chart: &Chart, secrets: &Secrets) -> Result<Ve
                 ChartSource::Remote(remote) => objects.extend(name_repository(&mut spec, chart, remote, secrets)?),
                 ChartSource::Local(files) => {
                     let content = archive(name, files).ok().map(|bytes| BASE64_STANDARD.encode(bytes));
-                    let content = content.filter(|content| content.len() <= LARGEST_CONTENT);
+                    let content = content.filter(|content| content.len() <= MAX_CONTENT_BYTES);
                     let too_large =
                         || refusal(chart, "is too large for K3s to take from a `path`", "publish it in a repository");
                     spec["chartContent"] = json!(content.ok_or_else(too_large)?);

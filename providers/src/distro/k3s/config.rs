@@ -178,6 +178,11 @@ pub fn join_file(url: Option<&str>, taints: impl Iterator<Item = String>) -> Str
     first + &entry("node-taint", &taints.map(|taint| string(&taint)).collect::<Vec<_>>())
 }
 
+/// The drop-in of a node that has registered, and so needs no taints.
+pub fn join_file_for(url: &str) -> String {
+    join_file(Some(url), std::iter::empty())
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

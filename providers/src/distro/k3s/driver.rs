@@ -15,9 +15,8 @@ use super::probe::{self, Details, Tokens};
 use super::settings::texts_of;
 use super::snapshots::TOKEN_ENDINGS;
 use super::{config, files, layout, token};
-use crate::linux::Edition;
 use crate::linux::files::{data_drop_in, listing};
-use crate::linux::{Report, Script};
+use crate::linux::{Edition, Report, Script};
 use crate::live::Import;
 use crate::live::linux::artifacts::{Asset, Release};
 use crate::live::linux::control_plane::Server;
@@ -79,10 +78,7 @@ impl LinuxDistribution for K3s {
 
     fn node_prelude(session: &NodeSession<'_, Self>, script: Script) -> Script {
         script
-            .set(
-                "own_join",
-                session.own_url().map(|url| config::join_file(Some(&url), std::iter::empty())).unwrap_or_default(),
-            )
+            .set("own_join", session.own_url().map(|url| config::join_file_for(&url)).unwrap_or_default())
             .set("service", layout::service(session.node.role))
             .then(include_str!("scripts/service.sh"))
     }

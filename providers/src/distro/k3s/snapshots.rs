@@ -15,7 +15,7 @@ use crate::live::linux::LinuxDriver;
 use crate::live::snapshots::{Contents, Verification};
 use crate::local::read_bounded;
 
-/// Of the files beside a downloaded snapshot.
+/// The endings of the files beside a downloaded snapshot: the servers' token, and the agents'.
 pub const TOKEN_ENDINGS: [&str; 2] = ["token", "agent-token"];
 const TOKEN_HINT: &str =
     "`snapshot download` saves it as NAME.token while a server remembers it, or set `cluster.token`";
@@ -56,7 +56,7 @@ impl LinuxDriver<K3s> {
         })
     }
 
-    /// The servers' and the agents', if any server remembers the token that opens the snapshot.
+    /// The servers' token and the agents', if any server remembers the token that opens the snapshot.
     pub async fn tokens_that_open(&self, path: &Path) -> Option<[String; 2]> {
         let contents = Contents::read(&unpack(path).ok()?).ok()?;
         for server in self.all_visited() {
@@ -64,7 +64,7 @@ impl LinuxDriver<K3s> {
             let opened = |token: String| {
                 Some([token.clone(), bootstrap::agent_password_in(&bootstrap::files_in(&contents, &token)?)?])
             };
-            if let Some(tokens) = printed.lines().filter_map(filled).find_map(opened) {
+            if let Some(tokens) = printed.lines().filter_map(nonblank_password).find_map(opened) {
                 return Some(tokens);
             }
         }
@@ -87,14 +87,14 @@ fn unpack(path: &Path) -> Result<File, Failure> {
 }
 
 /// The password in a token that is not blank.
-pub fn filled(text: &str) -> Option<String> {
+pub fn nonblank_password(text: &str) -> Option<String> {
     Some(password(text.trim_start_matches('\u{feff}')).to_owned()).filter(|password| !password.is_empty())
 }
 
-/// The servers' and the agents', as `snapshot download` left them.
+/// The servers' token and the agents', as `snapshot download` left them.
 pub fn tokens_beside(snapshot: &Path) -> [Option<String>; 2] {
     TOKEN_ENDINGS.map(|ending| {
         let bytes = read_bounded(&snapshot.with_added_extension(ending), 1 << 16).ok()?;
-        filled(&String::from_utf8(bytes).ok()?)
+        nonblank_password(&String::from_utf8(bytes).ok()?)
     })
 }

@@ -16,8 +16,7 @@ use super::arguments::{self, Arguments};
 use crate::distro::k3s::keys::{self, Type};
 use crate::distro::k3s::{config, layout};
 use crate::kubernetes::certificates;
-use crate::linux::Edition;
-use crate::linux::Report;
+use crate::linux::{Edition, Report};
 use crate::local::Secrets;
 
 /// Its settings may hold secrets, so it has no `Debug`.

@@ -1,5 +1,5 @@
 //! Reads a K3s cluster that another tool built.
 
 mod arguments;
-pub mod file;
+mod file;
 pub mod found;

@@ -3,7 +3,7 @@
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::Role;
 
-use crate::distro::k3s::config::join_file;
+use crate::distro::k3s::config::join_file_for;
 use crate::distro::k3s::distribution::K3s;
 use crate::distro::k3s::{layout, token};
 use crate::linux::Script;
@@ -41,7 +41,7 @@ impl NodeSession<'_, K3s> {
             .set("unit", layout::unit(self.node.role))
             .set("token", token)
             .set("agent_token", agent_token)
-            .set("join", url.map_or("{}\n".into(), |url| join_file(Some(&url), std::iter::empty())));
+            .set("join", url.map_or("{}\n".into(), |url| join_file_for(&url)));
         Ok(script.then(include_str!("../scripts/adopt.sh")))
     }
 }

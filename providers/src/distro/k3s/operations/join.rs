@@ -5,7 +5,7 @@ use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::{ClusterId, Role};
 use jiff::Timestamp;
 
-use crate::distro::k3s::config::join_file;
+use crate::distro::k3s::config::{join_file, join_file_for};
 use crate::distro::k3s::distribution::K3s;
 use crate::distro::k3s::token;
 use crate::live::linux::{LinuxDistribution, NodeSession};
@@ -84,6 +84,7 @@ impl NodeSession<'_, K3s> {
         self.complete_join(&cluster_id, &self.own_url()?, since, record).await
     }
 
+    /// Writes the node's record, after clearing any password that a restored snapshot has for its name.
     async fn introduce(&self, record: &Record) -> Result<(), Failure> {
         if self.step.desired.options.restore.is_some() {
             self.forget_password().await?;
@@ -114,7 +115,7 @@ impl NodeSession<'_, K3s> {
         record: &Record,
     ) -> Result<(), Failure> {
         self.until_healthy(since).await?;
-        let script = K3s::script_with_files(self)?.set("join", join_file(Some(url), std::iter::empty()));
+        let script = K3s::script_with_files(self)?.set("join", join_file_for(url));
         self.finish_join(script.then(r#"guard; keep "$join_file" "$join""#), cluster_id, record).await
     }
 }

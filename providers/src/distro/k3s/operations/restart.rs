@@ -7,7 +7,7 @@ use clusterplan_engine::config::Cluster;
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::{Role, ServerPart};
 
-use crate::distro::k3s::config::join_file;
+use crate::distro::k3s::config::{join_file, join_file_for};
 use crate::distro::k3s::distribution::K3s;
 use crate::distro::k3s::layout;
 use crate::linux::Script;
@@ -57,7 +57,7 @@ impl NodeSession<'_, K3s> {
                 (self.healthy_peer().await.ok().flatten(), self.driver.control_plane.servers())
             }
         };
-        let join = peer.map(|(_, url)| join_file(Some(&url), std::iter::empty()));
+        let join = peer.map(|(_, url)| join_file_for(&url));
         script.set("join", join.unwrap_or_default()).set("servers", urls_of(&servers, cluster))
     }
 }
@@ -84,7 +84,7 @@ impl LinuxDriver<K3s> {
         for server in servers {
             let script = self
                 .script(None, Duration::from_secs(60))
-                .set("join", join_file(Some(&url_at(address, cluster)), std::iter::empty()))
+                .set("join", join_file_for(&url_at(address, cluster)))
                 .set("servers", urls_of(&members, cluster))
                 .set("service", layout::service(Role::Server))
                 .set("own_join", "")

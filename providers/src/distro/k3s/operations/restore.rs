@@ -10,7 +10,7 @@ use super::join::JoinConfig;
 use crate::distro::k3s::bootstrap;
 use crate::distro::k3s::config::join_file;
 use crate::distro::k3s::distribution::K3s;
-use crate::distro::k3s::snapshots::{filled, tokens_beside};
+use crate::distro::k3s::snapshots::{nonblank_password, tokens_beside};
 use crate::distro::k3s::token::storage_key;
 use crate::linux::Report;
 use crate::live::linux::{LinuxDistribution, NodeSession};
@@ -26,7 +26,7 @@ impl NodeSession<'_, K3s> {
         let script = self.restoring(self.script())?.then("claim; stage_snapshot");
         let printed = self.run_with(script, self.upload()?).await?;
         let on_host = Report::parse(&printed);
-        let on_host = [0, 1].map(|line| on_host.all("token").get(line).copied().and_then(filled));
+        let on_host = [0, 1].map(|line| on_host.all("token").get(line).copied().and_then(nonblank_password));
         let (token, agent_token) = self.tokens_of_snapshot(on_host).await?;
         let script = self.restoring(self.script())?.set("tokens", format!("{token}\n{agent_token}\n"));
         self.run(script.then(r#"guard; put "$staging/tokens" 600 "$tokens""#)).await.map(drop)
