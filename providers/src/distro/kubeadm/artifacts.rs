@@ -6,7 +6,7 @@ use crate::live::linux::artifacts::{Asset, Release};
 use crate::local::read_bounded;
 
 pub const UPSTREAM: &str = "https://dl.k8s.io/release";
-const LARGEST_SUM: usize = 4096;
+const MAX_SUM_BYTES: usize = 4096;
 
 /// Kubernetes's name for what `uname -m` prints.
 pub fn architecture(machine: &str) -> Option<&'static str> {
@@ -27,7 +27,7 @@ pub async fn assets(release: &Release<'_>, architecture: &str) -> Result<Vec<Ass
         .unwrap_or_else(|| release.local(&place("images.tar")).is_some_and(|path| path.exists()));
     let fetch = async |name: &str| {
         let sum_name = place(&format!("{name}.sha256"));
-        let sum = read_bounded(&release.obtain(&sum_name, None).await?, LARGEST_SUM)
+        let sum = read_bounded(&release.obtain(&sum_name, None).await?, MAX_SUM_BYTES)
             .map_err(|error| format!("cannot read {sum_name}: {error}"))?;
         // `sha256sum` puts the file's name after the sum.
         let sum = String::from_utf8_lossy(&sum)

@@ -75,11 +75,19 @@ fn patch(lower: &mut Value, upper: &Value) {
     }
 }
 
+pub fn patches(cluster: &Cluster) -> impl Iterator<Item = &Value> {
+    cluster.kubeadm.iter().flat_map(|kubeadm| &kubeadm.patches)
+}
+
 fn patched(cluster: &Cluster, kind: &str, api_version: &str, mut document: Value) -> Value {
-    let patches = cluster.kubeadm.iter().flat_map(|kubeadm| &kubeadm.patches);
-    patches.filter(|upper| upper["kind"] == kind).for_each(|upper| patch(&mut document, upper));
+    patches(cluster).filter(|upper| upper["kind"] == kind).for_each(|upper| patch(&mut document, upper));
     (document["apiVersion"], document["kind"]) = (api_version.into(), kind.into());
     document
+}
+
+/// A ClusterConfiguration with only what the patches set.
+fn from_patches(cluster: &Cluster) -> Value {
+    patched(cluster, "ClusterConfiguration", API_VERSION, json!({}))
 }
 
 fn joined(networks: &[ipnet::IpNet]) -> String {
@@ -118,7 +126,6 @@ fn component_table(cluster: &Cluster, node: &Node, component: Component) -> Resu
             ));
         }
     }
-    let mut table = json!({ "extraArgs": [] });
     if component == Component::Apiserver {
         if cluster.api.audit_policy.is_some() {
             for (flag, default) in api_flags::audit_log_defaults(layout::AUDIT_LOG) {
@@ -126,11 +133,10 @@ fn component_table(cluster: &Cluster, node: &Node, component: Component) -> Resu
             }
         }
         api_flags::keep_node_restriction(&mut flags);
-    }
-    if component == Component::Apiserver {
         flags.extend(node.bind_address.map(|address| (BIND_FLAG.into(), address.to_string())));
     }
-    table["extraArgs"] = flags.iter().map(|(name, value)| json!({ "name": name, "value": value })).collect();
+    let args: Value = flags.iter().map(|(name, value)| json!({ "name": name, "value": value })).collect();
+    let mut table = json!({ "extraArgs": args });
     // kubeadm has no such list for etcd.
     if component != Component::Etcd {
         table["extraVolumes"] = volumes(cluster, node, component, &flags).into();
@@ -156,7 +162,7 @@ fn volumes(cluster: &Cluster, node: &Node, component: Component, flags: &BTreeMa
     mounts.into_iter().zip(1..).map(volume).collect()
 }
 
-/// As this server is to run it. Servers may differ in their `args`.
+/// The ClusterConfiguration that this server is to run. Servers may differ in their `args`.
 pub fn cluster(cluster: &Cluster, node: &Node) -> Result<Value, SettingError> {
     let mut ours = json!({
         "clusterName": cluster.name,
@@ -235,7 +241,7 @@ pub fn kube_proxy(cluster: &Cluster) -> Value {
 
 /// Where kube-proxy, kubeadm and a joining node reach the API.
 pub fn endpoint(cluster: &Cluster) -> String {
-    let whole = patched(cluster, "ClusterConfiguration", API_VERSION, json!({}));
+    let whole = from_patches(cluster);
     let endpoint = whole["controlPlaneEndpoint"].as_str().unwrap_or(layout::PROXY);
     match endpoint.parse::<Hostname>() {
         Ok(host) => format!("{}:{}", host.bracketed(), cluster.api_port()),
@@ -244,13 +250,13 @@ pub fn endpoint(cluster: &Cluster) -> String {
 }
 
 pub fn domain(cluster: &Cluster) -> String {
-    let whole = patched(cluster, "ClusterConfiguration", API_VERSION, json!({}));
+    let whole = from_patches(cluster);
     whole["networking"]["dnsDomain"].as_str().unwrap_or(DEFAULT_DOMAIN).to_owned()
 }
 
 /// The tag of etcd's image, if a patch chooses it.
 pub fn pinned_etcd(cluster: &Cluster) -> Option<String> {
-    let whole = patched(cluster, "ClusterConfiguration", API_VERSION, json!({}));
+    let whole = from_patches(cluster);
     whole["etcd"]["local"]["imageTag"].as_str().map(str::to_owned)
 }
 

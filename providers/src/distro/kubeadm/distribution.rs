@@ -121,12 +121,12 @@ impl Distribution for Kubeadm {
     }
 
     fn review(&self, cluster: &Cluster, _: &Node, stacks: &Stacks) -> Vec<Finding> {
-        let patches = || cluster.kubeadm.iter().flat_map(|kubeadm| &kubeadm.patches);
+        let patches = || configuration::patches(cluster);
         let disables = |add_on: &str| patches().any(|patch| patch[add_on]["disabled"] == true);
-        let flags = patches().filter_map(|patch| patch["apiServer"]["extraArgs"].as_array()).flatten();
-        let drops_restriction = flags.into_iter().any(|flag| {
-            let names_it = flag["value"].as_str().is_some_and(|plugins| plugins.contains("NodeRestriction"));
-            flag["name"] == if names_it { "disable-admission-plugins" } else { "enable-admission-plugins" }
+        let mut flags = patches().filter_map(|patch| patch["apiServer"]["extraArgs"].as_array()).flatten();
+        let drops_restriction = flags.any(|flag| {
+            let is_listed = flag["value"].as_str().is_some_and(|plugins| plugins.contains("NodeRestriction"));
+            flag["name"] == if is_listed { "disable-admission-plugins" } else { "enable-admission-plugins" }
         });
         let findings = [
             disables("dns").then(|| Finding::no_dns(&[])),
@@ -171,7 +171,7 @@ impl Distribution for Kubeadm {
             (Component::Kubelet, "/nodeRegistration/kubeletExtraArgs"),
         ];
         let mut flags = Vec::new();
-        for patch in cluster.kubeadm.iter().flat_map(|kubeadm| &kubeadm.patches) {
+        for patch in configuration::patches(cluster) {
             for (component, pointer) in lists {
                 let entries = patch.pointer(pointer).and_then(Value::as_array).into_iter().flatten();
                 flags.extend(entries.filter_map(|entry| {

@@ -19,7 +19,7 @@ pub const CRI_SOCKET: &str = "unix:///run/containerd/containerd.sock";
 /// Where the proxy to the API listens on every node.
 pub const PROXY: &str = "127.0.0.1:6444";
 
-/// Absent if it is `ETCD_DATA`.
+/// The folder of etcd's data. Absent if it is `ETCD_DATA`.
 pub fn own_etcd_data(node: &Node) -> Option<String> {
     node.data_dir.as_ref().map(|folder| format!("{folder}/etcd"))
 }

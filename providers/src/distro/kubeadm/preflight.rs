@@ -65,11 +65,9 @@ impl LinuxDriver<Kubeadm> {
     /// An adopted node has no proxy until its first restart, and kube-proxy follows the first server to the new endpoint.
     fn stranded_by_new_endpoint(&self, operation: &Operation, desired: &Desired) -> Option<String> {
         let present = self.visited(&operation.target.as_ref()?.host).ok()?.findings.details.endpoint?;
-        let visited = self.all_visited();
-        let installations =
-            visited.iter().filter_map(|host| host.findings.machine.installation_of(&desired.cluster.name));
+        let nodes = self.installations_of(&desired.cluster.name);
         let adopted =
-            words::list(installations.filter(|node| node.has_imported_files).map(|node| &node.identity.name), 5);
+            words::list(nodes.iter().filter(|node| node.has_imported_files).map(|node| &node.identity.name), 5);
         (present != layout::PROXY && configuration::endpoint(&desired.cluster) == layout::PROXY && !adopted.is_empty()).then(|| {
             format!("{adopted} would lose the API; keep the patch's `controlPlaneEndpoint` until `apply --rotate-certs` has restarted them")
         })

@@ -22,7 +22,7 @@ fn schedule(snapshots: &Snapshots) -> Option<Cron> {
     Cron::parse(snapshots.schedule.as_deref().or(is_wanted.then_some(SCHEDULE))?)
 }
 
-/// A server's. None of them takes a restart.
+/// A server's timer, and its files for the bucket. None of them takes a restart.
 pub fn files(snapshots: &Snapshots, secrets: &Secrets) -> Result<Vec<File>, SettingError> {
     let mut files = Vec::new();
     if let Some(cron) = schedule(snapshots) {

@@ -15,7 +15,7 @@ use crate::local::digest::sha256;
 
 const KEYS: [&str; 8] =
     ["ca.crt", "ca.key", "sa.pub", "sa.key", "front-proxy-ca.crt", "front-proxy-ca.key", "etcd/ca.crt", "etcd/ca.key"];
-/// Of all entries but etcd's data, together.
+/// The limit on all entries but etcd's data, together.
 const MAX_BYTES: u64 = 16 << 20;
 const BLOCK: u64 = 512;
 

@@ -101,13 +101,10 @@ impl ClusterSettings {
         // Each server's flags and folder are read from its own manifests.
         take(&mut patch, "/etcd/local/dataDir");
         CONTROL_PLANE.into_iter().for_each(|(_, table)| _ = take(&mut patch, &format!("{table}/extraArgs")));
-        for pointer in DEFAULTS
-            .into_iter()
-            .filter(|(pointer, default)| patch.pointer(pointer).is_some_and(|value| value == default))
-            .map(|(pointer, _)| pointer)
-            .collect::<Vec<_>>()
-        {
-            take(&mut patch, pointer);
+        for (pointer, default) in DEFAULTS {
+            if patch.pointer(pointer).is_some_and(|value| value == default) {
+                take(&mut patch, pointer);
+            }
         }
         if !patch["certificatesDir"].is_null() {
             return Err(format!("its certificates are elsewhere than in {}", layout::PKI).into());

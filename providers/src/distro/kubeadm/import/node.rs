@@ -9,8 +9,7 @@ use clusterplan_engine::config::tuning::{Component, Content, HostFile, Tuning};
 use clusterplan_engine::types::addressing::Attachment;
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::{HostKey, KubeName};
-use clusterplan_engine::types::stacks::manifest;
-use clusterplan_engine::types::stacks::overlay;
+use clusterplan_engine::types::stacks::{manifest, overlay};
 use clusterplan_engine::types::words::printable;
 use serde_json::{Map, Value, json};
 

@@ -16,7 +16,7 @@ use crate::linux::Script;
 use crate::live::linux::{LinuxDistribution, NodeSession};
 use crate::util::wait;
 
-const READ_KEYS: Duration = Duration::from_secs(60);
+const READ_KEYS_TIME: Duration = Duration::from_secs(60);
 
 /// A kubeconfig that trusts the cluster's authority. With a token, it is the one by which a kubelet asks for its certificate.
 pub fn kubeconfig(endpoint: &str, token: Option<&str>) -> String {
@@ -71,7 +71,7 @@ impl NodeSession<'_, Kubeadm> {
         let kubernetes = &driver.context.kubernetes;
         let (peer, _) = wait::until(self.step, "a healthy server to join through", || self.healthy_peer()).await?;
         // The keys go from host to host over SSH, so they are never stored in the cluster. An agent gets no private one.
-        let read = driver.script(None, READ_KEYS).set("role", self.node.role.as_str());
+        let read = driver.script(None, READ_KEYS_TIME).set("role", self.node.role.as_str());
         let keys = read
             .then(r#"[ "$role" = server ] || shared_keys=ca.crt; tar -C $pki -c $shared_keys | base64"#)
             .run(&peer.link)

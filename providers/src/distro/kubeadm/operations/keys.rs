@@ -17,8 +17,8 @@ const SECRETS_IN_ETCD: &str = "/registry/secrets/";
 impl NodeSession<'_, Kubeadm> {
     /// The keys for a server that has none while the cluster turns encryption on, and otherwise nothing.
     pub fn interim_keys(&self) -> Result<String, Failure> {
-        let (cluster, visited) = (&self.step.desired.cluster, self.driver.all_visited());
-        let mut servers = visited.iter().filter_map(|host| host.findings.machine.installation_of(&cluster.name));
+        let cluster = &self.step.desired.cluster;
+        let mut servers = self.driver.installations_of(&cluster.name).into_iter();
         match cluster.api.secrets_encryption && servers.any(|server| server.has_etcd_data && !server.encrypts_secrets())
         {
             true => Ok(KeyFile::new(SecretsKey::PLAINTEXT)?.text()),
@@ -55,7 +55,7 @@ fn unconverted(names: &[String], key: SecretsKey) -> Option<String> {
 }
 
 impl LinuxDriver<Kubeadm> {
-    /// Those of all of etcd's members, as they are now.
+    /// The key files of all of etcd's members, as they are now.
     async fn key_files(&self, step: &Step<'_>) -> Result<Vec<KeyFile>, Failure> {
         let (servers, mut files) = (self.control_plane.servers(), Vec::new());
         for member in self.control_plane.until_members(step, API_PATIENCE).await? {

@@ -2,5 +2,6 @@
 
 mod join;
 mod keys;
+mod proxy;
 mod restart;
 mod script;

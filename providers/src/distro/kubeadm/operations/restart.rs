@@ -37,7 +37,7 @@ impl NodeSession<'_, Kubeadm> {
         let (node, installed) = (self.declared()?, self.installation().ok_or("the node is gone; plan again")?);
         let is_server = self.node.role == Role::Server;
         let upgrades = installed.applied_version.is_some_and(|applied| applied != node.version);
-        let is_first = is_server && self.other_servers().iter().all(|version| *version < node.version);
+        let is_first = is_server && self.versions_of_other_servers().iter().all(|version| *version < node.version);
         let proxy = match &installed.api_servers {
             Some(listed) if !listed.is_empty() => String::new(),
             // A repair must not wait for the cluster that it is to mend.

@@ -3,17 +3,15 @@
 use std::net::IpAddr;
 
 use clusterplan_engine::config::{Cluster, Node, SettingError};
-use clusterplan_engine::observed::{Installation, Member};
+use clusterplan_engine::observed::Installation;
 use clusterplan_engine::types::failure::{ErrorCode, Failure};
-use clusterplan_engine::types::names::Role;
 use clusterplan_engine::types::version::Version;
 use serde_json::json;
 
 use crate::distro::kubeadm::distribution::Kubeadm;
-use crate::distro::kubeadm::{configuration, files, probe, proxy, registries, schedule};
+use crate::distro::kubeadm::{configuration, files, probe, registries, schedule};
 use crate::linux::{self, Edition, Script};
 use crate::live::linux::NodeSession;
-use crate::util::wait::API_PATIENCE;
 
 impl NodeSession<'_, Kubeadm> {
     /// A script that knows all the files that `cluster` and `node` give.
@@ -46,58 +44,21 @@ impl NodeSession<'_, Kubeadm> {
             .set("kube_proxy_config", kube_proxy.to_string())
             .set("addons", configuration::addons(&whole, &kube_proxy).to_string())
             .set("enabled_addons", configuration::enabled_addons(&whole).join(" "))
-            .set("servers_match", self.other_servers().iter().all(|version| *version == node.version).to_string())
+            .set(
+                "servers_match",
+                self.versions_of_other_servers().iter().all(|version| *version == node.version).to_string(),
+            )
             .set("endpoint", configuration::endpoint(cluster))
             .set("bound", json!(configuration::bound(cluster, node)).to_string()))
     }
 
     /// The newest release that each of the other servers has run.
-    pub fn other_servers(&self) -> Vec<Version> {
-        let visited = self.driver.all_visited();
-        let installations =
-            visited.iter().filter_map(|host| host.findings.machine.installation_of(&self.step.desired.cluster.name));
-        installations
+    pub fn versions_of_other_servers(&self) -> Vec<Version> {
+        self.driver
+            .installations_of(&self.step.desired.cluster.name)
+            .iter()
             .filter(|other| other.has_etcd_data && other.identity != *self.node)
             .filter_map(Installation::newest_version)
             .collect()
-    }
-
-    pub async fn update_proxy(&self) -> Result<(), Failure> {
-        let script = self.script().set("proxy", self.proxy_configuration().await?);
-        self.run(script.then("guard; write_proxy")).await?;
-        // An upgrade ends with no restart if the last server of the old release leaves instead.
-        if self.node.role == Role::Server && self.all_members_run(self.declared()?.version).await? {
-            self.run(self.script_for(&self.step.desired.cluster, &self.attached()?)?.then("guard; catch_up_addons"))
-                .await?;
-        }
-        Ok(())
-    }
-
-    async fn all_members_run(&self, version: Version) -> Result<bool, Failure> {
-        let visited = self.driver.all_visited();
-        let upgraded: Vec<_> = visited
-            .iter()
-            .filter_map(|host| host.findings.machine.installation_of(&self.step.desired.cluster.name))
-            .filter(|server| server.has_etcd_data && server.newest_version() == Some(version))
-            .map(|server| Some(&server.identity.kube_name))
-            .collect();
-        Ok(self.members().await?.iter().all(|member| upgraded.contains(&member.node.as_ref())))
-    }
-
-    async fn members(&self) -> Result<Vec<Member>, Failure> {
-        self.driver.control_plane.until_members(self.step, API_PATIENCE).await
-    }
-
-    /// It lists etcd's members, and a server itself.
-    pub async fn proxy_configuration(&self) -> Result<String, Failure> {
-        let members = self.members().await?;
-        let own = (self.node.role == Role::Server).then(|| self.address()).transpose()?;
-        let servers = members.iter().filter_map(|member| member.address).chain(own).collect();
-        Ok(proxy::configuration(&servers, self.step.desired.cluster.api_port()))
-    }
-
-    /// For a server that is alone, or whose cluster may be down.
-    pub fn lone_proxy_configuration(&self) -> Result<String, Failure> {
-        Ok(proxy::configuration(&[self.address()?].into(), self.step.desired.cluster.api_port()))
     }
 }
