@@ -8,14 +8,17 @@ use clusterplan_engine::types::names::Role;
 use serde_json::{Value, json};
 
 use super::cluster::TalosDriver;
+use super::patch;
+use crate::kubernetes::kubeconfig::Kubeconfig;
+use crate::transport::tunnel::ClientIdentity;
 
-const UNBORN: &str = "the cluster has no secrets yet; run `clusterplan apply`";
+const NO_SECRETS: &str = "the cluster has no secrets yet; run `clusterplan apply`";
 
 impl TalosDriver {
     /// A new certificate, with the servers' present addresses. None of them needs to answer.
     pub(super) async fn make_talosconfig(&self, observed: &Observed) -> Result<String, Failure> {
         let bundle =
-            Some(self.bundle().await?).filter(|bundle| bundle.is_kept()).ok_or_else(|| Failure::new(UNBORN))?;
+            Some(self.bundle().await?).filter(|bundle| bundle.is_kept()).ok_or_else(|| Failure::new(NO_SECRETS))?;
         let mut endpoints = Vec::new();
         for server in Desired::declared(&self.context.config, observed).with_role(Role::Server) {
             endpoints.extend(self.address(&server.connection.place, Some(server)).await);
@@ -27,8 +30,20 @@ impl TalosDriver {
         serde_saphyr::to_string(&config).map_err(|_| unreadable())
     }
 
-    pub async fn credentials(&self, observed: &Observed) -> Vec<Condition> {
-        let stored = self.stored_bundle().await.and_then(|bundle| bundle.ok_or_else(|| Failure::new(UNBORN)));
+    /// A kubeconfig that reaches the API at the cluster's endpoint.
+    pub(super) fn kubeconfig(&self, identity: ClientIdentity) -> Kubeconfig {
+        let cluster = &self.context.config.cluster;
+        Kubeconfig {
+            name: cluster.name.clone(),
+            user: None,
+            identity,
+            url: patch::endpoint(cluster),
+            is_certified: true,
+        }
+    }
+
+    pub async fn credential_conditions(&self, observed: &Observed) -> Vec<Condition> {
+        let stored = self.stored_bundle().await.and_then(|bundle| bundle.ok_or_else(|| Failure::new(NO_SECRETS)));
         vec![
             Condition::unless("SecretsReady", stored.err().map(|failure| failure.cause)),
             Condition::unless(

@@ -56,7 +56,7 @@ impl TalosDriver {
         }
     }
 
-    /// The machines' providers have been asked.
+    /// The stored bundle, or else a new one. The providers must have listed their machines first.
     pub(super) async fn bundle(&self) -> Result<Arc<Bundle>, Failure> {
         let open = async || {
             let (text, kept) = match self.stored_bundle().await? {

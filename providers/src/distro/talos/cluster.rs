@@ -1,22 +1,22 @@
 //! A real Talos cluster, and the ways to its servers.
 
 use std::collections::{BTreeMap, HashSet};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use clusterplan_engine::config::Config;
 use clusterplan_engine::config::talos::{Schematic, Talos};
 use clusterplan_engine::types::failure::Failure;
-use clusterplan_engine::types::names::HostKey;
+use clusterplan_engine::types::names::{HostKey, Role};
 use tokio::sync::OnceCell;
 
 use super::servers::Servers;
-use super::state::{Bundle, Configs, Findings, StagedSnapshot};
-use super::{documents, talosctl};
+use super::state::{Bundle, Configs, Findings, Running, StagedSnapshot};
+use super::talosctl;
+use crate::kubernetes::kubeconfig;
 use crate::kubernetes::lock::Lock;
 use crate::kubernetes::management::Management;
-use crate::kubernetes::{API_PORT, kubeconfig};
 use crate::live::{Context, LocalEnvironment};
 use crate::transport::tunnel::ClientIdentity;
 
@@ -28,7 +28,7 @@ pub struct TalosDriver {
 
     pub(super) bundle: OnceCell<Result<Arc<Bundle>, Failure>>,
     pub(super) configs: Configs,
-    /// Those that this run has registered with the Image Factory.
+    /// The schematics that this run has registered with the Image Factory.
     pub(super) schematics: tokio::sync::Mutex<HashSet<Schematic>>,
     pub(super) staged_snapshot: OnceCell<StagedSnapshot>,
     pub(super) admin: OnceCell<ClientIdentity>,
@@ -37,6 +37,7 @@ pub struct TalosDriver {
     pub(super) lock: Arc<Lock>,
     pub(super) context: Context,
     pub(super) visited: Mutex<BTreeMap<HostKey, Findings>>,
+    /// Keeps the operations on each machine from overlapping.
     pub(super) turns: Mutex<BTreeMap<HostKey, Arc<tokio::sync::Mutex<()>>>>,
 }
 
@@ -72,6 +73,18 @@ impl TalosDriver {
         crate::util::lock(&self.visited).get(host).cloned()
     }
 
+    /// What the host runs and its address, if it was found with our marker.
+    pub(super) fn running_on(&self, host: &HostKey) -> Option<(Running, IpAddr)> {
+        self.visited(host).and_then(|findings| Some((findings.running?, findings.address)))
+    }
+
+    pub(super) fn running_servers(&self) -> Vec<Running> {
+        let visited = crate::util::lock(&self.visited);
+        let running = visited.values().filter_map(|findings| findings.running.clone());
+        let cluster = &self.context.config.cluster.name;
+        running.filter(|node| node.marker.identity.role == Role::Server && node.marker.cluster == *cluster).collect()
+    }
+
     /// Lets etcd and the API be reached through this machine, if it is a server with data.
     pub(super) async fn enlist(&self, findings: &Findings) -> Result<(), Failure> {
         let is_ours = findings.machine.installation_of(&self.context.config.cluster.name).is_some();
@@ -82,8 +95,7 @@ impl TalosDriver {
             let text = self.bundle().await?.call(findings.address, "kubeconfig -").run().await?;
             kubeconfig::identity_in(&text).ok_or_else(|| Failure::new("Talos gave no kubeconfig"))
         };
-        let port = running.config.at(documents::API_PORT_FIELD).as_u64().and_then(|port| port.try_into().ok());
-        self.servers
-            .add(SocketAddr::new(findings.address, port.unwrap_or(API_PORT)), self.admin.get_or_try_init(fetch).await?)
+        let api = SocketAddr::new(findings.address, running.config.api_port());
+        self.servers.add(api, self.admin.get_or_try_init(fetch).await?)
     }
 }

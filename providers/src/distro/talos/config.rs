@@ -13,7 +13,7 @@ use clusterplan_engine::types::version::Version;
 use serde_json::{Value, json};
 
 use super::cluster::TalosDriver;
-use super::machine_config::{Config, NO_LINK};
+use super::machine_config::{MachineConfig, NO_LINK};
 use super::marker::Marker;
 use super::state::{ConfigResult, Rendering};
 use super::talosctl::Call;
@@ -41,32 +41,32 @@ pub fn generation(cluster: &ClusterName, endpoint: &str, bundle: &str, schema: S
         .file("--with-secrets=", bundle)
 }
 
-pub async fn generated(generation: Call, role: Role, kubernetes: Version) -> Result<Config, Failure> {
+pub async fn generated(generation: Call, role: Role, kubernetes: Version) -> Result<MachineConfig, Failure> {
     let call = generation
         .argument(format!("--output-types={}", machine_type(role)))
         .argument(format!("--kubernetes-version={}", kubernetes.to_string().trim_start_matches('v')));
-    Config::parse(call.run().await?).map_err(invalid)
+    MachineConfig::parse(call.run().await?).map_err(invalid)
 }
 
 /// Patches of our own, as `base` needs them.
-pub fn texts_for(base: &Config, patches: impl IntoIterator<Item = Value>) -> Vec<String> {
+pub fn texts_for(base: &MachineConfig, patches: impl IntoIterator<Item = Value>) -> Vec<String> {
     let translated = patches.into_iter().flat_map(|patch| schema::translated(patch, &base.documents));
     translated.map(|patch| patch.to_string()).collect()
 }
 
-pub async fn patched(base: &Config, patches: Vec<String>) -> Result<Config, Failure> {
+pub async fn patched(base: &MachineConfig, patches: Vec<String>) -> Result<MachineConfig, Failure> {
     let call = Call::new("machineconfig patch").file("", &base.text);
     let text = patches.into_iter().fold(call, |call, patch| call.file("--patch=@", patch)).run().await;
-    Config::parse(text.map_err(invalid)?).map_err(invalid)
+    MachineConfig::parse(text.map_err(invalid)?).map_err(invalid)
 }
 
 /// As any patch leaves it. A node keeps the text that it was given, with that writer's empty fields and quoting.
-pub async fn normalised(config: &Config) -> Result<Config, Failure> {
+pub async fn normalised(config: &MachineConfig) -> Result<MachineConfig, Failure> {
     patched(config, vec![json!({ "machine": { "type": config.at("/machine/type") } }).to_string()]).await
 }
 
 /// The text of `config`, with this marker in place of any other.
-pub async fn marked(config: &Config, marker: &Marker) -> Result<String, Failure> {
+pub async fn marked(config: &MachineConfig, marker: &Marker) -> Result<String, Failure> {
     Ok(patched(config, texts_for(config, [marker.patch()])).await?.text)
 }
 
@@ -78,7 +78,7 @@ impl TalosDriver {
             Call::new(words).argument(mode).file("--config=", text).run().await.map(drop).map_err(invalid)
         };
         // The release before takes nothing in place of a deprecated field, so an upgrade must be able to keep it.
-        let config = Config::parse(text.to_owned()).map_err(invalid)?;
+        let config = MachineConfig::parse(text.to_owned()).map_err(invalid)?;
         let deprecated =
             releases::deprecated_fields(self.talos.version).iter().filter(|path| !config.at(path).is_null());
         let deletions: Vec<_> = deprecated.map(|path| schema::under(path, schema::deletion()).to_string()).collect();
@@ -101,8 +101,7 @@ impl TalosDriver {
         let nodes = || self.context.config.nodes_and_templates();
         let needs_older = |node: &Node| {
             let mut flags = node.tuning.args.get(&Component::Apiserver).into_iter().flat_map(|flags| flags.keys());
-            node.talos.patches.iter().flat_map(|patch| &patch.documents).any(schema::needs_older)
-                || flags.any(|flag| schema::flag_needs_older(flag))
+            patch::of_user(node).any(schema::needs_older) || flags.any(|flag| schema::flag_needs_older(flag))
         };
         let oldest = nodes().filter_map(installer::release_of_disk_image).fold(self.talos.version, Version::min);
         if nodes().any(needs_older) { Schema::V1_12 } else { Schema::newest_for(oldest) }
@@ -115,7 +114,7 @@ impl TalosDriver {
     async fn base(&self, node: &Node) -> ConfigResult {
         if let Some(secret) = &node.talos.config {
             let text = self.context.secrets.reveal(secret)?;
-            return Config::parse(text).map(Arc::new).map_err(invalid);
+            return MachineConfig::parse(text).map(Arc::new).map_err(invalid);
         }
         let (role, schema) = (node.identity.role, self.schema_for(node));
         let generate = async {
@@ -163,7 +162,7 @@ impl TalosDriver {
     }
 
     /// The planner goes by the file's keys, so no patch may contradict them.
-    async fn require_agreement(&self, config: &Config, node: &Node) -> Result<(), Failure> {
+    async fn require_agreement(&self, config: &MachineConfig, node: &Node) -> Result<(), Failure> {
         let bundle = manifest::documents(&self.bundle().await?.text).unwrap_or_default();
         let image = installer::image(&self.talos, node);
         let port = self.context.config.cluster.api_port.filter(|_| node.identity.role == Role::Server);

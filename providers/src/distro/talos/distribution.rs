@@ -90,7 +90,7 @@ impl Distribution for Talos {
         let pulls = pulls::patches(cluster, node, &self.secrets)?;
         let documents = documents::of_inputs(cluster, node, pulls, talos, &self.key);
         let wipes = patch::install_target(node);
-        let disk_conflict = patch::disk_conflict(node, node.talos.patches.iter().flat_map(|patch| &patch.documents));
+        let disk_conflict = patch::disk_conflict(node, patch::of_user(node));
         Ok(RenderedConfig {
             former: installer::was_plain(talos, node).then(|| {
                 let mut documents = documents.clone();
@@ -141,7 +141,7 @@ impl Distribution for Talos {
             (Component::Kubelet, "/machine/kubelet/extraArgs"),
         ];
         let mut flags = Vec::new();
-        for document in node.talos.patches.iter().flat_map(|patch| &patch.documents) {
+        for document in patch::of_user(node) {
             for (component, pointer) in tables {
                 let entries = schema::field(document, pointer).and_then(Value::as_object).into_iter().flatten();
                 flags
@@ -169,10 +169,10 @@ impl Distribution for Talos {
         )
     }
 
-    fn objection(&self, _: Goal, request: &PlanOptions) -> Option<&'static str> {
+    fn objection(&self, _: Goal, options: &PlanOptions) -> Option<&'static str> {
         match () {
-            () if request.script.is_some() => Some("Talos has no shell, so --run cannot work"),
-            () if request.rotate_certs => Some("Talos renews its certificates by itself; leave out --rotate-certs"),
+            () if options.script.is_some() => Some("Talos has no shell, so --run cannot work"),
+            () if options.rotate_certs => Some("Talos renews its certificates by itself; leave out --rotate-certs"),
             () => None,
         }
     }
@@ -215,7 +215,7 @@ fn check_machine(cluster: &Cluster, node: &Node) -> Result<(), SettingError> {
 }
 
 fn check_vip(cluster: &Cluster, node: &Node) -> Result<(), SettingError> {
-    let mut documents = node.talos.patches.iter().flat_map(|patch| &patch.documents);
+    let mut documents = patch::of_user(node);
     match cluster.vip.filter(|vip| documents.any(|document| patch::shares(document, vip.address))) {
         Some(vip) => Err(SettingError::new(
             "talos",

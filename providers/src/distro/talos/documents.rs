@@ -135,8 +135,7 @@ pub fn of_inputs(
 ) -> Documents {
     let mut ours = [patch::of_settings(cluster, node), of_pulls].concat();
     ours.extend(patch::vip(cluster, node).map(|address| json!({ "kind": patch::VIP_KIND, "name": address })));
-    let mut documents =
-        masked(ours.iter().chain(node.talos.patches.iter().flat_map(|patch| &patch.documents)), cluster, key);
+    let mut documents = masked(ours.iter().chain(patch::of_user(node)), cluster, key);
     documents.extend(system(&installer::name(talos, node), talos.version, node.talos.schematic.as_ref()));
     if let Some(schema) = talos.schema {
         let name = super::schema::contract(schema).rsplit('=').next().unwrap_or_default();

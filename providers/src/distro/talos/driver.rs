@@ -19,15 +19,12 @@ use clusterplan_engine::types::options::Goal;
 use futures::future::join_all;
 
 use super::cluster::TalosDriver;
-use super::{operations, patch};
+use super::operations;
 use crate::kubernetes::failover;
-use crate::kubernetes::kubeconfig::Kubeconfig;
 use crate::kubernetes::lock::Lock;
-use crate::live::LOG_LINES;
 use crate::live::snapshots::Verification;
-use crate::live::{Access, Context, Driver, Occasion, Tunnel};
-use crate::util::ClusterLock;
-use crate::util::Lines;
+use crate::live::{Access, Context, Driver, LOG_LINES, Occasion, Tunnel};
+use crate::util::{ClusterLock, Lines};
 
 #[async_trait]
 impl Driver for TalosDriver {
@@ -99,7 +96,7 @@ impl Driver for TalosDriver {
     }
 
     async fn before_drain(&self, node: &Node) -> Result<(), Failure> {
-        match self.visited(&node.host).and_then(|findings| Some((findings.running?, findings.address))) {
+        match self.running_on(&node.host) {
             // One that no longer answers is not upgraded, but may have to be drained.
             Some((running, address)) if self.needs_upgrade(&running, address, node).await.unwrap_or(false) => {
                 self.register_schematic(node).await
@@ -159,12 +156,7 @@ impl Driver for TalosDriver {
             self.enlist(&findings).await?;
         }
         let identity = self.admin.get().cloned().ok_or_else(|| Access::lacking(hosts))?;
-        let (name, url) = (self.context.config.cluster.name.clone(), patch::endpoint(&self.context.config.cluster));
-        Ok(Access {
-            kubeconfig: Kubeconfig { name, user: None, identity, url, is_certified: true },
-            caveat: None,
-            certifies_loopback: false,
-        })
+        Ok(Access { kubeconfig: self.kubeconfig(identity), caveat: None, certifies_loopback: false })
     }
 
     fn tunnel(&self) -> Result<&dyn Tunnel, Failure> {
@@ -183,7 +175,7 @@ impl Driver for TalosDriver {
     }
 
     async fn extend_status(&self, status: &mut Status, observed: &Observed) {
-        status.add_stages(self.credentials(observed).await, observed);
+        status.add_stages(self.credential_conditions(observed).await, observed);
         status.last_snapshot = self.snapshots().pop();
         status.backups = self.backups().await;
         self.add_vip(status);

@@ -12,7 +12,7 @@ use super::cluster::TalosDriver;
 use super::state::Bundle;
 use super::talosctl::Call;
 
-const PROMPTLY: Duration = Duration::from_secs(10);
+const ANSWER_TIME: Duration = Duration::from_secs(10);
 
 fn id(word: &str) -> Option<MemberId> {
     u64::from_str_radix(word, 16).ok().filter(|_| word.len() == 16).map(MemberId)
@@ -39,10 +39,10 @@ fn listed(row: &str) -> Option<(Member, Option<IpAddr>)> {
 
 /// Asks every member by way of one server, so that its health does not depend on our own route to it.
 async fn members_through(bundle: &Bundle, server: IpAddr) -> Result<Vec<Member>, Failure> {
-    let table = bundle.call(server, "etcd members").within(PROMPTLY).run().await?;
+    let table = bundle.call(server, "etcd members").within(ANSWER_TIME).run().await?;
     let ask = async |(member, address): (Member, Option<IpAddr>)| {
         let call = Call::new("etcd status").to(address.unwrap_or(server), server, &bundle.talosconfig);
-        let status = call.within(PROMPTLY).run().await.unwrap_or_default();
+        let status = call.within(ANSWER_TIME).run().await.unwrap_or_default();
         if status.contains("alarm:") {
             return Err(Failure::new("etcd has raised an alarm; see `talosctl etcd alarm list`"));
         }
@@ -74,9 +74,9 @@ impl TalosDriver {
     async fn with_node_names(&self, mut members: Vec<Member>) -> Vec<Member> {
         let mut servers: Vec<_> = self.running_servers().into_iter().map(|server| server.marker.identity).collect();
         let find = |servers: &[Identity], member: &Member| {
-            let is_it =
+            let is_member =
                 |server: &&Identity| server.role == Role::Server && first_label(&server.kube_name) == member.name();
-            servers.iter().find(is_it).map(|server| server.kube_name.clone())
+            servers.iter().find(is_member).map(|server| server.kube_name.clone())
         };
         // Only its record knows a server that is down.
         if members.iter().any(|member| member.node.is_some() && find(&servers, member).is_none())

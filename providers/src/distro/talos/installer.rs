@@ -6,10 +6,10 @@ use clusterplan_engine::types::version::Version;
 
 use super::{factory, releases};
 
-/// It has no extensions. In a marker it also stands for a system whose origin is not known.
+/// The installer without extensions. In a marker it also stands for a system whose origin is not known.
 pub const PLAIN: &str = "ghcr.io/siderolabs/installer";
 
-/// Without its tag.
+/// The installer's image, without its tag.
 pub fn name(talos: &Talos, node: &Node) -> String {
     match (&node.talos.installer, schematic(talos, node)) {
         (Some(named), _) => named.clone(),
@@ -47,7 +47,7 @@ pub fn disk_image(node: &Node) -> Option<&str> {
     node.machine_spec.as_ref()?.settings.get("image")?.as_str()
 }
 
-/// As far as the image's URL tells.
+/// The release of Talos in the disk image, as far as its URL tells.
 pub fn release_of_disk_image(node: &Node) -> Option<Version> {
     let words = disk_image(node)?.rsplit(['/', '-', '_']).filter(|word| word.starts_with('v'));
     words.filter_map(|word| word.trim_end_matches(|c: char| !c.is_ascii_digit()).parse().ok()).next()

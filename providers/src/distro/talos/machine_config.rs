@@ -10,7 +10,9 @@ use clusterplan_engine::types::version::Version;
 use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
+use super::documents::API_PORT_FIELD;
 use super::{patch, schema};
+use crate::kubernetes::API_PORT;
 
 pub const MARKER_ANNOTATION: &str = "clusterplan/marker";
 
@@ -27,7 +29,7 @@ pub const NO_LINK: &str = "clusterplan-none";
 
 /// It holds the cluster's keys, and so has no `Debug`.
 #[derive(Clone)]
-pub struct Config {
+pub struct MachineConfig {
     pub text: String,
     /// Without the marker and the taints to register with, which are no reason for a change.
     pub documents: Vec<Value>,
@@ -38,7 +40,7 @@ pub fn short_digest(text: &str) -> String {
     hex::encode(&digest(&SHA256, text.as_bytes()).as_ref()[..16])
 }
 
-impl Config {
+impl MachineConfig {
     pub fn parse(text: String) -> Result<Self, Failure> {
         let mut documents = manifest::documents(&text)?;
         documents.sort_by_key(|document| (document["kind"].as_str().map(str::to_owned), document["name"].to_string()));
@@ -57,7 +59,7 @@ impl Config {
         let annotation = take("/machine/nodeAnnotations", MARKER_ANNOTATION);
         take("/machine/kubelet/extraConfig", "registerWithTaints");
         documents.iter_mut().for_each(Value::sort_all_objects);
-        Ok(Config { text, documents, annotation })
+        Ok(MachineConfig { text, documents, annotation })
     }
 
     /// Null if there is nothing at this JSON pointer, or where Talos 1.14 has moved it.
@@ -69,7 +71,7 @@ impl Config {
         self.documents.iter().filter(move |document| document["kind"] == kind)
     }
 
-    /// By a document that is generated for every node, and that patches have no reason to touch.
+    /// The schema is told by a document that is generated for every node, and that patches have no reason to touch.
     pub fn schema(&self) -> Schema {
         if self.of_kind("KubeAPIServerCAConfig").next().is_some() { Schema::V1_14 } else { Schema::V1_12 }
     }
@@ -80,8 +82,9 @@ impl Config {
 
     /// "flannel", "custom" or "none".
     pub fn cni(&self) -> &str {
-        let has_flannel = self.of_kind(schema::FLANNEL_KIND).chain(self.of_kind("KubeNetworkConfig")).next();
-        match has_flannel.is_none_or(|document| document["kind"] == schema::FLANNEL_KIND) {
+        // In the schema of 1.14, a network without a document for Flannel has none.
+        let deciding = self.of_kind(schema::FLANNEL_KIND).chain(self.of_kind("KubeNetworkConfig")).next();
+        match deciding.is_none_or(|document| document["kind"] == schema::FLANNEL_KIND) {
             true => self.at("/cluster/network/cni/name").as_str().unwrap_or("flannel"),
             false => "none",
         }
@@ -112,10 +115,14 @@ impl Config {
         }
     }
 
-    /// Without its tag.
+    /// The installer's image, without its tag.
     pub fn installer(&self) -> Option<&str> {
         let image = self.at("/machine/install/image").as_str()?.split('@').next()?;
         Some(image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(image, |(name, _)| name))
+    }
+
+    pub fn api_port(&self) -> u16 {
+        self.at(API_PORT_FIELD).as_u64().and_then(|port| port.try_into().ok()).unwrap_or(API_PORT)
     }
 
     pub fn checksum(&self) -> String {
@@ -131,7 +138,7 @@ impl Config {
         image.rsplit_once(':')?.1.trim_end_matches("-fat").trim_end_matches("-slim").parse().ok()
     }
 
-    /// The kubelet's.
+    /// The kubelet's release.
     pub fn kubernetes_version(&self) -> Option<Version> {
         self.version_of("/machine/kubelet")
     }
@@ -146,8 +153,9 @@ impl Config {
     }
 
     pub fn vip_link(&self, address: Ipv4Addr) -> Option<&str> {
-        let is_it = |document: &&Value| document["kind"] == patch::VIP_KIND && document["name"] == json!(address);
-        self.documents.iter().find(is_it)?["link"].as_str()
+        let is_for_address =
+            |document: &&Value| document["kind"] == patch::VIP_KIND && document["name"] == json!(address);
+        self.documents.iter().find(is_for_address)?["link"].as_str()
     }
 
     pub fn competes_for(&self, address: Ipv4Addr) -> bool {

@@ -8,7 +8,7 @@ use clusterplan_engine::types::version::Version;
 use clusterplan_engine::types::words::printable;
 use serde_json::{Value, json};
 
-use super::machine_config::{Config, short_digest};
+use super::machine_config::{MachineConfig, short_digest};
 use super::schema;
 use super::state::Running;
 
@@ -25,7 +25,7 @@ pub fn public_id(id: &str) -> String {
 }
 
 /// What each manifest is made from, by its [`public_id`].
-pub fn inputs(config: &Config) -> BTreeMap<String, Value> {
+pub fn inputs(config: &MachineConfig) -> BTreeMap<String, Value> {
     if config.role() == Role::Agent {
         return BTreeMap::new();
     }
@@ -46,9 +46,9 @@ pub fn inputs(config: &Config) -> BTreeMap<String, Value> {
     own.chain(users).collect()
 }
 
-/// Those to apply again once the node runs `wanted` on this release. The user's own roll only with an edit, since
-/// they often start what another tool then takes over.
-pub fn concerned(running: &Running, wanted: &Config, talos: Version) -> BTreeSet<String> {
+/// The manifests to apply again once the node runs `wanted` on this release. The user's own roll only with an edit,
+/// since they often start what another tool then takes over.
+pub fn concerned(running: &Running, wanted: &MachineConfig, talos: Version) -> BTreeSet<String> {
     let is_upgrade = running.version != talos || running.config.kubernetes_version() != wanted.kubernetes_version();
     let former = inputs(&running.config);
     let changed = inputs(wanted)
@@ -67,8 +67,8 @@ fn title(id: &str) -> String {
     }
 }
 
-/// What the plan says of them.
-pub fn forecast(running: &Running, wanted: &Config, talos: Version) -> Option<Diff> {
+/// What the plan says of the manifests.
+pub fn forecast(running: &Running, wanted: &MachineConfig, talos: Version) -> Option<Diff> {
     let (rolled, kept) = (concerned(running, wanted, talos), inputs(wanted));
     let rolled =
         rolled.iter().map(|id| (LineChange::Added, format!("{} is applied, over any edit by hand", title(id))));

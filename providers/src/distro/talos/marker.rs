@@ -10,7 +10,7 @@ use clusterplan_engine::types::version::Version;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::machine_config::{Config, MARKER_ANNOTATION};
+use super::machine_config::{MARKER_ANNOTATION, MachineConfig};
 
 const FORMAT: u32 = 1;
 
@@ -49,7 +49,7 @@ pub struct Marker {
 }
 
 impl Marker {
-    pub fn new(cluster: &Cluster, machine: &MachineId, node: &Node, config: &Config, installer: String) -> Self {
+    pub fn new(cluster: &Cluster, machine: &MachineId, node: &Node, config: &MachineConfig, installer: String) -> Self {
         Marker {
             format: FORMAT,
             cluster: cluster.name.clone(),
@@ -79,7 +79,7 @@ pub fn annotation_patch(value: Value) -> Value {
     json!({ "machine": { "nodeAnnotations": { MARKER_ANNOTATION: value } } })
 }
 
-impl Config {
+impl MachineConfig {
     /// The error completes a sentence about the host.
     pub fn marker(&self) -> Result<Marker, &'static str> {
         let text = self.annotation.as_ref().and_then(Value::as_str);
@@ -100,21 +100,21 @@ mod tests {
     #[test]
     fn reads_each_format_and_refuses_a_newer_one() {
         let sample = std::fs::read_to_string("../fixtures/formats/1/talos-marker.yaml").unwrap();
-        let config = Config::parse(sample.clone()).unwrap();
+        let config = MachineConfig::parse(sample.clone()).unwrap();
         let marker = config.marker().unwrap();
         assert_eq!((marker.identity.name.as_str(), marker.phase, marker.protect), ("cp-1", Phase::Joined, true));
         // With another checksum, every node would look edited by hand.
         assert_eq!(marker.checksum, config.checksum());
-        let newer = Config::parse(sample.replace("\"format\":1", "\"format\":2")).unwrap();
+        let newer = MachineConfig::parse(sample.replace("\"format\":1", "\"format\":2")).unwrap();
         assert!(newer.marker().unwrap_err().contains("newer"));
 
         let sample = std::fs::read_to_string("../fixtures/formats/6/talos-marker.yaml").unwrap();
-        let config = Config::parse(sample).unwrap();
+        let config = MachineConfig::parse(sample).unwrap();
         let vip = config.marker().unwrap().vip.unwrap();
         assert!(config.shares(vip) && !config.competes_for(vip));
 
         let sample = std::fs::read_to_string("../fixtures/formats/7/talos-marker.yaml").unwrap();
-        let config = Config::parse(sample).unwrap();
+        let config = MachineConfig::parse(sample).unwrap();
         let marker = config.marker().unwrap();
         assert_eq!(json!(marker), serde_json::from_str::<Value>(config.annotation.unwrap().as_str().unwrap()).unwrap());
         assert!(marker.restore.is_some() && marker.generation.is_some() && marker.control_plane.is_some());

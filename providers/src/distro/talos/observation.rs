@@ -9,7 +9,7 @@ use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::Role;
 
 use super::cluster::TalosDriver;
-use super::machine_config::Config;
+use super::machine_config::MachineConfig;
 use super::state::Running;
 use super::{config, documents, installer, manifests, schema, volumes};
 
@@ -41,7 +41,7 @@ impl TalosDriver {
         running: &Running,
         address: IpAddr,
         node: &Node,
-        wanted: &Config,
+        wanted: &MachineConfig,
     ) -> Result<Vec<Diff>, Failure> {
         let Running { config, marker, .. } = running;
         if self.has_only_former_name(running, node) {
@@ -51,7 +51,7 @@ impl TalosDriver {
             }
         }
         let wanted_installer = installer::name(&self.talos, node);
-        let masked = |config: &Config, installer: &str, version| {
+        let masked = |config: &MachineConfig, installer: &str, version| {
             let mut masked =
                 documents::masked(&config.documents, &self.context.config.cluster, self.context.config.key());
             let schematic = node.talos.schematic.as_ref().filter(|_| installer == wanted_installer);
@@ -68,9 +68,9 @@ impl TalosDriver {
     }
 
     /// Whether going to `wanted` would change the setting at this path, which is fixed for the cluster.
-    fn changes_fixed(&self, running: &Running, wanted: &Config, path: &str) -> bool {
+    fn changes_fixed(&self, running: &Running, wanted: &MachineConfig, path: &str) -> bool {
         let (config, key) = (&running.config, self.context.config.cluster.api_port.or(running.marker.api_port));
-        let port = |config: &Config| config.at(path).as_u64().unwrap_or(DEFAULT_API_PORT.into());
+        let port = |config: &MachineConfig| config.at(path).as_u64().unwrap_or(DEFAULT_API_PORT.into());
         match path {
             // A port that only a patch sets is not ours to hold fixed.
             documents::API_PORT_FIELD => key.is_some() && port(config) != port(wanted),

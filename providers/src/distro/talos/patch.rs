@@ -54,14 +54,18 @@ pub fn of_hostname(name: &str, in_older_form: bool) -> Value {
     }
 }
 
+pub fn of_installer(image: &str) -> Value {
+    json!({ "machine": { "install": { "image": image } } })
+}
+
 /// Names the installer's image, and keeps the dots in a node's name, which Talos would cut it at.
 pub fn of_installer_and_name(image: &str, name: &str) -> Value {
-    let mut patch = json!({ "machine": { "install": { "image": image } } });
+    let mut patch = of_installer(image);
     set(&mut patch, "machine.kubelet.registerWithFQDN", json!(name.contains('.').then_some(true)));
     patch
 }
 
-/// In the order in which they apply, before the user's own.
+/// The patches for the file's keys, in the order in which they apply. The user's own follow them.
 pub fn of_settings(cluster: &Cluster, node: &Node) -> Vec<Value> {
     let (mut patch, tuning) = (json!({}), &node.tuning);
     let args = |component| json!(tuning.args.get(&component));
@@ -112,9 +116,14 @@ pub fn of_settings(cluster: &Cluster, node: &Node) -> Vec<Value> {
     replaces_default.then_some(deletion).into_iter().chain(Some(patch).filter(|patch| *patch != json!({}))).collect()
 }
 
+/// The documents of the node's `talos.patches`, in the order in which they apply.
+pub fn of_user(node: &Node) -> impl DoubleEndedIterator<Item = &Value> {
+    node.talos.patches.iter().flat_map(|patch| &patch.documents)
+}
+
 /// The disk that joining installs Talos on, in words. A provider's machine has its system already.
 pub fn install_target(node: &Node) -> Option<String> {
-    let mut documents = node.talos.patches.iter().flat_map(|patch| &patch.documents).rev();
+    let mut documents = of_user(node).rev();
     let selector = documents.find_map(|document| schema::field(document, "/machine/install/diskSelector"));
     let selected = selector.filter(|selector| selector.is_object() && selector["$patch"].is_null());
     let selected = selected.map(|selector| format!("the disk that matches {selector}"));

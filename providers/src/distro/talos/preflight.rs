@@ -14,7 +14,7 @@ use futures::future::join_all;
 
 use super::cluster::TalosDriver;
 use super::etcd::first_label;
-use super::machine_config::Config;
+use super::machine_config::MachineConfig;
 use super::releases::{self, kubernetes_minors};
 use super::{installer, patch};
 use crate::linux::proxy;
@@ -90,12 +90,11 @@ impl TalosDriver {
     async fn require_upgradable(
         &self,
         node: &Node,
-        wanted: &Config,
+        wanted: &MachineConfig,
         desired: &Desired,
         restarts: bool,
     ) -> Result<(), Failure> {
-        let found = self.visited(&node.host).and_then(|findings| Some((findings.running?, findings.address)));
-        let Some((running, address)) = found else { return Ok(()) };
+        let Some((running, address)) = self.running_on(&node.host) else { return Ok(()) };
         // It is the running release that accepts the new configuration.
         let (runs, cure) = (running.version, "upgrade Talos in an apply of its own");
         if !kubernetes_minors(runs).contains(&node.version.minor()) {
@@ -121,7 +120,7 @@ impl TalosDriver {
         self.require_no_loss(&running, address, node).await
     }
 
-    fn require_fitting_image(&self, node: &Node, wanted: &Config) -> Result<(), Failure> {
+    fn require_fitting_image(&self, node: &Node, wanted: &MachineConfig) -> Result<(), Failure> {
         let release = installer::release_of_disk_image(node);
         let fits = |release: &Version| {
             matches!(self.talos.version.minors_after(*release), 0 | 1)
@@ -137,7 +136,7 @@ impl TalosDriver {
         }
     }
 
-    /// etcd's members, among others, would try to reach each other through it.
+    /// etcd's members, among others, would try to reach each other through the proxy.
     fn node_behind_proxy(&self, desired: &Desired) -> Option<Blocked> {
         let address_of = |node: &Node| {
             let declared = node.attachment.as_ref().and_then(|attachment| attachment.addresses.first().copied());

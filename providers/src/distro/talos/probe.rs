@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::addresses::Addresses;
 use super::cluster::TalosDriver;
-use super::machine_config::Config;
+use super::machine_config::MachineConfig;
 use super::marker::Marker;
 use super::state::{Bundle, Findings, Running};
 
@@ -28,10 +28,10 @@ fn native_id(system_information: &Value, place: &Place) -> MachineId {
 }
 
 /// The running configuration, and whether another waits for the next boot.
-pub fn configs_in(resources: &[Value]) -> Result<(Config, bool), Failure> {
+pub fn configs_in(resources: &[Value]) -> Result<(MachineConfig, bool), Failure> {
     let config = |id: &str| {
         let resource = resources.iter().find(|resource| resource["metadata"]["id"] == id)?;
-        Config::parse(resource["spec"].as_str()?.to_owned()).ok()
+        MachineConfig::parse(resource["spec"].as_str()?.to_owned()).ok()
     };
     let active = config("v1alpha1").ok_or_else(|| Failure::new("its machine configuration cannot be read"))?;
     let has_staged = config("persistent").is_some_and(|stored| stored.documents != active.documents);
@@ -168,7 +168,7 @@ impl TalosDriver {
 
     async fn read(
         &self,
-        config: Config,
+        config: MachineConfig,
         marker: Marker,
         has_staged: bool,
         address: IpAddr,
@@ -194,7 +194,7 @@ async fn inspect_foreign(
     bundle: &Bundle,
     address: IpAddr,
     place: &Place,
-    (config, has_staged): (&Config, bool),
+    (config, has_staged): (&MachineConfig, bool),
     machine: &mut Machine,
 ) -> Result<(), Failure> {
     let (name, information) = futures::try_join!(
@@ -213,7 +213,7 @@ async fn inspect_foreign(
     Ok(())
 }
 
-pub fn adoption_obstacles(config: &Config, has_staged: bool) -> Vec<String> {
+pub fn adoption_obstacles(config: &MachineConfig, has_staged: bool) -> Vec<String> {
     let obstacles = [
         (
             config.at("/machine/type") == "init",

@@ -7,8 +7,6 @@ use jiff::Timestamp;
 use kube::api::ObjectMeta;
 
 use super::cluster::TalosDriver;
-use super::patch;
-use crate::kubernetes::kubeconfig::Kubeconfig;
 use crate::kubernetes::management::{CLUSTER_LABEL, Management};
 
 /// The month and the addresses that a Secret was written for. Its certificate lasts a year.
@@ -52,7 +50,7 @@ fn taken(name: &str) -> String {
 }
 
 impl TalosDriver {
-    /// Absent if this goal leaves the Secrets as they are.
+    /// The management cluster, and whether it is to hold the Secrets. Absent if this goal leaves them as they are.
     fn keeps_credentials(&self, goal: Goal) -> Option<(&Management, bool)> {
         let is_asked = self.context.config.cluster.management.as_ref()?.keep_credentials;
         let keeps = match goal {
@@ -108,7 +106,7 @@ impl TalosDriver {
         Ok(())
     }
 
-    /// Returns its text, and the addresses in that.
+    /// Returns the credential's text, and the addresses in it.
     async fn issue(&self, credential: Credential, observed: &Observed) -> Result<(String, String), Failure> {
         let cluster = &self.context.config.cluster;
         match credential {
@@ -119,8 +117,7 @@ impl TalosDriver {
             }
             Credential::Kubeconfig => {
                 let identity = self.admin.get().cloned().ok_or("no server gave a kubeconfig")?;
-                let (name, url) = (cluster.name.clone(), patch::endpoint(cluster));
-                let kubeconfig = Kubeconfig { name, user: None, identity, url, is_certified: true };
+                let kubeconfig = self.kubeconfig(identity);
                 Ok((kubeconfig.merged_into("")?, kubeconfig.url))
             }
         }

@@ -12,7 +12,7 @@ use crate::local::Secrets;
 
 pub const LOGIN_KIND: &str = "RegistryAuthConfig";
 
-/// They hold secrets.
+/// These patches hold secrets.
 pub fn patches(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Result<Vec<Value>, SettingError> {
     let mut patches = Vec::from_iter(of_proxy(cluster, node, secrets)?);
     for (name, registry) in &cluster.registries {
@@ -24,7 +24,7 @@ pub fn patches(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Result<Vec<
 
 fn of_proxy(cluster: &Cluster, node: &Node, secrets: &Secrets) -> Result<Option<Value>, SettingError> {
     let Some(settings) = &cluster.proxy else { return Ok(None) };
-    let documents = node.talos.patches.iter().flat_map(|patch| &patch.documents);
+    let documents = patch::of_user(node);
     let domain = documents.rev().find_map(|document| schema::field(document, "/cluster/network/dnsDomain")?.as_str());
     let pairs = proxy::pairs(settings, domain.unwrap_or(proxy::DEFAULT_DOMAIN), secrets)?;
     let variables: Map<_, _> = pairs.into_iter().map(|(name, value)| (name, value.into())).collect();

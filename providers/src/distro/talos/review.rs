@@ -7,7 +7,7 @@ use clusterplan_engine::types::sops::scalars;
 use clusterplan_engine::types::stacks::Stacks;
 use serde_json::{Value, json};
 
-use super::{factory, installer, releases, schema};
+use super::{factory, installer, patch, releases, schema};
 
 const KEYS: [&str; 2] = ["talos", "patches"];
 
@@ -20,8 +20,7 @@ fn of_release(talos: &Talos, node: &Node) -> Vec<Finding> {
             .push(Finding::warning(&[], message, "upgrade clusterplan, or rehearse first").under("talos", "version"));
     }
     for path in releases::deprecated_fields(talos.version) {
-        if node.talos.patches.iter().flat_map(|patch| &patch.documents).any(|document| document.pointer(path).is_some())
-        {
+        if patch::of_user(node).any(|document| document.pointer(path).is_some()) {
             let message = format!("`{}` is deprecated since Talos v1.14", path[1..].replace('/', "."));
             let hint = "once every node runs v1.14, use a document in its place, such as EtcFileConfig";
             findings.push(Finding::warning(&KEYS, message, hint));
@@ -40,10 +39,10 @@ fn of_release(talos: &Talos, node: &Node) -> Vec<Finding> {
 }
 
 pub fn findings(cluster: &Cluster, node: &Node, stacks: &Stacks) -> Vec<Finding> {
-    let documents = || node.talos.patches.iter().flat_map(|patch| &patch.documents);
     // The last patch that sets a field wins.
-    let patched =
-        |pointer: &str| documents().rev().find_map(|document| schema::field(document, pointer)).unwrap_or(&Value::Null);
+    let patched = |pointer: &str| {
+        patch::of_user(node).rev().find_map(|document| schema::field(document, pointer)).unwrap_or(&Value::Null)
+    };
     let is_off = |component| schema::is_off(component, patched);
     let network = &cluster.network;
     let mut findings = cluster.talos.as_ref().map(|talos| of_release(talos, node)).unwrap_or_default();

@@ -33,17 +33,13 @@ impl TalosDriver {
         all
     }
 
-    fn has_bucket(&self) -> bool {
-        self.context.config.cluster.snapshots.s3.is_some()
-    }
-
     /// Absent if the file names no bucket.
     pub(super) async fn list_bucket(&self) -> Option<Result<Vec<Snapshot>, Failure>> {
         let list = async {
             let all = self.context.s3()?.list().await?;
             Ok(all.into_iter().filter(|snapshot| self.is_ours(&snapshot.name)).collect())
         };
-        if self.has_bucket() { Some(list.await) } else { None }
+        if self.context.has_bucket() { Some(list.await) } else { None }
     }
 
     pub(super) async fn fetch_snapshot(&self, name: &str, path: &Path) -> Result<(), Failure> {
@@ -101,7 +97,7 @@ impl TalosDriver {
 
     /// Copies it to the bucket, if the file names one. Returns its path.
     pub(super) async fn upload(&self, path: &Path) -> Result<String, Failure> {
-        if self.has_bucket() {
+        if self.context.has_bucket() {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             let stored = async { self.context.s3()?.store(&name, path, self.talos.timeout).await }.await;
             stored.map_err(|cause| format!("{} is saved, but did not reach S3: {cause}", path.display()))?;

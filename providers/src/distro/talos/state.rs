@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
 use super::addresses::Addresses;
-use super::machine_config::Config;
+use super::machine_config::MachineConfig;
 use super::marker::Marker;
 use super::talosctl::Call;
 use crate::util::OncePerKey;
@@ -38,7 +38,7 @@ impl Bundle {
     }
 }
 
-pub type ConfigResult = Result<Arc<Config>, Failure>;
+pub type ConfigResult = Result<Arc<MachineConfig>, Failure>;
 
 /// What a node's configuration depends on, besides the file.
 pub type Rendering = (NodeName, KubeName, Schema);
@@ -49,7 +49,7 @@ pub struct Configs {
     pub rendered: OncePerKey<Rendering, ConfigResult>,
     /// By the link of the virtual address.
     pub with_vip: OncePerKey<(Rendering, String), ConfigResult>,
-    /// That of the configuration that each node was found with.
+    /// The schema of the configuration that each node was found with.
     pub schemas: Mutex<HashMap<NodeName, Schema>>,
 }
 
@@ -72,7 +72,7 @@ pub struct Findings {
 
 #[derive(Clone)]
 pub struct Running {
-    pub config: Arc<Config>,
+    pub config: Arc<MachineConfig>,
     pub marker: Marker,
     pub version: Version,
     pub has_etcd_data: bool,
@@ -84,7 +84,7 @@ pub struct Running {
 
 impl Running {
     /// The marker for this configuration after a change of ours to a part of it. An edit by hand still shows as one.
-    pub fn marker_for(&self, changed: &Config) -> Marker {
+    pub fn marker_for(&self, changed: &MachineConfig) -> Marker {
         let mut marker = self.marker.clone();
         if marker.checksum == self.config.checksum() {
             marker.checksum = changed.checksum();

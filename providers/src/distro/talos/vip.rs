@@ -15,9 +15,8 @@ use tokio::net::TcpStream;
 
 use super::addresses::Addresses;
 use super::cluster::TalosDriver;
-use super::machine_config::Config;
+use super::machine_config::MachineConfig;
 use super::patch;
-use super::state::Running;
 
 const ANSWER_TIME: Duration = Duration::from_secs(2);
 
@@ -38,8 +37,8 @@ async fn require_free(address: SocketAddr) -> Result<(), String> {
     }
 }
 
-/// Then the links of a host in maintenance mode are not those that it will have.
-fn sets_up_links(config: &Config) -> bool {
+/// Whether the configuration sets up links, so that those of maintenance mode are not the ones that count.
+fn sets_up_links(config: &MachineConfig) -> bool {
     let is_link =
         |kind: &str| matches!(kind, "LinkConfig" | "VLANConfig" | "BondConfig" | "BridgeConfig" | "DHCPv4Config");
     config.at("/machine/network/interfaces").is_array()
@@ -47,13 +46,6 @@ fn sets_up_links(config: &Config) -> bool {
 }
 
 impl TalosDriver {
-    pub(super) fn running_servers(&self) -> Vec<Running> {
-        let visited = crate::util::lock(&self.visited);
-        let running = visited.values().filter_map(|findings| findings.running.clone());
-        let cluster = &self.context.config.cluster.name;
-        running.filter(|node| node.marker.identity.role == Role::Server && node.marker.cluster == *cluster).collect()
-    }
-
     pub(super) fn add_vip(&self, status: &mut Status) {
         let Some(address) = self.context.config.cluster.vip.map(|vip| vip.address) else { return };
         let holding = self.running_servers().into_iter().filter(|server| server.addresses.has(address));

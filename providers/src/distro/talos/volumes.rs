@@ -3,7 +3,7 @@
 use clusterplan_engine::types::words::printable;
 use serde_json::Value;
 
-use super::machine_config::Config;
+use super::machine_config::MachineConfig;
 
 /// An existing or an external volume is someone else's, and is never wiped.
 const USER_LABELS: [&str; 4] =
@@ -11,8 +11,8 @@ const USER_LABELS: [&str; 4] =
 /// From Talos 1.14 each may be a partition of its own, instead of a folder in EPHEMERAL.
 const SYSTEM_DATA: [&str; 4] = ["ETCD", "CRI", "KUBELET", "LOG"];
 
-/// For the plan.
-pub fn holding_data(config: &Config) -> Vec<String> {
+/// The volumes that hold the user's data, in words for the plan.
+pub fn holding_data(config: &MachineConfig) -> Vec<String> {
     let volumes = config.of_kind("UserVolumeConfig").chain(config.of_kind("RawVolumeConfig"));
     let volumes = volumes.filter_map(|volume| Some(format!("the volume {}", volume["name"].as_str()?)));
     let disks = config.at("/machine/disks").as_array().into_iter().flatten();

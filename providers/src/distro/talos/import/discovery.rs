@@ -13,20 +13,19 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use kube::api::{Api, ListParams};
 
-use crate::distro::talos::documents::API_PORT_FIELD;
 use crate::distro::talos::extensions::Extensions;
-use crate::distro::talos::machine_config::Config;
+use crate::distro::talos::machine_config::MachineConfig;
 use crate::distro::talos::probe::{adoption_obstacles, configs_in};
 use crate::distro::talos::servers::Servers;
 use crate::distro::talos::talosctl::{self, Call};
 use crate::kubernetes::lock::Lock;
-use crate::kubernetes::{API_PORT, failover, failure, kubeconfig, list_all};
+use crate::kubernetes::{failover, failure, kubeconfig, list_all};
 
 pub struct Discovered {
     pub name: KubeName,
     pub address: IpAddr,
     pub talos: Version,
-    pub config: Config,
+    pub config: MachineConfig,
     pub extensions: Extensions,
     pub platform: String,
     pub system_disk: Option<String>,
@@ -46,9 +45,8 @@ pub async fn discover(server: &Hostname, talosconfig: &str) -> Result<Vec<Discov
     }
 
     let admin = kubeconfig::identity_in(&call("kubeconfig -").run().await?).ok_or("Talos gave no kubeconfig")?;
-    let port = config.at(API_PORT_FIELD).as_u64().and_then(|port| port.try_into().ok());
     let servers = Arc::new(Servers::default());
-    servers.add(SocketAddr::new(address, port.unwrap_or(API_PORT)), &admin)?;
+    servers.add(SocketAddr::new(address, config.api_port()), &admin)?;
     let api = Api::<Node>::all(failover::client(servers, Arc::new(Lock::default()), Duration::ZERO));
     let nodes = list_all(&api, ListParams::default()).await.map_err(failure("list the nodes"))?;
 

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use self::discovery::Discovered;
 use self::patches::Edit;
-use super::machine_config::Config;
+use super::machine_config::MachineConfig;
 use super::talosctl::Call;
 use super::{config, factory, installer, patch, releases, schema};
 use crate::live::Import;
@@ -70,7 +70,7 @@ pub async fn import(server: &Hostname, talosconfig: &str, name: &ClusterName) ->
 /// The node's table, and what its patches must do after the file's keys.
 async fn describe(
     node: &Discovered,
-    base: &Config,
+    base: &MachineConfig,
     of_network: &Value,
     notes: &mut Vec<String>,
 ) -> Result<(Value, Vec<Edit>), Failure> {
@@ -80,10 +80,11 @@ async fn describe(
     table["talos"]["installer"] = json!(Some(&installer).filter(|name| *name != installer::PLAIN));
 
     let image = format!("{installer}:{}", node.talos);
-    let mut of_install = json!({ "machine": { "install": { "image": image } } });
-    patch::set(&mut of_install, "machine.install.disk", json!(disk));
-    let mut of_keys = patch::of_installer_and_name(&image, name);
-    patch::set(&mut of_keys, "machine.install.disk", json!(disk));
+    let [of_install, of_keys] =
+        [patch::of_installer(&image), patch::of_installer_and_name(&image, name)].map(|mut document| {
+            patch::set(&mut document, "machine.install.disk", json!(disk));
+            document
+        });
     let own = [patch::of_hostname(name, false), of_keys, of_network.clone()];
     let rendered = config::patched(base, config::texts_for(base, own)).await?;
 

@@ -8,7 +8,7 @@ use clusterplan_engine::types::stacks::{manifest, nested, overlay};
 use serde_json::{Map, Value, json};
 
 use crate::distro::talos::documents::{SECRET_FIELDS, SECRET_FIELDS_OF_1_14};
-use crate::distro::talos::machine_config::Config;
+use crate::distro::talos::machine_config::MachineConfig;
 use crate::distro::talos::schema;
 
 /// Talos does not merge these tables key by key.
@@ -71,7 +71,7 @@ fn compare(
     }
 }
 
-pub fn between(old: &Config, new: &Config) -> Result<Vec<Edit>, Failure> {
+pub fn between(old: &MachineConfig, new: &MachineConfig) -> Result<Vec<Edit>, Failure> {
     // In their own order, which some kinds depend on.
     let (old, new) = (manifest::documents(&old.text)?, manifest::documents(&new.text)?);
     let mut names: Vec<_> = new.iter().map(name_of).collect();

@@ -12,9 +12,9 @@ use crate::distro::talos::probe::configs_in;
 use crate::distro::talos::{config, installer, schema};
 use crate::util::ClusterLock;
 
-pub async fn adopt(cluster: &TalosDriver, record: &Record, target: &Target, step: &Step<'_>) -> Result<(), Failure> {
-    let (node, settings) = (step.declared(&record.identity)?, &cluster.context.config.cluster);
-    let found = cluster.inspect(&node.connection.place, Some(node)).await?;
+pub async fn adopt(driver: &TalosDriver, record: &Record, target: &Target, step: &Step<'_>) -> Result<(), Failure> {
+    let (node, settings) = (step.declared(&record.identity)?, &driver.context.config.cluster);
+    let found = driver.inspect(&node.connection.place, Some(node)).await?;
     if found.running.is_none() {
         let is_planned = found.machine.foreign.as_ref().is_some_and(|foreign| {
             Some(&foreign.cluster_id) == settings.imported.as_ref()
@@ -27,21 +27,21 @@ pub async fn adopt(cluster: &TalosDriver, record: &Record, target: &Target, step
                 found.address
             )));
         }
-        let bundle = cluster.bundle().await?;
+        let bundle = driver.bundle().await?;
         let (running, _) = configs_in(&bundle.call(found.address, "get machineconfig").resources().await?)?;
         let running = config::normalised(&running).await?;
         // An upgrade by hand leaves the configuration naming the former installer.
-        let extensions = cluster.extensions(found.address).await?;
+        let extensions = driver.extensions(found.address).await?;
         let installer = extensions.corrected(running.installer().unwrap_or(installer::PLAIN));
         let mut marker = Marker::new(settings, &target.machine, node, &running, installer);
         marker.phase = Phase::Joined;
         let text = config::marked(&running, &marker).await?;
-        cluster.lock.ensure().await?;
+        driver.lock.ensure().await?;
         bundle.call(found.address, "apply-config --mode=no-reboot").file("--file=", text).run().await?;
     }
-    let session = MachineSession::open(cluster, &record.identity, target, step).await?;
-    cluster.enlist(&session.findings).await?;
-    cluster.context.kubernetes.adopt_node(record).await
+    let session = MachineSession::open(driver, &record.identity, target, step).await?;
+    driver.enlist(&session.findings).await?;
+    driver.context.kubernetes.adopt_node(record).await
 }
 
 impl MachineSession<'_> {

@@ -5,11 +5,11 @@ use clusterplan_engine::types::stacks::overlay;
 use serde_json::Value;
 
 use super::session::MachineSession;
-use crate::distro::talos::machine_config::{CONTROL_PLANE, Config};
+use crate::distro::talos::machine_config::{CONTROL_PLANE, MachineConfig};
 use crate::distro::talos::{config, schema};
 
 /// Each pod gets all its new settings with its image, since a flag may have to go with the release that drops it.
-fn patches(running: &Config, wanted: &Config) -> Vec<Value> {
+fn patches(running: &MachineConfig, wanted: &MachineConfig) -> Vec<Value> {
     let mut patches = Vec::new();
     for path in CONTROL_PLANE.map(|(_, key)| format!("/cluster/{key}")) {
         match (running.at(&path), wanted.at(&path)) {
@@ -32,7 +32,7 @@ fn patches(running: &Config, wanted: &Config) -> Vec<Value> {
 impl MachineSession<'_> {
     pub async fn upgrade_control_plane(&self) -> Result<(), Failure> {
         let node = self.declared()?;
-        let whole = self.cluster.render(node).await?;
+        let whole = self.driver.render(node).await?;
         if !self.is_sole_vip_holder() {
             self.give_up_vip().await?;
         }
@@ -42,7 +42,7 @@ impl MachineSession<'_> {
         let mut marker = running.marker_for(&wanted);
         (marker.on_trial, marker.control_plane) = (true, Some(node.version));
         let text = config::marked(&wanted, &marker).await?;
-        self.cluster.validate(&text, node).await?;
+        self.driver.validate(&text, node).await?;
         let pods = self.control_plane_pods(&running.config, &wanted).await;
         self.apply(&text, false).await?;
         let trial = async {

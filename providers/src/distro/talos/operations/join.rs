@@ -38,7 +38,7 @@ impl MachineSession<'_> {
     async fn require_no_other_cluster(&self) -> Result<Vec<Self>, Failure> {
         let mut waiting = Vec::new();
         for server in self.step.desired.with_role(Role::Server).filter(|server| server.identity != *self.node) {
-            let found = self.cluster.inspect(&server.connection.place, Some(server)).await;
+            let found = self.driver.inspect(&server.connection.place, Some(server)).await;
             let objection = match found.as_ref().map(|findings| (findings, &findings.machine.ownership)) {
                 Ok((_, Ownership::Nobody)) => continue,
                 Ok((findings, Ownership::Node(installation))) if installation.phase == Phase::Waiting => {
@@ -60,7 +60,7 @@ impl MachineSession<'_> {
     /// Has the next boot use the file's present configuration. Returns whether that is another.
     pub async fn stage_wanted(&self) -> Result<bool, Failure> {
         let running = self.running().await?;
-        let wanted = self.cluster.render_with_link(self.declared()?, |vip| running.config.vip_link(vip)).await?;
+        let wanted = self.driver.render_with_link(self.declared()?, |vip| running.config.vip_link(vip)).await?;
         if running.config.documents == wanted.documents {
             return Ok(false);
         }
@@ -69,7 +69,7 @@ impl MachineSession<'_> {
             marker.pending_manifests.extend(manifests::concerned(&running, &wanted, running.version));
         }
         (marker.checksum, marker.control_plane) = (wanted.checksum(), None);
-        marker.vip = patch::vip(&self.cluster.context.config.cluster, self.declared()?);
+        marker.vip = patch::vip(&self.driver.context.config.cluster, self.declared()?);
         self.apply(&config::marked(&wanted, &marker).await?, true).await.map(|()| true)
     }
 
@@ -83,7 +83,7 @@ impl MachineSession<'_> {
 
     pub async fn join(&self, record: &Record) -> Result<(), Failure> {
         // First, so that a join that is cut short can be found and undone from any clone.
-        self.cluster.context.kubernetes.write_record(&self.complete(record)).await?;
+        self.driver.context.kubernetes.write_record(&self.complete(record)).await?;
         match self.findings.running.as_ref().filter(|running| running.marker.phase == Phase::Joined) {
             Some(running) if running.has_etcd_data => {
                 return Err(Failure::new(
@@ -94,7 +94,7 @@ impl MachineSession<'_> {
             Some(_) => self.reboot(None).await?,
             None => self.configure().await?,
         }
-        let is_ready = self.cluster.context.kubernetes.node(&self.node.kube_name).await?.is_some_and(|node| node.ready);
+        let is_ready = self.driver.context.kubernetes.node(&self.node.kube_name).await?.is_some_and(|node| node.ready);
         if !is_ready
             && self
                 .findings
@@ -110,30 +110,30 @@ impl MachineSession<'_> {
     /// Takes a host out of maintenance mode. A provider's machine has booted with its configuration.
     pub async fn configure(&self) -> Result<(), Failure> {
         if let Some(instance) = self.findings.place.instance() {
-            let (provider, session) = self.cluster.context.fleet.provider_at(&instance.site)?;
+            let (provider, session) = self.driver.context.fleet.provider_at(&instance.site)?;
             return provider.confirm(&session, &instance.name).await;
         }
         if self.findings.running.is_none() {
-            self.cluster.register_schematic(self.declared()?).await?;
-            let text = machine::first_config(self.cluster, self.declared()?, &self.findings.machine.id).await?;
+            self.driver.register_schematic(self.declared()?).await?;
+            let text = machine::first_config(self.driver, self.declared()?, &self.findings.machine.id).await?;
             self.change(self.call("apply-config --insecure").file("--file=", text)).await?;
         }
         self.until("Talos to be installed", || async { self.running().await.map(|_| Some(())) }).await
     }
 
     async fn finish(&self, record: &Record) -> Result<(), Failure> {
-        let servers = self.cluster.running_servers().into_iter().filter(|_| self.node.role == Role::Server);
+        let servers = self.driver.running_servers().into_iter().filter(|_| self.node.role == Role::Server);
         let generation = servers.filter_map(|server| server.marker.generation).max();
         self.finish_with(record, |marker| (marker.generation, marker.restore) = (generation, None)).await
     }
 
     /// Sees the node join, and then changes its marker.
     pub async fn finish_with(&self, record: &Record, change: impl FnOnce(&mut Marker)) -> Result<(), Failure> {
-        self.until_healthy(self.cluster.talos.timeout).await?;
+        self.until_healthy(self.driver.talos.timeout).await?;
         self.compete_for_vip().await?;
-        self.cluster.context.kubernetes.update_node(&self.complete(record)).await?;
+        self.driver.context.kubernetes.update_node(&self.complete(record)).await?;
         // A disk that had Talos already keeps that system.
-        let extensions = self.cluster.extensions(self.findings.address).await?;
+        let extensions = self.driver.extensions(self.findings.address).await?;
         self.mark(|marker| {
             (marker.phase, marker.protect) = (Phase::Joined, record.protect);
             marker.installer = extensions.corrected(&marker.installer);

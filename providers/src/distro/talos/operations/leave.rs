@@ -14,7 +14,7 @@ use crate::util::{ClusterLock, wait};
 pub const RESET: &str = "reset --graceful=false --reboot --wait=false";
 
 pub async fn remove_member(
-    cluster: &TalosDriver,
+    driver: &TalosDriver,
     host: Option<&MachineSession<'_>>,
     id: MemberId,
     step: &Step<'_>,
@@ -22,19 +22,19 @@ pub async fn remove_member(
     if let Some(host) = host {
         // A member that has left cannot resign, and the others would wait a minute. Yet it may leave without this.
         drop(host.give_up_vip().await);
-        cluster.servers.forget(host.findings.address);
+        driver.servers.forget(host.findings.address);
     }
     // etcd refuses for some seconds after any member has reconnected.
     let remove = || async {
-        let (members, server) = cluster.members().await?;
+        let (members, server) = driver.members().await?;
         let Some(member) = members.iter().find(|member| member.id == id) else { return Ok(Some(())) };
-        cluster.lock.ensure().await?;
+        driver.lock.ensure().await?;
         let call = match host.filter(|_| member.healthy) {
             Some(host) => {
                 host.step_down().await;
                 host.call("etcd leave")
             }
-            None => cluster.bundle().await?.call(server, "etcd remove-member").argument(format!("{:016x}", id.0)),
+            None => driver.bundle().await?.call(server, "etcd remove-member").argument(format!("{:016x}", id.0)),
         };
         call.run().await.map(|_| None)
     };
@@ -44,7 +44,7 @@ pub async fn remove_member(
 impl MachineSession<'_> {
     /// Wipes the configuration and all data, and leaves Talos in maintenance mode.
     pub async fn reset(&self) -> Result<(), Failure> {
-        self.cluster.servers.forget(self.findings.address);
+        self.driver.servers.forget(self.findings.address);
         if self.findings.running.is_some() {
             let flags = volumes::flags_for_everything(&self.call("get volumestatus").resources().await?);
             flags.into_iter().fold(self.call(RESET), Call::argument).run().await?;

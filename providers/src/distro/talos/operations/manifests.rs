@@ -50,7 +50,7 @@ impl MachineSession<'_> {
                 rendered.iter().filter_map(|manifest| manifest["spec"].as_array()).flatten().cloned().collect();
             bodies.retain(|body| body["metadata"].is_object());
             bodies.sort_by_key(|body| (body["kind"] != "Namespace", body["kind"] != "CustomResourceDefinition"));
-            let objects = self.cluster.context.kubernetes.objects();
+            let objects = self.driver.context.kubernetes.objects();
             for mut body in bodies {
                 if releases::keeps_inventory(running.version) {
                     let annotation = json!({ "metadata": { "annotations": { INVENTORY_ANNOTATION: INVENTORY } } });
@@ -63,19 +63,19 @@ impl MachineSession<'_> {
         wait::within(self.patience(), self.step, "Talos's manifests to be applied", roll_out).await
     }
 
-    /// That one rolls them out in its turn. A server that is down holds nothing up.
+    /// A server that still lacks the change rolls the manifests out in its turn. One that is down holds nothing up.
     async fn is_another_server_behind(&self) -> Result<bool, Failure> {
         let servers = self.step.desired.with_role(Role::Server);
         for server in servers.filter(|server| !server.skip && server.identity != *self.node) {
-            let is_replaced = self.cluster.context.fleet.is_outdated(server)
+            let is_replaced = self.driver.context.fleet.is_outdated(server)
                 || self.step.desired.options.replace.contains(&server.identity.name);
-            let found = self.cluster.inspect(&server.connection.place, Some(server)).await;
+            let found = self.driver.inspect(&server.connection.place, Some(server)).await;
             let Some(running) = found.ok().and_then(|findings| findings.running).filter(|_| !is_replaced) else {
                 continue;
             };
-            let wanted = self.cluster.render(server).await?;
+            let wanted = self.driver.render(server).await?;
             if running.marker.phase == Phase::Joined
-                && !manifests::concerned(&running, &wanted, self.cluster.talos.version).is_empty()
+                && !manifests::concerned(&running, &wanted, self.driver.talos.version).is_empty()
             {
                 return Ok(true);
             }

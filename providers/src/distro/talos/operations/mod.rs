@@ -25,41 +25,41 @@ use self::session::MachineSession;
 use super::cluster::TalosDriver;
 use crate::live::actions::cluster_actions;
 
-pub async fn mark_revision(cluster: &TalosDriver, revision: &Revision, step: &Step<'_>) {
-    let visited = crate::util::lock(&cluster.visited).clone();
+pub async fn mark_revision(driver: &TalosDriver, revision: &Revision, step: &Step<'_>) {
+    let visited = crate::util::lock(&driver.visited).clone();
     let copies = visited.iter().map(async |(host, findings)| {
         // Writing the marker would drop a configuration that is staged.
         let server = findings.running.as_ref().filter(|running| running.has_etcd_data && !running.has_staged)?;
         let node = &server.marker.identity;
         step.declared(node).ok().filter(|declared| !declared.skip && declared.host == *host)?;
         let target = Target { host: host.clone(), machine: findings.machine.id.clone() };
-        let session = MachineSession::open(cluster, node, &target, step).await.ok()?;
+        let session = MachineSession::open(driver, node, &target, step).await.ok()?;
         session.mark(|marker| marker.revision = Some(revision.clone())).await.ok()
     });
     join_all(copies).await;
 }
 
-pub async fn run(cluster: &TalosDriver, operation: &Operation, step: &Step<'_>) -> Result<(), Failure> {
+pub async fn run(driver: &TalosDriver, operation: &Operation, step: &Step<'_>) -> Result<(), Failure> {
     let node = || operation.subject();
-    // Each reads a machine's whole configuration and writes it back.
+    // Operations on one machine take turns, because each reads its whole configuration and writes it back.
     let turn = operation
         .target
         .as_ref()
-        .map(|target| Arc::clone(crate::util::lock(&cluster.turns).entry(target.host.clone()).or_default()));
+        .map(|target| Arc::clone(crate::util::lock(&driver.turns).entry(target.host.clone()).or_default()));
     let _turn = futures::future::OptionFuture::from(turn.map(|turn| turn.lock_owned())).await;
     step.require_no_interrupt()?;
     let target = || operation.target.as_ref().ok_or_else(|| Failure::new("the operation names no machine"));
-    let host = async || MachineSession::open(cluster, node()?, target()?, step).await;
+    let host = async || MachineSession::open(driver, node()?, target()?, step).await;
     let host_if_any = async || if operation.target.is_some() { host().await.map(Some) } else { Ok(None) };
-    let kubernetes = &cluster.context.kubernetes;
+    let kubernetes = &driver.context.kubernetes;
     match &operation.action {
-        Action::CreateMachine { settings } => machine::create(cluster, step.declared(node()?)?, settings, step).await,
-        Action::StartMachine { settings } => machine::start(cluster, step.declared(node()?)?, settings, step).await,
+        Action::CreateMachine { settings } => machine::create(driver, step.declared(node()?)?, settings, step).await,
+        Action::StartMachine { settings } => machine::start(driver, step.declared(node()?)?, settings, step).await,
         Action::UpdateMachine { settings } => host().await?.resize(settings).await,
-        Action::DeleteMachine { instance } => machine::delete(cluster, instance, step).await,
+        Action::DeleteMachine { instance } => machine::delete(driver, instance, step).await,
         Action::InitServer { record } => host().await?.bootstrap(record).await,
         Action::JoinServer { record } | Action::JoinAgent { record } => host().await?.join(record).await,
-        Action::Adopt { record } => adoption::adopt(cluster, record, target()?, step).await,
+        Action::Adopt { record } => adoption::adopt(driver, record, target()?, step).await,
         Action::Release => host().await?.release().await,
         Action::StageSnapshot => host().await?.stage_snapshot().await,
         Action::MarkRestore { intent } => host().await?.mark_restore(intent).await,
@@ -76,10 +76,10 @@ pub async fn run(cluster: &TalosDriver, operation: &Operation, step: &Step<'_>) 
         Action::Start => host().await?.restart(false).await,
         Action::Restart { reboots, .. } => host().await?.restart(*reboots).await,
         Action::Reboot { .. } => host().await?.reboot_and_settle().await,
-        Action::Check => verify::check(cluster, &node()?.kube_name, step).await,
+        Action::Check => verify::check(driver, &node()?.kube_name, step).await,
         Action::Rename { former } => {
             let name = &node()?.name;
-            let host = MachineSession::open_renaming(cluster, node()?, former, target()?, step).await?;
+            let host = MachineSession::open_renaming(driver, node()?, former, target()?, step).await?;
             host.mark(|marker| marker.identity.name = name.clone()).await?;
             kubernetes.rename_record(former, name).await
         }
@@ -91,7 +91,7 @@ pub async fn run(cluster: &TalosDriver, operation: &Operation, step: &Step<'_>) 
         }
         &Action::MarkProtection { protect } => host().await?.mark(|marker| marker.protect = protect).await,
         Action::RemoveMember { member } => {
-            leave::remove_member(cluster, host_if_any().await?.as_ref(), *member, step).await
+            leave::remove_member(driver, host_if_any().await?.as_ref(), *member, step).await
         }
         Action::DeleteNode { .. } => kubernetes.delete_node(&node()?.kube_name, step).await,
         Action::Uninstall { .. } => host().await?.reset().await,

@@ -5,12 +5,12 @@ use clusterplan_engine::types::names::Role;
 use clusterplan_engine::types::options::Reboot;
 
 use super::session::MachineSession;
-use crate::distro::talos::machine_config::Config;
+use crate::distro::talos::machine_config::MachineConfig;
 use crate::distro::talos::state::Running;
 use crate::distro::talos::{config, installer, manifests, patch, releases};
 
 impl MachineSession<'_> {
-    /// It saves etcd an election, but going down is safe without it.
+    /// Gives up etcd's leadership. That saves an election, but going down is safe without it.
     pub async fn step_down(&self) {
         if self.node.role == Role::Server {
             drop(self.change(self.call("etcd forfeit-leadership")).await);
@@ -21,11 +21,11 @@ impl MachineSession<'_> {
         Ok(self.call("read /proc/sys/kernel/random/boot_id").run().await?.trim().to_owned())
     }
 
-    /// Into the system of this installer image, if there is one.
+    /// With an installer `image`, the machine upgrades to that as it reboots.
     pub async fn reboot(&self, image: Option<&str>) -> Result<(), Failure> {
         let former = self.boot_id().await?;
         self.step_down().await;
-        self.cluster.servers.put_last(self.findings.address);
+        self.driver.servers.put_last(self.findings.address);
         match image {
             Some(image) => self.upgrade(image).await?,
             None => self.change(self.call("reboot --wait=false")).await?,
@@ -39,8 +39,8 @@ impl MachineSession<'_> {
 
     /// Talos 1.12 answers once it has pulled the image, and later releases once they have installed it.
     async fn upgrade(&self, image: &str) -> Result<(), Failure> {
-        let talos = &self.cluster.talos;
-        self.cluster.register_schematic(self.declared()?).await?;
+        let talos = &self.driver.talos;
+        self.driver.register_schematic(self.declared()?).await?;
         let call = self.call("upgrade --wait=false").argument(format!("--image={image}")).within(talos.timeout);
         // The plan drains and uncordons, by the file's rules.
         let drains = releases::upgrades_from_the_client(talos.version);
@@ -50,10 +50,10 @@ impl MachineSession<'_> {
     /// A failed installer leaves the machine to boot its former system.
     async fn require_upgraded(&self, installer: &str) -> Result<(), Failure> {
         let version = self.until_running().await?.version;
-        if version != self.cluster.talos.version {
+        if version != self.driver.talos.version {
             return Err(Failure::new("Talos came back on its former release; see `talosctl dmesg`"));
         }
-        let look = || async { self.cluster.extensions(self.findings.address).await.map(Some) };
+        let look = || async { self.driver.extensions(self.findings.address).await.map(Some) };
         match self.until("its extensions", look).await?.contradicts(installer) {
             true => Err(Failure::new("Talos came back with its former schematic; see `talosctl dmesg`")),
             false => Ok(()),
@@ -76,29 +76,25 @@ impl MachineSession<'_> {
         .await
     }
 
-    pub fn former(&self) -> Result<&Running, Failure> {
-        self.findings.running.as_ref().ok_or_else(|| Failure::new("the machine has lost its configuration"))
-    }
-
-    /// It never reboots unless the plan said so.
+    /// Puts the file's configuration and release to use. It never reboots unless the plan said so.
     pub async fn restart(&self, reboots: bool) -> Result<(), Failure> {
-        let (node, former, talos) = (self.declared()?, self.former()?, &self.cluster.talos);
-        let request = &self.step.desired.options;
-        let only_stages = !reboots && request.reboot == Some(Reboot::Always) && node.is_selected_by(request);
+        let (node, former, talos) = (self.declared()?, self.former()?, &self.driver.talos);
+        let options = &self.step.desired.options;
+        let only_stages = !reboots && options.reboot == Some(Reboot::Always) && node.is_selected_by(options);
         // Talos gives the virtual address up as it shuts down, but not always when it only replaces its API server.
         let gives_up_vip = !reboots && !only_stages && !self.is_sole_vip_holder();
         let link = |vip| former.link_for(vip, self.findings.address).filter(|_| !gives_up_vip);
-        let wanted = self.cluster.render_with_link(node, link).await?;
-        let upgrades = reboots && self.cluster.needs_upgrade(former, self.findings.address, node).await?;
+        let wanted = self.driver.render_with_link(node, link).await?;
+        let upgrades = reboots && self.driver.needs_upgrade(former, self.findings.address, node).await?;
         let image = upgrades.then(|| installer::image(talos, node));
         let mut marker = former.marker.clone();
-        marker.installer = self.cluster.installer_of(former, self.findings.address, node).await?;
+        marker.installer = self.driver.installer_of(former, self.findings.address, node).await?;
         (marker.checksum, marker.on_trial, marker.control_plane) = (wanted.checksum(), true, None);
-        marker.vip = patch::vip(&self.cluster.context.config.cluster, node);
-        marker.api_port = self.cluster.context.config.cluster.api_port;
+        marker.vip = patch::vip(&self.driver.context.config.cluster, node);
+        marker.api_port = self.driver.context.config.cluster.api_port;
         marker.pending_manifests.extend(manifests::concerned(former, &wanted, talos.version));
         let text = config::marked(&wanted, &marker).await?;
-        self.cluster.validate(&text, node).await?;
+        self.driver.validate(&text, node).await?;
         if only_stages {
             return self.apply(&text, true).await;
         }
@@ -131,7 +127,7 @@ impl MachineSession<'_> {
     pub async fn roll_back_unless(
         &self,
         trial: Result<(), Failure>,
-        tried: &Config,
+        tried: &MachineConfig,
         reboots: bool,
     ) -> Result<(), Failure> {
         match trial {
@@ -143,20 +139,8 @@ impl MachineSession<'_> {
         }
     }
 
-    pub async fn apply(&self, text: &str, at_next_boot: bool) -> Result<(), Failure> {
-        let mode = if at_next_boot { "--mode=staged" } else { "--mode=no-reboot" };
-        self.change(self.call("apply-config").argument(mode).file("--file=", text)).await.map_err(|failure| {
-            match failure.cause.contains("immediate mode") {
-                true => Failure::new(
-                    "Talos needs a reboot for this change, which the plan did not hold; apply with --reboot",
-                ),
-                false => failure,
-            }
-        })
-    }
-
     /// Tries to bring the node back as it was, and adds to the failure how that went.
-    async fn rollback(&self, failure: Failure, former: &Running, tried: &Config, reboots: bool) -> Failure {
+    async fn rollback(&self, failure: Failure, former: &Running, tried: &MachineConfig, reboots: bool) -> Failure {
         let versions = former.config.newest_version().zip(tried.newest_version());
         // The new release may already have changed etcd's data.
         let is_stuck = self.node.role == Role::Server && versions.is_some_and(|(old, new)| new.minors_after(old) > 0);
@@ -168,7 +152,7 @@ impl MachineSession<'_> {
                 self.reboot(None).await?;
             }
             self.until_healthy(self.patience()).await?;
-            self.cluster.context.kubernetes.uncordon(&self.node.kube_name).await
+            self.driver.context.kubernetes.uncordon(&self.node.kube_name).await
         };
         let outcome = match () {
             () if is_stuck => {

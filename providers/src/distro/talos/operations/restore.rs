@@ -24,7 +24,7 @@ impl MachineSession<'_> {
     }
 
     fn staged(&self) -> Result<&Path, Failure> {
-        Ok(&self.cluster.staged_snapshot.get().ok_or("no snapshot has been checked; run the restore again")?.path)
+        Ok(&self.driver.staged_snapshot.get().ok_or("no snapshot has been checked; run the restore again")?.path)
     }
 
     /// Talos checks a snapshot only after the servers have been wiped, and tells nobody if that fails.
@@ -34,25 +34,25 @@ impl MachineSession<'_> {
             Restore::File(path) => path.clone(),
             Restore::Named(name) => {
                 let path = scratch.path().join("snapshot.db");
-                self.cluster.fetch_snapshot(name, &path).await.map(|()| path)?
+                self.driver.fetch_snapshot(name, &path).await.map(|()| path)?
             }
             Restore::Server(_) => self.copy_database(scratch.path()).await?,
         };
-        let verification = self.cluster.verify(&path).await;
+        let verification = self.driver.verify(&path).await;
         if let Some(check) = verification.checks.iter().find(|check| check.passed == Some(false)) {
             return Err(Failure::new(format!("the snapshot would not restore: {}", check.detail)));
         }
         if !matches!(self.source()?, Restore::Server(_)) {
             self.save_present_data(scratch.path()).await?;
         }
-        self.cluster.staged_snapshot.get_or_init(async || StagedSnapshot { path, _scratch: scratch }).await;
+        self.driver.staged_snapshot.get_or_init(async || StagedSnapshot { path, _scratch: scratch }).await;
         Ok(())
     }
 
-    /// It is the way back from a restore of the wrong snapshot.
+    /// The present data is the way back from a restore of the wrong snapshot.
     async fn save_present_data(&self, scratch: &Path) -> Result<(), Failure> {
-        if self.cluster.members().await.is_ok() {
-            self.announce(&self.cluster.take_snapshot("pre-restore").await?).await;
+        if self.driver.members().await.is_ok() {
+            self.announce(&self.driver.take_snapshot("pre-restore").await?).await;
         } else if self.findings.running.as_ref().is_some_and(|running| running.has_etcd_data) {
             // That data may be the very trouble, and nothing may forbid a repair.
             let failure = self.copy_database(scratch).await.err();
@@ -63,18 +63,18 @@ impl MachineSession<'_> {
         Ok(())
     }
 
-    /// A bucket that is down does not stop a restore.
+    /// Uploads the snapshot, and notes how that went. A bucket that is down does not stop a restore.
     async fn announce(&self, saved: &Path) {
         (self.step.note)(
-            self.cluster.upload(saved).await.map_or_else(|failure| failure.cause, |path| format!("saved {path}")),
+            self.driver.upload(saved).await.map_or_else(|failure| failure.cause, |path| format!("saved {path}")),
         );
     }
 
     /// The server is wiped too, so its data is first kept as a snapshot like any other.
     async fn copy_database(&self, scratch: &Path) -> Result<PathBuf, Failure> {
         let call = self.call("copy /var/lib/etcd/member/snap/db").argument(scratch.display().to_string());
-        call.within(self.cluster.talos.timeout).run().await?;
-        let path = self.cluster.path_for_snapshot(&format!("from-{}", self.node.name))?;
+        call.within(self.driver.talos.timeout).run().await?;
+        let path = self.driver.path_for_snapshot(&format!("from-{}", self.node.name))?;
         let keep = || {
             fs::copy(scratch.join("db"), &path)?;
             append_hash(&File::options().read(true).write(true).open(&path)?)
@@ -96,8 +96,8 @@ impl MachineSession<'_> {
 
     pub async fn stop_etcd(&self) -> Result<(), Failure> {
         // From here on the servers' markers keep other applies out.
-        if self.cluster.management.is_none() {
-            self.cluster.lock.give_up().await;
+        if self.driver.management.is_none() {
+            self.driver.lock.give_up().await;
         }
         if !self.former()?.has_etcd_data {
             return self.catch_up().await;
@@ -118,7 +118,7 @@ impl MachineSession<'_> {
     async fn require_all_wiped(&self) -> Result<(), Failure> {
         for _ in 0..MAX_WIPES {
             let look = self.step.desired.with_role(Role::Server).map(async |server| {
-                let inspect = || async { self.cluster.inspect(&server.connection.place, Some(server)).await.map(Some) };
+                let inspect = || async { self.driver.inspect(&server.connection.place, Some(server)).await.map(Some) };
                 let findings = self.until("every server", inspect).await?;
                 Ok::<_, Failure>(MachineSession { node: &server.identity, findings, ..self.clone() })
             });
@@ -143,7 +143,7 @@ impl MachineSession<'_> {
         self.compete_for_vip().await?;
         let source = format!("--recover-from={}", self.staged()?.display());
         let bootstrap = || async {
-            match self.change(self.call("bootstrap").argument(&source).within(self.cluster.talos.timeout)).await {
+            match self.change(self.call("bootstrap").argument(&source).within(self.driver.talos.timeout)).await {
                 // Its data may not be the snapshot's, and trying again cannot change that.
                 Err(failure) if failure.cause.contains("not empty") => Ok(Some(Err(failure))),
                 outcome => outcome.map(|()| Some(Ok(()))),

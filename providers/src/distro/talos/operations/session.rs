@@ -18,7 +18,7 @@ use crate::util::{ClusterLock, wait};
 /// The machine that an operation changes, once it has shown itself to be the planned one.
 #[derive(Clone)]
 pub struct MachineSession<'a> {
-    pub cluster: &'a TalosDriver,
+    pub driver: &'a TalosDriver,
     pub node: &'a Identity,
     pub step: &'a Step<'a>,
     pub bundle: Arc<Bundle>,
@@ -30,17 +30,17 @@ pub struct MachineSession<'a> {
 
 impl<'a> MachineSession<'a> {
     pub async fn open(
-        cluster: &'a TalosDriver,
+        driver: &'a TalosDriver,
         node: &'a Identity,
         target: &Target,
         step: &'a Step<'a>,
     ) -> Result<Self, Failure> {
-        Self::open_renaming(cluster, node, &[], target, step).await
+        Self::open_renaming(driver, node, &[], target, step).await
     }
 
     /// The machine's marker may still have one of the `former` names.
     pub async fn open_renaming(
-        cluster: &'a TalosDriver,
+        driver: &'a TalosDriver,
         node: &'a Identity,
         former: &[NodeName],
         target: &Target,
@@ -49,27 +49,27 @@ impl<'a> MachineSession<'a> {
         let declared = step.declared(node).ok().filter(|declared| declared.host == target.host);
         let place = declared
             .map(|declared| declared.connection.place.clone())
-            .or_else(|| Some(cluster.visited(&target.host)?.place));
+            .or_else(|| Some(driver.visited(&target.host)?.place));
         let place = place.ok_or_else(|| Failure::new(format!("{} was not observed; plan again", target.host)))?;
-        let look = || async { cluster.inspect(&place, declared).await.map(Some) };
-        let findings = wait::within(cluster.talos.timeout, step, "the machine", look).await?;
+        let look = || async { driver.inspect(&place, declared).await.map(Some) };
+        let findings = wait::within(driver.talos.timeout, step, "the machine", look).await?;
         step.require_no_interrupt()?;
         let is_planned = match &findings.running {
             Some(Running { marker, .. }) => {
                 let is_same = target.machine.is_unmade() || marker.machine == target.machine;
                 let name = former.iter().find(|name| **name == marker.identity.name).unwrap_or(&node.name).clone();
                 is_same
-                    && marker.cluster == cluster.context.config.cluster.name
+                    && marker.cluster == driver.context.config.cluster.name
                     && marker.identity == Identity { name, ..node.clone() }
             }
             None => findings.is_in_maintenance(),
         };
         match is_planned {
             true => Ok(MachineSession {
-                cluster,
+                driver,
                 node,
                 step,
-                bundle: cluster.bundle().await?,
+                bundle: driver.bundle().await?,
                 findings,
                 is_rolling_back: false,
             }),
@@ -87,19 +87,24 @@ impl<'a> MachineSession<'a> {
 
     pub async fn change(&self, call: Call) -> Result<(), Failure> {
         match self.is_rolling_back {
-            true => _ = self.cluster.lock.is_fresh()?,
-            false => self.cluster.lock.ensure().await?,
+            true => _ = self.driver.lock.is_fresh()?,
+            false => self.driver.lock.ensure().await?,
         }
         call.run().await.map(drop)
     }
 
     pub async fn inspect(&self) -> Result<Findings, Failure> {
-        self.cluster
+        self.driver
             .inspect(
                 &self.findings.place,
                 self.declared().ok().filter(|declared| declared.connection.place == self.findings.place),
             )
             .await
+    }
+
+    /// What the machine ran as the operation began.
+    pub fn former(&self) -> Result<&Running, Failure> {
+        self.findings.running.as_ref().ok_or_else(|| Failure::new("the machine has lost its configuration"))
     }
 
     pub async fn running(&self) -> Result<Running, Failure> {
@@ -114,7 +119,19 @@ impl<'a> MachineSession<'a> {
     where
         Answer: Future<Output = Result<Option<T>, Failure>>,
     {
-        wait::within(self.cluster.talos.timeout, self.step, what, ask).await
+        wait::within(self.driver.talos.timeout, self.step, what, ask).await
+    }
+
+    pub async fn apply(&self, text: &str, at_next_boot: bool) -> Result<(), Failure> {
+        let mode = if at_next_boot { "--mode=staged" } else { "--mode=no-reboot" };
+        self.change(self.call("apply-config").argument(mode).file("--file=", text)).await.map_err(|failure| {
+            match failure.cause.contains("immediate mode") {
+                true => Failure::new(
+                    "Talos needs a reboot for this change, which the plan did not hold; apply with --reboot",
+                ),
+                false => failure,
+            }
+        })
     }
 
     /// Changes the marker, and nothing else of the running configuration.

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::session::MachineSession;
 use crate::distro::talos::cluster::TalosDriver;
-use crate::distro::talos::machine_config::{CONTROL_PLANE, Config};
+use crate::distro::talos::machine_config::{CONTROL_PLANE, MachineConfig};
 use crate::kubernetes::kubeconfig::Kubeconfig;
 use crate::kubernetes::pods::{MirrorPod, manifest_hash, state_of};
 use crate::util::wait;
@@ -19,28 +19,28 @@ use crate::util::wait;
 /// A change of its settings that has not replaced a pod by then does not concern it.
 const REPLACEMENT_TIME: Duration = Duration::from_secs(120);
 
-pub async fn check(cluster: &TalosDriver, node: &KubeName, step: &Step<'_>) -> Result<(), Failure> {
-    cluster.members().await?;
-    let way = cluster.admin.get().cloned().zip(cluster.servers.apis().first().copied());
-    let (identity, api) = way.ok_or_else(|| Failure::new("no server is known"))?;
-    let (name, url) = (cluster.context.config.cluster.name.clone(), format!("https://{api}"));
+pub async fn check(driver: &TalosDriver, node: &KubeName, step: &Step<'_>) -> Result<(), Failure> {
+    driver.members().await?;
+    let access = driver.admin.get().cloned().zip(driver.servers.apis().first().copied());
+    let (identity, api) = access.ok_or_else(|| Failure::new("no server is known"))?;
+    let (name, url) = (driver.context.config.cluster.name.clone(), format!("https://{api}"));
     let kubeconfig = Kubeconfig { name, user: None, identity, url, is_certified: false };
-    crate::kubernetes::check::run(&kubeconfig, &cluster.context.folder, node, step).await
+    crate::kubernetes::check::run(&kubeconfig, &driver.context.folder, node, step).await
 }
 
 impl MachineSession<'_> {
     /// How long a node that has been in the cluster gets to be healthy again.
     pub fn patience(&self) -> Duration {
-        self.cluster.talos.timeout.min(wait::LIMIT)
+        self.driver.talos.timeout.min(wait::LIMIT)
     }
 
     async fn mirror_pod(&self, name: &str) -> Result<Pod, Failure> {
         let mirror = MirrorPod::of_control_plane(name, &self.node.kube_name);
-        Ok(self.cluster.context.kubernetes_no_retry.mirror_pod(&mirror).await?.unwrap_or_default())
+        Ok(self.driver.context.kubernetes_no_retry.mirror_pod(&mirror).await?.unwrap_or_default())
     }
 
     /// The pods that the new configuration replaces, as they are now. Without an API there are none to see.
-    pub async fn control_plane_pods(&self, old: &Config, new: &Config) -> Vec<(&'static str, Pod)> {
+    pub async fn control_plane_pods(&self, old: &MachineConfig, new: &MachineConfig) -> Vec<(&'static str, Pod)> {
         let mut pods = Vec::new();
         let differs = |path: String| old.at(&path) != new.at(&path);
         for (name, _) in CONTROL_PLANE.into_iter().filter(|(_, key)| differs(format!("/cluster/{key}"))) {
@@ -49,7 +49,7 @@ impl MachineSession<'_> {
         pods
     }
 
-    /// A pod stays Ready for a while after a bad change, so it takes news of it.
+    /// Waits for each pod to show a new manifest, since the former pod stays Ready for a while after a bad change.
     pub async fn until_replaced(&self, pods: &[(&str, Pod)]) -> Result<(), Failure> {
         let began = Instant::now();
         for (name, former) in pods {
@@ -63,9 +63,9 @@ impl MachineSession<'_> {
         Ok(())
     }
 
-    /// A Node stays Ready for a while after a bad change, so it takes news of it.
+    /// Waits for the new kubelet's heartbeats, since a Node stays Ready for a while after a bad change.
     pub async fn until_kubelet_reports(&self) -> Result<(), Failure> {
-        let kubernetes = &self.cluster.context.kubernetes_no_retry;
+        let kubernetes = &self.driver.context.kubernetes_no_retry;
         // The first is from before the change, the second may be the former kubelet's last, and the third may
         // precede the new one's first report.
         let mut last = None;
@@ -79,12 +79,12 @@ impl MachineSession<'_> {
     }
 
     pub async fn until_healthy(&self, limit: Duration) -> Result<(), Failure> {
-        let (cluster, name) = (self.cluster, &self.node.kube_name);
+        let (driver, name) = (self.driver, &self.node.kube_name);
         let is_server = self.node.role == Role::Server;
         if is_server {
             let has_vote = || async {
-                cluster.enlist(&self.inspect().await?).await?;
-                let (members, _) = cluster.members().await?;
+                driver.enlist(&self.inspect().await?).await?;
+                let (members, _) = driver.members().await?;
                 Ok(members.iter().any(|member| member.is_healthy_voter_of(name)).then_some(()))
             };
             wait::within(limit, self.step, "etcd to count the server as a healthy voter", has_vote).await?;
@@ -93,10 +93,10 @@ impl MachineSession<'_> {
             // From Talos 1.13 a machine answers while it installs itself, and then reboots. So its boot is read each time.
             let boot = self.boot_id().await?;
             // In this order, so that the readiness is this boot's.
-            if cluster.context.kubernetes_no_retry.boot_id(name).await? != Some(boot) {
+            if driver.context.kubernetes_no_retry.boot_id(name).await? != Some(boot) {
                 return Ok(None);
             }
-            let Some(node) = cluster.context.kubernetes_no_retry.node(name).await?.filter(|node| node.ready) else {
+            let Some(node) = driver.context.kubernetes_no_retry.node(name).await?.filter(|node| node.ready) else {
                 return Ok(None);
             };
             Ok(Some(self.running().await?).filter(|running| node.version == running.config.kubernetes_version()))

@@ -17,7 +17,7 @@ const RESIGN_TIME: Duration = Duration::from_secs(30);
 impl MachineSession<'_> {
     /// The link is known only once the machine runs with the rest of its configuration.
     pub async fn compete_for_vip(&self) -> Result<(), Failure> {
-        let Some(address) = patch::vip(&self.cluster.context.config.cluster, self.declared()?) else { return Ok(()) };
+        let Some(address) = patch::vip(&self.driver.context.config.cluster, self.declared()?) else { return Ok(()) };
         let running = self.running().await?;
         let link = running.link_for(address, self.findings.address).ok_or_else(|| vip::outside_network(address))?;
         self.set_vip_link(&running, address, link).await
@@ -25,7 +25,7 @@ impl MachineSession<'_> {
 
     /// Returns once the server no longer has the address.
     pub async fn give_up_vip(&self) -> Result<(), Failure> {
-        let declared = self.cluster.context.config.cluster.vip.filter(|_| self.node.role == Role::Server);
+        let declared = self.driver.context.config.cluster.vip.filter(|_| self.node.role == Role::Server);
         let given = self.findings.running.as_ref().and_then(|running| running.marker.vip);
         let Some(address) = given.or(declared.map(|vip| vip.address)) else { return Ok(()) };
         let running = self.running().await?;
@@ -39,8 +39,8 @@ impl MachineSession<'_> {
 
     /// Whether the server is the only one that could hold the file's address, so that giving it up helps nobody.
     pub fn is_sole_vip_holder(&self) -> bool {
-        let Some(vip) = self.cluster.context.config.cluster.vip else { return false };
-        let servers = self.cluster.running_servers();
+        let Some(vip) = self.driver.context.config.cluster.vip else { return false };
+        let servers = self.driver.running_servers();
         let competing = servers.iter().filter(|server| server.has_etcd_data && server.config.competes_for(vip.address));
         competing.map(|server| &server.marker.identity).eq([self.node])
     }
