@@ -84,7 +84,7 @@ fn relate(
     };
     if is_applied(inputs, applied) || repository.includes(applied) {
         Relation::Includes
-    } else if repository.leads_to(head, applied) {
+    } else if repository.is_ancestor(head, applied) {
         Relation::Older
     } else if applied.inputs.is_some() && had_those_files() {
         Relation::Includes

@@ -4,17 +4,21 @@ use clusterplan_engine::config::Config;
 use clusterplan_engine::config::resolve::Written;
 use clusterplan_engine::pipeline::CheckedPlan;
 use clusterplan_engine::report::Report;
+use clusterplan_engine::types::failure::ErrorCode;
 use clusterplan_engine::types::options::PlanOptions;
 use clusterplan_engine::types::stacks::{Renderings, Stacks};
-use clusterplan_providers::local::{Repository, Snapshot};
-use clusterplan_providers::programs::{Checkout, Reviewer};
+use clusterplan_providers::local::{Commit, Repository};
+use clusterplan_providers::programs::{FileTree, Reviewer};
 
 use crate::error::Error;
 use crate::project::Project;
 
 fn repository(project: &Project, flag: &str) -> Result<Repository, Error> {
-    Ok(Repository::around(&project.folder.0)
-        .map_err(|failure| failure.context(format!("{flag} needs a git repository")))?)
+    Repository::around(&project.folder.0).map_err(|failure| {
+        // Unless git could not be run, the flag is at fault: this folder is in no usable repository.
+        let code = if failure.code == ErrorCode::Other { ErrorCode::InvalidInput } else { failure.code };
+        Error::new(code, format!("{flag} needs a git repository: {failure}"))
+    })
 }
 
 /// The cluster file at the revision, and now. The former need not be valid.
@@ -66,13 +70,13 @@ fn excuse_old_faults(former: &mut Stacks, stacks: &mut Stacks) -> Vec<String> {
 async fn render(
     project: &Project,
     repository: &Repository,
-    then: &Snapshot<'_>,
+    then: &Commit<'_>,
     (former, new): (&mut Stacks, &mut Config),
     warnings: &mut Vec<String>,
 ) -> Result<Renderings, Error> {
     let (reviewer, tracked, prefix) = (Reviewer::new()?, repository.tracked()?, repository.prefix());
-    let checkouts = [Checkout { source: then, prefix }, Checkout { source: &tracked, prefix }];
-    warnings.extend(reviewer.stacks([former, &mut new.stacks], checkouts).await);
+    let trees = [FileTree { source: then, prefix }, FileTree { source: &tracked, prefix }];
+    warnings.extend(reviewer.stacks([former, &mut new.stacks], trees).await);
 
     // A template can print any file or value that it is given, in any encoding, so it gets none that git does not track.
     let known = project.read_all(&tracked).0.map(|config| config.stacks).unwrap_or_default();

@@ -4,7 +4,7 @@ use clusterplan_engine::desired::Desired;
 use clusterplan_engine::observed::Observed;
 use clusterplan_engine::types::names::Role;
 use clusterplan_engine::types::words::count;
-use clusterplan_providers::programs::{Checkout, Reviewer};
+use clusterplan_providers::programs::{FileTree, Reviewer};
 
 use crate::error::Outcome;
 use crate::output;
@@ -18,8 +18,8 @@ impl Validate {
     pub async fn run(self, project: &Project) -> Outcome {
         let (config, mut problems) = project.read_all(&project.folder);
         let folder = project.folder.0.canonicalize().unwrap_or_default();
-        let checkout = Checkout { source: &project.folder, prefix: folder.strip_prefix("/").unwrap_or(&folder) };
-        for (at, failure) in Reviewer::faults(&problems.kustomizations, checkout).await {
+        let tree = FileTree { source: &project.folder, prefix: folder.strip_prefix("/").unwrap_or(&folder) };
+        for (at, failure) in Reviewer::faults(&problems.kustomizations, tree).await {
             problems.error(at, failure, "`kustomize build` in that folder tells more");
         }
         if problems.iter().next().is_some() {

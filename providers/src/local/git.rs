@@ -8,7 +8,7 @@ use std::sync::Mutex;
 
 use clusterplan_engine::config::load::{Entry, LARGEST_FILE, Source};
 use clusterplan_engine::observed::Revision;
-use clusterplan_engine::types::failure::{ErrorCode, Failure};
+use clusterplan_engine::types::failure::Failure;
 
 use super::git_objects::{GitObject, Mode, ObjectReader};
 use super::read_bounded;
@@ -51,11 +51,7 @@ impl Repository {
             is_inside |= ancestor.join(".git").exists();
             anchor = ancestor;
         }
-        let root = ask(anchor, ["rev-parse", "--show-toplevel"]).map_err(|failure| match failure.code {
-            // Git ran, and found none.
-            ErrorCode::Other => ErrorCode::InvalidInput.because(failure),
-            _ => failure,
-        })?;
+        let root = ask(anchor, ["rev-parse", "--show-toplevel"])?;
         let prefix = Path::new(&ask(anchor, ["rev-parse", "--show-prefix"])?)
             .join(folder.strip_prefix(anchor).unwrap_or(Path::new("")));
         Ok(Repository {
@@ -72,8 +68,8 @@ impl Repository {
         Some(Revision { commit: commit.to_owned(), committed_at: time.parse().ok()?, inputs: None, serial: None })
     }
 
-    pub fn leads_to(&self, from: &Revision, to: &Revision) -> bool {
-        ask(&self.root, ["merge-base", "--is-ancestor", "--end-of-options", &from.commit, &to.commit]).is_ok()
+    pub fn is_ancestor(&self, earlier: &Revision, later: &Revision) -> bool {
+        ask(&self.root, ["merge-base", "--is-ancestor", "--end-of-options", &earlier.commit, &later.commit]).is_ok()
     }
 
     /// Whether HEAD has this revision by descent or, as after a rebase, has a patch like each that the revision adds.
@@ -96,7 +92,7 @@ impl Repository {
     }
 
     /// The latest commits of HEAD's history that change the cluster file's folder, or one of these paths from there.
-    pub fn history<'a>(&self, paths: impl Iterator<Item = &'a PathBuf>, limit: usize) -> Vec<Snapshot<'_>> {
+    pub fn history<'a>(&self, paths: impl Iterator<Item = &'a PathBuf>, limit: usize) -> Vec<Commit<'_>> {
         let outside = paths.filter(|path| path.starts_with("..")).filter_map(|path| self.within(path).ok());
         let mut arguments: Vec<PathBuf> =
             ["--literal-pathspecs", "rev-list", "--full-history", &format!("--max-count={limit}"), "HEAD", "--"]
@@ -104,15 +100,15 @@ impl Repository {
                 .into();
         arguments.extend(outside.chain([Path::new(".").join(&self.prefix)]));
         let commits = ask(&self.root, arguments).unwrap_or_default();
-        commits.lines().map(|commit| Snapshot { repository: self, commit: commit.into() }).collect()
+        commits.lines().map(|commit| Commit { repository: self, id: commit.into() }).collect()
     }
 
-    pub fn at(&self, revision: &str) -> Result<Snapshot<'_>, Failure> {
+    pub fn at(&self, revision: &str) -> Result<Commit<'_>, Failure> {
         match ask(
             &self.root,
             ["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{revision}^{{commit}}")],
         ) {
-            Ok(commit) => Ok(Snapshot { repository: self, commit }),
+            Ok(id) => Ok(Commit { repository: self, id }),
             Err(_) if self.is_shallow() => Err(format!(
                 "this shallow clone lacks the revision {revision}; run `git fetch --unshallow`, \
                  or check out with `fetch-depth: 0` (GitHub) or `GIT_DEPTH: 0` (GitLab)"
@@ -188,14 +184,14 @@ impl Source for Tracked<'_> {
 }
 
 /// The repository at one commit.
-pub struct Snapshot<'a> {
+pub struct Commit<'a> {
     repository: &'a Repository,
-    commit: String,
+    id: String,
 }
 
 const ABSENT: &str = "it does not exist at that revision, or is in a submodule";
 
-impl Snapshot<'_> {
+impl Commit<'_> {
     pub fn has(&self, path: &Path) -> bool {
         self.object(path) != Ok(None)
     }
@@ -206,8 +202,7 @@ impl Snapshot<'_> {
             inside.to_str().filter(|name| !name.contains(['\n', '\r'])).ok_or("git cannot look up such a name")?;
         let mut reader = crate::util::lock(&self.repository.reader);
         let mut running = reader.take().map_or_else(|| ObjectReader::start(git(&self.repository.root)), Ok)?;
-        let answer =
-            running.read(&format!("{}:{name}", self.commit)).map_err(|error| format!("git failed: {error}"))?;
+        let answer = running.read(&format!("{}:{name}", self.id)).map_err(|error| format!("git failed: {error}"))?;
         *reader = Some(running);
         match answer {
             GitObject::Missing => Ok(None),
@@ -218,7 +213,7 @@ impl Snapshot<'_> {
     }
 }
 
-impl Source for Snapshot<'_> {
+impl Source for Commit<'_> {
     fn read(&self, path: &Path) -> Result<Vec<u8>, Failure> {
         match self.object(path)?.ok_or(ABSENT)? {
             GitObject::File(bytes) => Ok(bytes),

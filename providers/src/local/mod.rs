@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use clusterplan_engine::config::load::{Entry, LARGEST_FILE, Source};
 use clusterplan_engine::types::failure::Failure;
 
-pub use self::git::{Repository, Snapshot, Tracked};
+pub use self::git::{Commit, Repository, Tracked};
 pub use self::key_file::KeyFile;
 pub use self::prompter::Prompter;
 pub use self::random::{random, random_hex};

@@ -31,7 +31,7 @@ const FIELDS: &str = "apiVersion kind metadata namespace namePrefix nameSuffix l
 
 /// Files, and where their paths start.
 #[derive(Clone, Copy)]
-pub struct Checkout<'a> {
+pub struct FileTree<'a> {
     pub source: &'a dyn Source,
     /// From the top of what may be read.
     pub prefix: &'a Path,
@@ -81,20 +81,20 @@ fn refused(cause: String) -> Failure {
 }
 
 impl CheckedCopy<'_> {
-    fn place(checkout: Checkout<'_>, path: &Path, root: &Path) -> Result<PathBuf, Failure> {
-        let inside = tidy(&checkout.prefix.join(path));
+    fn place(tree: FileTree<'_>, path: &Path, root: &Path) -> Result<PathBuf, Failure> {
+        let inside = tidy(&tree.prefix.join(path));
         match inside.components().all(|part| matches!(part, Component::Normal(_))) {
             true => Ok(root.join(inside)),
             false => Err(refused(format!("{} is outside the repository", path.display()))),
         }
     }
 
-    fn read(checkout: Checkout<'_>, path: &Path) -> Result<Vec<u8>, Failure> {
-        checkout.source.read(path).map_err(|cause| refused(format!("{} cannot be read: {cause}", path.display())))
+    fn read(tree: FileTree<'_>, path: &Path) -> Result<Vec<u8>, Failure> {
+        tree.source.read(path).map_err(|cause| refused(format!("{} cannot be read: {cause}", path.display())))
     }
 
-    async fn all(&mut self, checkout: Checkout<'_>, folder: &Path, root: &Path) -> Result<(), Failure> {
-        self.folder(checkout, folder, root)?;
+    async fn all(&mut self, tree: FileTree<'_>, folder: &Path, root: &Path) -> Result<(), Failure> {
+        self.folder(tree, folder, root)?;
         let mut fetched = 0;
         while fetched < self.remotes.len() {
             self.fetch(fetched).await?;
@@ -103,29 +103,22 @@ impl CheckedCopy<'_> {
         Ok(())
     }
 
-    fn folder(&mut self, checkout: Checkout<'_>, folder: &Path, root: &Path) -> Result<(), Failure> {
-        let entries = checkout.source.list(folder)?.unwrap_or_default();
+    fn folder(&mut self, tree: FileTree<'_>, folder: &Path, root: &Path) -> Result<(), Failure> {
+        let entries = tree.source.list(folder)?.unwrap_or_default();
         let name = FILE_NAMES.iter().find(|name| entries.iter().any(|entry| entry.name == **name));
         let name = name.ok_or_else(|| refused(format!("{} has no kustomization that git tracks", folder.display())))?;
-        self.file(checkout, &folder.join(name), folder, Use::Plugin, root)
+        self.file(tree, &folder.join(name), folder, Use::Plugin, root)
     }
 
     /// `folder` is that of the kustomization which names the file, or which it is.
-    fn file(
-        &mut self,
-        checkout: Checkout<'_>,
-        path: &Path,
-        folder: &Path,
-        usage: Use,
-        root: &Path,
-    ) -> Result<(), Failure> {
-        let place = CheckedCopy::place(checkout, path, root)?;
+    fn file(&mut self, tree: FileTree<'_>, path: &Path, folder: &Path, usage: Use, root: &Path) -> Result<(), Failure> {
+        let place = CheckedCopy::place(tree, path, root)?;
         let is_kustomization = FILE_NAMES.iter().any(|name| path.ends_with(name));
         // Otherwise it would be copied unchecked, and then found by its folder.
         let (usage, folder) =
             if is_kustomization { (Use::Plugin, path.parent().unwrap_or(folder)) } else { (usage, folder) };
         if usage != Use::Plugin {
-            return if place.exists() { Ok(()) } else { write(&place, &CheckedCopy::read(checkout, path)?) };
+            return if place.exists() { Ok(()) } else { write(&place, &CheckedCopy::read(tree, path)?) };
         }
         if !self.written.insert(place.clone()) {
             return Ok(());
@@ -133,7 +126,7 @@ impl CheckedCopy<'_> {
         if self.written.len() > MAX_KUSTOMIZATIONS {
             return Err(refused(format!("it leads to more than {MAX_KUSTOMIZATIONS} kustomizations")));
         }
-        let text = decode(CheckedCopy::read(checkout, path)?).map_err(|(cause, _)| cause)?;
+        let text = decode(CheckedCopy::read(tree, path)?).map_err(|(cause, _)| cause)?;
         let mut documents = manifest::documents(&text)
             .map_err(|cause| ErrorCode::InvalidInput.because(format!("{}: {cause}", path.display())))?;
         let mut keys = documents.iter().filter_map(Value::as_object).flat_map(|document| document.keys());
@@ -147,7 +140,7 @@ impl CheckedCopy<'_> {
         for document in &mut documents {
             each_reference(document, &mut |name, usage| {
                 if outcome.is_ok() {
-                    outcome = self.reference(checkout, name, folder, usage, root);
+                    outcome = self.reference(tree, name, folder, usage, root);
                 }
             });
         }
@@ -157,7 +150,7 @@ impl CheckedCopy<'_> {
 
     fn reference(
         &mut self,
-        checkout: Checkout<'_>,
+        tree: FileTree<'_>,
         name: &mut String,
         folder: &Path,
         usage: Use,
@@ -170,7 +163,7 @@ impl CheckedCopy<'_> {
                     refused(format!("{name} is neither in the repository, nor HTTPS that is pinned to a commit"))
                 })?;
             let local = PathBuf::from(format!(".remote-{}", self.remotes.len()));
-            let destination = CheckedCopy::place(checkout, &folder.join(&local), root)?;
+            let destination = CheckedCopy::place(tree, &folder.join(&local), root)?;
             *name = commit_and_folder
                 .as_ref()
                 .map_or(local.clone(), |(_, inner)| tidy(&local.join(inner)))
@@ -180,18 +173,16 @@ impl CheckedCopy<'_> {
             return Ok(());
         }
         let path = tidy(&folder.join(&*name));
-        CheckedCopy::place(checkout, &path, root)?;
-        let listing = checkout
-            .source
-            .list(&path)
-            .map_err(|cause| refused(format!("{} cannot be read: {cause}", path.display())))?;
+        CheckedCopy::place(tree, &path, root)?;
+        let listing =
+            tree.source.list(&path).map_err(|cause| refused(format!("{} cannot be read: {cause}", path.display())))?;
         match (listing, usage) {
-            (Some(_), Use::Base) => self.folder(checkout, &path, root),
+            (Some(_), Use::Base) => self.folder(tree, &path, root),
             // Its patches could point a plugin at any URL.
             (Some(_), _) => {
                 Err(refused(format!("{} is a folder of plugins, which is not rendered in a review", path.display())))
             }
-            (None, _) => self.file(checkout, &path, folder, usage, root),
+            (None, _) => self.file(tree, &path, folder, usage, root),
         }
     }
 
@@ -221,7 +212,7 @@ impl CheckedCopy<'_> {
             }
         }
         let repository = Repository::around(&clone)?;
-        self.folder(Checkout { source: &repository.at(&commit)?, prefix: Path::new("") }, &tidy(&folder), &destination)
+        self.folder(FileTree { source: &repository.at(&commit)?, prefix: Path::new("") }, &tidy(&folder), &destination)
     }
 }
 
@@ -251,21 +242,21 @@ async fn lacks_field(workspace: &Workspace, field: &str) -> Result<bool, Failure
 /// Fails with `InvalidInput` if it does not build, and with another code if that was not tried.
 pub async fn build(
     workspace: &Workspace,
-    checkout: Checkout<'_>,
+    tree: FileTree<'_>,
     folder: &Path,
     network: Network,
 ) -> Result<String, Failure> {
     let (root, folder) = (workspace.new_folder()?, tidy(folder));
     let mut copy =
         CheckedCopy { workspace, written: BTreeSet::new(), remotes: Vec::new(), network, unknown_field: None };
-    if let Err(failure) = copy.all(checkout, &folder, &root).await {
+    if let Err(failure) = copy.all(tree, &folder, &root).await {
         return Err(match copy.unknown_field {
             Some(field) if lacks_field(workspace, &field).await? => ErrorCode::InvalidInput
                 .because(format!("{} does not build: kustomize has no field `{field}`", folder.display())),
             _ => failure,
         });
     }
-    let output = run(workspace, &CheckedCopy::place(checkout, &folder, &root)?).await?;
+    let output = run(workspace, &CheckedCopy::place(tree, &folder, &root)?).await?;
     let complaint =
         output.stderr.lines().find_map(|line| line.strip_prefix("Error: ").or(line.strip_prefix("error: ")));
     match complaint {

@@ -6,7 +6,7 @@ mod rendered;
 mod review;
 mod workspace;
 
-pub use self::kustomize::Checkout;
+pub use self::kustomize::FileTree;
 pub(crate) use self::rendered::parse_rendered;
 pub use self::review::Reviewer;
 pub(crate) use self::workspace::Trust;

@@ -14,7 +14,7 @@ use clusterplan_engine::types::version::Version;
 use futures::StreamExt;
 
 use super::helm::{Capabilities, Helm};
-use super::kustomize::{self, Checkout};
+use super::kustomize::{self, FileTree};
 use super::workspace::{Network, Trust, Workspace};
 use crate::local::Secrets;
 use crate::transport::download;
@@ -35,10 +35,10 @@ impl Reviewer {
     }
 
     /// What is wrong with each kustomization, as far as that can be told with no network.
-    pub async fn faults(folders: &[(Location, PathBuf)], checkout: Checkout<'_>) -> Vec<(Location, Failure)> {
+    pub async fn faults(folders: &[(Location, PathBuf)], tree: FileTree<'_>) -> Vec<(Location, Failure)> {
         let builds = folders.iter().map(async |(at, folder)| {
             let workspace = Workspace::new(Trust::Stranger).ok()?;
-            match kustomize::build(&workspace, checkout, folder, Network::Closed).await {
+            match kustomize::build(&workspace, tree, folder, Network::Closed).await {
                 Ok(text) => {
                     let id = manifest::objects(&text).ok()?.into_iter().find(Object::has_mistyped_namespace)?.id;
                     let cause =
@@ -52,7 +52,7 @@ impl Reviewer {
     }
 
     /// Completes the stacks that differ, on both sides or on neither. Returns why, for each that it could not.
-    pub async fn stacks(&self, [old, new]: [&mut Stacks; 2], checkouts: [Checkout<'_>; 2]) -> Vec<String> {
+    pub async fn stacks(&self, [old, new]: [&mut Stacks; 2], trees: [FileTree<'_>; 2]) -> Vec<String> {
         let names: std::collections::BTreeSet<_> = old.keys().chain(new.keys()).cloned().collect();
         let differing = names.into_iter().filter(|name| {
             let inputs = |stacks: &Stacks| {
@@ -62,10 +62,8 @@ impl Reviewer {
             sides[0] != sides[1] && sides.iter().flatten().any(|(pending, _)| !pending.is_empty())
         });
         let completions = differing.map(async |name| {
-            let sides = futures::join!(
-                self.complete(old.get(&name), checkouts[0]),
-                self.complete(new.get(&name), checkouts[1])
-            );
+            let sides =
+                futures::join!(self.complete(old.get(&name), trees[0]), self.complete(new.get(&name), trees[1]));
             (name, sides)
         });
         let mut warnings = Vec::new();
@@ -85,7 +83,7 @@ impl Reviewer {
         warnings
     }
 
-    async fn complete(&self, stack: Option<&Stack>, checkout: Checkout<'_>) -> Result<Option<Stack>, Failure> {
+    async fn complete(&self, stack: Option<&Stack>, tree: FileTree<'_>) -> Result<Option<Stack>, Failure> {
         let Some(mut stack) = stack.map(Stack::with_secrets_unread) else { return Ok(None) };
         for pending in std::mem::take(&mut stack.pending) {
             let text = match pending {
@@ -95,7 +93,7 @@ impl Reviewer {
                     decode(bytes).map_err(|(cause, _)| cause)?
                 }
                 Pending::Kustomization { folder, .. } => {
-                    kustomize::build(&self.workspace, checkout, &folder, Network::Open).await?
+                    kustomize::build(&self.workspace, tree, &folder, Network::Open).await?
                 }
                 Pending::Download { .. } | Pending::Encrypted { .. } | Pending::Secret { .. } => {
                     return Err("its objects are not to be had without a secret".into());
