@@ -17,7 +17,7 @@ pub async fn run(kubeconfig: &Kubeconfig, folder: &Folder, node: &KubeName, step
     let Some((program, arguments)) = rollout.check.as_ref().and_then(|words| words.split_first()) else {
         return Ok(());
     };
-    let text = kubeconfig.merged_into("").map_err(Failure::new)?;
+    let text = kubeconfig.merged_into("")?;
     let file = tempfile::NamedTempFile::new().and_then(|file| std::fs::write(&file, text).map(|()| file));
     let file = file.map_err(|error| Failure::new(format!("cannot write the check's kubeconfig: {error}")))?;
     let mut log = None;

@@ -10,32 +10,12 @@ use clusterplan_engine::types::names::KubeName;
 use clusterplan_engine::types::words;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 use kube::api::{Api, DeleteParams, EvictParams, ListParams, Preconditions};
 use tokio::time::Instant;
 
-use super::{Kubernetes, failure, list_all};
-
-/// A selector of pods, by their fields.
-pub(super) const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
-
-pub(super) fn full_name(resource: &impl ResourceExt) -> String {
-    format!("{}/{}", resource.namespace().unwrap_or_default(), resource.name_any())
-}
-
-/// What would create the pod again.
-pub(super) fn controller(pod: &Pod) -> Option<&OwnerReference> {
-    pod.owner_references().iter().find(|owner| owner.controller == Some(true))
-}
-
-pub(super) fn is_mirror(pod: &Pod) -> bool {
-    pod.annotations().contains_key("kubernetes.io/config.mirror")
-}
-
-pub(super) fn has_empty_dir(pod: &Pod) -> bool {
-    pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()).any(|volume| volume.empty_dir.is_some())
-}
+use super::pods::{UNFINISHED, controller, has_empty_dir, is_mirror};
+use super::{Kubernetes, failure, full_name, list_all};
 
 /// Stops a drain that would lose what the file asks to spare.
 fn refuse_losses(pods: &[Pod], step: &Step<'_>) -> Result<(), Failure> {

@@ -63,17 +63,17 @@ impl<S: Clone> ServerList<S> {
     }
 }
 
-/// Keeps trying all servers until `patience` is over. It writes only under the lease, if that was taken.
-pub fn client<S: Servers>(servers: Arc<S>, lease: Arc<dyn ClusterLock>, patience: Duration) -> kube::Client {
+/// Keeps trying all servers until `patience` is over. It writes only under the cluster's lock, if that was taken.
+pub fn client<S: Servers>(servers: Arc<S>, cluster_lock: Arc<dyn ClusterLock>, patience: Duration) -> kube::Client {
     let service = tower::service_fn(move |request: Request<Body>| {
-        send(Arc::clone(&servers), Arc::clone(&lease), request, patience)
+        send(Arc::clone(&servers), Arc::clone(&cluster_lock), request, patience)
     });
     kube::Client::new(service, "default")
 }
 
 async fn send<S: Servers>(
     servers: Arc<S>,
-    lease: Arc<dyn ClusterLock>,
+    cluster_lock: Arc<dyn ClusterLock>,
     request: Request<Body>,
     patience: Duration,
 ) -> Result<Response<Full<Bytes>>, Error> {
@@ -85,7 +85,7 @@ async fn send<S: Servers>(
     loop {
         for (number, client) in servers.clients() {
             if request.method() != http::Method::GET {
-                lease.ensure().await?;
+                cluster_lock.ensure().await?;
             }
             cause = match tokio::time::timeout(ATTEMPT, attempt(&client, request.clone())).await {
                 Ok(Ok(response)) if !is_unwell(&response) => return Ok(response.map(Full::new)),

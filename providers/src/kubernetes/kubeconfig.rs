@@ -36,6 +36,7 @@ impl Kubeconfig {
     pub fn context(&self) -> String {
         self.user.as_ref().map_or(self.name.to_string(), |user| format!("{user}@{}", self.name))
     }
+
     /// `existing` with this cluster's three entries added or replaced. It may be empty.
     pub fn merged_into(&self, existing: &str) -> Result<String, Failure> {
         // The parser's own message would quote lines of a file that is full of keys.

@@ -97,7 +97,10 @@ impl Hold {
             let Some(candidate) = candidate.as_mut() else { return };
             match timeout(TRUSTED_FOR, candidate.renew(&self.client)).await {
                 Ok(Ok(None)) => *crate::util::lock(&self.state) = Ok(sent),
-                Ok(Ok(Some(other))) => return *crate::util::lock(&self.state) = Err(printable(&other).into()),
+                Ok(Ok(Some(other))) => {
+                    *crate::util::lock(&self.state) = Err(printable(&other).into());
+                    return;
+                }
                 _ => {}
             }
         }

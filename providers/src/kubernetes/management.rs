@@ -19,7 +19,7 @@ pub const CLUSTER_LABEL: &str = "clusterplan/cluster";
 pub const NODE_LABEL: &str = "clusterplan/node";
 
 pub struct Management {
-    /// The one that it keeps things for.
+    /// The cluster that things are kept for.
     pub cluster: ClusterName,
     pub client: kube::Client,
     pub namespace: String,

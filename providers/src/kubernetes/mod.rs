@@ -34,6 +34,7 @@ use std::sync::Arc;
 
 use clusterplan_engine::config::Config;
 use clusterplan_engine::types::failure::{ErrorCode, Failure};
+use kube::ResourceExt;
 use kube::api::{Api, ListParams};
 use serde::de::DeserializeOwned;
 
@@ -76,6 +77,11 @@ pub(crate) fn failure(doing: &str) -> impl Fn(kube::Error) -> Failure {
 
 pub(crate) fn has_code(error: &kube::Error, code: u16) -> bool {
     matches!(error, kube::Error::Api(status) if status.code == code)
+}
+
+/// `NAMESPACE/NAME`.
+fn full_name(resource: &impl ResourceExt) -> String {
+    format!("{}/{}", resource.namespace().unwrap_or_default(), resource.name_any())
 }
 
 /// Takes "not found" for success, as a deletion that runs twice must.

@@ -8,7 +8,7 @@ use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::KubeName;
 use clusterplan_engine::types::taint::Taint;
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{Node, NodeCondition, Secret};
+use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use kube::ResourceExt;
 use kube::api::{Api, DeleteParams, ListParams, Patch, PatchParams};
 use serde_json::{Value, json};
@@ -28,8 +28,16 @@ pub(super) fn ready_condition(node: &Node) -> Option<&NodeCondition> {
 }
 
 impl Kubernetes {
-    fn api(&self) -> Api<Node> {
+    fn node_api(&self) -> Api<Node> {
         Api::all(self.client.clone())
+    }
+
+    pub(super) async fn node_object(&self, name: &KubeName) -> Result<Option<Node>, Failure> {
+        self.node_api().get_opt(name.as_str()).await.map_err(failure("read the Node"))
+    }
+
+    pub(super) async fn node_objects(&self) -> Result<Vec<Node>, Failure> {
+        list_all(&self.node_api(), ListParams::default()).await.map_err(failure("list the nodes"))
     }
 
     pub(super) fn summarise(&self, node: &Node) -> KubeNode {
@@ -68,18 +76,18 @@ impl Kubernetes {
     }
 
     pub async fn nodes(&self) -> Result<BTreeMap<KubeName, KubeNode>, Failure> {
-        let nodes = list_all(&self.api(), ListParams::default()).await.map_err(failure("list the nodes"))?;
+        let nodes = self.node_objects().await?;
         Ok(nodes.iter().filter_map(|node| Some((node.name_any().parse().ok()?, self.summarise(node)))).collect())
     }
 
     pub async fn node(&self, name: &KubeName) -> Result<Option<KubeNode>, Failure> {
-        let node = self.api().get_opt(name.as_str()).await.map_err(failure("read the Node"))?;
+        let node = self.node_object(name).await?;
         Ok(node.map(|node| self.summarise(&node)))
     }
 
     /// Each node's addresses, the external ones first.
     pub async fn addresses(&self) -> Result<BTreeMap<KubeName, Vec<std::net::IpAddr>>, Failure> {
-        let nodes = list_all(&self.api(), ListParams::default()).await.map_err(failure("list the nodes"))?;
+        let nodes = self.node_objects().await?;
         let of = |node: Node| {
             let name = node.name_any().parse().ok()?;
             let mut addresses = node.status?.addresses?;
@@ -102,19 +110,19 @@ impl Kubernetes {
 
     /// Joined by commas. Absent until the node has been given any.
     pub async fn pod_networks(&self, name: &KubeName) -> Result<Option<String>, Failure> {
-        let node = self.api().get_opt(name.as_str()).await.map_err(failure("read the Node"))?;
+        let node = self.node_object(name).await?;
         Ok(node.and_then(|node| Some(node.spec?.pod_cidrs?.join(","))))
     }
 
     /// The boot from which the Node last reported.
     pub async fn boot_id(&self, name: &KubeName) -> Result<Option<String>, Failure> {
-        let node = self.api().get_opt(name.as_str()).await.map_err(failure("read the Node"))?;
+        let node = self.node_object(name).await?;
         Ok(node.and_then(|node| Some(node.status?.node_info?.boot_id)))
     }
 
     /// If the Node is Ready, when its kubelet last said so.
     pub(super) async fn reported_ready_at(&self, name: &KubeName) -> Result<Option<jiff::Timestamp>, Failure> {
-        let node = self.api().get_opt(name.as_str()).await.map_err(failure("read the Node"))?;
+        let node = self.node_object(name).await?;
         let ready = node.filter(|node| self.summarise(node).ready);
         Ok(ready.and_then(|node| Some(ready_condition(&node)?.last_heartbeat_time.as_ref()?.0)))
     }
@@ -135,10 +143,12 @@ impl Kubernetes {
     ) -> Result<(), Failure> {
         let mut conflicts = 0;
         loop {
-            let Some(node) = self.api().get_opt(name.as_str()).await.map_err(failure(doing))? else { return Ok(()) };
+            let Some(node) = self.node_api().get_opt(name.as_str()).await.map_err(failure(doing))? else {
+                return Ok(());
+            };
             let Some(mut patch) = change(&node) else { return Ok(()) };
             patch["metadata"]["resourceVersion"] = json!(node.resource_version());
-            match self.api().patch(name.as_str(), &PatchParams::default(), &Patch::Merge(patch)).await {
+            match self.node_api().patch(name.as_str(), &PatchParams::default(), &Patch::Merge(patch)).await {
                 Err(error) if has_code(&error, 409) && conflicts < 20 => conflicts += 1,
                 result => return unless_gone(result).map_err(failure(doing)),
             }
@@ -190,7 +200,7 @@ impl Kubernetes {
     pub async fn mark_not_ready(&self, name: &KubeName) -> Result<(), Failure> {
         let condition = json!({ "type": "Ready", "status": "Unknown", "reason": "Rejoining", "message": "The node is joining again." });
         let patch = Patch::Strategic(json!({ "status": { "conditions": [condition] } }));
-        unless_gone(self.api().patch_status(name.as_str(), &PatchParams::default(), &patch).await)
+        unless_gone(self.node_api().patch_status(name.as_str(), &PatchParams::default(), &patch).await)
             .map_err(failure("update the Node's status"))
     }
 
@@ -212,17 +222,11 @@ impl Kubernetes {
     }
 
     pub async fn delete_node(&self, name: &KubeName, step: &Step<'_>) -> Result<(), Failure> {
-        unless_gone(self.api().delete(name.as_str(), &DeleteParams::default()).await)
+        unless_gone(self.node_api().delete(name.as_str(), &DeleteParams::default()).await)
             .map_err(failure("delete the Node"))?;
         crate::util::wait::until(step, "the Node's finalizers", || async {
             Ok(self.node(name).await?.is_none().then_some(()))
         })
         .await
-    }
-
-    pub async fn delete_system_secret(&self, name: &str) -> Result<(), Failure> {
-        let secrets: Api<Secret> = Api::namespaced(self.client.clone(), "kube-system");
-        unless_gone(secrets.delete(name, &DeleteParams::default()).await)
-            .map_err(failure(&format!("delete the Secret {name}")))
     }
 }

@@ -15,6 +15,7 @@ pub const MANAGER: &str = "clusterplan";
 pub const PATCHER: &str = "clusterplan-patch";
 /// Requests that are under way at once.
 pub const WIDTH: usize = 16;
+const DRY_RUN: (&str, &str) = ("dryRun", "All");
 
 /// Where the objects of one kind are served.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -111,8 +112,16 @@ impl Objects {
 
     /// Server-side, taking over every field that `body` has.
     pub async fn apply(&self, resource: &Resource, id: &ObjectId, body: &Value, is_dry: bool) -> kube::Result<Value> {
-        let query = [("fieldManager", MANAGER), ("force", "true"), ("fieldValidation", "Strict"), ("dryRun", "All")];
-        self.send(Method::PATCH, &resource.path_of(id, &query[..3 + usize::from(is_dry)]), Some(body)).await
+        let mut query = vec![("fieldManager", MANAGER), ("force", "true"), ("fieldValidation", "Strict")];
+        query.extend(is_dry.then_some(DRY_RUN));
+        self.send(Method::PATCH, &resource.path_of(id, &query), Some(body)).await
+    }
+
+    /// A JSON patch, under a manager of its own.
+    pub async fn patch(&self, resource: &Resource, id: &ObjectId, steps: &Value, is_dry: bool) -> kube::Result<Value> {
+        let mut query = vec![("fieldManager", PATCHER)];
+        query.extend(is_dry.then_some(DRY_RUN));
+        self.send(Method::PATCH, &resource.path_of(id, &query), Some(steps)).await
     }
 
     /// Spares another object of the same name.
@@ -156,12 +165,6 @@ impl Objects {
         let mut each = Vec::new();
         versions.for_each(|version| each.push(kinds_of(version)));
         Ok(futures::future::join_all(each).await.concat())
-    }
-
-    /// A JSON patch, under a manager of its own.
-    pub async fn patch(&self, resource: &Resource, id: &ObjectId, steps: &Value, is_dry: bool) -> kube::Result<Value> {
-        let query = [("fieldManager", PATCHER), ("dryRun", "All")];
-        self.send(Method::PATCH, &resource.path_of(id, &query[..1 + usize::from(is_dry)]), Some(steps)).await
     }
 
     /// At whichever version serves it.

@@ -1,4 +1,4 @@
-//! How a pod is, and when a static pod has been replaced.
+//! What a pod says of itself, and when a static pod has been replaced.
 
 use std::time::Duration;
 
@@ -7,6 +7,7 @@ use clusterplan_engine::observed::PodState;
 use clusterplan_engine::types::failure::{ErrorCode, Failure};
 use clusterplan_engine::types::names::KubeName;
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Api, ResourceExt};
 use serde_json::Value;
 use tokio::time::Instant;
@@ -17,11 +18,27 @@ use crate::util::wait;
 /// A kubelet reads its manifests at least every 20 s. A pod that it has not replaced by then means the same as before.
 const RESCAN: Duration = Duration::from_secs(25);
 
+/// A selector of pods, by their fields.
+pub(super) const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
+
+/// What would create the pod again.
+pub(super) fn controller(pod: &Pod) -> Option<&OwnerReference> {
+    pod.owner_references().iter().find(|owner| owner.controller == Some(true))
+}
+
+pub(super) fn is_mirror(pod: &Pod) -> bool {
+    pod.annotations().contains_key("kubernetes.io/config.mirror")
+}
+
+pub(super) fn has_empty_dir(pod: &Pod) -> bool {
+    pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()).any(|volume| volume.empty_dir.is_some())
+}
+
 pub fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
     pod.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == kind)
 }
 
-fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
+pub(super) fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
     pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten())
 }
 

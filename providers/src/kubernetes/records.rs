@@ -11,6 +11,7 @@ use kube::api::{Api, DeleteParams, ListParams, Patch, PatchParams};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::objects::MANAGER;
 use super::{Kubernetes, failure, list_all, unless_gone};
 
 const FORMAT: &str = "1";
@@ -40,7 +41,7 @@ struct StackRecord {
     inventory: Inventory,
 }
 
-fn name_for(node: &NodeName) -> String {
+fn name_of_node(node: &NodeName) -> String {
     format!("clusterplan-node-{node}")
 }
 
@@ -116,24 +117,27 @@ impl Kubernetes {
     }
 
     pub async fn record(&self, node: &NodeName) -> Result<Option<Record>, Failure> {
-        let map = self.config_maps().get_opt(&name_for(node)).await.map_err(failure("read the node's record"))?;
+        let map = self.config_maps().get_opt(&name_of_node(node)).await.map_err(failure("read the node's record"))?;
         Ok(Records::read(map.into_iter().collect())?.nodes.remove(node))
     }
 
-    async fn write(&self, name: &str, kind: &str, content: &impl Serialize) -> Result<(), Failure> {
+    async fn write_config_map(&self, name: &str, kind: &str, content: &impl Serialize) -> Result<(), Failure> {
         let map = json!({
             "apiVersion": "v1",
             "kind": "ConfigMap",
             "metadata": { "name": name, "labels": { LABEL: kind } },
             "data": { "format": FORMAT, kind: json!(content).to_string() },
         });
-        let written =
-            self.config_maps().patch(name, &PatchParams::apply("clusterplan").force(), &Patch::Apply(map)).await;
+        let written = self.config_maps().patch(name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(map)).await;
         written.map(drop).map_err(failure("write the cluster's record"))
     }
 
+    async fn delete_config_map(&self, name: &str, doing: &str) -> Result<(), Failure> {
+        unless_gone(self.config_maps().delete(name, &DeleteParams::default()).await).map_err(failure(doing))
+    }
+
     pub async fn write_record(&self, record: &Record) -> Result<(), Failure> {
-        self.write(&name_for(&record.identity.name), "node", record).await
+        self.write_config_map(&name_of_node(&record.identity.name), "node", record).await
     }
 
     /// The new record is written before a former one goes, so the node always has one.
@@ -155,17 +159,16 @@ impl Kubernetes {
     }
 
     pub async fn write_inventory(&self, stack: &StackName, inventory: &Inventory) -> Result<(), Failure> {
-        self.write(&name_of_stack(stack), "stack", &StackRecord { name: stack.clone(), inventory: inventory.clone() })
-            .await
+        let record = StackRecord { name: stack.clone(), inventory: inventory.clone() };
+        self.write_config_map(&name_of_stack(stack), "stack", &record).await
     }
 
     pub async fn delete_inventory(&self, stack: &StackName) -> Result<(), Failure> {
-        unless_gone(self.config_maps().delete(&name_of_stack(stack), &DeleteParams::default()).await)
-            .map_err(failure("delete the stack's record"))
+        self.delete_config_map(&name_of_stack(stack), "delete the stack's record").await
     }
 
     pub async fn write_revision(&self, revision: &Revision) -> Result<(), Failure> {
-        self.write("clusterplan-revision", "revision", revision).await
+        self.write_config_map("clusterplan-revision", "revision", revision).await
     }
 
     /// `None` deletes it.
@@ -173,10 +176,10 @@ impl Kubernetes {
         const NAME: &str = "clusterplan-progress";
         match progress.cloned() {
             Some(progress) => {
-                self.write(NAME, "progress", &ProgressRecord { written_at: jiff::Timestamp::now(), progress }).await
+                let record = ProgressRecord { written_at: jiff::Timestamp::now(), progress };
+                self.write_config_map(NAME, "progress", &record).await
             }
-            None => unless_gone(self.config_maps().delete(NAME, &DeleteParams::default()).await)
-                .map_err(failure("delete the record of progress")),
+            None => self.delete_config_map(NAME, "delete the record of progress").await,
         }
     }
 
@@ -187,8 +190,7 @@ impl Kubernetes {
     }
 
     pub async fn delete_record(&self, node: &NodeName) -> Result<(), Failure> {
-        unless_gone(self.config_maps().delete(&name_for(node), &DeleteParams::default()).await)
-            .map_err(failure("delete the node's record"))
+        self.delete_config_map(&name_of_node(node), "delete the node's record").await
     }
 }
 

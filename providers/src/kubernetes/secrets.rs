@@ -1,10 +1,10 @@
-//! Has the API store Secrets again, as a change of their key needs.
+//! The cluster's Secrets: deleting one, and storing them again after their key has changed.
 
 use clusterplan_engine::backend::Step;
 use clusterplan_engine::types::failure::Failure;
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::{Api, ListParams, Patch, PatchParams};
+use kube::api::{Api, DeleteParams, ListParams, Patch, PatchParams};
 use serde_json::json;
 
 use super::{Kubernetes, failure, unless_gone};
@@ -31,5 +31,11 @@ impl Kubernetes {
         };
         let stores: Vec<_> = names.iter().map(store).collect();
         stream::iter(stores).buffer_unordered(AT_ONCE).try_collect().await
+    }
+
+    pub async fn delete_system_secret(&self, name: &str) -> Result<(), Failure> {
+        let secrets: Api<Secret> = Api::namespaced(self.client.clone(), "kube-system");
+        unless_gone(secrets.delete(name, &DeleteParams::default()).await)
+            .map_err(failure(&format!("delete the Secret {name}")))
     }
 }

@@ -11,7 +11,7 @@ use clusterplan_engine::types::names::{NodeName, Role};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::{self, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use kube::Api;
@@ -59,8 +59,7 @@ impl Kubernetes {
         if let Some(pod) = self.mirror_pod(&MirrorPod::of_control_plane(program, name)).await? {
             return Ok(judge(&pod, now));
         }
-        let node = Api::<v1::Node>::all(self.client.clone()).get_opt(name.as_str()).await;
-        let is_new = node.map_err(failure("read the Node"))?.is_some_and(|node| {
+        let is_new = self.node_object(name).await?.is_some_and(|node| {
             is_fresh(ready_condition(&node).and_then(|ready| ready.last_transition_time.as_ref()), &node.metadata, now)
         });
         Ok(if is_new { PodState::Starting } else { PodState::Absent })

@@ -19,8 +19,8 @@ use kube::ResourceExt;
 use kube::api::{Api, ListParams};
 use serde::de::DeserializeOwned;
 
-use super::drain::{UNFINISHED, full_name};
-use super::{Kubernetes, failure, for_each_page, list_all};
+use super::pods::UNFINISHED;
+use super::{Kubernetes, failure, for_each_page, full_name, list_all};
 
 pub(crate) use self::workloads::Grouper;
 
@@ -32,7 +32,7 @@ impl Kubernetes {
     pub async fn applications(&self) -> Result<Applications, Failure> {
         let (pods, nodes, budgets, volumes, guarded) = futures::try_join!(
             self.grouped_pods(),
-            self.every::<Node>("the nodes"),
+            self.node_objects(),
             self.every::<PodDisruptionBudget>("the disruption budgets"),
             self.every::<PersistentVolume>("the volumes"),
             self.webhook_services(),
@@ -78,7 +78,7 @@ impl Kubernetes {
         Ok(grouper)
     }
 
-    /// The Service of each webhook that fails closed, after the name of its configuration.
+    /// The Service of each webhook that fails closed, with the name of its configuration.
     async fn webhook_services(&self) -> Result<Vec<(String, Service)>, Failure> {
         let (validating, mutating) = futures::try_join!(
             self.every::<ValidatingWebhookConfiguration>("the webhooks"),
@@ -141,7 +141,7 @@ pub(crate) fn budget(budget: &PodDisruptionBudget) -> Option<Budget> {
     })
 }
 
-/// After its claim. Absent if it has none, or if every node can reach it.
+/// The volume, with its claim's name. Absent if it has none, or if every node can reach it.
 fn volume(volume: &PersistentVolume, nodes: &[PodHost]) -> Option<(String, Volume)> {
     let spec = volume.spec.as_ref()?;
     let claim = spec.claim_ref.as_ref()?;

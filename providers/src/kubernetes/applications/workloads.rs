@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use kube::ResourceExt;
 
 use super::{constraints, quantity};
-use crate::kubernetes::drain::{self, has_empty_dir, is_mirror};
+use crate::kubernetes::pods::{self, has_empty_dir, is_mirror};
 
 /// A pod that turned ready later than this after its start had been ready before.
 const LONGEST_START_SECONDS: i64 = 600;
@@ -92,7 +92,7 @@ fn owner(pod: &Pod) -> (WorkloadId, Option<Controller>) {
     if is_mirror(pod) {
         return (id("Pod", &pod.name_any()), Some(Controller::Kubelet));
     }
-    let Some(owner) = drain::controller(pod) else {
+    let Some(owner) = pods::controller(pod) else {
         return (id("Pod", &pod.name_any()), Some(Controller::Nothing));
     };
     // A Deployment names each of its ReplicaSets after itself and the hash of the pods' template.
@@ -111,17 +111,15 @@ fn owner(pod: &Pod) -> (WorkloadId, Option<Controller>) {
     (id(&owner.kind, &owner.name), controller)
 }
 
-/// In seconds of Unix time. Absent unless it holds.
+/// Since when the condition has held, in seconds of Unix time. Absent unless it holds.
 fn condition_since(pod: &Pod, name: &str) -> Option<i64> {
-    let mut conditions = pod.status.as_ref()?.conditions.iter().flatten();
-    let condition = conditions.find(|condition| condition.type_ == name && condition.status == "True")?;
+    let condition = pods::condition(pod, name).filter(|condition| condition.status == "True")?;
     Some(condition.last_transition_time.as_ref().map_or(0, |time| time.0.as_second()))
 }
 
-/// How many seconds it took to be ready, if that can be told.
+/// How many seconds the pod took to be ready, if that can be told.
 fn seen_start(pod: &Pod) -> Option<u32> {
-    let statuses = || pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
-    let restarts = statuses().filter(|status| status.restart_count > 0);
+    let restarts = pods::containers(pod).filter(|status| status.restart_count > 0);
     let restarted = restarts
         .filter_map(|status| Some(status.state.as_ref()?.running.as_ref()?.started_at.as_ref()?.0.as_second()))
         .max();

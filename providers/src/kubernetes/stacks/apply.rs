@@ -108,7 +108,7 @@ impl Work<'_> {
         let resource = objects.resource(object.api_version(), &object.id.kind).await.map_err(WriteError::Transient)?;
         let unserved = || Failure::new(format!("{} has no kind {}", object.api_version(), object.id.kind));
         let resource = resource.ok_or_else(|| WriteError::Transient(unserved()))?;
-        // The plan may have had to guess.
+        // The plan may have had to guess whether its kind is namespaced.
         let mut object = object.clone();
         object.place(resource.is_namespaced, &self.stack.namespace);
 

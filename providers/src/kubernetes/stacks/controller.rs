@@ -131,10 +131,10 @@ impl Work<'_> {
                 *first = failed.and_then(Revision::description).or(first.take()).or(log);
             }
             match state_of(&job) {
-                // Those that had failed before this change are gone.
+                // The revisions that had failed before this change are gone.
                 _ if failed.is_some() => Ok(Some(false)),
                 Readiness::Ready if latest.is_some_and(|latest| latest.is_deployed_by(&job)) => Ok(Some(true)),
-                // It has done nothing. The controller makes another, which expects the present revision.
+                // The Job has done nothing. The controller makes another, which expects the present revision.
                 Readiness::Ready => objects.delete(&jobs(), &self.job_id(), uid(&job)).await.map(|()| None),
                 Readiness::Failed(_) => Ok(Some(false)),
                 Readiness::Pending(_) => Ok((count >= MAX_ATTEMPTS).then_some(false)),

@@ -33,9 +33,15 @@ impl Deployer {
         for pending in &stack.pending {
             match self.objects_of(pending).await {
                 Ok(found) if stack.objects.len() + objects.len() + found.len() <= MAX_OBJECTS => objects.extend(found),
-                Ok(_) => return stack.fault = Some(format!("it has more than {MAX_OBJECTS} objects")),
-                // One that the files already show says more.
-                Err(failure) => return stack.fault = stack.fault.take().or(Some(failure.cause)),
+                Ok(_) => {
+                    stack.fault = Some(format!("it has more than {MAX_OBJECTS} objects"));
+                    return;
+                }
+                Err(failure) => {
+                    // A fault that the files already show says more.
+                    stack.fault.get_or_insert(failure.cause);
+                    return;
+                }
             }
         }
         stack.objects.extend(objects);

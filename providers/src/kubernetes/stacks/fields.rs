@@ -32,7 +32,7 @@ fn is_by_hand(manager: &str) -> bool {
     BY_HAND.iter().any(|tool| manager.to_lowercase().starts_with(tool)) && manager != "k3s"
 }
 
-/// Those by which people change an object that Helm or we have made.
+/// The managers by which people change an object that Helm or we have made.
 fn editors(live: &Value) -> impl Iterator<Item = (&str, &Value)> {
     managers(live)
         .filter(|(manager, _)| is_by_hand(manager) && !manager.starts_with("helm") && *manager != "kubectl-rollout")
@@ -175,10 +175,10 @@ fn drop_owned(body: &mut Value, live: &Value, [owned, shared]: [&Value; 2], path
             }
             Some(("k", keys)) => {
                 let keys: serde_json::Map<String, Value> = serde_json::from_str(keys).unwrap_or_default();
-                let is_it = |element: &Value| has_keys(element, &keys);
-                let ours = body.as_array_mut().and_then(|list| list.iter_mut().find(|element| is_it(element)));
+                let is_same_entry = |element: &Value| has_keys(element, &keys);
+                let ours = body.as_array_mut().and_then(|list| list.iter_mut().find(|element| is_same_entry(element)));
                 if let Some((ours, theirs)) =
-                    ours.zip(live.as_array().and_then(|list| list.iter().find(|element| is_it(element))))
+                    ours.zip(live.as_array().and_then(|list| list.iter().find(|element| is_same_entry(element))))
                 {
                     drop_owned(ours, theirs, [inner, &shared[step]], &format!("{path}[]"), note);
                 }
@@ -213,7 +213,7 @@ pub fn is_untouched(body: &Value, live: &Value) -> bool {
         && content.all(|(key, value)| is_within(value, &live[key]))
 }
 
-/// Less what changes by itself, and our own marks.
+/// The object without what changes by itself, and without our own marks.
 pub fn comparable(mut object: Value) -> Value {
     let drop_keys = |table: &mut Value, keys: &[&str]| {
         table.as_object_mut().into_iter().for_each(|table| {

@@ -92,7 +92,7 @@ impl LiveObjects<'_> {
             }
             Err(error) => refusal::forecast(error, id),
         };
-        // The state file keeps them, so they must not quote what was encrypted.
+        // The state file keeps the summary, so that must not quote what was encrypted.
         let summary = live["metadata"]["annotations"][ENCRYPTED].is_null().then(|| ObjectSummary::of(id, live));
         Ok(ObjectState { left_alone, additions, summary, ..state(Some(live), forecast) })
     }
@@ -101,7 +101,7 @@ impl LiveObjects<'_> {
         let was_encrypted = live["metadata"]["annotations"][ENCRYPTED].is_string();
         let readable = object.readable.clone().or_else(|| was_encrypted.then(|| sops::readable(&object.body).into()));
         let [before, after] = [live.clone(), result].map(|mut version| {
-            // A listing leaves it out, and masking goes by it.
+            // A listing leaves the kind out, and masking goes by it.
             version["kind"] = object.id.kind.as_str().into();
             outline_showing(&fields::comparable(version), self.key, readable.as_deref())
         });

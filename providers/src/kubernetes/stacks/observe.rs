@@ -38,7 +38,7 @@ impl Deployer {
         let is_wanted = |name: &StackName, stack: &Stack| {
             options.selects_stack(name, &config.stacks) && !is_handed_over(name, stack)
         };
-        // Of the others, only the names of their objects matter.
+        // Of the stacks that are not wanted, only the names of their objects matter.
         stacks
             .iter_mut()
             .filter(|(name, stack)| !is_wanted(name, stack))

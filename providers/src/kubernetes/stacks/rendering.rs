@@ -179,7 +179,7 @@ async fn installed(objects: &Objects, stack: &Stack, chart: &Chart) -> Result<Op
     Ok(Some(Installed { namespace: namespace.into(), is_foreign: live.is_none(), content }))
 }
 
-/// Helm undoes none of it until its next upgrade.
+/// What people have done to the release's objects. Helm undoes none of it until its next upgrade.
 async fn drift(objects: &Objects, installed: &Installed) -> Result<Option<String>, Failure> {
     let look = async |Rendered { mut object, .. }| {
         // A Job may delete itself, and a definition is too large to fetch at every plan.
