@@ -87,7 +87,7 @@ impl Fleet {
     pub async fn list(&self, site: &Site) -> Result<Vec<MachineStatus>, Failure> {
         let (provider, session) = self.provider_at(site)?;
         let listing = provider.observe(&session).await?;
-        let existing = |listed: &Listed| MachineStatus {
+        let status = |listed: &Listed| MachineStatus {
             instance: Instance { site: site.clone(), name: listed.name.clone() },
             id: listed.id.clone(),
             state: listed.state,
@@ -96,7 +96,7 @@ impl Fleet {
             hidden_by: listed.hidden_by.clone(),
             detail: listed.detail.clone(),
         };
-        let found = listing.iter().map(existing).collect();
+        let found = listing.iter().map(status).collect();
         crate::util::lock(&self.sites).insert(site.clone(), (session, listing));
         Ok(found)
     }

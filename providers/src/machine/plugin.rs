@@ -11,8 +11,7 @@ use clusterplan_engine::config::{AccessKey, ProviderContext, SettingError};
 use clusterplan_engine::types::destination::{Destination, Hostname, User};
 use clusterplan_engine::types::failure::{ErrorCode, Failure};
 use clusterplan_engine::types::machine::{MachineDetail, MachineSettings, MachineSpec, State};
-use clusterplan_engine::types::masking::HIDDEN;
-use clusterplan_engine::types::masking::mask;
+use clusterplan_engine::types::masking::{HIDDEN, mask};
 use clusterplan_engine::types::names::ProviderName;
 use clusterplan_engine::types::words::printable;
 use serde::Deserialize;
@@ -127,10 +126,7 @@ async fn call<Reply: DeserializeOwned>(program: &str, mut request: Value, limit:
 /// Resolving a cluster file is synchronous, so this one call brings its own runtime.
 fn describe(program: &str) -> Result<Description, Failure> {
     let ask = || {
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()
-            .map_err(|error| Failure::new(error.to_string()))?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::new)?;
         runtime.block_on(call::<Description>(program, json!({ "method": "describe" }), TO_DESCRIBE))
     };
     let description =

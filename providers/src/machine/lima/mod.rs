@@ -95,7 +95,7 @@ impl Lima {
         }
     }
 
-    async fn bring_about(&self, at: &ProviderSession, order: &Order<'_>, may_create: bool) -> Result<(), Failure> {
+    async fn converge(&self, at: &ProviderSession, order: &Order<'_>, may_create: bool) -> Result<(), Failure> {
         let steps = match self.find(at, order.name).await? {
             None if may_create => {
                 let _turn = self.creating.lock().await;
@@ -150,11 +150,11 @@ impl Provider for Lima {
     }
 
     async fn create(&self, at: &ProviderSession, order: &Order<'_>, _: &Step<'_>) -> Result<(), Failure> {
-        self.bring_about(at, order, true).await
+        self.converge(at, order, true).await
     }
 
     async fn update(&self, at: &ProviderSession, order: &Order<'_>) -> Result<(), Failure> {
-        self.bring_about(at, order, false).await
+        self.converge(at, order, false).await
     }
 
     async fn delete(&self, at: &ProviderSession, name: &str, step: &Step<'_>) -> Result<(), Failure> {

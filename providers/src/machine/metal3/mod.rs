@@ -22,7 +22,7 @@ use self::settings::Settings;
 use super::provider::{Listed, Order, Provider, ProviderSession, SiteNotes};
 use crate::kubernetes::management::{Management, NODE_LABEL};
 
-/// Of a write that keeps meeting the operator's own.
+/// For a write that keeps meeting the operator's own.
 const MAX_ATTEMPTS: usize = 50;
 
 #[derive(Default)]
@@ -74,7 +74,7 @@ fn user_data(management: &Management, host: &BareMetalHost, machine: &str) -> Ob
     ObjectMeta { owner_references: Some(vec![owner]), ..metadata }
 }
 
-/// One that never got an image may be stuck before it is available.
+/// A host that never got an image may be stuck before it is available.
 fn is_wiped(host: &BareMetalHost) -> bool {
     host.text("/status/provisioning/image/url").is_empty()
         && match host.state() {
@@ -103,7 +103,7 @@ impl Metal3 {
             if let Some(ours) = hosts.iter().find(|host| host.is(&at.cluster, order.name)) {
                 return Ok(ours.clone());
             }
-            let host = choice::choose(&hosts, order, desired).map_err(Failure::new)?;
+            let host = choice::choose(&hosts, order, desired)?;
             api.patch(host, host.claim(&at.cluster, order)).await?;
         }
         Err(Failure::new("every free host was taken by someone else first"))

@@ -29,8 +29,7 @@ pub async fn fetch(tasks: Tasks<'_>, node: &str, order: &Order<'_>) -> Result<St
             ("checksum-algorithm", vm::algorithm_of(&checksum)),
         ]);
         let done = tasks.run(Method::POST, &format!("nodes/{node}/storage/{storage}/download-url"), &download).await;
-        done.map_err(Failure::from)
-            .map_err(|failure| failure.code.because(format!("{node} cannot download {url}: {failure}")))?;
+        done.map_err(|error| Failure::from(error).context(format!("{node} cannot download {url}")))?;
     }
     Ok(volume)
 }

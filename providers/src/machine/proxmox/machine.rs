@@ -134,7 +134,7 @@ impl Machine {
         }
     }
 
-    /// Those last given, with the sizes that the VM really has.
+    /// The settings last given, with the sizes that the VM really has.
     pub fn settings(&self) -> Result<MachineSettings, Failure> {
         let mut all = self.mark.settings.clone();
         if self.mark.stage == Stage::Begun {

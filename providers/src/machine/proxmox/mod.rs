@@ -137,7 +137,7 @@ impl Provider for Proxmox {
         Ok(listing)
     }
 
-    /// One that is being made is locked only for now, and a deletion waits for that.
+    /// A VM that is being made is locked only for now, and a deletion waits for that.
     async fn preflight_deletion(&self, at: &ProviderSession, name: &str) -> Result<(), Failure> {
         let api = Api::new(at)?;
         match Inventory::read(&api, &at.cluster, Some(name)).await?.take_machine(name) {

@@ -27,7 +27,7 @@ pub struct Mark {
     /// A UUID, which the provider also makes the VM's own. A copy of the VM has the mark, but another UUID.
     pub id: String,
     pub stage: Stage,
-    /// Those last given.
+    /// The settings that the VM was last given.
     pub settings: MachineSettings,
     /// The volumes that we made, or are about to, by the disks' names. Only these are ever deleted.
     pub disks: BTreeMap<String, String>,
