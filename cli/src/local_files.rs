@@ -71,10 +71,9 @@ impl LocalFiles<'_> {
         self.path("simulator.sqlite")
     }
 
-    /// Opens the state, if there is any. It needs no secret.
-    pub fn store(self) -> Result<Option<Database>, Error> {
-        let (config, _) = self.0.resolve_offline(&self.0.folder, "", "")?;
-        let state = self.state(&config);
+    /// Opens the state, if there is any.
+    pub fn store(self, config: &Config) -> Result<Option<Database>, Error> {
+        let state = self.state(config);
         Ok(state.exists().then(|| Database::open(&state, &config.cluster.name)).transpose()?)
     }
 

@@ -31,7 +31,9 @@ struct Runs {
 
 impl History {
     pub fn run(self, project: &Project) -> Outcome {
-        let runs = LocalFiles(project).store()?.map(|store| store.history(self.limit)).transpose()?.unwrap_or_default();
+        let (config, _) = project.resolve_offline(&project.folder, "", "")?;
+        let store = LocalFiles(project).store(&config)?;
+        let runs = store.map(|store| store.history(self.limit)).transpose()?.unwrap_or_default();
         self.listing.print(&Runs { format_version: 1, simulated: project.simulate, runs }, render)?;
         Ok(ExitCode::SUCCESS)
     }

@@ -107,22 +107,16 @@ impl Entry {
 
 impl Snapshot {
     pub async fn run(self, project: &Project) -> Outcome {
-        let observe = async || {
-            let session = Session::open(project, None, Needs::Logins)?;
-            let observed = session.pipeline().refresh().await?;
-            Ok::<_, Error>((session, observed))
-        };
+        let open = || Session::open(project, None, Needs::Logins);
         match self {
-            Snapshot::Save => {
-                let (session, observed) = observe().await?;
-                save(&session, &observed).await.map(|()| ExitCode::SUCCESS)
-            }
-            Snapshot::List { listing } => {
-                let (session, observed) = observe().await?;
-                list(&session, &observed, &listing).await.map(|()| ExitCode::SUCCESS)
-            }
+            Snapshot::Save => save(&open()?).await.map(|()| ExitCode::SUCCESS),
+            Snapshot::List { listing } => list(&open()?, &listing).await.map(|()| ExitCode::SUCCESS),
             Snapshot::Verify { name, from_s3, presentation } => {
-                let (session, observed) = observe().await?;
+                let session = open()?;
+                if session.simulator().is_some() {
+                    return Err(Error::invalid("a simulated snapshot has no data to verify; leave out --simulate"));
+                }
+                let observed = session.pipeline().refresh().await?;
                 let (name, mut signals) = (name.as_deref().map(str::trim), Signals::listen()?);
                 // The copy holds the cluster's secrets, so it must be deleted on Ctrl-C too.
                 tokio::select! {
@@ -131,8 +125,7 @@ impl Snapshot {
                 }
             }
             Snapshot::Download { name, to } => {
-                let (session, observed) = observe().await?;
-                download(&session, &observed, name.trim(), &expand_home(&to)).await.map(|()| ExitCode::SUCCESS)
+                download(&open()?, name.trim(), &expand_home(&to)).await.map(|()| ExitCode::SUCCESS)
             }
             Snapshot::Restore { name, from_server, rollout } => {
                 let restore = from_server.map(Restore::Server).or(name.map(|name| to_restore(project, name.trim())));
@@ -159,7 +152,8 @@ fn source(name: &str) -> Restore {
     }
 }
 
-async fn save(session: &Session, observed: &Observed) -> Result<(), Error> {
+async fn save(session: &Session) -> Result<(), Error> {
+    let observed = session.pipeline().refresh().await?;
     if let Seen::Unknown { cause } = &observed.cluster {
         return Err(Error::new(
             ErrorCode::Unreachable,
@@ -232,9 +226,6 @@ async fn verify(
     from_s3: bool,
     presentation: &Presentation,
 ) -> Outcome {
-    if session.simulator().is_some() {
-        return Err(Error::invalid("a simulated snapshot has no data to verify; leave out --simulate"));
-    }
     if from_s3 && session.config.cluster.snapshots.s3.is_none() {
         return Err(Error::invalid("the file has no `snapshots.s3`; leave out --from-s3"));
     }
@@ -262,8 +253,9 @@ async fn verify(
     Ok(ExitCode::from(u8::from(!verdict.passed)))
 }
 
-async fn list(session: &Session, observed: &Observed, listing: &Listing) -> Result<(), Error> {
-    let snapshots = everywhere(session, observed).await;
+async fn list(session: &Session, listing: &Listing) -> Result<(), Error> {
+    let observed = session.pipeline().refresh().await?;
+    let snapshots = everywhere(session, &observed).await;
     listing.print(&Inventory { format_version: 1, simulated: session.simulator().is_some(), snapshots }, |inventory| {
         let rows = inventory.snapshots.iter().map(|entry| {
             let (snapshot, place) = (&entry.snapshot, entry.place_name());
@@ -275,9 +267,10 @@ async fn list(session: &Session, observed: &Observed, listing: &Listing) -> Resu
     })
 }
 
-async fn download(session: &Session, observed: &Observed, name: &str, folder: &Path) -> Result<(), Error> {
+async fn download(session: &Session, name: &str, folder: &Path) -> Result<(), Error> {
     let driver = &session.live()?.driver;
-    let entry = find(session, observed, Some(name), false).await?;
+    let observed = session.pipeline().refresh().await?;
+    let entry = find(session, &observed, Some(name), false).await?;
     if let Place::Folder(here) = &entry.place {
         let kind = session.config.cluster.distribution;
         return Err(Error::new(

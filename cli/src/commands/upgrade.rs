@@ -54,8 +54,10 @@ impl Upgrade {
                 (session.config.with_stacks(stacks), observed)
             }
             None => {
-                let stored = LocalFiles(project).store()?.map(|store| store.last_observation()).transpose()?.flatten();
-                (project.resolve_offline(&project.folder, "", "")?.0, stored.unwrap_or_else(Observed::nothing))
+                let (config, _) = project.resolve_offline(&project.folder, "", "")?;
+                let store = LocalFiles(project).store(&config)?;
+                let stored = store.map(|store| store.last_observation()).transpose()?.flatten();
+                (config, stored.unwrap_or_else(Observed::nothing))
             }
         };
         let stacks = config.stacks.iter().map(|(name, stack)| (name.clone(), stack.with_secrets_unread()));
