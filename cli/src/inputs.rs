@@ -18,13 +18,17 @@ pub struct Inputs {
     contents: BTreeMap<PathBuf, Fingerprint>,
 }
 
-struct Recorder<'a>(&'a dyn Source, RefCell<Inputs>);
+/// Notes all that is asked of `source`.
+struct Recorder<'a> {
+    source: &'a dyn Source,
+    inputs: RefCell<Inputs>,
+}
 
 impl Source for Recorder<'_> {
     fn read(&self, path: &Path) -> Result<Vec<u8>, Failure> {
-        let mut inputs = self.1.borrow_mut();
+        let mut inputs = self.inputs.borrow_mut();
         inputs.paths.insert(path.into());
-        let bytes = self.0.read(path)?;
+        let bytes = self.source.read(path)?;
         // Git may change line ends between a commit and the working tree.
         let content: Vec<u8> = bytes.iter().copied().filter(|byte| *byte != b'\r').collect();
         inputs.contents.insert(path.into(), FingerprintKey::new(b"").fingerprint(content));
@@ -32,16 +36,16 @@ impl Source for Recorder<'_> {
     }
 
     fn list(&self, path: &Path) -> Result<Option<Vec<Entry>>, Failure> {
-        self.1.borrow_mut().paths.insert(path.into());
-        self.0.list(path)
+        self.inputs.borrow_mut().paths.insert(path.into());
+        self.source.list(path)
     }
 }
 
 impl Inputs {
     pub fn of(project: &Project, source: &dyn Source) -> Self {
-        let recorder = Recorder(source, RefCell::default());
+        let recorder = Recorder { source, inputs: RefCell::default() };
         project.read_all(&recorder);
-        recorder.1.into_inner()
+        recorder.inputs.into_inner()
     }
 
     /// What is hashed here is a stored format.

@@ -1,10 +1,10 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clusterplan_engine::pipeline::CheckedPlan;
 use clusterplan_engine::report::Report;
 use clusterplan_engine::saved::SavedPlan;
-use clusterplan_engine::types::options::Goal;
+use clusterplan_engine::types::options::{Goal, PlanOptions};
 use clusterplan_providers::local;
 
 use crate::checkout::Checkout;
@@ -65,7 +65,7 @@ impl Plan {
 }
 
 impl Comparison {
-    pub async fn plan(&self, project: &Project, out: Option<&std::path::Path>) -> Result<Report, Error> {
+    pub async fn plan(&self, project: &Project, out: Option<&Path>) -> Result<Report, Error> {
         let options = self.flags.options()?;
         if let Some(revision) = &self.against {
             return review::against(project, revision, &options, self.render).await;
@@ -87,24 +87,28 @@ impl Comparison {
             checked.report.add_settings(revision, &before, &after);
         }
         if let Some(path) = out {
-            if path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0)
-                && super::show::read_saved(path).is_err()
-            {
-                return Err(Error::invalid(format!(
-                    "{} exists and is not a saved plan; name another file with --out",
-                    path.display()
-                )));
-            }
-            let salt = local::random_hex(16).map_err(Error::local)?;
-            let (offline, _) = project.resolve_offline(&project.folder, &salt, "")?;
-            let bytes =
-                serde_json::to_vec(&SavedPlan::new(&checked.present(), &offline, salt)).map_err(Error::local)?;
-            local::write_private(path, &bytes).map_err(|error| Error::cannot("write", path, error))?;
-            let flags = if options.flags().is_empty() { "" } else { ", and the same flags" };
-            let simulate = if project.simulate { " --simulate" } else { "" };
-            let command = format!("clusterplan apply {}{}{simulate}", terminal::quoted(path), project.flags());
-            terminal::tell(&format!("Saved the plan. Run it with `{command}`{flags}."));
+            save(project, &checked, &options, path)?;
         }
         Ok(checked.report)
     }
+}
+
+fn save(project: &Project, checked: &CheckedPlan<'_>, options: &PlanOptions, path: &Path) -> Result<(), Error> {
+    if path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0)
+        && super::show::read_saved(path).is_err()
+    {
+        return Err(Error::invalid(format!(
+            "{} exists and is not a saved plan; name another file with --out",
+            path.display()
+        )));
+    }
+    let salt = local::random_hex(16).map_err(Error::local)?;
+    let (offline, _) = project.resolve_offline(&project.folder, &salt, "")?;
+    let bytes = serde_json::to_vec(&SavedPlan::new(&checked.present(), &offline, salt)).map_err(Error::local)?;
+    local::write_private(path, &bytes).map_err(|error| Error::cannot("write", path, error))?;
+    let flags = if options.flags().is_empty() { "" } else { ", and the same flags" };
+    let simulate = if project.simulate { " --simulate" } else { "" };
+    let command = format!("clusterplan apply {}{}{simulate}", terminal::quoted(path), project.flags());
+    terminal::tell(&format!("Saved the plan. Run it with `{command}`{flags}."));
+    Ok(())
 }

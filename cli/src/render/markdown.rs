@@ -15,7 +15,7 @@ use super::{applications, highlights, sentences};
 /// How much of a plan is shown.
 #[derive(Clone, Copy)]
 struct Detail {
-    /// Of each list and table, but for the next two.
+    /// Of each list and table, except the highlights and the destructions.
     items: usize,
     highlights: usize,
     destructions: usize,
@@ -70,7 +70,7 @@ struct Page<'a> {
 }
 
 /// The first `most` of `entries`, and a word about the rest.
-fn some(entries: impl ExactSizeIterator<Item = String>, most: usize) -> String {
+fn abridged(entries: impl ExactSizeIterator<Item = String>, most: usize) -> String {
     let omitted = entries.len().saturating_sub(most);
     let mut text: String = entries.take(most).collect();
     if omitted > 0 {
@@ -99,7 +99,7 @@ impl Page<'_> {
         [
             self.verdict(),
             self.destroyed(),
-            section("Blocked", some(blocked, most)),
+            section("Blocked", abridged(blocked, most)),
             section(applications::TITLE, self.applications()),
             section(highlights::TITLE, self.highlights()),
             section("Settings", self.settings()),
@@ -108,7 +108,7 @@ impl Page<'_> {
             section("Stacks", self.stacks()),
             section("Rendered by Helm", self.releases()),
             section("Rollout", self.rollout()),
-            section("Warnings", some(warnings, most)),
+            section("Warnings", abridged(warnings, most)),
             format!("<sub>{}.{caveats}</sub>\n", prose(&sentences::size(report))),
         ]
     }
@@ -182,7 +182,7 @@ impl Page<'_> {
         let title = sentences::victims(self.report, "node").into_iter().flatten().collect::<Vec<_>>().join(" and ");
         section(
             &format!("Destroyed: {title}"),
-            some(entries.chain(objects).collect::<Vec<_>>().into_iter(), self.detail.destructions),
+            abridged(entries.chain(objects).collect::<Vec<_>>().into_iter(), self.detail.destructions),
         )
     }
 
@@ -195,7 +195,7 @@ impl Page<'_> {
         let entries = entries.chain(objects).collect::<Vec<_>>().into_iter();
         let edits =
             groups.iter().filter_map(|group| Some((nodes(group), std::slice::from_ref(group[0].diff.as_ref()?))));
-        some(entries, self.detail.items) + &self.folds("The edits found", edits.collect())
+        abridged(entries, self.detail.items) + &self.folds("The edits found", edits.collect())
     }
 
     fn changes(&self) -> String {
@@ -225,7 +225,7 @@ impl Page<'_> {
             .iter()
             .filter(|group| !group[0].diffs.is_empty())
             .map(|group| (names(group, 6), group[0].diffs.as_slice()));
-        format!("{header}{}{}", some(rows, self.detail.items), self.folds("The diffs", diffs.collect()))
+        format!("{header}{}{}", abridged(rows, self.detail.items), self.folds("The diffs", diffs.collect()))
     }
 
     fn name(&self, id: &ObjectId) -> String {
@@ -240,7 +240,7 @@ impl Page<'_> {
             .map(|application| applications::markdown_row(application, |text| self.clip(text)));
         let header = if rows.len().min(self.detail.items) == 0 { "" } else { applications::MARKDOWN_HEADER };
         let rest = applications::staying_up(impact).map(|sentence| format!("\n{sentence}\n"));
-        format!("{header}{}{}", some(rows, self.detail.items), rest.unwrap_or_default())
+        format!("{header}{}{}", abridged(rows, self.detail.items), rest.unwrap_or_default())
     }
 
     fn highlights(&self) -> String {
@@ -248,7 +248,7 @@ impl Page<'_> {
             let objects = list(objects.into_iter().map(|id| self.name(id)), self.detail.items.min(12));
             format!("- **{}**: {objects} {}\n", highlights::label(highlight.topic), self.say(&highlight.what))
         });
-        some(lines, self.detail.highlights)
+        abridged(lines, self.detail.highlights)
     }
 
     fn settings(&self) -> String {
@@ -259,7 +259,7 @@ impl Page<'_> {
             let weakens = setting.weakens.as_ref().map(|what| format!(". **Weakens a guard**: {}", self.say(what)));
             format!("- {key}: {before} → {after}{}\n", weakens.unwrap_or_default())
         });
-        some(lines, self.detail.highlights)
+        abridged(lines, self.detail.highlights)
     }
 
     /// Each row is its first cell, already as Markdown, and its objects.
@@ -280,7 +280,7 @@ impl Page<'_> {
         } else {
             "| In | Add | Change | **Remove** |\n|---|---|---|---|\n"
         };
-        format!("{header}{}", some(lines, self.detail.items))
+        format!("{header}{}", abridged(lines, self.detail.items))
     }
 
     /// Each entry is a stack's name, the name of one of its objects, and that object's diff.
@@ -320,7 +320,12 @@ impl Page<'_> {
             [(name, "the shared labels".to_owned(), &release.labels)].into_iter().chain(objects)
         });
         let gap = if notes.is_empty() { "" } else { "\n" };
-        format!("{}{gap}{}{}", self.objects(rows), some(notes.into_iter(), self.detail.items), self.object_folds(diffs))
+        format!(
+            "{}{gap}{}{}",
+            self.objects(rows),
+            abridged(notes.into_iter(), self.detail.items),
+            self.object_folds(diffs)
+        )
     }
 
     fn rollout(&self) -> String {
@@ -330,7 +335,7 @@ impl Page<'_> {
         let stages =
             self.report.order.iter().enumerate().map(|(index, stage)| format!("{}. {}\n", index + 1, self.say(stage)));
         let time = sentences::duration(self.report).map(|time| format!(" {time}")).unwrap_or_default();
-        format!("{}\n{}{time}\n", some(stages, self.detail.items), sentences::impact(self.report))
+        format!("{}\n{}{time}\n", abridged(stages, self.detail.items), sentences::impact(self.report))
     }
 
     /// Each entry is the nodes concerned, already as Markdown, and their diffs.
@@ -344,7 +349,7 @@ impl Page<'_> {
                 .map(|diff| format!("\n{} on {nodes}:\n\n{}", code(&self.clip(&diff.file)), self.block(diff)))
                 .collect()
         });
-        format!("\n<details><summary>{summary}</summary>\n{}\n</details>\n", some(blocks, self.detail.items))
+        format!("\n<details><summary>{summary}</summary>\n{}\n</details>\n", abridged(blocks, self.detail.items))
     }
 
     fn block(&self, diff: &Diff) -> String {

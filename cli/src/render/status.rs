@@ -2,7 +2,6 @@
 
 use clusterplan_engine::observed::Snapshot;
 use clusterplan_engine::report::status::{Backups, Condition, NodeStatus, OffServers, Status};
-use clusterplan_engine::types::words;
 use clusterplan_engine::types::words::{list, printable};
 use indicatif::HumanDuration;
 use jiff::Timestamp;
@@ -102,7 +101,7 @@ pub fn render(status: &Status) -> String {
         .chain(status.discovered_endpoints.iter().cloned());
     let endpoints = endpoints.reduce(|first, second| format!("{first}, {second}")).unwrap_or("not known".into());
     let vip = status.vip.as_ref().map_or(String::new(), |vip| {
-        let holders = Some(words::list(&vip.holders, 5)).filter(|names| !names.is_empty());
+        let holders = Some(list(&vip.holders, 5)).filter(|names| !names.is_empty());
         format!("{BOLD}Virtual IP{BOLD:#}     {} is held by {}\n", vip.address, holders.as_deref().unwrap_or("nobody"))
     });
     let pods = status.nodes.iter().flat_map(|node| {

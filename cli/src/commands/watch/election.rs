@@ -27,14 +27,14 @@ impl Election {
     }
 
     /// A renewal is not cut short, since it could then reach the API after the resignation.
-    pub async fn run(mut self, project: &Project, health: &Mutex<Health>, idle: &CancellationToken) {
-        while !idle.is_cancelled() {
+    pub async fn run(mut self, project: &Project, health: &Mutex<Health>, resign: &CancellationToken) {
+        while !resign.is_cancelled() {
             let leadership = self.stand(project).await;
             if lock(health).leadership != leadership {
                 log(&leadership.to_string());
                 lock(health).leadership = leadership;
             }
-            idle.run_until_cancelled(sleep(RENEWAL)).await;
+            resign.run_until_cancelled(sleep(RENEWAL)).await;
         }
         self.resign().await;
     }

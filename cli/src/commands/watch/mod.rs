@@ -63,12 +63,12 @@ impl Watch {
         let (stop, mut signals) = (CancellationToken::new(), Signals::listen()?);
         let health = Arc::new(Mutex::new(Health::default()));
         let listener = health::listen(self.health).await?;
-        let idle = CancellationToken::new();
+        let resign = CancellationToken::new();
 
         // A secret's command blocks the thread that runs it, so the election and the work have one each.
         let mut campaign = on_own_thread({
-            let (project, health, idle) = (project.clone(), Arc::clone(&health), idle.clone());
-            async move || Election::new().run(&project, &health, &idle).await
+            let (project, health, resign) = (project.clone(), Arc::clone(&health), resign.clone());
+            async move || Election::new().run(&project, &health, &resign).await
         });
         let keep = on_own_thread({
             let (project, health, stop) = (project.clone(), Arc::clone(&health), stop.clone());
@@ -85,7 +85,7 @@ impl Watch {
             () = interrupted => {}
             () = health::serve(listener, &health) => {}
         }
-        idle.cancel();
+        resign.cancel();
         drop(timeout(PARTING_TIME, campaign).await);
         log("stopped");
         Ok(ExitCode::SUCCESS)
