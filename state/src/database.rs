@@ -1,20 +1,20 @@
 //! The SQLite store.
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use clusterplan_engine::backend::{Outcome, Store, StoreError};
-use clusterplan_engine::observed::{Observed, Record, Revision, StoredServers};
+use clusterplan_engine::observed::{Observed, Record, Revision};
 use clusterplan_engine::plan::Timings;
 use clusterplan_engine::types::names::{ClusterName, OperationId};
-use rusqlite::{Connection, OptionalExtension, Params, Row, params};
-use serde::de::DeserializeOwned;
+use rusqlite::{Connection, Params, params};
 
 use crate::error::unusable;
 use crate::history::PastRun;
-use crate::{now, operator, schema};
+use crate::{now, observation, operator, schema};
 
 pub struct Database {
     connection: Mutex<Connection>,
@@ -39,7 +39,7 @@ impl Database {
         })
     }
 
-    fn with<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T, StoreError> {
+    fn with<T, E: Display>(&self, work: impl FnOnce(&Connection) -> Result<T, E>) -> Result<T, StoreError> {
         work(&self.connection.lock().unwrap_or_else(PoisonError::into_inner))
             .map_err(|error| unusable(&self.path, error))
     }
@@ -57,14 +57,7 @@ impl Database {
     }
 
     pub fn last_observation(&self) -> Result<Option<Observed>, StoreError> {
-        self.read_observation()
-    }
-
-    fn read_observation<Part: DeserializeOwned>(&self) -> Result<Option<Part>, StoreError> {
-        let query = "SELECT observation FROM observations WHERE cluster = ?";
-        let parse = |row: &Row<'_>| Ok(serde_json::from_str(row.get_ref(0)?.as_str()?));
-        let parsed = self.with(|connection| connection.query_row(query, [self.cluster.as_str()], parse).optional())?;
-        parsed.transpose().map_err(|error| unusable(&self.path, error))
+        self.with(|connection| observation::read(connection, self.cluster.as_str()))
     }
 
     fn run(&self) -> i64 {
@@ -74,22 +67,11 @@ impl Database {
 
 impl Store for Database {
     fn last_servers(&self) -> Result<Vec<Record>, StoreError> {
-        Ok(self.read_observation()?.map(StoredServers::into_records).unwrap_or_default())
+        self.with(|connection| observation::read_servers(connection, self.cluster.as_str()))
     }
 
     fn save_observation(&self, observed: &Observed) -> Result<(), StoreError> {
-        let text = serde_json::to_string(observed).map_err(|error| unusable(&self.path, error))?;
-        // Unlike REPLACE, this writes only the pages that differ.
-        let statement =
-            "INSERT INTO observations VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET observed_at = ?2, observation = ?3";
-        self.with(|connection| {
-            let mut statement = connection.prepare(statement)?;
-            statement.raw_bind_parameter(1, self.cluster.as_str())?;
-            statement.raw_bind_parameter(2, now())?;
-            // SQLite makes two copies of the text, so ours is freed before the second.
-            statement.raw_bind_parameter(3, text)?;
-            statement.raw_execute().map(drop)
-        })
+        self.with(|connection| observation::write(connection, self.cluster.as_str(), observed))
     }
 
     fn begin_run(&self, command: &str, revision: Option<&Revision>) -> Result<(), StoreError> {

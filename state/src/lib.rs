@@ -6,6 +6,7 @@ mod database;
 mod error;
 mod history;
 mod lock;
+mod observation;
 mod schema;
 
 pub use self::database::Database;

@@ -10,7 +10,7 @@ use rusqlite_migration::{M, Migrations};
 use crate::error::unusable;
 
 /// Only ever appended to: a released step is in users' databases.
-pub const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("migrations/1.sql"))];
+pub const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("migrations/1.sql")), M::up(include_str!("migrations/2.sql"))];
 
 pub fn update(connection: &mut Connection, path: &Path, steps: &[M<'_>]) -> Result<(), StoreError> {
     if version(connection, path, steps)? == steps.len() {

@@ -8,8 +8,6 @@ from pathlib import Path
 
 TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?Z"
 QUERIES = {
-    "format": "SELECT user_version FROM pragma_user_version",
-    "observation": "SELECT observation FROM observations ORDER BY cluster",
     "runs": "SELECT id, cluster, command, git_commit, ended_at IS NULL, complete FROM runs",
     "journal": "SELECT run, operation, ended_at IS NULL, failure FROM journal ORDER BY 1, 2",
 }
@@ -32,9 +30,21 @@ def problem_places(stderr: str) -> str:
     return "\n".join(re.findall(r"(?m)^((?:error|warning): \S+:\d+):", stderr))
 
 
+def observations(connection: sqlite3.Connection) -> str:
+    """Each as format 1 stores it, with its hosts inside."""
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    of_hosts = "SELECT host, machine FROM observed_hosts WHERE cluster = ? ORDER BY host"
+    texts = []
+    for cluster, text in connection.execute("SELECT cluster, observation FROM observations"):
+        rows = connection.execute(of_hosts, [cluster]) if version > 1 else []
+        hosts = ",".join(f"{json.dumps(host)}:{machine}" for host, machine in rows)
+        texts.append(text.replace('{"hosts":{}', f'{{"hosts":{{{hosts}}}', 1))
+    return "\n".join(texts)
+
+
 def database(path: Path) -> dict[str, str]:
     with closing(sqlite3.connect(path)) as connection:
-        return {
+        return {"observation": observations(connection)} | {
             name: "\n".join(" ".join(map(str, row)) for row in connection.execute(query))
             for name, query in QUERIES.items()
         }

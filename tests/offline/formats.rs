@@ -19,8 +19,19 @@ fn a_state_database_plans_no_change() {
     project.ok("plan --state state.db --no-refresh --detailed-exitcode").says("1 server, 1 agent");
     project.remove("keep_awake");
     project.ok("plan --state state.db --no-refresh").says("undo `keep-awake`");
-    let database = rusqlite::Connection::open(project.path("state.db")).unwrap();
-    assert_eq!(database.query_one("SELECT count(*) FROM journal", [], |row| row.get::<_, u32>(0)).unwrap(), 9);
+    for (file, version) in [("state.db", 2), ("state.db.v1.backup", 1)] {
+        let database = rusqlite::Connection::open(project.path(file)).unwrap();
+        let number = |query| database.query_one(query, [], |row| row.get::<_, u32>(0)).unwrap();
+        assert_eq!((number("PRAGMA user_version"), number("SELECT count(*) FROM journal")), (version, 9));
+    }
+}
+
+#[test]
+fn a_state_database_with_a_row_for_each_host_plans_no_change() {
+    let project = sample(8);
+    project.ok("plan --state state.db --no-refresh --detailed-exitcode").says("1 server, 1 agent");
+    project.remove("keep_awake");
+    project.ok("plan --state state.db --no-refresh").says("undo `keep-awake`");
 }
 
 #[test]

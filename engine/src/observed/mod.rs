@@ -7,8 +7,8 @@ mod renames;
 mod restores;
 mod revision;
 mod seen;
-mod servers;
 mod stacks;
+mod stored;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -25,8 +25,8 @@ pub use self::renames::*;
 pub use self::restores::*;
 pub use self::revision::*;
 pub use self::seen::*;
-pub use self::servers::*;
 pub use self::stacks::*;
+pub use self::stored::*;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Observed {
