@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::{panic, thread};
 
 use clusterplan_engine::backend::Backend;
 use clusterplan_engine::config::Config;
@@ -55,7 +56,13 @@ impl Session {
             Needs::Everything => Sources { of_nodes: Arc::clone(&secrets), of_charts: Arc::clone(&secrets) },
         };
         let distributions = distro::distributions(sources, key_file.key());
-        let config = Arc::new(project.resolve(&project.folder, &distributions, &providers, "")?.0);
+        // A command that changes the model must read it under the lock. Any other reads it beside the cluster file.
+        let (resolved, early_model) = thread::scope(|scope| {
+            let reading = (project.simulate && changing.is_none()).then(|| scope.spawn(|| files.read_model()));
+            let resolved = project.resolve(&project.folder, &distributions, &providers, "");
+            (resolved, reading.map(|reading| reading.join().unwrap_or_else(|cause| panic::resume_unwind(cause))))
+        });
+        let config = Arc::new(resolved?.0);
         // Only now, so that a mistyped -f leaves no folder behind.
         files.create_folder()?;
         if !key_file.store().map_err(|error| Error::cannot("use", &key_path, error))? {
@@ -66,7 +73,8 @@ impl Session {
         let lock = changing.map(|command| Lock::take(&state.with_added_extension("lock"), command)).transpose()?;
         let store = Database::open(&state, &config.cluster.name)?;
         let machines = if project.simulate {
-            let model = files.read_model()?.map_or_else(|| files.first_model(&config), Ok)?;
+            let model =
+                early_model.unwrap_or_else(|| files.read_model())?.map_or_else(|| files.first_model(&config), Ok)?;
             Machines::Simulated(Box::new(Simulator::new(model)), files.simulator_model())
         } else {
             Machines::Live(distro::backend(Arc::clone(&config), files.environment(secrets, providers))?)

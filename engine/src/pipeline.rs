@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::pin::pin;
 use std::sync::Arc;
+use std::thread;
 
 use async_trait::async_trait;
 use futures::future::{Either, select};
@@ -31,12 +32,7 @@ const MAX_PLANS: usize = 4;
 
 /// A plan that has passed the checker, with all that it was made from. Nothing else is executed.
 pub struct CheckedPlan<'a> {
-    config: Cow<'a, Config>,
-    desired: Desired,
-    observed: Observed,
-    renderings: Renderings,
-    overwrites: Overwrites,
-    plan: Plan,
+    draft: Draft<'a>,
     pub report: Report,
 }
 
@@ -101,26 +97,25 @@ impl<'a> Pipeline<'a> {
         observe(self.backend, self.config, self.store.last_servers().unwrap_or_default()).await
     }
 
-    /// Like [`refresh`](Self::refresh), and it also fetches the stacks' objects and looks at them.
-    async fn refresh_with_stacks(self, options: &PlanOptions) -> Result<(Cow<'a, Config>, Observed), StoreError> {
+    /// It also fetches the stacks' objects, and looks at them.
+    async fn observe_with_stacks(self, options: &PlanOptions) -> (Cow<'a, Config>, Observed) {
         let (mut config, mut observed) = (Cow::Borrowed(self.config), self.observe().await);
         let view = observed.cluster.known();
         if options.concerns_stacks(&config.stacks, view.into_iter().flat_map(|view| view.stacks.keys())) {
             let (stacks, objects) = self.backend.stacks(&config, options, view).await;
             (config, observed.objects) = (Cow::Owned(config.with_stacks(stacks)), objects);
         }
-        self.store.save_observation(&observed)?;
-        Ok((config, observed))
+        (config, observed)
     }
 
     /// Plans from the machines as they are.
     pub async fn plan(self, goal: Goal, options: &PlanOptions) -> Result<CheckedPlan<'a>, Error> {
         let (config, mut observed) = match goal {
-            Goal::Converge => self.refresh_with_stacks(options).await?,
-            Goal::Destroy | Goal::Restore | Goal::Release => (Cow::Borrowed(self.config), self.refresh().await?),
+            Goal::Converge => self.observe_with_stacks(options).await,
+            Goal::Destroy | Goal::Restore | Goal::Release => (Cow::Borrowed(self.config), self.observe().await),
         };
         observed.has_spare = goal == Goal::Converge && self.has_spare(&config, &observed).await;
-        let mut draft = self.with_pods(Draft::new(config, goal, options, observed), options).await?;
+        let mut draft = self.with_pods(self.store_and_plan(config, goal, options, observed)?, options).await?;
         if let Some(step) = draft.upgrade() {
             let usage = match draft.observed.cluster.known() {
                 Some(_) => self.backend.usage().await,
@@ -139,6 +134,22 @@ impl<'a> Pipeline<'a> {
             draft.renderings = releases.renderings;
         }
         draft.check(Basis::Machines, self.simulated)
+    }
+
+    /// Stores the observation on another thread meanwhile: for a large cluster, that takes as long as planning.
+    fn store_and_plan(
+        self,
+        config: Cow<'a, Config>,
+        goal: Goal,
+        options: &PlanOptions,
+        observed: Observed,
+    ) -> Result<Draft<'a>, StoreError> {
+        let (store, observed, mut stored) = (self.store, Arc::new(observed), Ok(()));
+        let draft = thread::scope(|scope| {
+            scope.spawn(|| stored = store.save_observation(&observed));
+            Draft::new(config, goal, options, Arc::clone(&observed))
+        });
+        stored.map(|()| draft)
     }
 
     /// A machine is spare only if every node that still lacks one can have one too.
@@ -168,7 +179,7 @@ impl<'a> Pipeline<'a> {
         match self.backend.applications(&draft.desired).await {
             Ok(applications) if applications.nodes.is_empty() => {}
             Ok(applications) => {
-                draft.observed.applications = Some(Arc::new(applications));
+                Arc::make_mut(&mut draft.observed).applications = Some(Arc::new(applications));
                 self.store.save_observation(&draft.observed)?;
                 draft.plan = planner::plan(&draft.desired, &draft.observed);
             }
@@ -203,14 +214,14 @@ impl<'a> Pipeline<'a> {
             if !checked.report.provisional || checked.report.operations.is_empty() {
                 return Ok(self.conclude(checked).await?);
             }
-            job.options = checked.plan.remaining(&checked.desired.options);
+            job.options = checked.draft.plan.remaining(&checked.draft.desired.options);
         }
         Err(Error::DoesNotConverge.into())
     }
 
     async fn conclude(self, checked: CheckedPlan<'_>) -> Result<Report, Error> {
         if checked.report.blocked.is_empty() {
-            self.backend.publish(checked.plan.goal, &checked.observed).await.map_err(Error::Unpublished)?;
+            self.backend.publish(checked.draft.plan.goal, &checked.draft.observed).await.map_err(Error::Unpublished)?;
         }
         Ok(checked.report)
     }
@@ -222,7 +233,7 @@ impl<'a> Pipeline<'a> {
         executor: &Executor<'_>,
         revision: Option<&Revision>,
     ) -> Result<Run, StoreError> {
-        let CheckedPlan { plan, desired, observed, config, .. } = checked;
+        let Draft { plan, desired, observed, config, .. } = &checked.draft;
         self.store.begin_run(plan.goal.command(), revision)?;
         let cluster = &desired.cluster.name;
         let revision =
@@ -275,7 +286,8 @@ impl<'a> Pipeline<'a> {
         }
         let mut stored = self.store.end_run(run.is_complete());
         if !executor.interrupt.is_cancelled() {
-            stored = stored.and(Pipeline { config, ..self }.refresh_with_stacks(&desired.options).await.map(drop));
+            let (_, observed) = Pipeline { config, ..self }.observe_with_stacks(&desired.options).await;
+            stored = stored.and(self.store.save_observation(&observed));
         }
         run.journal_error = run.journal_error.or(stored.err());
         Ok(run)
@@ -286,14 +298,14 @@ impl<'a> Pipeline<'a> {
 struct Draft<'a> {
     config: Cow<'a, Config>,
     desired: Desired,
-    observed: Observed,
+    observed: Arc<Observed>,
     renderings: Renderings,
     overwrites: Overwrites,
     plan: Plan,
 }
 
 impl<'a> Draft<'a> {
-    fn new(config: Cow<'a, Config>, goal: Goal, options: &PlanOptions, observed: Observed) -> Self {
+    fn new(config: Cow<'a, Config>, goal: Goal, options: &PlanOptions, observed: Arc<Observed>) -> Self {
         let desired = Desired::new(&config, goal, options, &observed);
         Draft {
             plan: planner::plan(&desired, &observed),
@@ -321,27 +333,11 @@ impl<'a> Draft<'a> {
     }
 
     fn check(self, basis: Basis, simulated: bool) -> Result<CheckedPlan<'a>, Error> {
-        let Draft { config, desired, observed, renderings, overwrites, plan } = self;
-        let cost = check(&plan, &desired, &observed).map_err(Error::Unsafe)?;
-        let workloads = observed.applications.as_deref().map(node_pods::by_node).unwrap_or_default();
-        let inputs = Inputs {
-            desired: &desired,
-            observed: &observed,
-            workloads: &workloads,
-            renderings: &renderings,
-            overwrites: &overwrites,
-            basis,
-            simulated,
-        };
-        Ok(CheckedPlan {
-            report: Report::new(&plan, cost, &inputs),
-            config,
-            desired,
-            observed,
-            renderings,
-            overwrites,
-            plan,
-        })
+        let Draft { desired, observed, renderings, overwrites, plan, .. } = &self;
+        let cost = check(plan, desired, observed).map_err(Error::Unsafe)?;
+        let workloads = &observed.applications.as_deref().map(node_pods::by_node).unwrap_or_default();
+        let inputs = Inputs { desired, observed, workloads, renderings, overwrites, basis, simulated };
+        Ok(CheckedPlan { report: Report::new(plan, cost, &inputs), draft: self })
     }
 }
 
@@ -353,7 +349,7 @@ impl<'a> CheckedPlan<'a> {
         observed: Observed,
         simulated: bool,
     ) -> Result<Self, Error> {
-        Draft::new(Cow::Borrowed(config), Goal::Converge, options, observed)
+        Draft::new(Cow::Borrowed(config), Goal::Converge, options, observed.into())
             .without_usage()
             .check(Basis::Stored, simulated)
     }
@@ -366,29 +362,30 @@ impl<'a> CheckedPlan<'a> {
         renderings: Renderings,
         simulated: bool,
     ) -> Result<Self, Error> {
-        let draft = Draft::new(Cow::Borrowed(config), Goal::Converge, options, offline::converged(applied, config));
+        let draft =
+            Draft::new(Cow::Borrowed(config), Goal::Converge, options, offline::converged(applied, config).into());
         let mut checked = Draft { renderings, ..draft }.without_usage().check(Basis::Files, simulated)?;
         checked.report.warnings.extend(applied.into_iter().flat_map(|applied| offline::blind_spots(applied, config)));
         Ok(checked)
     }
 
     pub fn present(&self) -> Present<'_> {
-        Present { desired: &self.desired, observed: &self.observed, plan: &self.plan, report: &self.report }
+        let Draft { desired, observed, plan, .. } = &self.draft;
+        Present { desired, observed, plan, report: &self.report }
     }
 
     /// The commit that the cluster or its servers say was applied last.
     pub fn applied_revision(&self) -> Option<&Revision> {
-        self.observed.applied_revision(&self.desired.cluster.name)
+        self.draft.observed.applied_revision(&self.draft.desired.cluster.name)
     }
 
     /// What is left of a reviewed plan, in the reviewed order.
     fn into_reviewed(self, saved: &SavedPlan) -> Result<Self, Stale> {
         let mut plan = saved.remainder(&self.present())?;
-        planner::forecast(&mut plan, &self.desired, &self.observed);
-        saved.compare_forecast(&plan, &self.desired)?;
-        let CheckedPlan { config, desired, observed, renderings, overwrites, report, .. } = self;
-        let checked =
-            Draft { config, desired, observed, renderings, overwrites, plan }.check(report.basis, report.simulated);
+        let CheckedPlan { draft, report } = self;
+        planner::forecast(&mut plan, &draft.desired, &draft.observed);
+        saved.compare_forecast(&plan, &draft.desired)?;
+        let checked = Draft { plan, ..draft }.check(report.basis, report.simulated);
         checked.map_err(|error| Stale::Differs(vec![error.to_string()]))
     }
 }
