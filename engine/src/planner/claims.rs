@@ -1,6 +1,6 @@
 //! Who lays claim to each host, machine, address and name.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
 use crate::config::Node;
@@ -12,16 +12,16 @@ pub struct Claims<'a> {
     observed: &'a Observed,
     address_keys: &'static str,
     pub cluster_id: Option<&'a ClusterId>,
-    hosts: BTreeMap<&'a HostKey, &'a NodeName>,
-    machines: BTreeMap<&'a MachineId, Vec<&'a NodeName>>,
+    hosts: HashMap<&'a HostKey, &'a NodeName>,
+    machines: HashMap<&'a MachineId, Vec<&'a NodeName>>,
     /// The nodes that are on the machines which the file gives them.
-    installed: BTreeSet<&'a NodeName>,
-    addresses: BTreeMap<IpAddr, Vec<&'a NodeName>>,
+    installed: HashSet<&'a NodeName>,
+    addresses: HashMap<IpAddr, Vec<&'a NodeName>>,
     /// The file's nodes, by their `was` and by their Kubernetes names.
-    by_former_name: BTreeMap<&'a NodeName, &'a Node>,
-    by_kube_name: BTreeMap<&'a KubeName, &'a Node>,
+    by_former_name: HashMap<&'a NodeName, &'a Node>,
+    by_kube_name: HashMap<&'a KubeName, &'a Node>,
     /// As the cluster has recorded them.
-    pub kube_names: BTreeMap<&'a KubeName, &'a NodeName>,
+    pub kube_names: HashMap<&'a KubeName, &'a NodeName>,
 }
 
 impl<'a> Claims<'a> {
@@ -34,9 +34,9 @@ impl<'a> Claims<'a> {
             address_keys: desired.distribution.address_keys(),
             cluster_id: servers.next().map(|(_, installation)| &installation.cluster_id),
             hosts: desired.nodes.values().map(|node| (&node.host, &node.identity.name)).collect(),
-            machines: BTreeMap::new(),
-            installed: BTreeSet::new(),
-            addresses: BTreeMap::new(),
+            machines: HashMap::with_capacity(desired.nodes.len()),
+            installed: HashSet::with_capacity(desired.nodes.len()),
+            addresses: HashMap::new(),
             by_former_name: desired.nodes.values().filter_map(|node| Some((node.was.as_ref()?, node))).collect(),
             by_kube_name: desired.nodes.values().map(|node| (&node.identity.kube_name, node)).collect(),
             kube_names: records.map(|record| (&record.identity.kube_name, &record.identity.name)).collect(),
@@ -75,6 +75,10 @@ impl<'a> Claims<'a> {
         let is_free =
             self.observed.machine(&host).is_ok_and(|machine| !matches!(machine.ownership, Ownership::Node(_)));
         (!is_free && !self.installed.contains(heir)).then_some(heir)
+    }
+
+    pub fn is_declared(&self, name: &KubeName) -> bool {
+        self.by_kube_name.contains_key(name)
     }
 
     pub fn twin_of(&self, node: &Node, machine: &Machine) -> Option<String> {

@@ -1,6 +1,6 @@
 //! Edits that no order of operations makes safe. One of these refuses the whole plan.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::desired::Desired;
 use crate::observed::{Installation, Observed, Phase, Seen};
@@ -104,7 +104,7 @@ pub fn settings(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
         return refusals;
     }
 
-    let mut holders = BTreeMap::new();
+    let mut holders = HashMap::with_capacity(desired.nodes.len());
     for Identity { name, kube_name, .. } in desired.nodes.values().map(|node| &node.identity) {
         refusals.extend(holders.insert(kube_name, name).map(|first| {
             format!("{first} and {name} would both be called {kube_name} in Kubernetes; give one a `node_name`")

@@ -1,18 +1,22 @@
 //! What the file says of a node that is added. Its name and host are left out, so that nodes which are alike are shown once.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
 use crate::config::Node;
-use crate::types::document::{Diff, Documents, Line, diff, diff_lines};
+use crate::types::document::{Diff, DiffLine, Documents, Line, diff, diff_lines};
 use crate::types::secret::FingerprintKey;
 use crate::types::stacks::outline::outline;
 
 /// Begins the name of each of these diffs.
 pub const NEW_NODE: &str = "new ";
 
-pub fn settings(node: &Node) -> Vec<Diff> {
+/// Tables that are already masked. Masking is slow, and a pool's nodes have the same table.
+pub type MaskedTables = HashMap<Value, Vec<DiffLine>>;
+
+pub fn settings(node: &Node, masked: &mut MaskedTables) -> Vec<Diff> {
     let (tuning, rendered) = (&node.tuning, &node.rendered);
     let mut table = vec![
         ("protect", json!(node.protect.then_some(true))),
@@ -30,10 +34,12 @@ pub fn settings(node: &Node) -> Vec<Diff> {
             ("static_pods", json!(tuning.static_pods)),
         ]);
     }
-    table.retain(|(_, value)| ![Value::Null, json!([]), json!({})].contains(value));
+    let empty = [Value::Null, json!([]), json!({})];
+    table.retain(|(_, value)| !empty.contains(value));
     let mut diffs = Vec::new();
     if !table.is_empty() {
-        let lines = diff_lines(&[], &outline(&table.into_iter().collect(), &FingerprintKey::new(b"")));
+        let mask = |table: &Value| diff_lines(&[], &outline(table, &FingerprintKey::new(b"")));
+        let lines = masked.entry(table.into_iter().collect()).or_insert_with_key(mask).clone();
         diffs.push(Diff { file: "settings".into(), lines });
     }
     let documents = rendered.configuration.documents.iter().chain(&rendered.files).filter_map(|(path, lines)| {

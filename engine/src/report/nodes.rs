@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::change::Change;
 use super::inputs::{Inputs, installation};
+use super::new_nodes::{self, MaskedTables};
 use super::phrases::phrase;
 use crate::observed::Record;
 use crate::plan::{Action, Disruption, Kind, Operation, Plan};
@@ -47,13 +48,14 @@ pub fn changes(plan: &Plan, inputs: &Inputs<'_>) -> Vec<NodeChange> {
             by_node.entry(&node.name).or_insert((node, Vec::new())).1.push(operation);
         }
     }
+    let mut masked = MaskedTables::new();
     let mut changes: Vec<_> =
-        by_node.into_values().map(|(node, operations)| change(node, &operations, inputs)).collect();
+        by_node.into_values().map(|(node, operations)| change(node, &operations, inputs, &mut masked)).collect();
     changes.sort_by_key(|change| (change.change, change.role));
     changes
 }
 
-fn change(node: &Identity, operations: &[&Operation], inputs: &Inputs<'_>) -> NodeChange {
+fn change(node: &Identity, operations: &[&Operation], inputs: &Inputs<'_>, masked: &mut MaskedTables) -> NodeChange {
     let has = |kinds: &[Kind]| operations.iter().any(|operation| kinds.contains(&operation.kind()));
     let disruption = operations.iter().map(|operation| operation.disruption()).max().unwrap_or(Disruption::None);
     let change = match has(&[Kind::InitServer, Kind::JoinServer, Kind::JoinAgent]) {
@@ -95,7 +97,9 @@ fn change(node: &Identity, operations: &[&Operation], inputs: &Inputs<'_>) -> No
             _ => {}
         }
     }
-    diffs.extend(declared.filter(|_| change == Change::Add).into_iter().flat_map(super::new_nodes::settings));
+    diffs.extend(
+        declared.filter(|_| change == Change::Add).into_iter().flat_map(|node| new_nodes::settings(node, masked)),
+    );
     let workloads = inputs.workloads.get(&node.kube_name);
     let evictions = operations.iter().find_map(|operation| super::workloads::evictions(operation, inputs));
     let mut steps: Vec<String> = operations.iter().filter_map(|operation| phrase(operation, change, inputs)).collect();

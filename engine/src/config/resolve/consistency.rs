@@ -1,6 +1,6 @@
 //! What must hold among the nodes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{HashMap, HashSet};
 
 use super::reader::Reader;
 use super::roster::Declared;
@@ -39,8 +39,8 @@ pub fn check_server_count(root: &Item, nodes: &[Declared], reader: &mut Reader<'
 
 /// Works on what is written, so that a clash is reported even for a node with other mistakes.
 pub fn check_unique(nodes: &[Declared], reader: &mut Reader<'_>) {
-    let mut taken = BTreeMap::new();
-    let names: BTreeSet<&str> = nodes.iter().filter(|node| node.count.is_none()).map(|node| node.name.trim()).collect();
+    let mut taken = HashMap::new();
+    let names: HashSet<&str> = nodes.iter().filter(|node| node.count.is_none()).map(|node| node.name.trim()).collect();
     for Declared { name, item, .. } in nodes {
         let was = item.get("was").and_then(Item::text).map(str::trim);
         if let Some(was) = was.filter(|was| names.contains(was)) {

@@ -65,8 +65,8 @@ fn resolve_tree(
     let keys = KeyCheck::new(kind, distributions);
     keys.check_file(root, reader);
     let (cluster, distribution) = (cluster::cluster(root, kind, reader), distributions(kind));
-    let roster = Roster::of(root, reader);
-    let mut declared: Vec<Declared> = roster.declared().collect();
+    let mut roster = Roster::of(root, reader);
+    let mut declared = roster.take_declared();
     declared.sort_by_key(|declared| declared.item.at);
     consistency::check_unique(&declared, reader);
     let number_of = |role| {

@@ -79,7 +79,7 @@ impl<'a> Reader<'a> {
     pub fn parse<T, E: Display>(
         &mut self,
         item: &Item,
-        what: &str,
+        what: impl Display,
         text: &str,
         parser: impl FnOnce(&str) -> Result<T, E>,
     ) -> Option<T> {
@@ -102,7 +102,7 @@ impl<'a> Reader<'a> {
         text: Option<String>,
         parser: impl FnOnce(&str) -> Result<T, E>,
     ) -> Option<T> {
-        self.parse(table.near(key), &format!("`{key}`"), &text?, parser)
+        self.parse(table.near(key), format_args!("`{key}`"), &text?, parser)
     }
 
     /// One of a few words, in any letter case.
@@ -129,9 +129,8 @@ impl<'a> Reader<'a> {
         texts: Option<Vec<String>>,
         parser: impl Fn(&str) -> Result<T, E>,
     ) -> C {
-        let what = format!("entry of `{key}`");
         let written = table.near(key).elements().iter().zip(texts.into_iter().flatten());
-        written.filter_map(|(item, text)| self.parse(item, &what, &text, &parser)).collect()
+        written.filter_map(|(item, text)| self.parse(item, format_args!("entry of `{key}`"), &text, &parser)).collect()
     }
 
     pub fn require(&mut self, table: &Item, owner: &str, key: &str, example: &str) {

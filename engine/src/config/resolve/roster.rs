@@ -64,21 +64,19 @@ impl Roster {
         }
     }
 
-    pub fn declared(&self) -> impl Iterator<Item = Declared> {
-        self.own.iter().map(|(name, own)| {
-            let role = own.get("role").or(self.common.get("role")).and_then(Item::text);
-            let role = role.and_then(|text| text.trim().parse().ok());
-            let mut item = role.map_or(&self.common, |role| self.defaults(role)).clone();
-            item.overlay_node(own.clone());
-            let count = own.get("count").and_then(count_in);
-            Declared {
-                name: name.clone(),
-                role,
-                item,
-                own_keys: own.entries().map(|(key, _)| key.clone()).collect(),
-                count,
-            }
-        })
+    /// Hands out the nodes, and keeps the defaults.
+    pub fn take_declared(&mut self) -> Vec<Declared> {
+        std::mem::take(&mut self.own).into_iter().map(|(name, own)| self.declare(name, own)).collect()
+    }
+
+    fn declare(&self, name: String, own: Item) -> Declared {
+        let role = own.get("role").or(self.common.get("role")).and_then(Item::text);
+        let role = role.and_then(|text| text.trim().parse().ok());
+        let count = own.get("count").and_then(count_in);
+        let own_keys = own.entries().map(|(key, _)| key.clone()).collect();
+        let mut item = role.map_or(&self.common, |role| self.defaults(role)).clone();
+        item.overlay_node(own);
+        Declared { name, role, item, own_keys, count }
     }
 }
 

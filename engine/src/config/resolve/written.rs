@@ -81,13 +81,13 @@ impl Written {
     pub fn read(source: &dyn Source, file_name: &Path, config: Option<&Config>) -> Self {
         let mut problems = Problems::default();
         let Some(root) = load(source, file_name, &mut problems) else { return Written::default() };
-        let roster = Roster::of(&root, &mut Reader::new(&mut problems, source));
+        let nodes = Roster::of(&root, &mut Reader::new(&mut problems, source)).take_declared();
         let stacks = config.iter().flat_map(|config| &config.stacks).map(|(name, stack)| {
             (name.clone(), stack.by_inputs(name).objects.iter().map(|object| json!(object.checksum)).collect())
         });
         Written {
             entries: entries(&root),
-            nodes: roster.declared().map(|declared| (declared.name, entries(&declared.item))).collect(),
+            nodes: nodes.into_iter().map(|declared| (declared.name, entries(&declared.item))).collect(),
             cluster: config.map(|config| json!(config.cluster)),
             contents: stacks.collect(),
         }

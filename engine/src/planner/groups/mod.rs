@@ -5,7 +5,7 @@ mod renames;
 mod replacement;
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::builder::Builder;
 use super::claims::Claims;
@@ -336,11 +336,10 @@ impl<'a> NodeGroups<'a> {
                 Err(cause) => builder.keep(name, cause),
             }
         }
-        let declared: BTreeSet<_> = self.desired.nodes.values().map(|node| &node.identity.kube_name).collect();
         let unmanaged: Vec<_> = view
             .nodes
             .keys()
-            .filter(|name| !claims.kube_names.contains_key(name) && !declared.contains(name))
+            .filter(|name| !claims.kube_names.contains_key(name) && !claims.is_declared(name))
             .collect();
         if !unmanaged.is_empty() {
             builder.warn(format!("nodes that clusterplan did not add are left alone: {}", words::list(unmanaged, 5)));
