@@ -63,8 +63,7 @@ pub struct ObjectState {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unreadable: Option<String>,
     /// Of the object as it is. Told only for one that may change.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[serde(rename = "traits")]
+    #[serde(default, skip_serializing_if = "Option::is_none", rename = "traits")]
     pub summary: Option<ObjectSummary>,
     /// The fields that people have added to it, and that the manifest does not set, each with their tool.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

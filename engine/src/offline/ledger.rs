@@ -18,8 +18,7 @@ pub struct Ledger {
     pub inventories: BTreeMap<StackName, Inventory>,
     /// With its masked lines, if they are known.
     objects: BTreeMap<ObjectId, (Presence, Option<Vec<Line>>)>,
-    #[serde(default)]
-    #[serde(rename = "traits")]
+    #[serde(default, rename = "traits")]
     summaries: BTreeMap<ObjectId, ObjectSummary>,
 }
 

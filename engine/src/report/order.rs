@@ -116,8 +116,8 @@ fn pace(stage: &[Milestone<'_>], width: usize, goal: Goal) -> String {
 fn overlap(awaited: &[&FixedBitSet], numbers: &[usize]) -> Option<String> {
     let mut missed = FixedBitSet::with_capacity(numbers.len());
     missed.insert_range(..);
-    let by_all = awaited.iter().fold(missed.clone(), |common, other| &common & other);
-    missed.difference_with(&by_all);
+    awaited.iter().for_each(|milestones| missed.intersect_with(milestones));
+    missed.toggle_range(..);
     let unawaited = || missed.ones().map(|milestone| numbers[milestone]);
     let mut previous = None;
     let stages: Vec<_> =

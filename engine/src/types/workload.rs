@@ -50,12 +50,8 @@ impl fmt::Display for WorkloadPattern {
 
 impl WorkloadPattern {
     pub fn matches(&self, id: &WorkloadId) -> bool {
-        fits(&self.namespace, &id.namespace) && fits(&self.name, &id.name)
+        WildMatch::new(&self.namespace).matches(&id.namespace) && WildMatch::new(&self.name).matches(&id.name)
     }
-}
-
-fn fits(pattern: &str, text: &str) -> bool {
-    WildMatch::new(pattern).matches(text)
 }
 
 #[cfg(test)]

@@ -45,7 +45,7 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     /// `first` begins the first line, and `indent` the others.
-    fn table(&mut self, table: &Map<String, Value>, first: &str, indent: &str, place: KeyContext) {
+    fn table(&mut self, table: &Map<String, Value>, first: &str, indent: &str, context: KeyContext) {
         let is_secret = table.get("kind").is_some_and(|kind| kind == "Secret");
         let mut entries: Vec<_> = table.iter().collect();
         entries.sort_by_key(|(name, _)| *name != "name");
@@ -55,7 +55,7 @@ impl Writer<'_> {
                 // Tools keep copies of a whole Secret in its annotations.
                 "metadata" if is_secret => KeyContext::OfSecret,
                 "binaryData" | "chartContent" => KeyContext::Sealed,
-                name => place.of_entry(name, table),
+                name => context.of_entry(name, table),
             };
             let values =
                 value.as_str().filter(|_| name == "valuesContent").and_then(|text| serde_saphyr::from_str(text).ok());
@@ -68,33 +68,33 @@ impl Writer<'_> {
         }
     }
 
-    fn entry(&mut self, start: &str, indent: &str, value: &Value, place: KeyContext) {
+    fn entry(&mut self, start: &str, indent: &str, value: &Value, context: KeyContext) {
         let text = match value {
             Value::Object(table) if !table.is_empty() => {
                 self.lines.push(Line::plain(start));
-                return self.table(table, indent, indent, place);
+                return self.table(table, indent, indent, context);
             }
             Value::Array(list) if !list.is_empty() => {
                 self.lines.push(Line::plain(start));
-                return self.list(list, indent, place);
+                return self.list(list, indent, context);
             }
             Value::String(text) => text.clone(),
             Value::Number(number) => number.to_string(),
             other => return self.lines.push(Line::plain(format!("{start} {other}"))),
         };
-        let is_sealed = place == KeyContext::Sealed || self.public.is_some_and(|public| !public.contains(&text));
+        let is_sealed = context == KeyContext::Sealed || self.public.is_some_and(|public| !public.contains(&text));
         if sops::is_ciphertext(&text) {
             self.push(format!("{start} "), sops::SHOWN, &text);
-        } else if is_sealed || (text.contains('\n') && place == KeyContext::Credential) {
+        } else if is_sealed || (text.contains('\n') && context == KeyContext::Credential) {
             self.push(format!("{start} "), HIDDEN, &value.to_string());
         } else if text.contains('\n') {
             self.lines.push(Line::plain(format!("{start} |")));
             let lines: Vec<_> = text.split_terminator('\n').collect();
-            for (line, shown) in lines.iter().zip(Lines::at(place).mask_all(&lines)) {
-                self.push(indent.into(), if place == KeyContext::AmongCredentials { HIDDEN } else { &shown }, line);
+            for (line, shown) in lines.iter().zip(Lines::at(context).mask_all(&lines)) {
+                self.push(indent.into(), if context == KeyContext::AmongCredentials { HIDDEN } else { &shown }, line);
             }
         } else {
-            let shown = place.mask(&text);
+            let shown = context.mask(&text);
             // Quotes tell "1" from 1.
             let needs_quotes = shown == text && (text.is_empty() || serde_json::from_str::<Value>(&text).is_ok());
             match needs_quotes {
@@ -104,7 +104,7 @@ impl Writer<'_> {
         }
     }
 
-    fn list(&mut self, list: &[Value], indent: &str, place: KeyContext) {
+    fn list(&mut self, list: &[Value], indent: &str, context: KeyContext) {
         let deeper = format!("{indent}  ");
         // What a short flag means depends on its program.
         let command = list.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" ");
@@ -114,19 +114,19 @@ impl Writer<'_> {
             let flag = former.filter(|flag| flag.starts_with('-') && !flag.contains([' ', '=']));
             let is_flag = element.as_str().is_some_and(|text| text.starts_with("--"));
             let has_password = element.as_str().is_some_and(|text| text.starts_with("-p") && !masked.contains(text));
-            let place = match flag.filter(|_| !is_flag) {
+            let context = match flag.filter(|_| !is_flag) {
                 _ if has_password => KeyContext::Credential,
                 Some(flag @ ("-a" | "-p" | "-u" | "--user"))
                     if !masked.contains(&format!("{flag} {}", element.as_str().unwrap_or_default())) =>
                 {
                     KeyContext::Credential
                 }
-                Some(flag) => place.under(flag),
-                None => place,
+                Some(flag) => context.under(flag),
+                None => context,
             };
             match element.as_object().filter(|table| !table.is_empty()) {
-                Some(table) => self.table(table, &format!("{indent}- "), &deeper, place),
-                None => self.entry(&format!("{indent}-"), &deeper, element, place),
+                Some(table) => self.table(table, &format!("{indent}- "), &deeper, context),
+                None => self.entry(&format!("{indent}-"), &deeper, element, context),
             }
         }
     }
