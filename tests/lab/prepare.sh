@@ -32,6 +32,12 @@ make_rootfs() (
   cd "$1"
   rm -rf srv/debs/{partial,lock} etc/apt/apt.conf.d/99mmdebstrap etc/ssh/ssh_host_*
   rm -f var/lib/dbus/machine-id etc/systemd/system/timers.target.wants/*
+  # Each kubeadm host installs these, and would spend three seconds on xz.
+  for deb in srv/debs/{containerd,containernetworking-plugins,runc}_*.deb; do
+    dpkg-deb --raw-extract "$deb" unpacked
+    dpkg-deb -Znone --build unpacked "$deb" >/dev/null
+    rm -r unpacked
+  done
   (cd srv/debs && apt-ftparchive packages . >Packages)
   echo 'deb [trusted=yes] file:/srv/debs ./' >etc/apt/sources.list
   chroot . apt-get -qq update

@@ -22,9 +22,10 @@ impl Drop for Stop<'_> {
     }
 }
 
-/// Writes through the servers on `hosts`, and counts the web pods, for as long as `change` runs.
+/// Writes through the servers on `hosts`, and counts the web pods if there are any, for as long as `change` runs.
 pub fn during(kubectl: &Kubectl<'_>, hosts: &[usize], prefix: &str, change: impl FnOnce()) -> Witnessed {
     let is_over = AtomicBool::new(false);
+    let has_pods = kubectl.ready_pods() != Some(0);
     let witness = || {
         let mut seen = Witnessed::default();
         for round in (0..).take_while(|_| !is_over.load(Ordering::Relaxed)) {
@@ -36,7 +37,8 @@ pub fn during(kubectl: &Kubectl<'_>, hosts: &[usize], prefix: &str, change: impl
             match attempts.into_iter().find(create) {
                 Some((host, name)) => {
                     seen.written.push(name);
-                    let pods = kubectl.ready_pods_at(&format!("-s https://{}:6443", address(*host)));
+                    let server = has_pods.then(|| format!("-s https://{}:6443", address(*host)));
+                    let pods = server.and_then(|server| kubectl.ready_pods_at(&server));
                     seen.fewest_pods = seen.fewest_pods.into_iter().chain(pods).min();
                 }
                 None => seen.outages += 1,
