@@ -5,6 +5,7 @@ use ipnet::IpNet;
 use super::cluster::Cluster;
 use crate::types::addressing::{Addressing, Attachment, Candidate};
 use crate::types::failure::Failure;
+use crate::types::words;
 
 impl Addressing {
     pub fn choose(&self, candidates: &[Candidate], cluster: &Cluster) -> Result<Attachment, Failure> {
@@ -29,7 +30,7 @@ impl Addressing {
                         candidates.iter().map(|candidate| format!("{} on {}", candidate.address, candidate.interface));
                     format!(
                         "it has no lasting {family} address that fits `address` and `interface`, among {}",
-                        crate::types::words::list(all, 8)
+                        words::list(all, 8)
                     )
                 })
         };

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::reader::Reader;
-use super::values::source;
+use super::values::address_or_network;
 use crate::config::cluster::Cluster;
 use crate::config::load::tree::Item;
 use crate::config::schema::Texts;
@@ -24,7 +24,7 @@ pub fn addressing(
     });
     let filters = address.into_iter().flat_map(Texts::into_list).filter_map(|text| {
         reader.parse(item.near("address"), "`address`", &text, |text| {
-            let network = source(text.trim_start_matches('!').trim().trim_matches(['[', ']']))?;
+            let network = address_or_network(text.trim_start_matches('!').trim().trim_matches(['[', ']']))?;
             let inside = cluster
                 .and_then(|cluster| cluster.network.internal().find(|(_, internal)| internal.contains(&network)));
             match (text.starts_with('!'), inside) {
@@ -34,9 +34,8 @@ pub fn addressing(
         })
     });
     let addressing = Addressing { filters: filters.collect(), interface };
-    let families = |addresses: &mut dyn Iterator<Item = std::net::IpAddr>| {
-        addresses.map(|address| address.is_ipv4()).collect::<Vec<_>>()
-    };
+    let families =
+        |addresses: &mut dyn Iterator<Item = IpAddr>| addresses.map(|address| address.is_ipv4()).collect::<Vec<_>>();
     if let Some((explicit, cluster)) = addressing.explicit().zip(cluster)
         && families(&mut explicit.addresses.into_iter())
             != families(&mut cluster.network.pod_cidrs.iter().map(|cidr| cidr.addr()))

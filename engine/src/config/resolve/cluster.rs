@@ -3,17 +3,16 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use ipnet::IpNet;
 use url::Url;
 
 use super::distribution::parse_version;
 use super::reader::Reader;
-use super::values::{cidr, source};
-use crate::config::cluster::{Artifacts, Cluster, Cni, DEFAULT_API_PORT, Endpoint, Network, Origin};
+use crate::config::cluster::{Artifacts, Cluster, DEFAULT_API_PORT, Endpoint, Origin};
 use crate::config::load::tree::Item;
 use crate::config::schema;
 use crate::types::destination::{Destination, Hostname};
 use crate::types::names::{ClusterId, DistributionKind, is_dns_name};
+use crate::types::words;
 
 pub fn cluster(root: &Item, kind: DistributionKind, reader: &mut Reader<'_>) -> Option<Cluster> {
     let item = root.table_at("cluster");
@@ -30,7 +29,7 @@ pub fn cluster(root: &Item, kind: DistributionKind, reader: &mut Reader<'_>) -> 
         is_dns_name(&name, 253).then_some(name).ok_or("name one packaged component, such as \"traefik\"")
     });
     warn_of_misspelt_components(item.near("disable"), reader);
-    let network = network(&root.table_at("network"), reader);
+    let network = super::network::network(&root.table_at("network"), reader);
     let vip = super::vip::vip(&item, (spec.vip, spec.vip_id), network.as_ref(), reader);
     tls_sans.extend(vip.map(|vip| vip.address.to_string()));
     let endpoint = endpoint.or(vip.map(|vip| Endpoint { host: IpAddr::from(vip.address).into(), port: None }));
@@ -50,7 +49,7 @@ pub fn cluster(root: &Item, kind: DistributionKind, reader: &mut Reader<'_>) -> 
         proxy: None,
         distribution: kind,
         kubeadm: (kind == DistributionKind::Kubeadm).then(|| super::kubeadm::kubeadm(root, reader)),
-        api: super::tuning::api(root, reader),
+        api: super::api::api(root, reader),
         management: super::talos::management(root, reader),
         talos: talos.map_or(Some(None), |talos| talos.map(Some))?,
         vip,
@@ -97,66 +96,6 @@ fn certificate_name(text: &str) -> Result<String, &'static str> {
     }
 }
 
-fn networks(
-    item: &Item,
-    key: &str,
-    written: Option<schema::Texts>,
-    default: &str,
-    reader: &mut Reader<'_>,
-) -> Option<Vec<IpNet>> {
-    let text = written.map_or(default.into(), |written| written.into_list().join(","));
-    reader.optional(item, key, Some(text), |text| {
-        match text.split(',').map(|word| cidr(word.trim())).collect::<Result<Vec<_>, _>>()?[..] {
-            [one] => Ok(vec![one]),
-            [first, second] if first.addr().is_ipv4() != second.addr().is_ipv4() => Ok(vec![first, second]),
-            _ => Err("write one network or, for dual stack, one of IPv4 and one of IPv6".to_owned()),
-        }
-    })
-}
-
-fn network(item: &Item, reader: &mut Reader<'_>) -> Option<Network> {
-    let spec: schema::Network = reader.typed(item);
-    let pods = networks(item, "pod_cidr", spec.pod_cidr, "10.42.0.0/16", reader);
-    let services = networks(item, "service_cidr", spec.service_cidr, "10.43.0.0/16", reader);
-    let version = reader.optional(item, "cilium_version", spec.cilium_version, |text| {
-        let version = text.trim_start_matches('v');
-        let is_exact = version.split('.').count() == 3 && version.split('.').all(|part| part.parse::<u16>().is_ok());
-        is_exact.then(|| version.to_owned()).ok_or("name one exact release, such as \"1.18.2\"")
-    });
-    let cni = match reader.choice(item, "cni", spec.cni, ["flannel", "cilium", "none"]) {
-        Some("cilium") => Cni::Cilium { version: version.clone() },
-        Some("none") => Cni::None,
-        _ => Cni::Flannel,
-    };
-    if version.is_some() && !matches!(cni, Cni::Cilium { .. }) {
-        reader.problems.error(
-            item.near("cilium_version").at,
-            "`cilium_version` has no effect",
-            "set `cni = \"cilium\"`, or remove it",
-        );
-    }
-    let node_cidrs: Vec<IpNet> = reader.each(item, "node_cidrs", spec.node_cidrs, source);
-    let api_sources = reader.each(item, "api_sources", spec.api_sources, source);
-    let (pod_cidrs, service_cidrs) = (pods?, services?);
-
-    let at = item.get("service_cidr").unwrap_or(item.near("pod_cidr")).at;
-    if !pod_cidrs.iter().map(|cidr| cidr.addr().is_ipv4()).eq(service_cidrs.iter().map(|cidr| cidr.addr().is_ipv4())) {
-        reader.problems.error(
-            at,
-            "`pod_cidr` and `service_cidr` differ in IPv4 and IPv6",
-            "give both the same families, in the same order",
-        );
-    }
-    for (pods, services) in pod_cidrs.iter().zip(&service_cidrs).filter(|(a, b)| a.contains(*b) || b.contains(*a)) {
-        reader.problems.error(
-            at,
-            format!("`pod_cidr` {pods} and `service_cidr` {services} overlap"),
-            "choose networks that share no address",
-        );
-    }
-    Some(Network { pod_cidrs, service_cidrs, cni, node_cidrs, api_sources })
-}
-
 pub fn artifacts(root: &Item, reader: &mut Reader<'_>) -> Artifacts {
     let item = root.table_at("artifacts");
     let spec: schema::Artifacts = reader.typed(&item);
@@ -181,7 +120,7 @@ fn warn_of_misspelt_components(list: &Item, reader: &mut Reader<'_>) {
     const PACKAGED: [&str; 6] = ["coredns", "servicelb", "traefik", "local-storage", "metrics-server", "runtimes"];
     for item in list.elements() {
         let name = item.text().unwrap_or_default().trim().to_lowercase();
-        if let Some(meant) = crate::types::words::nearest(&name, PACKAGED).filter(|meant| *meant != name) {
+        if let Some(meant) = words::nearest(&name, PACKAGED).filter(|meant| *meant != name) {
             reader.problems.warning(item.at, format!("K3s packages no `{name}`"), format!("did you mean `{meant}`?"));
         }
     }

@@ -8,6 +8,7 @@ use crate::config::load::tree::Item;
 use crate::config::node::Node;
 use crate::types::document::Binding;
 use crate::types::names::{KubeName, Role, ServerPart};
+use crate::types::words;
 
 pub fn check_server_count(root: &Item, nodes: &[Declared], reader: &mut Reader<'_>) {
     let at = root.get("nodes").or(root.get("pools")).unwrap_or(root).at;
@@ -104,7 +105,7 @@ pub fn check_skew(nodes: &[(Node, Declared)], reader: &mut Reader<'_>) {
             let hint = format!(
                 "a {} may be at most {} behind",
                 node.identity.role,
-                crate::types::words::count(most as usize, "minor version")
+                words::count(most as usize, "minor version")
             );
             reader.problems.error(declared.item.near("version").at, message, hint);
         } else if node.identity.role == Role::Agent && node.version > oldest.version {

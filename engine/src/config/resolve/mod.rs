@@ -1,6 +1,7 @@
 //! Turns the cluster file into [`Config`], and goes on after a mistake where it can.
 
 mod address;
+mod api;
 mod charts;
 mod cluster;
 mod consistency;
@@ -10,6 +11,7 @@ mod kubeadm;
 mod labels;
 mod machine;
 mod manifests;
+mod network;
 mod node;
 mod proxy;
 mod reader;

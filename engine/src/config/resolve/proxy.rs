@@ -5,14 +5,14 @@ use std::net::IpAddr;
 use url::Url;
 
 use super::reader::Reader;
-use super::values::source;
+use super::values::address_or_network;
 use crate::config::cluster::Cluster;
 use crate::config::load::tree::Item;
 use crate::config::proxy::Proxy;
 use crate::config::schema;
 use crate::types::destination::Hostname;
 
-/// Where nodes are taken to be, unless `node_cidrs` says. The fourth holds tailnets.
+/// Where nodes are taken to be, unless `node_cidrs` says. 100.64.0.0/10 holds tailnets.
 const PRIVATE_NETWORKS: [&str; 5] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7"];
 
 /// Without the cluster's own entries of `no_proxy`.
@@ -62,7 +62,7 @@ fn url(text: &str) -> Result<String, &'static str> {
 fn entry(text: &str) -> Result<String, String> {
     let text = text.to_lowercase();
     if text.contains('/') {
-        return source(&text).map(|network| network.to_string()).map_err(|failure| failure.cause);
+        return address_or_network(&text).map(|network| network.to_string()).map_err(|failure| failure.cause);
     }
     if let Ok(address) = text.parse::<IpAddr>() {
         return Ok(address.to_string());

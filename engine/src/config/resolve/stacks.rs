@@ -18,6 +18,7 @@ use crate::config::schema::{self, Texts};
 use crate::types::failure::Failure;
 use crate::types::names::{StackName, is_dns_name};
 use crate::types::stacks::{self, Pending, Stack, StackKind, Stacks};
+use crate::types::words;
 
 pub fn stacks(
     root: &Item,
@@ -197,8 +198,7 @@ fn link(all: &mut Stacks, places: &BTreeMap<StackName, Item>, reader: &mut Reade
             let matches: Vec<_> =
                 names.iter().filter(|(other, group)| other == wanted || group.as_ref() == Some(wanted)).collect();
             if matches.is_empty() {
-                let nearest =
-                    crate::types::words::nearest(wanted.as_str(), names.iter().map(|(name, _)| name.as_str()));
+                let nearest = words::nearest(wanted.as_str(), names.iter().map(|(name, _)| name.as_str()));
                 let hint = nearest.map_or("name a stack or a chart".into(), |name| format!("did you mean `{name}`?"));
                 reader.problems.error(
                     places[name].near("depends_on").at,

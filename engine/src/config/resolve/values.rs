@@ -28,7 +28,7 @@ pub fn cidr(text: &str) -> Result<IpNet, Failure> {
     }
 }
 
-pub fn source(text: &str) -> Result<IpNet, Failure> {
+pub fn address_or_network(text: &str) -> Result<IpNet, Failure> {
     text.parse::<IpAddr>().map(IpNet::from).or_else(|_| cidr(text))
 }
 

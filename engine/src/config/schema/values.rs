@@ -21,6 +21,14 @@ impl Texts {
     }
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Scalar {
+    // The shape check turns a number into its text, so that 1.10 does not become 1.1.
+    Text(#[schemars(extend("type" = ["string", "number"], "format" = "as-written"))] String),
+    Boolean(bool),
+}
+
 impl Scalar {
     pub fn into_text(self) -> String {
         match self {
@@ -28,14 +36,6 @@ impl Scalar {
             Scalar::Boolean(flag) => flag.to_string(),
         }
     }
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(untagged)]
-pub enum Scalar {
-    // The shape check turns a number into its text, so that 1.10 does not become 1.1.
-    Text(#[schemars(extend("type" = ["string", "number"], "format" = "as-written"))] String),
-    Boolean(bool),
 }
 
 #[derive(Deserialize, JsonSchema)]
