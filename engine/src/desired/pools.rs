@@ -59,8 +59,7 @@ impl Pool {
         let rank = |number| {
             let node = self.member(number, None, config)?;
             let record = view.records.get(&node.identity.name)?;
-            let installed =
-                observed.machine(&node.host).ok().and_then(|machine| machine.installation_of(&config.cluster.name));
+            let installed = observed.installation_at(&node.host, &config.cluster.name);
             let is_current = installed.is_some_and(|installation| {
                 installation.changes_to(&node.rendered.configuration).is_empty()
                     && installation.applied_version == Some(node.version)
@@ -72,12 +71,11 @@ impl Pool {
             let is_whole = view.nodes.get(&node.identity.kube_name).is_some_and(|kube_node| !kube_node.cordoned_by_us);
             Some((record.protect, is_whole, view.is_up(&node.identity), is_current))
         };
-        let standings: BTreeMap<usize, _> = members.keys().map(|&number| (number, rank(number))).collect();
+        let ranks: BTreeMap<usize, _> = members.keys().map(|&number| (number, rank(number))).collect();
         let mut sizes = sizes(members);
         while members.len() > self.count {
-            let weakest = members
-                .iter()
-                .min_by_key(|(number, zone)| (standings[number], Reverse(sizes[zone]), Reverse(**number)));
+            let weakest =
+                members.iter().min_by_key(|(number, zone)| (ranks[number], Reverse(sizes[zone]), Reverse(**number)));
             let Some(zone) = weakest.map(|(number, _)| *number).and_then(|number| members.remove(&number)) else {
                 break;
             };

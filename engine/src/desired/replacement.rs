@@ -125,15 +125,15 @@ impl Desired {
         if made().any(is_under_way) {
             return;
         }
-        let mut patients: Vec<(&Node, Outage)> = made()
+        let mut unhealthy: Vec<(&Node, Outage)> = made()
             .filter(|node| !needs_only_starting(node, self, observed))
             .filter_map(|node| Some((node, view.nodes.get(&node.identity.kube_name)?.outage?)))
             .filter(|(_, outage)| outage.seconds >= policy.after.as_secs())
             .collect();
-        patients.sort_by_key(|(_, outage)| std::cmp::Reverse(outage.seconds));
+        unhealthy.sort_by_key(|(_, outage)| std::cmp::Reverse(outage.seconds));
 
         let (mut remedy, mut warnings) = (None, Vec::new());
-        for (node, outage) in patients {
+        for (node, outage) in unhealthy {
             let name = &node.identity.name;
             let Some(record) = view.records.get(name) else { continue };
             let tried = if outage.after_seconds < PROVEN_SECONDS { record.replacements } else { 0 };
@@ -157,8 +157,7 @@ impl Desired {
 }
 
 fn needs_only_starting(node: &Node, desired: &Desired, observed: &Observed) -> bool {
-    let installed =
-        observed.machine(&node.host).ok().and_then(|machine| machine.installation_of(&desired.cluster.name));
+    let installed = observed.installation_at(&node.host, &desired.cluster.name);
     observed.instances.get(&node.host).is_none_or(|instance| instance.state == State::Stopped)
         || installed.is_some_and(|installation| installation.service == Service::Stopped)
 }

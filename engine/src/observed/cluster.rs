@@ -46,6 +46,10 @@ impl ClusterView {
         self.members.iter().filter(move |member| member.node.as_ref() == Some(node))
     }
 
+    pub(crate) fn voters(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|member| member.voter)
+    }
+
     /// Whether stopping the node would take something away: a vote, or a place for pods.
     pub fn is_up(&self, node: &Identity) -> bool {
         match node.runs_etcd() {
@@ -59,14 +63,15 @@ impl ClusterView {
         self.members.iter().filter_map(|member| member.node.as_ref()).chain(self.only(ServerPart::ControlPlane))
     }
 
+    /// The releases that the servers' Nodes report.
+    pub(crate) fn server_versions(&self) -> impl Iterator<Item = Version> {
+        self.servers().filter_map(|server| self.nodes.get(server)?.version)
+    }
+
     /// The servers that run an API server, and whether each is up.
     pub fn api_servers(&self) -> BTreeMap<&KubeName, bool> {
         let without: BTreeSet<_> = self.only(ServerPart::Etcd).collect();
-        let members = self
-            .members
-            .iter()
-            .filter(|member| member.voter)
-            .filter_map(|member| Some((member.node.as_ref()?, member.healthy)));
+        let members = self.voters().filter_map(|member| Some((member.node.as_ref()?, member.healthy)));
         let others = self.only(ServerPart::ControlPlane).filter_map(|name| Some((name, self.nodes.get(name)?.ready)));
         members.filter(|(name, _)| !without.contains(name)).chain(others).collect()
     }
@@ -80,7 +85,7 @@ impl ClusterView {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct KubeNode {
     pub ready: bool,
-    /// Why it is not, in Kubernetes's words.
+    /// Why it is not Ready, in Kubernetes's words.
     pub trouble: Option<String>,
     pub outage: Option<Outage>,
     pub version: Option<Version>,

@@ -3,6 +3,7 @@
 mod applications;
 mod cluster;
 mod machine;
+mod pod_index;
 mod renames;
 mod restores;
 mod revision;
@@ -16,11 +17,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::types::machine::MachineStatus;
-use crate::types::names::{ClusterName, HostKey};
+use crate::types::names::{ClusterId, ClusterName, HostKey};
 
 pub use self::applications::*;
 pub use self::cluster::*;
 pub use self::machine::*;
+pub use self::pod_index::*;
 pub use self::renames::*;
 pub use self::restores::*;
 pub use self::revision::*;
@@ -120,6 +122,11 @@ impl Observed {
     /// Each machine that has data of the cluster called `name`.
     pub fn servers<'a>(&'a self, name: &'a ClusterName) -> impl Iterator<Item = (&'a Machine, &'a Installation)> {
         self.installations(name).filter(|(_, installation)| installation.has_etcd_data)
+    }
+
+    /// The id of the cluster called `name`, as the first machine with its data has it.
+    pub(crate) fn cluster_id<'a>(&'a self, name: &'a ClusterName) -> Option<&'a ClusterId> {
+        self.servers(name).next().map(|(_, server)| &server.cluster_id)
     }
 
     /// The machine at `host`, or why it is unknown.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::types::names::NodeName;
+use crate::types::words;
 
 /// One restore. It is numbered after all that its servers had seen, so a later one compares as greater.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -63,7 +64,7 @@ impl Split<'_> {
                 Some(Generation { number, leader }) => format!("from restore {number}, on {leader}"),
                 None => "from before any restore".into(),
             };
-            format!("one on {} ({origin})", crate::types::words::list(servers, 7))
+            format!("one on {} ({origin})", words::list(servers, 7))
         });
         let count = if self.servers.len() == 2 { "two".into() } else { self.servers.len().to_string() };
         format!("there are {count} clusters: {}", sides.collect::<Vec<_>>().join(", and "))

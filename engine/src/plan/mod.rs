@@ -67,6 +67,20 @@ impl std::fmt::Display for Blocked {
 }
 
 impl Plan {
+    pub(crate) fn empty(goal: Goal) -> Self {
+        Plan {
+            goal,
+            provisional: false,
+            operations: Vec::new(),
+            stacks: Vec::new(),
+            drift: Vec::new(),
+            blocked: Vec::new(),
+            warnings: Vec::new(),
+            loss: None,
+            outlook: None,
+        }
+    }
+
     /// With any obstacle, none of it runs.
     pub fn refuse(&mut self, obstacles: Vec<Blocked>) {
         if !obstacles.is_empty() {

@@ -29,6 +29,7 @@ use crate::plan::{Application, Blocked, Disruption, Drift, Kind, ObjectAction, O
 use crate::types::names::{ClusterName, NodeName, OperationId, Role, StackName};
 use crate::types::options::Goal;
 use crate::types::stacks::{ObjectId, Renderings};
+use crate::types::words;
 
 pub use self::change::Change;
 pub use self::inputs::{Basis, Inputs};
@@ -130,7 +131,7 @@ impl Report {
         let nodes = nodes::changes(plan, inputs);
         let count = |changes: &[Change]| nodes.iter().filter(|node| changes.contains(&node.change)).count();
         let objects = || plan.stacks.iter().flat_map(|stack| &stack.objects);
-        let count_objects = |disposal| objects().filter(|object| object.change == disposal).count();
+        let count_objects = |action| objects().filter(|object| object.change == action).count();
         let strays = plan
             .operations
             .iter()
@@ -224,7 +225,7 @@ impl Report {
                 Basis::Files => "a plan of the cluster shows them, and --render shows what needs no secret",
                 Basis::Machines | Basis::Stored => "a plan of the real cluster shows them",
             };
-            let names = crate::types::words::list(unrendered, 20);
+            let names = words::list(unrendered, 20);
             self.warnings.push(format!("the objects of {names} are not shown, only their inputs; {cure}"));
         }
     }
@@ -262,7 +263,7 @@ impl Report {
 
 fn outage_warning(cost: Cost) -> Vec<String> {
     let outage = cost.least_margin.filter(|margin| margin.spare < 0);
-    let servers = outage.map(|margin| crate::types::words::count(margin.servers, "server"));
+    let servers = outage.map(|margin| words::count(margin.servers, "server"));
     servers
         .or(cost.restarts_only_api.then(|| "1 API server".into()))
         .map(|servers| format!("with only {servers}, a restart is an API outage; pods keep running"))

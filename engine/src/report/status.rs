@@ -178,10 +178,8 @@ impl Status {
         }
 
         let machines = || observed.hosts.values().filter_map(Seen::known);
-        let quorum = view.map(|view| {
-            let voters = || view.members.iter().filter(|member| member.voter);
-            Margin::new(voters().filter(|member| member.healthy).count(), voters().count())
-        });
+        let quorum =
+            view.map(|view| Margin::new(view.voters().filter(|member| member.healthy).count(), view.voters().count()));
         let unwell = nodes
             .iter()
             .filter(|node| !node.skipped && node.conditions.iter().any(|condition| condition.holds == Some(false)));
@@ -209,9 +207,7 @@ impl Status {
             nodes,
         }
     }
-}
 
-impl Status {
     pub fn add_vip(&mut self, vip: VipStatus) {
         let fault = match &vip.holders[..] {
             [_] => None,
@@ -236,7 +232,7 @@ impl Status {
             )
         };
         let is_unwell = |node: &NodeStatus| node.conditions.iter().any(|condition| condition.holds != Some(true));
-        let has_data = observed.installations(&self.cluster).any(|(_, installation)| installation.has_etcd_data);
+        let has_data = observed.servers(&self.cluster).next().is_some();
         let stages = [
             lacking("InfrastructureReady", "not there", &|node| node.reachable != Some(true)),
             lacking("BootstrapReady", "not configured", &|node| node.service.is_none()),

@@ -74,10 +74,10 @@ impl WhatIf {
         let (forecast, api_servers) = (Losses::new(applications, view), view.api_servers());
         let scenario = |lost: Vec<&Member<'_>>, zone: Option<&str>| {
             let kube_names: Vec<_> = lost.iter().map(|member| member.kube_name).collect();
-            let voters = || view.members.iter().filter(|member| member.voter);
-            let left = voters()
+            let left = view
+                .voters()
                 .filter(|voter| voter.healthy && voter.node.as_ref().is_none_or(|node| !kube_names.contains(&node)));
-            let quorum = left.count() > voters().count() / 2;
+            let quorum = left.count() > view.voters().count() / 2;
             let has_api = quorum && api_servers.iter().any(|(server, is_up)| *is_up && !kube_names.contains(server));
             Scenario {
                 lost: lost.iter().map(|member| member.name.into()).collect(),

@@ -21,6 +21,7 @@ use crate::report::{NEW_NODE, NodeChange, Report};
 use crate::types::document::Diff;
 use crate::types::names::{ClusterId, NodeName, OperationId};
 use crate::types::options::PlanOptions;
+use crate::types::words;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -113,7 +114,7 @@ impl SavedPlan {
         }
         let added = now.nodes.keys().filter(|name| !saved.nodes.contains_key(*name));
         let changed = saved.nodes.keys().filter(|name| saved.nodes.get(*name) != now.nodes.get(*name));
-        let place = match crate::types::words::list(changed.chain(added), 5) {
+        let place = match words::list(changed.chain(added), 5) {
             nodes if nodes.is_empty() => "in its stacks or its cluster-wide settings".into(),
             nodes => format!("for {nodes}"),
         };
@@ -263,8 +264,7 @@ fn is_as_reviewed(reviewed: &ObjectChange, now: &ObjectChange) -> bool {
 }
 
 fn cluster_id<'a>(present: &Present<'a>) -> Option<&'a ClusterId> {
-    let mut installations = present.observed.installations(&present.desired.cluster.name);
-    installations.find(|(_, installation)| installation.has_etcd_data).map(|(_, installation)| &installation.cluster_id)
+    present.observed.cluster_id(&present.desired.cluster.name)
 }
 
 /// Whether the node has had the first half of its upgrade, so that only a part of its diff is left.
@@ -278,11 +278,7 @@ fn has_upgraded_control_plane(name: &NodeName, present: &Present<'_>) -> bool {
 /// Whether the node holds what the plan was to write, and has not yet come up with it.
 fn was_interrupted_on(name: &NodeName, present: &Present<'_>) -> bool {
     let Some(node) = present.desired.nodes.get(name) else { return false };
-    let installed = present
-        .observed
-        .machine(&node.host)
-        .ok()
-        .and_then(|machine| machine.installation_of(&present.desired.cluster.name));
+    let installed = present.observed.installation_at(&node.host, &present.desired.cluster.name);
     installed.is_some_and(|installation| {
         let is_written = installation.on_disk == node.rendered.configuration.documents
             && installation.binary_version == Some(node.version);

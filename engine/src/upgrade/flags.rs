@@ -9,7 +9,7 @@ use crate::config::{Concern, Flag, Node, Topic};
 use crate::desired::Desired;
 use crate::types::words;
 
-/// The first whose etcd is 3.7.
+/// The first release whose etcd is 3.7.
 const ETCD_3_7: Minor = Minor(37);
 
 /// Each node comes with its own step. What several of them share is said once.

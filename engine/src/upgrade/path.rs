@@ -112,16 +112,5 @@ pub fn trial(version: Version, desired: &Desired, observed: &Observed) -> (Plan,
             after: Vec::new(),
         })
     });
-    let plan = Plan {
-        goal: Goal::Converge,
-        provisional: false,
-        operations: operations.collect(),
-        stacks: Vec::new(),
-        drift: Vec::new(),
-        blocked: Vec::new(),
-        warnings: Vec::new(),
-        loss: None,
-        outlook: None,
-    };
-    (plan, upgraded)
+    (Plan { operations: operations.collect(), ..Plan::empty(Goal::Converge) }, upgraded)
 }

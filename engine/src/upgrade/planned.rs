@@ -5,7 +5,7 @@ use super::usage::Usage;
 use super::{checks, flags};
 use crate::config::{Node, POOL_LABEL};
 use crate::desired::Desired;
-use crate::observed::{Installation, Observed};
+use crate::observed::{ClusterView, Installation, Observed};
 use crate::types::names::Role;
 use crate::types::version::Version;
 
@@ -16,11 +16,7 @@ fn is_selected(node: &Node, desired: &Desired) -> bool {
 /// The oldest and the newest release that a server runs.
 pub fn running(desired: &Desired, observed: &Observed) -> Option<(Version, Version)> {
     let installed = observed.servers(&desired.cluster.name).filter_map(|(_, server)| server.applied_version);
-    let reported = observed
-        .cluster
-        .known()
-        .into_iter()
-        .flat_map(|view| view.servers().filter_map(|server| view.nodes.get(server)?.version));
+    let reported = observed.cluster.known().into_iter().flat_map(ClusterView::server_versions);
     let versions: Vec<_> = installed.chain(reported).collect();
     versions.iter().copied().min().zip(versions.iter().copied().max())
 }

@@ -33,7 +33,7 @@ impl Step {
         !self.changes_minor() || tables::end_of_support(self.to).is_some()
     }
 
-    /// What to say if it is not.
+    /// Present if the tables do not know what the step takes away.
     pub fn unknown_removals_warning(self) -> Option<String> {
         let cure = if tables::is_ancient(self.to) { "" } else { ", or use a later clusterplan" };
         (!self.is_known()).then(|| {
