@@ -383,7 +383,7 @@ impl<'a> CheckedPlan<'a> {
     fn into_reviewed(self, saved: &SavedPlan) -> Result<Self, Stale> {
         let mut plan = saved.remainder(&self.present())?;
         let CheckedPlan { draft, report } = self;
-        planner::forecast(&mut plan, &draft.desired, &draft.observed);
+        planner::add_forecast(&mut plan, &draft.desired, &draft.observed);
         saved.compare_forecast(&plan, &draft.desired)?;
         let checked = Draft { plan, ..draft }.check(report.basis, report.simulated);
         checked.map_err(|error| Stale::Differs(vec![error.to_string()]))

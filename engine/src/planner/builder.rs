@@ -34,17 +34,7 @@ impl Builder {
     pub fn new(goal: Goal, desired: &Desired) -> Self {
         let warnings = if goal == Goal::Converge { desired.warnings.clone() } else { Vec::new() };
         Builder {
-            plan: Plan {
-                goal,
-                provisional: false,
-                operations: Vec::new(),
-                stacks: Vec::new(),
-                drift: Vec::new(),
-                blocked: Vec::new(),
-                warnings,
-                loss: None,
-                outlook: None,
-            },
+            plan: Plan { warnings, ..Plan::empty(goal) },
             checks: desired.rollout.check.is_some(),
             staged: HashMap::new(),
             made: HashMap::new(),
@@ -166,13 +156,13 @@ impl Builder {
         self.plan.warnings.push(warning.into());
     }
 
-    pub fn provisional(&mut self, why: impl Into<String>) {
+    pub fn mark_provisional(&mut self, why: impl Into<String>) {
         if !std::mem::replace(&mut self.plan.provisional, true) {
             self.warn(why);
         }
     }
 
-    pub fn loses(&mut self, what: String) {
+    pub fn note_loss(&mut self, what: String) {
         self.plan.loss = Some(what);
     }
 

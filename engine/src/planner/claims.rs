@@ -26,13 +26,11 @@ pub struct Claims<'a> {
 
 impl<'a> Claims<'a> {
     pub fn of(desired: &'a Desired, observed: &'a Observed, view: Option<&'a ClusterView>) -> Self {
-        let mut servers =
-            observed.installations(&desired.cluster.name).filter(|(_, installation)| installation.has_etcd_data);
         let records = view.into_iter().flat_map(|view| view.records.values());
         let mut claims = Claims {
             observed,
             address_keys: desired.distribution.address_keys(),
-            cluster_id: servers.next().map(|(_, installation)| &installation.cluster_id),
+            cluster_id: observed.cluster_id(&desired.cluster.name),
             hosts: desired.nodes.values().map(|node| (&node.host, &node.identity.name)).collect(),
             machines: HashMap::with_capacity(desired.nodes.len()),
             installed: HashSet::with_capacity(desired.nodes.len()),

@@ -20,12 +20,8 @@ pub fn destroy(desired: &Desired, observed: &Observed) -> Plan {
 
     let mut protected: BTreeSet<&NodeName> =
         records().filter(|record| record.protect).map(|record| &record.identity.name).collect();
-    let ids: BTreeSet<_> = observed
-        .installations(cluster)
-        .filter(|(_, installation)| installation.has_etcd_data)
-        .map(|(_, installation)| &installation.cluster_id)
-        .collect();
-    let mut victims: BTreeMap<_, (&Identity, Target)> = BTreeMap::new();
+    let ids: BTreeSet<_> = observed.servers(cluster).map(|(_, server)| &server.cluster_id).collect();
+    let mut to_uninstall: BTreeMap<_, (&Identity, Target)> = BTreeMap::new();
     let mut made = observed.instances.clone();
     for (host, seen) in &observed.hosts {
         let node = declared.get(host);
@@ -52,7 +48,7 @@ pub fn destroy(desired: &Desired, observed: &Observed) -> Plan {
                 continue;
             }
         };
-        victims.insert(&machine.id, (identity, Target { host: host.clone(), machine: machine.id.clone() }));
+        to_uninstall.insert(&machine.id, (identity, Target { host: host.clone(), machine: machine.id.clone() }));
     }
     made.retain(|host, _| declared.get(host).is_none_or(|node| !node.skip));
     protected.extend(
@@ -108,15 +104,11 @@ pub fn destroy(desired: &Desired, observed: &Observed) -> Plan {
         ));
     }
 
-    let installed = victims.into_values().filter(|(_, target)| !made.contains_key(&target.host));
+    let installed = to_uninstall.into_values().filter(|(_, target)| !made.contains_key(&target.host));
     let mut steps: Vec<_> =
         installed.map(|(node, target)| (node.clone(), Action::Uninstall { rejoins: false }, Some(target))).collect();
     for (host, existing) in &made {
-        let installed = observed
-            .machine(host)
-            .ok()
-            .and_then(|machine| machine.installation_of(cluster))
-            .map(|installation| &installation.identity);
+        let installed = observed.installation_at(host, cluster).map(|installation| &installation.identity);
         let node = installed
             .or(declared.get(host).map(|node| &node.identity))
             .cloned()

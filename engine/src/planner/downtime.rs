@@ -6,7 +6,7 @@ use crate::observed::Observed;
 use crate::plan::{Blocked, Plan};
 use crate::types::options::Goal;
 
-pub fn judge(plan: &mut Plan, desired: &Desired, observed: &Observed) {
+pub fn add_forecast(plan: &mut Plan, desired: &Desired, observed: &Observed) {
     let Some((view, applications)) = observed.cluster.known().zip(observed.applications.as_ref()) else { return };
     if plan.goal != Goal::Converge {
         return;

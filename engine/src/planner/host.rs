@@ -61,7 +61,7 @@ impl Preparation<'_> {
             .collect();
         // A setting may need a layered package, which is there only after the reboot that the next plan holds.
         if is_layered && !may_reboot && !packages.is_empty() {
-            builder.provisional(format!(
+            builder.mark_provisional(format!(
                 "{} layers its packages, and is rebooted within the rollout's limits if they need that",
                 node.name
             ));

@@ -8,7 +8,7 @@ use crate::observed::{Phase, Record};
 use crate::plan::Action;
 
 /// Makes the action that founds or joins.
-pub type Entry = fn(Box<Record>) -> Action;
+pub type JoinAction = fn(Box<Record>) -> Action;
 
 impl Joiner<'_> {
     /// Whether the node is up on another machine, which must leave first to free the name.
@@ -68,9 +68,9 @@ impl Joiner<'_> {
         builder.add(action, &self.node.identity, Some(&self.target), after.iter().copied())
     }
 
-    fn add_join(&self, entry: Entry, builder: &mut Builder, after: Vec<Index>) -> Index {
+    fn add_join(&self, action: JoinAction, builder: &mut Builder, after: Vec<Index>) -> Index {
         let step = builder.add(
-            entry(Box::new(Record { replacements: self.replacements, ..Record::new(self.node, &self.machine) })),
+            action(Box::new(Record { replacements: self.replacements, ..Record::new(self.node, &self.machine) })),
             &self.node.identity,
             Some(&self.target),
             after,
@@ -80,14 +80,26 @@ impl Joiner<'_> {
     }
 
     /// `after` includes the departure of a former machine that is down.
-    pub fn add_to(&self, entry: Entry, firewalls: &Firewalls<'_>, builder: &mut Builder, after: &[Index]) -> Index {
+    pub fn add_to(
+        &self,
+        action: JoinAction,
+        firewalls: &Firewalls<'_>,
+        builder: &mut Builder,
+        after: &[Index],
+    ) -> Index {
         let ready = self.prepare(firewalls, builder, after);
-        self.add_join(entry, builder, [&ready, after].concat())
+        self.add_join(action, builder, [&ready, after].concat())
     }
 
     /// Takes the former machine out and this one in. The old one goes only once the new one is
     /// ready to take its place, unless the new one needs its name.
-    pub fn add_move(&self, entry: Entry, firewalls: &Firewalls<'_>, builder: &mut Builder, after: &[Index]) -> Index {
+    pub fn add_move(
+        &self,
+        action: JoinAction,
+        firewalls: &Firewalls<'_>,
+        builder: &mut Builder,
+        after: &[Index],
+    ) -> Index {
         let ready = if self.is_made_last() { Vec::new() } else { self.prepare(firewalls, builder, &[]) };
         let left = self
             .former
@@ -95,9 +107,9 @@ impl Joiner<'_> {
             .map(|former| former.add_to(builder, [&ready, after].concat(), true))
             .unwrap_or_default();
         if self.is_made_last() {
-            self.add_to(entry, firewalls, builder, &left)
+            self.add_to(action, firewalls, builder, &left)
         } else {
-            self.add_join(entry, builder, left)
+            self.add_join(action, builder, left)
         }
     }
 }

@@ -8,6 +8,7 @@ use crate::observed::{Observed, Ownership, Phase};
 use crate::plan::Action;
 use crate::types::machine::MachineStatus;
 use crate::types::names::{Identity, NodeName, Role};
+use crate::types::words;
 
 /// The node that a machine was made for, by its name. Its role is not known.
 pub fn intended_node(existing: &MachineStatus, desired: &Desired) -> Option<Identity> {
@@ -30,7 +31,7 @@ pub fn delete_orphans(groups: &NodeGroups<'_>, builder: &mut Builder) {
             continue;
         }
         let is_unused = observed.machine(host).is_ok_and(|machine| match &machine.ownership {
-            Ownership::Node(machine) => machine.phase == Phase::Waiting && groups.view().is_none(),
+            Ownership::Node(installation) => installation.phase == Phase::Waiting && groups.view().is_none(),
             _ if !machine.exists => !has_unexplained_node(groups),
             ownership => matches!(ownership, Ownership::Nobody | Ownership::Prepared(_)),
         });
@@ -66,7 +67,7 @@ pub fn warn_of_snapshots(observed: &Observed, builder: &mut Builder) {
         if held > 0 && !builder.find(|operation| operation.action == deletion).is_empty() {
             builder.warn(format!(
                 "{} on {host} will be deleted with it; `snapshot download` keeps one",
-                crate::types::words::count(held, "snapshot")
+                words::count(held, "snapshot")
             ));
         }
     }

@@ -42,14 +42,14 @@ use crate::plan::{Action, Kind, Plan};
 use crate::types::options::Goal;
 use crate::upgrade;
 
-pub use self::downtime::judge as forecast;
+pub use self::downtime::add_forecast;
 
 pub fn plan(desired: &Desired, observed: &Observed) -> Plan {
     let observed = &*observed.after(&desired.renames);
     let mut plan = plan_for_goal(desired, observed);
     plan.warnings.extend(reliance::warning(&plan, desired, observed));
     plan.warnings.extend(downtime::idle_patterns(desired, observed));
-    forecast(&mut plan, desired, observed);
+    add_forecast(&mut plan, desired, observed);
     plan
 }
 
@@ -93,14 +93,14 @@ fn converge(desired: &Desired, observed: &Observed) -> Plan {
         ));
     }
     if let Some(surge) = &desired.surge {
-        builder.provisional(format!("{surge} keeps up the number of servers, and the next plan removes it"));
+        builder.mark_provisional(format!("{surge} keeps up the number of servers, and the next plan removes it"));
     }
     availability::availability_warnings(desired.nodes.values()).into_iter().for_each(|warning| builder.warn(warning));
-    if stopped::wake(desired, observed, &mut builder) && observed.cluster.known().is_none() {
+    if stopped::start_all(desired, observed, &mut builder) && observed.cluster.known().is_none() {
         return narrow::narrow(builder.finish(), desired, observed);
     }
 
-    let mut groups = NodeGroups::take(desired, observed, &mut builder);
+    let mut groups = NodeGroups::classify(desired, observed, &mut builder);
     let rotated = token::rotate(&mut groups, &mut builder);
     certificates::warn(&groups, &mut builder);
     let firewalls = firewall::Firewalls::open(&groups, &mut builder);
@@ -135,7 +135,7 @@ fn converge(desired: &Desired, observed: &Observed) -> Plan {
         if servers.api.is_ok() && desired.concerns_stacks(observed.cluster.known()) {
             let joins = builder.find(|operation| operation.kind() == Kind::JoinAgent);
             let nodes = builder.gather("nodes", &joins).into_iter().collect();
-            stacks::plan(desired, observed, stacks::Footing { api: servers.end(), nodes }, &mut builder);
+            stacks::plan(desired, observed, stacks::Prerequisites { api: servers.end(), nodes }, &mut builder);
         }
     }
     machines::delete_orphans(&groups, &mut builder);

@@ -7,6 +7,7 @@ use crate::desired::Desired;
 use crate::observed::Observed;
 use crate::plan::{Action, Kind, Operation, Plan};
 use crate::types::names::{NodeName, OperationId};
+use crate::types::words;
 
 /// The names of all that `--only` can name.
 pub fn selectable<'a>(desired: &'a Desired, observed: &'a Observed) -> BTreeSet<&'a str> {
@@ -80,6 +81,6 @@ pub fn narrow(mut plan: Plan, desired: &Desired, observed: &Observed) -> Plan {
     plan.operations = kept;
     plan.drift.retain(|drift| is_selected(&drift.node));
     plan.blocked.retain(|blocked| blocked.node.as_ref().is_none_or(is_selected));
-    plan.warnings.push(format!("this plan covers only {}", crate::types::words::list(&desired.options.only, 10)));
+    plan.warnings.push(format!("this plan covers only {}", words::list(&desired.options.only, 10)));
     plan
 }

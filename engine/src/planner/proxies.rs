@@ -38,10 +38,8 @@ fn departing<'a>(groups: &'a NodeGroups<'_>, builder: &Builder) -> Vec<(&'a Iden
     let removals = groups.leavers.iter().chain(groups.joiners.iter().filter_map(|joiner| joiner.former.as_ref()));
     let uses_proxies = groups.desired.nodes.values().any(|node| node.rendered.has_api_proxy);
     let has_proxy = |target: &&Target| {
-        let machine = groups.observed.machine(&target.host).ok();
-        machine
-            .and_then(|machine| machine.installation_of(&groups.desired.cluster.name))
-            .is_some_and(|installation| uses_proxies && !installation.has_imported_files)
+        let installed = groups.observed.installation_at(&target.host, &groups.desired.cluster.name);
+        installed.is_some_and(|installation| uses_proxies && !installation.has_imported_files)
     };
     removals
         .filter(|removal| {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::desired::Desired;
-use crate::observed::{Installation, Observed, Phase, Seen};
+use crate::observed::{ClusterView, Installation, Observed, Phase, Seen};
 use crate::types::document::{Binding, Configuration};
 use crate::types::keyring::SECRETS_ENCRYPTION;
 use crate::types::names::{Identity, Role};
@@ -43,8 +43,7 @@ pub fn versions(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
     };
     let wanted = desired.cluster.version;
     let newest_server = desired.with_role(Role::Server).map(|server| server.version).max().unwrap_or(wanted);
-    let members = view.into_iter().flat_map(|view| view.servers().filter_map(|server| view.nodes.get(server)?.version));
-    let reported: Vec<_> = members.collect();
+    let reported: Vec<_> = view.into_iter().flat_map(ClusterView::server_versions).collect();
     let newest = ours().filter_map(Installation::newest_version).chain(reported.iter().copied()).max();
     let oldest = servers().filter_map(Installation::oldest_version).chain(reported).min();
     if let Some(newest) = newest.filter(|newest| *newest > wanted) {
@@ -92,8 +91,7 @@ fn systems(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
 }
 
 pub fn settings(desired: &Desired, observed: &Observed) -> BTreeSet<String> {
-    let all = || observed.installations(&desired.cluster.name).map(|(_, installation)| installation);
-    let servers = || all().filter(|installation| installation.has_etcd_data);
+    let servers = || observed.servers(&desired.cluster.name).map(|(_, server)| server);
     let mut refusals = BTreeSet::new();
     if servers().map(|server| &server.cluster_id).collect::<BTreeSet<_>>().len() > 1 {
         let names = words::list(servers().map(|server| &server.identity.name), 7);

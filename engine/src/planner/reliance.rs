@@ -16,10 +16,10 @@ pub fn warning(plan: &Plan, desired: &Desired, observed: &Observed) -> Option<St
     let view = observed.cluster.known();
     let reached = || observed.servers(&desired.cluster.name).map(|(_, server)| &server.identity.kube_name);
     let (locked, servers) = match view {
-        Some(view) => {
-            let voters = || view.members.iter().filter(|member| member.voter);
-            (voters().filter(|voter| reached().any(|name| voter.node.as_ref() == Some(name))).count(), voters().count())
-        }
+        Some(view) => (
+            view.voters().filter(|voter| reached().any(|name| voter.node.as_ref() == Some(name))).count(),
+            view.voters().count(),
+        ),
         None => (declared().filter(|server| observed.machine(&server.host).is_ok()).count(), declared().count()),
     };
     let has = |is_it: fn(&Operation) -> bool| plan.operations.iter().any(is_it);

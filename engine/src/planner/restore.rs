@@ -20,7 +20,7 @@ use crate::types::words;
 
 pub fn restore(desired: &Desired, observed: &Observed, source: &Restore) -> Plan {
     let mut builder = Builder::new(Goal::Restore, desired);
-    if stopped::wake(desired, observed, &mut builder) {
+    if stopped::start_all(desired, observed, &mut builder) {
         return builder.finish();
     }
     // Going back to a snapshot may go back to its release.
@@ -29,13 +29,13 @@ pub fn restore(desired: &Desired, observed: &Observed, source: &Restore) -> Plan
         .into_iter()
         .chain(versions.into_iter().flatten())
         .for_each(|cause| builder.block_cluster(cause));
-    let groups = take_part(desired, observed, &mut builder);
+    let groups = participants(desired, observed, &mut builder);
     let servers: Vec<&Joiner<'_>> = groups.joiners.iter().filter(|joiner| is_server(joiner.node)).collect();
     let unfinished = observed.unfinished_restore(&desired.cluster.name);
     match leader(&servers, source, unfinished, desired) {
         _ if builder.is_blocked() => {}
         Ok((leader, loss)) => {
-            builder.loses(loss);
+            builder.note_loss(loss);
             add_operations(&groups, &servers, leader, source, &mut builder);
         }
         Err(cause) => builder.block_cluster(cause),
@@ -47,8 +47,8 @@ fn is_server(node: &Node) -> bool {
     node.identity.role == Role::Server
 }
 
-/// Every node whose machine is at hand, as one that arrives. A server that is not blocks the restore.
-fn take_part<'a>(desired: &'a Desired, observed: &'a Observed, builder: &mut Builder) -> NodeGroups<'a> {
+/// Every node whose machine is at hand, as a joiner. A server that is out of reach blocks the restore.
+fn participants<'a>(desired: &'a Desired, observed: &'a Observed, builder: &mut Builder) -> NodeGroups<'a> {
     let mut groups = NodeGroups::empty(desired, observed, ClusterState::Unfounded);
     let claims = Claims::of(desired, observed, None);
     for node in desired.nodes.values() {

@@ -49,7 +49,7 @@ impl<'a> KeyChange<'a> {
         if !desired.options.only.is_empty() {
             builder.warn(format!("{what} only by an apply without --only"));
         } else if moving.any(|role| role == Role::Server) || servers.iter().any(is_mended) {
-            builder.provisional(format!("{what} by the next plan, once the servers are all in place and up"));
+            builder.mark_provisional(format!("{what} by the next plan, once the servers are all in place and up"));
         } else if let Some(member) = absent {
             builder.block_cluster(format!(
                 "{what} only once every server is up and in reach, and {} is not; mend it, or remove it from the file",

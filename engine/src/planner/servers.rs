@@ -6,11 +6,12 @@ use super::builder::{Builder, Index};
 use super::cluster_state::{self, ClusterState};
 use super::firewall::Firewalls;
 use super::groups::{CurrentNode, Joiner, NodeGroups};
+use super::joiner::JoinAction;
 use super::proxies;
 use super::removal::Removal;
 use super::secrets_key::KeyChange;
 use crate::config::Node;
-use crate::observed::{ClusterView, Installation, Phase, Record};
+use crate::observed::{ClusterView, Installation, Phase};
 use crate::plan::{Action, Kind};
 use crate::types::document::Binding;
 use crate::types::failure::Failure;
@@ -22,7 +23,7 @@ pub struct ServerChain<'a> {
     firewalls: &'a Firewalls<'a>,
     /// The voters as they will be at the chain's present end: each one's node, and whether it is up.
     voters: Vec<(Option<&'a KubeName>, bool)>,
-    /// The API servers by then, and whether each is up.
+    /// The API servers at the chain's present end, and whether each is up.
     api_servers: BTreeMap<&'a KubeName, bool>,
     tail: Vec<Index>,
     /// Servers that run an older release than agents may be given, at the chain's present end.
@@ -41,7 +42,7 @@ pub struct ServerChain<'a> {
     rotates_token: bool,
     /// Some nodes' proxies lack a server that is a member at the chain's present end.
     are_proxies_short: bool,
-    /// Some list a server that has left by then.
+    /// Some nodes' proxies list a server that has left by the chain's present end.
     are_proxies_long: bool,
 }
 
@@ -52,7 +53,7 @@ fn majority(voters: usize) -> usize {
 }
 
 /// A setting that all servers must share, in which this one differs from `node`.
-fn unlike_peer(server: &Installation, node: &Node) -> Option<String> {
+fn mismatched_setting(server: &Installation, node: &Node) -> Option<String> {
     let differing = |binding| server.applied.differing(&node.rendered.configuration, binding);
     [Binding::Shared, Binding::FixedForCluster].into_iter().flat_map(differing).next().map(|key| key.to_owned())
 }
@@ -166,7 +167,7 @@ impl<'a> ServerChain<'a> {
             builder.block_cluster([&[cause.to_owned()], &remedies[..]].concat().join("; "));
             self.api = Err(cause.into());
         } else {
-            builder.provisional(
+            builder.mark_provisional(
                 "the cluster is down, so this plan only starts it, and cannot see nodes that have left the file",
             );
             self.api = Ok(self.tail.clone());
@@ -174,12 +175,7 @@ impl<'a> ServerChain<'a> {
     }
 
     fn change(&mut self, view: &'a ClusterView, builder: &mut Builder) {
-        self.voters = view
-            .members
-            .iter()
-            .filter(|member| member.voter)
-            .map(|member| (member.node.as_ref(), member.healthy))
-            .collect();
+        self.voters = view.voters().map(|member| (member.node.as_ref(), member.healthy)).collect();
         self.api_servers = view.api_servers();
         self.note_older(view);
         let distribution = &self.groups.desired.distribution;
@@ -244,7 +240,7 @@ impl<'a> ServerChain<'a> {
             server.upgrades_from.is_some()
                 || server.onto_etcd
                 || self.rotates_token
-                || unlike_peer(server.installation, server.node).is_some()
+                || mismatched_setting(server.installation, server.node).is_some()
         });
         if distribution.upgrades_control_planes_first() {
             self.upgrade_control_planes(&restarts, builder);
@@ -381,11 +377,11 @@ impl<'a> ServerChain<'a> {
         self.api_servers.entry(server).and_modify(|up| *up = true);
     }
 
-    fn up(&self) -> usize {
+    fn voters_up(&self) -> usize {
         self.voters.iter().filter(|(_, up)| *up).count()
     }
 
-    fn down(&self) -> String {
+    fn describe_down(&self) -> String {
         let down = self
             .voters
             .iter()
@@ -398,18 +394,14 @@ impl<'a> ServerChain<'a> {
         if self.is_on_sqlite {
             return Some("the running server is on SQLite; keep it in the file until this one has joined".into());
         }
-        if self.up() < self.voters.len() && joiner.node.identity.runs_etcd() {
+        if self.voters_up() < self.voters.len() && joiner.node.identity.runs_etcd() {
             return Some(format!(
                 "etcd takes no new member with {}; mend that, or remove it from the file",
-                self.down()
+                self.describe_down()
             ));
         }
-        let mut leaving = self
-            .groups
-            .observed
-            .installations(&self.groups.desired.cluster.name)
-            .filter(|(_, installation)| installation.has_etcd_data);
-        let differing = leaving.find_map(|(_, installation)| unlike_peer(installation, joiner.node));
+        let mut running = self.groups.observed.servers(&self.groups.desired.cluster.name);
+        let differing = running.find_map(|(_, server)| mismatched_setting(server, joiner.node));
         let key = differing.filter(|_| self.groups.view().is_some() && self.current_nodes().next().is_none())?;
         Some(format!("`{key}` must match the running servers; change it in an apply of its own"))
     }
@@ -424,7 +416,7 @@ impl<'a> ServerChain<'a> {
         }
     }
 
-    fn add_join(&mut self, joiner: &'a Joiner<'a>, action: fn(Box<Record>) -> Action, builder: &mut Builder) {
+    fn add_join(&mut self, joiner: &'a Joiner<'a>, action: JoinAction, builder: &mut Builder) {
         let name = &joiner.node.identity.kube_name;
         self.take_snapshot(builder);
         self.are_proxies_short |= !self.voters.is_empty();
@@ -441,11 +433,11 @@ impl<'a> ServerChain<'a> {
     }
 
     fn why_no_restart(&self, server: &Identity) -> Option<String> {
-        let (voters, left) = (self.voters.len(), self.up().saturating_sub(1));
+        let (voters, left) = (self.voters.len(), self.voters_up().saturating_sub(1));
         if server.runs_etcd() && left < majority(voters) && voters > 2 {
             return Some(format!(
                 "with {}, a restart would leave {left} of {voters} servers, which is no quorum",
-                self.down()
+                self.describe_down()
             ));
         }
         let others = words::list(self.api_servers.keys().filter(|name| ***name != server.kube_name), 5);
@@ -536,13 +528,13 @@ impl<'a> ServerChain<'a> {
     }
 
     fn why_no_removal(&self, server: &Identity) -> Option<String> {
-        let (voters, left) = (self.voters.len().saturating_sub(1), self.up().saturating_sub(1));
+        let (voters, left) = (self.voters.len().saturating_sub(1), self.voters_up().saturating_sub(1));
         if server.runs_etcd() && voters == 0 {
             Some("it is the last server, which only `clusterplan destroy` removes; add another server first".into())
         } else if server.runs_etcd() && left < majority(voters) {
             Some(format!(
                 "with {}, removing it would leave {left} of {voters} servers, which is no quorum",
-                self.down()
+                self.describe_down()
             ))
         } else {
             self.is_last_api(server).then(|| LAST_API.into())

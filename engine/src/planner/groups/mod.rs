@@ -50,7 +50,7 @@ pub struct Joiner<'a> {
     /// Its machine is wiped, or deleted and made anew under the same name.
     pub replaces: bool,
     pub is_resized: bool,
-    /// For its record.
+    /// How many times in a row remediation has replaced its machine.
     pub replacements: u32,
 }
 
@@ -94,7 +94,7 @@ impl<'a> NodeGroups<'a> {
         }
     }
 
-    pub fn take(desired: &'a Desired, observed: &'a Observed, builder: &mut Builder) -> Self {
+    pub fn classify(desired: &'a Desired, observed: &'a Observed, builder: &mut Builder) -> Self {
         let mut groups = NodeGroups::empty(desired, observed, cluster_state(desired, observed));
         let claims = Claims::of(desired, observed, groups.view());
         groups.add_renames(builder);
@@ -103,7 +103,7 @@ impl<'a> NodeGroups<'a> {
                 builder.warn(format!("{} is skipped", node.identity.name));
                 continue;
             }
-            if stopped::asleep(node, desired, observed).is_some() {
+            if stopped::machine_to_start(node, desired, observed).is_some() {
                 builder.lingering.push(node.identity.name.clone());
                 groups.note_unusable(node);
                 continue;
@@ -118,7 +118,7 @@ impl<'a> NodeGroups<'a> {
             }
             match groups.usable_machine(node, &claims) {
                 Ok(machine) => {
-                    if let Err(cause) = groups.place(node, machine, &claims, builder) {
+                    if let Err(cause) = groups.add_current_or_joiner(node, machine, &claims, builder) {
                         builder.keep(&node.identity.name, cause);
                     }
                 }
@@ -141,6 +141,10 @@ impl<'a> NodeGroups<'a> {
 
     fn record(&self, name: &NodeName) -> Option<&'a Record> {
         self.view()?.records.get(name)
+    }
+
+    fn missed_restore(&self, node: &Node) -> bool {
+        self.split.as_ref().is_some_and(|split| split.leaves_behind(&node.identity.name))
     }
 
     fn replacements(&self, node: &Node) -> u32 {
@@ -172,7 +176,7 @@ impl<'a> NodeGroups<'a> {
         self.note_protection(node);
     }
 
-    fn place(
+    fn add_current_or_joiner(
         &mut self,
         node: &'a Node,
         machine: &'a Machine,
@@ -182,9 +186,8 @@ impl<'a> NodeGroups<'a> {
         let target = Target { host: node.host.clone(), machine: machine.id.clone() };
         let begun = machine.installation_of(&self.desired.cluster.name);
         let identity = &node.identity;
-        let missed_restore = self.split.as_ref().is_some_and(|split| split.leaves_behind(&identity.name));
         let is_current = |installation: &Installation| match (&self.cluster_state, identity.runs_etcd()) {
-            _ if missed_restore => false,
+            _ if self.missed_restore(node) => false,
             (ClusterState::Unfounded, _) => false,
             (ClusterState::Silent { .. }, true) => installation.has_etcd_data,
             (ClusterState::Silent { .. }, false) => installation.phase == Phase::Joined,
@@ -206,7 +209,7 @@ impl<'a> NodeGroups<'a> {
                     "its address is no longer {was}, by which etcd knows it; give it that address again, or remove it and add it anew"
                 ).into());
             }
-            self.settle(node, machine, target, installation, builder);
+            self.add_current(node, machine, target, installation, builder);
             return Ok(());
         }
         let former = match &self.cluster_state {
@@ -234,14 +237,14 @@ impl<'a> NodeGroups<'a> {
         Ok(())
     }
 
-    /// Otherwise a protected node that has died could never be removed.
+    /// Updates the record's `protect` without the machine, or a protected node that has died could never be removed.
     fn note_protection(&mut self, node: &'a Node) {
         if let Some(record) = self.record(&node.identity.name).filter(|record| record.protect != node.protect) {
             self.updates.push((node, None, Record { protect: node.protect, ..record.clone() }));
         }
     }
 
-    fn settle(
+    fn add_current(
         &mut self,
         node: &'a Node,
         machine: &'a Machine,

@@ -97,8 +97,7 @@ impl<'a> NodeGroups<'a> {
     ) -> Result<Option<Removal>, Failure> {
         let identity = &node.identity;
         if let Some(installation) = begun {
-            let missed_restore = self.split.as_ref().is_some_and(|split| split.leaves_behind(&identity.name));
-            let must_reset = missed_restore || (installation.phase == Phase::Joined && identity.runs_etcd());
+            let must_reset = self.missed_restore(node) || (installation.phase == Phase::Joined && identity.runs_etcd());
             return Ok(must_reset.then(|| Removal::new(identity, Disposal::Reset(target.clone()), view)));
         }
         if let Some(holder) = claims.kube_names.get(&identity.kube_name).filter(|holder| ***holder != identity.name) {

@@ -120,7 +120,7 @@ impl<'a> Judge<'a> {
             let forecast = state.and_then(|state| state.forecast.as_ref());
             let forecast = forecast
                 .filter(|(of, _)| *of == self.desired.key().fingerprint(&object.checksum))
-                .map(|(_, fingerprint)| fingerprint);
+                .map(|(_, forecast)| forecast);
             verdict.objections.extend(
                 forecast
                     .and_then(|forecast| self.objection(name, object, forecast, stack))

@@ -14,7 +14,7 @@ use crate::types::stacks::{ObjectId, Stack, StackKind};
 use crate::types::words;
 
 /// What the nodes' part of the plan offers to wait for.
-pub struct Footing {
+pub struct Prerequisites {
     pub api: Vec<Index>,
     pub nodes: Vec<Index>,
 }
@@ -28,7 +28,7 @@ struct Planner<'a> {
     ends: BTreeMap<&'a StackName, Option<Index>>,
 }
 
-pub fn plan(desired: &Desired, observed: &Observed, footing: Footing, builder: &mut Builder) {
+pub fn plan(desired: &Desired, observed: &Observed, prerequisites: Prerequisites, builder: &mut Builder) {
     let (no_inventories, no_states) = (BTreeMap::new(), ObjectStates::new());
     let (inventories, states) = match (observed.cluster.known(), &observed.objects) {
         (None, _) => (&no_inventories, &no_states),
@@ -39,8 +39,8 @@ pub fn plan(desired: &Desired, observed: &Observed, footing: Footing, builder: &
     };
     let judge = Judge::new(desired, states);
     let mut planner = Planner { desired, inventories, judge, changes: BTreeMap::new(), ends: BTreeMap::new() };
-    planner.apply(&footing, builder);
-    planner.prune(&footing, builder);
+    planner.apply(&prerequisites, builder);
+    planner.prune(&prerequisites, builder);
     builder.note_stacks(planner.changes.into_values().collect());
 }
 
@@ -114,7 +114,7 @@ impl<'a> Planner<'a> {
         work
     }
 
-    fn apply(&mut self, footing: &Footing, builder: &mut Builder) {
+    fn apply(&mut self, prerequisites: &Prerequisites, builder: &mut Builder) {
         let work = self.work(builder);
         let mut add = |name: &StackName, step, after: Vec<Index>| {
             builder.add_loose(Action::Stack { name: name.clone(), step }, name.as_str(), after)
@@ -128,13 +128,14 @@ impl<'a> Planner<'a> {
         for (name, _, verdict) in &work {
             let objects = listed(verdict, true);
             defined.extend(
-                (!objects.is_empty()).then(|| (*name, add(name, StackStep::Define(objects), footing.api.clone()))),
+                (!objects.is_empty())
+                    .then(|| (*name, add(name, StackStep::Define(objects), prerequisites.api.clone()))),
             );
         }
         for (name, stack, verdict) in work {
             let definers: BTreeSet<_> =
                 verdict.changes.iter().flat_map(|entry| self.judge.definers(&entry.object)).chain([name]).collect();
-            let mut after = footing.api.clone();
+            let mut after = prerequisites.api.clone();
             after.extend(definers.into_iter().filter_map(|other| defined.get(other)));
             // A stack in between may have nothing to do, and still pass the order on.
             let mut earlier: Vec<_> = stack.depends_on.iter().collect();
@@ -152,7 +153,7 @@ impl<'a> Planner<'a> {
             let mut end = add(name, StackStep::Apply(listed(&verdict, false)), after);
             let is_whole = verdict.unreadable.is_empty();
             if stack.waits && is_whole {
-                end = add(name, StackStep::Await, [&footing.nodes[..], &[end]].concat());
+                end = add(name, StackStep::Await, [&prerequisites.nodes[..], &[end]].concat());
             }
             if is_whole {
                 self.ends.insert(name, Some(end));
@@ -171,7 +172,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn prune(&mut self, footing: &Footing, builder: &mut Builder) {
+    fn prune(&mut self, prerequisites: &Prerequisites, builder: &mut Builder) {
         let (desired, inventories) = (self.desired, self.inventories);
         let unfetched = desired.stacks.iter().find(|(_, stack)| !stack.pending.is_empty()).map(|(name, _)| name);
         let mut applied = None;
@@ -219,7 +220,7 @@ impl<'a> Planner<'a> {
                 builder.warn(format!("{stateful} will be deleted from {name}"));
             }
 
-            let all: Vec<Index> = self.ends.values().flatten().chain(&footing.api).copied().collect();
+            let all: Vec<Index> = self.ends.values().flatten().chain(&prerequisites.api).copied().collect();
             let applied = *applied.get_or_insert_with(|| builder.gather("applied", &all));
             let after: Vec<_> = applied
                 .into_iter()
