@@ -10,7 +10,7 @@ use crate::types::options::Goal;
 
 pub fn check(facts: &Facts<'_>, found: &mut Findings) {
     for operation in &facts.plan.operations {
-        if let Some(why) = trespass(facts, operation) {
+        if let Some(why) = ownership_violation(facts, operation) {
             found.add(Rule::Ownership, format!("{} {why}", operation.id));
         }
         if is_protected(facts, operation) {
@@ -39,12 +39,12 @@ fn self_joiners(facts: &Facts<'_>, found: &mut Findings) {
     }
 }
 
-fn trespass(facts: &Facts<'_>, operation: &Operation) -> Option<&'static str> {
+fn ownership_violation(facts: &Facts<'_>, operation: &Operation) -> Option<&'static str> {
     let declared = facts.desired.nodes.get(&operation.node.as_ref()?.name);
     if declared.is_some_and(|node| node.skip) {
         return Some("touches a skipped node");
     }
-    if let Some(verdict) = provided(facts, operation, declared) {
+    if let Some(verdict) = judge_provided(facts, operation, declared) {
         return verdict.err();
     }
     let Some(target) = &operation.target else {
@@ -90,7 +90,11 @@ fn trespass(facts: &Facts<'_>, operation: &Operation) -> Option<&'static str> {
 }
 
 /// Judges an operation that a provider carries out, or whose machine a provider has yet to make.
-fn provided(facts: &Facts<'_>, operation: &Operation, declared: Option<&Node>) -> Option<Result<(), &'static str>> {
+fn judge_provided(
+    facts: &Facts<'_>,
+    operation: &Operation,
+    declared: Option<&Node>,
+) -> Option<Result<(), &'static str>> {
     let name = &operation.node.as_ref()?.name;
     let step = |is_it: &dyn Fn(&Operation) -> bool| {
         facts.steps[name].iter().copied().find(|&index| is_it(facts.operation(index)))

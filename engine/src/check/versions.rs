@@ -119,8 +119,7 @@ fn api_servers_first(facts: &Facts<'_>, found: &mut Findings) {
             continue;
         }
         for server in facts.desired.nodes.values().filter(|node| node.identity.serves_api()) {
-            let machine = facts.observed.machine(&server.host).ok();
-            let present = machine.and_then(|machine| machine.installation_of(cluster));
+            let present = facts.observed.installation_at(&server.host, cluster);
             let stays = view.is_up(&server.identity) && facts.desired.replace_reason(server, facts.observed).is_none();
             if !stays || !present.is_some_and(|present| is_older(present.oldest_version())) {
                 continue;

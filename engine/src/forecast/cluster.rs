@@ -16,7 +16,7 @@ pub struct Cluster<'a> {
     /// For each node, and each pod, an amount of each resource.
     pub capacity: Vec<Vec<i64>>,
     pub requests: Vec<Vec<i64>>,
-    /// For each workload.
+    /// For each workload, the numbers of its pods.
     pub members: Vec<Range<usize>>,
     pub has_taints: bool,
     numbers: HashMap<&'a KubeName, usize>,

@@ -39,12 +39,12 @@ struct Play<'a> {
     rollout: &'a Rollout,
     view: &'a ClusterView,
     placement: Placement,
-    /// For each node.
+    /// For each node, the position of its outage.
     outage_of: Vec<Option<usize>>,
     /// For each pod, its budgets; and for each budget, its ready pods.
     budgets: Vec<Vec<usize>>,
     budgeted: Vec<Vec<usize>>,
-    /// Each pod's latest.
+    /// Each pod's latest absence.
     absences: BTreeMap<usize, Absence>,
     pending: Vec<usize>,
     gaps: BTreeMap<usize, Vec<Gap>>,

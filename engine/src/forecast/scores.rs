@@ -9,7 +9,7 @@ use crate::types::taint::{Taint, TaintEffect};
 /// A node with room for anything is scored as if it had 64 cores and 256 GiB, so that pods still spread over such nodes.
 const NOMINAL: [i64; 2] = [64_000, (256 << 30) * 1000];
 
-/// For each of `nodes`.
+/// The pod's score on each of `nodes`.
 pub fn of(cluster: &Cluster<'_>, rules: &Rules, placement: &Placement, pod: usize, nodes: &[usize]) -> Vec<f32> {
     let (hosts, constraints) = (&cluster.applications.nodes, &cluster.workload_of(pod).constraints);
     let mut scores = room(cluster, placement, pod, nodes);

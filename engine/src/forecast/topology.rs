@@ -14,7 +14,7 @@ const DEFAULT_SPREADS: [(&str, i32); 2] = [(HOSTNAME_LABEL, 3), (ZONE_LABEL, 5)]
 
 /// The nodes, grouped by their value of one label.
 pub struct Domains {
-    /// For each node.
+    /// For each node, the number of its domain.
     pub numbers: Vec<Option<usize>>,
     pub count: usize,
 }
@@ -47,7 +47,7 @@ impl Group {
     }
 }
 
-/// For each workload.
+/// Each workload's rules, by its position.
 pub fn rules(cluster: &Cluster<'_>) -> Vec<Rules> {
     let mut known: HashMap<String, Rc<Domains>> = HashMap::new();
     let mut domains = |key: &str| {

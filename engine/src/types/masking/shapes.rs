@@ -54,8 +54,8 @@ fn turns(word: &str) -> f32 {
 /// Whether a machine drew it, as opposed to a name in camel case or a digest in hex.
 pub fn is_random(word: &str) -> bool {
     let has = |class: fn(&u8) -> bool| word.as_bytes().iter().any(class);
-    let longest_word = word.split(|c: char| !c.is_ascii_lowercase()).map(str::len);
-    let in_words: usize = longest_word.filter(|length| *length >= 4).sum();
+    let lowercase_runs = word.split(|c: char| !c.is_ascii_lowercase()).map(str::len);
+    let in_words: usize = lowercase_runs.filter(|length| *length >= 4).sum();
     word.len() >= 20
         && has(u8::is_ascii_uppercase)
         && has(u8::is_ascii_lowercase)

@@ -12,7 +12,7 @@ pub const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "K
 pub enum Use {
     /// Manifests, or a folder with a kustomization.
     Base,
-    /// The same, for transformers and generators, whose settings may name more files.
+    /// The settings of a transformer or a generator, or a folder of them. They may name more files.
     Plugin,
     File,
     /// A generator's data. It is often kept out of git.

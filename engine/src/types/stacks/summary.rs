@@ -8,9 +8,10 @@ use url::Url;
 
 use super::object::ObjectId;
 use crate::types::masking::KeyContext;
+use crate::types::words;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
-const MIGHTY_ROLES: [&str; 3] = ["cluster-admin", "admin", "edit"];
+const POWERFUL_ROLES: [&str; 3] = ["cluster-admin", "admin", "edit"];
 const EVERYONE: [&str; 3] = ["system:anonymous", "system:unauthenticated", "system:authenticated"];
 const ESCALATING_VERBS: [&str; 3] = ["escalate", "bind", "impersonate"];
 
@@ -52,7 +53,7 @@ impl ObjectSummary {
                 let verb = if id.kind.starts_with("Mutating") { "change" } else { "see and refuse" };
                 for webhook in list(&body["webhooks"]) {
                     let resources = list(&webhook["rules"]).flat_map(|rule| list(&rule["resources"])).map(text);
-                    let resources = crate::types::words::list(resources.collect::<BTreeSet<_>>(), 8);
+                    let resources = words::list(resources.collect::<BTreeSet<_>>(), 8);
                     // The rest of its URL may be a credential.
                     let url = webhook["clientConfig"]["url"].as_str().and_then(|url| Url::parse(url).ok());
                     let place = url.and_then(|url| Some(format!(" at {}", url.host_str()?)));
@@ -73,7 +74,7 @@ impl ObjectSummary {
     fn note_rule(&mut self, id: &ObjectId, rule: &Value) {
         let verbs: BTreeSet<_> = list(&rule["verbs"]).map(text).collect();
         let has = |wanted: &[&str]| list(&rule["verbs"]).any(|verb| is_among(verb, wanted));
-        let names = crate::types::words::list(list(&rule["resourceNames"]).map(text), usize::MAX);
+        let names = words::list(list(&rule["resourceNames"]).map(text), usize::MAX);
         let groups: Vec<_> = list(&rule["apiGroups"]).map(text).collect();
         let resources = list(&rule["resources"]).flat_map(|resource| {
             groups.iter().map(|group| format!("{}.{group}", text(resource)).trim_end_matches('.').to_owned())
@@ -86,7 +87,7 @@ impl ObjectSummary {
         }
         for resource in resources.chain(list(&rule["nonResourceURLs"]).map(text)) {
             if has(&ESCALATING_VERBS) || (resource == "*.*" && has(&["*"])) {
-                self.powers.insert(format!("allows {} on {resource}", crate::types::words::list(&verbs, 8)));
+                self.powers.insert(format!("allows {} on {resource}", words::list(&verbs, 8)));
             }
             let resource = if names.is_empty() { resource } else { format!("{resource} ({names})") };
             self.rules.entry(resource).or_default().extend(verbs.iter().cloned());
@@ -95,12 +96,13 @@ impl ObjectSummary {
 
     fn note_binding(&mut self, body: &Value) {
         let role = text(&body["roleRef"]["name"]);
-        let is_mighty = is_among(&body["roleRef"]["name"], &MIGHTY_ROLES) && body["roleRef"]["kind"] == "ClusterRole";
+        let is_powerful =
+            is_among(&body["roleRef"]["name"], &POWERFUL_ROLES) && body["roleRef"]["kind"] == "ClusterRole";
         for subject in list(&body["subjects"]) {
             let namespace = subject.get("namespace").map(|namespace| text(namespace) + "/").unwrap_or_default();
             let (name, is_everyone) = (text(&subject["name"]), is_among(&subject["name"], &EVERYONE));
             let subject = format!("{} {namespace}{name}", text(&subject["kind"]));
-            if is_everyone || is_mighty {
+            if is_everyone || is_powerful {
                 self.powers.insert(format!("gives {role} to {subject}"));
             } else {
                 self.rules.entry(subject).or_default().insert(role.clone());
