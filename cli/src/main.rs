@@ -12,6 +12,7 @@ mod local_files;
 mod logging;
 mod options;
 mod output;
+mod plan_file;
 mod plan_flags;
 mod project;
 mod render;

@@ -4,13 +4,12 @@ use clusterplan_engine::pipeline::Job;
 use clusterplan_engine::saved::SavedPlan;
 use clusterplan_engine::types::options::{Goal, PlanOptions};
 
-use super::show::read_saved;
 use crate::error::{Error, Outcome};
 use crate::format::TextOrJson;
 use crate::options::local_path;
 use crate::project::Project;
 use crate::rollout::Rollout;
-use crate::{events, plan_flags};
+use crate::{events, plan_file, plan_flags};
 
 /// Show the plan, ask, and run it
 #[derive(clap::Args)]
@@ -47,7 +46,7 @@ impl Apply {
 
     async fn converge(mut self, project: &Project) -> Outcome {
         let options = self.flags.options()?;
-        let reviewed = self.saved_plan.as_deref().map(read_saved).transpose()?;
+        let reviewed = self.saved_plan.as_deref().map(plan_file::read).transpose()?;
         if let Some(saved) = &reviewed {
             check_offline(saved, &options, project)?;
             self.rollout.yes = true;

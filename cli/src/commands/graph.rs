@@ -2,12 +2,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::plan::Comparison;
-use super::show::read_saved;
 use crate::error::Outcome;
 use crate::options::local_path;
 use crate::project::Project;
 use crate::render::graph::{self, Notation};
-use crate::{output, rollout};
+use crate::{output, plan_file, rollout};
 
 /// Print the plan's operations and what each waits for
 #[derive(clap::Args)]
@@ -25,7 +24,7 @@ pub struct Graph {
 impl Graph {
     pub async fn run(self, project: &Project) -> Outcome {
         let report = match &self.saved_plan {
-            Some(path) => read_saved(path)?.plan,
+            Some(path) => plan_file::read(path)?.plan,
             None => self.comparison.plan(project, None).await?,
         };
         output::print(&graph::render(&report, self.format))?;

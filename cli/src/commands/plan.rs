@@ -3,9 +3,7 @@ use std::process::ExitCode;
 
 use clusterplan_engine::pipeline::CheckedPlan;
 use clusterplan_engine::report::Report;
-use clusterplan_engine::saved::SavedPlan;
-use clusterplan_engine::types::options::{Goal, PlanOptions};
-use clusterplan_providers::local;
+use clusterplan_engine::types::options::Goal;
 
 use crate::checkout::Checkout;
 use crate::error::{Error, Outcome};
@@ -13,7 +11,7 @@ use crate::format::Presentation;
 use crate::options::local_path;
 use crate::project::Project;
 use crate::session::{Needs, Session};
-use crate::{plan_flags, review, rollout, terminal};
+use crate::{plan_file, plan_flags, review, rollout};
 
 /// Show what would change, and what that disrupts. Changes nothing on any machine
 #[derive(clap::Args)]
@@ -87,28 +85,8 @@ impl Comparison {
             checked.report.add_settings(revision, &before, &after);
         }
         if let Some(path) = out {
-            save(project, &checked, &options, path)?;
+            plan_file::save(project, &checked, &options, path)?;
         }
         Ok(checked.report)
     }
-}
-
-fn save(project: &Project, checked: &CheckedPlan<'_>, options: &PlanOptions, path: &Path) -> Result<(), Error> {
-    if path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0)
-        && super::show::read_saved(path).is_err()
-    {
-        return Err(Error::invalid(format!(
-            "{} exists and is not a saved plan; name another file with --out",
-            path.display()
-        )));
-    }
-    let salt = local::random_hex(16).map_err(Error::local)?;
-    let (offline, _) = project.resolve_offline(&project.folder, &salt, "")?;
-    let bytes = serde_json::to_vec(&SavedPlan::new(&checked.present(), &offline, salt)).map_err(Error::local)?;
-    local::write_private(path, &bytes).map_err(|error| Error::cannot("write", path, error))?;
-    let flags = if options.flags().is_empty() { "" } else { ", and the same flags" };
-    let simulate = if project.simulate { " --simulate" } else { "" };
-    let command = format!("clusterplan apply {}{}{simulate}", terminal::quoted(path), project.flags());
-    terminal::tell(&format!("Saved the plan. Run it with `{command}`{flags}."));
-    Ok(())
 }
