@@ -61,6 +61,15 @@ impl LinuxDistribution for K3s {
             || passed.iter().any(|flag| flag.trim_start_matches('-') == "fail-cgroupv1=false")
     }
 
+    fn require_snapshots(server: &Findings<Self::Details>) -> Result<(), Failure> {
+        match server.keys.as_ref().is_some_and(|keys| keys.etcd.is_none()) {
+            true => {
+                Err(Failure::new("a server on SQLite has no snapshots; copy /var/lib/rancher/k3s/server/db instead"))
+            }
+            false => Ok(()),
+        }
+    }
+
     /// K3s names a member `NODE-` and eight hex digits.
     fn node_of(member: &str) -> Option<KubeName> {
         member.rsplit_once('-')?.0.parse().ok()

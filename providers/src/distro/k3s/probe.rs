@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use clusterplan_engine::config::{Cluster, Node};
 use clusterplan_engine::observed::{Installation, Ownership};
+use clusterplan_engine::types::document::{API_PORT_SETTING, BIND_ADDRESS_SETTING, Configuration};
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::{ClusterId, DistributionKind, Role, ServerPart};
 
@@ -13,7 +14,7 @@ use super::mask::{self, Masker};
 use super::{layout, token};
 use crate::kubernetes::kubeconfig;
 use crate::linux::{Report, marker};
-use crate::live::linux::findings::{Findings, ServerKeys, listener, listener_of};
+use crate::live::linux::findings::{Findings, ServerKeys, listener};
 use crate::transport::tunnel::ClientIdentity;
 
 /// What only K3s's own operations need. It holds secrets, and has no `Debug`.
@@ -35,7 +36,9 @@ pub fn read(text: &str, masker: &Masker, node: Option<&Node>, cluster: &Cluster)
     let report = Report::parse(text);
     let details = Details { found: Found::read(&report), tokens: tokens(&report) };
     let complete = |base| installation(&report, base, masker, node);
-    let mut findings = Findings::read(&report, DistributionKind::K3s, node, cluster, details, complete)?;
+    // K3s's API server hides behind the next port.
+    let inner_port = cluster.api_port() + 1;
+    let mut findings = Findings::read(&report, DistributionKind::K3s, node, cluster, inner_port, details, complete)?;
     let machine = &mut findings.machine;
     if Architecture::of(&findings.architecture).is_none() {
         machine.obstacles.push(format!("K3s has no build for {}", findings.architecture));
@@ -60,6 +63,12 @@ pub fn read(text: &str, masker: &Masker, node: Option<&Node>, cluster: &Cluster)
     let held = findings.cluster_held().filter(|_| findings.details.tokens.is_some());
     findings.keys = held.and_then(|id| server_keys(&report, id, listener, only));
     Ok(findings)
+}
+
+/// Where the API listens on a server that runs with this configuration.
+fn listener_of(applied: &Configuration) -> SocketAddr {
+    let value = |name| applied.bound.get(name).map_or("", |setting| &setting.value);
+    listener(value(BIND_ADDRESS_SETTING).parse().ok(), value(API_PORT_SETTING).parse().ok())
 }
 
 fn tokens(report: &Report<'_>) -> Option<Tokens> {

@@ -74,7 +74,8 @@ pub fn read(
     };
     let listener = findings::listener(details.bind_address, details.api_port);
     let complete = |base| installation(&report, base, key, node);
-    let mut findings = Findings::read(&report, DistributionKind::Kubeadm, node, cluster, details, complete)?;
+    let mut findings =
+        Findings::read(&report, DistributionKind::Kubeadm, node, cluster, cluster.api_port(), details, complete)?;
     let machine = &mut findings.machine;
     if artifacts::architecture(&findings.architecture).is_none() {
         machine.obstacles.push(format!("Kubernetes has no build for {}", findings.architecture));

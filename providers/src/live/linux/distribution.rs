@@ -68,6 +68,11 @@ pub trait LinuxDistribution: Send + Sync + Sized + 'static {
         node.tuning.allows_cgroup_v1()
     }
 
+    /// Fails for a server whose datastore has no snapshots.
+    fn require_snapshots(_: &Findings<Self::Details>) -> Result<(), Failure> {
+        Ok(())
+    }
+
     /// The node that an etcd member of this name runs on.
     fn node_of(member: &str) -> Option<KubeName>;
 

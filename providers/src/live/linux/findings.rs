@@ -4,7 +4,6 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use clusterplan_engine::config::{Cluster, Node};
 use clusterplan_engine::observed::{Expiry, Installation, Machine, Ownership, Service, Snapshot};
-use clusterplan_engine::types::document::{API_PORT_SETTING, BIND_ADDRESS_SETTING, Configuration};
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::{ClusterId, ClusterName, DistributionKind, MachineId, Role, ServerPart};
 use clusterplan_engine::types::words::printable;
@@ -53,26 +52,21 @@ pub fn listener(bind_address: Option<IpAddr>, port: Option<u16>) -> SocketAddr {
     SocketAddr::new(bind_address.unwrap_or(Ipv4Addr::LOCALHOST.into()), port.unwrap_or(API_PORT))
 }
 
-/// Where the API listens on a server that runs with this configuration.
-pub fn listener_of(applied: &Configuration) -> SocketAddr {
-    let value = |name| applied.bound.get(name).map_or("", |setting| &setting.value);
-    listener(value(BIND_ADDRESS_SETTING).parse().ok(), value(API_PORT_SETTING).parse().ok())
-}
-
 impl<Details> Findings<Details> {
+    /// `inner_port` is the API server's own, which may be behind the cluster's `api_port`.
     /// `complete` fills in what only the distribution can tell of one of its nodes.
     pub fn read(
         report: &Report<'_>,
         kind: DistributionKind,
         node: Option<&Node>,
         cluster: &Cluster,
+        inner_port: u16,
         details: Details,
         complete: impl FnOnce(Installation) -> Installation,
     ) -> Result<Self, Failure> {
         let is_server = node.is_some_and(|node| node.identity.role == Role::Server);
-        // K3s's API server hides behind the next port.
-        let (api, inner) = (cluster.api_port(), cluster.api_port() + u16::from(kind == DistributionKind::K3s));
-        let ports: &[u16] = if is_server { &[api, inner, 6444, 10250, 2379, 2380] } else { &[6444, 10250] };
+        let ports: &[u16] =
+            if is_server { &[cluster.api_port(), inner_port, 6444, 10250, 2379, 2380] } else { &[6444, 10250] };
         let mut machine = facts::read(report, &Demands { node, cluster, ports })?;
         machine.ownership = ownership(report, &machine.id, kind, complete);
         machine.staged = report

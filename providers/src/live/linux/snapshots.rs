@@ -35,12 +35,7 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
         let server = healthy
             .min_by_key(|member| !member.node.as_ref().is_some_and(stays))
             .ok_or_else(|| Failure::new("no server is healthy"))?;
-        match server.findings.keys.as_ref().is_some_and(|keys| keys.etcd.is_none()) {
-            true => {
-                Err(Failure::new("a server on SQLite has no snapshots; copy /var/lib/rancher/k3s/server/db instead"))
-            }
-            false => Ok(server),
-        }
+        D::require_snapshots(&server.findings).map(|()| server)
     }
 
     pub fn snapshot_script(&self, server: &Visited<D::Details>) -> Script {
