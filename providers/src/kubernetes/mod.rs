@@ -1,6 +1,6 @@
 //! What we ask of Kubernetes, whichever distribution supplies the client.
 
-mod add_ons;
+pub(crate) mod add_ons;
 pub(crate) mod applications;
 pub(crate) mod certificates;
 pub(crate) mod charts;

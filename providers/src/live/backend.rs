@@ -22,7 +22,7 @@ use clusterplan_engine::upgrade::Usage;
 use super::access::Access;
 use super::context::Context;
 use super::driver::{Driver, Occasion};
-use crate::kubernetes::Kubernetes;
+use crate::kubernetes::{Kubernetes, add_ons};
 use crate::util::{seen, wait};
 
 pub struct LiveBackend {
@@ -134,7 +134,7 @@ impl Operator for LiveBackend {
         step.require_no_interrupt()?;
         let Context { kubernetes, deployer, .. } = self.context();
         match &operation.action {
-            Action::AwaitComponents { names } => wait::for_components(names, step, || self.components()).await,
+            Action::AwaitComponents { names } => add_ons::until_available(names, step, || self.components()).await,
             Action::Snapshot => {
                 let saved = self.driver.save_snapshot(Occasion::BeforeChange, Some(step.desired)).await;
                 saved.map(|name| (step.note)(format!("saved {name}")))

@@ -1,12 +1,10 @@
 //! Waits for the cluster to reach a state.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use clusterplan_engine::backend::Step;
 use clusterplan_engine::types::failure::{ErrorCode, Failure};
 use clusterplan_engine::types::masking::mask;
-use clusterplan_engine::types::words;
 use tokio::time::Instant;
 
 pub const LIMIT: Duration = Duration::from_secs(600);
@@ -84,25 +82,4 @@ impl Wait<'_> {
 pub async fn for_recovery(waits: u32) -> bool {
     tokio::time::sleep(Duration::from_secs(1)).await;
     u64::from(waits) < API_PATIENCE.as_secs()
-}
-
-/// `ask` tells whether each of the distribution's add-ons is healthy.
-pub async fn for_components<Answer>(names: &[String], step: &Step<'_>, ask: impl Fn() -> Answer) -> Result<(), Failure>
-where
-    Answer: Future<Output = Result<BTreeMap<String, bool>, Failure>>,
-{
-    // A server applies its manifests a moment after it is ready.
-    tokio::time::sleep(Duration::from_secs(3)).await;
-    let are_healthy = || async {
-        let mut components = ask().await?;
-        components.retain(|name, is_healthy| names.contains(name) && !*is_healthy);
-        match components.is_empty() {
-            true => Ok(Some(())),
-            false => Err(Failure::new(format!(
-                "{} not available; to go on regardless, apply with --only",
-                words::list(components.keys(), 5)
-            ))),
-        }
-    };
-    until(step, "the packaged components", are_healthy).await
 }
