@@ -19,14 +19,26 @@ fn client() -> reqwest::ClientBuilder {
     reqwest::Client::builder().connect_timeout(Duration::from_secs(20))
 }
 
-/// Sends a body of `length` bytes, and returns the answer's text. The error leaves out the URL, which may be signed.
-pub async fn send(
-    method: Method,
-    url: Url,
-    body: impl Into<reqwest::Body>,
+/// A request's body, with its length: S3 refuses an upload that names none.
+pub struct Payload {
+    body: reqwest::Body,
     length: u64,
-    limit: Duration,
-) -> Result<String, Failure> {
+}
+
+impl Payload {
+    pub fn text(text: String) -> Self {
+        Payload { length: text.len() as u64, body: text.into() }
+    }
+
+    pub async fn file(path: &Path) -> std::io::Result<Self> {
+        let file = tokio::fs::File::open(path).await?;
+        Ok(Payload { length: file.metadata().await?.len(), body: file.into() })
+    }
+}
+
+/// Returns the answer's text. The error leaves out the URL, which may be signed.
+pub async fn send(method: Method, url: Url, payload: Payload, limit: Duration) -> Result<String, Failure> {
+    let Payload { body, length } = payload;
     let exchange = async {
         // A redirect may turn the request into a GET, whose success would prove nothing.
         let client = client().timeout(limit).redirect(Policy::none()).build()?;

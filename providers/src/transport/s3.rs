@@ -10,10 +10,10 @@ use rusty_s3::actions::ListObjectsV2;
 use rusty_s3::{Credentials, S3Action, UrlStyle};
 use url::Url;
 
-use super::download::{download, send};
+use super::download::{Payload, download, send};
 use crate::local::Secrets;
 
-/// It only has to outlast the difference between two clocks.
+/// A signature only has to outlast the difference between two clocks.
 const SIGNATURE_LIFETIME: Duration = Duration::from_secs(900);
 /// A page has at most 1,000 keys.
 const MAX_PAGE_BYTES: u64 = 16 << 20;
@@ -49,7 +49,7 @@ impl S3 {
         Ok(S3 { bucket, prefix: folder.map(|part| format!("{part}/")).collect(), credentials })
     }
 
-    /// A snapshot's name follows it.
+    /// The URL that a snapshot's name is appended to.
     pub fn folder_url(&self) -> Url {
         self.bucket.object_url(&self.prefix)
     }
@@ -85,9 +85,8 @@ impl S3 {
     pub async fn store(&self, name: &str, path: &Path, limit: Duration) -> Result<(), Failure> {
         let key = format!("{}{name}", self.prefix);
         let url = self.bucket.put_object(self.credentials.as_ref(), &key).sign(SIGNATURE_LIFETIME);
-        let file = tokio::fs::File::open(path).await.map_err(Failure::new)?;
-        let length = file.metadata().await.map_err(Failure::new)?.len();
-        send(http::Method::PUT, url, file, length, limit).await.map(drop).map_err(refusal)
+        let payload = Payload::file(path).await.map_err(Failure::new)?;
+        send(http::Method::PUT, url, payload, limit).await.map(drop).map_err(refusal)
     }
 
     /// Writes the file whole or not at all, and for its owner alone.

@@ -36,9 +36,9 @@ pub struct ClientIdentity {
 
 #[derive(Clone)]
 pub enum Route {
-    /// To the URL's host, as this one sees it.
+    /// To the URL's host, as the linked host sees it.
     Through(Arc<Link>),
-    /// To this address as the host sees it, where the certificate holds this name.
+    /// To this address as the linked host sees it. The certificate must hold this name.
     ThroughTo(Arc<Link>, SocketAddr, &'static str),
     /// To this address, whose certificate holds the URL's host.
     Direct(SocketAddr),

@@ -7,7 +7,7 @@ use clusterplan_engine::types::failure::Failure;
 use ring::digest::{SHA256, digest};
 use serde_json::Value;
 
-use crate::transport::download;
+use crate::transport::download::{self, Payload};
 
 pub const PUBLIC_HOST: &str = "factory.talos.dev";
 const TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -42,9 +42,7 @@ pub async fn register(talos: &Talos, schematic: &Schematic) -> Result<(), Failur
     }
     let factory = url(talos);
     let target = format!("{factory}/schematics").parse().map_err(Failure::new)?;
-    let body = text(schematic);
-    let length = body.len() as u64;
-    let answer = download::send(http::Method::POST, target, body, length, TIME_LIMIT).await;
+    let answer = download::send(http::Method::POST, target, Payload::text(text(schematic)), TIME_LIMIT).await;
     let cure = "set `talos.factory`, or name a ready image in `talos.installer`";
     let answer = answer.map_err(|cause| format!("cannot register the schematic with {factory}: {cause}; {cure}"))?;
     match serde_json::from_str::<Value>(&answer).is_ok_and(|answer| answer["id"] == id(schematic)) {

@@ -13,8 +13,9 @@ use russh::keys::PrivateKey;
 use tokio::sync::Semaphore;
 
 use super::error::SshError;
+use super::route::{Guest, Hop, Route};
 use super::session::{Attempt, Session};
-use super::settings::{Guest, Hop, Route, Settings};
+use super::settings::Settings;
 use crate::local::{Folder, Prompter, Secrets};
 
 /// The standard input and output of a script, or a forwarded connection.
@@ -26,7 +27,8 @@ pub struct Ssh {
     pub(super) secrets: Arc<Secrets>,
     pub(super) prompter: Arc<dyn Prompter>,
     pub(super) links: Mutex<HashMap<Route, Arc<Link>>>,
-    pub(super) keys: Keyring,
+    /// Key files that needed a passphrase, or why they stay locked.
+    pub(super) unlocked_keys: tokio::sync::Mutex<HashMap<PathBuf, Result<Arc<PrivateKey>, Failure>>>,
     /// A sudo password that was typed at the prompt. It is asked for once, and offered to each host that wants one.
     pub(super) typed_sudo_password: tokio::sync::OnceCell<Option<String>>,
     /// Keeps helper processes within a small limit on open files.
@@ -43,7 +45,7 @@ impl Ssh {
             secrets,
             prompter,
             links: Mutex::default(),
-            keys: Keyring::default(),
+            unlocked_keys: tokio::sync::Mutex::default(),
             typed_sudo_password: tokio::sync::OnceCell::new(),
             processes: Semaphore::new(8),
             handshakes: Semaphore::new(64),
@@ -78,12 +80,12 @@ impl Ssh {
         self.link_by(Route {
             destination: destination.clone(),
             credentials: credentials.clone(),
-            role: Hop::Target,
+            hop: Hop::Target,
             guest,
         })
     }
 
-    pub fn link_by(self: &Arc<Self>, route: Route) -> Arc<Link> {
+    pub(super) fn link_by(self: &Arc<Self>, route: Route) -> Arc<Link> {
         let mut links = crate::util::lock(&self.links);
         let new = |route: &Route| Link {
             ssh: Arc::clone(self),
@@ -96,7 +98,7 @@ impl Ssh {
         Arc::clone(links.entry(route).or_insert_with_key(|route| Arc::new(new(route))))
     }
 
-    pub async fn ask<T: Send + 'static>(
+    pub(super) async fn ask<T: Send + 'static>(
         &self,
         question: impl FnOnce(&dyn Prompter) -> Option<T> + Send + 'static,
     ) -> Option<T> {
@@ -162,7 +164,3 @@ impl Link {
         }
     }
 }
-
-/// Key files that needed a passphrase, or why they stay locked.
-#[derive(Default)]
-pub struct Keyring(pub(super) tokio::sync::Mutex<HashMap<PathBuf, Result<Arc<PrivateKey>, Failure>>>);

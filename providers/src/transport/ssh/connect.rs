@@ -18,8 +18,9 @@ use super::client::Link;
 use super::error::SshError;
 use super::host_keys::{self, KnownKeys, Verdict};
 use super::known_hosts;
+use super::route::{Guest, Hop, HostKeyRule, Route};
 use super::session::{Attempt, Session, Verifier};
-use super::settings::{Guest, Hop, HostKeyRule, Proxy, Route, Settings, UnknownKeys};
+use super::settings::{Proxy, Settings, UnknownKeys};
 
 /// The cheapest comes first. Hosts in FIPS mode take only the NIST curves, and some take only ML-KEM.
 const KEY_EXCHANGES: &[kex::Name] = &[
@@ -36,8 +37,8 @@ const KEY_EXCHANGES: &[kex::Name] = &[
 ];
 
 const MAX_JUMPS: usize = 8;
-/// Hosts behind a dead jump host would otherwise each wait for it in turn.
-const FAILURE_STANDS: Duration = Duration::from_secs(2);
+/// Hosts behind a dead jump host would otherwise each wait for that host in turn.
+const REMEMBER_FAILURE_FOR: Duration = Duration::from_secs(2);
 
 trait Transport: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Transport for T {}
@@ -49,7 +50,7 @@ impl Link {
             let mut attempt = self.session.lock().await;
             match &*attempt {
                 Attempt::Open(session) if !session.is_closed() => return Ok(Arc::clone(session)),
-                Attempt::Failed(error, at) if at.elapsed() < FAILURE_STANDS => return Err(error.clone()),
+                Attempt::Failed(error, at) if at.elapsed() < REMEMBER_FAILURE_FOR => return Err(error.clone()),
                 _ => {}
             }
             let opened = self.open().await.map(Arc::new);
@@ -185,7 +186,7 @@ impl Link {
     fn last_hop(&self, hops: &str) -> Result<Route, SshError> {
         let (through, last) =
             hops.rsplit_once(',').map_or((None, hops), |(earlier, last)| (Some(earlier.to_owned()), last));
-        let depth = match self.route.role {
+        let depth = match self.route.hop {
             Hop::Target => 1,
             Hop::Jump { depth, .. } if depth < MAX_JUMPS => depth + 1,
             Hop::Jump { .. } => {
@@ -200,6 +201,6 @@ impl Link {
             .map_err(|hint| SshError::unreachable(format!("ProxyJump {last}: {hint}")))?;
         // Hosts that differ only in their sudo password share one connection to the jump host.
         let credentials = Credentials { sudo_password: None, ..self.route.credentials.clone() };
-        Ok(Route { guest: None, destination, credentials, role: Hop::Jump { through, depth } })
+        Ok(Route { guest: None, destination, credentials, hop: Hop::Jump { through, depth } })
     }
 }

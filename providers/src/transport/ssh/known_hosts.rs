@@ -34,7 +34,7 @@ fn add_keys(known: &mut KnownKeys, text: &str, name: &str, file: &Path) {
         let marked = line.split_once(' ').or(line.split_once('\t')).filter(|_| line.starts_with('@'));
         let (marker, rest) = marked.unzip();
         let mut words = rest.unwrap_or(line).split_ascii_whitespace();
-        if !words.next().is_some_and(|hosts| names(hosts, name)) {
+        if !words.next().is_some_and(|hosts| covers(hosts, name)) {
             continue;
         }
         let key = words.nth(1).and_then(|key| parse_public_key_base64(key).ok());
@@ -47,7 +47,8 @@ fn add_keys(known: &mut KnownKeys, text: &str, name: &str, file: &Path) {
     }
 }
 
-fn names(hosts: &str, name: &str) -> bool {
+/// Whether a line's first field, hashed or a list of patterns, applies to this name.
+fn covers(hosts: &str, name: &str) -> bool {
     match hosts.parse() {
         Ok(HostPatterns::HashedName { salt, hash }) => {
             hmac::verify(&hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, &salt), name.as_bytes(), &hash).is_ok()

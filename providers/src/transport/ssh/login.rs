@@ -15,8 +15,9 @@ use tokio::time::timeout;
 
 use super::client::Link;
 use super::error::SshError;
+use super::route::{Guest, GuestKey};
 use super::session::Session;
-use super::settings::{Guest, GuestKey, Settings};
+use super::settings::Settings;
 
 /// Long enough to touch a hardware key.
 const ATTEMPT: Duration = Duration::from_secs(60);
@@ -121,7 +122,7 @@ impl Link {
     }
 
     async fn unlock(&self, file: &Path) -> Result<Arc<PrivateKey>, Failure> {
-        let mut keyring = self.ssh.keys.0.lock().await;
+        let mut keyring = self.ssh.unlocked_keys.lock().await;
         if let Some(known) = keyring.get(file) {
             return known.clone();
         }
@@ -142,9 +143,7 @@ impl Link {
         keyring.insert(file.to_owned(), key.clone());
         key
     }
-}
 
-impl Link {
     /// The public halves of the key files that a login would offer or, if there are none, of the agent's keys.
     pub async fn public_keys(&self) -> Result<Vec<String>, SshError> {
         let settings = self.settings().await?;

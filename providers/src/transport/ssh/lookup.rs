@@ -9,7 +9,8 @@ use tokio::process::Command;
 
 use super::client::Ssh;
 use super::error::SshError;
-use super::settings::{Guest, GuestKey, Hop, HostKeyRule, Proxy, Route, Settings, UnknownKeys};
+use super::route::{Guest, GuestKey, Hop, HostKeyRule, Route};
+use super::settings::{Proxy, Settings, UnknownKeys};
 use crate::local::{self, expand_home};
 
 async fn run_ssh(ssh: &Ssh, arguments: Vec<OsString>) -> Result<std::process::Output, SshError> {
@@ -27,7 +28,7 @@ async fn run_ssh(ssh: &Ssh, arguments: Vec<OsString>) -> Result<std::process::Ou
 
 impl Settings {
     pub async fn resolve(ssh: &Ssh, route: &Route) -> Result<Self, SshError> {
-        let Route { destination, credentials, role, guest } = route;
+        let Route { destination, credentials, hop, guest } = route;
         if let Some(Guest { through, host_key: HostKeyRule::Any, .. }) = guest {
             // The user's ssh_config has nothing to say about a port on loopback.
             let user = destination.user.as_ref().map_or("root", |user| user.as_str());
@@ -59,7 +60,7 @@ impl Settings {
         }
 
         let mut settings = Settings::parse(&String::from_utf8_lossy(&output.stdout), destination.host.as_str());
-        if let Hop::Jump { through: Some(earlier), .. } = role {
+        if let Hop::Jump { through: Some(earlier), .. } = hop {
             settings.proxy = Some(Proxy::Jump(earlier.clone()));
         }
         if let Some(Guest { through: Some(host), .. }) = guest {
@@ -69,7 +70,7 @@ impl Settings {
             .as_ref()
             .and_then(|guest| if let Some(GuestKey::File(path)) = &guest.key { Some(path) } else { None });
         if let Some(key) = provided.or(credentials.key.as_ref()) {
-            if *role == Hop::Target {
+            if *hop == Hop::Target {
                 settings.identity_files.clear();
                 settings.identities_only = true;
             }

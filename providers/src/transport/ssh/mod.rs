@@ -7,10 +7,11 @@ mod host_keys;
 mod known_hosts;
 mod login;
 mod lookup;
+mod route;
 mod session;
 mod settings;
 mod shell;
 
 pub use self::client::{Link, Ssh, Stream};
-pub use self::settings::{Guest, GuestKey, HostKeyRule};
+pub use self::route::{Guest, GuestKey, HostKeyRule};
 pub use self::shell::Input;

@@ -22,7 +22,7 @@ const AS_ROOT: &str =
     r#"sh -c 'if [ "$(id -u)" = 0 ]; then exec sh -c "$1"; fi; exec sudo -S -p clusterplan-sudo-asks: sh -c "$1"' sh"#;
 const AS_USER: &str = "sh -c";
 const READER: &str = r#"'echo clusterplan-shell-is-ready; IFS= read -r line; eval "$line"'"#;
-const LARGEST_OUTPUT: usize = 16 << 20;
+const MAX_OUTPUT_BYTES: usize = 16 << 20;
 const LOGIN_TIME: Duration = Duration::from_secs(60);
 
 pub struct Input<'a> {
@@ -50,10 +50,10 @@ impl Received {
             None | Some(ChannelMsg::Close | ChannelMsg::Failure) => return Ok(false),
             Some(_) => {}
         }
-        match self.stdout.len() + self.stderr.len() > LARGEST_OUTPUT {
+        match self.stdout.len() + self.stderr.len() > MAX_OUTPUT_BYTES {
             true => Err(SshError::unreachable(format!(
                 "the host printed more than {} MiB; check its shell's start-up files",
-                LARGEST_OUTPUT >> 20
+                MAX_OUTPUT_BYTES >> 20
             ))),
             false => Ok(true),
         }
@@ -72,11 +72,12 @@ fn whole(script: &str) -> String {
     format!("{{\n{script}\n}}\n")
 }
 
+/// The script as all of standard input.
 fn all_input(script: &str) -> String {
     format!("eval \"$(cat)\"\n{}", whole(script))
 }
 
-/// It leaves the rest of standard input to the script.
+/// The script as one line, which leaves the rest of standard input for it to read.
 fn one_line(script: &str) -> String {
     format!("eval \"$(printf %s {} | base64 -d)\"\n", BASE64_STANDARD.encode(whole(script)))
 }
