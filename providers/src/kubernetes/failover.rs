@@ -15,7 +15,7 @@ use crate::transport::tunnel::HttpClient;
 use crate::util::{ClusterLock, lock};
 
 const ATTEMPT: Duration = Duration::from_secs(15);
-const LARGEST_REPLY: usize = 256 << 20;
+const MAX_REPLY_BYTES: usize = 256 << 20;
 type Error = Box<dyn std::error::Error + Send + Sync>;
 
 pub trait Servers: Send + Sync + 'static {
@@ -56,6 +56,10 @@ impl<S: Clone> ServerList<S> {
 
     pub fn all(&self) -> Vec<S> {
         self.numbered().into_iter().map(|(_, server)| server).collect()
+    }
+
+    pub fn put_last(&self, is_last: impl Fn(&S) -> bool) {
+        lock(&self.servers).sort_by_key(|(_, server)| is_last(server));
     }
 
     pub fn demote(&self, failed: usize) {
@@ -107,7 +111,7 @@ async fn attempt(client: &HttpClient, request: Request<Full<Bytes>>) -> Result<R
     let (method, uri) = (request.method().clone(), request.uri().clone());
     let (head, body) = client.request(request).await?.into_parts();
     tracing::trace!(%method, path = uri.path(), status = head.status.as_u16(), "request answered");
-    Ok(Response::from_parts(head, Limited::new(body, LARGEST_REPLY).collect().await?.to_bytes()))
+    Ok(Response::from_parts(head, Limited::new(body, MAX_REPLY_BYTES).collect().await?.to_bytes()))
 }
 
 /// Whether the server is at fault, and not the request. A 429 for an eviction is a real answer.

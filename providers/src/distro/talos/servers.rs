@@ -24,8 +24,7 @@ impl Servers {
     }
 
     pub fn put_last(&self, address: IpAddr) {
-        let there = self.0.numbered().into_iter().filter(|(_, (api, _))| api.ip() == address);
-        there.for_each(|(number, _)| self.0.demote(number));
+        self.0.put_last(|(api, _)| api.ip() == address);
     }
 
     pub fn apis(&self) -> Vec<SocketAddr> {
