@@ -1,6 +1,7 @@
 //! The simulator: a model of machines, etcd and Kubernetes that stands in for real ones.
 
 mod applications;
+mod controls;
 mod machines;
 mod model;
 mod operations;
@@ -24,7 +25,8 @@ use clusterplan_engine::types::names::{HostKey, KubeName};
 use clusterplan_engine::types::options::PlanOptions;
 use clusterplan_engine::types::stacks::Stacks;
 
-pub use self::model::{Condition, Model, Overview};
+pub use self::controls::{Condition, Overview};
+pub use self::model::Model;
 
 pub struct Simulator {
     model: Mutex<Model>,

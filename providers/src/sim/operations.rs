@@ -1,4 +1,4 @@
-//! What each operation does to the model. The world's rules are enforced here, whatever the plan says.
+//! What each operation does to the model. A real cluster's rules are enforced here, whatever the plan says.
 
 use clusterplan_engine::config::Node;
 use clusterplan_engine::desired::Desired;
@@ -223,21 +223,16 @@ impl Model {
                 self.rejoin(declared()?, record, desired)?;
             }
             Action::EndRestore => machine.restore = None,
-            Action::Uninstall { rejoins: true } => {
+            Action::Uninstall { rejoins } => {
                 (machine.ownership, host.restarts) = (Ownership::Nobody, 0);
                 (machine.restore, machine.generation, machine.revision) = Default::default();
                 machine.staged.clear();
-            }
-            Action::Uninstall { .. } => {
-                (machine.restore, machine.generation, machine.revision) = Default::default();
-                machine.ownership = Ownership::Nobody;
-                machine.staged.clear();
-                machine.met = &machine.met - &std::mem::take(&mut machine.ours);
-                machine
-                    .firewall
-                    .iter_mut()
-                    .for_each(|firewall| firewall.open = &firewall.open - &std::mem::take(&mut firewall.ours));
-                host.restarts = 0;
+                if !rejoins {
+                    machine.met = &machine.met - &std::mem::take(&mut machine.ours);
+                    if let Some(firewall) = &mut machine.firewall {
+                        firewall.open = &firewall.open - &std::mem::take(&mut firewall.ours);
+                    }
+                }
             }
             Action::CreateMachine { .. }
             | Action::StartMachine { .. }
