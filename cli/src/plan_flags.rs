@@ -9,7 +9,7 @@ use clusterplan_providers::local::read_bounded;
 use crate::error::Error;
 use crate::options::local_path;
 
-const LARGEST_SCRIPT: usize = 1 << 20;
+const MAX_SCRIPT_BYTES: usize = 1 << 20;
 
 #[derive(clap::Args)]
 #[group(id = "request")]
@@ -61,8 +61,8 @@ fn read_script(path: &Path) -> Result<String, Error> {
     let cannot = |cause: &dyn std::fmt::Display| {
         Error::invalid(format!("--run cannot use the file {}: {cause}", path.display()))
     };
-    let bytes = read_bounded(path, LARGEST_SCRIPT).map_err(|error| cannot(&error))?;
-    if bytes.len() > LARGEST_SCRIPT {
+    let bytes = read_bounded(path, MAX_SCRIPT_BYTES).map_err(|error| cannot(&error))?;
+    if bytes.len() > MAX_SCRIPT_BYTES {
         return Err(cannot(&"it is larger than 1 MiB"));
     }
     let text = String::from_utf8(bytes)

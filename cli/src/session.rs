@@ -56,7 +56,7 @@ impl Session {
             Needs::Everything => Sources { of_nodes: Arc::clone(&secrets), of_charts: Arc::clone(&secrets) },
         };
         let distributions = distro::distributions(sources, key_file.key());
-        // A command that changes the model must read it under the lock. Any other reads it beside the cluster file.
+        // A command that changes the model must read it under the lock. Any other reads it while the file resolves.
         let (resolved, early_model) = thread::scope(|scope| {
             let reading = (project.simulate && changing.is_none()).then(|| scope.spawn(|| files.read_model()));
             let resolved = project.resolve(&project.folder, &distributions, &providers, "");
@@ -65,6 +65,7 @@ impl Session {
         let config = Arc::new(resolved?.0);
         // Only now, so that a mistyped -f leaves no folder behind.
         files.create_folder()?;
+        // If another run has stored its key first, the fingerprints must be made again with that one.
         if !key_file.store().map_err(|error| Error::cannot("use", &key_path, error))? {
             return Session::open(project, changing, needs);
         }

@@ -20,6 +20,7 @@ pub struct Database {
     connection: Mutex<Connection>,
     path: PathBuf,
     cluster: ClusterName,
+    /// The id of the run that the journal is being written for.
     run: AtomicI64,
 }
 

@@ -36,7 +36,7 @@ fn read_main_row<Part: DeserializeOwned>(connection: &Connection, cluster: &str)
     rows.next()?.map(|row| Ok(serde_json::from_str(row.get_ref(0)?.as_str()?)?)).transpose()
 }
 
-/// Unlike REPLACE, an update writes only the pages that differ.
+/// Rows are updated, not replaced, so that only the pages that differ are written.
 pub fn write(connection: &Connection, cluster: &str, observed: &Observed) -> Result<()> {
     let transaction = Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
     transaction.execute(

@@ -14,7 +14,7 @@ use url::Url;
 use crate::local::Folder;
 use crate::transport::download::download;
 
-const LARGEST_LIST: u64 = 1 << 20;
+const MAX_LIST_BYTES: u64 = 1 << 20;
 
 /// Those from the minor version of `from` up to `to`, with no candidates. A channel tells only its newest.
 pub async fn find(
@@ -67,7 +67,7 @@ async fn read(base: &Url, name: &str) -> Result<String, Failure> {
     url.set_path(&format!("{}/{name}", base.path().trim_end_matches('/')));
     // The rest of the URL may hold a password.
     let (host, path) = (base.host_str().unwrap_or_default(), folder.path().join(name));
-    download(url, &path, LARGEST_LIST)
+    download(url, &path, MAX_LIST_BYTES)
         .await
         .map_err(|cause| format!("cannot download `{name}` from {host}: {cause}"))?;
     let bytes = std::fs::read(path).map_err(Failure::new)?;

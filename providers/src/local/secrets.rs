@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use super::{Folder, read_bounded, sops};
 use crate::util::process::cannot_run;
 
-const LARGEST_SECRET: usize = 1 << 20;
+const MAX_SECRET_BYTES: usize = 1 << 20;
 
 pub struct Secrets {
     /// Absent offline.
@@ -112,7 +112,7 @@ impl Secrets {
             }
             SecretRef::File(path) => {
                 let source = format!("the file {}", path.display());
-                let bytes = read_bounded(&folder.locate(path), LARGEST_SECRET)
+                let bytes = read_bounded(&folder.locate(path), MAX_SECRET_BYTES)
                     .map_err(|error| format!("cannot read {source}: {error}"))?;
                 (source, bytes)
             }
@@ -121,7 +121,7 @@ impl Secrets {
                 let (status, bytes) =
                     run(Command::new(program).args(words.iter().skip(1)).current_dir(folder.locate(place)))
                         .map_err(|error| cannot_run(&format!("`{program}`"), &error))?;
-                if !status.success() && bytes.len() <= LARGEST_SECRET {
+                if !status.success() && bytes.len() <= MAX_SECRET_BYTES {
                     return Err(format!("`{program}` failed ({status})").into());
                 }
                 (format!("the output of `{program}`"), bytes)
@@ -135,7 +135,7 @@ impl Secrets {
                 (format!("`{}` in {}", key.join("."), file.display()), text.into_bytes())
             }
         };
-        if bytes.len() > LARGEST_SECRET {
+        if bytes.len() > MAX_SECRET_BYTES {
             return Err(format!("{source} is larger than 1 MiB").into());
         }
         let text = String::from_utf8(bytes).map_err(|_| format!("{source} is not UTF-8"))?;
@@ -147,7 +147,7 @@ impl Secrets {
 }
 
 fn decrypt_file(file: &Path, output: &str, folder: &Folder) -> Result<Vec<u8>, Failure> {
-    let text = read_bounded(&folder.locate(file), 4 * LARGEST_SECRET).map_err(Failure::new);
+    let text = read_bounded(&folder.locate(file), 4 * MAX_SECRET_BYTES).map_err(Failure::new);
     let plain = text.and_then(|text| sops::decrypt(&text, [sops::format_of(file), output], &[]));
     plain.map_err(|failure| failure.context(file.display()))
 }
@@ -156,8 +156,13 @@ fn decrypt_file(file: &Path, output: &str, folder: &Folder) -> Result<Vec<u8>, F
 fn run(command: &mut Command) -> io::Result<(ExitStatus, Vec<u8>)> {
     let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
     let mut bytes = Vec::new();
-    child.stdout.as_mut().ok_or(io::ErrorKind::BrokenPipe)?.take(LARGEST_SECRET as u64 + 1).read_to_end(&mut bytes)?;
-    if bytes.len() > LARGEST_SECRET {
+    child
+        .stdout
+        .as_mut()
+        .ok_or(io::ErrorKind::BrokenPipe)?
+        .take(MAX_SECRET_BYTES as u64 + 1)
+        .read_to_end(&mut bytes)?;
+    if bytes.len() > MAX_SECRET_BYTES {
         child.kill()?;
     }
     drop(child.stdout.take());

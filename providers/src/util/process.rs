@@ -13,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 
 const FIRST_FILE: i32 = 3;
-const LARGEST_OUTPUT: u64 = 16 << 20;
+const MAX_OUTPUT_BYTES: u64 = 16 << 20;
 
 #[derive(Debug, Default)]
 pub struct Output {
@@ -56,10 +56,12 @@ pub fn cannot_run(program: &str, error: &io::Error) -> Failure {
 async fn read(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if let Some(pipe) = pipe {
-        pipe.take(LARGEST_OUTPUT + 1).read_to_end(&mut bytes).await?;
+        pipe.take(MAX_OUTPUT_BYTES + 1).read_to_end(&mut bytes).await?;
     }
-    match bytes.len() as u64 > LARGEST_OUTPUT {
-        true => Err(io::Error::new(ErrorKind::FileTooLarge, format!("printed more than {} MiB", LARGEST_OUTPUT >> 20))),
+    match bytes.len() as u64 > MAX_OUTPUT_BYTES {
+        true => {
+            Err(io::Error::new(ErrorKind::FileTooLarge, format!("printed more than {} MiB", MAX_OUTPUT_BYTES >> 20)))
+        }
         false => Ok(bytes),
     }
 }

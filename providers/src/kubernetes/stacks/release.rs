@@ -16,7 +16,7 @@ use crate::kubernetes::objects::{Objects, Resource};
 /// The label of a release that has the number of the last revision that we began.
 pub const BEGUN_AT: &str = "clusterplan/revision";
 const HASH_LABEL: &str = "helmcharts.helm.cattle.io/configHash";
-const LARGEST_RECORD: u64 = 64 << 20;
+const MAX_RECORD_BYTES: u64 = 64 << 20;
 
 /// One revision of a release, as the Secret in which Helm keeps it.
 pub struct Revision(pub Value);
@@ -105,7 +105,7 @@ impl Revision {
     pub fn content(&self) -> Option<Value> {
         let stored = BASE64_STANDARD.decode(self.0["data"]["release"].as_str()?).ok()?;
         let (packed, mut text) = (BASE64_STANDARD.decode(stored).ok()?, Vec::new());
-        flate2::read::GzDecoder::new(&packed[..]).take(LARGEST_RECORD).read_to_end(&mut text).ok()?;
+        flate2::read::GzDecoder::new(&packed[..]).take(MAX_RECORD_BYTES).read_to_end(&mut text).ok()?;
         serde_json::from_slice(&text).ok()
     }
 
