@@ -1,10 +1,12 @@
-//! What a distribution for Linux hosts supplies.
+//! What a distribution for Linux hosts supplies, and what it is given to work with.
 //!
 //! Its scripts define the shell functions that the shared ones call: `version_of`, `add_repositories`,
 //! `start_service`, `stop_service`, `prevent_restart`, `roll_back`, `mark_applied`, `foreign_stamp`, `note_adopted`,
 //! `before_uninstall`, `uninstall_node`, `save_snapshot`, `delete_snapshots`, `etcd_data_in` and `report_companions`.
 
+use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -12,17 +14,47 @@ use clusterplan_engine::backend::Step;
 use clusterplan_engine::config::{Cluster, Node};
 use clusterplan_engine::desired::Desired;
 use clusterplan_engine::observed::{Record, Snapshot};
-use clusterplan_engine::plan::{Blocked, Plan};
+use clusterplan_engine::plan::{Blocked, Plan, Target};
 use clusterplan_engine::types::failure::{ErrorCode, Failure};
 use clusterplan_engine::types::keyring::{KeyStep, SecretsKey};
-use clusterplan_engine::types::names::{DistributionKind, KubeName};
+use clusterplan_engine::types::names::{DistributionKind, HostKey, Identity, KubeName};
 
-use super::artifacts::{Asset, Release};
+use super::artifacts::{Artifacts, Asset, Release};
+use super::control_plane::ControlPlane;
 use super::findings::Findings;
-use super::{LinuxDriver, NodeSession};
-use crate::linux::{Report, Script};
+use crate::linux::{Lease, Report, Script};
+use crate::live::context::Context;
 use crate::live::import::Import;
 use crate::live::snapshots::Verification;
+use crate::transport::ssh::Link;
+
+pub struct LinuxDriver<D: LinuxDistribution> {
+    pub distribution: D,
+    pub context: Context,
+    pub artifacts: Artifacts,
+    pub control_plane: Arc<ControlPlane>,
+    pub lease: Arc<Lease>,
+    pub(super) visited: Mutex<BTreeMap<HostKey, Visited<D::Details>>>,
+}
+
+#[derive(Clone)]
+pub struct Visited<Details> {
+    pub link: Arc<Link>,
+    pub findings: Findings<Details>,
+    /// The node that the file wants there.
+    pub node: Option<Node>,
+}
+
+/// One operation on one host.
+pub struct NodeSession<'a, D: LinuxDistribution> {
+    pub driver: &'a LinuxDriver<D>,
+    pub node: &'a Identity,
+    pub target: &'a Target,
+    pub step: &'a Step<'a>,
+    pub link: Arc<Link>,
+    /// As the operation began.
+    pub findings: Findings<D::Details>,
+}
 
 /// What a restart does besides putting the node's files and release to use.
 #[derive(Clone, Copy, Default)]

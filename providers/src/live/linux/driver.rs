@@ -19,7 +19,7 @@ use clusterplan_engine::types::options::Goal;
 
 use super::artifacts::Artifacts;
 use super::control_plane::ControlPlane;
-use super::{LinuxDistribution, Visited, operations};
+use super::{LinuxDistribution, LinuxDriver, operations};
 use crate::linux::{self, Lease, Script};
 use crate::live::access::Access;
 use crate::live::context::Context;
@@ -28,15 +28,6 @@ use crate::live::environment::LocalEnvironment;
 use crate::live::import::Import;
 use crate::live::snapshots::Verification;
 use crate::util::{Lines, lines};
-
-pub struct LinuxDriver<D: LinuxDistribution> {
-    pub distribution: D,
-    pub context: Context,
-    pub artifacts: Artifacts,
-    pub control_plane: Arc<ControlPlane>,
-    pub lease: Arc<Lease>,
-    pub(super) visited: Mutex<BTreeMap<HostKey, Visited<D::Details>>>,
-}
 
 impl<D: LinuxDistribution> LinuxDriver<D> {
     pub fn new(distribution: D, config: Arc<Config>, environment: LocalEnvironment) -> Result<Self, Failure> {

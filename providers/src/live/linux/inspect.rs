@@ -9,17 +9,9 @@ use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::names::{ClusterId, ClusterName, HostKey, KubeName, Role};
 
 use super::findings::Findings;
-use super::{LinuxDistribution, LinuxDriver};
+use super::{LinuxDistribution, LinuxDriver, Visited};
 use crate::linux;
 use crate::transport::ssh::Link;
-
-#[derive(Clone)]
-pub struct Visited<Details> {
-    pub link: Arc<Link>,
-    pub findings: Findings<Details>,
-    /// The node that the file wants there.
-    pub node: Option<Node>,
-}
 
 impl<D: LinuxDistribution> LinuxDriver<D> {
     pub async fn inspect(

@@ -17,7 +17,4 @@ mod snapshots;
 mod tunnel;
 mod vip;
 
-pub use self::distribution::{LinuxDistribution, RestartOptions};
-pub use self::driver::LinuxDriver;
-use self::inspect::Visited;
-pub use self::session::NodeSession;
+pub use self::distribution::*;

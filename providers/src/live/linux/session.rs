@@ -13,27 +13,15 @@ use clusterplan_engine::types::names::{ClusterId, Identity, MachineId, Role};
 use clusterplan_engine::types::version::Version;
 
 use super::findings::Findings;
-use super::{LinuxDistribution, LinuxDriver, Visited};
+use super::{LinuxDistribution, LinuxDriver, NodeSession, Visited};
 use crate::linux::marker::{Marker, Membership};
 use crate::linux::{self, Script};
-use crate::transport::ssh::Link;
 
 /// How long a service may take to say that it is ready.
 const START_TIME: Duration = Duration::from_secs(600);
 
 /// For any one script. It leaves room for a slow package mirror or a long upload.
 pub const SCRIPT_TIME: Duration = Duration::from_secs(3600);
-
-/// One operation on one host.
-pub struct NodeSession<'a, D: LinuxDistribution> {
-    pub driver: &'a LinuxDriver<D>,
-    pub node: &'a Identity,
-    pub target: &'a Target,
-    pub step: &'a Step<'a>,
-    pub link: Arc<Link>,
-    /// As the operation began.
-    pub findings: Findings<D::Details>,
-}
 
 impl<'a, D: LinuxDistribution> NodeSession<'a, D> {
     pub fn new(
