@@ -3,11 +3,11 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::{panic, thread};
 
 use clusterplan_engine::backend::Backend;
 use clusterplan_engine::config::Config;
 use clusterplan_engine::pipeline::{CheckedPlan, Pipeline};
+use clusterplan_engine::types::parallel;
 use clusterplan_providers::distro::{self, Sources};
 use clusterplan_providers::live::LiveBackend;
 use clusterplan_providers::local::{self, KeyFile, Secrets};
@@ -56,12 +56,12 @@ impl Session {
             Needs::Everything => Sources { of_nodes: Arc::clone(&secrets), of_charts: Arc::clone(&secrets) },
         };
         let distributions = distro::distributions(sources, key_file.key());
-        // A command that changes the model must read it under the lock. Any other reads it while the file resolves.
-        let (resolved, early_model) = thread::scope(|scope| {
-            let reading = (project.simulate && changing.is_none()).then(|| scope.spawn(|| files.read_model()));
-            let resolved = project.resolve(&project.folder, &distributions, &providers, "");
-            (resolved, reading.map(|reading| reading.join().unwrap_or_else(|cause| panic::resume_unwind(cause))))
-        });
+        let resolve = || project.resolve(&project.folder, &distributions, &providers, "");
+        // A command that changes the model must read it under the lock. Any other reads it beside the cluster file.
+        let (resolved, early_model) = match project.simulate && changing.is_none() {
+            true => parallel::join(resolve, || Some(files.read_model())),
+            false => (resolve(), None),
+        };
         let config = Arc::new(resolved?.0);
         // Only now, so that a mistyped -f leaves no folder behind.
         files.create_folder()?;
@@ -111,6 +111,14 @@ impl Session {
             Machines::Simulated(..) => {
                 Err(Error::invalid("a simulated cluster has no host or API to connect to; leave out --simulate"))
             }
+        }
+    }
+
+    /// For a process that is about to end. It closes the state and the connections, but does not free each node in turn.
+    pub fn close(self) {
+        std::mem::forget(self.config);
+        if let Machines::Simulated(simulator, _) = self.machines {
+            std::mem::forget(simulator);
         }
     }
 

@@ -37,9 +37,9 @@ pub async fn observe(backend: &dyn Observer, config: &Config, mut former_servers
         };
         (hosts, cluster)
     };
-    let ((mut hosts, mut cluster), agents) =
+    let ((mut hosts, mut cluster), mut agents) =
         join(control_plane, scan.probe(declared(Role::Agent, false), &Hosts::new())).await;
-    hosts.extend(agents);
+    hosts.append(&mut agents);
 
     let candidates = config.candidates(&scan.instances, cluster.known());
     hosts.extend(scan.probe(candidates.values().filter(|node| !node.skip).map(visit), &hosts).await);

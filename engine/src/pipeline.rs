@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::pin::pin;
 use std::sync::Arc;
-use std::thread;
 
 use async_trait::async_trait;
 use futures::future::{Either, select};
@@ -16,14 +15,14 @@ use crate::execute::{Executor, ProgressRecorder, Run};
 use crate::observe::observe;
 use crate::observed::{Observed, Revision};
 use crate::plan::{Blocked, Kind, Plan};
-use crate::report::{Basis, Inputs, Report, node_pods};
+use crate::report::{Basis, Inputs, Report, node_changes, node_pods};
 use crate::saved::{Present, SavedPlan, Stale};
 use crate::types::failure::Failure;
 use crate::types::machine::Overwrites;
 use crate::types::names::OperationId;
 use crate::types::options::{Goal, PlanOptions};
 use crate::types::stacks::Renderings;
-use crate::types::words;
+use crate::types::{parallel, words};
 use crate::upgrade::{self, Usage, planned};
 use crate::{forecast, offline, planner};
 
@@ -144,11 +143,9 @@ impl<'a> Pipeline<'a> {
         options: &PlanOptions,
         observed: Observed,
     ) -> Result<Draft<'a>, StoreError> {
-        let (store, observed, mut stored) = (self.store, Arc::new(observed), Ok(()));
-        let draft = thread::scope(|scope| {
-            scope.spawn(|| stored = store.save_observation(&observed));
-            Draft::new(config, goal, options, Arc::clone(&observed))
-        });
+        let (store, observed) = (self.store, Arc::new(observed));
+        let plan = || Draft::new(config, goal, options, Arc::clone(&observed));
+        let (draft, stored) = parallel::join(plan, || store.save_observation(&observed));
         stored.map(|()| draft)
     }
 
@@ -334,10 +331,12 @@ impl<'a> Draft<'a> {
 
     fn check(self, basis: Basis, simulated: bool) -> Result<CheckedPlan<'a>, Error> {
         let Draft { desired, observed, renderings, overwrites, plan, .. } = &self;
-        let cost = check(plan, desired, observed).map_err(Error::Unsafe)?;
         let workloads = &observed.applications.as_deref().map(node_pods::by_node).unwrap_or_default();
         let inputs = Inputs { desired, observed, workloads, renderings, overwrites, basis, simulated };
-        Ok(CheckedPlan { report: Report::new(plan, cost, &inputs), draft: self })
+        // What happens to each node follows no edge, so it can be told of a plan that has yet to pass.
+        let (nodes, cost) = parallel::join(|| node_changes(plan, &inputs), || check(plan, desired, observed));
+        let report = Report::new(plan, cost.map_err(Error::Unsafe)?, nodes, &inputs);
+        Ok(CheckedPlan { draft: self, report })
     }
 }
 
@@ -367,6 +366,10 @@ impl<'a> CheckedPlan<'a> {
         let mut checked = Draft { renderings, ..draft }.without_usage().check(Basis::Files, simulated)?;
         checked.report.warnings.extend(applied.into_iter().flat_map(|applied| offline::blind_spots(applied, config)));
         Ok(checked)
+    }
+
+    pub fn into_report(self) -> Report {
+        self.report
     }
 
     pub fn present(&self) -> Present<'_> {

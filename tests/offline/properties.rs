@@ -8,7 +8,7 @@ use std::time::Duration;
 use clusterplan_engine::check::check;
 use clusterplan_engine::observed::Record;
 use clusterplan_engine::plan::{Kind, Plan, Timings};
-use clusterplan_engine::report::{Basis, Inputs, Report};
+use clusterplan_engine::report::{Basis, Inputs, Report, node_changes};
 use clusterplan_engine::types::names::{HostKey, NodeName, OperationId, Role};
 use clusterplan_engine::types::options::Reboot;
 use clusterplan_providers::sim::Condition;
@@ -394,7 +394,7 @@ fn stages_are_true(harness: &Harness, plan: &Plan) -> Result<(), TestCaseError> 
         basis: Basis::Machines,
         simulated: true,
     };
-    let order = Report::new(plan, Default::default(), &inputs).order;
+    let order = Report::new(plan, Default::default(), node_changes(plan, &inputs), &inputs).order;
     let mut ancestors: Vec<BTreeSet<usize>> = Vec::new();
     for operation in &plan.operations {
         let all = operation.after.iter().flat_map(|&earlier| ancestors[earlier].iter().copied().chain([earlier]));

@@ -87,6 +87,8 @@ impl Comparison {
         if let Some(path) = out {
             plan_file::save(project, &checked, &options, path)?;
         }
-        Ok(checked.report)
+        let report = checked.into_report();
+        session.close();
+        Ok(report)
     }
 }

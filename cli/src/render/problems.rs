@@ -9,11 +9,11 @@ use clusterplan_engine::types::secret::looks_sensitive;
 use clusterplan_engine::types::words::printable;
 
 const MAX_SHOWN: usize = 100;
-const LONGEST_LINE_SHOWN: usize = 300;
+const MAX_SHOWN_LINE_LENGTH: usize = 300;
 
 /// `name` gives a file's name as the user would write it.
 pub fn render(problems: &Problems, name: impl Fn(&Path) -> String) -> String {
-    let renderer = Renderer::styled().term_width(2 * LONGEST_LINE_SHOWN);
+    let renderer = Renderer::styled().term_width(2 * MAX_SHOWN_LINE_LENGTH);
     let mut text = String::new();
     for problem in problems.iter().take(MAX_SHOWN) {
         let file = &problems.files[problem.at.file];
@@ -52,7 +52,7 @@ fn diagnose<'a>(problem: &Problem, problems: &'a Problems, file: &str) -> Group<
         || line.to_lowercase().contains("key");
     let is_quoted = has_place
         && !may_be_secret
-        && line.len() <= LONGEST_LINE_SHOWN
+        && line.len() <= MAX_SHOWN_LINE_LENGTH
         && printable(&line.replace('\t', " ")).len() == line.len();
     let quote = Snippet::source(line).line_start(number).annotation(AnnotationKind::Primary.span(0..line.len()));
     let quote = is_quoted.then_some(quote);

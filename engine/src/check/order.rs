@@ -17,7 +17,7 @@ pub struct Order {
 
 impl Order {
     pub fn of(plan: &Plan) -> Result<Self, Failure> {
-        let mut ids = HashSet::new();
+        let mut ids = HashSet::with_capacity(plan.operations.len());
         for operation in &plan.operations {
             if !ids.insert(&operation.id) {
                 return Err(format!("{} appears twice", operation.id).into());

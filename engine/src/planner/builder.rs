@@ -40,7 +40,7 @@ impl Builder {
             made: HashMap::new(),
             proxy_updates: HashMap::new(),
             renamed: HashMap::new(),
-            latest: HashMap::new(),
+            latest: HashMap::with_capacity(desired.nodes.len()),
             ids: HashSet::new(),
             removals: Vec::new(),
             lingering: Vec::new(),

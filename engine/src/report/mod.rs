@@ -34,7 +34,7 @@ use crate::types::words;
 pub use self::change::Change;
 pub use self::inputs::{Basis, Inputs};
 pub use self::new_nodes::NEW_NODE;
-pub use self::nodes::NodeChange;
+pub use self::nodes::{NodeChange, node_changes};
 pub use self::settings::SettingChange;
 
 pub const FORMAT_VERSION: u32 = 1;
@@ -126,9 +126,8 @@ pub struct Step {
 }
 
 impl Report {
-    pub fn new(plan: &Plan, cost: Cost, inputs: &Inputs<'_>) -> Self {
+    pub fn new(plan: &Plan, cost: Cost, nodes: Vec<NodeChange>, inputs: &Inputs<'_>) -> Self {
         let desired = inputs.desired;
-        let nodes = nodes::changes(plan, inputs);
         let count = |changes: &[Change]| nodes.iter().filter(|node| changes.contains(&node.change)).count();
         let objects = || plan.stacks.iter().flat_map(|stack| &stack.objects);
         let count_objects = |action| objects().filter(|object| object.change == action).count();

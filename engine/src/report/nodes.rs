@@ -41,7 +41,7 @@ pub struct NodeChange {
     pub overwrites: Vec<String>,
 }
 
-pub fn changes(plan: &Plan, inputs: &Inputs<'_>) -> Vec<NodeChange> {
+pub fn node_changes(plan: &Plan, inputs: &Inputs<'_>) -> Vec<NodeChange> {
     let mut by_node: BTreeMap<&NodeName, (&Identity, Vec<&Operation>)> = BTreeMap::new();
     for operation in &plan.operations {
         if let Some(node) = &operation.node {

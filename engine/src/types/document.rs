@@ -124,7 +124,7 @@ pub(crate) fn masked(lines: &[Line]) -> Vec<Line> {
 }
 
 /// A longer entry is shown by its changed lines and what they are indented below.
-const LONGEST_ENTRY_SHOWN_WHOLE: usize = 12;
+const MAX_LINES_SHOWN_WHOLE: usize = 12;
 
 /// Context is the rest of the changed entry (a key and what is indented below it), never a
 /// neighbouring one, so that the same edit gives the same diff on every node.
@@ -145,7 +145,7 @@ pub fn diff_lines(old: &[Line], new: &[Line]) -> Vec<DiffLine> {
     let is_changed = |line: &DiffLine| line.change != LineChange::Same;
     all.chunk_by(|_, next| next.text.starts_with(' '))
         .filter(|entry| entry.iter().any(is_changed))
-        .flat_map(|entry| if entry.len() <= LONGEST_ENTRY_SHOWN_WHOLE { entry.to_vec() } else { with_parents(entry) })
+        .flat_map(|entry| if entry.len() <= MAX_LINES_SHOWN_WHOLE { entry.to_vec() } else { with_parents(entry) })
         .collect()
 }
 

@@ -14,6 +14,7 @@ pub mod masking;
 pub mod names;
 pub mod options;
 pub mod outline;
+pub mod parallel;
 pub mod problem;
 pub mod requirement;
 pub mod secret;

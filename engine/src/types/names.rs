@@ -37,7 +37,7 @@ macro_rules! checked_name {
             type Err = InvalidName;
 
             fn from_str(text: &str) -> Result<Self, InvalidName> {
-                is_dns_name(text, LONGEST_NAME).then(|| Self(text.into())).ok_or(InvalidName)
+                is_dns_name(text, MAX_NAME_LENGTH).then(|| Self(text.into())).ok_or(InvalidName)
             }
         }
 
@@ -129,7 +129,7 @@ impl From<&NodeName> for KubeName {
 }
 
 /// A node's name is also the value of its hostname label, which holds no more.
-const LONGEST_NAME: usize = 63;
+const MAX_NAME_LENGTH: usize = 63;
 
 #[derive(Debug, thiserror::Error)]
 #[error("use at most 63 lowercase letters, digits, `-` and `.`, with a letter or digit at each end")]

@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
 
-use clusterplan_engine::config::load::{Entry, LARGEST_FILE, Source};
+use clusterplan_engine::config::load::{Entry, MAX_FILE_BYTES, Source};
 use clusterplan_engine::observed::Revision;
 use clusterplan_engine::types::failure::Failure;
 
@@ -152,7 +152,7 @@ impl Repository {
 /// The working tree, and nothing beyond it.
 impl Source for Repository {
     fn read(&self, path: &Path) -> Result<Vec<u8>, Failure> {
-        read_bounded(&self.on_disk(path)?, LARGEST_FILE).map_err(Failure::new)
+        read_bounded(&self.on_disk(path)?, MAX_FILE_BYTES).map_err(Failure::new)
     }
 
     fn list(&self, path: &Path) -> Result<Option<Vec<Entry>>, Failure> {

@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
-use clusterplan_engine::config::load::LARGEST_FILE;
+use clusterplan_engine::config::load::MAX_FILE_BYTES;
 use clusterplan_engine::types::failure::Failure;
 
 #[derive(PartialEq)]
@@ -51,7 +51,7 @@ impl ObjectReader {
         let (kind, id) = (words.next(), words.next().unwrap_or_default());
         // A line end follows the content.
         let (mut rest, mut content) = (self.output.by_ref().take(size + 1), Vec::new());
-        rest.by_ref().take(size.min(LARGEST_FILE as u64 + 1)).read_to_end(&mut content)?;
+        rest.by_ref().take(size.min(MAX_FILE_BYTES as u64 + 1)).read_to_end(&mut content)?;
         io::copy(&mut rest, &mut io::sink())?;
         Ok(match kind {
             Some("blob") => GitObject::File(content),

@@ -13,7 +13,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use clusterplan_engine::config::load::{Entry, LARGEST_FILE, Source};
+use clusterplan_engine::config::load::{Entry, MAX_FILE_BYTES, Source};
 use clusterplan_engine::types::failure::Failure;
 
 pub use self::git::{Commit, Repository, Tracked};
@@ -34,7 +34,7 @@ impl Folder {
 
 impl Source for Folder {
     fn read(&self, path: &Path) -> Result<Vec<u8>, Failure> {
-        read_bounded(&self.locate(path), LARGEST_FILE).map_err(Failure::new)
+        read_bounded(&self.locate(path), MAX_FILE_BYTES).map_err(Failure::new)
     }
 
     fn list(&self, path: &Path) -> Result<Option<Vec<Entry>>, Failure> {

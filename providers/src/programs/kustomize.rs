@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
-use clusterplan_engine::config::load::{LARGEST_FILE, Source, decode};
+use clusterplan_engine::config::load::{MAX_FILE_BYTES, Source, decode};
 use clusterplan_engine::types::failure::{ErrorCode, Failure};
 use clusterplan_engine::types::masking::Lines;
 use clusterplan_engine::types::stacks::kustomization::{FILE_NAMES, Use, each_reference, is_remote, tidy};
@@ -190,7 +190,7 @@ impl CheckedCopy<'_> {
         let Remote { url, commit_and_folder, destination } = &self.remotes[number];
         let (url, destination) = (url.clone(), destination.clone());
         let Some((commit, folder)) = commit_and_folder.clone() else {
-            return download(url.clone(), &destination, LARGEST_FILE as u64)
+            return download(url.clone(), &destination, MAX_FILE_BYTES as u64)
                 .await
                 .map_err(|cause| format!("cannot download {url}: {cause}").into());
         };

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use clusterplan_engine::config::load::{LARGEST_FILE, decode};
+use clusterplan_engine::config::load::{MAX_FILE_BYTES, decode};
 use clusterplan_engine::types::failure::{ErrorCode, Failure};
 use clusterplan_engine::types::problem::Location;
 use clusterplan_engine::types::sops;
@@ -89,7 +89,7 @@ impl Reviewer {
             let text = match pending {
                 Pending::Download { url, sha256, headers } if headers.is_empty() => {
                     let cache = self.workspace.new_folder()?;
-                    let bytes = download::pinned(&url, &sha256, http::HeaderMap::new(), &cache, LARGEST_FILE).await?;
+                    let bytes = download::pinned(&url, &sha256, http::HeaderMap::new(), &cache, MAX_FILE_BYTES).await?;
                     decode(bytes).map_err(|(cause, _)| cause)?
                 }
                 Pending::Kustomization { folder, .. } => {

@@ -22,6 +22,9 @@ const MAX_REPLICAS: u64 = 1000;
 impl Model {
     pub(super) fn applications(&self, desired: &Desired) -> Result<Applications, Failure> {
         let cluster = self.readable()?;
+        if cluster.applications.is_none() && desired.stacks.is_empty() {
+            return Ok(Applications::default());
+        }
         let mut applications = cluster.applications.as_deref().cloned().unwrap_or_default();
         let observed: BTreeMap<_, _> = applications.nodes.drain(..).map(|node| (node.name.clone(), node)).collect();
         let nodes = cluster.nodes.iter().map(|(name, (_, node))| pod_host(name, node, observed.get(name)));

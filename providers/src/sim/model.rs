@@ -33,7 +33,7 @@ pub struct Model {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct SimulatedHost {
-    pub machine: Machine,
+    pub machine: Box<Machine>,
     pub reachable: bool,
     pub restarts: u32,
 }
@@ -71,7 +71,7 @@ pub(super) enum Runner {
 
 impl SimulatedHost {
     pub fn new(id: MachineId) -> Self {
-        SimulatedHost { machine: Machine::empty(id, None), reachable: true, restarts: 0 }
+        SimulatedHost { machine: Machine::empty(id, None).into(), reachable: true, restarts: 0 }
     }
 
     pub fn installation(&self) -> Option<&Installation> {
@@ -125,11 +125,11 @@ impl Model {
 
     pub(super) fn probe(&self, host: &HostKey) -> Seen<Machine> {
         match self.hosts.get(host) {
-            Some(known) if known.reachable => Seen::Known(known.machine.clone()),
+            Some(known) if known.reachable => Seen::Known(Machine::clone(&known.machine)),
             Some(_) => Seen::Unknown {
                 cause: format!("{host} is unreachable (simulated); `sim set NODE healthy` brings it back"),
             },
-            None => Seen::Known(first_machine_at(host).machine),
+            None => Seen::Known(*first_machine_at(host).machine),
         }
     }
 

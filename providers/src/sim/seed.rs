@@ -17,7 +17,7 @@ impl Model {
         let mut model = Model { instances: observed.instances.clone(), ..Model::default() };
         for (host, seen) in &observed.hosts {
             match seen {
-                Seen::Known(machine) => model.host_mut(host).machine = machine.clone(),
+                Seen::Known(machine) => *model.host_mut(host).machine = machine.clone(),
                 Seen::Unknown { .. } => model.host_mut(host).reachable = false,
             }
         }

@@ -27,7 +27,7 @@ const TICK: Duration = Duration::from_millis(500);
 /// For a renewal that is under way, and then the resignation. Failing that, the Lease lapses.
 const PARTING_TIME: Duration = Duration::from_secs(9);
 const FIRST_RETRY: Duration = Duration::from_secs(5);
-const LONGEST_RETRY: Duration = Duration::from_secs(600);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(600);
 
 /// Keep the cluster at the file: apply each edit, and mend drift. Of several watchers, one acts
 #[derive(clap::Args)]
@@ -107,7 +107,7 @@ impl Watch {
                 let pause = if failure.is_some() { retry } else { self.interval };
                 (due, retry) = (
                     Instant::now() + pause,
-                    if failure.is_some() { LONGEST_RETRY.min(retry * 2) } else { FIRST_RETRY },
+                    if failure.is_some() { MAX_RETRY_DELAY.min(retry * 2) } else { FIRST_RETRY },
                 );
                 if let Some(error) = failure.filter(|_| !stop.is_cancelled()) {
                     error.report();

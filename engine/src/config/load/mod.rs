@@ -13,16 +13,16 @@ use crate::types::failure::Failure;
 use crate::types::problem::{Location, Problems, SourceFile};
 
 /// In bytes.
-pub const LARGEST_FILE: usize = 16 << 20;
+pub const MAX_FILE_BYTES: usize = 16 << 20;
 const MAX_FILES: usize = 256;
 /// The parser takes about 100 bytes of memory for each.
 const MAX_TOKENS: usize = 3_000_000;
-const DEEPEST_INCLUDE: usize = 16;
+const MAX_INCLUDE_DEPTH: usize = 16;
 
 /// Where files come from: a folder, or a git revision.
 pub trait Source {
     /// Reads a path that is relative to the cluster file's folder. It may stop one byte past
-    /// [`LARGEST_FILE`]. The error says why it could not.
+    /// [`MAX_FILE_BYTES`]. The error says why it could not.
     fn read(&self, path: &Path) -> Result<Vec<u8>, Failure>;
 
     /// What a folder holds. Absent if the path is a file.
@@ -37,8 +37,8 @@ pub struct Entry {
 
 /// The error is a cause and a hint.
 pub fn decode(bytes: Vec<u8>) -> Result<String, (String, &'static str)> {
-    if bytes.len() > LARGEST_FILE {
-        return Err((format!("it is larger than {} MiB", LARGEST_FILE >> 20), "split it"));
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err((format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20), "split it"));
     }
     let text = String::from_utf8(bytes)
         .ok()
@@ -132,8 +132,8 @@ impl Loader<'_> {
         if self.open.iter().any(|open| open == path) {
             return Err(("it includes itself".into(), "take it out of `include`"));
         }
-        if self.open.len() > DEEPEST_INCLUDE {
-            return Err((format!("files are included more than {DEEPEST_INCLUDE} deep"), "look for a circle"));
+        if self.open.len() > MAX_INCLUDE_DEPTH {
+            return Err((format!("files are included more than {MAX_INCLUDE_DEPTH} deep"), "look for a circle"));
         }
         if self.problems.files.len() > MAX_FILES {
             return Err((format!("more than {MAX_FILES} files are included"), "merge some of them"));

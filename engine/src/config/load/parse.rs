@@ -12,7 +12,7 @@ use super::tree::{Item, Value};
 use crate::types::problem::{Location, Problems};
 
 /// TOML's parser bounds brackets and dotted keys one by one, and the two together would overflow the stack.
-const DEEPEST_VALUE: usize = 64;
+const MAX_VALUE_DEPTH: usize = 64;
 const TOO_DEEP: &str = "nest tables and lists at most 64 deep";
 
 pub struct Parser<'a> {
@@ -75,7 +75,7 @@ impl Parser<'_> {
     fn toml_item(&mut self, span: Range<usize>, value: Spanned<DeValue<'_>>, depth: usize) -> Item {
         let written = &self.text[value.span()];
         let value = match value.into_inner() {
-            _ if depth > DEEPEST_VALUE => self.too_deep(span.clone()),
+            _ if depth > MAX_VALUE_DEPTH => self.too_deep(span.clone()),
             DeValue::String(text) => Value::Text(text.into_owned()),
             DeValue::Integer(number) => match i64::from_str_radix(number.as_str(), number.radix()) {
                 Ok(number) if number.to_string() == written => Value::Integer(number),
@@ -125,7 +125,7 @@ impl Parser<'_> {
     fn json_item(&mut self, raw: &str, depth: usize) -> serde_json::Result<Item> {
         let start = self.offset_of(raw);
         let value = match raw.as_bytes().first() {
-            _ if depth > DEEPEST_VALUE => self.too_deep(start..start + 1),
+            _ if depth > MAX_VALUE_DEPTH => self.too_deep(start..start + 1),
             Some(b'{') => {
                 let mut entries = BTreeMap::new();
                 for (key, value) in serde_json::Deserializer::from_str(raw).deserialize_map(EveryEntry)? {

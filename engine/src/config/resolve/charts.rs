@@ -19,7 +19,7 @@ use crate::types::secret::SecretRef;
 use crate::types::sops;
 use crate::types::stacks::{Chart, ChartRelease, ChartSource, Object, RemoteChart, Stack, manifest, overlay};
 
-const LARGEST_LOCAL_CHART: usize = 16 << 20;
+const MAX_LOCAL_CHART_BYTES: usize = 16 << 20;
 const REMOTE_KEYS: [&str; 6] = ["repo", "chart", "version", "username", "password", "ca_file"];
 
 /// `built_in` is the distribution's chart of that name, to which the table adds values. Absent if the table has a mistake.
@@ -132,7 +132,7 @@ fn local(item: &Item, folder: &Path, distribution: &dyn Distribution, reader: &m
         let bytes = String::from_utf8(bytes)
             .map_or_else(|binary| binary.into_bytes(), |text| text.replace("\r\n", "\n").into());
         files.insert(path.strip_prefix(folder).unwrap_or(path).display().to_string(), bytes);
-        if size > LARGEST_LOCAL_CHART {
+        if size > MAX_LOCAL_CHART_BYTES {
             Err(format!("{} holds more than 16 MiB", folder.display()).into())
         } else {
             Ok(())

@@ -68,11 +68,13 @@ fn mirror(text: &str) -> Result<String, &'static str> {
 
 /// Plans show the text, so it may hold no key.
 fn certificates(item: &Item, key: &str, path: Option<String>, reader: &mut Reader<'_>) -> Option<String> {
-    const LARGEST: usize = 256 << 10;
+    const MAX_BYTES: usize = 256 << 10;
     let text = reader.file(item, key, path)?;
     let (fault, hint) = match text.contains("-----BEGIN CERTIFICATE-----") {
         _ if text.contains("PRIVATE KEY-----") => ("holds a private key", "move the key to the secret `client_key`"),
-        _ if text.len() > LARGEST => ("is larger than 256 KiB", "keep only the certificates that this registry needs"),
+        _ if text.len() > MAX_BYTES => {
+            ("is larger than 256 KiB", "keep only the certificates that this registry needs")
+        }
         true => return Some(format!("{}\n", text.trim())),
         false => ("holds no certificate", "name a file in PEM"),
     };

@@ -12,7 +12,7 @@ use crate::config::tuning::{Component, Content, HostFile, Tuning};
 use crate::types::names::{NodeName, Role, is_dns_name};
 use crate::types::words;
 
-const LARGEST_HOST_FILE: usize = 256 << 10;
+const MAX_HOST_FILE_BYTES: usize = 256 << 10;
 
 /// Each ties the kubelet to its distribution, its runtime or the API server.
 const PROTECTED: &str = "apiVersion kind authentication authorization cgroupDriver cgroupRoot kubeletCgroups systemCgroups port \
@@ -35,19 +35,20 @@ pub fn tuning(item: &Item, spec: schema::Tuning, role: Option<Role>, reader: &mu
     let mut args = BTreeMap::new();
     for component in Component::ALL.into_iter().filter(|component| role.is_none_or(|role| component.runs_on(role))) {
         let Some(table) = item.get("args").and_then(|args| args.get(component.key())) else { continue };
-        let flags = reader.typed::<BTreeMap<String, schema::Scalar>>(table).into_iter().filter_map(|(flag, value)| {
-            let name =
-                reader.parse(table.near(&flag), &format!("flag for `args.{}`", component.key()), &flag, |flag| {
-                    match flag.trim_start_matches('-').to_lowercase() {
-                        flag if component.depends_on(&flag) => {
-                            Err("remove it: the node relies on the distribution's value")
+        let flags =
+            reader.typed::<BTreeMap<String, schema::Scalar>>(table).into_iter().filter_map(|(flag, value)| {
+                let name =
+                    reader.parse(table.near(&flag), format!("flag for `args.{}`", component.key()), &flag, |flag| {
+                        match flag.trim_start_matches('-').to_lowercase() {
+                            flag if component.depends_on(&flag) => {
+                                Err("remove it: the node relies on the distribution's value")
+                            }
+                            flag if is_dns_name(&flag, 100) => Ok(flag),
+                            _ => Err("write the flag's name alone, and its value after `=`"),
                         }
-                        flag if is_dns_name(&flag, 100) => Ok(flag),
-                        _ => Err("write the flag's name alone, and its value after `=`"),
-                    }
-                });
-            Some((name?, value.into_text()))
-        });
+                    });
+                Some((name?, value.into_text()))
+            });
         args.insert(component, flags.collect());
     }
     Tuning { kubelet, args, files, static_pods }
@@ -104,7 +105,7 @@ fn host_file(item: &Item, path: &str, file: schema::HostFile, reader: &mut Reade
             return None;
         }
     };
-    if matches!(&content, Content::Text(text) if text.len() > LARGEST_HOST_FILE || text.contains('\0')) {
+    if matches!(&content, Content::Text(text) if text.len() > MAX_HOST_FILE_BYTES || text.contains('\0')) {
         reader.problems.error(
             item.at,
             "a file for a host is text, of at most 256 KiB",

@@ -12,9 +12,9 @@ use super::spans::{Span, hide, span_of};
 
 const QUOTES: [char; 3] = ['"', '\'', '`'];
 /// Nobody reads a longer line, and each name in it would be followed to its end. It is hidden whole.
-const LONGEST_LINE: usize = 32 << 10;
+const MAX_LINE_BYTES: usize = 32 << 10;
 /// Decoding ends here, however often a text was encoded.
-const DEEPEST_ENCODING: u8 = 3;
+const MAX_ENCODING_DEPTH: u8 = 3;
 
 /// What the lines so far say of the next.
 #[derive(Default)]
@@ -83,7 +83,7 @@ impl Lines {
         if block == Some(true) || (is_value && context.hides(content)) {
             return vec![span_of(line.trim(), line)];
         }
-        if line.len() > LONGEST_LINE || self.closer.is_some() {
+        if line.len() > MAX_LINE_BYTES || self.closer.is_some() {
             self.closer = self.closer.filter(|closer| !line.contains(closer));
             return vec![span_of(line.trim(), line)];
         }
@@ -195,7 +195,7 @@ impl Lines {
                 && !password.starts_with("//")
         });
         let mut lines = Lines { encodings: self.encodings + 1, ..Lines::default() };
-        is_login || self.encodings >= DEEPEST_ENCODING || decoded.lines().any(|line| !lines.spans(line).is_empty())
+        is_login || self.encodings >= MAX_ENCODING_DEPTH || decoded.lines().any(|line| !lines.spans(line).is_empty())
     }
 }
 

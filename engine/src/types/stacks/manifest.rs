@@ -8,7 +8,7 @@ use crate::types::failure::Failure;
 use super::object::Object;
 use super::yaml::{Merged, with_huge_numbers_marked};
 
-const DEEPEST_VALUE: usize = 100;
+const MAX_VALUE_DEPTH: usize = 100;
 
 /// The error never quotes the text, which may hold secrets.
 pub fn documents(text: &str) -> Result<Vec<Value>, Failure> {
@@ -28,7 +28,7 @@ pub fn documents(text: &str) -> Result<Vec<Value>, Failure> {
             max_events: 8_000_000,
             max_nodes: most_values.min(4_000_000),
             max_total_scalar_bytes: most_bytes.min(64 << 20),
-            max_depth: DEEPEST_VALUE,
+            max_depth: MAX_VALUE_DEPTH,
             max_documents: 20_000,
             enforce_alias_anchor_ratio: false,
         },
@@ -42,7 +42,7 @@ fn explain(error: serde_saphyr::Error) -> String {
     let cause = error.to_string();
     let place = error.location().map(|location| format!(" at line {}", location.line())).unwrap_or_default();
     if cause.contains("budget breached: Depth") || cause.contains("recursion limit") {
-        format!("it is nested more than {DEEPEST_VALUE} deep{place}")
+        format!("it is nested more than {MAX_VALUE_DEPTH} deep{place}")
     } else if cause.contains("budget breached") {
         format!("it holds too much once its aliases are expanded{place}; use fewer, or split it")
     } else {

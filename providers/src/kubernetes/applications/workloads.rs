@@ -11,7 +11,7 @@ use super::{constraints, quantity};
 use crate::kubernetes::pods::{self, has_empty_dir, is_mirror};
 
 /// A pod that turned ready later than this after its start had been ready before.
-const LONGEST_START_SECONDS: i64 = 600;
+const MAX_START_SECONDS: i64 = 600;
 
 #[derive(Default)]
 pub struct Grouper {
@@ -126,7 +126,7 @@ fn seen_start(pod: &Pod) -> Option<u32> {
     let seen = condition_since(pod, "Ready")
         .zip(restarted.or(condition_since(pod, "PodScheduled")))
         .map(|(ready, began)| ready - began);
-    seen.filter(|seconds| *seconds <= LONGEST_START_SECONDS)?.try_into().ok()
+    seen.filter(|seconds| *seconds <= MAX_START_SECONDS)?.try_into().ok()
 }
 
 fn probe_delay(spec: &PodSpec) -> u32 {

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use clusterplan_engine::config::load::{LARGEST_FILE, decode};
+use clusterplan_engine::config::load::{MAX_FILE_BYTES, decode};
 use clusterplan_engine::types::failure::Failure;
 use clusterplan_engine::types::secret::SecretRef;
 use clusterplan_engine::types::sops::is_encrypted;
@@ -53,7 +53,7 @@ impl Deployer {
         let (objects, origin) = match pending {
             Pending::Download { url, sha256, headers } => {
                 let fetch =
-                    async { download::pinned(url, sha256, self.headers(headers)?, &self.cache, LARGEST_FILE).await };
+                    async { download::pinned(url, sha256, self.headers(headers)?, &self.cache, MAX_FILE_BYTES).await };
                 (parse(fetch.await).await, "the file at `url`".into())
             }
             Pending::Kustomization { folder, .. } => {

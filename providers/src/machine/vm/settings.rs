@@ -22,7 +22,7 @@ pub const SYSTEM_DISK: &str = "system";
 /// The seed's name among a mark's disks.
 pub const SEED: &str = "seed";
 /// A disk's serial number holds its name, and virtio's has 20 bytes.
-const LONGEST_DISK_NAME: usize = 20;
+const MAX_DISK_NAME_LENGTH: usize = 20;
 const MAX_DISKS: usize = 16;
 
 // A provider's own table takes these in with `#[serde(flatten)]`.
@@ -181,12 +181,12 @@ fn disks(written: BTreeMap<String, String>) -> Result<BTreeMap<String, Size>, St
     let mut disks = BTreeMap::new();
     for (name, size) in written {
         let name = name.trim().to_lowercase();
-        let is_name = (1..=LONGEST_DISK_NAME).contains(&name.len())
+        let is_name = (1..=MAX_DISK_NAME_LENGTH).contains(&name.len())
             && name.starts_with(|first: char| first.is_ascii_lowercase())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
         if !is_name || [SYSTEM_DISK, SEED].contains(&name.as_str()) || disks.insert(name, size.try_into()?).is_some() {
             return Err(format!(
-                "give each disk a name of its own, of up to {LONGEST_DISK_NAME} letters, digits and `-`, other than \"system\" and \"seed\""
+                "give each disk a name of its own, of up to {MAX_DISK_NAME_LENGTH} letters, digits and `-`, other than \"system\" and \"seed\""
             ));
         }
     }
