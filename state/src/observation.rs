@@ -58,6 +58,7 @@ pub fn write(connection: &Connection, cluster: &str, observed: &Observed) -> Res
 mod tests {
     use clusterplan_engine::observed::{Machine, Seen};
     use clusterplan_engine::types::names::MachineId;
+    use rusqlite::OpenFlags;
 
     use super::*;
     use crate::schema;
@@ -66,6 +67,16 @@ mod tests {
         let seen = |id: &str| Seen::Known(Machine::empty(MachineId::new(id), None));
         let hosts = hosts.iter().map(|(host, id)| (HostKey::new(*host), seen(id))).collect();
         Observed { hosts, ..Observed::nothing() }
+    }
+
+    #[test]
+    fn a_database_of_the_first_format_is_read_although_it_cannot_be_written() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("state.db");
+        std::fs::copy(concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/formats/1/state.db"), &path).unwrap();
+        let mut connection = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY).unwrap();
+        schema::update(&mut connection, &path, schema::MIGRATIONS).unwrap();
+        assert_eq!(read(&connection, "sample").unwrap().unwrap().hosts.len(), 2);
     }
 
     #[test]

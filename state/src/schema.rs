@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use clusterplan_engine::backend::StoreError;
-use rusqlite::Connection;
+use rusqlite::{Connection, MAIN_DB};
 use rusqlite_migration::{M, Migrations};
 
 use crate::error::unusable;
@@ -13,7 +13,9 @@ use crate::error::unusable;
 pub const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("migrations/1.sql")), M::up(include_str!("migrations/2.sql"))];
 
 pub fn update(connection: &mut Connection, path: &Path, steps: &[M<'_>]) -> Result<(), StoreError> {
-    if version(connection, path, steps)? == steps.len() {
+    let found = version(connection, path, steps)?;
+    // A file that cannot be written cannot be migrated either, and every format so far can be read as it is.
+    if found == steps.len() || (found > 0 && connection.is_readonly(MAIN_DB) == Ok(true)) {
         return Ok(());
     }
     // Two runs would otherwise race. The second finds the work done.

@@ -35,7 +35,7 @@ fn a_full_disk_leaves_no_half_of_a_file() {
 
 #[test]
 fn an_apply_stops_where_its_journal_cannot_be_written_and_is_picked_up() {
-    let stops = [1, 16, 66, 100, 140].map(|blocks| {
+    let stops = [1, 16, 66, 100, 140, 180].map(|blocks| {
         let project = Project::simulated(&cluster(3, 2));
         let ran = with_room(&project, blocks, "apply --simulate --yes").exits(1).says("cannot use the state file");
         let again = project.apply();
