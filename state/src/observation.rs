@@ -39,10 +39,7 @@ fn read_main_row<Part: DeserializeOwned>(connection: &Connection, cluster: &str)
 /// Rows are updated, not replaced, so that only the pages that differ are written.
 pub fn write(connection: &Connection, cluster: &str, observed: &Observed) -> Result<()> {
     let transaction = Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
-    transaction.execute(
-        "INSERT INTO observations VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET observed_at = ?2, observation = ?3",
-        (cluster, now(), serde_json::to_string(&observed.without_hosts())?),
-    )?;
+    write_main_row(&transaction, cluster, observed)?;
     transaction.execute(
         "DELETE FROM observed_hosts WHERE cluster = ? AND host NOT IN (SELECT value FROM json_each(?))",
         (cluster, serde_json::to_string(&Vec::from_iter(observed.hosts.keys()))?),
@@ -52,6 +49,17 @@ pub fn write(connection: &Connection, cluster: &str, observed: &Observed) -> Res
         transaction.prepare_cached(upsert)?.execute((cluster, host.as_str(), serde_json::to_string(machine)?))?;
     }
     Ok(transaction.commit()?)
+}
+
+fn write_main_row(connection: &Connection, cluster: &str, observed: &Observed) -> Result<()> {
+    let mut statement = connection.prepare(
+        "INSERT INTO observations VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET observed_at = ?2, observation = ?3",
+    )?;
+    statement.raw_bind_parameter(1, cluster)?;
+    statement.raw_bind_parameter(2, now())?;
+    // SQLite makes two copies of the text, so ours is freed before the second.
+    statement.raw_bind_parameter(3, serde_json::to_string(&observed.without_hosts())?)?;
+    Ok(statement.raw_execute().map(drop)?)
 }
 
 #[cfg(test)]
