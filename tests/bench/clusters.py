@@ -9,8 +9,10 @@ import lab
 from measure import Bench, Timing, cluster_file, in_turns, race, row
 
 NO_CHANGE = "plan --detailed-exitcode"
-# No plan can do with less: it becomes root on each host, and asks for the service's state.
-LEAST_PROBE = "sudo systemctl show k3s -p ActiveState"
+# No plan can do with less: as root on each host, it reads the service, its files and addresses.
+LEAST_PROBE = (
+    "sudo sh -c 'systemctl show k3s -p ActiveState && cat /etc/rancher/k3s/config.yaml && ip addr'"
+)
 # None of these restarts a node.
 FEATURES = """
     defaults.labels = { tier = "bench" }
@@ -60,7 +62,7 @@ def compare(bench: Bench, size: int) -> None:
         lambda: lab.log_in(bench, hosts, config, LEAST_PROBE),
     )
     work = f"No-change plan, {size} hosts"
-    for peer, timing in (("`ssh`", ssh), ("`ssh` with `sudo systemctl`", probe)):
+    for peer, timing in (("`ssh`", ssh), ("`ssh` with the least probe", probe)):
         row(work, plan, f"{peer}: {timing}", f"{plan.median / timing.median:.2f}× as long")
     race(work, plan, "k3s-ansible again", rerun)
 
