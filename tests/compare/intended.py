@@ -2,6 +2,7 @@
 
 import json
 import re
+import sqlite3
 from collections.abc import Mapping
 from typing import Any
 
@@ -154,3 +155,16 @@ def without_changes(text: str) -> str:
     for pattern, replacement in REWRITES:
         text = re.sub(pattern, replacement, text)
     return text
+
+
+def observations(connection: sqlite3.Connection) -> str:
+    """State format 2 gives hosts a table. This puts them back inside, as the release has them."""
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    of_hosts = "SELECT host, machine FROM observed_hosts WHERE cluster = ? ORDER BY host"
+    texts = []
+    of_clusters = "SELECT cluster, observation FROM observations ORDER BY cluster"
+    for cluster, text in connection.execute(of_clusters):
+        rows = connection.execute(of_hosts, [cluster]) if version > 1 else []
+        hosts = ",".join(f"{json.dumps(host)}:{machine}" for host, machine in rows)
+        texts.append(text.replace('{"hosts":{}', f'{{"hosts":{{{hosts}}}', 1))
+    return "\n".join(texts)

@@ -6,6 +6,8 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+from intended import observations
+
 TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?Z"
 QUERIES = {
     "runs": "SELECT id, cluster, command, git_commit, ended_at IS NULL, complete FROM runs",
@@ -28,18 +30,6 @@ def problem_places(stderr: str) -> str:
     # The release marks them in another way.
     stderr = re.sub(r"(?m)^  ! ", "", re.sub(r"(?m)^  x ", "error: ", stderr))
     return "\n".join(re.findall(r"(?m)^((?:error|warning): \S+:\d+):", stderr))
-
-
-def observations(connection: sqlite3.Connection) -> str:
-    """Each as format 1 stores it, with its hosts inside."""
-    (version,) = connection.execute("PRAGMA user_version").fetchone()
-    of_hosts = "SELECT host, machine FROM observed_hosts WHERE cluster = ? ORDER BY host"
-    texts = []
-    for cluster, text in connection.execute("SELECT cluster, observation FROM observations"):
-        rows = connection.execute(of_hosts, [cluster]) if version > 1 else []
-        hosts = ",".join(f"{json.dumps(host)}:{machine}" for host, machine in rows)
-        texts.append(text.replace('{"hosts":{}', f'{{"hosts":{{{hosts}}}', 1))
-    return "\n".join(texts)
 
 
 def database(path: Path) -> dict[str, str]:
