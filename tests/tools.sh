@@ -4,8 +4,8 @@
 TOOLS=${XDG_CACHE_HOME:-$HOME/.cache}/clusterplan-tools
 PATH=$PATH:$TOOLS/bin
 
-# from_debian PROGRAM[:PACKAGE]...: fails if one is missing and cannot be installed.
-from_debian() {
+# install_from_debian PROGRAM[:PACKAGE]...: fails if one is missing and cannot be installed.
+install_from_debian() {
   local wanted missing=''
   for wanted in "$@"; do
     command -v "${wanted%:*}" >/dev/null || missing="$missing ${wanted#*:}"
@@ -16,8 +16,8 @@ from_debian() {
   apt-get -qq update && DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends $missing
 }
 
-# from_conda PACKAGE...
-from_conda() {
+# install_from_conda PACKAGE...
+install_from_conda() {
   local verb=create
   command -v micromamba >/dev/null || return 1
   [ ! -d "$TOOLS/conda-meta" ] || verb=install
@@ -25,7 +25,7 @@ from_conda() {
 }
 
 need_nextest() {
-  command -v cargo-nextest >/dev/null || from_conda cargo-nextest || cargo install --locked --root "$TOOLS" cargo-nextest
+  command -v cargo-nextest >/dev/null || install_from_conda cargo-nextest || cargo install --locked --root "$TOOLS" cargo-nextest
 }
 
 # The programs that clusterplan itself runs for stacks and charts.
@@ -34,12 +34,12 @@ need_programs() {
   for wanted in helm:kubernetes-helm=3.19.0 kustomize:kustomize sops:go-sops age-keygen:age; do
     command -v "${wanted%%:*}" >/dev/null || missing+=("${wanted#*:}")
   done
-  [ ${#missing[@]} = 0 ] || from_conda "${missing[@]}"
+  [ ${#missing[@]} = 0 ] || install_from_conda "${missing[@]}"
 }
 
 # prepare_labs everyday|all
 prepare_labs() {
   local flags=()
   [ "$1" = everyday ] || flags=(--all)
-  from_debian tinyproxy:tinyproxy-bin && tests/lab/lab.sh prepare && tests/lab/talos/lab.sh prepare && tests/lab/kubeadm/lab.sh prepare "${flags[@]}"
+  install_from_debian tinyproxy:tinyproxy-bin && tests/lab/lab.sh prepare && tests/lab/talos/lab.sh prepare && tests/lab/kubeadm/lab.sh prepare "${flags[@]}"
 }
