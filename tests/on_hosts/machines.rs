@@ -75,7 +75,7 @@ fn a_mixed_cluster_comes_up_scales_and_leaves_no_machine() {
     project.remove("far");
     project.fresh_clone().apply();
     assert_eq!(local_vms(&project), ["lab-vm-2"], "the unhealthy one goes first");
-    lab.run(&["ssh", "h2", "limactl", "list", "--json"]).never_says("lab-far");
+    lab.run(&["ssh", "h2", "limactl", "list", "--json"]).exits(0).never_says("lab-far");
 
     project.ok("destroy --yes --allow-destroy");
     assert_eq!(local_vms(&project), [""; 0]);

@@ -88,7 +88,8 @@ fn on_k3s_it_follows_a_ready_server_through_firewalls_and_leaves_another_cluster
     assert!(plan.orders("write-files/cp-1", "close-firewall/cp-1"));
     project.apply();
     assert_eq!(holders(&lab, &servers, "10.77.0.102"), [0; 0]);
-    assert!(!lab.on(1, "ufw status; pgrep -l keepalived || true").contains("224.0.0.18"));
+    assert!(!lab.on(1, "ufw status").contains("224.0.0.18"));
+    assert_eq!(lab.on(1, "pgrep -l keepalived || true"), "");
     project.ok("plan --detailed-exitcode");
 }
 
