@@ -4,13 +4,13 @@
 mod mock;
 
 use std::fs::File;
-use std::process::{Child, Command};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 use self::mock::{IMAGE, Mock, path, privileges, text};
-use crate::support::{Project, VERSION};
+use crate::support::{Daemon, Project, VERSION};
 
 const SERVER: &str = "[nodes.cp-1]\nrole = \"server\"\n";
 const DESTROY: &str = "destroy --yes --allow-destroy";
@@ -30,13 +30,13 @@ fn project(mock: &Mock, rest: &str) -> Project {
 }
 
 /// An apply, which never ends well: no VM takes a login. It is killed when dropped.
-struct Apply<'a>(Child, &'a Project);
+struct Apply<'a>(Daemon, &'a Project);
 
 impl<'a> Apply<'a> {
     fn start(project: &'a Project) -> Self {
         let log = File::create(project.path("log")).unwrap();
         let mut command = project.command("apply --yes --allow-destroy");
-        Apply(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap(), project)
+        Apply(Daemon(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap()), project)
     }
 
     /// False if the apply ended first.
@@ -44,19 +44,13 @@ impl<'a> Apply<'a> {
     fn reaches(&mut self, holds: impl Fn() -> bool) -> bool {
         let began = Instant::now();
         while !holds() {
-            if self.0.try_wait().unwrap().is_some() {
+            if self.0.0.try_wait().unwrap().is_some() {
                 return holds();
             }
             assert!(began.elapsed() < Duration::from_secs(120), "it is stuck:\n{}", self.1.read("log"));
             std::thread::sleep(Duration::from_millis(25));
         }
         true
-    }
-}
-
-impl Drop for Apply<'_> {
-    fn drop(&mut self) {
-        drop((self.0.kill(), self.0.wait()));
     }
 }
 

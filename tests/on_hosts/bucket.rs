@@ -1,12 +1,12 @@
 //! A real S3 server, SeaweedFS, in a lab's network.
 
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use serde_json::json;
 
 use crate::lab::{cache, eventually};
-use crate::support::{Project, Ran};
+use crate::support::{Daemon, Project, Ran};
 
 const ACCESS_KEY: &str = "MARKERID";
 /// It is longer than a block of SHA-256, so that a signature must hash it first.
@@ -18,7 +18,7 @@ pub struct Bucket {
     /// The command that runs another inside the lab's network.
     wrapper: Vec<String>,
     endpoint: String,
-    server: Child,
+    _server: Daemon,
 }
 
 fn inside(wrapper: &[String], program: &str) -> Command {
@@ -42,7 +42,8 @@ impl Bucket {
             .arg(cache().join("s3/bin/weed"));
         // Its log shows with a test that fails.
         let server = weed.args(flags.split(' ')).current_dir(folder).stdout(Stdio::null());
-        let bucket = Bucket { wrapper, endpoint: format!("http://{address}:8333"), server: server.spawn().unwrap() };
+        let bucket =
+            Bucket { wrapper, endpoint: format!("http://{address}:8333"), _server: Daemon(server.spawn().unwrap()) };
         eventually("S3 has the bucket", || bucket.curl("", &["-X", "PUT"]).code == 0);
         eventually("S3 stores objects", || bucket.curl("/other", &["-X", "PUT", "--data", "text"]).code == 0);
         bucket
@@ -68,11 +69,5 @@ impl Bucket {
         let start = ["-fsS", "--noproxy", "*", "--aws-sigv4", "aws:amz:us-east-1:s3", "--user", &login, &url];
         let mut curl = inside(&self.wrapper, "curl");
         curl.args(start).args(["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]).args(more).output().unwrap().into()
-    }
-}
-
-impl Drop for Bucket {
-    fn drop(&mut self) {
-        drop(self.server.kill().and_then(|()| self.server.wait()));
     }
 }

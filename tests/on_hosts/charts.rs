@@ -1,10 +1,10 @@
 //! Private charts and encrypted Secrets, with the real helm, sops, age and Debian's registry, on each distribution.
 
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 
 use crate::kubeadm_lab::{KubeadmLab, NEW};
 use crate::lab::{Lab, address, cache, eventually};
-use crate::support::{Project, Ran, node, repository};
+use crate::support::{Daemon, Project, Ran, node, repository};
 use crate::talos_lab::TalosLab;
 
 /// `me`, and its password `MARKER-login`.
@@ -33,16 +33,8 @@ impl<'a> Kubectl<'a> {
     }
 }
 
-struct Registry(Child);
-
-impl Drop for Registry {
-    fn drop(&mut self) {
-        drop(self.0.kill().and(self.0.wait()));
-    }
-}
-
 /// With `hello` 1.0.0 and 1.1.0 behind a login, at `oci://GATEWAY:5001/charts` and in `site/private`.
-fn publish(project: &Project, gateway: &str) -> Registry {
+fn publish(project: &Project, gateway: &str) -> Daemon {
     project.make_certificates(gateway);
     project.write("site/htpasswd", HTPASSWD);
     project.write(
@@ -53,7 +45,7 @@ fn publish(project: &Project, gateway: &str) -> Registry {
         ),
     );
     let mut command = project.program(&cache().join("kubeadm/debs/usr/bin/docker-registry").display().to_string());
-    let registry = Registry(
+    let registry = Daemon(
         command.args(["serve", "site/registry.yaml"]).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap(),
     );
     project.shell(&format!("cp -R '{}' hello", repository().join("tests/lab/helm/hello").display())).exits(0);

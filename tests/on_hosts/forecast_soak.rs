@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 
 use proptest::prelude::RngExt;
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::kubeadm_lab::{KubeadmLab, NEW};
 use crate::lab::{Kubectl, Lab, eventually};
-use crate::support::Project;
+use crate::support::{Daemon, Project};
 
 const AGENTS: [&str; 4] = ["w-1", "w-2", "w-3", "w-4"];
 const WORKLOADS: usize = 6;
@@ -46,7 +46,7 @@ impl Pods {
 /// Follows every change of the pods in the namespace `default`, in order.
 struct Watch {
     pods: Arc<Mutex<Pods>>,
-    kubectl: Child,
+    _kubectl: Daemon,
 }
 
 impl Watch {
@@ -72,17 +72,11 @@ impl Watch {
                 pods.least.entry(app).and_modify(|least| *least = ready.min(*least));
             }
         });
-        Watch { pods, kubectl }
+        Watch { pods, _kubectl: Daemon(kubectl) }
     }
 
     fn until(&self, what: &str, holds: impl Fn(&Pods) -> bool) {
         eventually(what, || holds(&self.pods.lock().unwrap()));
-    }
-}
-
-impl Drop for Watch {
-    fn drop(&mut self) {
-        drop(self.kubectl.kill().and(self.kubectl.wait()));
     }
 }
 

@@ -5,8 +5,8 @@ use std::process::Stdio;
 
 use crate::kubeadm_lab::{KubeadmLab, NEW};
 use crate::lab::{Lab, address, cache, eventually};
-use crate::proxy::{Daemon, WebProxy};
-use crate::support::{Project, node};
+use crate::proxy::WebProxy;
+use crate::support::{Daemon, Project, node};
 
 /// The lab's registry once more, at 10.77.0.1:5443. It asks for a client certificate, and has its images in the folder `cache`.
 struct GuardedRegistry {

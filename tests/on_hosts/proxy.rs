@@ -1,21 +1,12 @@
 //! Hosts whose only way out is a real proxy, Debian's tinyproxy, with their data on another mount and the API on another port.
 
 use std::path::Path;
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 
 use crate::lab::{Lab, address, eventually};
-use crate::support::{Project, node};
+use crate::support::{Daemon, Project, node};
 
 const PASSWORD: &str = "MARKER-pass.word";
-
-/// A process that ends with the test.
-pub struct Daemon(pub Child);
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        drop(self.0.kill().and_then(|()| self.0.wait()));
-    }
-}
 
 /// At 10.77.0.1:3128, behind a login. Debian's packages are at 10.77.0.1:8001.
 pub struct WebProxy<'a> {

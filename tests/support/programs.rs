@@ -1,20 +1,14 @@
 //! The real helm, kustomize and sops for a project, and a web site for them to fetch from.
 
 use std::io::{BufRead, BufReader};
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 
-use super::{Project, repository};
+use super::{Daemon, Project, repository};
 
 /// It serves the project's folder `site/` until it is dropped.
 pub struct Site {
     pub url: String,
-    server: Child,
-}
-
-impl Drop for Site {
-    fn drop(&mut self) {
-        drop(self.server.kill().and(self.server.wait()));
-    }
+    _server: Daemon,
 }
 
 impl Project {
@@ -71,6 +65,6 @@ impl Project {
         let log = std::fs::File::create(self.path("site/log")).unwrap();
         let mut server = command.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
         let url = BufReader::new(server.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-        Site { url, server }
+        Site { url, _server: Daemon(server) }
     }
 }
