@@ -14,7 +14,7 @@ fn pool(count: usize) -> String {
 
 /// The pool's members, each with its zone.
 fn members(project: &Project) -> String {
-    let model: serde_json::Value = serde_json::from_str(&project.read(".clusterplan/simulator.json")).unwrap();
+    let model = project.model();
     let nodes = model["clusters"].as_object().unwrap().values().next().unwrap()["nodes"].as_object().unwrap();
     let members = nodes
         .iter()
@@ -175,12 +175,6 @@ fn a_registrys_password_shows_only_as_changed() {
         .never_says("MARKER");
 }
 
-fn edit_model(project: &Project, edit: impl FnOnce(&mut serde_json::Value)) {
-    let mut model = serde_json::from_str(&project.read(".clusterplan/simulator.json")).unwrap();
-    edit(&mut model);
-    project.write(".clusterplan/simulator.json", model.to_string());
-}
-
 #[test]
 fn a_stopped_machine_is_deleted_only_if_it_is_known_to_be_ours_and_unprotected() {
     let project = Project::applied(&(pool(1) + "protect = true\n"));
@@ -192,7 +186,7 @@ fn a_stopped_machine_is_deleted_only_if_it_is_known_to_be_ours_and_unprotected()
 
     project.apply();
     project.ok("sim set vm-1 stopped");
-    edit_model(&project, |model| model["instances"]["lima:shop-vm-1"]["id"] = "another cluster's".into());
+    project.edit_model(|model| model["instances"]["lima:shop-vm-1"]["id"] = "another cluster's".into());
     project.set(&pool(0));
     assert_eq!(project.plan().ids(), ["delete-node/vm-1", "delete-record/vm-1"]);
 }
@@ -200,7 +194,7 @@ fn a_stopped_machine_is_deleted_only_if_it_is_known_to_be_ours_and_unprotected()
 #[test]
 fn a_machine_that_is_not_here_is_not_made_again_without_consent() {
     let project = Project::applied(&pool(1));
-    edit_model(&project, |model| {
+    project.edit_model(|model| {
         ["instances", "hosts"]
             .into_iter()
             .for_each(|key| drop(model[key].as_object_mut().unwrap().remove("lima:shop-vm-1")))

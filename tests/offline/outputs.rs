@@ -48,10 +48,10 @@ fn a_version_change() {
 fn drift() {
     let project = edited(|project| drop(project.ok("sim set w-1 stopped")));
     // The simulator has no command that edits a file by hand, so its model is edited instead.
-    let mut model: serde_json::Value = serde_json::from_str(&project.read(".clusterplan/simulator.json")).unwrap();
+    project.edit_model(|model| {
     let config = &mut model["hosts"]["w-2.example.com"]["machine"]["occupant"]["node"]["on_disk"]["/etc/rancher/k3s/config.yaml"];
     config.as_array_mut().unwrap().push(serde_json::json!({ "shown": "debug: true" }));
-    project.write(".clusterplan/simulator.json", model.to_string());
+});
     snapshot("drift", &project);
     project.run("plan --detailed-exitcode").exits(2);
 }

@@ -7,7 +7,7 @@ fn with_two_clusters() -> Project {
     let project = Project::applied(&cluster(3, 1));
     project.ok("sim fail rejoin/cp-2");
     project.run("snapshot restore --from-server cp-1 --yes --allow-destroy").exits(1).says("reset-server/cp-1");
-    project.shell("sed -i 's/\"failing\":\\[[^]]*\\]/\"failing\":[]/' .clusterplan/simulator.json").exits(0);
+    project.clear_failures();
     project.ok("sim set cp-1 unreachable");
     project.remove("cp-1");
     project.ok("snapshot restore --from-server cp-2 --yes --allow-destroy");

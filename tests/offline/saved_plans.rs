@@ -66,13 +66,13 @@ fn it_resumes_after_a_failure_of_any_operation() {
 #[test]
 fn a_new_leader_does_not_make_it_stale() {
     let project = reviewed();
-    let mut model: Value = serde_json::from_str(&project.read(".clusterplan/simulator.json")).unwrap();
-    model["clusters"]
-        .as_object_mut()
-        .unwrap()
-        .values_mut()
-        .for_each(|cluster| cluster["members"].as_array_mut().unwrap().rotate_left(1));
-    project.write(".clusterplan/simulator.json", model.to_string());
+    project.edit_model(|model| {
+        model["clusters"]
+            .as_object_mut()
+            .unwrap()
+            .values_mut()
+            .for_each(|cluster| cluster["members"].as_array_mut().unwrap().rotate_left(1));
+    });
     assert!(project.plan().orders("restart/cp-1", "restart/cp-2"));
     project.ok("apply saved --allow-destroy").says("cp-2, cp-3, cp-1 restart");
 }

@@ -212,19 +212,18 @@ fn a_rename_that_was_cut_short_is_finished_with_or_without_was() {
         let records = |model: &mut Value| {
             model["clusters"].as_object_mut().unwrap().values_mut().next().unwrap()["records"].take()
         };
-        let model = || serde_json::from_str::<Value>(&project.read(".clusterplan/simulator.json")).unwrap();
-        let mut left = records(&mut model());
+        let mut left = records(&mut project.model());
         project.edit("w-1 = { ", RENAMED);
         project.ok("plan --out saved");
         project.apply();
         // The marker has the new name, and the old record is still there.
-        let mut cut = model();
-        let finished = records(&mut cut);
+        let finished = records(&mut project.model());
         if has_new_record {
             left["web"] = finished["web"].clone();
         }
-        cut["clusters"].as_object_mut().unwrap().values_mut().next().unwrap()["records"] = left;
-        project.write(".clusterplan/simulator.json", cut.to_string());
+        project.edit_model(|model| {
+            model["clusters"].as_object_mut().unwrap().values_mut().next().unwrap()["records"] = left
+        });
 
         project.edit("was", key);
         project.edit("web = { ", "web = { skip = true, ");
@@ -232,7 +231,7 @@ fn a_rename_that_was_cut_short_is_finished_with_or_without_was() {
         project.edit("skip = true, ", "");
         assert_eq!(project.plan().ids(), ["rename/web"]);
         project.ok(if key == "was" { "apply saved" } else { "apply --yes" });
-        assert_eq!(records(&mut model()), finished);
+        assert_eq!(records(&mut project.model()), finished);
     }
 }
 

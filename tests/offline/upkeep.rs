@@ -234,8 +234,7 @@ fn a_restore_can_be_stopped_anywhere_and_then_only_resumed() {
         base.run(&restore).exits(1).says("is lost");
         base.run("apply --yes").exits(1).says(&format!("resume it with `clusterplan snapshot restore {snapshot}`"));
         base.run("status").exits(1).says("NoRestorePending");
-        // Forgiving a node must not start it.
-        base.shell("sed -i 's/\"failing\":\\[[^]]*\\]/\"failing\":[]/' .clusterplan/simulator.json").exits(0);
+        base.clear_failures();
         base.ok(&restore);
         base.ok("plan --detailed-exitcode");
     }
@@ -317,7 +316,7 @@ fn a_restore_keeps_to_the_refusals_and_starts_afresh_after_another() {
         project.run(restore).exits(1);
     }
     project.run("release --yes").exits(1).says("a restore is unfinished");
-    project.shell("sed -i 's/\"failing\":\\[[^]]*\\]/\"failing\":[]/' .clusterplan/simulator.json").exits(0);
+    project.clear_failures();
     project.ok(&first).says("reset-server/cp-1").says("rejoin/cp-3");
     project.ok("plan --detailed-exitcode");
 }

@@ -23,7 +23,7 @@ fn on_talos(file: &str) -> String {
 
 /// Each machine's name and address.
 fn addresses(project: &Project) -> Vec<String> {
-    let model: serde_json::Value = serde_json::from_str(&project.read(".clusterplan/simulator.json")).unwrap();
+    let model = project.model();
     let machines = model["instances"].as_object().unwrap().values();
     machines.map(|vm| format!("{} {}", vm["instance"]["name"], vm["settings"]["address"]).replace('"', "")).collect()
 }

@@ -14,6 +14,7 @@ use tempfile::TempDir;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_clusterplan");
 pub const VERSION: &str = "v1.34.3+k3s1";
+const MODEL: &str = ".clusterplan/simulator.json";
 
 pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().to_owned()
@@ -191,6 +192,23 @@ impl Project {
 
     pub fn plan(&self) -> Plan {
         Plan(self.run("plan --format json").json())
+    }
+
+    /// The simulator's machines and clusters.
+    pub fn model(&self) -> Value {
+        serde_json::from_str(&self.read(MODEL)).unwrap()
+    }
+
+    pub fn edit_model(&self, edit: impl FnOnce(&mut Value)) {
+        let mut model = self.model();
+        edit(&mut model);
+        self.write(MODEL, model.to_string());
+    }
+
+    /// Undoes every `sim fail`. Unlike `sim set NODE healthy`, it starts no node.
+    #[track_caller]
+    pub fn clear_failures(&self) {
+        self.shell(&format!(r#"sed -i 's/"failing":\[[^]]*\]/"failing":[]/' {MODEL}"#)).exits(0);
     }
 
     /// Every file in the folder, as one text.
