@@ -6,8 +6,8 @@ use std::process::{Command, Stdio};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use crate::lab::{Lab, address};
-use crate::support::{Project, Ran, node, repository};
+use crate::lab::{Lab, nodes_in_order};
+use crate::support::{Project, Ran, repository};
 
 pub const OLD: &str = "v1.33.4";
 pub const NEW: &str = "v1.34.3";
@@ -33,8 +33,7 @@ impl KubeadmLab {
 
     /// The nodes are on the hosts `h1`, `h2`…, in order. The file ends in its `[nodes]` table.
     pub fn project(&self, version: &str, names: &[&str]) -> Project {
-        let nodes: String = names.iter().zip(1..).map(|(name, host)| node(name, &address(host), "")).collect();
-        let project = self.lab.project(&nodes);
+        let project = self.lab.project(&nodes_in_order(names));
         project.edit(crate::support::VERSION, version);
         project.edit(
             "[artifacts]",

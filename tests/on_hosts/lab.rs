@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
 use crate::bucket::Bucket;
-use crate::support::{Project, Ran, VERSION, repository};
+use crate::support::{Project, Ran, VERSION, node, repository};
 
 pub struct Lab {
     folder: TempDir,
@@ -22,6 +22,11 @@ pub fn cache() -> PathBuf {
 /// The address of `h1`, `h2`…
 pub fn address(host: usize) -> String {
     format!("10.77.0.{}", 10 + host)
+}
+
+/// Lines for the `[nodes]` table, which put these nodes on `h1`, `h2`… in order.
+pub fn nodes_in_order(names: &[&str]) -> String {
+    names.iter().zip(1..).map(|(name, host)| node(name, &address(host), "")).collect()
 }
 
 /// Polls, and fails only if the state never comes.

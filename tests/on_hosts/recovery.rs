@@ -6,7 +6,7 @@ use std::process::{Child, Stdio};
 use proptest::prelude::RngExt;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
-use crate::lab::{Lab, address, eventually};
+use crate::lab::{Lab, address, eventually, nodes_in_order};
 use crate::support::{Project, VERSION, node};
 
 pub const APPLY: &str = "apply --yes --allow-destroy";
@@ -31,8 +31,7 @@ pub fn kill_at(project: &Project, arguments: &str, words: &str, milliseconds: u6
 fn killed_applies_converge() {
     let lab = Lab::up(4);
     let names = ["cp-1", "cp-2", "cp-3", "w-1"];
-    let project =
-        lab.project(&names.iter().zip(1..).map(|(name, host)| node(name, &address(host), "")).collect::<String>());
+    let project = lab.project(&nodes_in_order(&names));
     let (mut apply, _log) = run_until(&project, APPLY, "init-server/cp-1: starting");
     eventually("the init has begun", || lab.on(1, "cat /var/lib/clusterplan/marker.json || true").contains("founding"));
     apply.kill().and(apply.wait()).unwrap();
@@ -97,8 +96,7 @@ fn applies_that_are_killed_at_seeded_points_converge() {
     let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]);
     let lab = Lab::up(4);
     let names = ["cp-1", "cp-2", "cp-3", "w-1"];
-    let project =
-        lab.project(&names.iter().zip(1..).map(|(name, host)| node(name, &address(host), "")).collect::<String>());
+    let project = lab.project(&nodes_in_order(&names));
     let converges_on = |nodes: &[&str]| {
         let clone = project.fresh_clone();
         // A server that a killed apply left restarting blocks the others until it is back.
@@ -170,8 +168,7 @@ fn a_server_comes_back_or_is_rolled_back_when_the_apply_is_killed_while_it_stops
 fn a_server_that_was_cut_off_in_a_restore_rejoins_the_later_one() {
     let lab = Lab::up(3);
     let names = ["cp-1", "cp-2", "cp-3"];
-    let project =
-        lab.project(&names.iter().zip(1..).map(|(name, host)| node(name, &address(host), "")).collect::<String>());
+    let project = lab.project(&nodes_in_order(&names));
     project.apply();
     let snapshot = project.ok("snapshot save").stdout.trim().to_owned();
     project.ok(&format!("snapshot download {snapshot} --to backups"));

@@ -21,7 +21,7 @@ use proptest::prelude::RngExt;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use crate::kubeadm_lab::{KubeadmLab, NEW, OLD};
-use crate::lab::{Lab, address, eventually};
+use crate::lab::{Lab, address, eventually, nodes_in_order};
 use crate::support::{Project, VERSION, node};
 use crate::watchers::during;
 
@@ -186,8 +186,7 @@ impl<'a> Soak<'a> {
 #[test]
 fn k3s() {
     let (lab, old) = (Lab::up(5), "v1.33.4+k3s1");
-    let project =
-        lab.project(&NODES.iter().zip(1..).map(|(name, host)| node(name, &address(host), "")).collect::<String>());
+    let project = lab.project(&nodes_in_order(&NODES));
     project.edit(VERSION, old);
     let soak = Soak::new(&lab, project, Duration::from_secs(10));
     soak.run([old, VERSION], "server.k3s.debug = true", &|host| lab.invocation(host));

@@ -1,13 +1,13 @@
 //! Looking after a running cluster: patching, credentials, snapshots and restores.
 
-use crate::lab::{Lab, address, eventually};
+use crate::lab::{Lab, address, eventually, nodes_in_order};
 use crate::recovery::kill_at;
 use crate::support::{Project, node};
 use crate::watchers::{boot_ids, during};
 
 fn three_and_one(lab: &Lab) -> Project {
     let names = ["cp-1", "cp-2", "cp-3", "w-1"];
-    lab.project(&names.iter().zip(1..).map(|(name, host)| node(name, &address(host), "")).collect::<String>())
+    lab.project(&nodes_in_order(&names))
 }
 
 fn keep_in_s3(project: &mut Project, retention: usize) {
