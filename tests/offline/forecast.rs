@@ -168,7 +168,7 @@ fn nodes_that_hold_all_of_a_workload_are_not_out_together() {
     let project = Project::applied(
         &(file(3, 4, &[pair("a", &["w-1", "w-2"]), pair("b", &["w-1", "w-3"])]) + "max_unavailable = 2\n"),
     );
-    let plan = crate::support::Plan(project.ok("plan --reboot --format json").json());
+    let plan = project.plan_with("--reboot");
     assert!(plan.orders("uncordon/w-1", "drain/w-2") && plan.orders("uncordon/w-1", "drain/w-3"));
     assert_eq!(plan.0["impact"]["agents_out_at_once"], 2);
     assert!(!plan.orders("uncordon/cp-1", "drain/w-1"));
@@ -177,9 +177,8 @@ fn nodes_that_hold_all_of_a_workload_are_not_out_together() {
     let mut anywhere = related("podAntiAffinity", "a", on(&["cp-3", "w-1"]));
     anywhere["tolerations"] = json!([{ "key": "server", "operator": "Exists" }]);
     let project = Project::applied(&file(3, 1, &[deployment("a", 2, anywhere)]));
-    assert!(
-        crate::support::Plan(project.ok("plan --reboot --format json").json()).orders("uncordon/cp-3", "drain/w-1")
-    );
+    let plan = project.plan_with("--reboot");
+    assert!(plan.blocked().is_empty() && plan.orders("uncordon/cp-3", "drain/w-1"));
 }
 
 #[test]

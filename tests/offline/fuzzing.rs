@@ -5,17 +5,13 @@ use clusterplan_engine::types::destination::Destination;
 use clusterplan_engine::types::version::Version;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
+use crate::harness::seeded;
 use crate::plugins::with_programs;
 use crate::support::{Project, Ran, cluster, node};
 
 const HOSTILE: &str = "a \x1b[2J\r\u{9b}2J\u{202e}é";
-
-pub fn seeded(cases: u32) -> ProptestConfig {
-    ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
-}
 
 fn pointers(value: &Value, at: String) -> Vec<String> {
     let inner: Vec<_> = match value {

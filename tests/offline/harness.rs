@@ -20,6 +20,8 @@ use clusterplan_providers::distro::Sources;
 use clusterplan_providers::machine::Registry;
 use clusterplan_providers::sim::{Model, Simulator};
 use futures::executor::block_on;
+use proptest::prelude::ProptestConfig;
+use proptest::test_runner::RngSeed;
 use tokio_util::sync::CancellationToken;
 
 /// Keeps nothing, so each plan is made as a fresh clone would make it.
@@ -49,6 +51,10 @@ impl Store for NoState {
     fn end_run(&self, _: bool) -> Result<(), StoreError> {
         Ok(())
     }
+}
+
+pub fn seeded(cases: u32) -> ProptestConfig {
+    ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
 }
 
 pub fn resolve_from(source: &dyn Source, file_name: &Path) -> (Option<Config>, Problems) {

@@ -1,13 +1,9 @@
 //! The proxy, the data folder, the API's port and the registries' settings, on kubeadm and Talos.
 
-use crate::support::{Project, cluster, node, on_kubeadm, on_talos, repository};
+use crate::support::{Project, cluster, node, on_kubeadm, on_talos, repository, with_defaults};
 
 const PEM: &str = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
 const PROXY: &str = "[proxy]\nhttp = 'http://proxy.example.com:3128'\n";
-
-fn in_defaults(file: &str, line: &str) -> String {
-    file.replace("[nodes]", &format!("{line}\n[nodes]"))
-}
 
 fn with_port(file: &str, port: u16) -> String {
     file.replace("[cluster]\n", &format!("[cluster]\napi_port = {port}\n"))
@@ -16,12 +12,12 @@ fn with_port(file: &str, port: u16) -> String {
 #[test]
 fn what_a_kubeadm_node_was_started_with_cannot_change() {
     let plain = on_kubeadm(&cluster(1, 1));
-    let bound = in_defaults(&plain, "server.bind_address = '192.0.2.11'");
+    let bound = with_defaults(&plain, "server.bind_address = '192.0.2.11'");
     for (file, key) in [
         (with_port(&plain, 7443), "api_port"),
         (bound, "bind_address"),
-        (in_defaults(&plain, "server.data_dir = '/mnt/a'"), "data_dir"),
-        (in_defaults(&plain, "agent.data_dir = '/mnt/a'"), "data_dir"),
+        (with_defaults(&plain, "server.data_dir = '/mnt/a'"), "data_dir"),
+        (with_defaults(&plain, "agent.data_dir = '/mnt/a'"), "data_dir"),
     ] {
         for (from, to) in [(&plain, &file), (&file, &plain)] {
             let project = Project::applied(from);
@@ -114,12 +110,12 @@ fn a_registry_gets_its_certificates_and_a_folder_in_its_mirror() {
 fn what_upstream_cannot_do_is_refused_with_the_way_round() {
     let (kubeadm, talos) = (on_kubeadm(&cluster(1, 0)), on_talos(&cluster(1, 0)));
     for (file, words) in [
-        (in_defaults(&talos, "data_dir = '/mnt/a'"), "VolumeConfig"),
-        (in_defaults(&talos, "bind_address = '192.0.2.11'"), "NetworkRuleConfig"),
+        (with_defaults(&talos, "data_dir = '/mnt/a'"), "VolumeConfig"),
+        (with_defaults(&talos, "bind_address = '192.0.2.11'"), "NetworkRuleConfig"),
         (format!("{talos}[registries.a]\nca_file = '/a.pem'"), "name a local file in `ca`"),
         (format!("{talos}[registries.'*']\ninsecure = true"), "takes only `mirrors`"),
-        (in_defaults(&kubeadm, "args.apiserver.bind-address = '192.0.2.11'"), "set the server's `bind_address`"),
-        (in_defaults(&kubeadm, "data_dir = '/mnt/a'\nfiles.'/mnt/a/etcd/b'.content = ''"), "/mnt/a/etcd/b"),
+        (with_defaults(&kubeadm, "args.apiserver.bind-address = '192.0.2.11'"), "set the server's `bind_address`"),
+        (with_defaults(&kubeadm, "data_dir = '/mnt/a'\nfiles.'/mnt/a/etcd/b'.content = ''"), "/mnt/a/etcd/b"),
     ] {
         Project::new(&file).run("validate").exits(1).says(words);
     }

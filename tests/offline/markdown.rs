@@ -2,9 +2,9 @@
 
 use comrak::nodes::NodeValue;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
+use crate::harness::seeded;
 use crate::support::{Project, cluster, node};
 
 /// What is outside code: the text, and each piece of markup that is not plain structure.
@@ -79,13 +79,7 @@ fn no_text_becomes_markup_a_mention_or_an_escape_code() {
     };
     let (_, expected) = outside_code(&show("plain", "markdown"));
     let pieces = r"(@team|#12|```|`|\||\\|</details>|<img src=x>|\[a\]\(b\)|www\.example\.com|~~x~~|\n|\r|\n# |\x1b\[2J|:smile:|\$x\$|&#64;| |a|\(|\)|\.){1,8}";
-    let config = ProptestConfig {
-        cases: 150,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    };
-    proptest!(config, |(text in pieces)| {
+    proptest!(seeded(150), |(text in pieces)| {
         let markdown = show(&text, "markdown");
         let (words, markup) = outside_code(&markdown);
         prop_assert_eq!(&markup, &expected, "{}", markdown);

@@ -8,8 +8,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use serde_json::{Value, json};
 
-use crate::fuzzing::seeded;
-use crate::harness::resolve_text;
+use crate::harness::{resolve_text, seeded};
 use crate::support::{Project, VERSION, cluster, node};
 
 /// Each is, or ends like, a key that merges in a way of its own somewhere in the file.

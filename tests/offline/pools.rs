@@ -10,9 +10,8 @@ fn pool() -> Project {
 }
 
 fn machines(project: &Project) -> Vec<String> {
-    let plan = project.run("plan --format json").json();
-    let ids = plan["operations"].as_array().unwrap().iter().map(|operation| operation["id"].as_str().unwrap());
-    let mut ids: Vec<_> = ids.filter(|id| id.contains("-machine/")).map(str::to_owned).collect();
+    let mut ids: Vec<_> =
+        project.plan().ids().into_iter().filter(|id| id.contains("-machine/")).map(str::to_owned).collect();
     ids.sort();
     ids
 }

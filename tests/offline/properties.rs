@@ -15,7 +15,7 @@ use clusterplan_providers::sim::Condition;
 use proptest::prelude::*;
 use proptest::sample::Index;
 
-use crate::harness::Harness;
+use crate::harness::{Harness, seeded};
 
 #[derive(Clone, Debug)]
 enum Edit {
@@ -444,7 +444,7 @@ fn built(servers: usize, agents: usize, is_talos: bool) -> File {
 }
 
 proptest! {
-    #![proptest_config(crate::fuzzing::seeded(80))]
+    #![proptest_config(seeded(80))]
 
     #[test]
     fn stages_say_truly_what_overlaps(
@@ -505,7 +505,7 @@ proptest! {
 }
 
 proptest! {
-    #![proptest_config(crate::fuzzing::seeded(500))]
+    #![proptest_config(seeded(500))]
 
     #[test]
     fn applies_converge_safely(

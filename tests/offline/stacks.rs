@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Plan, Project, cluster};
+use crate::support::{Project, cluster};
 
 fn map(name: &str, value: &str) -> String {
     format!("---\napiVersion: v1\nkind: ConfigMap\nmetadata: {{ name: {name} }}\ndata: {{ value: {value} }}\n")
@@ -42,7 +42,7 @@ fn definitions_go_first_across_stacks_and_deletions_last() {
     project.shell("rm a/deep/one.yaml").exits(0);
     project.write("b.yaml", map("two", "z"));
     assert!(project.plan().orders("await-stack/b", "prune-stack/a"));
-    assert_eq!(Plan(project.run("plan --only b --format json").json()).ids(), ["apply-stack/b", "await-stack/b"]);
+    assert_eq!(project.plan_with("--only b").ids(), ["apply-stack/b", "await-stack/b"]);
     project.ok("apply --yes").says("- ConfigMap default/one").says("+   value: z");
 }
 
@@ -238,7 +238,7 @@ fn an_emptied_stack_is_pruned_only_where_the_file_allows_it() {
         project.apply();
         project.commit();
         project.shell(emptying).exits(0);
-        for plan in [project.plan(), Plan(project.run("plan --against HEAD --format json").json())] {
+        for plan in [project.plan(), project.plan_with("--against HEAD")] {
             assert_eq!((plan.ids(), &plan.0["blocked"][0]["stack"]), (vec![], &json!("a")), "{emptying}");
         }
         project.append("allow_empty = true\n");

@@ -7,7 +7,8 @@ use clusterplan_engine::types::addressing::Attachment;
 use clusterplan_providers::sim::Model;
 
 use crate::harness::Harness;
-use crate::support::{Project, VERSION, cluster};
+use crate::kubeadm::kubeadm;
+use crate::support::{Project, cluster};
 
 fn edited(setting: &str) -> Project {
     let project = Project::applied(&cluster(1, 1));
@@ -58,10 +59,9 @@ fn files_and_static_pods_reach_working_nodes_in_turn_and_stop_at_the_first_that_
 #[test]
 fn a_fix_to_what_is_rendered_waits_for_the_next_restart() {
     let registries = "[registries.\"*\"]\nmirrors = [\"https://cache.example.com\"]\n[registries.\"r.example.com\"]\ninsecure = true\n";
-    let kubeadm = cluster(1, 1).replace(&format!("\"{VERSION}\""), "\"v1.33.4\"\ndistribution = \"kubeadm\"");
     for (file, fault) in [
         (cluster(1, 1) + registries, "skips the `*` mirror"),
-        (kubeadm + registries, "skips the `*` mirror"),
+        (kubeadm(1, 1) + registries, "skips the `*` mirror"),
         (cluster(1, 1) + "[snapshots.s3]\nbucket = \"b\"\n", "under one count"),
     ] {
         let mut earlier = Harness::new(&file, Model::default());

@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
-use crate::support::{Project, VERSION, cluster, on_kubeadm, on_talos};
+use crate::support::{Project, VERSION, cluster, on_kubeadm, on_talos, with_defaults};
 
 /// v1.34 no longer serves it.
 const POLICY: &str =
@@ -23,10 +23,6 @@ fn obstacles(answer: &Value, step: usize) -> Vec<&str> {
 
 fn offline(project: &Project, to: &str) -> Value {
     project.run(&format!("upgrade --no-refresh --format json --to {to}")).json()
-}
-
-fn with_defaults(file: &str, defaults: &str) -> String {
-    file.replace("[nodes]", &format!("{defaults}\n[nodes]"))
 }
 
 #[test]

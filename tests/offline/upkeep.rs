@@ -2,13 +2,9 @@
 
 use serde_json::json;
 
-use crate::support::{Plan, Project, VERSION, cluster, node};
+use crate::support::{Project, VERSION, cluster, node};
 
 const NEXT: &str = "v1.35.0+k3s1";
-
-fn plan(project: &Project, flags: &str) -> Plan {
-    Plan(project.run(&format!("plan --format json {flags}")).json())
-}
 
 fn with_rollout(servers: usize, agents: usize, rollout: &str) -> Project {
     Project::applied(&cluster(servers, agents).replace("[defaults]", &format!("[rollout]\n{rollout}\n[defaults]")))
@@ -58,7 +54,7 @@ fn the_drain_policy_and_the_check_decide_what_precedes_a_restart() {
 
     let project = with_rollout(3, 2, "check = [\"true\"]\nmax_unavailable = 2");
     project.remove("w-2");
-    let plan = plan(&project, "--reboot");
+    let plan = project.plan_with("--reboot");
     assert!(plan.orders("uncordon/cp-2", "check/cp-3") && plan.orders("check/cp-3", "drain/cp-3"));
     assert!(plan.orders("check/w-2", "drain/w-2"));
     project.ok("sim fail check/cp-2");
@@ -94,12 +90,12 @@ fn only_narrows_a_plan_and_the_checker_still_rules() {
     let project = Project::applied(&cluster(3, 2));
     project.edit(VERSION, NEXT);
     let wanted = ["stage-binary/cp-3", "snapshot/etcd", "drain/cp-3", "restart/cp-3", "uncordon/cp-3"];
-    assert_eq!(plan(&project, "--only CP-3").ids(), wanted);
+    assert_eq!(project.plan_with("--only CP-3").ids(), wanted);
     project.run("apply --yes --only w-1").exits(1).says("would be newer than the server");
     project.run("plan --only w-9").exits(1).says("--only names w-9");
-    assert!(plan(&project, "--only cp-2,cp-1").orders("uncordon/cp-2", "drain/cp-1"));
+    assert!(project.plan_with("--only cp-2,cp-1").orders("uncordon/cp-2", "drain/cp-1"));
     assert_eq!(
-        plan(&vms(1, ""), "--only w --reboot").disruptive(),
+        vms(1, "").plan_with("--only w --reboot").disruptive(),
         ["drain/w-1", "drain/w-2", "reboot/w-1", "reboot/w-2"]
     );
 }
@@ -124,16 +120,16 @@ fn an_interrupted_reboot_goes_on_where_it_stopped_and_only_once() {
     project.run("apply --yes --reboot").exits(1).says("reboot/cp-3");
     project.ok("sim set cp-1 healthy");
     std::fs::remove_file(project.path(".clusterplan/simulator.sqlite")).unwrap();
-    assert!(plan(&project, "--rotate-certs").ids().contains(&"restart/cp-2"), "other flags take nothing up");
-    assert!(plan(&project, "--reboot --only cp-2").ids().contains(&"reboot/cp-2"));
-    assert_eq!(plan(&project, "--reboot").disruptive(), ["drain/cp-1", "reboot/cp-1"]);
+    assert!(project.plan_with("--rotate-certs").ids().contains(&"restart/cp-2"), "other flags take nothing up");
+    assert!(project.plan_with("--reboot --only cp-2").ids().contains(&"reboot/cp-2"));
+    assert_eq!(project.plan_with("--reboot").disruptive(), ["drain/cp-1", "reboot/cp-1"]);
     project.ok("apply --yes --reboot").says("which has done cp-2, cp-3, w-1");
-    assert_eq!(plan(&project, "--reboot").disruptive().len(), 8);
+    assert_eq!(project.plan_with("--reboot").disruptive().len(), 8);
 
     project.ok("sim fail drain/cp-1");
     project.run("apply --yes --allow-destroy --reboot --replace w-1").exits(1).says("done   join-agent/w-1");
     project.ok("sim set cp-1 healthy");
-    assert_eq!(plan(&project, "--reboot --replace w-1").disruptive(), ["drain/cp-1", "reboot/cp-1"]);
+    assert_eq!(project.plan_with("--reboot --replace w-1").disruptive(), ["drain/cp-1", "reboot/cp-1"]);
 }
 
 #[test]
@@ -178,7 +174,7 @@ fn a_token_reaches_every_server_before_any_restarts() {
 fn a_host_is_rebuilt_in_place_unless_it_is_protected_or_the_last_server() {
     let project = Project::applied(&(cluster(3, 0) + &node("w-1", "w-1.example.com", "protect = true")));
     project.run("apply --yes --replace cp-2").exits(1).says("--allow-destroy");
-    assert!(plan(&project, "--replace cp-2").orders("uninstall/cp-2", "stage-binary/cp-2"));
+    assert!(project.plan_with("--replace cp-2").orders("uninstall/cp-2", "stage-binary/cp-2"));
     project.ok("apply --yes --allow-destroy --replace cp-2,cp-3");
     project.ok("plan --detailed-exitcode");
     project.run("plan --replace w-1").exits(1).says("protected");

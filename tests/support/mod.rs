@@ -191,7 +191,11 @@ impl Project {
     }
 
     pub fn plan(&self) -> Plan {
-        Plan(self.run("plan --format json").json())
+        self.plan_with("")
+    }
+
+    pub fn plan_with(&self, flags: &str) -> Plan {
+        Plan(self.run(&format!("plan --format json {flags}")).json())
     }
 
     /// The simulator's machines and clusters.
@@ -285,4 +289,9 @@ pub fn on_kubeadm(file: &str) -> String {
 pub fn on_talos(file: &str) -> String {
     let cluster = "\"\ndistribution = 'talos'\nendpoint = 'api'\n[talos]\nversion = 'v1.12.6'\nsecrets.env = 'A'";
     file.replace("+k3s1\"", cluster).replace("[nodes]", "talos.disk = '/dev/sda'\n[nodes]")
+}
+
+/// `file` is one that [`cluster`] made.
+pub fn with_defaults(file: &str, defaults: &str) -> String {
+    file.replace("[nodes]", &format!("{defaults}\n[nodes]"))
 }

@@ -35,7 +35,7 @@ fn runner(seed: u64) -> TestRunner {
     TestRunner::new(ProptestConfig {
         rng_seed: RngSeed::Fixed(seed),
         max_shrink_iters: 500,
-        ..crate::fuzzing::seeded(1)
+        ..crate::harness::seeded(1)
     })
 }
 
