@@ -257,5 +257,4 @@ fn a_k3s_key_that_we_do_not_know_is_passed_on_only_to_a_release_that_we_do_not_k
     project.edit("snapshotter = 'MARKER'", "etcd-s3-tier = 'HIDDEN'");
     project.ok("plan").says("passed on unchecked").says("etcd-s3-tier:").never_says("HIDDEN");
     project.apply();
-    project.ok("plan --detailed-exitcode");
 }

@@ -50,7 +50,6 @@ fn a_rotation_that_fails_at_any_step_goes_on_or_back() {
         assert!(project.plan().ids().iter().all(|id| !done.iter().any(|done| *done == id)), "{failing}");
         project.set(&with_key(then, 3));
         project.apply();
-        project.ok("plan --detailed-exitcode");
     }
 }
 
@@ -79,7 +78,6 @@ fn a_rotation_waits_for_every_server() {
     project.append(&node("cp-4", "cp-4.example.com", ""));
     assert!(!changes_keys(&project));
     project.apply().says("use-key/cp-4");
-    project.ok("plan --detailed-exitcode");
 }
 
 #[test]

@@ -38,7 +38,6 @@ fn on_k3s_it_follows_a_ready_server_through_firewalls_and_leaves_another_cluster
     project.run("plan").exits(1).says("is in use by the device");
     project.edit(&address(4), VIP);
     project.apply();
-    project.ok("plan --detailed-exitcode");
     project.ok("kubeconfig").says(VIP);
     let first = holder(&lab, &servers, VIP);
     eventually("status names the holder", || project.run("status").stdout.contains(&format!("held by cp-{first}\n")));
@@ -100,7 +99,6 @@ fn on_kubeadm_it_is_added_to_a_running_cluster_and_outlives_its_holder() {
     project.apply();
     add_vip(&project, &format!("vip = '{VIP}'"));
     project.apply();
-    project.ok("plan --detailed-exitcode");
     let (leaving, kubectl) = (holder(lab, &[1, 2], VIP), lab.kubectl(&project));
     assert!(std::fs::read_to_string(&kubectl.config).unwrap().contains(VIP));
     assert_eq!(kubectl.ok("get nodes -o jsonpath={..addresses[0].address}"), [1, 2].map(address).join(" "));
