@@ -215,7 +215,7 @@ fn on_kubeadm_where_a_release_is_also_adopted() {
     let hook = "{ apiVersion: batch/v1, kind: Job, metadata: { name: hook, annotations: { helm.sh/hook: pre-upgrade } }, spec: { suspend: true, \
                 template: { spec: { restartPolicy: Never, containers: [{ name: a, image: lab.invalid/a }] } } } }";
     project.write("hello/templates/hook.yaml", hook);
-    let (mut apply, _log) = crate::recovery::run_until(&project, "apply --yes", "running helm");
+    let (mut apply, _log) = crate::kills::run_until(&project, "apply --yes", "running helm");
     eventually("the hook runs", || kubectl.run("get job hook").code == 0);
     project.shell(&format!("pkill -KILL -P {0} helm; kill -KILL {0}", apply.id()));
     apply.wait().unwrap();

@@ -1,8 +1,8 @@
 //! Encrypting the Secrets of a running kubeadm cluster, and rotating their key, as etcd shows it.
 
+use crate::kills::run_until;
 use crate::kubeadm_lab::{KubeadmLab, NEW};
 use crate::lab::{address, eventually};
-use crate::recovery::run_until;
 
 const KEYS: &str = "/etc/kubernetes/pki/encryption.json";
 

@@ -10,7 +10,8 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 use serde_json::{Value, json};
 
 use crate::kubeadm_lab::{KubeadmLab, NEW};
-use crate::lab::{Kubectl, Lab, eventually};
+use crate::kubectl::Kubectl;
+use crate::lab::{Lab, eventually};
 use crate::support::{Daemon, Project};
 
 const AGENTS: [&str; 4] = ["w-1", "w-2", "w-3", "w-4"];

@@ -1,10 +1,11 @@
 //! The whole life of a kubeadm cluster, against the real programs.
 
+use crate::kills::kill_at;
 use crate::kubeadm_lab::{KubeadmLab, NEW, OLD};
-use crate::lab::{Kubectl, address, eventually};
-use crate::recovery::kill_at;
+use crate::kubectl::Kubectl;
+use crate::lab::{address, eventually};
 use crate::support::{Project, node, repository};
-use crate::watchers::{boot_ids, during};
+use crate::watchers::during;
 
 const FIVE: [&str; 5] = ["cp-1", "cp-2", "cp-3", "w-1", "w-2"];
 
@@ -239,9 +240,9 @@ fn nodes_behind_firewalls_are_rebooted_and_get_new_certificates() {
     assert!(serials().iter().zip(before).all(|(now, before)| *now != before));
     kubectl.ok("--tls-server-name api.example.com get nodes");
 
-    let before = boot_ids(lab, 2);
+    let before = lab.boot_ids(2);
     project.ok("apply --yes --reboot");
-    assert!(boot_ids(lab, 2).iter().zip(before).all(|(now, before)| *now != before));
+    assert!(lab.boot_ids(2).iter().zip(before).all(|(now, before)| *now != before));
     project.ok("plan --detailed-exitcode");
     await_health(&project);
     kubeadm.check_pod_network(1, ["cp-1", "w-1"]);

@@ -3,8 +3,8 @@
 use std::io::Write;
 use std::process::Stdio;
 
+use crate::kills::run_until;
 use crate::lab::{Lab, address, eventually};
-use crate::recovery::run_until;
 use crate::support::{BINARY, Project, Ran, node};
 
 #[test]

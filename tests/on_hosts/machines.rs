@@ -1,7 +1,7 @@
 //! One cluster of native hosts, Lima VMs here and over SSH, and a plugin's machines.
 
+use crate::kills::kill_at;
 use crate::lab::{Lab, address, eventually};
-use crate::recovery::kill_at;
 use crate::support::{Project, node};
 
 fn with_providers(lab: &Lab, hosts: &[&str], mut project: Project) -> Project {
@@ -40,7 +40,7 @@ fn a_mixed_cluster_comes_up_scales_and_leaves_no_machine() {
     assert_eq!(counts(), before.map(|count| count + 1));
 
     project.edit("count = 1", "count = 2");
-    kill_at(&project, crate::recovery::APPLY, "start  create-machine/vm-2", 1200);
+    kill_at(&project, crate::kills::APPLY, "start  create-machine/vm-2", 1200);
     eventually("the orphaned limactl has ended", || {
         project
             .shell(&format!(

@@ -3,6 +3,7 @@
 
 mod forecast_soak;
 mod kubeadm_lab;
+mod kubectl;
 mod lab;
 mod libvirt_lab;
 mod libvirt_soak;
@@ -142,7 +143,7 @@ impl<'a> Soak<'a> {
         // The second server is never replaced.
         let kubeconfig = self.project.ok("kubeconfig").stdout;
         let kubeconfig = SERVER_HOSTS.iter().fold(kubeconfig, |text, &host| text.replace(&address(host), &address(2)));
-        let kubectl = lab::Kubectl::with(self.lab, "writer", &kubeconfig);
+        let kubectl = kubectl::Kubectl::with(self.lab, "writer", &kubeconfig);
         let seen = during(&kubectl, &SERVER_HOSTS, label, || change(self));
         println!("{label}: {} writes were acknowledged, with {} outages", seen.written.len(), seen.outages);
         assert_eq!(seen.outages, 0);

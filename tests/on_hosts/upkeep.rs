@@ -1,9 +1,9 @@
 //! Looking after a running cluster: patching, credentials, snapshots and restores.
 
+use crate::kills::kill_at;
 use crate::lab::{Lab, address, eventually, nodes_in_order};
-use crate::recovery::kill_at;
 use crate::support::{Project, node};
-use crate::watchers::{boot_ids, during};
+use crate::watchers::during;
 
 fn three_and_one(lab: &Lab) -> Project {
     let names = ["cp-1", "cp-2", "cp-3", "w-1"];
@@ -44,12 +44,12 @@ fn reboots_and_a_new_token_keep_the_api_up_and_a_restore_brings_back_wiped_serve
     project.run("status").says("pending");
     assert_eq!(project.run("plan --reboot=needed --format json").json()["summary"]["change"], 1);
     project.write("patch.sh", "\u{feff}echo \"$CLUSTERPLAN_NODE\" >/root/patched\r\n");
-    let before = boot_ids(&lab, 4);
+    let before = lab.boot_ids(4);
     let seen = during(&kubectl, &[1, 2, 3], "reboot", || _ = project.ok("apply --yes --reboot --run patch.sh"));
     assert_eq!(seen.outages, 0);
-    assert!(boot_ids(&lab, 4).iter().zip(before).all(|(now, before)| *now != before));
+    assert!(lab.boot_ids(4).iter().zip(before).all(|(now, before)| *now != before));
     let reported = kubectl.ok("get nodes -o jsonpath={..bootID}");
-    assert_eq!(reported, boot_ids(&lab, 4).join(" "), "each Node has reported from its new boot");
+    assert_eq!(reported, lab.boot_ids(4).join(" "), "each Node has reported from its new boot");
     assert_eq!((lab.on(4, "cat /root/patched"), kubectl.ready_nodes().len()), ("w-1".into(), 4));
 
     // It was taken under the former token.
@@ -142,8 +142,11 @@ fn one_server_is_restored_from_s3_and_given_new_certificates() {
     restore(&snapshot).exits(0).says("from S3").says(&format!("gives up the unfinished restore of {early}"));
     project.ok("snapshot list").says("S3");
 
-    let user =
-        crate::lab::Kubectl::with(&lab, "user", &project.ok("kubeconfig --user ada --group readers --ttl 2h").stdout);
+    let user = crate::kubectl::Kubectl::with(
+        &lab,
+        "user",
+        &project.ok("kubeconfig --user ada --group readers --ttl 2h").stdout,
+    );
     user.ok("get pods");
     user.run("get secrets").exits(1).says("User \"ada\" cannot list");
     let lasts = |seconds| {

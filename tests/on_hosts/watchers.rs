@@ -3,7 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use crate::lab::{Kubectl, Lab, address};
+use crate::kubectl::Kubectl;
+use crate::lab::address;
 
 #[derive(Debug, Default)]
 pub struct Witnessed {
@@ -57,8 +58,4 @@ pub fn during(kubectl: &Kubectl<'_>, hosts: &[usize], prefix: &str, change: impl
     assert!(seen.written.len() > 2, "{seen:?}");
     assert!(seen.written.iter().all(|name| present.contains(&format!("configmap/{name}\n"))), "{seen:?}\n{present}");
     seen
-}
-
-pub fn boot_ids(lab: &Lab, hosts: usize) -> Vec<String> {
-    (1..=hosts).map(|host| lab.on(host, "cat /proc/sys/kernel/random/boot_id")).collect()
 }
