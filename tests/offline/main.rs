@@ -36,6 +36,7 @@ mod proxy;
 mod readme;
 mod registries;
 mod remedies;
+mod renames;
 mod rendering;
 mod restores;
 mod review;
@@ -46,6 +47,7 @@ mod simulator;
 mod sops;
 mod split_roles;
 mod stacks;
+mod stages;
 #[path = "../support/mod.rs"]
 mod support;
 mod talos;
