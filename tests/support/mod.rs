@@ -1,6 +1,8 @@
 //! Runs the built binary in a scratch folder, with an environment that holds nothing of the developer's.
 #![allow(dead_code, reason = "each test binary uses a part")]
 
+mod files;
+mod plan;
 pub mod programs;
 pub mod tutorial;
 
@@ -11,6 +13,10 @@ use std::process::{Child, Command, Output, Stdio};
 
 use serde_json::Value;
 use tempfile::TempDir;
+
+#[allow(unused_imports, reason = "each test binary uses a part")]
+pub use self::files::{cluster, node, on_kubeadm, on_talos, with_defaults};
+pub use self::plan::Plan;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_clusterplan");
 pub const VERSION: &str = "v1.34.3+k3s1";
@@ -220,78 +226,4 @@ impl Project {
         let contents = fs::read_dir(self.path(under)).unwrap().filter_map(|entry| fs::read(entry.unwrap().path()).ok());
         contents.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).collect()
     }
-}
-
-pub struct Plan(pub Value);
-
-impl Plan {
-    fn operations(&self) -> impl Iterator<Item = &Value> {
-        self.0["operations"].as_array().unwrap().iter()
-    }
-
-    pub fn ids(&self) -> Vec<&str> {
-        self.operations().map(|operation| operation["id"].as_str().unwrap()).collect()
-    }
-
-    /// Sorted, and with the operations that change who is in the cluster.
-    pub fn disruptive(&self) -> Vec<&str> {
-        let counts = |operation: &&Value| {
-            operation["disruption"] != "none"
-                || ["init", "join", "remove", "delete-node", "start"]
-                    .iter()
-                    .any(|kind| operation["kind"].as_str().unwrap().starts_with(kind))
-        };
-        let mut ids: Vec<_> =
-            self.operations().filter(counts).map(|operation| operation["id"].as_str().unwrap()).collect();
-        ids.sort_unstable();
-        ids
-    }
-
-    /// Whether `later` waits for `earlier`, directly or not.
-    pub fn orders(&self, earlier: &str, later: &str) -> bool {
-        let step = self
-            .operations()
-            .find(|operation| operation["id"] == later)
-            .unwrap_or_else(|| panic!("no {later} in {:?}", self.ids()));
-        step["after"].as_array().unwrap().iter().any(|id| id == earlier || self.orders(earlier, id.as_str().unwrap()))
-    }
-
-    pub fn blocked(&self) -> Vec<&str> {
-        self.0["blocked"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|blocked| blocked["node"].as_str().unwrap_or("the cluster"))
-            .collect()
-    }
-}
-
-/// A line for the `[nodes]` table.
-pub fn node(name: &str, host: &str, more: &str) -> String {
-    let role = if name.starts_with("cp") { "server" } else { "agent" };
-    format!("{name} = {{ role = \"{role}\", host = \"{host}\"{}{more} }}\n", if more.is_empty() { "" } else { ", " })
-}
-
-/// Servers `cp-1`… and agents `w-1`…, each on a host of its own name. It ends in the `[nodes]` table.
-pub fn cluster(servers: usize, agents: usize) -> String {
-    let names =
-        (1..=servers).map(|number| format!("cp-{number}")).chain((1..=agents).map(|number| format!("w-{number}")));
-    let nodes: String = names.map(|name| node(&name, &format!("{name}.example.com"), "")).collect();
-    format!("[cluster]\nname = \"shop\"\nversion = \"{VERSION}\"\n\n[defaults]\n\n[nodes]\n{nodes}")
-}
-
-/// `file` is one that [`cluster`] made.
-pub fn on_kubeadm(file: &str) -> String {
-    file.replace("+k3s1\"", "\"\ndistribution = 'kubeadm'")
-}
-
-/// `file` is one that [`cluster`] made.
-pub fn on_talos(file: &str) -> String {
-    let cluster = "\"\ndistribution = 'talos'\nendpoint = 'api'\n[talos]\nversion = 'v1.12.6'\nsecrets.env = 'A'";
-    file.replace("+k3s1\"", cluster).replace("[nodes]", "talos.disk = '/dev/sda'\n[nodes]")
-}
-
-/// `file` is one that [`cluster`] made.
-pub fn with_defaults(file: &str, defaults: &str) -> String {
-    file.replace("[nodes]", &format!("{defaults}\n[nodes]"))
 }
