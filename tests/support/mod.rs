@@ -221,9 +221,16 @@ impl Project {
         self.shell(&format!(r#"sed -i 's/"failing":\[[^]]*\]/"failing":[]/' {MODEL}"#)).exits(0);
     }
 
-    /// Every file in the folder, as one text.
+    /// Every file under the folder, as one text to search for secrets. It leaves out `snapshots/`, where etcd's data
+    /// rightly holds some, and `cache/`, whose downloads are large and may hold any word.
     pub fn all_files(&self, under: &str) -> String {
-        let contents = fs::read_dir(self.path(under)).unwrap().filter_map(|entry| fs::read(entry.unwrap().path()).ok());
-        contents.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).collect()
+        let text = |entry: fs::DirEntry| match entry.file_name().to_str().unwrap() {
+            name if !entry.file_type().unwrap().is_dir() => {
+                String::from_utf8_lossy(&fs::read(self.path(under).join(name)).unwrap_or_default()).into_owned()
+            }
+            "snapshots" | "cache" => String::new(),
+            name => self.all_files(&format!("{under}/{name}")),
+        };
+        fs::read_dir(self.path(under)).unwrap().map(Result::unwrap).map(text).collect()
     }
 }
