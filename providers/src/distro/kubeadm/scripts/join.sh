@@ -82,11 +82,11 @@ init_cluster() {
         run_kubeadm init --config "$init_file" --skip-phases "$1" --skip-token-print || fail_with_log kube-apiserver "kubeadm init failed"
         touch "$ours/kubeadm-ran"
     fi
-    settle
+    apply_current_settings
 }
 
 # The settings may have changed since kubeadm ran.
-settle() {
+apply_current_settings() {
     changed=
     point_kubeconfigs
     [ -z "$changed" ] || systemctl stop kubelet
@@ -133,5 +133,5 @@ join() {
         run_kubeadm join --config "$runtime/join.json" || fail "kubeadm join failed"
         touch "$ours/kubeadm-ran"
     fi
-    settle
+    apply_current_settings
 }

@@ -178,8 +178,8 @@ prepare_switch() {
     fi
 }
 
-# essence MANIFEST: etcd reads its first peers only until it has data.
-essence() {
+# without_initial_peers MANIFEST: etcd reads its first peers only until it has data.
+without_initial_peers() {
     grep -sv -e '--initial-cluster=' "$1" || true
 }
 
@@ -191,7 +191,7 @@ switch_control_plane() {
         drafts=$(mktemp -d "$runtime/manifests.XXXXXX")
         generate_manifests "$drafts"
         for component in $components; do
-            if [ "$(essence "$drafts/$component.yaml")" != "$(essence "$manifests/$component.yaml")" ]; then
+            if [ "$(without_initial_peers "$drafts/$component.yaml")" != "$(without_initial_peers "$manifests/$component.yaml")" ]; then
                 stopping="$stopping $component"
             elif [ "$1" = all ] || { [ "$1" = changed ] && ! is_healthy "$component"; } ||
                 { [ -n "${stale_files:-}" ] && grep -qF "$stale_files" "$manifests/$component.yaml"; }; then
