@@ -21,7 +21,7 @@ run_apt() {
     exit 0
 }
 
-# The others wait for a lock that another process holds.
+# Every package manager but apt waits for a lock that another process holds.
 install_them() {
     [ "$manager" != apt-get ] || run_apt -y --no-install-recommends --no-remove install $packages
     case $manager in

@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2154
-# Its folder at Tailscale's site, from the variables of /etc/os-release. A derived system takes that of its base.
+# This system's folder at Tailscale's site, from the variables of /etc/os-release. A derived system takes that of its base.
 tailscale_repository() {
     major=${VERSION_ID:-}
     major=${major%%.*}

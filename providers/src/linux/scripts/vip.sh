@@ -34,7 +34,7 @@ stop_vip() {
     rm -f /etc/systemd/system/multi-user.target.wants/clusterplan-vip.service /etc/keepalived/clusterplan-vip.conf "$ours/vip-files"
 }
 
-# It stops before systemd reads its new unit, so that it takes the former address with it.
+# The service stops before systemd reads its new unit, so that it takes the former address with it.
 activate_vip() {
     # A unit that was left by `release` is not ours to touch, unless the file takes it over. Then it is never put back.
     [ -e "$copies/$(echo $vip_unit | tr / %)" ] || [ -e "$ours/vip-files" ] || return 0

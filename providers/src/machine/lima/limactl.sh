@@ -80,7 +80,7 @@ boot_note() {
     printf %s "${LIMA_HOME:-$HOME/.lima}/$name/clusterplan-boot-service"
 }
 
-# One that the user made is theirs to remove, and never stands in the way.
+# A boot service that the user made is theirs to remove, and never stands in the way.
 preflight_boot_service() {
     [ ! -e "$(boot_note)" ] || ! starts_at_boot || has_sudo ||
         fail "only root can keep $name from starting at boot; run \`limactl autostart disable $name\` there"
@@ -90,7 +90,7 @@ preflight_autostart() {
     [ "$autostart" = enable ] || preflight_boot_service
 }
 
-# Lima keeps it even when the VM is deleted, and would then make a default VM of that name.
+# Lima keeps the boot service even when the VM is deleted, and would then make a default VM of that name.
 remove_boot_service() {
     preflight_boot_service
     if starts_at_boot; then

@@ -60,7 +60,7 @@ foreign_stamp() {
     settings_files | while IFS= read -r file; do show "$file"; done | sha256sum | cut -c -64
 }
 
-# The one that K3s's install script would add.
+# Adds the repository of k3s-selinux that K3s's install script would add.
 add_repositories() {
     case "$packages " in *" k3s-selinux "*) ;; *) return 0 ;; esac
     # shellcheck disable=SC1091

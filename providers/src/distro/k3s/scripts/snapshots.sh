@@ -75,7 +75,7 @@ etcd_data_in() {
     if [ "$(head -c 2 "$1" | tr -d '\0')" = PK ]; then gzip -dc <"$1"; else cat "$1"; fi
 }
 
-# Their names come on standard input.
+# The snapshots' names come on standard input.
 delete_snapshots() {
     set --
     while IFS= read -r name || [ -n "$name" ]; do set -- "$@" "$name"; done

@@ -41,7 +41,7 @@ set_aside() {
     systemctl stop clusterplan-proxy 2>/dev/null || true
 }
 
-# It also pulls the images that are missing.
+# kubeadm's preflight also pulls the images that are missing.
 check_host() {
     run_kubeadm init phase preflight --config "$init_file" || fail "kubeadm finds the host unfit, or cannot pull its images"
 }

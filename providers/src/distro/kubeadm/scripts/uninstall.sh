@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2154
-# Puts back the configuration that it came with. The node's `data_dir` itself stays, with all that is not ours in it.
+# Puts back the configuration that containerd came with. The node's `data_dir` itself stays, with all that is not ours in it.
 give_back_containerd() {
     if [ -n "$own_dir" ] && [ "$(root_in "$containerd_file")" = "$own_dir/containerd" ] && [ -d "$own_dir/containerd" ]; then
         # Another program has come to keep containers there, so the configuration becomes the host's own.
