@@ -68,7 +68,7 @@ fn what_moves_or_is_still_needed_is_never_pruned() {
     project.run("apply --yes --allow-destroy").exits(1).says("that would delete ConfigMap shop/two too");
 
     project.write("b.yaml", map("two", "x") + NAMESPACE);
-    project.run("apply --yes --only a").never_says("- Namespace");
+    project.ok("apply --yes --only a").says("No changes").never_says("- Namespace");
     project.ok("apply --yes").says("moves from a").says("0 to remove");
 
     project.edit("[stacks.b]\npath = \"b.yaml\"\nnamespace = \"shop\"\nwait = true\n", "");
