@@ -49,9 +49,10 @@ fn drift() {
     let project = edited(|project| drop(project.ok("sim set w-1 stopped")));
     // The simulator has no command that edits a file by hand, so its model is edited instead.
     project.edit_model(|model| {
-    let config = &mut model["hosts"]["w-2.example.com"]["machine"]["occupant"]["node"]["on_disk"]["/etc/rancher/k3s/config.yaml"];
-    config.as_array_mut().unwrap().push(serde_json::json!({ "shown": "debug: true" }));
-});
+        let on_disk = &mut model["hosts"]["w-2.example.com"]["machine"]["occupant"]["node"]["on_disk"];
+        let config = on_disk["/etc/rancher/k3s/config.yaml"].as_array_mut().unwrap();
+        config.push(serde_json::json!({ "shown": "debug: true" }));
+    });
     snapshot("drift", &project);
     project.run("plan --detailed-exitcode").exits(2);
 }
