@@ -1,6 +1,7 @@
 //! Long runs under a client that writes, for `tests/soak`: rollouts that are killed again and again, and rival clones.
 #![allow(dead_code, reason = "it uses a part of the modules that it shares with the other lab tests")]
 
+mod bucket;
 mod forecast_soak;
 mod kubeadm_lab;
 mod kubectl;
