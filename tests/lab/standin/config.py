@@ -56,7 +56,6 @@ def _from_files(path: Path) -> Pairs:
 class Config:
     def __init__(self, command: str, argv: list[str]) -> None:
         snapshot = command == "etcd-snapshot"
-        self.command = command
         self._kinds = flags.COMMANDS[command]
         self._aliases = flags.SNAPSHOT_ALIASES if snapshot else flags.ALIASES
         if command == "certificate":

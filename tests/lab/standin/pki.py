@@ -62,11 +62,10 @@ class Pair:
     def key(self) -> Path:
         return Path(f"{self.stem}.key")
 
-    def store(self, pem: str) -> "Pair":
+    def store(self, pem: str) -> None:
         key, begin, rest = pem.partition(_BEGIN)
         files.write(self.key, key)
         files.write(self.crt, begin + rest, 0o644)
-        return self
 
     def become_authority(self, name: str) -> None:
         if not self.crt.exists():
