@@ -5,7 +5,7 @@ import uuid
 from . import guests, vm_config
 from .access import Caller
 from .errors import ApiError, invalid, unmodelled
-from .model import Json, Vm, Volume, cluster, owner_of
+from .model import Json, Vm, Volume, cluster
 from .options import (
     NUMBERS,
     OPTIONS,
@@ -257,8 +257,8 @@ def destroy(caller: Caller, params: Params) -> str:
                 volids += [
                     volid for each in cluster.storages.values() for volid in each.on(vm.node)
                 ]
-            for volid in (volid for volid in volids if owner_of(volid) == vm.vmid):
-                vm_config.free(vm, volid)
+            for volid in volids:
+                vm_config.free_if_owned(vm, volid)
             vm.config = {"lock": "destroyed"}
             with unlocked():
                 guests.current.remove(vm.vmid)

@@ -117,7 +117,7 @@ def made(vm: Vm, key: str, text: str) -> str:
     return print_drive(drive)
 
 
-def free(vm: Vm, volid: str) -> None:
+def free_if_owned(vm: Vm, volid: str) -> None:
     if owner_of(volid) == vm.vmid:
         cluster.volumes_beside(vm.node, volid).pop(volid, None)
 
@@ -126,7 +126,7 @@ def detach(vm: Vm, key: str, text: str) -> None:
     """A disk that the VM owns stays in its configuration as unused, and any other is forgotten."""
     drive = parse_drive(key, text)
     if is_cloud_init(drive):
-        free(vm, drive["file"])
+        free_if_owned(vm, drive["file"])
     elif is_disk(drive) and owner_of(drive["file"]) == vm.vmid:
         slot = next(f"unused{n}" for n in range(256) if f"unused{n}" not in vm.config)
         vm.config[slot] = drive["file"]
@@ -142,7 +142,7 @@ def apply(caller: Caller, vm: Vm, changes: Params, deleted: list[str]) -> None:
             vm.require_unprotected(f"can't remove drive '{key}'")
         text = vm.config.pop(key)
         if family(key) == "unused[n]":
-            free(vm, text)
+            free_if_owned(vm, text)
         elif is_drive(key):
             detach(vm, key, text)
     for device in filter(None, changes.get("boot", "").removeprefix("order=").split(";")):
