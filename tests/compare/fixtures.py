@@ -44,7 +44,7 @@ VIEWS = [
 
 def cluster_file(text: str, folder: Path, pair: Pair) -> None:
     project = Project(folder / "simulated", pair)
-    outcomes = offline.take(project, [Step({"cluster.toml": text})])
+    outcomes = offline.run_steps(project, [Step({"cluster.toml": text})])
     require(outcomes == [Outcome.APPLIED], "the release does not apply it")
     for command in VIEWS:
         project.both(command)
@@ -67,7 +67,7 @@ def spellings(folder: Path, pair: Pair) -> None:
     """The release used Rust's Debug output as data. This shows that the comparison sees it."""
     project = Project(folder / "simulated", pair)
     untainted = re.sub("taints = .*", "", SPELLINGS)
-    offline.take(project, [Step({"cluster.toml": untainted})])
+    offline.run_steps(project, [Step({"cluster.toml": untainted})])
     project.write({"cluster.toml": SPELLINGS})
     seen = project.both("plan --simulate").stdout + (project.local / "simulator.json").read_text()
     value = f'Some(Fingerprint("{fingerprint("1")}"))'

@@ -41,7 +41,7 @@ class Generator:
         self.file: Table = {"cluster": cluster, "defaults": {}, "nodes": {}, "pools": {}}
         self.shared: Table = {}
         # The nodes that a fault has been set on.
-        self.ailing: list[str] = []
+        self.faulty: list[str] = []
         if self.is_talos:
             self.become_talos()
         self.populate()
@@ -71,7 +71,7 @@ class Generator:
             self.put(self.file, *self.setting())
         fixed = [self.entry(self.fixed) for _ in range(self.random.randint(0, 2))]
         # A tailnet rules out most other choices of address and network.
-        for entry in [it for it in fixed if "tailscale" in it[0]] or fixed:
+        for entry in [entry for entry in fixed if "tailscale" in entry[0]] or fixed:
             self.put(self.file, *entry)
         for _ in range(self.random.randint(1, 5) if self.include else 0):
             self.put(self.shared, *self.entry(self.of_nodes(), "defaults"))
@@ -207,7 +207,7 @@ class Generator:
         nodes = [self.node() for _ in range(self.random.choice([1, 1, 2]))]
         states = ["stopped", "wiped", "unreachable"]
         before = tuple(f"sim set {node} {self.pick(*states)}" for node in nodes)
-        self.ailing += nodes
+        self.faulty += nodes
         if nodes[0] != "cp-1" and self.random.random() < 0.3:
             # The simulator finds a node of the cluster that the file no longer has.
             del self.file["nodes"][nodes[0]]
@@ -215,10 +215,10 @@ class Generator:
 
     def failure(self) -> Step:
         self.upgrade()
-        self.ailing.append(self.node())
-        return self.step(before=(f"sim fail {self.pick(*OPERATIONS)}/{self.ailing[-1]}",))
+        self.faulty.append(self.node())
+        return self.step(before=(f"sim fail {self.pick(*OPERATIONS)}/{self.faulty[-1]}",))
 
-    def passing(self, choices: Choices) -> Step:
+    def unkept_edit(self, choices: Choices) -> Step:
         """An edit that is likely to be refused, and so is not kept."""
         kept = copy.deepcopy(self.file)
         self.put(self.file, *self.entry(choices))
@@ -226,11 +226,11 @@ class Generator:
         return step
 
     def mistake(self) -> Step:
-        return self.passing(settings.MISTAKES)
+        return self.unkept_edit(settings.MISTAKES)
 
     def forbidden(self) -> Step:
         version: Choices = {"cluster version": [self.versions[0], self.versions[-1]]}
-        return self.passing(self.random.choice([self.fixed, version]))
+        return self.unkept_edit(self.random.choice([self.fixed, version]))
 
     def command(self) -> Step:
         restore = f"snapshot restore --from-server {self.pick('cp-1', self.node())}"
@@ -251,11 +251,11 @@ class Generator:
             self.forbidden: 1,
             self.command: 2,
         }
-        cures: list[str] = []
+        repairs: list[str] = []
         if self.random.random() < 0.7:
-            cures, self.ailing = [f"sim set {node} healthy" for node in self.ailing], []
+            repairs, self.faulty = [f"sim set {node} healthy" for node in self.faulty], []
         step = self.random.choices(list(weights), list(weights.values()))[0]()
-        return replace(step, before=(*cures, *step.before))
+        return replace(step, before=(*repairs, *step.before))
 
 
 def steps(seed: int) -> list[Step]:

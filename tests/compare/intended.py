@@ -95,7 +95,9 @@ def as_released(table: dict[str, Any]) -> dict[str, Any]:
         new_fields |= {"backups"}
     if "certificates_expire" in table:
         new_fields |= {"control_plane_pods", "machine"}
-        table["conditions"] = [it for it in table["conditions"] if it["type"] != "MachineHealthy"]
+        table["conditions"] = [
+            condition for condition in table["conditions"] if condition["type"] != "MachineHealthy"
+        ]
     # On Metal3 a spare host may serve as a surge server, so that one is looked for too.
     new_fields |= {key for key in table if re.fullmatch(r"metal3:\S+-surge-server", key)}
     if "api_outage" in table:
@@ -104,9 +106,9 @@ def as_released(table: dict[str, Any]) -> dict[str, Any]:
         table["diffs"] = [diff for diff in table["diffs"] if not diff["file"].startswith("new ")]
     if table.get("change") == "add" and not table.get("object", "Helm").startswith("Helm"):
         table["diff"] = []
-    lines = "diff" if "object" in table else "accepted"
-    if re.search(MASKED_OTHERWISE, json.dumps(table.get(lines))):
-        table[lines] = "masked"
+    lines_key = "diff" if "object" in table else "accepted"
+    if re.search(MASKED_OTHERWISE, json.dumps(table.get(lines_key))):
+        table[lines_key] = "masked"
     if "inventories" in table:
         table["objects"] = {name: presence for name, (presence, _) in table["objects"].items()}
     return {key: value for key, value in table.items() if key not in new_fields}
@@ -144,14 +146,14 @@ def comparable(texts: Mapping[str, str], cluster_file: str) -> dict[str, str]:
     is_corrected = re.search(CORRECTED_SETTINGS, cluster_file) or "etcd-s3-" in printed
     if is_corrected or re.search(REORDERED_STEP, printed):
         return {"exit code": texts["exit code"], "operations": operations(printed)}
-    return {name: without_changes(without_additions(text)) for name, text in texts.items()}
+    return {name: rewritten(without_additions(text)) for name, text in texts.items()}
 
 
 def shows_more(stdout: str) -> bool:
     return not stdout.startswith("{") and bool(re.search(SHOWS_MORE, stdout))
 
 
-def without_changes(text: str) -> str:
+def rewritten(text: str) -> str:
     for pattern, replacement in REWRITES:
         text = re.sub(pattern, replacement, text)
     return text

@@ -45,7 +45,7 @@ def plan_and_apply(project: Project, step: Step) -> Outcome:
     return carry_out(project, f"apply {SAVED} {step.flags}")
 
 
-def take(project: Project, steps: Sequence[Step]) -> list[Outcome]:
+def run_steps(project: Project, steps: Sequence[Step]) -> list[Outcome]:
     # In a folder of its own, so that the simulated runs spend no time on git.
     review = Project(project.folder.with_name("review"), project.pair)
     review.commit()
@@ -68,4 +68,4 @@ def take(project: Project, steps: Sequence[Step]) -> list[Outcome]:
 
 
 def compare(steps: Sequence[Step], folder: Path, pair: Pair) -> list[Outcome]:
-    return take(Project(folder / "simulated", pair), steps)
+    return run_steps(Project(folder / "simulated", pair), steps)
