@@ -74,7 +74,9 @@ def create(caller: Caller, params: Params) -> str:
         with holding(vm):
             work()
             try:
-                stored = {key: vm_config.made(vm, key, text) for key, text in changes.items()}
+                stored = {
+                    key: vm_config.stored_value(vm, key, text) for key, text in changes.items()
+                }
             except ApiError as error:
                 del cluster.vms[vmid]
                 raise ApiError(f"unable to create VM {vmid} - {error.message}") from None

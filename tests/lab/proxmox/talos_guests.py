@@ -24,7 +24,7 @@ def kubectl(*args: str, stdin: str = "") -> str:
     return done.stdout
 
 
-def bring(host: str, spec: Json, state: str) -> None:
+def patch_and_wait(host: str, spec: Json, state: str) -> None:
     kubectl("patch", "bmh", host, "--type=merge", "--patch", json.dumps({"spec": spec}))
     while True:
         status = json.loads(kubectl("get", "bmh", host, "-o", "json"))["status"]
@@ -39,7 +39,7 @@ class TalosGuests(Guests):
 
     def start(self, hardware: Hardware) -> None:
         if host := self.hosts.get(hardware.vmid):
-            return bring(host, {"online": True}, "provisioned")
+            return patch_and_wait(host, {"online": True}, "provisioned")
         network = cloud_init.network(hardware)
         if not network or not network.address or "/nocloud-" not in hardware.image:
             raise unmodelled("Talos without a static address, or on another platform than nocloud")
@@ -50,13 +50,13 @@ class TalosGuests(Guests):
         image = {"url": hardware.image.replace("/nocloud-", "/openstack-"), "checksum": "0" * 64}
         image |= {"checksumType": "auto", "format": "qcow2"}
         user_data = {"name": host, "namespace": "metal3"}
-        bring(host, {"image": image, "userData": user_data, "online": True}, "provisioned")
+        patch_and_wait(host, {"image": image, "userData": user_data, "online": True}, "provisioned")
 
     def stop(self, vmid: int) -> None:
         if host := self.hosts.get(vmid):
-            bring(host, {"online": False}, "provisioned")
+            patch_and_wait(host, {"online": False}, "provisioned")
 
     def remove(self, vmid: int) -> None:
         if host := self.hosts.pop(vmid, None):
-            bring(host, {"image": None, "userData": None, "online": False}, "available")
+            patch_and_wait(host, {"image": None, "userData": None, "online": False}, "available")
             kubectl("delete", "secret", host)

@@ -87,7 +87,7 @@ def check(caller: Caller, vmid: int, changes: Params) -> None:
             cluster.require_access(caller, vmid, source)
 
 
-def made(vm: Vm, key: str, text: str) -> str:
+def stored_value(vm: Vm, key: str, text: str) -> str:
     """The value as it is stored. A drive that asks for a new volume gets one."""
     if family(key) == "net[n]":
         return print_net(parse_net(key, text))
@@ -148,7 +148,7 @@ def apply(caller: Caller, vm: Vm, changes: Params, deleted: list[str]) -> None:
     for device in filter(None, changes.get("boot", "").removeprefix("order=").split(";")):
         if device not in vm.config and device not in changes:
             raise ApiError(f"invalid bootorder: device '{device}' does not exist'")
-    for key, text in {key: made(vm, key, text) for key, text in changes.items()}.items():
+    for key, text in {key: stored_value(vm, key, text) for key, text in changes.items()}.items():
         if vm.running and family(key) not in LIVE and vm.config.get(key) != text:
             vm.pending[key] = text
             continue

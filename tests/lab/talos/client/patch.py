@@ -51,7 +51,7 @@ def identity(document: Json) -> tuple[Any, Any]:
     return document.get("kind"), document.get("name")
 
 
-def ours(document: Json) -> bool:
+def is_merged_here(document: Json) -> bool:
     return document.get("kind") in fields(NEWEST)
 
 
@@ -90,7 +90,7 @@ def apply(documents: list[Json], sources: list[str], release: int) -> list[Json]
                     raise Invalid(
                         f"failed to delete document {key[0]}/{key[1] or ''}: lookup failed"
                     )
-            elif not ours(document):
+            elif not is_merged_here(document):
                 if key in map(identity, batch):  # 1.12 takes each once in a patch
                     old, batch = [*old, batch], []
                 batch.append(document)
@@ -102,5 +102,10 @@ def apply(documents: list[Json], sources: list[str], release: int) -> list[Json]
         old += [batch] if batch else []
     if not old:
         return list(result.values())
-    theirs = {identity(d): d for d in by_1_12([d for d in documents if not ours(d)], old)}
-    return [d if ours(d) else theirs[key] for key, d in result.items() if ours(d) or key in theirs]
+    others = [document for document in documents if not is_merged_here(document)]
+    theirs = {identity(document): document for document in by_1_12(others, old)}
+    return [
+        document if is_merged_here(document) else theirs[key]
+        for key, document in result.items()
+        if is_merged_here(document) or key in theirs
+    ]
