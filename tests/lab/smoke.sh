@@ -17,6 +17,8 @@ ok() { say "ok ($((SECONDS - mark)) s): $*"; mark=$SECONDS; }
 equals() { local got; got=$("${@:2}") && [[ $got == "$1" ]] || ! say "wanted '$1', got '$got'"; }
 is() { equals "$@" || die "${*:2}"; }
 becomes() { wait_for 150 "${*:2}" equals "$@"; }
+holds() { local text; text=$("${@:2}") && [[ $text == *"$1"* ]]; }
+says() { wait_for 90 "'$1' from ${*:2}" holds "$@"; }
 on() { lab root "$1" bash -ec "$2"; }
 kubectl() { lab kubectl --kubeconfig "$LAB_DIR/kubeconfig" --request-timeout=10s "$@"; }
 
@@ -430,8 +432,6 @@ part_recovery() {
 }
 
 put() { printf '%s\n' --- "${@:2}" | lab root h1 install -Dm600 /dev/stdin "$1"; }
-holds() { local text; text=$("${@:2}") && [[ $text == *"$1"* ]]; }
-says() { wait_for 90 "'$1' from ${*:2}" holds "$@"; }
 metrics() {
   on h1 "curl -fsSk --cert $DATA/server/tls/client-admin.crt \
     --key $DATA/server/tls/client-admin.key $1"
