@@ -22,6 +22,7 @@ QUICK_ELECTION = "defaults.args.etcd = { election-timeout = 1000, heartbeat-inte
 
 
 def declare(bench: Bench, minutes: int, more: str = "") -> None:
+    """Another value of `minutes` is a harmless change that restarts every server."""
     bench.declare(f"""
         cluster = {{ name = "vip", version = "{VERSION}", vip = "{ADDRESS}" }}
         pools.servers = {{ role = "server", hosts = {HOSTS} }}
@@ -73,7 +74,7 @@ def longest_gap(context: ssl.SSLContext, disturb: Callable[[], object]) -> Timin
 
 
 def holder(bench: Bench) -> str:
-    """Waits until the cluster is healthy."""
+    """The host that holds the virtual address, once the cluster is healthy."""
     for _ in range(120):
         command = [str(bench.binary), "status", "--format", "json"]
         status = subprocess.run(command, cwd=bench.folder, capture_output=True, check=False)

@@ -80,7 +80,7 @@ def spellings(folder: Path, pair: Pair) -> None:
 
 
 def cases(scratch: Path) -> dict[str, Callable[[Path, Pair], None]]:
-    """From the release, since later fixtures may use what it does not know."""
+    """The fixtures are the release's, since later ones may use what it does not know."""
     export_release(scratch, "fixtures", "docs", "cli/src/commands")
     paths = [*scratch.glob("fixtures/clusters/*.toml"), *scratch.glob("cli/src/commands/*.toml")]
     texts = {path.stem: path.read_text() for path in sorted(paths)}

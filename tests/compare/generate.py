@@ -168,7 +168,7 @@ class Generator:
         return self.step()
 
     def change_node(self) -> Step:
-        """Removes, renames, moves or skips one. The other edits rely on there being a cp-1."""
+        """Removes, renames, moves or skips a node. The other edits rely on there being a cp-1."""
         kept, nodes, name = copy.deepcopy(self.file), self.file["nodes"], self.node()
         how = self.pick("remove", "remove", "rename", "move", "skip")
         if name == "cp-1" or how == "move":
@@ -181,7 +181,7 @@ class Generator:
             del nodes[name]
         step = self.step()
         if name == "cp-1" or how == "rename":
-            # Often refused, which would block every later edit.
+            # These edits are often refused, and would then block every later one.
             self.file = kept
         return step
 

@@ -53,7 +53,8 @@ REWRITES = [
     (r"since \d{4}-\d\d-\d\d [\d:]+ UTC is lost", "since the snapshot is lost"),
 ]
 
-# Their rendering was corrected: retention in S3, and the `*` mirror beside another registry.
+# The release renders these settings wrongly: retention in S3, and the `*` mirror beside another
+# registry.
 CORRECTED_SETTINGS = r'(?s)\bs3\b|^(?=.*registries\."\*")(?=.*registries\."\w)'
 CORRECTED_SCRIPTS = r"/k3s-(?:killall|(?:agent-)?uninstall)\.sh$"
 # Files now follow a node's restart, and reach working nodes in turn.
@@ -73,7 +74,7 @@ UNREVIEWED_CONTROL_PLANES = (
 )
 # Objects now go through another masker, which shows more of a value and all of a Secret's name.
 MASKED_OTHERWISE = r"\(hidden\)|valuesSecrets"
-# Text and Markdown show more of these. The same plan is compared whole as JSON.
+# Marks of a text or Markdown plan that shows more than the release's. Its JSON is compared whole.
 SHOWS_MORE = r"(?m)^ +new \S|`new \S|^(?:#### )?(?:Settings|Review first)$|\+ +apiVersion:|Inputs "
 
 
@@ -115,7 +116,7 @@ def as_released(table: dict[str, Any]) -> dict[str, Any]:
 
 
 def without_corrected_scripts(files: Mapping[str, str]) -> dict[str, str]:
-    """They now follow links and know /opt/bin. A node gets them at its next restart."""
+    """Our scripts follow links and know /opt/bin. A node gets them at its next restart."""
     return {name: text for name, text in files.items() if not re.search(CORRECTED_SCRIPTS, name)}
 
 
@@ -130,7 +131,7 @@ def was_unsupported(stdout_of_release: str) -> bool:
 
 
 def operations(printed: str) -> str:
-    """Less the barriers, and the steps that the release does not have."""
+    """The operations' ids, without barriers and the steps that the release does not have."""
     names = set(re.findall(r'(?:"id": "|start  )([\w-]+/[\w.-]+)', printed))
     left_out = ("barrier/", "upgrade-control-plane/")
     return "\n".join(sorted(name for name in names if not name.startswith(left_out)))
@@ -160,7 +161,7 @@ def rewritten(text: str) -> str:
 
 
 def observations(connection: sqlite3.Connection) -> str:
-    """State format 2 gives hosts a table. This puts them back inside, as the release has them."""
+    """State format 2 gives hosts a table. The release has them inside the observation."""
     (version,) = connection.execute("PRAGMA user_version").fetchone()
     of_hosts = "SELECT host, machine FROM observed_hosts WHERE cluster = ? ORDER BY host"
     texts = []

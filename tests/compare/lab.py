@@ -24,7 +24,7 @@ WRITTEN = """
     var/lib/rancher/k3s/agent/etc/kubelet.conf.d/*clusterplan*
 """
 HAND_EDIT = "edited by hand"
-# K3s's cloud controller sets it some time after the node has joined.
+# K3s's cloud controller sets this label some time after the node has joined.
 LATE_LABEL = "node.kubernetes.io/instance-type"
 
 

@@ -27,7 +27,7 @@ def messages(stderr: str) -> str:
 
 def problem_places(stderr: str) -> str:
     """Wording may change, so a problem is known by its severity, file and line."""
-    # The release marks them in another way.
+    # The release marks an error with `x` and a warning with `!`.
     stderr = re.sub(r"(?m)^  ! ", "", re.sub(r"(?m)^  x ", "error: ", stderr))
     return "\n".join(re.findall(r"(?m)^((?:error|warning): \S+:\d+):", stderr))
 
