@@ -43,6 +43,7 @@ make_dirs() {
 }
 
 # need COMMAND:PACKAGE...  Installs the Debian packages whose commands are missing.
+# For a package that has no command, a made-up COMMAND forces the installation.
 need() {
   local pair missing=()
   for pair; do command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}"); done
@@ -61,6 +62,7 @@ wait_for() {
   done
 }
 
+# kill_until_gone PID-FILE...  Kills once, and fails if any process was alive, so wait_for repeats it.
 # Killing PID 1 of a pid namespace ends every process in it, and so its mounts.
 kill_until_gone() {
   local file pid status=0

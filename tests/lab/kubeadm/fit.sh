@@ -21,7 +21,7 @@ END
   # CoreDNS exits without a name server. Nothing listens at this one, so lookups fail at once.
   [[ -s etc/resolv.conf ]] || echo "nameserver $GATEWAY" >etc/resolv.conf
 
-  # The kernel has these already, so modprobe may say so.
+  # The real kernel has loaded these modules, so modprobe is told that they are built in.
   if [[ ! -e $modules/modules.dep ]]; then
     printf 'kernel/%s.ko\n' overlay br_netfilter >"$modules/modules.builtin"
     touch "$modules"/modules.{order,builtin.modinfo}

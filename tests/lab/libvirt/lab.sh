@@ -34,7 +34,7 @@ mount_own_folders() {
   done
   mount -t tmpfs -o mode=755 tmpfs /run
   mount -t proc proc /proc
-  # It shows this network's interfaces, and no cgroups.
+  # A new sysfs shows this network's interfaces, and no cgroups.
   mount -t sysfs sysfs /sys
   # libvirt would probe QEMU again at every call if its user could open the device.
   install -m 600 /dev/null /run/no-kvm
@@ -56,7 +56,7 @@ END
   LD_LIBRARY_PATH=/run/lib "$ROOTFS/usr/sbin/sshd" -D -e -f /run/sshd.conf &
 }
 
-# It is PID 1 of the hypervisor, so its end is that of every VM.
+# This function is PID 1 of the hypervisor, so every VM ends with it.
 boot() {
   record_pid self "$DIR/pid" # /proc is still the real one, so this is the outer pid
   mount_own_folders
@@ -85,7 +85,7 @@ cmd_up() {
   echo "$GATEWAY $(<"$DIR/host_key.pub")" >>"$LAB_DIR/known_hosts"
   lab exec setsid -f env -i LAB_DIR="$LAB_DIR" LAB_CACHE="$LAB_CACHE" PATH=/usr/sbin:/usr/bin \
     unshare --pid --fork --kill-child --mount --propagation private bash "$HERE/libvirt/lab.sh" boot </dev/null &>"$DIR/log"
-  # Until it has its own /run, virsh would find a libvirt of this machine's.
+  # Until the hypervisor has its own /run, virsh would find a libvirt of this machine's.
   wait_for 60 "the hypervisor's folders (see $DIR/log)" test -d "$DIR/own/var/lib/libvirt/images"
   wait_for 120 "libvirt (see $DIR/log)" virsh list
   virsh pool-define-as default dir --target /var/lib/libvirt/images

@@ -27,7 +27,7 @@ class Storage:
     type: str
     content: list[str]
     shared: bool = False
-    # By node, or under "" if it is shared; and then by volume id.
+    # Volumes by node, or under "" if the storage is shared; and then by volume id.
     held: dict[str, dict[str, Volume]] = field(default_factory=dict)
 
     def on(self, node: str) -> dict[str, Volume]:
@@ -88,7 +88,7 @@ class Vm:
 
 class Cluster:
     def __init__(self, nodes: int = 3) -> None:
-        # Whether each is up. The first one is the one that clients talk to.
+        # Whether each node is up. Clients talk to the first.
         self.nodes = {f"pve{number}": True for number in range(1, nodes + 1)}
         self.storages = {
             "local": Storage("local", "dir", ["iso", "import", "vztmpl", "backup"]),
@@ -100,7 +100,7 @@ class Cluster:
         self.tokens: dict[str, Caller] = {}
         # What the nodes last reported of their VMs, which is some seconds old.
         self.reported: dict[int, Json] = {}
-        # What the nodes can download, by URL, and what they have.
+        # What the nodes can download, by URL, and what they have downloaded.
         self.web: dict[str, bytes] = {}
         self.downloads: list[Json] = []
         # How many more times someone else takes the id that `nextid` has just given.

@@ -39,7 +39,7 @@ case $TAG:${words[0]:-}:${words[1]:-} in
   *:upgrade:* | *:reboot:* | *:validate:*) python "${words[0]}" "$@" ;;
   *:apply-config:*) [[ ! $special ]] || python apply-config "$@" ;;
   v1.14.*:get:*)
-    # It asks for the version first, which 1.12 does not tell in maintenance mode.
+    # talosctl 1.14 asks for the version first, which Talos 1.12 does not tell in maintenance mode.
     if [[ $insecure ]] && ! answer=$("$real" version --insecure "${target[@]}" 2>&1); then
       echo "error getting server version: rpc error:${answer#*rpc error:}" >&2
       exit 1

@@ -45,7 +45,7 @@ def check_labels(call: Call, labels: list[str], mode: int) -> None:
 
 
 def wipe(host: Host, labels: list[str], disks: list[str], whole: bool) -> bool:
-    """Returns whether it went to the end."""
+    """Returns whether the wipe succeeded."""
     assert host.disk
     disk, present = host.disk, host.disk.volumes
     # A whole disk given as a label is wiped, but then has no partition to drop.

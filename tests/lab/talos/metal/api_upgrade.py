@@ -44,7 +44,7 @@ def legacy(call: Call) -> list[Message]:
 
 
 def run_installer(call: Call, image: str) -> str:
-    """Its output, and its exit code on the last line. It runs on if the client goes."""
+    """The installer's output, and then its exit code. It runs on if the client goes."""
     host = call.host
     with lab.lock:
         if host.upgrading:

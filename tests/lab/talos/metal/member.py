@@ -38,7 +38,7 @@ class Member:
         self.ip = f"127.88.{cluster}.{host.address.rpartition('.')[2]}"
         self.peer_url = f"http://{self.ip}:2380"
         self.dir = lab.STATE / f"etcd-{host.name}-{next(serial)}"
-        self.peers: list[str] = []  # those that it joins
+        self.peers: list[str] = []  # the members that this one joins
         self.learner = False
         self.process: subprocess.Popen[bytes] | None = None
         self.boot_id = ""
@@ -61,7 +61,7 @@ class Member:
             f"--listen-peer-urls={self.peer_url}",
             f"--listen-client-urls=http://{self.ip}:2379",
             f"--advertise-client-urls=http://{self.ip}:2379",
-            # It wants five quiet seconds, which is many reboots here.
+            # etcd's check wants five quiet seconds, which is many reboots here.
             # `Cluster.remove` counts the votes instead.
             "--strict-reconfig-check=false",
             "--log-level=warn",
@@ -95,7 +95,7 @@ class Member:
         return answer
 
     def status(self, patience: float) -> Json:
-        """Waits for it to have started and to know a leader, but no longer than `patience`."""
+        """Waits for the member to start and to know a leader, at most `patience` seconds."""
         deadline = time.monotonic() + patience
         while True:
             try:

@@ -51,7 +51,7 @@ def prune(cluster: etcd.Cluster, address: str, queue: list[Candidate]) -> None:
             if lab.passed(candidate.lapses):
                 queue.remove(candidate)
         elif host.boot_id != candidate.boot_id or host not in cluster.running().values():
-            # It needs its own member of etcd to resign.
+            # A host cannot resign without its own member of etcd, so its lease must lapse.
             candidate.lapses = lab.later(LEASE_STEPS)
             if holds:
                 host.event("vip-abandoned", address=address)
@@ -59,7 +59,7 @@ def prune(cluster: etcd.Cluster, address: str, queue: list[Candidate]) -> None:
             queue.remove(candidate)
             if holds:
                 host.event("vip-resigned", address=address)
-            # The kubelet and etcd no longer exclude it, and for a moment it is still there.
+            # The kubelet and etcd no longer exclude the address, which stays for a moment.
             if holds and host.config and address not in host.config.shared_addresses():
                 host.event("vip-taken-for-own", address=address)
 
@@ -70,7 +70,7 @@ def tick() -> None:
             for address, link in links_of(host).items():
                 queue = elections.setdefault((cluster.number, address), [])
                 if not any(c.host is host and not c.lapses for c in queue):
-                    # One that is back resigns from its former session.
+                    # A host that is back resigns from its former session.
                     queue[:] = [c for c in queue if c.host is not host]
                     queue.append(Candidate(host, host.boot_id, link))
     for key, queue in elections.items():
