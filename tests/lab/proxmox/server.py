@@ -5,14 +5,20 @@ import json
 import re
 import secrets
 import ssl
-import subprocess
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from . import api_cluster, api_power, api_qemu, api_storage, tasks  # noqa: F401 (their routes)
+from . import (  # noqa: F401 (their routes)
+    api_cluster,
+    api_power,
+    api_qemu,
+    api_storage,
+    certificates,
+    tasks,
+)
 from .access import Caller
 from .errors import ApiError, invalid
 from .model import cluster, lock
@@ -153,18 +159,7 @@ class Server(ThreadingHTTPServer):
     request_queue_size = 128
 
     def __init__(self, address: str, port: int, folder: Path) -> None:
-        """Makes an authority and a certificate, as an installation does, in `folder`."""
-        key = "-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes"
-        (folder / "names").write_text(f"subjectAltName=DNS:pve1,IP:{address}\n")
-        for command in (
-            f"req -x509 {key} -subj /CN=Proxmox -days 2 -keyout ca.key -out pve-root-ca.pem",
-            f"req {key} -subj /CN=pve1 -keyout pve-ssl.key -out request",
-            "x509 -req -in request -CA pve-root-ca.pem -CAkey ca.key -set_serial 1 -days 2"
-            " -sha256 -extfile names -out pve-ssl.pem",
-        ):
-            subprocess.run(
-                ["openssl", *command.split()], cwd=folder, check=True, capture_output=True
-            )
+        certificates.make(address, folder)
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.tls.load_cert_chain(folder / "pve-ssl.pem", folder / "pve-ssl.key")
         certificate = ssl.PEM_cert_to_DER_cert((folder / "pve-ssl.pem").read_text())
