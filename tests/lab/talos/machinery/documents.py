@@ -56,10 +56,15 @@ def dump(documents: list[Json]) -> str:
     return yaml.dump_all(documents, Dumper=Dumper, indent=4, sort_keys=False, width=9999)
 
 
-def dig(value: Any, path: str) -> Any:
-    for key in filter(None, path.split(".")):
+def dig(value: Any, *keys: str) -> Any:
+    """The value at a path of keys, or None."""
+    for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
+
+
+def get(value: Any, dotted_path: str) -> Any:
+    return dig(value, *filter(None, dotted_path.split(".")))
 
 
 def put(value: Json, path: str, leaf: Any) -> None:

@@ -4,9 +4,11 @@ import base64
 import copy
 from typing import Any
 
-from .documents import NEWEST, Json, as_known, dig, fields, main_of, of_kind, put
+from .documents import NEWEST, Json, as_known, fields, get, main_of, of_kind, put
 
 ROLE = "node-role.kubernetes.io/control-plane"
+# The directories that a newer Talos can give a partition of their own.
+PROMOTABLE = ("ETCD", "CRI", "KUBELET", "LOG")
 POD = ("image", "extraArgs", "env", "resources")
 # For each kind, where v1alpha1 has its fields.
 MOVED: dict[str, dict[str, str]] = {
@@ -63,13 +65,13 @@ def b64(text: str | None) -> str:
 
 
 def append(main: Json, path: str, item: Any) -> None:
-    put(main, path, [*(dig(main, path) or []), item])
+    put(main, path, [*(get(main, path) or []), item])
 
 
 def fold(main: Json, document: Json) -> None:
     kind = document.get("kind", "")
     for new, old in MOVED.get(kind, {}).items():
-        if value := dig(document, new):
+        if value := get(document, new):
             put(main, old, copy.deepcopy(value))
     if kind in SWITCHED and document.get("enabled") is False:
         put(main, f"{SWITCHED[kind]}.disabled", True)
@@ -79,7 +81,7 @@ def fold(main: Json, document: Json) -> None:
     match kind:
         case "UnattendedInstallConfig":
             quoted = (
-                (dig(document, "provisioning.diskSelector.match") or "")
+                (get(document, "provisioning.diskSelector.match") or "")
                 .replace("'", '"')
                 .split('"')
             )
@@ -96,13 +98,13 @@ def fold(main: Json, document: Json) -> None:
                 ROLE not in (document.get("taints") or {}),
             )
         case "KubeServiceAccountConfig":
-            put(main, "cluster.serviceAccount.key", b64(dig(document, "issuer.privateKey")))
+            put(main, "cluster.serviceAccount.key", b64(get(document, "issuer.privateKey")))
         case "KubeEtcdEncryptionConfig":
             providers = [
-                p for r in dig(document, "config.resources") or [] for p in r.get("providers", [])
+                p for r in get(document, "config.resources") or [] for p in r.get("providers", [])
             ]
             for key in [
-                key for provider in providers for key in dig(provider, "secretbox.keys") or []
+                key for provider in providers for key in get(provider, "secretbox.keys") or []
             ][:1]:
                 put(main, "cluster.secretboxEncryptionSecret", key["secret"])
         case "KubeTalosAPIAccessConfig":
@@ -138,14 +140,14 @@ def for_1_12(documents: list[Json]) -> list[Json]:
         "machine.kubelet",
         *(f"cluster.{s}" for s in ("apiServer", "controllerManager", "scheduler", "proxy")),
     ):
-        arguments = dig(main, f"{section}.extraArgs") or {}
+        arguments = get(main, f"{section}.extraArgs") or {}
         arguments.update(
             {k: ",".join(map(str, v)) for k, v in arguments.items() if isinstance(v, list)}
         )
     kept = [main] if main else []
     for document in documents:
         kind = document.get("kind")
-        if kind == "VolumeConfig" and document.get("name") in ("ETCD", "CRI", "KUBELET", "LOG"):
+        if kind == "VolumeConfig" and document.get("name") in PROMOTABLE:
             continue
         if kind in fields(12):
             kept.append(as_known(document, 12))
@@ -157,10 +159,10 @@ def for_1_12(documents: list[Json]) -> list[Json]:
 def spread(documents: list[Json], disk: str) -> list[Json]:
     """What `gen config` writes for v1.14, from what it writes for v1.12."""
     old = main_of(documents)
-    server = dig(old, "machine.type") != "worker"
+    server = get(old, "machine.type") != "worker"
 
     def pem(path: str) -> str:
-        return base64.b64decode(dig(old, path)).decode()
+        return base64.b64decode(get(old, path)).decode()
 
     def issuing(path: str) -> Json:
         return {"issuingCA": {"cert": pem(f"{path}.crt"), "key": pem(f"{path}.key")}}
@@ -168,7 +170,7 @@ def spread(documents: list[Json], disk: str) -> list[Json]:
     def new(kind: str, **rest: Any) -> Json:
         document = {"apiVersion": "v1alpha1", "kind": kind}
         for field, path in MOVED.get(kind, {}).items():
-            if value := dig(old, path):
+            if value := get(old, path):
                 put(document, field, value)
         return document | rest
 
@@ -180,7 +182,7 @@ def spread(documents: list[Json], disk: str) -> list[Json]:
     }
     provisioning = {"diskSelector": {"match": f'disk.dev_path == "{disk}"'}, "wipe": False}
     node = {
-        "labels": {ROLE: "", **(dig(old, "machine.nodeLabels") or {})},
+        "labels": {ROLE: "", **(get(old, "machine.nodeLabels") or {})},
         "taints": {ROLE: "NoSchedule"},
     }
     common = [
@@ -210,19 +212,19 @@ def spread(documents: list[Json], disk: str) -> list[Json]:
         "enabled": True,
     }
     secretbox = {
-        "keys": [{"name": "key2", "secret": dig(old, "cluster.secretboxEncryptionSecret")}]
+        "keys": [{"name": "key2", "secret": get(old, "cluster.secretboxEncryptionSecret")}]
     }
     encrypted = {"providers": [{"secretbox": secretbox}], "resources": ["secrets"]}
     issuer = {
         "privateKey": pem("cluster.serviceAccount.key"),
-        "issuerURL": dig(old, "cluster.controlPlane.endpoint"),
+        "issuerURL": get(old, "cluster.controlPlane.endpoint"),
     }
     return [
         *common,
         new("KubeAggregatorCAConfig", **issuing("cluster.aggregatorCA")),
         *(
             new("KubeAdmissionControlConfig", **plugin)
-            for plugin in dig(old, "cluster.apiServer.admissionControl")
+            for plugin in get(old, "cluster.apiServer.admissionControl")
         ),
         new("KubeAuditPolicyConfig"),
         new("KubeAuthenticationConfig", configuration={"anonymous": anonymous, "jwt": []}),

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from .documents import Invalid, Json, decode, dig, dump, main_of, of_kind, real
+from .documents import Invalid, Json, decode, dump, get, main_of, of_kind, real
 from .layouts import for_1_12
 
 SET = "is already set in v1alpha1 config"
@@ -96,17 +96,17 @@ DEPRECATED = {
 def errors(documents: list[Json]) -> Iterator[str]:
     main = main_of(documents)
     for kind, path, complaint in CONFLICTS:
-        if of_kind(documents, kind) and dig(main, path) is not None:
+        if of_kind(documents, kind) and get(main, path) is not None:
             yield complaint.format(f".{path}", kind)
     misplaced = [
         f"Kube{name}Config"
         for name in CONTROL_PLANE.split()
         if of_kind(documents, f"Kube{name}Config")
     ]
-    if misplaced and dig(main, "machine.type") == "worker":
+    if misplaced and get(main, "machine.type") == "worker":
         kinds = " ".join(sorted(misplaced))
         yield f"the following document kinds are only allowed on control plane machines: [{kinds}]"
-    dns = dig(main, "machine.features.hostDNS") or {}
+    dns = get(main, "machine.features.hostDNS") or {}
     if dns.get("forwardKubeDNSToHost") and not dns.get("enabled"):
         yield (
             "feature hostDNS.forwardKubeDNSToHost requires hostDNS.enabled to be true"
@@ -118,7 +118,7 @@ def errors(documents: list[Json]) -> Iterator[str]:
         if (kind, name) in seen:
             yield f"duplicate document: {kind}/{name}"
         seen.add((kind, name))
-        if kind in REQUIRED and not dig(document, REQUIRED[kind]):
+        if kind in REQUIRED and not get(document, REQUIRED[kind]):
             yield f"{kind}: {REQUIRED[kind]} is required"
         named = kind in ("KubeStaticPodConfig", "KubeInlineManifestConfig")
         if named and not re.fullmatch(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?", str(name)):
@@ -137,7 +137,7 @@ def validate(documents: list[Json], release: int, mode: str, strict: bool) -> li
     warnings = [
         f".machine.{key} is deprecated; {advice}"
         for key, advice in DEPRECATED.items()
-        if release >= 14 and dig(main, f"machine.{key}")
+        if release >= 14 and get(main, f"machine.{key}")
     ]
     if found := [*errors(documents), *(f"warning: {text}" for text in warnings if strict)]:
         count = "1 error" if len(found) == 1 else f"{len(found)} errors"

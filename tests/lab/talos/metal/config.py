@@ -8,9 +8,9 @@ from typing import Any
 
 import yaml
 from machinery import layouts, validation
-from machinery.documents import NEWEST, Invalid, decode, load, main_of, real
+from machinery.documents import NEWEST, Invalid, decode, dig, load, main_of, of_kind, real
 
-from .lab import Json, dig
+from .lab import Json
 from .pki import Pair
 
 __all__ = ["Config", "Invalid", "diff", "minor", "version_in"]
@@ -89,7 +89,7 @@ class Config:
         return all(self.get(path) == other.get(path) for path in paths)
 
     def of_kind(self, kind: str) -> list[Json]:
-        return [d for d in self.documents if d.get("kind") == kind]
+        return of_kind(self.documents, kind)
 
     def hostname(self) -> str | None:
         names = [d.get("hostname") for d in self.of_kind("HostnameConfig")]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, NamedTuple
 
-from machinery.documents import EMPTY_SCHEMATIC, Invalid, dig, load, only
+from machinery.documents import EMPTY_SCHEMATIC, Invalid, get, load, only
 
 from . import lab
 from .config import minor, version_in
@@ -88,7 +88,7 @@ def extensions(schematic: str) -> list[str]:
         {"customization": {"systemExtensions": {"officialExtensions": names}}} for names in public
     ]
     known = {identify(body): body for body in bodies} | posted
-    names = dig(known.get(schematic), "customization.systemExtensions.officialExtensions") or []
+    names = get(known.get(schematic), "customization.systemExtensions.officialExtensions") or []
     return [name.rpartition("/")[2] for name in names]
 
 

@@ -39,10 +39,3 @@ def event(host: str, what: str, **details: object) -> None:
 def set_address(address: str, present: bool) -> None:
     verb = "replace" if present else "del"
     subprocess.run(["ip", "addr", verb, f"{address}/32", "dev", "lo"], check=True)
-
-
-def dig(value: Any, *path: str) -> Any:
-    """The value at a path of keys, or None."""
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value

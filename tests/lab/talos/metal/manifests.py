@@ -2,11 +2,11 @@
 
 import contextlib
 
-from machinery.documents import Invalid, load
+from machinery.documents import Invalid, dig, load
 
 from .config import Config
 from .kube import ApiError, Kube
-from .lab import Json, dig
+from .lab import Json
 
 SYSTEM = "kube-system"
 MAPS = f"/api/v1/namespaces/{SYSTEM}/configmaps"

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from machinery.layouts import ROLE
+
 from . import etcd, lab, manifests, pods
 from .config import Config, minor, version_in
 from .host import Host, hosts
@@ -12,7 +14,6 @@ from .lab import Json
 
 NODES = "/api/v1/nodes"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
-ROLE = "node-role.kubernetes.io/control-plane"
 
 
 @dataclass(frozen=True)

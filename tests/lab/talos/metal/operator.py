@@ -4,11 +4,13 @@ import base64
 import copy
 import re
 
+from machinery.documents import dig
+
 from . import lab
 from .config import Config, Invalid, version_in
 from .host import VERSION, Disk, Host, hosts
 from .kube import Kube
-from .lab import Json, dig
+from .lab import Json
 from .management import DISKS, HOSTS, NAMESPACE
 
 RETRY_LIMIT = 5

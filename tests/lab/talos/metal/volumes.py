@@ -3,12 +3,14 @@
 import re
 from typing import NamedTuple
 
+from machinery.documents import dig
+from machinery.layouts import PROMOTABLE
+
 from .config import Config
-from .lab import Json, dig
+from .lab import Json
 
 DISKS = ["/dev/sda", "/dev/sdb", "/dev/sdc", "/dev/sdd"]
 READ_ONLY = "/dev/sr0"
-PROMOTABLE = ("ETCD", "CRI", "KUBELET", "LOG")
 KINDS = {"UserVolumeConfig": "user", "RawVolumeConfig": "raw", "SwapVolumeConfig": "swap"}
 
 

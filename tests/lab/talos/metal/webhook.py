@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
+from machinery.documents import dig
+
 from . import pki
 from .kube import Kube
-from .lab import Json, dig
+from .lab import Json
 
 
 def objections(new: Json, old: Json | None) -> Iterator[str]:
