@@ -5,8 +5,8 @@
 source "$(dirname "$0")/../common.sh"
 CACHE=$LAB_CACHE/talos
 
-# from_conda NAME PACKAGE...
-from_conda() {
+# conda_environment NAME PACKAGE...
+conda_environment() {
   local dir=$CACHE/$1
   [[ $(cat "$dir/.recipe" 2>/dev/null) != "${*:2}" ]] || return 0
   command -v micromamba >/dev/null || die "the lab needs micromamba"
@@ -20,7 +20,7 @@ from_conda() {
 # provide SHARED NAME PACKAGE PROGRAM...  Links the K3s lab's programs, or else conda-forge's.
 provide() {
   local dir=$1 program
-  [[ -x $dir/$4 ]] || { from_conda "$2" "$3"; dir=$CACHE/$2/bin; }
+  [[ -x $dir/$4 ]] || { conda_environment "$2" "$3"; dir=$CACHE/$2/bin; }
   for program in "${@:4}"; do
     [[ $CACHE/bin/$program -ef $dir/$program ]] || ln -sfn "$dir/$program" "$CACHE/bin/"
   done
@@ -31,9 +31,9 @@ need ip:iproute2
 mkdir -p "$CACHE/bin"
 exec 9>"$CACHE/lock" && flock 9
 
-from_conda talosctl talosctl=1.12.6
+conda_environment talosctl talosctl=1.12.6
 ln -sfn "$CACHE/talosctl/bin/talosctl" "$CACHE/bin/"
-from_conda python python=3.12 grpcio cryptography pyyaml
+conda_environment python python=3.12 grpcio cryptography pyyaml
 provide "$SHARE/etcd/usr/bin" etcd "etcd<3.6" etcd etcdctl
 provide "$SHARE/kube-1.34.3/bin" server kubernetes-server=1.34.3 kube-apiserver
 provide "$SHARE/kube-1.34.3/bin" client kubernetes-client=1.34.3 kubectl
