@@ -121,6 +121,17 @@ fn a_fifo_or_a_device_is_refused_and_a_pipe_that_is_handed_over_is_read() {
 }
 
 #[test]
+fn a_plan_is_saved_to_a_fifo_only_if_something_reads_it() {
+    let project = with("");
+    let save = "timeout 100 \"$CLUSTERPLAN\" plan --simulate --out fifo";
+    project.shell(&format!("mkfifo fifo; {save}")).exits(1).says("that nothing reads");
+    // Opened for writing too, so that the shell waits for no writer.
+    let read = format!("exec 3<>fifo; {save} && exec 4<fifo 3>&- && cat <&4 >saved");
+    project.shell(&read).exits(0);
+    project.shell("\"$CLUSTERPLAN\" apply --simulate saved").exits(0);
+}
+
+#[test]
 fn sizes() {
     let large_file = format!("files.\"/etc/a\".content = \"{}\"", "x".repeat((256 << 10) + 1));
     for (setting, arguments, words) in [

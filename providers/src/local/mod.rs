@@ -11,6 +11,7 @@ pub(crate) mod sops;
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use clusterplan_engine::config::load::{Entry, MAX_FILE_BYTES, Source};
@@ -99,10 +100,22 @@ fn temporary_beside(path: &Path, content: &[u8]) -> io::Result<tempfile::NamedTe
 pub fn write_private(path: &Path, content: &[u8]) -> io::Result<()> {
     let path = path.canonicalize().unwrap_or(path.to_owned());
     if path.exists() && !path.is_file() {
-        return fs::write(path, content);
+        return write_in_place(&path, content);
     }
     temporary_beside(&path, content)?.persist(path)?;
     Ok(())
+}
+
+/// For a device or a pipe, such as `/dev/stdout`.
+fn write_in_place(path: &Path, content: &[u8]) -> io::Result<()> {
+    // A plain open of a FIFO waits for ever for a reader. The probe stays open, or the reader would see the end.
+    match File::options().write(true).custom_flags(libc::O_NONBLOCK).open(path) {
+        Ok(_probe) => fs::write(path, content),
+        Err(error) if error.raw_os_error() == Some(libc::ENXIO) => {
+            Err(io::Error::other("it is a FIFO, a socket or a device that nothing reads; name an ordinary file"))
+        }
+        Err(error) => Err(error),
+    }
 }
 
 /// Never replaces a file, and leaves no part of one that would be in the way of the next try.
