@@ -1,5 +1,6 @@
 //! Brings a database to this release's format.
 
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::path::Path;
 
@@ -24,7 +25,7 @@ pub fn update(connection: &mut Connection, path: &Path, steps: &[M<'_>]) -> Resu
     let _turn = turn.map_err(|error| unusable(path, error))?;
     let version = version(connection, path, steps)?;
     if (1..steps.len()).contains(&version) {
-        back_up(connection, &path.with_added_extension(format!("v{version}.backup")))?;
+        back_up(connection, path, &path.with_added_extension(format!("v{version}.backup")))?;
     }
     connection.pragma_update(None, "journal_mode", "WAL").map_err(|error| unusable(path, error))?;
     Migrations::from_slice(steps).to_latest(connection).map_err(|error| match error {
@@ -51,16 +52,22 @@ fn version(connection: &Connection, path: &Path, steps: &[M<'_>]) -> Result<usiz
 }
 
 /// A copy of the file would miss what is still in the write-ahead log.
-fn back_up(connection: &Connection, backup: &Path) -> Result<(), StoreError> {
+fn back_up(connection: &Connection, path: &Path, backup: &Path) -> Result<(), StoreError> {
     // One that is there is from a migration that did not happen.
     drop(fs::remove_file(backup));
-    connection.execute("VACUUM INTO ?", [backup.to_string_lossy()]).map(drop).map_err(|error| {
+    let failed = |error: &dyn Display| {
         StoreError(format!("cannot back up the state to {}, so it is not migrated: {error}", backup.display()))
-    })
+    };
+    // SQLite fills an empty file, but would make a new one readable by all.
+    let empty = File::create_new(backup).and_then(|file| file.set_permissions(path.metadata()?.permissions()));
+    empty.map_err(|error| failed(&error))?;
+    connection.execute("VACUUM INTO ?", [backup.to_string_lossy()]).map(drop).map_err(|error| failed(&error))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
     use super::*;
 
     #[test]
@@ -80,7 +87,9 @@ mod tests {
 
         fs::remove_dir(&backup).unwrap();
         fs::write(&backup, "cut short").unwrap();
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).unwrap();
         update(&mut connection, &path, &steps).unwrap();
+        assert_eq!(backup.metadata().unwrap().permissions().mode() & 0o777, 0o600);
         let former = Connection::open(&backup).unwrap();
         assert_eq!((runs(&connection), runs(&former)), (0, 1));
         assert_eq!(version(&former, &backup, &steps[..1]).unwrap(), 1);

@@ -1,4 +1,4 @@
-//! The simulated machines and clusters, and what can be seen of it.
+//! The simulated machines and clusters, and what can be seen of them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
