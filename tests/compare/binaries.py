@@ -1,11 +1,9 @@
 """Builds the last release and the working tree."""
 
-import io
 import os
 import shutil
 import subprocess
 import sys
-import tarfile
 import tempfile
 from pathlib import Path
 
@@ -23,11 +21,9 @@ def export_release(folder: Path, *paths: str) -> None:
             f"Cannot read the release {RELEASE}: {archive.stderr.decode().strip()}\n"
             "In a shallow clone, run `git fetch --unshallow`, or check out with `fetch-depth: 0`."
         )
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
-        for member in tar:
-            if content := tar.extractfile(member):
-                (folder / member.name).parent.mkdir(parents=True, exist_ok=True)
-                (folder / member.name).write_bytes(content.read())
+    folder.mkdir(parents=True, exist_ok=True)
+    # -m dates the files now, so that cargo takes nothing that it built before for theirs.
+    subprocess.run(["tar", "-xmf", "-", "-C", folder], input=archive.stdout, check=True)
 
 
 def build(source: Path, target: Path) -> Path:
