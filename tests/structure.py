@@ -54,21 +54,27 @@ class Crate:
         for file in sorted(source.rglob("*.rs")):
             parts = file.relative_to(source).with_suffix("").parts
             module = parts[:-1] if parts[-1] in ("mod", "lib", "main") else parts
-            self.code[module] = NOT_CODE.sub("", file.read_text().split("#[cfg(test)]\nmod tests")[0])
+            self.code[module] = NOT_CODE.sub(
+                "", file.read_text().split("#[cfg(test)]\nmod tests")[0]
+            )
 
     def absolute(self, module: Module, path: Module) -> Module | None:
         """None for a path that leads out of the crate."""
         if path[0] == "crate":
             return path[1:]
         if path[0] == "super":
-            return self.absolute(module[:-1], path[1:] if path[1:2] == ("super",) else ("self", *path[1:]))
+            return self.absolute(
+                module[:-1], path[1:] if path[1:2] == ("super",) else ("self", *path[1:])
+            )
         if path[0] == "self":
             return module + path[1:]
         return module + path if module + path[:1] in self.code else None
 
     def definer(self, path: Module) -> Module:
         """The file that defines what `path` names, behind any re-exports."""
-        module = next(path[:length] for length in range(len(path), -1, -1) if path[:length] in self.code)
+        module = next(
+            path[:length] for length in range(len(path), -1, -1) if path[:length] in self.code
+        )
         name = path[len(module) :][:1]
         for _, tree in USE.findall(self.code[module]) if name else []:
             for target in filter(None, (self.absolute(module, each) for each in expand(tree))):
@@ -90,7 +96,7 @@ class Crate:
             first, *rest = mention.split("::")
             used.append(aliases.get(first, (first,)) + tuple(rest))
         paths = (self.absolute(module, path) for path in used)
-        # A module that is imported by its name counts through the items that are then taken from it.
+        # A module that is imported by its name counts through the items that are taken from it.
         return {self.definer(path) for path in paths if path and path not in self.code} - {module}
 
 
@@ -101,7 +107,9 @@ def faults(crate: Crate, layers: list[str]) -> Iterator[str]:
         return
     for module, imported in graph.items():
         for other in sorted(imported):
-            ranks = [layers.index(each[0]) if each else len(layers) for each in (module, other) if layers]
+            ranks = [
+                layers.index(each[0]) if each else len(layers) for each in (module, other) if layers
+            ]
             is_apart = any(module[: len(a)] == a and other[: len(b)] == b for a, b in APART)
             if is_apart or ranks[:1] < ranks[1:]:
                 yield f"{'::'.join(module)} may not import {'::'.join(other) or 'the root'}"

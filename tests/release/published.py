@@ -33,7 +33,10 @@ chmod +x "$2/bin/clusterplan"
 
 def bundle(binary, tag, folder, target=TARGET):
     return subprocess.run(
-        [ROOT / "release/bundle.sh", binary, tag, target, folder], capture_output=True, text=True, check=False
+        [ROOT / "release/bundle.sh", binary, tag, target, folder],
+        capture_output=True,
+        text=True,
+        check=False,
     )
 
 
@@ -58,7 +61,9 @@ class Releases(BaseHTTPRequestHandler):
         file = test.releases / path.removeprefix("download/")
         if path.startswith("latest/download/") and test.latest:
             self.send_response(302)
-            self.send_header("Location", self.path.replace("latest/download", f"download/{test.latest}"))
+            self.send_header(
+                "Location", self.path.replace("latest/download", f"download/{test.latest}")
+            )
             self.end_headers()
         elif file.name in test.failing:
             self.send_error(503)
@@ -77,7 +82,9 @@ class ReleaseTest(unittest.TestCase):
 
     def setUp(self):
         self.home = Path(self.enterContext(tempfile.TemporaryDirectory(suffix=" home")))
-        self.releases, self.source, self.prefix = (self.home / name for name in ("releases", "source", "prefix"))
+        self.releases, self.source, self.prefix = (
+            self.home / name for name in ("releases", "source", "prefix")
+        )
         self.requests, self.failing, self.cut_short, self.latest = [], [], [], None
         server = HTTPServer(("127.0.0.1", 0), Releases)
         server.test = self
@@ -91,7 +98,10 @@ class ReleaseTest(unittest.TestCase):
         # Only these, so that neither a real cargo nor an installed clusterplan is found.
         self.path = self.home / "path"
         self.path.mkdir()
-        programs = "awk bash chmod curl cut dirname git gzip id mkdir mktemp mv rm sed sh sha256sum tar uname"
+        programs = (
+            "awk bash chmod curl cut dirname git gzip id mkdir mktemp mv rm sed sh "
+            "sha256sum tar uname"
+        )
         for name in programs.split():
             (self.path / name).symlink_to(shutil.which(name))
         self.program("cargo", CARGO)
@@ -118,19 +128,28 @@ class ReleaseTest(unittest.TestCase):
         else:
             binary = self.home / "clusterplan"
             binary.write_text(
-                f'#!/bin/sh\ncase $1 in --version) echo clusterplan {tag[1:]} ;; man) mkdir "$2"; : >"$2/a.1" ;; esac\n'
+                f"#!/bin/sh\ncase $1 in --version) echo clusterplan {tag[1:]} ;; "
+                'man) mkdir "$2"; : >"$2/a.1" ;; esac\n'
             )
             binary.chmod(0o755)
             result = bundle(binary, tag, folder, target)
             self.assertEqual(result.returncode, 0, result.stderr)
         context = {"GITHUB_SERVER_URL": self.server_url, "GITHUB_REPOSITORY": "team/clusterplan"}
-        subprocess.run([ROOT / "release/stamp.sh", tag, folder], env=os.environ | context, check=True)
+        subprocess.run(
+            [ROOT / "release/stamp.sh", tag, folder], env=os.environ | context, check=True
+        )
         return folder
 
     def execute(self, *command, status=0, stdin="", **variables):
         environment = {"PATH": str(self.path), "HOME": self.home} | variables
         result = subprocess.run(
-            command, env=environment, cwd=self.home, input=stdin, capture_output=True, text=True, check=False
+            command,
+            env=environment,
+            cwd=self.home,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            check=False,
         )
         self.assertEqual(result.returncode, status, result.stderr)
         return result.stdout + result.stderr

@@ -12,7 +12,9 @@ OTHER_TARGET = "aarch64-apple-darwin"
 class Published(ReleaseTest):
     def install(self, *arguments, status=0):
         script = (self.releases / self.latest / "install.sh").read_text()
-        return self.execute("sh", "-s", "--", "--prefix", self.prefix, *arguments, stdin=script, status=status)
+        return self.execute(
+            "sh", "-s", "--", "--prefix", self.prefix, *arguments, stdin=script, status=status
+        )
 
     def refuses(self, reason, *arguments):
         """It neither builds, nor touches what is installed, nor leaves anything behind."""
@@ -56,7 +58,9 @@ class Published(ReleaseTest):
 
     def test_a_mac_gets_its_own_archive(self):
         self.publish(target=OTHER_TARGET)
-        self.program("uname", '#!/bin/sh\nif [ "$1" = -s ]; then echo Darwin; else echo arm64; fi\n')
+        self.program(
+            "uname", '#!/bin/sh\nif [ "$1" = -s ]; then echo Darwin; else echo arm64; fi\n'
+        )
         self.install()
         self.assertEqual((self.installed(), self.builds()), (VERSION, ""))
 
@@ -69,7 +73,9 @@ class Published(ReleaseTest):
     def test_an_archive_without_a_sum(self):
         self.publish(target=OTHER_TARGET)
         sums = self.publish() / "SHA256SUMS"
-        sums.write_text("".join(line for line in sums.read_text().splitlines(True) if ARCHIVE not in line))
+        sums.write_text(
+            "".join(line for line in sums.read_text().splitlines(True) if ARCHIVE not in line)
+        )
         self.refuses(f"no sum for {ARCHIVE}")
 
     def test_sums_that_are_a_web_page(self):
@@ -101,7 +107,9 @@ class Published(ReleaseTest):
     def test_a_platform_without_an_archive_builds_that_release(self):
         self.publish(target=OTHER_TARGET)
         self.assertIn("has no archive for", self.install())
-        self.assertRegex(self.builds(), rf"^install --locked .* --git {self.address} --tag {TAG} clusterplan\n$")
+        self.assertRegex(
+            self.builds(), rf"^install --locked .* --git {self.address} --tag {TAG} clusterplan\n$"
+        )
         self.assertEqual(self.installed(), VERSION)
 
     def test_a_build_that_fails_or_is_another_version_is_not_installed(self):
@@ -122,7 +130,9 @@ class Published(ReleaseTest):
 
 class Clone(ReleaseTest):
     def install(self, *arguments, **options):
-        return self.execute(self.source / "release/install.sh", "--prefix", self.prefix, *arguments, **options)
+        return self.execute(
+            self.source / "release/install.sh", "--prefix", self.prefix, *arguments, **options
+        )
 
     def origin(self, url):
         self.execute("git", "init", "-q", self.source)
@@ -140,10 +150,16 @@ class Clone(ReleaseTest):
 
     def test_each_form_of_origin_becomes_a_web_address_without_its_login(self):
         self.program("curl", '#!/bin/sh\necho "$*" >"$HOME/curl.log"\nprintf 404\n')
-        for start in ("git@git.invalid:", "ssh://git@git.invalid:2222/", "https://ada:hunter2@git.invalid/"):
+        for start in (
+            "git@git.invalid:",
+            "ssh://git@git.invalid:2222/",
+            "https://ada:hunter2@git.invalid/",
+        ):
             self.origin(f"{start}team/clusterplan.git")
             said = self.install() + (self.home / "curl.log").read_text()
-            self.assertIn(" https://git.invalid/team/clusterplan/releases/latest/download/SHA256SUMS", said)
+            self.assertIn(
+                " https://git.invalid/team/clusterplan/releases/latest/download/SHA256SUMS", said
+            )
             self.assertNotIn("hunter2", said)
         for address in ("https://ada:hunter2@git.invalid/a/b", "team/clusterplan"):
             self.assertNotIn("hunter2", self.install(CLUSTERPLAN_REPOSITORY=address, status=1))
@@ -183,7 +199,9 @@ class Action(ReleaseTest):
         )
 
     def assert_built_itself(self):
-        self.assertTrue(self.builds().endswith(f"--path {self.action}/release/../cli\n"), self.builds())
+        self.assertTrue(
+            self.builds().endswith(f"--path {self.action}/release/../cli\n"), self.builds()
+        )
 
     def test_a_tag_gets_its_own_release_and_not_the_latest(self):
         self.publish()
@@ -196,7 +214,13 @@ class Action(ReleaseTest):
         self.publish()
         self.publish("v7.0.0")
         # The last two: a local action, and one inside another action, whose ref GitHub then gives.
-        for ref, folder in [("main", None), ("ab" * 20, None), ("v7.0.0", None), ("", "local"), (TAG, "inner")]:
+        for ref, folder in [
+            ("main", None),
+            ("ab" * 20, None),
+            ("v7.0.0", None),
+            ("", "local"),
+            (TAG, "inner"),
+        ]:
             self.install(ref, folder)
             self.assert_built_itself()
         self.assertEqual(self.requests, [])
