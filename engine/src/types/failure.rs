@@ -79,6 +79,11 @@ impl Failure {
         ErrorCode::Other.because(cause)
     }
 
+    /// For a file or a port of this machine.
+    pub fn local(cause: impl ToString) -> Self {
+        ErrorCode::Local.because(cause)
+    }
+
     /// Puts what was being done before the cause, and keeps the code.
     pub fn context(self, doing: impl fmt::Display) -> Self {
         Failure { cause: format!("{doing}: {}", self.cause), ..self }
@@ -87,6 +92,11 @@ impl Failure {
     /// Puts a subject before a cause that is the rest of its sentence, and keeps the code.
     pub fn about(self, subject: impl fmt::Display) -> Self {
         Failure { cause: format!("{subject} {}", self.cause), ..self }
+    }
+
+    /// Puts what to do, or what was left, after the cause, and keeps the code.
+    pub fn advise(self, advice: impl fmt::Display) -> Self {
+        Failure { cause: format!("{}; {advice}", self.cause), ..self }
     }
 
     /// Whether trying again within this run cannot help.

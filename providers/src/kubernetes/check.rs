@@ -19,7 +19,7 @@ pub async fn run(kubeconfig: &Kubeconfig, folder: &Folder, node: &KubeName, step
     };
     let text = kubeconfig.merged_into("")?;
     let file = tempfile::NamedTempFile::new().and_then(|file| std::fs::write(&file, text).map(|()| file));
-    let file = file.map_err(|error| Failure::new(format!("cannot write the check's kubeconfig: {error}")))?;
+    let file = file.map_err(|error| Failure::local(format!("cannot write the check's kubeconfig: {error}")))?;
     let mut log = None;
     let attempts = async {
         for pause in [1, 2].into_iter().chain(std::iter::repeat(5)) {

@@ -139,7 +139,7 @@ impl Etcd {
         };
         match tokio::time::timeout(limit, exchange).await {
             Ok(reply) => reply.map_err(|error| Failure::new(format!("etcd: {}", crate::util::explain(error.as_ref())))),
-            Err(_) => Err(Failure::new("etcd does not answer, and may have no quorum")),
+            Err(_) => Err(ErrorCode::Unreachable.because("etcd does not answer, and may have no quorum")),
         }
     }
 
@@ -232,8 +232,7 @@ pub fn with_quorum(mut members: Vec<Member>) -> Result<Vec<Member>, Failure> {
     let voters = || members.iter().filter(|member| member.voter);
     match voters().filter(|member| member.healthy).count() > voters().count() / 2 {
         true => Ok(members),
-        false => {
-            Err(Failure::new("most of etcd's members do not answer; check them, and the ports between the servers"))
-        }
+        false => Err(ErrorCode::Unreachable
+            .because("most of etcd's members do not answer; check them, and the ports between the servers")),
     }
 }

@@ -35,7 +35,7 @@ pub struct OpenGateway {
 
 impl Gateway {
     pub async fn open(&self) -> Result<OpenGateway, Failure> {
-        let cannot = |error| Failure::new(format!("cannot listen on loopback: {error}"));
+        let cannot = |error| Failure::local(format!("cannot listen on loopback: {error}"));
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(cannot)?;
         let (word, gateway) = (crate::local::random(24)?, self.clone());
         let url = format!("http://{}/{word}", listener.local_addr().map_err(cannot)?);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use clusterplan_engine::config::talos;
-use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::failure::{ErrorCode, Failure};
 use clusterplan_engine::types::names::ClusterName;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
@@ -40,7 +40,7 @@ impl Management {
     ) -> Result<Self, Failure> {
         let path = folder.locate(&settings.kubeconfig);
         let cannot = |cause: &dyn std::fmt::Display| {
-            Failure::new(format!("cannot use `management.kubeconfig`, {}: {cause}", path.display()))
+            ErrorCode::InvalidInput.because(format!("cannot use `management.kubeconfig`, {}: {cause}", path.display()))
         };
         crate::local::open(&path).map_err(|error| cannot(&error))?;
         // The parser's own message would quote lines of a file that is full of keys.

@@ -63,13 +63,13 @@ async fn of_stable_files(base: &Url, from: Version, to: Option<Version>) -> Resu
 }
 
 async fn read(base: &Url, name: &str) -> Result<String, Failure> {
-    let (mut url, folder) = (base.clone(), tempfile::tempdir().map_err(Failure::new)?);
+    let (mut url, folder) = (base.clone(), tempfile::tempdir().map_err(Failure::local)?);
     url.set_path(&format!("{}/{name}", base.path().trim_end_matches('/')));
     // The rest of the URL may hold a password.
     let (host, path) = (base.host_str().unwrap_or_default(), folder.path().join(name));
     download(url, &path, MAX_LIST_BYTES)
         .await
-        .map_err(|cause| format!("cannot download `{name}` from {host}: {cause}"))?;
-    let bytes = std::fs::read(path).map_err(Failure::new)?;
+        .map_err(|failure| failure.context(format!("cannot download `{name}` from {host}")))?;
+    let bytes = std::fs::read(path).map_err(Failure::local)?;
     Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').trim().to_owned())
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::failure::{ErrorCode, Failure};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestSpec};
 use kube::api::{Api, DeleteParams, ObjectMeta, Patch, PatchParams, PostParams};
@@ -57,6 +57,7 @@ impl Kubernetes {
             }
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
-        Err(Failure::new(format!("the controller manager did not sign the request {name} within a minute")))
+        Err(ErrorCode::TimedOut
+            .because(format!("the controller manager did not sign the request {name} within a minute")))
     }
 }

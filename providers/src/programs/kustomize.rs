@@ -192,7 +192,7 @@ impl CheckedCopy<'_> {
         let Some((commit, folder)) = commit_and_folder.clone() else {
             return download(url.clone(), &destination, MAX_FILE_BYTES as u64)
                 .await
-                .map_err(|cause| format!("cannot download {url}: {cause}").into());
+                .map_err(|failure| failure.context(format!("cannot download {url}")));
         };
         let clone = self.workspace.new_folder()?;
         for arguments in [

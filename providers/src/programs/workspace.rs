@@ -43,7 +43,7 @@ pub struct Workspace {
 }
 
 pub fn cannot_write(error: std::io::Error) -> Failure {
-    Failure::new(format!("cannot write a temporary file: {error}"))
+    Failure::local(format!("cannot write a temporary file: {error}"))
 }
 
 pub fn write(path: &Path, content: &[u8]) -> Result<(), Failure> {

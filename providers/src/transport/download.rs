@@ -46,7 +46,7 @@ pub async fn send(method: Method, url: Url, payload: Payload, limit: Duration) -
             client.request(method, url).header(http::header::CONTENT_LENGTH, length).body(body).send().await?;
         Ok::<_, reqwest::Error>((response.status(), response.text().await?))
     };
-    match exchange.await.map_err(|error| crate::util::explain(&error.without_url()))? {
+    match exchange.await.map_err(|error| failure(&error.without_url()))? {
         (status, text) if status.is_success() => Ok(text),
         (status, _) => Err(format!("the server answers {status}").into()),
     }
@@ -97,7 +97,7 @@ pub async fn download_with(url: Url, headers: HeaderMap, path: &Path, limit: u64
         file.persist(path)?;
         Ok::<(), Box<dyn std::error::Error + Send + Sync>>(())
     };
-    transfer.await.map_err(|error| crate::util::explain(error.as_ref()).into())
+    transfer.await.map_err(|error| failure(error.as_ref()))
 }
 
 /// A file that is pinned by its digest, which names it in `cache`.
@@ -113,14 +113,21 @@ pub async fn pinned(
         let url = url.parse().map_err(|_| "the URL is malformed")?;
         download_with(url, headers, &path, limit as u64)
             .await
-            .map_err(|cause| format!("cannot download it: {cause}"))?;
-        let found = digest_of(&path).await.map_err(Failure::new)?;
+            .map_err(|failure| failure.context("cannot download it"))?;
+        let found = digest_of(&path).await.map_err(Failure::local)?;
         if found != sha256 {
             let cause = format!("its SHA-256 is {found}, not `sha256`; check what has changed before you update that");
             return Err(ErrorCode::InvalidInput.because(cause));
         }
     }
     crate::local::read_bounded(&path, limit).map_err(Failure::new)
+}
+
+fn failure(error: &(dyn std::error::Error + 'static)) -> Failure {
+    let is_silent =
+        error.downcast_ref::<reqwest::Error>().is_some_and(|error| error.is_connect() || error.is_timeout());
+    let code = if is_silent { ErrorCode::Unreachable } else { ErrorCode::Other };
+    code.because(crate::util::explain(error))
 }
 
 /// The library's own words are four layers of causes.
@@ -157,5 +164,16 @@ mod tests {
         assert_eq!(fetch(&[500, 200]).await.unwrap(), "200");
         assert!(fetch(&[404, 200]).await.unwrap_err().cause.contains("404"));
         assert!(fetch(&[301]).await.unwrap_err().cause.contains("301"));
+    }
+
+    #[tokio::test]
+    async fn only_a_site_that_does_not_answer_is_unreachable() {
+        let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let (url, folder) = (format!("http://{closed}/"), tempfile::tempdir().unwrap());
+        let fetched = pinned(&url, "digest", HeaderMap::new(), folder.path(), 9).await;
+        assert_eq!(fetched.unwrap_err().code, ErrorCode::Unreachable);
+        let sent = send(Method::PUT, url.parse().unwrap(), Payload::text(String::new()), Duration::from_secs(60)).await;
+        assert_eq!(sent.unwrap_err().code, ErrorCode::Unreachable);
+        assert_eq!(fetch(&[404]).await.unwrap_err().code, ErrorCode::Other);
     }
 }

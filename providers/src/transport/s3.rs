@@ -59,14 +59,14 @@ impl S3 {
     }
 
     pub async fn list(&self) -> Result<Vec<Snapshot>, Failure> {
-        let folder = tempfile::tempdir().map_err(Failure::new)?;
+        let folder = tempfile::tempdir().map_err(Failure::local)?;
         let mut request = self.bucket.list_objects_v2(self.credentials.as_ref());
         request.with_prefix(self.prefix.as_str());
         request.with_delimiter("/");
         let (path, mut snapshots) = (folder.path().join("page"), Vec::new());
         loop {
             download(request.sign(SIGNATURE_LIFETIME), &path, MAX_PAGE_BYTES).await.map_err(refusal)?;
-            let page = ListObjectsV2::parse_response(&std::fs::read_to_string(&path).map_err(Failure::new)?)
+            let page = ListObjectsV2::parse_response(&std::fs::read_to_string(&path).map_err(Failure::local)?)
                 .map_err(|_| "the endpoint does not answer as S3 does; check `snapshots.s3.endpoint`")?;
             snapshots.extend(page.contents.iter().filter_map(|object| self.snapshot(&object.key, object.size?)));
             match page.next_continuation_token {
@@ -85,7 +85,7 @@ impl S3 {
     pub async fn store(&self, name: &str, path: &Path, limit: Duration) -> Result<(), Failure> {
         let key = format!("{}{name}", self.prefix);
         let url = self.bucket.put_object(self.credentials.as_ref(), &key).sign(SIGNATURE_LIFETIME);
-        let payload = Payload::file(path).await.map_err(Failure::new)?;
+        let payload = Payload::file(path).await.map_err(Failure::local)?;
         send(http::Method::PUT, url, payload, limit).await.map(drop).map_err(refusal)
     }
 
@@ -93,11 +93,11 @@ impl S3 {
     pub async fn fetch(&self, name: &str, path: &Path) -> Result<(), Failure> {
         let key = format!("{}{name}", self.prefix);
         let url = self.bucket.get_object(self.credentials.as_ref(), &key).sign(SIGNATURE_LIFETIME);
-        let lacking = |failure| Failure::new(format!("cannot fetch {name} from S3: {}", refusal(failure)));
+        let lacking = |failure| refusal(failure).context(format!("cannot fetch {name} from S3"));
         download(url, path, u64::MAX).await.map_err(lacking)
     }
 }
 
 fn refusal(failure: Failure) -> Failure {
-    Failure::new(format!("{failure}; check `snapshots.s3`, and that this machine reaches the bucket"))
+    failure.advise("check `snapshots.s3`, and that this machine reaches the bucket")
 }

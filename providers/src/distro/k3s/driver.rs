@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use clusterplan_engine::config::{Cluster, Node};
 use clusterplan_engine::observed::{Record, Snapshot};
-use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::failure::{ErrorCode, Failure};
 use clusterplan_engine::types::names::{DistributionKind, KubeName, Role};
 
 use super::artifacts::{self, Architecture};
@@ -63,9 +63,8 @@ impl LinuxDistribution for K3s {
 
     fn require_snapshots(server: &Findings<Self::Details>) -> Result<(), Failure> {
         match server.keys.as_ref().is_some_and(|keys| keys.etcd.is_none()) {
-            true => {
-                Err(Failure::new("a server on SQLite has no snapshots; copy /var/lib/rancher/k3s/server/db instead"))
-            }
+            true => Err(ErrorCode::Unsupported
+                .because("a server on SQLite has no snapshots; copy /var/lib/rancher/k3s/server/db instead")),
             false => Ok(()),
         }
     }

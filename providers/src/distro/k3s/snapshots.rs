@@ -80,7 +80,7 @@ fn unpack(path: &Path) -> Result<File, Failure> {
     }
     let damaged = |error| Failure::new(format!("its zip archive was cut short or damaged: {error}"));
     let mut archive = zip::ZipArchive::new(file).map_err(damaged)?;
-    let mut plain = tempfile::tempfile().map_err(Failure::new)?;
+    let mut plain = tempfile::tempfile().map_err(Failure::local)?;
     std::io::copy(&mut archive.by_index(0).map_err(damaged)?, &mut plain)
         .map_err(|error| format!("it cannot be unpacked: {error}"))?;
     Ok(plain)

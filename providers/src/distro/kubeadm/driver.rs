@@ -128,12 +128,12 @@ impl LinuxDistribution for Kubeadm {
     }
 
     async fn stage_snapshot(session: &NodeSession<'_, Self>) -> Result<(), Failure> {
-        let folder = tempfile::tempdir().map_err(Failure::new)?;
+        let folder = tempfile::tempdir().map_err(Failure::local)?;
         let fetched = folder.path().join("snapshot");
         let upload = match session.name_in_s3()? {
             Some(name) => {
                 let outcome = session.driver.context.s3()?.fetch(name, &fetched).await;
-                outcome.map_err(|failure| format!("{failure}; nothing was stopped"))?;
+                outcome.map_err(|failure| failure.advise("nothing was stopped"))?;
                 Some(fetched.as_path())
             }
             None => session.upload()?,

@@ -38,7 +38,7 @@ fn unpack(path: &Path, entries: &mut Entries) -> Result<File, Failure> {
             "it does not end as a tar file does: it was cut short, or is no snapshot of a kubeadm cluster".into()
         );
     }
-    let (mut database, mut room) = (tempfile::tempfile().map_err(Failure::new)?, MAX_BYTES);
+    let (mut database, mut room) = (tempfile::tempfile().map_err(Failure::local)?, MAX_BYTES);
     let mut read = || {
         for entry in tar::Archive::new(&file).entries()? {
             let (mut entry, mut text) = (entry?, String::new());

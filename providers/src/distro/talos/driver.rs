@@ -139,7 +139,7 @@ impl Driver for TalosDriver {
         snapshot: &Snapshot,
         path: &Path,
     ) -> Result<&'static str, Failure> {
-        self.fetch_snapshot(&snapshot.name, &std::path::absolute(path).map_err(Failure::new)?).await?;
+        self.fetch_snapshot(&snapshot.name, &std::path::absolute(path).map_err(Failure::local)?).await?;
         Ok("It holds the cluster's data. A restore also needs the secrets bundle.")
     }
 

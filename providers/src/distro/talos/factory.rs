@@ -44,7 +44,8 @@ pub async fn register(talos: &Talos, schematic: &Schematic) -> Result<(), Failur
     let target = format!("{factory}/schematics").parse().map_err(Failure::new)?;
     let answer = download::send(http::Method::POST, target, Payload::text(text(schematic)), TIME_LIMIT).await;
     let cure = "set `talos.factory`, or name a ready image in `talos.installer`";
-    let answer = answer.map_err(|cause| format!("cannot register the schematic with {factory}: {cause}; {cure}"))?;
+    let answer = answer
+        .map_err(|failure| failure.context(format!("cannot register the schematic with {factory}")).advise(cure))?;
     match serde_json::from_str::<Value>(&answer).is_ok_and(|answer| answer["id"] == id(schematic)) {
         true => Ok(()),
         false => Err(format!("{factory} does not give the schematic the id {}; {cure}", id(schematic)).into()),

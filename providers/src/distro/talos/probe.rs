@@ -6,7 +6,7 @@ use std::sync::Arc;
 use clusterplan_engine::config::{Naming, Node};
 use clusterplan_engine::observed::{Foreign, Machine, Ownership};
 use clusterplan_engine::types::connection::Place;
-use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::failure::{ErrorCode, Failure};
 use clusterplan_engine::types::names::{HostKey, KubeName, MachineId, Role};
 use clusterplan_engine::types::words::printable;
 use serde_json::Value;
@@ -71,7 +71,8 @@ impl TalosDriver {
                 let all = found.into_iter().flatten().map(|address| address.ip());
                 let first = all.min_by_key(|address| (Some(*address) == vip, *address));
                 first.ok_or_else(|| {
-                    Failure::new(format!("{} has no address; check its spelling", destination.host.as_str()))
+                    ErrorCode::Unreachable
+                        .because(format!("{} has no address; check its spelling", destination.host.as_str()))
                 })
             }
             Place::Provided(instance) => {
@@ -111,7 +112,9 @@ impl TalosDriver {
                 let is_untimely =
                     ["not yet valid", "expired certificate"].iter().any(|words| failure.cause.contains(words));
                 let hint = if is_untimely { "; compare its clock with this machine's" } else { "" };
-                return Err(Failure::new(format!("Talos does not answer at {address}: {failure}{hint}")));
+                return Err(
+                    ErrorCode::Unreachable.because(format!("Talos does not answer at {address}: {failure}{hint}"))
+                );
             }
         }
         let findings = Findings { place: place.clone(), address, machine, running };

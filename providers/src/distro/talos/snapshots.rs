@@ -84,7 +84,7 @@ impl TalosDriver {
 
     pub(super) fn path_for_snapshot(&self, occasion: &str) -> Result<PathBuf, Failure> {
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.snapshots);
-        made.map_err(|error| Failure::new(format!("cannot create {}: {error}", self.snapshots.display())))?;
+        made.map_err(|error| Failure::local(format!("cannot create {}: {error}", self.snapshots.display())))?;
         let (cluster, time) = (&self.context.config.cluster.name, jiff::Timestamp::now().as_millisecond());
         Ok(self.snapshots.join(format!("{cluster}_{occasion}_{time}.db")))
     }
@@ -100,7 +100,7 @@ impl TalosDriver {
         if self.context.has_bucket() {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             let stored = async { self.context.s3()?.store(&name, path, self.talos.timeout).await }.await;
-            stored.map_err(|cause| format!("{} is saved, but did not reach S3: {cause}", path.display()))?;
+            stored.map_err(|failure| failure.context(format!("{} is saved, but did not reach S3", path.display())))?;
         }
         Ok(path.display().to_string())
     }

@@ -113,9 +113,9 @@ impl Release<'_> {
         ));
         // The rest of the URL may hold a password.
         let host = url.host_str().unwrap_or_default().to_owned();
-        download(url, path, MAX_ASSET_BYTES).await.map_err(|cause| {
-            format!("cannot download {name} of {} from {host}: {cause}; check `version` and [artifacts]", self.version)
-                .into()
+        download(url, path, MAX_ASSET_BYTES).await.map_err(|failure| {
+            let doing = format!("cannot download {name} of {} from {host}", self.version);
+            failure.context(doing).advise("check `version` and [artifacts]")
         })
     }
 }

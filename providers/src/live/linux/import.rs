@@ -4,7 +4,7 @@ use clusterplan_engine::config::Node;
 use clusterplan_engine::observed::{Foreign, KubeNode, Ownership};
 use clusterplan_engine::types::connection::{Connection, Place};
 use clusterplan_engine::types::destination::Destination;
-use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::failure::{ErrorCode, Failure};
 use clusterplan_engine::types::names::{ClusterId, KubeName, Role, ServerPart};
 use futures::future::join_all;
 use serde_json::{Value, json};
@@ -137,6 +137,9 @@ fn refuse_obstacles<'a>(nodes: impl Iterator<Item = &'a Foreign>) -> Result<(), 
     let causes: Vec<_> = hindered.map(|node| format!("{}: {}", node.kube_name, node.obstacles.join("; "))).collect();
     match causes.is_empty() {
         true => Ok(()),
-        false => Err(Failure::new(format!("the cluster cannot be imported as it is. {}", causes.join(". ")))),
+        false => {
+            Err(ErrorCode::Unsupported
+                .because(format!("the cluster cannot be imported as it is. {}", causes.join(". "))))
+        }
     }
 }

@@ -92,9 +92,9 @@ impl<D: LinuxDistribution> LinuxDriver<D> {
     }
 
     pub async fn download_from_s3(&self, snapshot: &Snapshot, path: &Path) -> Result<(), Failure> {
-        self.context.s3()?.fetch(&snapshot.name, &std::path::absolute(path).map_err(Failure::new)?).await?;
+        self.context.s3()?.fetch(&snapshot.name, &std::path::absolute(path).map_err(Failure::local)?).await?;
         write_companions(path, D::companions_of_stored(self, path).await)
-            .map_err(|error| Failure::new(format!("cannot write beside {}: {error}", path.display())))
+            .map_err(|error| Failure::local(format!("cannot write beside {}: {error}", path.display())))
     }
 
     /// Writes the snapshot to `path`, which does not exist, and its companions beside it.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clusterplan_engine::types::destination::Hostname;
-use clusterplan_engine::types::failure::Failure;
+use clusterplan_engine::types::failure::{ErrorCode, Failure};
 use clusterplan_engine::types::names::{KubeName, Role};
 use clusterplan_engine::types::version::Version;
 use futures::future::join_all;
@@ -38,7 +38,8 @@ pub async fn discover(server: &Hostname, talosconfig: &str) -> Result<Vec<Discov
     let address = found.ok_or(format!("{} has no address; check its spelling", server.as_str()))?;
     let call = |words: &str| Call::new(words).to(address, address, talosconfig);
     let release = call("version").release().await;
-    talosctl::check_version(release.map_err(|cause| format!("Talos does not answer at {address}: {cause}"))?)?;
+    let silent = |cause| ErrorCode::Unreachable.because(format!("Talos does not answer at {address}: {cause}"));
+    talosctl::check_version(release.map_err(silent)?)?;
     let (config, _) = configs_in(&call("get machineconfig").resources().await?)?;
     if config.role() == Role::Agent {
         return Err(format!("{address} is a worker; name one of the control planes").into());

@@ -29,7 +29,7 @@ impl MachineSession<'_> {
 
     /// Talos checks a snapshot only after the servers have been wiped, and tells nobody if that fails.
     pub async fn stage_snapshot(&self) -> Result<(), Failure> {
-        let scratch = tempfile::tempdir().map_err(Failure::new)?;
+        let scratch = tempfile::tempdir().map_err(Failure::local)?;
         let path = match self.source()? {
             Restore::File(path) => path.clone(),
             Restore::Named(name) => {
@@ -89,7 +89,7 @@ impl MachineSession<'_> {
         let mut intent = intent.clone();
         if let Restore::Server(_) = self.source()? {
             // Once that server is wiped, only the copy can resume the restore.
-            intent.source = std::path::absolute(self.staged()?).map_err(Failure::new)?.display().to_string();
+            intent.source = std::path::absolute(self.staged()?).map_err(Failure::local)?.display().to_string();
         }
         self.mark(|marker| marker.restore = Some(intent)).await
     }

@@ -39,7 +39,7 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
                     Ok(_) => "its former files are back".into(),
                     Err(second) => format!("putting back its former files failed too: {second}"),
                 };
-                Err(Failure { cause: format!("{failure}; {outcome}"), ..failure })
+                Err(failure.advise(outcome))
             }
         }
     }
