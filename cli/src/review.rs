@@ -16,8 +16,8 @@ use crate::project::Project;
 fn repository(project: &Project, flag: &str) -> Result<Repository, Error> {
     Repository::around(&project.folder.0).map_err(|failure| {
         // Unless git could not be run, the flag is at fault: this folder is in no usable repository.
-        let code = if failure.code == ErrorCode::Other { ErrorCode::InvalidInput } else { failure.code };
-        Error::new(code, format!("{flag} needs a git repository: {failure}"))
+        let failure = failure.or_code(ErrorCode::InvalidInput);
+        Error::new(failure.code, format!("{flag} needs a git repository: {failure}"))
     })
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::fs::{self, File};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use clusterplan_engine::backend::StoreError;
@@ -59,8 +60,8 @@ fn back_up(connection: &Connection, path: &Path, backup: &Path) -> Result<(), St
         StoreError(format!("cannot back up the state to {}, so it is not migrated: {error}", backup.display()))
     };
     // SQLite fills an empty file, but would make a new one readable by all.
-    let empty = File::create_new(backup).and_then(|file| file.set_permissions(path.metadata()?.permissions()));
-    empty.map_err(|error| failed(&error))?;
+    let empty = File::options().write(true).create_new(true).mode(0o600).open(backup);
+    empty.and_then(|file| file.set_permissions(path.metadata()?.permissions())).map_err(|error| failed(&error))?;
     connection.execute("VACUUM INTO ?", [backup.to_string_lossy()]).map(drop).map_err(|error| failed(&error))
 }
 

@@ -84,6 +84,11 @@ impl Failure {
         ErrorCode::Local.because(cause)
     }
 
+    /// Keeps any code but `other`.
+    pub fn or_code(self, code: ErrorCode) -> Self {
+        if self.code == ErrorCode::Other { Failure { code, ..self } } else { self }
+    }
+
     /// Puts what was being done before the cause, and keeps the code.
     pub fn context(self, doing: impl fmt::Display) -> Self {
         Failure { cause: format!("{doing}: {}", self.cause), ..self }

@@ -46,7 +46,7 @@ pub async fn send(method: Method, url: Url, payload: Payload, limit: Duration) -
             client.request(method, url).header(http::header::CONTENT_LENGTH, length).body(body).send().await?;
         Ok::<_, reqwest::Error>((response.status(), response.text().await?))
     };
-    match exchange.await.map_err(|error| failure(&error.without_url()))? {
+    match exchange.await.map_err(failure)? {
         (status, text) if status.is_success() => Ok(text),
         (status, _) => Err(format!("the server answers {status}").into()),
     }
@@ -65,39 +65,34 @@ pub async fn download_with(url: Url, headers: HeaderMap, path: &Path, limit: u64
         true => step.error("it is redirected to another site, which must not get the headers; name that one in `url`"),
         false => Policy::default().redirect(step),
     });
-    let transfer = async {
-        let client = client().read_timeout(Duration::from_secs(60)).redirect(redirects).build()?;
-        let request = || client.get(url.clone()).headers(headers.clone()).send();
-        let mut response = request().await;
-        for pause in RETRY_PAUSES {
-            if !response.as_ref().is_ok_and(|response| response.status().is_server_error()) {
-                break;
-            }
-            tracing::debug!(?pause, "retrying a download after the server's error");
-            tokio::time::sleep(pause).await;
-            response = request().await;
+    let client = client().read_timeout(Duration::from_secs(60)).redirect(redirects).build().map_err(failure)?;
+    let request = || client.get(url.clone()).headers(headers.clone()).send();
+    let mut response = request().await;
+    for pause in RETRY_PAUSES {
+        if !response.as_ref().is_ok_and(|response| response.status().is_server_error()) {
+            break;
         }
-        let mut response =
-            response.and_then(reqwest::Response::error_for_status).map_err(reqwest::Error::without_url)?;
-        // Such as S3's answer for another region: a redirect that names no place.
-        if !response.status().is_success() {
-            return Err(format!("the server answers {}", response.status()).into());
-        }
-        let admit = |size| if size > limit { Err(format!("it is larger than {} MiB", limit >> 20)) } else { Ok(()) };
-        admit(response.content_length().unwrap_or(0))?;
-        let folder = path.parent().unwrap_or(path);
-        std::fs::create_dir_all(folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        let mut size = 0;
-        while let Some(chunk) = response.chunk().await.map_err(cut_short)? {
-            size += chunk.len() as u64;
-            admit(size)?;
-            file.write_all(&chunk)?;
-        }
-        file.persist(path)?;
-        Ok::<(), Box<dyn std::error::Error + Send + Sync>>(())
-    };
-    transfer.await.map_err(|error| failure(error.as_ref()))
+        tracing::debug!(?pause, "retrying a download after the server's error");
+        tokio::time::sleep(pause).await;
+        response = request().await;
+    }
+    let mut response = response.and_then(reqwest::Response::error_for_status).map_err(failure)?;
+    // Such as S3's answer for another region: a redirect that names no place.
+    if !response.status().is_success() {
+        return Err(format!("the server answers {}", response.status()).into());
+    }
+    let admit = |size| if size > limit { Err(format!("it is larger than {} MiB", limit >> 20)) } else { Ok(()) };
+    admit(response.content_length().unwrap_or(0))?;
+    let folder = path.parent().unwrap_or(path);
+    std::fs::create_dir_all(folder).map_err(Failure::local)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder).map_err(Failure::local)?;
+    let mut size = 0;
+    while let Some(chunk) = response.chunk().await.map_err(cut_short)? {
+        size += chunk.len() as u64;
+        admit(size)?;
+        file.write_all(&chunk).map_err(Failure::local)?;
+    }
+    file.persist(path).map(drop).map_err(Failure::local)
 }
 
 /// A file that is pinned by its digest, which names it in `cache`.
@@ -123,16 +118,15 @@ pub async fn pinned(
     crate::local::read_bounded(&path, limit).map_err(Failure::new)
 }
 
-fn failure(error: &(dyn std::error::Error + 'static)) -> Failure {
-    let is_silent =
-        error.downcast_ref::<reqwest::Error>().is_some_and(|error| error.is_connect() || error.is_timeout());
-    let code = if is_silent { ErrorCode::Unreachable } else { ErrorCode::Other };
-    code.because(crate::util::explain(error))
+fn failure(error: reqwest::Error) -> Failure {
+    let code = if error.is_connect() || error.is_timeout() { ErrorCode::Unreachable } else { ErrorCode::Other };
+    code.because(crate::util::explain(&error.without_url()))
 }
 
 /// The library's own words are four layers of causes.
-fn cut_short(error: reqwest::Error) -> &'static str {
-    if error.is_timeout() { "the server stopped sending; try again" } else { "it was cut short; try again" }
+fn cut_short(error: reqwest::Error) -> Failure {
+    let cause = if error.is_timeout() { "the server stopped sending" } else { "it was cut short" };
+    ErrorCode::Unreachable.because(cause).advise("try again")
 }
 
 #[cfg(test)]

@@ -112,9 +112,8 @@ impl TalosDriver {
                 let is_untimely =
                     ["not yet valid", "expired certificate"].iter().any(|words| failure.cause.contains(words));
                 let hint = if is_untimely { "; compare its clock with this machine's" } else { "" };
-                return Err(
-                    ErrorCode::Unreachable.because(format!("Talos does not answer at {address}: {failure}{hint}"))
-                );
+                let cause = format!("Talos does not answer at {address}: {failure}{hint}");
+                return Err(failure.or_code(ErrorCode::Unreachable).code.because(cause));
             }
         }
         let findings = Findings { place: place.clone(), address, machine, running };

@@ -38,7 +38,9 @@ pub async fn discover(server: &Hostname, talosconfig: &str) -> Result<Vec<Discov
     let address = found.ok_or(format!("{} has no address; check its spelling", server.as_str()))?;
     let call = |words: &str| Call::new(words).to(address, address, talosconfig);
     let release = call("version").release().await;
-    let silent = |cause| ErrorCode::Unreachable.because(format!("Talos does not answer at {address}: {cause}"));
+    let silent = |failure: Failure| {
+        failure.or_code(ErrorCode::Unreachable).context(format!("Talos does not answer at {address}"))
+    };
     talosctl::check_version(release.map_err(silent)?)?;
     let (config, _) = configs_in(&call("get machineconfig").resources().await?)?;
     if config.role() == Role::Agent {
