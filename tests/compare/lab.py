@@ -12,7 +12,7 @@ import intended
 import stored
 from binaries import ROOT
 from difference import pretty, require, require_same
-from project import SAVED, Pair, Project, fingerprint
+from project import Pair, Project, fingerprint
 
 HOSTS = ("h1", "h2")
 WRITTEN = """
@@ -111,8 +111,16 @@ def installations(project: Project) -> dict[str, str]:
     return {"observed installations": pretty(found)}
 
 
+def hand_over(project: Project, binary: Path) -> None:
+    """The release cannot open a newer state, so it starts as a colleague's fresh clone does."""
+    if binary == project.pair.release:
+        project.forget()
+        project.ok(binary, "plan")
+
+
 def check_takeover(lab: Lab, project: Project, successor: Path) -> None:
     invocations, written = lab.invocations(), lab.written()
+    hand_over(project, successor)
     project.both("plan --no-refresh --format json")
     project.ok(successor, "plan --detailed-exitcode")
     project.ok(successor, "apply --yes")
@@ -126,6 +134,7 @@ def check_drift(lab: Lab, project: Project) -> None:
     lab.on("h2", f"echo {HAND_EDIT} >>/etc/motd")
     seen = []
     for binary in (project.pair.release, project.pair.new):
+        hand_over(project, binary)
         plan = project.ok(binary, "plan --format json").stdout
         seen.append({"plan": intended.without_additions(plan), **installations(project)})
     require_same("after an edit by hand", *seen)
@@ -153,9 +162,12 @@ def life(lab: Lab, project: Project, founder: Path, successor: Path) -> dict[str
     for old, new in [("maxPods = 77", "maxPods = 88"), ("=web:", "=db:"), ('"hello"', '"hi"')]:
         text = text.replace(old, new)
     project.write({"cluster.toml": text})
+    hand_over(project, project.pair.release)
     project.both("plan", with_state=False)
-    project.ok(founder, f"plan --out {SAVED}")
-    project.ok(successor, f"apply {SAVED}")
+    project.ok(founder, "plan --out saved.plan")
+    hand_over(project, successor)
+    project.ok(successor, "apply saved.plan")
+    hand_over(project, founder)
     project.ok(founder, "plan --detailed-exitcode")
     stages = {"built": built, "edited": lab.written()}
     return {name: intended.without_corrected_scripts(files) for name, files in stages.items()}
