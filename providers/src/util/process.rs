@@ -129,7 +129,7 @@ async fn supervise(mut command: Command, input: &str, limit: Duration) -> Result
     let ended = ended.map_err(|error| match error.kind() {
         ErrorKind::NotFound => ErrorCode::MissingProgram.because("is not on PATH; install it"),
         ErrorKind::FileTooLarge => Failure::new(error),
-        _ => ErrorCode::Local.because(format!("cannot be run: {error}")),
+        _ => Failure::local(format!("cannot be run: {error}")),
     })?;
     let [stdout, stderr] = [ended.stdout, ended.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     Ok(Output { status: ended.status.code().map_or(255, i32::unsigned_abs), stdout, stderr })

@@ -74,7 +74,7 @@ impl<D: LinuxDistribution> NodeSession<'_, D> {
             Ok(false) => "mend the cause, and apply again".into(),
             Err::<_, Failure>(second) => format!("putting back its former configuration failed too: {second}"),
         };
-        Failure { cause: format!("{failure}; {outcome}{}", way_back.unwrap_or_default()), ..failure }
+        failure.advise(format!("{outcome}{}", way_back.unwrap_or_default()))
     }
 
     /// Only what the kubelet says after `since`, by the host's clock, counts.
